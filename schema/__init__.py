@@ -1,0 +1,49 @@
+"""The .tflite format: bytes to checked, plain data, and back."""
+
+from .errors import ModelError
+from .layouts import BUILTIN_OPS
+from .model import (
+    BlockQuantization,
+    Model,
+    Operator,
+    Quantization,
+    Shape,
+    Signature,
+    SparseLevel,
+    Sparsity,
+    Subgraph,
+    TensorSpec,
+)
+from .options import Options, decode_flexbuffer, encode_flexbuffer, make_options
+from .reader import read_model
+from .sources import load_model
+from .types import Array, dtype_of, type_of
+from .values import decode_values, encode_values
+from .writer import write_model
+
+__all__ = [
+    "BUILTIN_OPS",
+    "Array",
+    "BlockQuantization",
+    "Model",
+    "ModelError",
+    "Operator",
+    "Options",
+    "Quantization",
+    "Shape",
+    "Signature",
+    "SparseLevel",
+    "Sparsity",
+    "Subgraph",
+    "TensorSpec",
+    "decode_flexbuffer",
+    "decode_values",
+    "dtype_of",
+    "encode_flexbuffer",
+    "encode_values",
+    "load_model",
+    "make_options",
+    "read_model",
+    "type_of",
+    "write_model",
+]

@@ -1,0 +1,152 @@
+"""An op's options: builtin tables and custom FlexBuffer maps, as one read-only mapping."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from .errors import ModelError, damaged
+from .layouts import Field, enum_codes, enum_names, layout
+from .tables import Table, TableWriter
+
+
+class Options(Mapping[str, Any]):
+    """Options by their schema names, as keys or attributes. Enums are strings, and vectors are tuples."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        self._values = dict(values or {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(f"the op has no option {name!r}")
+        return self._values[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Options({self._values})"
+
+
+_UNIONS = {"builtin_options": "BuiltinOptions", "builtin_options2": "BuiltinOptions2"}
+_TABLES_NOT_NAMED_AFTER_THEIR_OP = {
+    "Pool2DOptions": "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D",
+    "ReducerOptions": "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL",
+    "RandomOptions": "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
+    "L2NormOptions": "L2_NORMALIZATION",
+    "SequenceRNNOptions": "UNIDIRECTIONAL_SEQUENCE_RNN",
+    "Conv3DOptions": "CONV_3D_TRANSPOSE",
+}
+_TYPE_FIELDS = "quantized_bias_type in_data_type out_data_type output_type out_type idx_out_type key_dtype value_dtype"
+_ENUM_FIELDS = dict.fromkeys(_TYPE_FIELDS.split(), "TensorType") | {
+    "fused_activation_function": "ActivationFunctionType",
+    "padding": "Padding",
+    "weights_format": "FullyConnectedOptionsWeightsFormat",
+    "kernel_type": "LSTMKernelType",
+    "type": "LSHProjectionType",
+    "combiner": "CombinerType",
+    "mode": "MirrorPadMode",
+    "algorithm": "RngAlgorithm",
+    "reduce_function": "ReduceWindowFunction",
+    "compare_type": "StablehloComparisonType",
+    "comparison_direction": "StablehloComparisonDirection",
+}
+
+
+@cache
+def _table_of(op: str) -> tuple[str, str] | None:
+    """The Operator field that holds this op's options, and their table."""
+    shared = (table for table, ops in _TABLES_NOT_NAMED_AFTER_THEIR_OP.items() if op in ops.split())
+    wanted = next(shared, op.replace("_", "") + "Options").lower()
+    found = ((field, table) for field, union in _UNIONS.items() for table in enum_codes(union))
+    return next(((field, table) for field, table in found if table.lower() == wanted), None)
+
+
+def _enum_of(name: str, field: Field) -> str | None:
+    return _ENUM_FIELDS.get(name) if field.scalar else None
+
+
+def _blank(field: Field) -> Any:
+    return type(field.default)() if field.scalar else b"" if field.element == "uint8" else () if field.element else ""
+
+
+def _stored(table: Table, name: str, field: Field) -> Any:
+    if field.scalar:
+        return table.scalar(name)
+    if field.element == "uint8":
+        return bytes(table.numbers(name))
+    return table.numbers(name) if field.element else table.string(name)
+
+
+def _named(name: str, field: Field, value: Any) -> Any:
+    enum = _enum_of(name, field)
+    if enum is None or isinstance(value, str):
+        return value
+    if value not in enum_names(enum):
+        raise damaged(f"option {name} is {value}, which is no {enum}")
+    return enum_names(enum)[value]
+
+
+def read_options(op: str, operator: Table) -> Options:
+    """A builtin's options. Where the file has no table, LiteRT uses zeros, not the schema's defaults."""
+    if (found := _table_of(op)) is None:
+        return Options()
+    union, kind = found
+    is_present = operator.scalar(f"{union}_type") == enum_codes(_UNIONS[union])[kind]
+    table = operator.table(union, kind) if is_present else None
+    fields = layout(kind).items()
+    return Options({name: _named(name, f, _stored(table, name, f) if table else _blank(f)) for name, f in fields})
+
+
+def make_options(op: str, /, **given: Any) -> Options:
+    """A builtin's options from keywords, with the schema's defaults for the rest."""
+    found = _table_of(op)
+    fields = layout(found[1]) if found else {}
+    values = {name: field.default if field.scalar else _blank(field) for name, field in fields.items()}
+    for name, value in given.items():
+        if name not in fields:
+            raise ValueError(f"{op} has no option {name!r}; it has {', '.join(fields) or 'none'}")
+        enum = _enum_of(name, fields[name])
+        if enum and isinstance(value, str) and value not in enum_codes(enum):
+            raise ValueError(f"{name} cannot be {value!r}; choose from {', '.join(enum_codes(enum))}")
+        values[name] = tuple(value) if fields[name].element not in (None, "uint8") else value
+    return Options({name: _named(name, fields[name], value) for name, value in values.items()})
+
+
+def write_options(op: str, options: Options, writer: TableWriter) -> dict[str, int]:
+    """Writes a builtin's options, and returns the Operator fields that point to them."""
+    if (found := _table_of(op)) is None:
+        return {}
+    union, kind = found
+    values = {}
+    for name, value in options.items():
+        field = layout(kind)[name]
+        if enum := _enum_of(name, field):
+            values[name] = enum_codes(enum)[value]
+        elif field.scalar or value:
+            values[name] = value
+    return {union: writer.table(kind, **values), f"{union}_type": enum_codes(_UNIONS[union])[kind]}
+
+
+def decode_flexbuffer(data: bytes) -> Options:
+    """The FlexBuffer map in which custom ops and composites keep their options."""
+    if not data:
+        return Options()
+    try:
+        value = flexbuffers.Loads(data)
+    except Exception as error:  # the decoder trusts its input, so it can fail in any way
+        raise ModelError("its options are not a FlexBuffer map") from error
+    if not isinstance(value, dict):
+        raise ModelError("its options are not a FlexBuffer map")
+    return Options(value)
+
+
+def encode_flexbuffer(values: Mapping[str, Any]) -> bytes:
+    return bytes(flexbuffers.Dumps(dict(values)))

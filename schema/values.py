@@ -1,0 +1,108 @@
+"""A constant's stored bytes to an array, and back: packed integers, strings and sparse tensors."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from .errors import damaged
+from .model import Shape, Sparsity, TensorSpec
+from .types import PACKED_BITS, Array, dtype_of
+
+
+def decode_values(tensor: TensorSpec) -> Array:
+    """A constant's dense values. Plain types stay read-only views on the file."""
+    assert tensor.data is not None
+    if tensor.sparsity is None:
+        return _flat_values(tensor, tensor.data, math.prod(tensor.shape)).reshape(tensor.shape)
+    positions = _sparse_positions(tensor, tensor.sparsity)
+    dense = np.zeros(math.prod(tensor.shape), dtype_of(tensor.type))
+    dense[positions] = _flat_values(tensor, tensor.data, positions.size)
+    return dense.reshape(tensor.shape)
+
+
+def encode_values(values: Array, type_name: str) -> Array:
+    """The bytes that a file stores for these values."""
+    if type_name == "string":
+        items = [item.encode() if isinstance(item, str) else bytes(item) for item in values.flat]
+        ends = np.cumsum([4 * (len(items) + 2), *map(len, items)])
+        return np.frombuffer(np.array([len(items), *ends], "<i4").tobytes() + b"".join(items), np.uint8)
+    raw = np.ascontiguousarray(values, dtype_of(type_name)).reshape(-1).view(np.uint8)
+    if (bits := PACKED_BITS.get(type_name)) is None:
+        return raw
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    fields = np.pad(raw & (2**bits - 1), (0, -raw.size % shifts.size)).reshape(-1, shifts.size)
+    packed: Array = np.bitwise_or.reduce(fields << shifts, axis=1)
+    return packed
+
+
+def _flat_values(tensor: TensorSpec, data: Array, count: int) -> Array:
+    if tensor.type == "string":
+        return _strings(tensor, data, count)
+    dtype = dtype_of(tensor.type)
+    if dtype.hasobject:
+        return np.full(count, None, object)
+    bits = PACKED_BITS.get(tensor.type, 8 * dtype.itemsize)
+    needed = -(-count * bits // 8)
+    if data.size < needed:
+        raise damaged(f"{_describe(tensor)} needs {needed} bytes, and its buffer has {data.size}")
+    if bits < 8:
+        # Each field goes to the top of a byte, so that shifting it back down extends its sign.
+        fields = data[:needed, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        return np.asarray(fields.reshape(-1)[:count].view(dtype) >> (8 - bits))
+    if tensor.type == "bool":
+        return data[:needed].astype(bool)
+    return np.require(data[:needed].view(dtype), requirements="A")
+
+
+def _strings(tensor: TensorSpec, data: Array, count: int) -> Array:
+    header = data[: 4 * (count + 2)]
+    bounds = header.view("<i4").tolist() if header.size == 4 * (count + 2) else [-1]
+    if bounds[0] != count or any(not 0 <= a <= b <= data.size for a, b in pairwise(bounds[1:])):
+        raise damaged(f"{_describe(tensor)} does not hold {count} strings")
+    return np.array([data[a:b].tobytes() for a, b in pairwise(bounds[1:])], object)
+
+
+def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity) -> Array:
+    """The flat dense position of each stored value, found by walking the index tree a level at a time."""
+    problem = damaged(f"the sparse indices of {_describe(tensor)} do not fit its shape")
+    extents, steps = _sparse_axes(tensor.shape, sparsity) or ((), ())
+    if len(extents) != len(sparsity.levels):
+        raise problem
+    positions = np.zeros(1, np.int64)
+    for axis, level in zip(sparsity.traversal_order, sparsity.levels, strict=True):
+        if level.segments is None or level.indices is None:
+            if level.dense_size != extents[axis]:
+                raise problem
+            positions = (positions[:, None] + np.arange(level.dense_size) * steps[axis]).reshape(-1)
+            continue
+        bounds = level.segments[: positions.size + 1].astype(np.int64)
+        counts = np.diff(bounds)
+        if bounds.size <= positions.size or bounds[0] != 0 or bounds[-1] > level.indices.size or (counts < 0).any():
+            raise problem
+        indices = level.indices[: bounds[-1]].astype(np.int64)
+        if (counts > extents[axis]).any() or ((indices < 0) | (indices >= extents[axis])).any():
+            raise problem
+        positions = np.repeat(positions, counts) + indices * steps[axis]
+    return positions
+
+
+def _sparse_axes(shape: Shape, sparsity: Sparsity) -> tuple[list[int], list[int]] | None:
+    """The extent and flat step of the real axes, then of the block axes. None if they make no sense."""
+    rank, order = len(shape), sparsity.traversal_order
+    if sorted(order) != list(range(rank + len(sparsity.block_map))) or len(order) != len(sparsity.levels):
+        return None
+    extents, steps = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    for block_axis, axis in enumerate(sparsity.block_map, rank):
+        block = sparsity.levels[order.index(block_axis)].dense_size
+        if not 0 <= axis < rank or block < 1 or extents[axis] % block:
+            return None
+        extents.append(block)
+        steps.append(steps[axis])
+        extents[axis] //= block
+        steps[axis] *= block
+    return extents, steps
+
+
+def _describe(tensor: TensorSpec) -> str:
+    return f"tensor {tensor.name!r} ({tensor.type}{list(tensor.shape)})"

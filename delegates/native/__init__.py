@@ -1,0 +1,1 @@
+"""Machine code for this graph on this CPU, generated through LLVM."""

@@ -1,0 +1,184 @@
+"""One subgraph, ready to run.
+
+Allocate prepares nodes in order, up to the first whose output shapes depend on data. Those before it form a stage,
+which is compiled and laid out once. What follows is planned during invoke, and again whenever that node's shapes
+change. Most models are a single stage.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .. import schema
+from ..kernels import Node, Tensor
+from ..schema import Array, Shape
+from .preparation import Outcome, prepare_or_fold, run_late
+from .stage import Stage
+from .steps import REFERENCE, seconds_for
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+# Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
+_FREE_REPLANS = 4
+_BYTES_WORTH_COMPILING = 1 << 18
+
+
+@dataclass
+class _Leg:
+    """A stage, and the node that ends it."""
+
+    stage: Stage
+    late: tuple[Node, Outcome] | None
+    late_memory: list[Array] = field(default_factory=list)  # what the next leg was planned on
+
+
+class Graph:
+    def __init__(self, spec: schema.Subgraph, runtime: "Runtime") -> None:
+        self.spec = spec
+        self.tensors = [Tensor(index, tensor) for index, tensor in enumerate(spec.tensors)]
+        self.inputs = [self.tensors[index] for index in spec.inputs if index >= 0]
+        self.outputs = [self.tensors[index] for index in spec.outputs if index >= 0]
+        self.nodes = [
+            Node(index, operator, self.tensors, runtime.kernel_for(operator), runtime)
+            for index, operator in enumerate(spec.operators)
+        ]
+        self._runtime = runtime
+        self._last_reader = {tensor: node.index for node in self.nodes for tensor in node.inputs}
+        written = {tensor for node in self.nodes for tensor in node.outputs}
+        used = {*self._last_reader, *self.inputs, *self.outputs}
+        self._sources = [t for t in self.tensors if t in used and t not in written and not t.is_constant]
+        self.variables = [tensor for tensor in self._sources if tensor.spec.is_variable]
+        self.kept = {*(written if runtime.preserve_all else self.outputs), *self._sources}
+        self._fixed = {tensor for tensor in self.tensors if tensor.is_constant and tensor not in written}
+        self._folded_for_good: set[Node] = set()
+        self._legs: list[_Leg] = []
+        self._replans = 0
+        self._shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
+        self.invoke: Callable[[], object] = _refuse_invoke
+        """Runs the graph. For a graph that is one native call, this is that call."""
+
+    @property
+    def is_allocated(self) -> bool:
+        return bool(self._legs)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [leg.stage for leg in self._legs]
+
+    def resize(self, tensor: Tensor, shape: Shape) -> None:
+        if shape != tensor.shape:
+            tensor.shape = shape
+            self.invalidate()
+
+    def invalidate(self) -> None:
+        """Drops the plan. Inputs, outputs and variables keep their memory."""
+        self._legs, self.invoke = [], _refuse_invoke
+
+    def replace_constant(self, tensor: Tensor, values: Array) -> None:
+        tensor.make_constant(values.copy())
+        self._fixed -= {output for node in self._folded_for_good for output in node.outputs}
+        self._folded_for_good.clear()
+        self.invalidate()
+
+    def allocate(self, during_invoke: bool = False) -> None:
+        if self._legs:
+            return
+        for tensor in self._sources:
+            before = tensor.array
+            tensor.own_memory()
+            if tensor.spec.is_variable and tensor.array is not before:
+                _reset(tensor)
+        leg = self._plan_leg(0, during_invoke)
+        self._legs = [leg]
+        is_one_call = leg.late is None and len(leg.stage.steps) == 1
+        self.invoke = leg.stage.steps[0].run if is_one_call else self._run
+
+    def reset_variables(self) -> None:
+        for tensor in self.variables:
+            tensor.own_memory()
+            _reset(tensor)
+
+    def backends(self) -> list[tuple[Node, str]]:
+        """The nodes that run, in order, each with its back end. Those not yet planned count as NumPy's."""
+        found = []
+        for leg in self._legs:
+            found += [(node, step.backend) for step in leg.stage.steps for node in step.nodes]
+            found += [(leg.late[0], REFERENCE)] if leg.late else []
+        if self._legs and (late := self._legs[-1].late):
+            found += [(node, REFERENCE) for node in self.nodes[late[0].index + 1 :]]
+        return found
+
+    def profile(self) -> dict[int, float]:
+        """Invokes once, and returns the seconds spent by node index."""
+        seconds: dict[int, float] = {}
+        for position, leg in enumerate(self._legs):
+            for step in leg.stage.steps:
+                seconds |= step.profile()
+            if leg.late:
+                seconds[leg.late[0].index] = seconds_for(self._finish_leg, position, *leg.late)
+        return seconds
+
+    def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
+        self._fit(input_shapes, during_invoke=False)
+        return None if self._legs[0].late else [tensor.shape for tensor in self.outputs]
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        self._fit([values.shape for values in inputs], during_invoke=True)
+        for tensor, values in zip(self.inputs, inputs, strict=True):
+            tensor.array[...] = values
+        self.invoke()
+        return [tensor.array for tensor in self.outputs]
+
+    def _fit(self, shapes: Sequence[Shape], during_invoke: bool) -> None:
+        for tensor, shape in zip(self.inputs, shapes, strict=True):
+            self.resize(tensor, shape)
+        self.allocate(during_invoke)
+
+    def _run(self) -> None:
+        for position, leg in enumerate(self._legs):  # the list grows as legs are planned
+            for step in leg.stage.steps:
+                step.run()
+            if leg.late:
+                self._finish_leg(position, *leg.late)
+
+    def _finish_leg(self, position: int, node: Node, outcome: Outcome) -> None:
+        leg = self._legs[position]
+        run_late(node, outcome)
+        memory = [output.array for output in node.outputs]
+        has_next = position + 1 < len(self._legs)
+        if not has_next or any(now is not before for now, before in zip(memory, leg.late_memory, strict=True)):
+            del self._legs[position + 1 :]
+            self._legs.append(self._plan_leg(node.index + 1, during_invoke=True, is_repeat=has_next))
+            leg.late_memory = memory
+
+    def _plan_leg(self, start: int, during_invoke: bool, is_repeat: bool = True) -> _Leg:
+        static, late = [], None
+        for index in range(start, len(self.nodes)):
+            node = self.nodes[index]
+            outcome = Outcome.FOLDED if node in self._folded_for_good else prepare_or_fold(node)
+            if outcome is Outcome.STATIC:
+                static.append(node)
+            elif outcome is not Outcome.FOLDED:
+                late = node, outcome
+                break
+            elif all(tensor in self._fixed for tensor in node.inputs):
+                self._folded_for_good.add(node)
+                self._fixed.update(node.outputs)
+        self._replans += during_invoke and is_repeat
+        is_restless = during_invoke and self._replans > _FREE_REPLANS
+        is_small = sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING
+        delegate = None if is_restless and is_small else self._runtime.delegate
+        return _Leg(Stage(static, self._last_reader, self.kept, delegate, self._shapes_vary or is_restless), late)
+
+
+def _reset(variable: Tensor) -> None:
+    """Variables start at raw zero, except int8 ones, which start at their zero point."""
+    if variable.spec.data is not None and variable.shape == variable.spec.shape:
+        variable.array[...] = schema.decode_values(variable.spec)
+    elif not variable.dtype.hasobject:
+        variable.array[...] = variable.zero_point if variable.type == "int8" else 0
+
+
+def _refuse_invoke() -> None:
+    raise RuntimeError("the tensors are not allocated: call allocate_tensors() first, and again after a resize")

@@ -1,0 +1,20 @@
+"""What each op means: the registry, and a prepare/eval pair in NumPy for every op."""
+
+from . import ops
+from .checks import KernelError
+from .node import Context, Kernel, Node, Rounding, Subgraph
+from .registry import Registry
+from .tensor import Tensor, ValueUnknown
+
+__all__ = [
+    "Context",
+    "Kernel",
+    "KernelError",
+    "Node",
+    "Registry",
+    "Rounding",
+    "Subgraph",
+    "Tensor",
+    "ValueUnknown",
+    "ops",
+]

@@ -1,0 +1,1 @@
+"""The rules of arithmetic that op families share, each written once."""

@@ -1,0 +1,50 @@
+"""Fused activations, as the range that an output is clamped to."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schema import Array
+from ..tensor import Tensor
+from .fixed_point import round_half_away
+
+
+class Bounds(NamedTuple):
+    """In the output's own units: quantized steps for a quantized tensor."""
+
+    low: float
+    high: float
+
+
+UNBOUNDED = Bounds(-math.inf, math.inf)
+_REAL_BOUNDS = {
+    "RELU": Bounds(0, math.inf),
+    "RELU6": Bounds(0, 6),
+    "RELU_N1_TO_1": Bounds(-1, 1),
+    "RELU_0_TO_1": Bounds(0, 1),
+}
+
+
+def real_bounds(activation: str) -> Bounds:
+    return _REAL_BOUNDS.get(activation, UNBOUNDED)
+
+
+def type_bounds(tensor: Tensor) -> Bounds:
+    """The range of an integer tensor's type."""
+    limits = np.iinfo(tensor.dtype)
+    return Bounds(int(limits.min), int(limits.max))
+
+
+def quantized_bounds(activation: str, output: Tensor) -> Bounds:
+    """The activation's range in the output's steps, inside the range of its type."""
+    steps = round_half_away(np.array(real_bounds(activation), np.float32) / np.float32(output.scale))
+    low, high = np.clip(steps.astype(np.float64) + output.zero_point, *type_bounds(output))
+    return Bounds(int(low), int(high))
+
+
+def store_clamped(values: Array, bounds: Bounds, out: Array) -> None:
+    if bounds == UNBOUNDED:
+        out[...] = values
+    else:
+        np.clip(values, bounds.low, bounds.high, out=out, casting="unsafe")

@@ -1,0 +1,70 @@
+"""Multiplying integers by real numbers the way LiteRT does. Values are int32 numbers held in int64 arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...schema import Array
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+
+def round_half_away(x: ArrayLike) -> Array:
+    """C's round(), in the type of `x`. NumPy's own rounds halves to even."""
+    whole = np.trunc(x)
+    return np.asarray(whole + np.trunc((x - whole) * 2))
+
+
+def wrap32(x: ArrayLike) -> Array:
+    """What an int32 register would hold."""
+    return np.asarray(x).astype(np.int32).astype(np.int64)
+
+
+def high_mul(a: ArrayLike, b: ArrayLike) -> Array:
+    """The product of two Q31 numbers, with ties rounded up."""
+    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
+
+
+def rounding_shift(x: ArrayLike, bits: ArrayLike) -> Array:
+    """x / 2**bits, with ties rounded away from zero."""
+    value, count = np.asarray(x, np.int64), np.asarray(bits, np.int64)
+    return np.asarray((value + ((1 << count) >> 1) - ((value < 0) & (count > 0))) >> count)
+
+
+def saturating_shift(x: ArrayLike, bits: ArrayLike) -> Array:
+    """x * 2**bits, kept inside int32."""
+    return np.asarray(np.clip(np.asarray(x, np.int64) << np.asarray(bits, np.int64), INT32_MIN, INT32_MAX))
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplier:
+    """A real number, or one for each channel of the last axis, as mantissa * 2**(exponent - 31)."""
+
+    mantissa: Array  # int64
+    exponent: Array  # int64
+
+    @classmethod
+    def of(cls, real: ArrayLike) -> "Multiplier":
+        fraction, exponent = np.frexp(np.asarray(real, np.float64))
+        mantissa = round_half_away(fraction * 2**31).astype(np.int64)
+        overflows = mantissa == 2**31
+        exponent = exponent.astype(np.int64) + overflows
+        vanishes = exponent < -31
+        return cls(np.where(vanishes, 0, mantissa >> overflows), np.where(vanishes, 0, exponent))
+
+    @property
+    def mantissa16(self) -> Array:
+        """The mantissa cut to 15 bits."""
+        return np.asarray(np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1))
+
+    def apply(self, x: ArrayLike) -> Array:
+        """Scales int32 values. This rounds twice: after the product, and after the shift."""
+        left = np.maximum(self.exponent, 0)
+        value = wrap32(np.asarray(x, np.int64) << left) if left.any() else x
+        return rounding_shift(high_mul(value, self.mantissa), np.maximum(-self.exponent, 0))
+
+    def apply_wide(self, x: ArrayLike) -> Array:
+        """Scales int64 accumulators, with one rounding and a 15-bit mantissa."""
+        bits = 15 - self.exponent
+        return np.asarray((np.asarray(x, np.int64) * self.mantissa16 + (1 << (bits - 1))) >> bits)

@@ -1,0 +1,46 @@
+"""How a kernel says what is wrong. The interpreter adds where."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+class KernelError(RuntimeError):
+    """A node that cannot run as it is."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise KernelError(problem)
+
+
+def require_type(tensor: "Tensor", allowed: Collection[str], role: str = "the input") -> None:
+    if tensor.type not in allowed:
+        raise KernelError(f"{role} is {tensor.type}, and should be {' or '.join(allowed)}")
+
+
+def require_same_type(first: "Tensor", *others: "Tensor") -> None:
+    for other in others:
+        if other.type != first.type:
+            raise KernelError(f"its tensors should have one type, and it has {first.type} and {other.type}")
+
+
+def require_rank(tensor: "Tensor", rank: int, role: str = "the input") -> None:
+    if tensor.rank != rank:
+        raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have rank {rank}")
+
+
+def require_quantized(*tensors: "Tensor") -> None:
+    """Each tensor needs one positive, finite scale."""
+    for tensor in tensors:
+        if not 0 < tensor.scale < float("inf"):
+            raise KernelError(f"tensor {tensor.index} ({tensor}) needs one positive scale, and has {tensor.scale}")
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """An axis counted from the front. Negative ones count from the back."""
+    if not -rank <= axis < rank:
+        raise KernelError(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank

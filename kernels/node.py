@@ -1,0 +1,111 @@
+"""A node of the op list, and the kernel that gives it meaning."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol
+
+from ..schema import Array, Operator, Options, Shape, decode_flexbuffer
+from .checks import KernelError
+from .tensor import Tensor
+
+Rounding = Literal["litert", "micro", "legacy"]
+
+
+class Subgraph(Protocol):
+    """What a control-flow kernel can do with another graph of the model."""
+
+    @property
+    def inputs(self) -> Sequence[Tensor]: ...
+
+    @property
+    def outputs(self) -> Sequence[Tensor]: ...
+
+    def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
+        """Prepares the graph for these inputs. None means that its output shapes depend on data."""
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        """Runs the graph. The results are its own memory, good until the next call."""
+
+
+class Context(Protocol):
+    """What the nodes of one interpreter share."""
+
+    @property
+    def rounding(self) -> Rounding: ...
+
+    @property
+    def resources(self) -> dict[Hashable, Any]:
+        """Variables, hash tables and other state that `reset_all_variables` empties."""
+
+    def subgraph(self, index: int) -> Subgraph: ...
+
+
+class Kernel:
+    """One op's prepare/eval pair. Each node has an instance of its own."""
+
+    stateful: ClassVar[bool] = False
+    """True if equal inputs can give different outputs, or if eval has effects beyond its outputs."""
+
+    def prepare(self, node: "Node") -> None:
+        """Checks the node, resizes its outputs, and keeps on `self` what eval needs. It runs after every resize."""
+        raise NotImplementedError
+
+    def eval(self, node: "Node") -> None:
+        """Computes, into each output's `array`."""
+        raise NotImplementedError
+
+
+class Node:
+    """An operator of a graph, with its tensors and its kernel."""
+
+    def __init__(self, index: int, spec: Operator, tensors: Sequence[Tensor], kernel: Kernel, context: Context):
+        self.index = index
+        self.spec = spec
+        self.op = spec.op
+        self.kernel = kernel
+        self.context = context
+        self.graph_tensors = tensors
+        self.slots = tuple(tensors[k] if k >= 0 else None for k in spec.inputs)
+        self.inputs = tuple(tensor for tensor in self.slots if tensor is not None)
+        self.outputs = tuple(tensors[k] for k in spec.outputs)
+        self.intermediates = tuple(tensors[k] for k in spec.intermediates)
+
+    def __repr__(self) -> str:
+        name = f', "{self.outputs[0].name}"' if self.outputs and self.outputs[0].name else ""
+        return f"node {self.index} ({self.op}{name})"
+
+    @cached_property
+    def options(self) -> Options:
+        """A builtin's options, or a custom op's FlexBuffer map."""
+        return decode_flexbuffer(self.spec.custom_options) if self.spec.is_custom else self.spec.options
+
+    @property
+    def rounding(self) -> Rounding:
+        return self.context.rounding
+
+    @property
+    def output(self) -> Tensor:
+        if len(self.outputs) != 1:
+            raise KernelError(f"it has {len(self.outputs)} outputs, and should have 1")
+        return self.outputs[0]
+
+    def input(self, slot: int) -> Tensor:
+        """The input at this position, which must be there."""
+        tensor = self.optional(slot)
+        if tensor is None:
+            raise KernelError(f"input {slot} is missing")
+        return tensor
+
+    def optional(self, slot: int) -> Tensor | None:
+        return self.slots[slot] if slot < len(self.slots) else None
+
+    def expect_inputs(self, count: int) -> tuple[Tensor, ...]:
+        """All the inputs, for an op that takes exactly this many."""
+        if not len(self.inputs) == len(self.slots) == count:
+            raise KernelError(f"it has {len(self.inputs)} inputs, and should have {count}")
+        return self.inputs
+
+    def expect_outputs(self, count: int) -> tuple[Tensor, ...]:
+        if len(self.outputs) != count:
+            raise KernelError(f"it has {len(self.outputs)} outputs, and should have {count}")
+        return self.outputs

@@ -1,0 +1,110 @@
+"""A tensor as kernels see it: a type, a current shape, and memory once it is allocated."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..schema import Array, Shape, TensorSpec, decode_values, dtype_of
+from .checks import KernelError
+
+ALIGNMENT = 64
+_NO_MEMORY = np.empty(0)
+
+
+class ValueUnknown(Exception):
+    """Prepare needs a value that only exists at run time, so the node is prepared then."""
+
+
+def aligned_bytes(size: int) -> Array:
+    """Zeroed memory that starts on a cache line."""
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    return raw[start : start + size]
+
+
+class Tensor:
+    """Prepare reads shapes and calls `resize` on outputs. Eval reads and writes `array`."""
+
+    def __init__(self, index: int, spec: TensorSpec) -> None:
+        self.index = index
+        self.spec = spec
+        self.name = spec.name
+        self.type = spec.type
+        self.dtype: np.dtype[Any] = dtype_of(spec.type)
+        self.shape: Shape = spec.shape
+        self.quantization = spec.quantization
+        self.is_constant = spec.data is not None and not spec.is_variable
+        self.is_known = self.is_constant
+        self.is_dynamic = False
+        self.array: Array = decode_values(spec) if self.is_constant else _NO_MEMORY
+        self._own: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.type}{list(self.shape)}"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def scale(self) -> float:
+        """The scale of a tensor that has just one. As in LiteRT, it is 0 otherwise."""
+        quantization = self.quantization
+        return float(quantization.scales[0]) if quantization and quantization.scales.size == 1 else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        quantization = self.quantization
+        return int(quantization.zero_points[0]) if quantization and quantization.scales.size == 1 else 0
+
+    def resize(self, shape: Iterable[int]) -> None:
+        """Sets an output's shape, in prepare."""
+        sizes = tuple(map(int, shape))
+        if min(sizes, default=0) < 0:
+            raise KernelError(f"the output would have the negative shape {list(sizes)}")
+        self.shape = sizes
+
+    def known(self) -> Array:
+        """The values, for a prepare that needs them. If they are not constant, prepare runs again at each invoke."""
+        if not self.is_known:
+            raise ValueUnknown
+        return self.array
+
+    def make_dynamic(self) -> None:
+        """Declares, in prepare, that only eval can tell this output's shape. Eval then calls `assign`."""
+        self.is_dynamic = True
+
+    def assign(self, values: ArrayLike) -> None:
+        """Sets the shape and values of a dynamic output."""
+        self.shape = np.shape(values)
+        self.own_memory()
+        self.array[...] = values
+
+    def make_constant(self, values: ArrayLike) -> None:
+        """Sets an output that prepare already knows, such as a shape. A node with only these is never evaluated."""
+        self.array = np.asarray(values, self.dtype, order="C")
+        self.shape = self.array.shape
+        self.is_constant = self.is_known = True
+
+    def own_memory(self) -> None:
+        """Gives the tensor memory outside the arena. It stays the same, with its values, while the shape does."""
+        if self._own is None or self._own.shape != self.shape:
+            if self.dtype.hasobject:
+                self._own = np.full(self.shape, b"" if self.type == "string" else None, object)
+            else:
+                self._own = aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
+        self.array = self._own
+
+    def drop_memory(self) -> None:
+        self.array = _NO_MEMORY

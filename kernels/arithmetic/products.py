@@ -1,0 +1,80 @@
+"""Exact integer matrix products, through BLAS.
+
+A float holds every integer up to a limit. While the magnitudes of a sum's terms add up to no more than that, each
+partial sum is exact, in whatever order BLAS takes them.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...schema import Array
+from ..tensor import Tensor
+
+_T = TypeVar("_T")
+_MOST_KEPT = 2**20  # a larger matrix is converted a chunk at a time, at each product
+_CHUNK = 2**17  # values; a chunk stays in cache between its conversion and its use
+
+
+def exact_type(largest_sum: float) -> np.dtype[Any]:
+    """The quickest type that holds every integer up to this magnitude."""
+    return np.dtype(np.float32 if largest_sum <= 2**24 else np.float64 if largest_sum <= 2**53 else np.int64)
+
+
+def largest_distance(dtype: np.dtype[Any], zero_point: ArrayLike = 0) -> int:
+    """The most that a value of this integer type can differ from the zero point, or from any of several."""
+    limits, zero_points = np.iinfo(dtype), np.asarray(zero_point)
+    return max(int(limits.max) - int(zero_points.min()), int(zero_points.max()) - int(limits.min))
+
+
+def unit_chunks(weights: Array) -> Iterator[slice]:
+    """Splits the units of [..., units, depth] weights into runs that are small enough to convert."""
+    *batch, units, depth = weights.shape
+    step = max(_CHUNK // max(math.prod(batch) * depth, 1), 16)
+    return (slice(start, start + step) for start in range(0, units, step))
+
+
+class IntegerMatrix:
+    """Integer weights [..., units, depth], less their zero point, for inputs no larger than `largest_input`."""
+
+    def __init__(self, weights: Array, largest_input: int = 255, zero_point: int = 0) -> None:
+        self.weights = weights
+        self.zero_point = zero_point
+        self.dtype = exact_type(largest_input * largest_distance(weights.dtype, zero_point) * weights.shape[-1])
+        if self.dtype != np.float32:  # real weights are far from the worst case
+            rows = (np.abs(self._centered(units)).sum(axis=-1).max(initial=0) for units in unit_chunks(weights))
+            self.dtype = exact_type(largest_input * int(max(rows, default=0)))
+        self._kept = self._centered(slice(None)) if weights.size <= _MOST_KEPT else None
+
+    def product(self, rows: Array) -> Array:
+        """[..., rows, depth] whole numbers of any type, times the weights: [..., rows, units] in `self.dtype`."""
+        rows = rows.astype(self.dtype, copy=False)
+        if self._kept is not None:
+            return np.asarray(rows @ self._kept.mT)
+        return np.concatenate([rows @ self._centered(units).mT for units in unit_chunks(self.weights)], axis=-1)
+
+    def _centered(self, units: slice) -> Array:
+        values = self.weights[..., units, :].astype(self.dtype)
+        if self.zero_point:
+            values -= self.zero_point
+        return values
+
+
+class Derived(Generic[_T]):
+    """Something computed from a tensor's values: once for a constant, and at each use otherwise."""
+
+    def __init__(self, tensor: Tensor, compute: Callable[[Array], _T]) -> None:
+        self._tensor = tensor
+        self._compute = compute
+        self._kept: tuple[Array, _T] | None = None
+
+    def get(self) -> _T:
+        values = self._tensor.array
+        if not self._tensor.is_constant:
+            return self._compute(values)
+        if self._kept is None or self._kept[0] is not values:
+            self._kept = values, self._compute(values)
+        return self._kept[1]

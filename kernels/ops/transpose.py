@@ -1,0 +1,66 @@
+"""Ops that reorder axes."""
+
+from collections.abc import Sequence
+
+from ...schema import Array
+from ..arithmetic.indexing import known_ints, require_shape
+from ..checks import require, require_rank, require_same_type, resolve_axis
+from ..movement import Rearrangement
+from ..node import Node
+from ..registry import builtin
+
+
+@builtin("TRANSPOSE")
+class Transpose(Rearrangement):
+    """Reorders a tensor's axes."""
+
+    def prepare(self, node: Node) -> None:
+        data, order = node.expect_inputs(2)
+        require_same_type(data, node.output)
+        require_shape(order, (data.rank,), "the permutation")
+        self.order = tuple(resolve_axis(axis, data.rank) for axis in known_ints(order, "the permutation"))
+        require(len(set(self.order)) == data.rank, f"the permutation {list(self.order)} names one axis twice")
+        node.output.resize(data.shape[axis] for axis in self.order)
+
+    def views(self, data: Array) -> Sequence[Array]:
+        return [data.transpose(self.order)]
+
+
+class BlockShuffle(Rearrangement):
+    """Trades square blocks of pixels for channels. Both directions swap the middle two of five axes."""
+
+    split_shape: tuple[int, int, int, int, int]
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_rank(data, 4)
+        require_same_type(data, node.output)
+        block = node.options.block_size
+        require(block > 0, f"the block size is {block}, and should be positive")
+        self.arrange(node, block, *data.shape)
+
+    def arrange(self, node: Node, block: int, batch: int, height: int, width: int, depth: int) -> None:
+        raise NotImplementedError
+
+    def views(self, data: Array) -> Sequence[Array]:
+        return [data.reshape(self.split_shape).swapaxes(2, 3)]
+
+
+@builtin("DEPTH_TO_SPACE")
+class DepthToSpace(BlockShuffle):
+    """Spreads each pixel's channels over a square block of pixels."""
+
+    def arrange(self, node: Node, block: int, batch: int, height: int, width: int, depth: int) -> None:
+        require(depth % block**2 == 0, f"{depth} channels do not divide among blocks of {block} x {block}")
+        self.split_shape = batch, height, width, block, depth // block
+        node.output.resize((batch, height * block, width * block, depth // block**2))
+
+
+@builtin("SPACE_TO_DEPTH")
+class SpaceToDepth(BlockShuffle):
+    """Gathers each square block of pixels into the channels of one pixel."""
+
+    def arrange(self, node: Node, block: int, batch: int, height: int, width: int, depth: int) -> None:
+        require(height % block == width % block == 0, f"{height} x {width} pixels do not divide into blocks of {block}")
+        self.split_shape = batch, height // block, block, width // block, block * depth
+        node.output.resize((batch, height // block, width // block, depth * block**2))

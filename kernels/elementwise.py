@@ -1,0 +1,124 @@
+"""The base of ops whose every output element depends only on the broadcast input elements at the same place."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from ..schema import Array, Shape
+from .checks import KernelError, require_quantized, require_same_type, require_type
+from .node import Kernel, Node
+from .tensor import Tensor
+from .types import FLOATS, INTEGERS, QUANTIZED
+
+REALS = FLOATS + INTEGERS
+Rule = Callable[..., Array]
+"""An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
+
+_NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+
+
+def broadcast_shape(tensors: Sequence[Tensor]) -> Shape:
+    shapes = {tensor.shape for tensor in tensors}
+    try:
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(tensor.shape)) for tensor in tensors)
+        raise KernelError(f"the shapes {listed} do not broadcast: sizes must be equal or 1, from the last") from None
+
+
+def is_quantized(*tensors: Tensor) -> bool:
+    """Whether these integers stand for real numbers. If one tensor has a scale, they all need one."""
+    if not any(tensor.type in QUANTIZED and tensor.quantization for tensor in tensors):
+        return False
+    require_quantized(*tensors)
+    return True
+
+
+def widened(array: Array) -> Array:
+    """Floats of under 32 bits are computed in float32, and rounded once."""
+    return array.astype(np.float32) if array.dtype.type.__name__ in _NARROW_FLOATS else array
+
+
+class Elementwise(Kernel):
+    """A subclass gives its `formula`; if the op has a quantized form, its `quantized_rule` too."""
+
+    arity: ClassVar[int] = 1
+    types: ClassVar[tuple[str, ...]] = FLOATS
+    """The types that `formula` takes."""
+    quantized_types: ClassVar[tuple[str, ...]] = ()
+    """The types that have a quantized rule. Other integers go to `formula` raw, whatever their scales."""
+
+    quantized: Rule | None = None
+    """The prepared arithmetic, if this node is quantized."""
+    _is_configured = False
+
+    def prepare(self, node: Node) -> None:
+        if not self._is_configured:  # a resize changes no type, option or scale
+            self.check_types(node)
+            self.dtype = node.output.dtype
+            self.input_dtypes = tuple(tensor.dtype for tensor in node.inputs)
+            self.configure(node)
+            self.quantized = self.quantized_rule(node) if self._needs_rule(node) else None
+            self._is_configured = True
+        node.output.resize(broadcast_shape(node.inputs))
+
+    def check_types(self, node: Node) -> None:
+        require_same_type(*node.expect_inputs(self.arity), node.output)
+        require_type(node.input(0), dict.fromkeys(self.types + self.quantized_types))
+
+    def configure(self, node: Node) -> None:
+        """Keeps on `self` what the op's options say."""
+
+    def quantized_rule(self, node: Node) -> Rule:
+        raise NotImplementedError
+
+    def check_values(self, *arrays: Array) -> None:
+        """Raises KernelError for values that the op refuses."""
+
+    def formula(self, *arrays: Array) -> Array:
+        """The op on plain numbers. The result is converted to the output's type."""
+        raise NotImplementedError
+
+    def compute(self, *arrays: Array) -> Array:
+        """The output for inputs of any shapes that broadcast, once prepared. It may be one of the inputs itself."""
+        arrays = tuple(map(np.asarray, arrays))
+        self.check_values(*arrays)
+        with np.errstate(all="ignore"):
+            if self.quantized is None:
+                return np.asarray(self.formula(*map(widened, arrays)), self.dtype)
+            return self._look_up(arrays) if self._is_worth_a_table(arrays) else self._apply_rule(arrays)
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = self.compute(*(tensor.array for tensor in node.inputs))
+
+    def _needs_rule(self, node: Node) -> bool:
+        type_name = node.input(0).type
+        if type_name not in self.quantized_types:
+            return False
+        tensors = [tensor for tensor in (*node.inputs, node.output) if tensor.type != "bool"]
+        if type_name not in self.types:
+            require_quantized(*tensors)
+        return is_quantized(*tensors)
+
+    def _apply_rule(self, arrays: Sequence[Array]) -> Array:
+        assert self.quantized is not None
+        return np.asarray(self.quantized(*(array.astype(np.int64) for array in arrays))).astype(self.dtype)
+
+    def _is_worth_a_table(self, arrays: Sequence[Array]) -> bool:
+        bits = 8 * sum(dtype.itemsize for dtype in self.input_dtypes)
+        has_own_types = tuple(array.dtype for array in arrays) == self.input_dtypes
+        return has_own_types and (bits == 8 or (bits == 16 and max(array.size for array in arrays) >= 2**13))
+
+    @cached_property
+    def _table(self) -> Array:
+        """The rule's answer for every combination of inputs, by their bit patterns."""
+        patterns = (np.arange(256**dtype.itemsize).astype(dtype) for dtype in self.input_dtypes)
+        return self._apply_rule(np.ix_(*patterns)).reshape(-1)
+
+    def _look_up(self, arrays: Sequence[Array]) -> Array:
+        index, *second = (array.view(f"u{array.itemsize}") for array in arrays)
+        if second:
+            index = index.astype(np.uint16) << 8 | second[0]
+        return np.asarray(self._table.take(index))

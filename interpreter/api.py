@@ -1,22 +1,22 @@
 """`Interpreter`: LiteRT's Python interface, over our runtime."""
 
 import os
-from enum import Enum
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..kernels import Registry, Rounding, Tensor
-from ..schema import Array, load_model
+from ..kernels import Registry, Rounding
+from ..schema import Array, Limits, default_limits, load_model
+from .access import Access
+from .details import Details, op_details, signature_details, tensor_details
+from .runner import Runner
 from .runtime import Runtime
-
-
-class OpResolverType(Enum):
-    AUTO = 0
-    BUILTIN = 1
-    BUILTIN_REF = 2
-    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+from .settings import Delegate, OpResolverType, backend_name, thread_count
+from .signatures import SignatureRunner
+from .snapshot import restore_snapshot, take_snapshot
 
 
 class PlannedNode(NamedTuple):
@@ -26,78 +26,175 @@ class PlannedNode(NamedTuple):
 
 
 class Interpreter:
+    """Runs a .tflite model. It takes the place of `ai_edge_litert.interpreter.Interpreter`, and adds `run`.
+
+    `backend` is "auto", "reference", "native" or "opencl"; `rounding` is "litert", "micro" or "legacy". The
+    experimental arguments that tune LiteRT's delegates are accepted, and have no effect.
+    """
+
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,
-        model_content: bytes | None = None,
-        experimental_delegates: list[Any] | None = None,
+        model_content: bytes | bytearray | memoryview | None = None,
+        experimental_delegates: Sequence[Delegate] | None = None,
         num_threads: int | None = None,
         experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
         *,
         backend: str | None = None,
         rounding: Rounding = "litert",
         registry: Registry | None = None,
+        limits: Limits | None = None,
     ) -> None:
-        source = model_content if model_path is None else model_path
-        if source is None:
-            raise ValueError("give either `model_path` or `model_content`")
-        if experimental_op_resolver_type is OpResolverType.BUILTIN_REF:
-            backend = backend or "reference"
-        backend = backend or os.environ.get("FEATHERLITE_BACKEND") or "auto"
-        self._runtime = Runtime(
-            load_model(source), backend, num_threads or 1, rounding, registry, experimental_preserve_all_tensors
-        )
-        self._graph = self._runtime.graphs[0]
+        backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
+        threads, limits = thread_count(num_threads), limits or default_limits()
+        model = load_model(_source(model_path, model_content), limits)
+        self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
+        self._compress_zero_points = experimental_compress_quantization_zero_points
+        self._start(Runtime(model, *self._settings))
 
-    def allocate_tensors(self) -> None:
-        self._runtime.allocate(self._graph)
+    def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """Runs the model on inputs given by position or name. It is safe to call from several threads.
 
-    def invoke(self) -> None:
-        self._graph.invoke()
+        Floats are quantized for a quantized input, dynamic axes are resized, and quantized outputs come back as
+        float32. One output is returned as an array; several as a tuple that can also be indexed by name.
+        """
+        return self._runner.run(arrays, named, raw=False)
+
+    def run_raw(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """As `run`, but quantized outputs stay the model's own integers."""
+        return self._runner.run(arrays, named, raw=True)
 
     def plan(self) -> list[PlannedNode]:
+        """The nodes that run, in order, each with its back end. Nodes that became constants are left out."""
         self.allocate_tensors()
         return [PlannedNode(node.index, node.op, backend) for node, backend in self._graph.backends()]
 
-    def reset_all_variables(self) -> None:
-        self._runtime.reset_variables()
+    def allocate_tensors(self) -> None:
+        """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize."""
+        self._main.allocate()
 
-    def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
-        self._graph.resize(self._graph.tensors[input_index], tuple(np.asarray(tensor_size, np.int32).tolist()))
-
-    def get_input_details(self) -> list[dict[str, Any]]:
-        return [_details(tensor) for tensor in self._graph.inputs]
-
-    def get_output_details(self) -> list[dict[str, Any]]:
-        return [_details(tensor) for tensor in self._graph.outputs]
+    def invoke(self) -> None:
+        """Runs the model on the inputs that were set."""
+        self._main.invoke()
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
-        tensor, values = self._graph.tensors[tensor_index], np.asarray(value)
-        if tensor.type == "string":
-            items = [item.encode() if isinstance(item, str) else bytes(item) for item in values.flat]
-            values = np.array(items, object).reshape(values.shape)
-        elif tensor.type.startswith("float8") and values.dtype == np.int8:
-            values = values.view(tensor.dtype)
-        if values.dtype != tensor.dtype or values.shape != tensor.shape:
-            raise ValueError(f"tensor {tensor_index} is {tensor}, and the value is {values.dtype}{list(values.shape)}")
-        if tensor.is_constant:
-            self._graph.replace_constant(tensor, values)
-            self.allocate_tensors()
-        else:
-            tensor.array[...] = values
+        """Copies in a value, which must have exactly the tensor's type and shape."""
+        self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
-        tensor = self._runtime.graphs[subgraph_index].tensors[tensor_index]
-        values = tensor.array.copy()
-        return values.view(np.int8) if tensor.type.startswith("float8") else values
+        """A copy of a tensor's values. The first read of an intermediate runs the model again, to keep it."""
+        return (self._access_to(subgraph_index) if subgraph_index else self._main).get(tensor_index)
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that returns a view on the tensor. A view stays live until the tensor's shape changes."""
+        return partial(self._main.view, tensor_index)
+
+    def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
+        """Gives an input a new shape. With `strict`, only the axes marked -1 in its signature may change."""
+        shape = np.array(tensor_size, np.int32)
+        if shape.ndim != 1:
+            raise ValueError(f"tensor_size should be a list of sizes, and is {tensor_size!r}")
+        self._main.resize(input_index, tuple(shape.tolist()), strict)
+
+    def reset_all_variables(self) -> None:
+        """Returns variable tensors and resource variables to how they began."""
+        self._runtime.reset_variables()
+
+    def get_input_details(self) -> list[Details]:
+        return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.inputs]
+
+    def get_output_details(self) -> list[Details]:
+        return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.outputs]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        tensors = self._access_to(subgraph_index).graph.tensors
+        return [self._get_tensor_details(tensor.index, subgraph_index) for tensor in tensors]
+
+    def num_subgraphs(self) -> int:
+        return len(self._runtime.graphs)
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        """Each signature's key, with the names of its inputs and outputs."""
+        signatures = self._get_full_signature_list()
+        return {key: {role: list(names) for role, names in roles.items()} for key, roles in signatures.items()}
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """The entry point of this name, which may be left out if the model has just one."""
+        keys = [signature.key for signature in self._runtime.model.signatures]
+        if signature_key is None and len(keys) != 1:
+            advice = f"name one of {keys}" if keys else "use run(), or set_tensor() and invoke()"
+            raise ValueError(f"signature_key is None, and the model has {len(keys)} signatures: {advice}")
+        return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
+
+    @property
+    def experimental_compress_quantization_zero_points(self) -> bool:
+        return self._compress_zero_points
+
+    # Private in LiteRT too, but libraries call these four.
+
+    def _get_ops_details(self) -> list[Details]:
+        return [op_details(node) for node in self._graph.nodes]
+
+    def _get_op_details(self, op_index: int) -> Details:
+        if not 0 <= op_index < len(self._graph.nodes):
+            raise ValueError(f"Invalid node index {op_index}: the graph has {len(self._graph.nodes)} nodes.")
+        return op_details(self._graph.nodes[op_index])
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
+        access = self._access_to(subgraph_index)
+        return tensor_details(access.tensor(tensor_index), access.graph.tensors, self._compress_zero_points)
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {signature.key: signature_details(signature) for signature in self._runtime.model.signatures}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        runtime = self._runtime
+        with runtime.lock:
+            snapshots = {index: take_snapshot(access) for index, access in self._accesses.items()}
+            content = bytes(runtime.model.content or b"")
+            return content, self._settings, self._compress_zero_points, snapshots, dict(runtime.resources)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        content, self._settings, self._compress_zero_points, snapshots, resources = state
+        self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
+        for index, snapshot in snapshots.items():
+            restore_snapshot(self._access_to(index), snapshot)
+        self._runtime.resources.update(resources)
+
+    def _start(self, runtime: Runtime) -> None:
+        self._runtime, self._graph = runtime, runtime.graphs[0]
+        self._main = Access(runtime, self._graph)
+        self._accesses = {0: self._main}
+
+    def _access_to(self, index: int) -> Access:
+        if index not in self._accesses:
+            if not 0 <= index < self.num_subgraphs():
+                raise ValueError(f"Invalid subgraph index {index}: the model has {self.num_subgraphs()} subgraphs.")
+            self._accesses.setdefault(index, Access(self._runtime, self._runtime.graphs[index]))
+        return self._accesses[index]
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._main, next((s for s in self._runtime.model.signatures if s.subgraph == 0), None))
 
 
-def _details(tensor: Tensor) -> dict[str, Any]:
-    return {
-        "name": tensor.name,
-        "index": tensor.index,
-        "shape": np.array(tensor.shape, np.int32),
-        "dtype": tensor.dtype.type,
-        "quantization": (tensor.scale, tensor.zero_point),
-    }
+def _source(
+    path: str | os.PathLike[str] | None, content: bytes | bytearray | memoryview | None
+) -> str | os.PathLike[str] | bytes | bytearray | memoryview:
+    if content is not None and not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(f"model_content should be bytes, not {type(content).__name__}; pass a path as model_path")
+    if path and content:
+        raise ValueError("give `model_path` or `model_content`, not both")
+    if isinstance(path, bytes) and b"\0" in path:
+        raise ValueError("model_path holds a file's bytes; pass them as model_content")
+    if path:
+        return os.fsdecode(path)
+    if content is None:
+        raise ValueError("`model_path` or `model_content` must be specified")
+    return content

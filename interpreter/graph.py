@@ -5,19 +5,16 @@ which is compiled and laid out once. What follows is planned during invoke, and 
 change. Most models are a single stage.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from .. import schema
 from ..kernels import Node, Tensor
 from ..schema import Array, Shape
+from .context import Context
 from .preparation import Outcome, prepare_or_fold, run_late
 from .stage import Stage
 from .steps import REFERENCE, seconds_for
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 # Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
 _FREE_REPLANS = 4
@@ -34,29 +31,29 @@ class _Leg:
 
 
 class Graph:
-    def __init__(self, spec: schema.Subgraph, runtime: "Runtime") -> None:
+    def __init__(self, spec: schema.Subgraph, context: Context) -> None:
         self.spec = spec
-        self.tensors = [Tensor(index, tensor) for index, tensor in enumerate(spec.tensors)]
+        self.tensors = [Tensor(index, tensor, context.budget) for index, tensor in enumerate(spec.tensors)]
         self.inputs = [self.tensors[index] for index in spec.inputs if index >= 0]
         self.outputs = [self.tensors[index] for index in spec.outputs if index >= 0]
         self.nodes = [
-            Node(index, operator, self.tensors, runtime.kernel_for(operator), runtime)
+            Node(index, operator, self.tensors, context.kernel_for(operator), context)
             for index, operator in enumerate(spec.operators)
         ]
-        self._runtime = runtime
+        self._context = context
         self._last_reader = {tensor: node.index for node in self.nodes for tensor in node.inputs}
-        written = {tensor for node in self.nodes for tensor in node.outputs}
+        self.written = written = {tensor for node in self.nodes for tensor in node.outputs}
         used = {*self._last_reader, *self.inputs, *self.outputs}
-        self._sources = [t for t in self.tensors if t in used and t not in written and not t.is_constant]
-        self.variables = [tensor for tensor in self._sources if tensor.spec.is_variable]
-        self.kept = {*(written if runtime.preserve_all else self.outputs), *self._sources}
+        self.sources = [t for t in self.tensors if t in used and t not in written and not t.is_constant]
+        self.variables = [tensor for tensor in self.sources if tensor.spec.is_variable]
+        self.kept = {*(written if context.preserve_all else self.outputs), *self.sources}
         self._fixed = {tensor for tensor in self.tensors if tensor.is_constant and tensor not in written}
         self._folded_for_good: set[Node] = set()
         self._legs: list[_Leg] = []
         self._replans = 0
         self._shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
-        self.invoke: Callable[[], object] = _refuse_invoke
-        """Runs the graph. For a graph that is one native call, this is that call."""
+        self._was_resized = False
+        self._only_call: Callable[[], object] | None = None  # set when the whole graph is one step
 
     @property
     def is_allocated(self) -> bool:
@@ -68,12 +65,25 @@ class Graph:
 
     def resize(self, tensor: Tensor, shape: Shape) -> None:
         if shape != tensor.shape:
-            tensor.shape = shape
+            tensor.resize(shape)
+            tensor.drop_memory()
+            self._was_resized = True
             self.invalidate()
 
     def invalidate(self) -> None:
         """Drops the plan. Inputs, outputs and variables keep their memory."""
-        self._legs, self.invoke = [], _refuse_invoke
+        self._legs, self._only_call = [], None
+
+    def keep(self, tensors: Set[Tensor]) -> None:
+        """Plans again, so that these hold their values after every later invoke."""
+        before, self.kept = self.kept, self.kept | tensors
+        self.invalidate()
+        try:
+            self.allocate()
+        except RuntimeError:  # they do not fit in memory, which must not cost the user a working plan
+            self.kept = before
+            self.allocate()
+            raise
 
     def replace_constant(self, tensor: Tensor, values: Array) -> None:
         tensor.make_constant(values.copy())
@@ -84,15 +94,32 @@ class Graph:
     def allocate(self, during_invoke: bool = False) -> None:
         if self._legs:
             return
-        for tensor in self._sources:
-            before = tensor.array
-            tensor.own_memory()
-            if tensor.spec.is_variable and tensor.array is not before:
-                _reset(tensor)
+        self.allocate_sources()
         leg = self._plan_leg(0, during_invoke)
         self._legs = [leg]
-        is_one_call = leg.late is None and len(leg.stage.steps) == 1
-        self.invoke = leg.stage.steps[0].run if is_one_call else self._run
+        if leg.late is None and len(leg.stage.steps) == 1:
+            self._only_call = leg.stage.steps[0].run
+
+    def allocate_sources(self) -> None:
+        """Gives memory to inputs and variables. As in LiteRT, variables start afresh after a resize."""
+        for tensor in self.sources:
+            is_fresh = self._was_resized or not tensor.has_memory
+            tensor.own_memory()
+            if tensor.spec.is_variable and is_fresh:
+                _reset(tensor)
+        self._was_resized = False
+
+    def invoke(self) -> None:
+        if self._only_call is not None:
+            self._only_call()
+            return
+        if not self._legs:
+            raise RuntimeError("the tensors are not allocated: call allocate_tensors() first, and again after a resize")
+        for position, leg in enumerate(self._legs):  # the list grows as legs are planned
+            for step in leg.stage.steps:
+                step.run()
+            if leg.late:
+                self._finish_leg(position, *leg.late)
 
     def reset_variables(self) -> None:
         for tensor in self.variables:
@@ -135,13 +162,6 @@ class Graph:
             self.resize(tensor, shape)
         self.allocate(during_invoke)
 
-    def _run(self) -> None:
-        for position, leg in enumerate(self._legs):  # the list grows as legs are planned
-            for step in leg.stage.steps:
-                step.run()
-            if leg.late:
-                self._finish_leg(position, *leg.late)
-
     def _finish_leg(self, position: int, node: Node, outcome: Outcome) -> None:
         leg = self._legs[position]
         run_late(node, outcome)
@@ -168,7 +188,7 @@ class Graph:
         self._replans += during_invoke and is_repeat
         is_restless = during_invoke and self._replans > _FREE_REPLANS
         is_small = sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING
-        delegate = None if is_restless and is_small else self._runtime.delegate
+        delegate = None if is_restless and is_small else self._context.delegate
         return _Leg(Stage(static, self._last_reader, self.kept, delegate, self._shapes_vary or is_restless), late)
 
 
@@ -178,7 +198,3 @@ def _reset(variable: Tensor) -> None:
         variable.array[...] = schema.decode_values(variable.spec)
     elif not variable.dtype.hasobject:
         variable.array[...] = variable.zero_point if variable.type == "int8" else 0
-
-
-def _refuse_invoke() -> None:
-    raise RuntimeError("the tensors are not allocated: call allocate_tensors() first, and again after a resize")

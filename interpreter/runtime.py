@@ -1,13 +1,15 @@
 """One loaded model: its graphs, its back end, and the state that its nodes share."""
 
-from collections.abc import Hashable
-from typing import Any, get_args
+import threading
+import weakref
+from typing import get_args
 
 from ..delegates import choose_delegate
-from ..kernels import Kernel, KernelError, Registry, Rounding
-from ..kernels.registry import find_kernel
-from ..schema import Model, Operator
+from ..kernels import Registry, Rounding
+from ..kernels.budget import Budget
+from ..schema import Limits, Model, called_subgraphs, default_limits
 from .arena import plan_arena
+from .context import Context
 from .graph import Graph
 from .unsupported import require_supported
 
@@ -21,6 +23,7 @@ class Runtime:
         rounding: Rounding = "litert",
         registry: Registry | None = None,
         preserve_all: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         if rounding not in get_args(Rounding):
             raise ValueError(f"there is no rounding {rounding!r}; choose from {', '.join(get_args(Rounding))}")
@@ -28,19 +31,13 @@ class Runtime:
         self.rounding = rounding
         self.registry = registry
         self.preserve_all = preserve_all
-        self.resources: dict[Hashable, Any] = {}
         self.delegate = choose_delegate(backend, threads, plan_arena)
-        self.graphs = [Graph(spec, self) for spec in model.subgraphs]
+        self.lock = threading.RLock()
+        context = Context(rounding, registry, self.delegate, preserve_all, Budget(limits or default_limits()))
+        self.resources = context.resources
+        self.graphs = [Graph(spec, context) for spec in model.subgraphs]
+        context.graphs = [weakref.ref(graph) for graph in self.graphs]
         self._is_supported = False
-
-    def kernel_for(self, operator: Operator) -> Kernel:
-        """An unknown op gets a blank kernel, so that the model can be looked at; allocate refuses it."""
-        return (find_kernel(operator, self.registry) or Kernel)()
-
-    def subgraph(self, index: int) -> Graph:
-        if not 0 <= index < len(self.graphs):
-            raise KernelError(f"it calls subgraph {index}, and the model has {len(self.graphs)}")
-        return self.graphs[index]
 
     def allocate(self, graph: Graph) -> None:
         if not self._is_supported:
@@ -49,6 +46,21 @@ class Runtime:
         graph.allocate()
 
     def reset_variables(self) -> None:
-        self.resources.clear()
-        for graph in self.graphs:
-            graph.reset_variables()
+        with self.lock:
+            self.resources.clear()
+            for graph in self.graphs:
+                graph.reset_variables()
+
+    def is_stateful(self, graph: Graph) -> bool:
+        """Whether equal inputs can give different outputs. An op that calls subgraphs is judged by what they hold."""
+        seen, waiting = {graph}, [graph]
+        for current in waiting:
+            if current.variables:
+                return True
+            for node in current.nodes:
+                callees = {self.graphs[index] for index in called_subgraphs(node.spec)}
+                if node.kernel.stateful and not callees:
+                    return True
+                waiting += callees - seen
+                seen |= callees
+        return False

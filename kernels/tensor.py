@@ -1,5 +1,6 @@
 """A tensor as kernels see it: a type, a current shape, and memory once it is allocated."""
 
+import ctypes
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..schema import Array, Shape, TensorSpec, decode_values, dtype_of
+from ..schema import Array, Limits, Shape, TensorSpec, decode_values, dtype_of
+from .budget import Budget
 from .checks import KernelError
 
 ALIGNMENT = 64
-_NO_MEMORY = np.empty(0)
+NO_MEMORY = np.empty(0, "V1")
+"""The `array` of a tensor that has none. No tensor has its type."""
 
 
 class ValueUnknown(Exception):
@@ -20,15 +23,18 @@ class ValueUnknown(Exception):
 
 def aligned_bytes(size: int) -> Array:
     """Zeroed memory that starts on a cache line."""
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    try:
+        raw = np.zeros(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise KernelError(f"the machine has no {size} bytes of memory to spare") from None
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT  # several times quicker than raw.ctypes
     return raw[start : start + size]
 
 
 class Tensor:
     """Prepare reads shapes and calls `resize` on outputs. Eval reads and writes `array`."""
 
-    def __init__(self, index: int, spec: TensorSpec) -> None:
+    def __init__(self, index: int, spec: TensorSpec, budget: Budget | None = None) -> None:
         self.index = index
         self.spec = spec
         self.name = spec.name
@@ -39,8 +45,10 @@ class Tensor:
         self.is_constant = spec.data is not None and not spec.is_variable
         self.is_known = self.is_constant
         self.is_dynamic = False
-        self.array: Array = decode_values(spec) if self.is_constant else _NO_MEMORY
+        self.array: Array = decode_values(spec) if self.is_constant else NO_MEMORY
         self._own: Array | None = None
+        self._budget = budget or Budget(Limits())
+        self._charged = 0
 
     def __repr__(self) -> str:
         return f"{self.type}{list(self.shape)}"
@@ -58,6 +66,10 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
+    def has_memory(self) -> bool:
+        return self.array is not NO_MEMORY
+
+    @property
     def scale(self) -> float:
         """The scale of a tensor that has just one. As in LiteRT, it is 0 otherwise."""
         quantization = self.quantization
@@ -71,8 +83,9 @@ class Tensor:
     def resize(self, shape: Iterable[int]) -> None:
         """Sets an output's shape, in prepare."""
         sizes = tuple(map(int, shape))
-        if min(sizes, default=0) < 0:
+        if sizes and min(sizes) < 0:
             raise KernelError(f"the output would have the negative shape {list(sizes)}")
+        self._budget.check_shape(sizes, self.dtype.itemsize)
         self.shape = sizes
 
     def known(self) -> Array:
@@ -87,7 +100,7 @@ class Tensor:
 
     def assign(self, values: ArrayLike) -> None:
         """Sets the shape and values of a dynamic output."""
-        self.shape = np.shape(values)
+        self.resize(np.shape(values))
         self.own_memory()
         self.array[...] = values
 
@@ -100,6 +113,9 @@ class Tensor:
     def own_memory(self) -> None:
         """Gives the tensor memory outside the arena. It stays the same, with its values, while the shape does."""
         if self._own is None or self._own.shape != self.shape:
+            self._budget.check_shape(self.shape, self.dtype.itemsize)
+            self._budget.exchange(self._charged, self.nbytes)
+            self._charged = self.nbytes
             if self.dtype.hasobject:
                 self._own = np.full(self.shape, b"" if self.type == "string" else None, object)
             else:
@@ -107,4 +123,9 @@ class Tensor:
         self.array = self._own
 
     def drop_memory(self) -> None:
-        self.array = _NO_MEMORY
+        self.array = NO_MEMORY
+
+    def freeze(self) -> None:
+        """Turns the tensor's own memory into a constant. Whoever caches by identity never sees that array change."""
+        self.is_constant = self.is_known = True
+        self.is_dynamic, self._own = False, None

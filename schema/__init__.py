@@ -1,7 +1,9 @@
 """The .tflite format: bytes to checked, plain data, and back."""
 
+from .calls import called_subgraphs
 from .errors import ModelError
 from .layouts import BUILTIN_OPS
+from .limits import Limits, default_limits
 from .model import (
     BlockQuantization,
     Model,
@@ -25,6 +27,7 @@ __all__ = [
     "BUILTIN_OPS",
     "Array",
     "BlockQuantization",
+    "Limits",
     "Model",
     "ModelError",
     "Operator",
@@ -36,8 +39,10 @@ __all__ = [
     "Sparsity",
     "Subgraph",
     "TensorSpec",
+    "called_subgraphs",
     "decode_flexbuffer",
     "decode_values",
+    "default_limits",
     "dtype_of",
     "encode_flexbuffer",
     "encode_values",

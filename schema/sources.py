@@ -4,11 +4,12 @@ import mmap
 import os
 
 from .errors import ModelError
+from .limits import Limits
 from .model import Model
 from .reader import read_model
 
 
-def load_model(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
+def load_model(source: str | os.PathLike[str] | bytes | bytearray | memoryview, limits: Limits | None = None) -> Model:
     """Reads a model from its path, which is mapped and not copied, or from its bytes."""
     if isinstance(source, bytes | bytearray | memoryview):
         return read_model(memoryview(bytes(source)))

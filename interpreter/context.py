@@ -1,0 +1,35 @@
+"""What the graphs and nodes of one interpreter share."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..delegates import Delegate
+from ..kernels import Kernel, KernelError, Registry, Rounding, Subgraph
+from ..kernels.budget import Budget
+from ..kernels.registry import find_kernel
+from ..schema import Operator
+
+
+@dataclass
+class Context:
+    """It holds the graphs weakly: without a cycle, a dropped interpreter frees its memory at once."""
+
+    rounding: Rounding
+    registry: Registry | None
+    delegate: Delegate | None
+    preserve_all: bool
+    budget: Budget
+    resources: dict[Hashable, Any] = field(default_factory=dict)
+    graphs: Sequence[weakref.ref[Subgraph]] = ()
+
+    def kernel_for(self, operator: Operator) -> Kernel:
+        """An unknown op gets a blank kernel, so that the model can be looked at; allocate refuses it."""
+        return (find_kernel(operator, self.registry) or Kernel)()
+
+    def subgraph(self, index: int) -> Subgraph:
+        graph = self.graphs[index]() if 0 <= index < len(self.graphs) else None
+        if graph is None:
+            raise KernelError(f"it calls subgraph {index}, and the model has {len(self.graphs)}")
+        return graph

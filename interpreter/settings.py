@@ -1,0 +1,63 @@
+"""LiteRT's ways of choosing kernels, and the back end that each means here."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Integral
+
+from ..delegates import BACKENDS
+
+
+class OpResolverType(Enum):
+    """`BUILTIN_REF` means the reference back end. The others leave the choice as it is."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """A back end, in the form that `experimental_delegates` takes."""
+
+    backend: str
+
+
+class DelegateError(OSError, ValueError):
+    """LiteRT raises one or the other, and scripts catch them to go on without the delegate."""
+
+
+def load_delegate(library: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> Delegate:
+    """Takes a back end's name, such as "opencl". LiteRT's plug-in libraries cannot be loaded."""
+    if library not in BACKENDS:
+        raise DelegateError(
+            f"Failed to load delegate from {os.fspath(library)}: featherlite cannot use LiteRT's plug-in libraries. "
+            f"Leave the delegate out, or name a back end: {', '.join(BACKENDS)}."
+        )
+    if options:
+        raise DelegateError(f"the back end {library!r} takes no options, and was given {list(options)}")
+    return Delegate(str(library))
+
+
+def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, resolver: OpResolverType) -> str:
+    """The first that is given of: the name, a delegate, the reference resolver, and the environment's default."""
+    # By name, so that LiteRT's own enum serves too.
+    if not isinstance(resolver, Enum) or resolver.name not in OpResolverType.__members__:
+        raise ValueError(f"Unrecognized op resolver type {resolver!r}; pass a member of OpResolverType.")
+    if not all(isinstance(delegate, Delegate) for delegate in delegates or ()):
+        raise ValueError("experimental_delegates takes only what featherlite.load_delegate returns")
+    if backend:
+        return backend
+    if delegates:
+        return delegates[0].backend
+    return "reference" if resolver.name == "BUILTIN_REF" else os.environ.get("FEATHERLITE_BACKEND") or "auto"
+
+
+def thread_count(num_threads: object) -> int:
+    if num_threads is None:
+        return 1
+    if not isinstance(num_threads, Integral) or int(num_threads) < 1:
+        raise ValueError(f"num_threads should be an int of at least 1, and is {num_threads!r}")
+    return int(num_threads)

@@ -1,0 +1,52 @@
+"""How much a model may ask for. The defaults are far above what real models need."""
+
+import os
+from dataclasses import dataclass, fields
+
+VARIABLE = "FEATHERLITE_LIMITS"
+_GIB = 1 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Pass as `Interpreter(..., limits=Limits(tensor_bytes=2**33))`. Past a limit, the model is refused."""
+
+    rank: int = 32
+    """Axes of one tensor."""
+    tensor_bytes: int = 2 * _GIB
+    """One tensor, unless it stays in the file."""
+    memory_bytes: int = 8 * _GIB
+    """All of an interpreter's arenas, inputs, outputs and unpacked constants."""
+    unpacked_bytes: int = 2 * _GIB
+    """A file that comes out of a .gz, a ZIP or a pipe."""
+    compression_ratio: int = 100
+    """Unpacked size over packed size, for a file of more than 32 MiB."""
+    nesting: int = 32
+    """Subgraphs that call subgraphs."""
+    operators: int = 1_000_000
+    """Operators, when each call of a subgraph counts all of that subgraph's."""
+    tables: int = 2_000_000
+    """FlatBuffer tables in the file. Sixteen listed numbers count as one."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int) or value < 1:
+                raise ValueError(f"the limit {name} should be a positive integer, and is {value!r}")
+
+    def excess(self, name: str, what: str) -> str:
+        """The message for something that goes past the limit of this name."""
+        return (
+            f"{what}, past the limit {name}={getattr(self, name)}. If you trust the model, raise the limit: pass "
+            f"limits=featherlite.Limits({name}=...), or set {VARIABLE}={name}=..."
+        )
+
+
+def default_limits() -> Limits:
+    """The defaults, with the changes that the environment lists as `name=value,name=value`."""
+    names, changes = [field.name for field in fields(Limits)], {}
+    for setting in filter(None, os.environ.get(VARIABLE, "").replace(" ", "").split(",")):
+        name, _, value = setting.partition("=")
+        if name not in names or not value.isdecimal():
+            raise ValueError(f"{VARIABLE} has {setting!r}; write NAME=INTEGER, with a name from {', '.join(names)}")
+        changes[name] = int(value)
+    return Limits(**changes)

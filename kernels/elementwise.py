@@ -122,3 +122,12 @@ class Elementwise(Kernel):
         if second:
             index = index.astype(np.uint16) << 8 | second[0]
         return np.asarray(self._table.take(index))
+
+
+class Function(Elementwise):
+    """An op whose formula is one NumPy function."""
+
+    function: ClassVar["np.ufunc | staticmethod[..., Array]"]
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(self.function(*arrays))

@@ -1,0 +1,65 @@
+"""Ops that walk along the one axis that their second input names: ARG_MAX, ARG_MIN and CUMSUM."""
+
+import numpy as np
+
+from ..checks import require, require_same_type, require_type, resolve_axis
+from ..elementwise import REALS, is_quantized, widened
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..tensor import Tensor
+from ..types import COMPLEX, INDICES
+
+
+def _the_axis(axis: Tensor, data: Tensor) -> int:
+    require_type(axis, INDICES, "the axis")
+    require(axis.size == 1, f"the axis should be one number, and has shape {list(axis.shape)}")
+    return resolve_axis(axis.known().item(), data.rank)
+
+
+@builtin("ARG_MAX", "ARG_MIN")
+class ArgExtreme(Kernel):
+    """Where along an axis the largest (ARG_MAX) or smallest (ARG_MIN) value first appears. NaN is passed over."""
+
+    def prepare(self, node: Node) -> None:
+        data, axis = node.expect_inputs(2)
+        require_type(data, (*REALS, "bool"))
+        require_type(node.output, INDICES, "the output")
+        self.finds_largest = node.op == "ARG_MAX"
+        self.axis = _the_axis(axis, data)
+        self.axes = (self.axis,)
+        node.output.resize(data.shape[: self.axis] + data.shape[self.axis + 1 :])
+        require(data.size or not node.output.size, f"axis {self.axis} is empty, so it has no position to give")
+
+    def eval(self, node: Node) -> None:
+        if not node.output.size:
+            return
+        data = widened(node.input(0).array)
+        if data.dtype.kind == "f" and np.isnan(data).any():
+            extreme = (np.fmax if self.finds_largest else np.fmin).reduce(data, self.axis, keepdims=True)
+            node.output.array[...] = (data == extreme).argmax(self.axis)
+        else:
+            node.output.array[...] = data.argmax(self.axis) if self.finds_largest else data.argmin(self.axis)
+
+
+@builtin("CUMSUM")
+class Cumsum(Kernel):
+    """Running totals along an axis. `exclusive` leaves out each value itself, and `reverse` runs from the end."""
+
+    def prepare(self, node: Node) -> None:
+        data, axis = node.expect_inputs(2)
+        require_type(data, REALS + COMPLEX)
+        require_same_type(data, node.output)
+        require(not is_quantized(data), "it has no quantized form; dequantize the input first")
+        node.output.resize(data.shape)
+        self.exclusive: bool = node.options.exclusive
+        self.reverse: bool = node.options.reverse
+        self.axis = _the_axis(axis, data)
+
+    def eval(self, node: Node) -> None:
+        data, totals = (np.moveaxis(array, self.axis, 0) for array in (node.input(0).array, node.output.array))
+        if self.reverse:
+            data, totals = data[::-1], totals[::-1]
+        if self.exclusive:
+            totals[:1] = 0
+            data, totals = data[:-1], totals[1:]
+        totals[...] = np.cumsum(widened(data), 0)

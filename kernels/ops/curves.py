@@ -1,0 +1,113 @@
+"""The smooth activations: LOGISTIC, TANH, ELU and GELU."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.error_function import erfc
+from ..arithmetic.rescaling import power_of_two
+from ..arithmetic.sigmoid8 import logistic8, tanh8
+from ..arithmetic.sigmoid16 import input_scaling, logistic16, tanh16
+from ..arithmetic.unary import Tabulated, require_symmetric
+from ..checks import require
+from ..elementwise import Elementwise, Rule
+from ..node import Node
+from ..registry import builtin
+from ..types import QUANTIZED
+
+
+def _as_in_c(function: Callable[[Array], Array], x: Array) -> Array:
+    """One step of a table's formula, correctly rounded to float32 as C's functions are."""
+    return function(x.astype(np.float64)).astype(np.float32)
+
+
+class Sigmoid(Elementwise):
+    """An S-shaped curve. It has a table for 8 bits, and fixed-point forms for int16 and for microcontrollers."""
+
+    quantized_types = QUANTIZED
+    int16_form: ClassVar["staticmethod[[Array, int, int], Array]"]
+    micro_int8_form: ClassVar["staticmethod[[Array, float], Array]"]
+    exact_exponents: ClassVar[tuple[int, ...]]
+    """An int16 input's scale that is close to one of these powers of two counts as that power."""
+
+    def for_table(self, x: Array) -> Array:
+        return self.formula(x)
+
+    def quantized_rule(self, node: Node) -> Rule:
+        data, output = node.input(0), node.output
+        if data.type == "int16":
+            require_symmetric(data, output)
+            require(power_of_two(output.scale) == -15, f"the output's scale is {output.scale}, and should be 1/32768")
+            exponent = power_of_two(data.scale)
+            multiplier, shift = input_scaling(2.0**exponent if exponent in self.exact_exponents else data.scale)
+            return lambda raw: self.int16_form(raw, multiplier, shift)
+        if data.type == "int8" and node.rounding == "micro":
+            return lambda raw: self.micro_int8_form(raw - data.zero_point, data.scale)
+        return Tabulated(self.for_table, data, output)
+
+
+@builtin("LOGISTIC", "STABLEHLO_LOGISTIC")
+class Logistic(Sigmoid):
+    """1 / (1 + exp(-x)), also known as the sigmoid."""
+
+    int16_form = staticmethod(logistic16)
+    micro_int8_form = staticmethod(logistic8)
+    exact_exponents = (-12,)
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-arrays[0])))
+
+    def for_table(self, x: Array) -> Array:
+        return np.asarray(1 / (1 + _as_in_c(np.exp, -x)))
+
+
+@builtin("TANH", "STABLEHLO_TANH")
+class Tanh(Sigmoid):
+    """The hyperbolic tangent."""
+
+    int16_form = staticmethod(tanh16)
+    micro_int8_form = staticmethod(tanh8)
+    exact_exponents = (-12, -11)
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(np.tanh(arrays[0]))
+
+
+@builtin("ELU")
+class Elu(Elementwise):
+    """x where it is positive, and exp(x) - 1 elsewhere."""
+
+    quantized_types = QUANTIZED
+
+    def formula(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        return np.where(x < 0, np.expm1(x), x)
+
+    def quantized_rule(self, node: Node) -> Rule:
+        return Tabulated(self.formula, node.input(0), node.output)
+
+
+@builtin("GELU")
+class Gelu(Elementwise):
+    """x times the normal distribution's cumulative probability at x; with `approximate`, through tanh."""
+
+    quantized_types = QUANTIZED
+
+    def configure(self, node: Node) -> None:
+        self.approximate: bool = node.options.approximate
+
+    def formula(self, *arrays: Array) -> Array:
+        return self._gelu(arrays[0], np.tanh)
+
+    def quantized_rule(self, node: Node) -> Rule:
+        tanh = partial(_as_in_c, np.tanh)
+        return Tabulated(lambda x: self._gelu(x.astype(np.float32), tanh), node.input(0), node.output)
+
+    def _gelu(self, x: Array, tanh: Callable[[Array], Array]) -> Array:
+        if self.approximate:
+            return np.asarray(0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+        return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)).astype(x.dtype))

@@ -1,0 +1,151 @@
+"""Comparisons, boolean logic, and choosing between two tensors."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.fixed_point import Multiplier
+from ..arithmetic.rescaling import InputScaling
+from ..checks import require, require_same_type, require_type
+from ..elementwise import REALS, Elementwise, Function, Rule
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..types import COMPLEX, EIGHT_BIT, QUANTIZED
+
+
+class Comparison(Function):
+    """As in LiteRT, quantized values are compared as real numbers rounded to 1/256, but int16 is ordered raw."""
+
+    arity = 2
+    types = REALS
+    quantized_types: ClassVar[tuple[str, ...]] = EIGHT_BIT
+
+    def check_types(self, node: Node) -> None:
+        require_same_type(*node.expect_inputs(2))
+        require_type(node.input(0), self.types)
+        require_type(node.output, ["bool"], "the output")
+
+    def quantized_rule(self, node: Node) -> Rule:
+        largest = max(tensor.scale for tensor in node.inputs)
+        unit = 2 * largest if largest >= 1 else 1  # a multiplier of 1 or more could overflow
+        first, second = (InputScaling(x.zero_point, 8, Multiplier.of(x.scale / unit)) for x in node.inputs)
+        return lambda a, b: self.formula(first(a), second(b))
+
+
+@builtin("EQUAL")
+class Equal(Comparison):
+    """a == b, with broadcasting."""
+
+    function = np.equal
+    types = (*REALS, *COMPLEX, "bool", "string")
+    quantized_types = QUANTIZED
+
+
+@builtin("NOT_EQUAL")
+class NotEqual(Equal):
+    """a != b, with broadcasting."""
+
+    function = np.not_equal
+
+
+@builtin("LESS")
+class Less(Comparison):
+    """a < b, with broadcasting."""
+
+    function = np.less
+
+
+@builtin("LESS_EQUAL")
+class LessEqual(Comparison):
+    """a <= b, with broadcasting."""
+
+    function = np.less_equal
+
+
+@builtin("GREATER")
+class Greater(Comparison):
+    """a > b, with broadcasting."""
+
+    function = np.greater
+
+
+@builtin("GREATER_EQUAL")
+class GreaterEqual(Comparison):
+    """a >= b, with broadcasting."""
+
+    function = np.greater_equal
+
+
+@builtin("LOGICAL_NOT")
+class LogicalNot(Function):
+    """Swaps true and false."""
+
+    function = np.logical_not
+    types = ("bool",)
+
+
+@builtin("LOGICAL_AND")
+class LogicalAnd(Function):
+    """True where both inputs are, with broadcasting."""
+
+    function = np.logical_and
+    arity = 2
+    types = ("bool",)
+
+
+@builtin("LOGICAL_OR")
+class LogicalOr(LogicalAnd):
+    """True where either input is, with broadcasting."""
+
+    function = np.logical_or
+
+
+def _check_choice(node: Node) -> None:
+    condition, if_true, if_false = node.expect_inputs(3)
+    require_type(condition, ["bool"], "the condition")
+    require_same_type(if_true, if_false, node.output)
+
+
+def _keeps_declared_shape(node: Node) -> bool:
+    """Converters mix scalars with one-element tensors here, and LiteRT then trusts the file for the output's rank."""
+    return all(tensor.size == 1 for tensor in node.inputs) and math.prod(node.output.spec.shape) == 1
+
+
+@builtin("SELECT_V2", "STABLEHLO_SELECT")
+class SelectV2(Elementwise):
+    """Takes the second input where the first is true, and the third elsewhere, with broadcasting."""
+
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        if _keeps_declared_shape(node):
+            node.output.resize(node.output.spec.shape)
+
+    def check_types(self, node: Node) -> None:
+        _check_choice(node)
+
+    def formula(self, *arrays: Array) -> Array:
+        condition, if_true, if_false = arrays
+        return np.where(condition, if_true, if_false)
+
+
+@builtin("SELECT")
+class Select(Kernel):
+    """As SELECT_V2 for inputs of one shape. The condition may also be a scalar, or have one value for each row."""
+
+    def prepare(self, node: Node) -> None:
+        condition, if_true, if_false = node.expect_inputs(3)
+        _check_choice(node)
+        if _keeps_declared_shape(node):
+            node.output.resize(node.output.spec.shape)
+            return
+        require(if_true.shape == if_false.shape, f"the choices should have one shape, and are {if_true} and {if_false}")
+        fits = condition.shape in ((), if_true.shape[:1], if_true.shape)
+        require(fits, f"the condition ({condition}) should be a scalar, or match {if_true} or its first axis")
+        node.output.resize(if_true.shape)
+
+    def eval(self, node: Node) -> None:
+        condition, if_true, if_false = (tensor.array for tensor in node.inputs)
+        by_leading_axes = condition.reshape(condition.shape + (1,) * (if_true.ndim - condition.ndim))
+        node.output.array[...] = np.where(by_leading_axes, if_true, if_false)

@@ -1,0 +1,73 @@
+"""L2_NORMALIZATION and LOCAL_RESPONSE_NORMALIZATION, both along the last axis."""
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.activation import type_bounds
+from ..arithmetic.inverse_sqrt import inverse_sqrt
+from ..arithmetic.rescaling import clamp, shifted
+from ..checks import require, require_same_type, require_type
+from ..elementwise import widened
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..types import EIGHT_BIT, FLOATS
+
+SMALLEST_NORM = 1e-6
+
+
+def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:
+    (data,) = node.expect_inputs(1)
+    require_type(data, types)
+    require_same_type(data, node.output)
+    require(data.rank >= 1, "the input is a scalar, and needs an axis to normalize along")
+    node.output.resize(data.shape)
+
+
+@builtin("L2_NORMALIZATION")
+class L2Normalization(Kernel):
+    """Scales each vector along the last axis to length 1. A vector of zeros stays as it is."""
+
+    def prepare(self, node: Node) -> None:
+        _prepare_rows(node, FLOATS + EIGHT_BIT)
+        require(node.options.fused_activation_function == "NONE", "it takes no fused activation")
+        output = node.output
+        if output.type in EIGHT_BIT:
+            middle = 128 if output.type == "uint8" else 0
+            is_unit_range = (output.scale, output.zero_point) == (1 / 128, middle)
+            require(is_unit_range, f"the output needs scale 1/128 and zero point {middle}")
+
+    def eval(self, node: Node) -> None:
+        data, output = node.input(0), node.output
+        if data.type in EIGHT_BIT:
+            steps = data.array.astype(np.int64) - data.zero_point
+            inverse = inverse_sqrt(np.square(steps).sum(-1, keepdims=True))
+            # The two types bring in the output's 128 steps at different points, and so round differently.
+            unit = inverse.apply(steps << 7) if data.type == "uint8" else shifted(inverse, 7).apply(steps)
+            output.array[...] = clamp(unit + output.zero_point, type_bounds(output))
+        else:
+            x = widened(data.array)
+            output.array[...] = x / np.maximum(np.sqrt(np.square(x).sum(-1, keepdims=True)), SMALLEST_NORM)
+
+
+@builtin("LOCAL_RESPONSE_NORMALIZATION")
+class LocalResponseNormalization(Kernel):
+    """Divides each value by (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
+
+    def prepare(self, node: Node) -> None:
+        _prepare_rows(node, FLOATS)
+        options = node.options
+        require(options.radius >= 0, f"the radius is {options.radius}, and should not be negative")
+        self.radius: int = min(options.radius, node.output.shape[-1])
+        self.bias, self.alpha, self.beta = options.bias, options.alpha, options.beta
+
+    def eval(self, node: Node) -> None:
+        x = widened(node.input(0).array)
+        node.output.array[...] = x * (self.bias + self.alpha * self._window_sums(np.square(x))) ** -self.beta
+
+    def _window_sums(self, squares: Array) -> Array:
+        """Not as differences of running totals, in which one large channel would drown the small ones after it."""
+        sums = squares.copy()
+        for distance in range(1, self.radius + 1):
+            sums[..., distance:] += squares[..., :-distance]
+            sums[..., :-distance] += squares[..., distance:]
+        return sums

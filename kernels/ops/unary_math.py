@@ -1,0 +1,206 @@
+"""Functions of one number: roots, logarithms, trigonometry, rounding, and the parts of complex numbers."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.activation import type_bounds
+from ..arithmetic.error_function import erf
+from ..arithmetic.inverse_sqrt import inverse_sqrt
+from ..arithmetic.rescaling import OutputScaling, clamp, shifted
+from ..arithmetic.unary import Tabulated
+from ..checks import require, require_type
+from ..elementwise import REALS, Elementwise, Function, Rule
+from ..node import Node
+from ..registry import builtin, custom
+from ..types import COMPLEX, FLOATS, QUANTIZED
+
+
+class Tabulable(Function):
+    """A function whose quantized form is a lookup table."""
+
+    quantized_types = QUANTIZED
+
+    def quantized_rule(self, node: Node) -> Rule:
+        return Tabulated(self.formula, node.input(0), node.output)
+
+
+@builtin("SIN")
+class Sin(Tabulable):
+    """The sine of an angle in radians."""
+
+    function = np.sin
+
+
+@builtin("COS", "STABLEHLO_COSINE")
+class Cos(Tabulable):
+    """The cosine of an angle in radians."""
+
+    function = np.cos
+
+
+@builtin("EXP", "STABLEHLO_EXPONENTIAL")
+class Exp(Tabulable):
+    """e to the power of each value."""
+
+    function = np.exp
+
+
+@builtin("SQUARE")
+class Square(Tabulable):
+    """Each value times itself."""
+
+    function = np.square
+    types = REALS + COMPLEX
+
+
+@builtin("LOG", "STABLEHLO_LOG")
+class Log(Tabulable):
+    """The natural logarithm. A quantized input of zero or less gives the output's lowest value."""
+
+    function = np.log
+
+    def quantized_rule(self, node: Node) -> Rule:
+        output = node.output
+        lowest = (type_bounds(output).low - output.zero_point) * output.scale
+        return Tabulated(lambda x: np.where(x <= 0, lowest, np.log(x)), node.input(0), output)
+
+
+@builtin("ABS", "STABLEHLO_ABS")
+class Abs(Function):
+    """The absolute value."""
+
+    function = np.abs
+    types = REALS
+    quantized_types = QUANTIZED
+
+    def quantized_rule(self, node: Node) -> Rule:
+        data = node.input(0)
+        output = OutputScaling.of(data.scale / node.output.scale, node.output)
+        return lambda raw: output(np.abs(raw - data.zero_point))
+
+
+class Root(Elementwise):
+    """A root gives NaN for a negative float. A quantized output cannot hold that, so it refuses."""
+
+    quantized_types = QUANTIZED
+
+    def configure(self, node: Node) -> None:
+        self.zero = node.input(0).zero_point
+
+    def check_values(self, *arrays: Array) -> None:
+        is_defined = self.quantized is None or not (arrays[0] < self.zero).any()
+        require(is_defined, "the quantized input holds a negative value, which has no square root")
+
+
+@builtin("SQRT")
+class Sqrt(Root):
+    """The square root. A negative quantized input is an error."""
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(np.sqrt(arrays[0]))
+
+    def quantized_rule(self, node: Node) -> Rule:
+        data, output = node.input(0), node.output
+
+        def rule(raw: Array) -> Array:
+            root = np.sqrt(np.maximum(raw - self.zero, 0).astype(np.float32) * data.scale)
+            return clamp(np.trunc(root / output.scale) + output.zero_point, type_bounds(output))
+
+        return rule
+
+
+@builtin("RSQRT", "STABLEHLO_RSQRT")
+class Rsqrt(Root):
+    """1 / sqrt(x). A negative quantized input is an error, and zero gives the output's highest value."""
+
+    FRACTION_BITS: ClassVar[int] = 20
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(1 / np.sqrt(arrays[0]))
+
+    def quantized_rule(self, node: Node) -> Rule:
+        data, output = node.input(0), node.output
+        if data.type != "int16" or node.rounding == "micro":
+            return self._by_newtons_method(node)
+        highest = type_bounds(output).high * output.scale
+        return Tabulated(lambda x: np.where(x <= 0, highest, self.formula(x.astype(np.float32))), data, output)
+
+    def _by_newtons_method(self, node: Node) -> Rule:
+        whole = OutputScaling.of(1 / (np.sqrt(node.input(0).scale) * node.output.scale), node.output)
+        to_output = shifted(whole.multiplier, -self.FRACTION_BITS)
+
+        def rule(raw: Array) -> Array:
+            fraction = shifted(inverse_sqrt(raw - self.zero), self.FRACTION_BITS).apply(1)
+            return np.where(raw == self.zero, whole.bounds.high, whole.finish(to_output.apply(fraction)))
+
+        return rule
+
+
+@builtin("NEG", "STABLEHLO_NEGATE")
+class Neg(Function):
+    """Negates each value. As in LiteRT, integers are negated raw, whatever their quantization."""
+
+    function = np.negative
+    types = REALS + COMPLEX
+
+
+@builtin("SIGN")
+class Sign(Function):
+    """-1, 0 or 1, by each value's sign."""
+
+    function = np.sign
+    types = (*FLOATS, "int32", "int64")
+
+
+@builtin("FLOOR", "STABLEHLO_FLOOR")
+class Floor(Function):
+    """Rounds down."""
+
+    function = np.floor
+
+
+@builtin("CEIL")
+class Ceil(Function):
+    """Rounds up."""
+
+    function = np.ceil
+
+
+@builtin("ROUND")
+class Round(Function):
+    """Rounds to the nearest whole number, and halves to the even one."""
+
+    function = np.rint
+
+
+@builtin("STABLEHLO_CBRT")
+class Cbrt(Function):
+    """The cube root."""
+
+    function = np.cbrt
+
+
+@custom("FlexErf")
+class Erf(Function):
+    """The Gauss error function."""
+
+    function = staticmethod(erf)
+
+
+@builtin("REAL", "IMAG", "COMPLEX_ABS")
+class ComplexPart(Elementwise):
+    """The real part, the imaginary part or the magnitude of complex numbers."""
+
+    def check_types(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(data, COMPLEX)
+        require_type(node.output, ["float32" if data.type == "complex64" else "float64"], "the output")
+
+    def configure(self, node: Node) -> None:
+        self.op = node.op
+
+    def formula(self, *arrays: Array) -> Array:
+        (z,) = arrays
+        return np.asarray(z.real if self.op == "REAL" else z.imag if self.op == "IMAG" else np.abs(z))

@@ -49,6 +49,11 @@ class IntegerMatrix:
             self.dtype = exact_type(largest_input * int(max(rows, default=0)))
         self._kept = self._centered(slice(None)) if weights.size <= _MOST_KEPT else None
 
+    @property
+    def values(self) -> Array:
+        """All the weights in `self.dtype`, for sums that are no plain matrix product."""
+        return self._centered(slice(None)) if self._kept is None else self._kept
+
     def product(self, rows: Array) -> Array:
         """[..., rows, depth] whole numbers of any type, times the weights: [..., rows, units] in `self.dtype`."""
         rows = rows.astype(self.dtype, copy=False)
@@ -61,6 +66,20 @@ class IntegerMatrix:
         if self.zero_point:
             values -= self.zero_point
         return values
+
+
+class FloatMatrix:
+    """Float weights [..., units, depth], with the methods of `IntegerMatrix`. They are used in place if they can be."""
+
+    def __init__(self, weights: Array, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.values = weights.astype(dtype, copy=False)
+
+    def product(self, rows: Array) -> Array:
+        return np.asarray(rows @ self.values.mT)
+
+
+Matrix = IntegerMatrix | FloatMatrix
 
 
 class Derived(Generic[_T]):

@@ -10,6 +10,8 @@ _ONE_THIRD = 715827883  # with 31 fraction bits, as are the next two
 _EXP_OF_MINUS_AN_EIGHTH = 1895147668
 _EXP_OF_MINUS_POWERS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)  # of 1/4, 1/2, ... 16
 _48_OVER_17, _32_OVER_17 = 1515870810, 1010580540  # with 29 fraction bits
+_LOG_2, _SQRT_HALF, _CENTRE = 1488522236, 1518500250, 1805811301  # with 31; the centre is 2**-0.25
+_PADE = (117049297, 1057819769, 127690142, 638450708)  # with k = 2**0.25: 11k/240, 2/k - k, k/20 and k/4
 
 
 def exp_of_negative(x: ArrayLike, fraction_bits: int) -> Array:
@@ -50,3 +52,34 @@ def one_over_one_plus(x: ArrayLike) -> Array:
 def bit_length(x: ArrayLike) -> Array:
     """How many bits each integer in [0, 2**53) needs."""
     return np.asarray(np.frexp(np.asarray(x, np.float64))[1], np.int64)
+
+
+def leading_one_at(x: Array, position: int) -> Array:
+    """Shifts each positive integer, either way, until its highest bit is at this position."""
+    shift = position + 1 - bit_length(x)
+    return np.asarray((x << np.maximum(shift, 0)) >> np.maximum(-shift, 0))
+
+
+def log_of_at_least_one(x: Array, fraction_bits: int) -> Array:
+    """log(x) with 26 fraction bits, for x >= 1 with `fraction_bits`.
+
+    x is split as r * sqrt(2)**n with r in [sqrt(1/2), 1), and a Padé approximant about 2**-0.25 gives log(r).
+    """
+    excess = np.maximum(bit_length(x) - 31, 0)  # a sum can outgrow int32
+    value = x >> excess
+    bits, bits_of_less = bit_length(value), bit_length(high_mul(value, _SQRT_HALF))
+    r = np.minimum(
+        saturating_shift(high_mul(value << (31 - bits), _SQRT_HALF), 1), saturating_shift(value, 31 - bits_of_less)
+    )
+    quarter_powers = np.maximum(4 * bits - 3, 4 * bits_of_less - 1) + 4 * (excess - fraction_bits)
+    return saturating_shift(high_mul(quarter_powers << 23, _LOG_2) + _log_near_centre(r), 1)
+
+
+def _log_near_centre(r: Array) -> Array:
+    """log(r * 2**0.25) with 25 fraction bits."""
+    mean, gap = (r + _CENTRE + 1) >> 1, 2 * (r - _CENTRE)
+    square = high_mul(gap, gap)
+    cubic, constant, quadratic, linear = _PADE
+    numerator = high_mul(gap, r) + high_mul(high_mul(gap, square), cubic)
+    denominator_less_one = high_mul(mean, constant + gap + high_mul(quadratic, square)) + high_mul(linear, gap)
+    return high_mul(rounding_shift(numerator, 6), one_over_one_plus(denominator_less_one))

@@ -1,0 +1,118 @@
+"""The kinds of arithmetic that convolutions and matrix products have. Delegates tell them apart by `isinstance`.
+
+Each starts from sums of inputs times weights, with the units (output channels) on the last axis.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...schema import Array
+from .activation import Bounds, store_clamped
+from .fixed_point import Multiplier, round_half_away
+
+Requantization = Literal["multiplier", "wide_multiplier", "float64", "none"]
+"""How a sum becomes output steps: `Multiplier.apply`; `Multiplier.apply_wide`; round_half_away(sum * factors) in
+float64; or as it is."""
+
+_BAND = 2**14  # values requantized at a time, so that the int64 temporaries stay in cache
+
+
+@dataclass(frozen=True, eq=False)
+class FloatArithmetic:
+    """out = clamp(sum(x * w) + bias), computed in float32, or in float64 for float64 tensors."""
+
+    bounds: Bounds
+
+    def store(self, sums: Array, bias: Array | None, out: Array) -> None:
+        """Overwrites `sums`."""
+        if bias is not None:
+            sums += bias
+        store_clamped(sums, self.bounds, out)
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerArithmetic:
+    """out = clamp(requantize(sum((x - input_zero_point) * (w - weight_zero_point)) + bias) + output_zero_point)."""
+
+    input_zero_point: int
+    weight_zero_point: int
+    output_zero_point: int
+    bounds: Bounds
+    accumulator: Literal["int32", "int64"]  # the sum and its bias wrap in this type
+    requantization: Requantization
+    factors: Array  # float64, input scale * weight scale / output scale: [units], or [1] for all
+    multiplier: Multiplier  # the same numbers in fixed point
+
+    def store(self, sums: Array, bias: Array | None, out: Array) -> None:
+        units = out.shape[-1]
+        sum_rows, out_rows = sums.reshape(-1, units), out.reshape(-1, units)
+        step = max(_BAND // units, 1)
+        for start in range(0, len(out_rows), step):
+            steps = self._requantized(self._accumulated(sum_rows[start : start + step], bias))
+            steps += self.output_zero_point
+            store_clamped(steps, self.bounds, out_rows[start : start + step])
+
+    def _accumulated(self, sums: Array, bias: Array | None) -> Array:
+        whole = sums if sums.dtype == np.float32 else sums.astype(np.int64)  # only integers wrap predictably
+        total = whole.astype(self.accumulator)
+        if bias is not None:
+            total += bias
+        return total
+
+    def _requantized(self, total: Array) -> Array:
+        match self.requantization:
+            case "multiplier":
+                return self.multiplier.apply(total)
+            case "wide_multiplier":
+                return self.multiplier.apply_wide(total)
+            case "float64":
+                return round_half_away(total * self.factors)
+            case "none":
+                return total
+
+
+@dataclass(frozen=True, eq=False)
+class HybridArithmetic:
+    """out = clamp(float32(sum(step * w)) * (input scale * weight scale) + bias), for `quantize_rows` of the input.
+
+    A convolution quantizes each item of the batch as one row.
+    """
+
+    asymmetric: bool
+    weight_scales: Array  # float32: [units], or [1] for all
+    bounds: Bounds
+    weight_scale_first: bool = False  # (sum * weight scale) * input scale, which differs in the last bit
+    function: Literal["TANH", "SIGN_BIT"] | None = None  # a fused activation that is no clamp
+
+    def store(self, sums: Array, input_scales: Array, bias: Array | None, out: Array) -> None:
+        real = sums.astype(np.float32, copy=False)
+        if self.weight_scale_first:
+            real = real * self.weight_scales * input_scales
+        else:
+            real = real * (input_scales * self.weight_scales)
+        FloatArithmetic(self.bounds).store(real, bias, out)
+        if self.function:
+            out[...] = np.tanh(out) if self.function == "TANH" else np.signbit(out)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockwiseArithmetic:
+    """Hybrid with asymmetric rows, where each run of `block_size` weights along the depth has its own scale."""
+
+    block_size: int
+    scales: Array  # [units, depth // block_size], in the file's float type
+    zero_points: Array | None  # likewise, in the file's type
+    bounds: Bounds
+
+    def real_weights(self, weights: Array, units: slice) -> Array:
+        """Some rows of [units, depth] weights, as float32."""
+        blocks = weights[units].astype(np.float32).reshape(*self.scales[units].shape, self.block_size)
+        if self.zero_points is not None:
+            blocks -= self.zero_points[units, :, None].astype(np.float32)
+        blocks *= self.scales[units, :, None].astype(np.float32)
+        return blocks.reshape(weights[units].shape)
+
+
+Arithmetic = FloatArithmetic | IntegerArithmetic | HybridArithmetic | BlockwiseArithmetic

@@ -1,0 +1,175 @@
+"""CONV_2D, DEPTHWISE_CONV_2D and CONV_3D."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...schema import Array, Options, Shape
+from ..arithmetic.activation import real_bounds
+from ..arithmetic.hybrid import QuantizedRows, quantize_rows
+from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
+from ..arithmetic.products import Matrix
+from ..arithmetic.taps import live_windows
+from ..arithmetic.window import Window, WindowAxis, output_shape
+from ..checks import require, require_rank, require_same_type
+from ..node import Node
+from ..registry import builtin
+from ..tensor import Tensor
+from .weighted_sum import WeightedSum
+
+_PATCH_VALUES = 2**18  # copied out at a time, so that they stay in cache
+_FEWEST_PATCHES = 256  # but enough rows for BLAS to be quick
+_AXIS_OPTIONS = (
+    ("stride_d", "dilation_d_factor"),
+    ("stride_h", "dilation_h_factor"),
+    ("stride_w", "dilation_w_factor"),
+)
+
+
+def convolution_window(options: Options, sizes: Sequence[int], taps: Sequence[int]) -> Window:
+    """The window that a convolution's options give, over two or three spatial axes."""
+    return tuple(
+        WindowAxis.of(size, count, options[stride], options.get(dilation, 1), options.padding)
+        for size, count, (stride, dilation) in zip(sizes, taps, _AXIS_OPTIONS[-len(sizes) :], strict=True)
+    )
+
+
+class Convolution(WeightedSum):
+    """A weighted sum over a window of a [batch, *spatial, channels] tensor, forwards or transposed."""
+
+    window: Window
+
+    def require_ranks(self, rank: int) -> None:
+        require_rank(self.data, rank)
+        require_rank(self.weights, rank, "the weight tensor")
+
+    def prepare_window(self, node: Node, taps: Sequence[int], units: int) -> None:
+        self.choose_arithmetic(node, node.output, units, node.options.fused_activation_function)
+        self.window = convolution_window(node.options, self.data.shape[1:-1], taps)
+        node.output.resize(output_shape(self.window, self.data.shape[0], units))
+
+    def integer_arithmetic(self, node: Node, output: Tensor, activation: str) -> IntegerArithmetic:
+        require_same_type(self.data, output)
+        weight_zero_point = self.weights.zero_point if self.weights.type == "uint8" else 0
+        return self.rescaling(node, output, activation, weight_zero_point)
+
+    def hybrid_arithmetic(self, node: Node, activation: str) -> HybridArithmetic:
+        return HybridArithmetic(True, self.weight_scales(), real_bounds(activation))
+
+    def quantized_input(self, asymmetric: bool) -> QuantizedRows:
+        batch, *rest = self.data.shape
+        steps, scales = quantize_rows(self.data.array.reshape(batch, math.prod(rest)), asymmetric)
+        return QuantizedRows(steps.reshape(self.data.shape), scales.reshape(batch, *[1] * len(rest)))
+
+    def as_matrix(self, weights: Array) -> Array:
+        return weights.reshape(self.units, -1)
+
+
+class DenseConvolution(Convolution):
+    """Copies each window out as a row, and multiplies the rows by the weights."""
+
+    groups = 1
+
+    def sums(self, values: Array, matrix: Matrix) -> Array:
+        positions = output_shape(self.window, len(values), self.units)[:-1]
+        if all(axis.taps == axis.stride == 1 for axis in self.window):
+            return self._product(values.reshape(math.prod(positions), 1, -1), matrix).reshape(*positions, self.units)
+        windows, live = live_windows(values, self.window)
+        patch = (*(axis.taps for axis in self.window), values.shape[-1])
+        sums = np.empty((*positions, self.units), matrix.dtype)
+        for block in _blocks(positions, max(_PATCH_VALUES // max(math.prod(patch), 1), _FEWEST_PATCHES)):
+            target = sums[block]
+            patches = np.zeros((*target.shape[:-1], *patch), matrix.dtype)
+            patches[..., *live, :] = windows[block]
+            rows = patches.reshape(target.size // self.units, math.prod(patch[:-1]), patch[-1])
+            target[...] = self._product(rows, matrix).reshape(target.shape)
+        return sums
+
+    def _product(self, patches: Array, matrix: Matrix) -> Array:
+        """From [positions, taps, channels] to [positions, units]."""
+        count, taps, _ = patches.shape
+        if self.groups == 1:
+            return matrix.product(patches.reshape(count, -1))
+        by_group = patches.reshape(count, taps, self.groups, -1).transpose(2, 0, 1, 3).reshape(self.groups, count, -1)
+        sums: Array = by_group @ matrix.values.reshape(self.groups, self.units // self.groups, -1).mT
+        return sums.swapaxes(0, 1).reshape(count, self.units)
+
+
+def _blocks(shape: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cut an array of this shape into blocks of at most `most` elements."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(shape[:axis]):
+        yield from ((*outer, slice(start, start + step)) for start in range(0, shape[axis], step))
+
+
+@builtin("CONV_2D")
+class Conv2D(DenseConvolution):
+    """Convolves images with [outputs, height, width, channels / groups] weights, with strides and dilation."""
+
+    def prepare(self, node: Node) -> None:
+        self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)
+        self.require_ranks(4)
+        channels, (units, *taps, depth) = self.data.shape[3], self.weights.shape
+        require(
+            0 < depth <= channels and channels % depth == 0,
+            f"the input has {channels} channels, and the weights take {depth}, or several groups of {depth}",
+        )
+        self.groups = channels // depth
+        require(units % self.groups == 0, f"{units} output channels do not divide into {self.groups} groups")
+        self.prepare_window(node, taps, units)
+
+    def integer_arithmetic(self, node: Node, output: Tensor, activation: str) -> IntegerArithmetic:
+        if self.weights.type != "uint8" and (quantization := self.weights.quantization):
+            require(not quantization.zero_points.any(), f"{self.weights.type} weights need a zero point of 0")
+        return super().integer_arithmetic(node, output, activation)
+
+    def hybrid_arithmetic(self, node: Node, activation: str) -> HybridArithmetic:
+        scales = self.weight_scales()
+        is_per_channel = bool((scales != scales[0]).any()) or self.groups > 1
+        return HybridArithmetic(is_per_channel, scales, real_bounds(activation), weight_scale_first=is_per_channel)
+
+
+class UnitsLast(Convolution):
+    """For weights whose last axis is the output channel."""
+
+    def as_matrix(self, weights: Array) -> Array:
+        return weights.reshape(-1, self.units).T
+
+
+@builtin("DEPTHWISE_CONV_2D")
+class DepthwiseConv2D(UnitsLast):
+    """Convolves each channel of an image by itself, with [1, height, width, channels * multiplier] weights."""
+
+    def prepare(self, node: Node) -> None:
+        self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)
+        self.require_ranks(4)
+        channels, (one, *taps, units) = self.data.shape[3], self.weights.shape
+        require(one == 1, f"the weights have shape {list(self.weights.shape)}, which should start with 1")
+        require(channels and units % channels == 0, f"{units} output channels are no multiple of {channels} inputs")
+        self.depth_multiplier = units // channels  # the option of this name is wrong in some files
+        self.prepare_window(node, taps, units)
+
+    def sums(self, values: Array, matrix: Matrix) -> Array:
+        if self.depth_multiplier > 1:
+            values = np.repeat(values, self.depth_multiplier, axis=-1)
+        windows, live = live_windows(values, self.window)
+        weights = matrix.values.T.reshape(self.weights.shape[1:])[live]
+        return np.asarray(np.einsum("bhwyxc,yxc->bhwc", windows, weights, order="C"))
+
+
+@builtin("CONV_3D")
+class Conv3D(UnitsLast, DenseConvolution):
+    """Convolves volumes with [depth, height, width, channels, outputs] weights, with strides and dilation."""
+
+    def prepare(self, node: Node) -> None:
+        self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)
+        self.require_ranks(5)
+        channels, (*taps, depth, units) = self.data.shape[4], self.weights.shape
+        require(channels == depth, f"the input has {channels} channels, and the weights take {depth}")
+        require(
+            self.weights.size and all(self.data.shape[1:]),
+            f"the input is {self.data} and the weights are {self.weights}; only the batch may be empty",
+        )
+        self.prepare_window(node, taps, units)

@@ -1,0 +1,108 @@
+"""FULLY_CONNECTED."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.activation import real_bounds
+from ..arithmetic.blocks import block_parameters
+from ..arithmetic.linear import Arithmetic, BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from ..arithmetic.products import Matrix, unit_chunks
+from ..checks import require, require_rank, require_type
+from ..node import Node
+from ..registry import builtin
+from ..tensor import Tensor
+from ..types import QUANTIZED
+from .weighted_sum import WeightedSum
+
+_TILE_UNITS, _TILE_DEPTH = 4, 16  # of shuffled weights
+_SIGN_BIT = np.uint8(0x80)
+
+
+@builtin("FULLY_CONNECTED")
+class FullyConnected(WeightedSum):
+    """Multiplies each row of the input by [units, depth] weights, and adds a bias."""
+
+    rows: int
+    depth: int
+    is_shuffled: bool  # then the stored weights need `weight_values`, and there is a second output
+
+    def prepare(self, node: Node) -> None:
+        self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)
+        require_rank(self.weights, 2, "the weight tensor")
+        units, self.depth = self.weights.shape
+        shape, activation = self.data.shape, node.options.fused_activation_function
+        self.rows = self.data.size // self.depth if self.depth else math.prod(shape[:-1])
+        fits = shape[-1:] == (self.depth,) if node.options.keep_num_dims else self.rows * self.depth == self.data.size
+        require(fits, f"the input has shape {list(shape)}, and the weights take rows of {self.depth}")
+        self.is_shuffled = node.options.weights_format != "DEFAULT"
+        output = self._prepare_shuffled(node) if self.is_shuffled else node.output
+        self.choose_arithmetic(node, output, units, activation)
+        require(
+            activation not in ("TANH", "SIGN_BIT") or isinstance(self.arithmetic, HybridArithmetic),
+            f"{activation} can be fused only with float input and integer weights; make it an op of its own",
+        )
+        output.resize((*shape[:-1], units) if node.options.keep_num_dims else (self.rows, units))
+
+    def _prepare_shuffled(self, node: Node) -> Tensor:
+        output, workspace = node.expect_outputs(2)
+        require_type(self.data, ("uint8",), "with shuffled weights, the input")
+        require_type(workspace, ("uint8",), "the second output")
+        require(
+            self.weights.shape[0] % _TILE_UNITS == self.depth % _TILE_DEPTH == 0,
+            f"shuffled weights of shape {list(self.weights.shape)} are not whole {_TILE_UNITS} x {_TILE_DEPTH} tiles",
+        )
+        workspace.resize(workspace.spec.shape if math.prod(workspace.spec.shape) == self.data.size else self.data.shape)
+        return output
+
+    def integer_arithmetic(self, node: Node, output: Tensor, activation: str) -> IntegerArithmetic:
+        require_type(output, QUANTIZED, "the output")
+        if self.is_shuffled:  # the format fixes the zero points
+            arithmetic = self.rescaling(node, output, activation, weight_zero_point=128)
+            return replace(arithmetic, input_zero_point=128, output_zero_point=0)
+        # LiteRT rescales in float64, except where it has only a fixed-point kernel.
+        is_fixed_point = node.rounding == "micro" or self.weights.spec.sparsity or self.weights.type == "int16"
+        return self.rescaling(node, output, activation, self.weights.zero_point, None if is_fixed_point else "float64")
+
+    def hybrid_arithmetic(self, node: Node, activation: str) -> Arithmetic:
+        if blocks := self.weights.spec.block_quantization:
+            scales, zero_points = block_parameters(node, self.weights, blocks)
+            return BlockwiseArithmetic(blocks.block_size, scales, zero_points, real_bounds(activation))
+        arithmetic = HybridArithmetic(
+            node.options.asymmetric_quantize_inputs, self.weight_scales(), real_bounds(activation)
+        )
+        if activation in ("TANH", "SIGN_BIT"):
+            return replace(arithmetic, function="TANH" if activation == "TANH" else "SIGN_BIT")
+        return arithmetic
+
+    def weight_values(self, stored: Array) -> Array:
+        if not self.is_shuffled:
+            return super().weight_values(stored)
+        tiles = stored.reshape(self.units // _TILE_UNITS, self.depth // _TILE_DEPTH, _TILE_UNITS, _TILE_DEPTH)
+        return tiles.swapaxes(1, 2).reshape(stored.shape) ^ _SIGN_BIT
+
+    def as_matrix(self, weights: Array) -> Array:
+        return weights
+
+    def input_values(self) -> Array:
+        return self.data.array.reshape(self.rows, self.depth)
+
+    def sums(self, values: Array, matrix: Matrix) -> Array:
+        return matrix.product(values)
+
+    def eval(self, node: Node) -> None:
+        if isinstance(self.arithmetic, BlockwiseArithmetic):
+            self._eval_blockwise(self.arithmetic, node.output.array.reshape(self.rows, self.units))
+            return
+        super().eval(node)
+        if self.is_shuffled:  # LiteRT leaves the input there, shuffled as the weights are
+            tiles = self.data.array.reshape(self.rows, self.depth // _TILE_DEPTH, _TILE_DEPTH).swapaxes(0, 1)
+            node.outputs[1].array.reshape(tiles.shape)[...] = tiles ^ _SIGN_BIT
+
+    def _eval_blockwise(self, arithmetic: BlockwiseArithmetic, out: Array) -> None:
+        steps, scales = self.quantized_input(asymmetric=True)
+        for units in unit_chunks(self.weights.array):
+            out[:, units] = steps @ arithmetic.real_weights(self.weights.array, units).T
+        FloatArithmetic(arithmetic.bounds).store(out * scales, self.bias_values(), out)

@@ -1,0 +1,124 @@
+"""QUANTIZE, DEQUANTIZE, FAKE_QUANT and DENSIFY: ops that change how values are held."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...schema import Array, Quantization
+from ..arithmetic.activation import Bounds, store_clamped
+from ..arithmetic.fixed_point import Multiplier, round_half_away
+from ..arithmetic.quantization import dequantize, integer_range, quantize
+from ..arithmetic.tables import every_byte, lookup8
+from ..checks import KernelError, require, require_quantized, require_same_type, require_type
+from ..movement import Rearrangement
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..tensor import Tensor
+from ..types import FLOATS, QUANTIZED
+
+_INTEGERS = (*QUANTIZED, "int32", "uint16", "int4", "uint4", "int2")
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+
+
+def _affine_quantization(tensor: Tensor, role: str) -> Quantization:
+    """One scale, or one for each index of an axis of the tensor's present shape."""
+    quantization = tensor.quantization
+    if quantization is None:
+        raise KernelError(f"{role} is {tensor.type}, and needs one scale, or one for each channel")
+    count, axis = quantization.scales.size, quantization.axis
+    require(
+        count == 1 or (0 <= axis < tensor.rank and tensor.shape[axis] == count),
+        f"{role} has shape {list(tensor.shape)}, and {count} scales along axis {axis}",
+    )
+    return quantization
+
+
+@builtin("QUANTIZE")
+class Quantize(Kernel):
+    """Turns floats into quantized integers, or moves integers to another scale and type."""
+
+    quantization: Quantization  # the output's
+    bounds: Bounds
+    multiplier: Multiplier | None  # for an integer input
+
+    def prepare(self, node: Node) -> None:
+        (data,), output = node.expect_inputs(1), node.output
+        require_type(data, FLOATS + _INTEGERS)
+        require_type(output, _INTEGERS, "the output")
+        output.resize(data.shape)
+        self.quantization = _affine_quantization(output, "the output")
+        self.bounds = Bounds(*integer_range(output.type))
+        if data.type in FLOATS:
+            require((self.quantization.scales > 0).all(), "the output has a scale that is not positive")
+            self.multiplier = None
+        else:
+            require_quantized(data, output)
+            self.multiplier = Multiplier.of(data.scale / output.scale)
+
+    def eval(self, node: Node) -> None:
+        data, output = node.input(0), node.output
+        if self.multiplier is None:
+            output.array[...] = quantize(data.array, self.quantization, output.type)
+            return
+        is_tabled = data.dtype.itemsize == 1  # 256 results, then a lookup, cost less than one result for each value
+        values = every_byte(data.dtype) if is_tabled else data.array.astype(np.int64)
+        results = np.empty(256, output.dtype) if is_tabled else output.array
+        store_clamped(self.multiplier.apply(values - data.zero_point) + output.zero_point, self.bounds, results)
+        if is_tabled:
+            lookup8(results, data.array, output.array)
+
+
+@builtin("DEQUANTIZE")
+class Dequantize(Kernel):
+    """Turns quantized integers, float16 or float8 into float32."""
+
+    quantization: Quantization | None  # the input's, if it is an integer
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(data, (*_INTEGERS, "float16", "bfloat16", *_FLOAT8))
+        require_type(node.output, FLOATS, "the output")
+        self.quantization = _affine_quantization(data, "the input") if data.type in _INTEGERS else None
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        values = node.input(0).array
+        node.output.array[...] = dequantize(values, self.quantization) if self.quantization else values
+
+
+@builtin("FAKE_QUANT")
+class FakeQuant(Kernel):
+    """Rounds floats to the values that `num_bits` can hold between `min` and `max`, as in training."""
+
+    step: np.float32
+    bounds: Bounds  # moved from `min` and `max` until zero falls on a step
+
+    def prepare(self, node: Node) -> None:
+        (data,), options = node.expect_inputs(1), node.options
+        require_type(data, ("float32",))
+        require_same_type(data, node.output)
+        require(2 <= options.num_bits <= 16, f"num_bits is {options.num_bits}, and should be from 2 to 16")
+        first, last = np.float32(options.narrow_range), np.float32(2**options.num_bits - 1)
+        low, high = np.float32(options.min), np.float32(options.max)
+        self.step = (high - low) / (last - first)
+        require(0 < self.step < np.inf, f"min is {low:g} and max is {high:g}, which is no range")
+        zero_point = round_half_away(np.clip(first - low / self.step, first, last))
+        self.bounds = Bounds(float((first - zero_point) * self.step), float((last - zero_point) * self.step))
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        above = np.clip(node.input(0).array, *self.bounds) - self.bounds.low
+        node.output.array[...] = round_half_away(above * (1 / self.step)) * self.step + self.bounds.low
+
+
+@builtin("DENSIFY")
+class Densify(Rearrangement):
+    """Turns a sparse constant into an ordinary tensor."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_same_type(data, node.output)
+        node.output.resize(data.shape)
+
+    def views(self, data: Array) -> Sequence[Array]:
+        return [data]  # sparse constants are made dense when they are loaded

@@ -1,0 +1,98 @@
+"""Another graph of the model, as a function that a kernel calls."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, cast
+
+from .. import schema
+from ..schema import Array, Shape
+from .checks import require
+from .node import Node, Subgraph
+from .tensor import Tensor
+
+
+class _Graph(Subgraph, Protocol):
+    spec: schema.Subgraph
+    invoke: Callable[[], object]
+
+
+def _graph(node: Node, index: int) -> _Graph:
+    return cast(_Graph, node.context.subgraph(index))
+
+
+def definition_of(node: Node, index: int) -> schema.Subgraph:
+    """A subgraph as the file has it, for ops that read it instead of running it."""
+    return _graph(node, index).spec
+
+
+def _called_by(operator: schema.Operator) -> Iterator[int]:
+    for name, value in operator.options.items():
+        if name.endswith("subgraph_index"):
+            yield value
+        elif name.endswith("subgraph_indices"):
+            yield from value
+
+
+def reachable_from(node: Node, index: int) -> set[int]:
+    """This subgraph, and all that it may call."""
+    seen, waiting = {index}, [index]
+    while waiting:
+        operators = definition_of(node, waiting.pop()).operators
+        found = {called for operator in operators for called in _called_by(operator)} - seen
+        seen |= found
+        waiting += found
+    return seen
+
+
+class Callee:
+    """A subgraph whose inputs have been checked against `arguments`. Inputs that it never reads are not copied."""
+
+    def __init__(self, node: Node, index: int, arguments: Sequence[Tensor]) -> None:
+        is_recursive = any(node.spec in definition_of(node, k).operators for k in reachable_from(node, index))
+        require(not is_recursive, f"subgraph {index} leads back to this node, and a graph cannot call itself")
+        self._index, self._graph = index, _graph(node, index)
+        self._inputs, self.outputs = self._graph.inputs, self._graph.outputs
+        count = len(self._inputs)
+        require(count == len(arguments), f"subgraph {index} takes {count} inputs, and is given {len(arguments)}")
+        spec = self._graph.spec
+        read = {*spec.outputs, *(k for operator in spec.operators for k in operator.inputs)}
+        self._used = [(slot, tensor) for slot, tensor in enumerate(self._inputs) if tensor.index in read]
+        for slot, tensor in self._used:
+            given = arguments[slot].type
+            require(tensor.type == given, f"input {slot} of subgraph {index} is {tensor.type}, and is given {given}")
+            if tensor.is_constant:  # the argument takes the place of the stored value
+                tensor.is_constant = tensor.is_known = False
+                tensor.own_memory()
+
+    def require_results(self, types: Sequence[str]) -> None:
+        found = [tensor.type for tensor in self.outputs]
+        require(found == list(types), f"subgraph {self._index} returns {found}, and should return {list(types)}")
+
+    def passed_through(self) -> dict[int, int]:
+        """For each result that is the very memory of an input, that input's position."""
+        slots = {tensor: slot for slot, tensor in self._used}
+        return {position: slots[tensor] for position, tensor in enumerate(self.outputs) if tensor in slots}
+
+    def result_shapes(self, shapes: Sequence[Shape]) -> list[Shape] | None:
+        """Prepares the graph for arguments of these shapes. None means that the results' shapes depend on data."""
+        fitted = [tensor.shape for tensor in self._inputs]
+        for slot, _ in self._used:
+            fitted[slot] = shapes[slot]
+        return self._graph.output_shapes(fitted)
+
+    def call(self, values: Sequence[Array]) -> list[Array]:
+        """The results are the graph's own memory, good until its next call. Call `result_shapes` once first."""
+        given = [tensor.array for tensor in self._inputs]
+        for slot, _ in self._used:
+            given[slot] = values[slot]
+        return self._graph.call(given)
+
+    def call_again(self, values: Sequence[Array]) -> list[Array]:
+        """A cheaper `call`, for a loop that has made one already."""
+        for slot, tensor in self._used:
+            value, memory = values[slot], tensor.array
+            if value is not memory:
+                if value.shape != memory.shape:
+                    return self.call(values)
+                memory[...] = value
+        self._graph.invoke()
+        return [tensor.array for tensor in self.outputs]

@@ -1,0 +1,131 @@
+"""WHILE, IF, STABLEHLO_CASE, STABLEHLO_COMPOSITE and CALL_ONCE: the ops that run other graphs."""
+
+from collections.abc import Sequence
+
+from ...schema import Array, Shape
+from ..callee import Callee, reachable_from
+from ..checks import KernelError, require, require_type
+from ..node import Kernel, Node
+from ..registry import builtin
+
+
+class _Caller(Kernel):
+    stateful = True  # what it calls may have effects, or never end: it must not run during allocate
+
+    @staticmethod
+    def declare(node: Node, shapes: Sequence[Shape] | None) -> None:
+        for position, output in enumerate(node.outputs):
+            if shapes is None:
+                output.make_dynamic()
+            else:
+                output.resize(shapes[position])
+
+    @staticmethod
+    def deliver(node: Node, results: Sequence[Array]) -> None:
+        for output, values in zip(node.outputs, results, strict=True):
+            if output.is_dynamic:
+                output.assign(values)
+            else:
+                output.array[...] = values
+
+
+@builtin("WHILE", "STABLEHLO_WHILE")
+class While(_Caller):
+    """Runs a body graph on its own results for as long as a condition graph returns true."""
+
+    def prepare(self, node: Node) -> None:
+        carried = node.expect_inputs(len(node.outputs))
+        condition, body = node.options.cond_subgraph_index, node.options.body_subgraph_index
+        self.condition, self.body = Callee(node, condition, carried), Callee(node, body, carried)
+        require(body not in reachable_from(node, condition), f"the condition runs the body, subgraph {body}")
+        self.condition.require_results(["bool"])
+        for tensors in (carried, node.outputs):
+            self.body.require_results([tensor.type for tensor in tensors])
+        # An input that comes back at another position could be overwritten before it is read.
+        self.swapped = [position for position, slot in self.body.passed_through().items() if position != slot]
+        shapes = [tensor.shape for tensor in carried]
+        self.condition.result_shapes(shapes)
+        self.declare(node, shapes if self.body.result_shapes(shapes) == shapes else None)
+
+    def eval(self, node: Node) -> None:
+        values = [tensor.array for tensor in node.inputs]
+        run_body, goes_on = self.body.call, self.condition.call(values)[0]
+        while _only_value(goes_on, "the condition"):
+            values, run_body = run_body(values), self.body.call_again
+            for position in self.swapped:
+                values[position] = values[position].copy()
+            goes_on = self.condition.call_again(values)[0]
+        self.deliver(node, values)
+
+
+class _Branching(_Caller):
+    def prepare_branches(self, node: Node, indices: Sequence[int], first_argument: int) -> None:
+        self.arguments = node.expect_inputs(len(node.slots))[first_argument:]
+        self.branches = [Callee(node, index, self.arguments) for index in indices]
+        for branch in self.branches:
+            branch.require_results([output.type for output in node.outputs])
+        first, *others = (branch.result_shapes([t.shape for t in self.arguments]) for branch in self.branches)
+        self.declare(node, first if all(other == first for other in others) else None)
+
+    def run_branch(self, node: Node, position: int) -> None:
+        self.deliver(node, self.branches[position].call([tensor.array for tensor in self.arguments]))
+
+
+@builtin("IF")
+class If(_Branching):
+    """Runs one of two graphs, chosen by its first input."""
+
+    def prepare(self, node: Node) -> None:
+        require_type(node.input(0), ["bool"], "the condition")
+        self.prepare_branches(node, [node.options.then_subgraph_index, node.options.else_subgraph_index], 1)
+
+    def eval(self, node: Node) -> None:
+        self.run_branch(node, 0 if _only_value(node.inputs[0].array, "the condition") else 1)
+
+
+@builtin("STABLEHLO_CASE")
+class Case(_Branching):
+    """Runs the graph that its first input numbers, or the last one if that is out of range."""
+
+    def prepare(self, node: Node) -> None:
+        require_type(node.input(0), ["int32"], "the index")
+        require(node.options.branch_subgraph_indices, "it has no branches")
+        self.prepare_branches(node, node.options.branch_subgraph_indices, 1)
+
+    def eval(self, node: Node) -> None:
+        index = _only_value(node.inputs[0].array, "the index")
+        self.run_branch(node, index if 0 <= index < len(self.branches) else -1)
+
+
+@builtin("STABLEHLO_COMPOSITE")
+class Composite(_Branching):
+    """Runs a named operation through the graph that defines it."""
+
+    def prepare(self, node: Node) -> None:
+        self.prepare_branches(node, [node.options.decomposition_subgraph_index], 0)
+
+    def eval(self, node: Node) -> None:
+        self.run_branch(node, 0)
+
+
+@builtin("CALL_ONCE")
+class CallOnce(_Caller):
+    """Runs an initializing graph at the first invoke, and again after `reset_all_variables`."""
+
+    def prepare(self, node: Node) -> None:
+        node.expect_outputs(0)
+        index = node.options.init_subgraph_index
+        self.initializer = Callee(node, index, node.expect_inputs(0))
+        self.initializer.require_results([])
+        self.done = "initialized", index  # by graph, because several signatures share one initializer
+
+    def eval(self, node: Node) -> None:
+        if self.done not in node.context.resources:
+            self.initializer.call([])
+            node.context.resources[self.done] = True
+
+
+def _only_value(values: Array, role: str) -> int:
+    if values.size != 1:
+        raise KernelError(f"{role} has shape {list(values.shape)}, and should be one value")
+    return int(values.item())

@@ -1,0 +1,141 @@
+"""LiteRT's usual integer LSTM cell: int8 inputs and weights, with 16-bit gates and cell state."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...schema import Array
+from ..checks import require, require_quantized
+from ..tensor import Tensor
+from .fixed_point import Multiplier, rounding_shift, wrap32
+from .gate_curves import ONE, logistic_table, saturate16, tanh_table
+from .inverse_sqrt import inverse_sqrt
+from .lstm import CELL, Lstm, LstmCell, clipped
+from .recurrent import Product, integer_product, over_time, require_types
+
+GATE_SCALE = 2.0**-12
+"""Of a gate's sum, as its activation takes it."""
+
+INTERMEDIATE_ORDER = (1, 2, 3, 0)
+"""A node lists its gates as input, forget, cell, output. This is where each of `Lstm.gates` comes."""
+
+
+def ratio(first: float, second: float, divisor: float) -> float:
+    """A product of scales over a third, in float32 as LiteRT's recurrent ops have it."""
+    return float(np.float32(first) * np.float32(second) / np.float32(divisor))
+
+
+def for_each_gate(reals: Sequence[float]) -> Multiplier:
+    return Multiplier.of(np.reshape(reals, (-1, 1, 1)))
+
+
+def clip_in_steps(clip: float, tensor: Tensor) -> int:
+    return int(min(float(np.float32(clip) / np.float32(tensor.scale)), np.iinfo(tensor.dtype).max))
+
+
+class QuantizedLstmCell(LstmCell):
+    """What the integer cells share: their types, their products and the update of the cell state."""
+
+    def __init__(self, lstm: Lstm, source: Tensor) -> None:
+        super().__init__(lstm)
+        for gate in self.gates:
+            require(gate.recurrent_weights.rank == 2, "an integer LSTM cannot have diagonal weights")
+            require_types(["int8"], "a weight", gate.input_weights, gate.recurrent_weights)
+            require_types(["int32"] if source.type == "int8" else ["int32", "int64"], "a bias", gate.bias)
+            require_types(["int16"], "a peephole or normalization", gate.peephole, gate.norm)
+            require_quantized(*filter(None, (gate.input_weights, gate.recurrent_weights, gate.peephole, gate.norm)))
+        require_types(["int8"], "the projection", lstm.projection_weights)
+        require_types(["int32"], "the projection's bias", lstm.projection_bias)
+        require_types([source.type], "the output state", lstm.output_state)
+        require_types(["int16"], "the cell state", lstm.cell_state)
+        require_quantized(*filter(None, (source, lstm.output_state, lstm.cell_state, lstm.projection_weights)))
+        bits = -math.log2(lstm.cell_state.scale)
+        self.cell_bits = round(bits)  # the cell state's fraction bits
+        require(
+            abs(bits - self.cell_bits) < 1e-3, f"the cell state's scale is 2**{-bits:g}, and should be a power of two"
+        )
+        require(1 <= self.cell_bits <= 30, f"the cell state's scale, 2**{-self.cell_bits}, is out of range")
+        self.cell_clip = clip_in_steps(lstm.cell_clip, lstm.cell_state)
+        state = lstm.output_state
+        self.input_product = integer_product([g.input_weights for g in self.gates], source.dtype, source.zero_point)
+        self._recurrent = integer_product([g.recurrent_weights for g in self.gates], state.dtype, state.zero_point)
+        self.projection = (
+            integer_product([lstm.projection_weights], np.dtype(np.int16), 0) if lstm.projection_weights else None
+        )
+
+    def read_weights(self) -> tuple[Product, Product | None]:
+        return self._recurrent(), self.projection() if self.projection else None
+
+    def biases(self) -> Array:
+        return np.stack([gate.bias.array for gate in self.gates])[:, None]
+
+    def update(self, cell: Array, forget: Array, admit: Array | None, candidate: Array) -> Array:
+        kept = rounding_shift(forget * cell, 15)
+        added = rounding_shift((ONE - forget if admit is None else admit) * candidate, 30 - self.cell_bits)
+        return clipped(saturate16(kept + added), self.cell_clip)
+
+    def to_output(self, steps: Array) -> Array:
+        state = self.lstm.output_state
+        limit = 2 ** (8 * state.dtype.itemsize - 1)
+        return np.asarray(np.minimum(np.maximum(steps + state.zero_point, -limit), limit - 1))
+
+    def projection_sums(self, hidden: Array, project: Product) -> Array:
+        bias = self.lstm.projection_bias
+        return np.asarray(project(hidden)[0] + (bias.array if bias else 0))
+
+
+class IntegerLstmCell(QuantizedLstmCell):
+    """The five intermediates give the scales of the gates' sums before normalization, and of h before projection."""
+
+    def __init__(self, lstm: Lstm, source: Tensor, intermediates: Sequence[Tensor], output: Tensor) -> None:
+        super().__init__(lstm, source)
+        require(9 <= self.cell_bits <= 15, f"the cell state's scale is 2**{-self.cell_bits}, not 2**-15 to 2**-9")
+        gates, state, hidden = self.gates, lstm.output_state, intermediates[4]
+        holders = [intermediates[k] for k in INTERMEDIATE_ORDER[: len(gates)]] if gates[0].norm else []
+        require_quantized(hidden, output, *holders)
+        pairs = list(zip(gates, [holder.scale for holder in holders] or [GATE_SCALE] * len(gates), strict=True))
+        self.from_input = for_each_gate([ratio(g.input_weights.scale, source.scale, s) for g, s in pairs])
+        self.from_state = for_each_gate([ratio(g.recurrent_weights.scale, state.scale, s) for g, s in pairs])
+        self.from_cell = [
+            g.peephole and Multiplier.of(ratio(2.0**-self.cell_bits, g.peephole.scale, s)) for g, s in pairs
+        ]
+        self.from_norm = [gate.norm and Multiplier.of(gate.norm.scale / GATE_SCALE) for gate in gates]
+        self.to_hidden = Multiplier.of(ratio(2.0**-15, 2.0**-15, hidden.scale))
+        self.hidden_zero_point = hidden.zero_point
+        if lstm.projection_weights:
+            self.from_projection = Multiplier.of(ratio(lstm.projection_weights.scale, hidden.scale, state.scale))
+        self.projection_clip = clip_in_steps(lstm.projection_clip, output)
+
+    def feed(self, inputs: Array, aux: Array | None) -> Array:
+        sums = over_time(self.input_product(), inputs)
+        return saturate16(self.from_input.apply(sums if self.gates[0].norm else wrap32(sums + self.biases())))
+
+    def combine(self, from_input: Array, recurrent: Array) -> Array:
+        return saturate16(from_input + self.from_state.apply(recurrent))
+
+    def gate(self, position: int, sums: Array, cell: Array) -> Array:
+        gate, from_cell, from_norm = self.gates[position], self.from_cell[position], self.from_norm[position]
+        if gate.peephole and from_cell:
+            sums = saturate16(sums + from_cell.apply(gate.peephole.array.astype(np.int64) * cell))
+        if gate.norm and from_norm and sums.size:
+            weighted = _standardized(sums, gate.norm.scale) * gate.norm.array + gate.bias.array
+            sums = saturate16(from_norm.apply(rounding_shift(wrap32(weighted), 10)))
+        return np.asarray((tanh_table(12) if position == CELL else logistic_table())[sums])
+
+    def emit(self, cell: Array, output_gate: Array, project: Product | None) -> Array:
+        steps, zero_point = self.to_hidden.apply(output_gate * tanh_table(self.cell_bits)[cell]), self.hidden_zero_point
+        if project is None:
+            return np.asarray((steps + zero_point).clip(-128, 127))
+        hidden = steps.clip(-128 + zero_point, 127 + zero_point)  # here LiteRT gives the zero point the other sign
+        projected = self.from_projection.apply(wrap32(self.projection_sums(hidden, project)))
+        return clipped(self.to_output(projected), self.projection_clip)
+
+
+def _standardized(sums: Array, norm_scale: float) -> Array:
+    """Each row less its mean, over its deviation, with 10 fraction bits."""
+    count, total = sums.shape[-1], sums.sum(axis=-1, keepdims=True)
+    mean = np.sign(total) * (np.abs(total) * 1024 // count)
+    variance = (np.square(sums).sum(axis=-1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
+    variance = np.where(variance < 1, min(max(int(np.float32(10000) * np.float32(norm_scale)), 1), 2**31 - 1), variance)
+    return inverse_sqrt(variance).apply(1024 * sums - mean)

@@ -1,0 +1,126 @@
+"""LSTM, UNIDIRECTIONAL_SEQUENCE_LSTM and BIDIRECTIONAL_SEQUENCE_LSTM: which input is what, and which cell runs."""
+
+from typing import NamedTuple
+
+from ..arithmetic.lstm import Gate, Lstm, LstmCell
+from ..arithmetic.lstm_basic import BasicLstmCell
+from ..arithmetic.lstm_float import FloatLstmCell
+from ..arithmetic.lstm_integer import IntegerLstmCell
+from ..arithmetic.lstm_micro import MicroLstmCell, is_plain
+from ..arithmetic.lstm_narrow import NarrowLstmCell
+from ..checks import require, require_type
+from ..node import Node
+from ..registry import builtin
+from ..sequences import Bidirectional, Recurrent
+
+
+class _Slots(NamedTuple):
+    """Where each group of a layer's tensors starts among the node's inputs.
+
+    The weights are four for the input, four recurrent, three peepholes, four biases, and the projection with its
+    bias. Within a group the gates come as input, forget, cell, output; the cell gate has no peephole.
+    """
+
+    weights: int
+    states: int
+    norms: int | None = None
+    aux_weights: int | None = None
+
+
+_ONE_WAY = _Slots(1, 18, norms=20)
+_FORWARD, _BACKWARD = _Slots(1, 35, aux_weights=40), _Slots(18, 37, aux_weights=44)
+_AUX_INPUT = 39
+_PEEPHOLES = (8, 9, None, 10)
+
+
+def _gate(node: Node, slots: _Slots, position: int) -> Gate:
+    first, peephole = slots.weights + position, _PEEPHOLES[position]
+    return Gate(
+        input_weights=node.input(first),
+        recurrent_weights=node.input(first + 4),
+        bias=node.input(first + 11),
+        peephole=node.optional(slots.weights + peephole) if peephole else None,
+        norm=node.optional(slots.norms + position) if slots.norms else None,
+        aux_weights=node.optional(slots.aux_weights + position) if slots.aux_weights else None,
+    )
+
+
+def _layer(node: Node, slots: _Slots, time_major: bool) -> Lstm:
+    has_input_gate = node.optional(slots.weights) is not None
+    require(has_input_gate or not node.optional(slots.weights + 4), "the input gate has only recurrent weights")
+    return Lstm(
+        input_gate=_gate(node, slots, 0) if has_input_gate else None,
+        forget_gate=_gate(node, slots, 1),
+        cell_gate=_gate(node, slots, 2),
+        output_gate=_gate(node, slots, 3),
+        projection_weights=node.optional(slots.weights + 15),
+        projection_bias=node.optional(slots.weights + 16),
+        output_state=node.input(slots.states),
+        cell_state=node.input(slots.states + 1),
+        cell_clip=node.options.cell_clip,
+        projection_clip=node.options.proj_clip,
+        activation=node.options.fused_activation_function,
+        time_major=time_major,
+        asymmetric=node.options.asymmetric_quantize_inputs,
+    )
+
+
+def _cell(node: Node, lstm: Lstm) -> LstmCell:
+    data, count = node.input(0), len(node.intermediates)
+    require_type(data, ("float32", "int8", "int16"))
+    if data.type == "float32":
+        return FloatLstmCell(lstm)
+    if data.type == "int16" or (node.rounding == "micro" and is_plain(lstm)):
+        return MicroLstmCell(lstm, data)
+    require(count in (5, 12), f"it has {count} intermediate tensors, and an int8 LSTM should have 5 or 12")
+    return (IntegerLstmCell if count == 5 else NarrowLstmCell)(lstm, data, node.intermediates, node.output)
+
+
+class _OneWayLstm(Recurrent):
+    def prepare_layer(self, node: Node, rank: int) -> None:
+        require(len(node.slots) in (20, 24), f"it has {len(node.slots)} inputs, and should have 20 or 24")
+        data = node.input(0)
+        self.lstm = _layer(node, _ONE_WAY, self.time_major)
+        self.lstm.check(self.batch_of(data, rank), data.shape[-1], None)
+        self.declare(node.output, data, self.lstm.outputs)
+        self.cell = _cell(node, self.lstm)
+
+
+@builtin("LSTM")
+class LstmStep(_OneWayLstm):
+    """Takes one step of an LSTM layer, whose state carries over to the next invoke."""
+
+    def prepare(self, node: Node) -> None:
+        is_basic = node.options.kernel_type == "BASIC"
+        self.basic = BasicLstmCell(node.expect_inputs(5), node.expect_outputs(4)) if is_basic else None
+        if not is_basic:
+            self.prepare_layer(node, rank=2)
+
+    def eval(self, node: Node) -> None:
+        if self.basic:
+            self.basic.step()
+        else:
+            super().eval(node)
+
+
+@builtin("UNIDIRECTIONAL_SEQUENCE_LSTM")
+class SequenceLstm(_OneWayLstm):
+    """Runs an LSTM layer over a sequence. Its state carries over to the next invoke."""
+
+    def prepare(self, node: Node) -> None:
+        self.time_major = node.options.time_major
+        self.prepare_layer(node, rank=3)
+
+
+@builtin("BIDIRECTIONAL_SEQUENCE_LSTM")
+class BidirectionalLstm(Bidirectional):
+    """Runs one LSTM layer forward over a sequence, and another backward."""
+
+    def prepare(self, node: Node) -> None:
+        require(len(node.slots) == 48, f"it has {len(node.slots)} inputs, and should have 48")
+        require_type(node.input(0), ["float32"])
+        forward, backward = (_layer(node, slots, node.options.time_major) for slots in (_FORWARD, _BACKWARD))
+        batch = self.route(node, node.optional(_AUX_INPUT), forward.forget_gate.aux_weights is not None)
+        for lstm, data in ((forward, node.input(0)), (backward, self.backward_input)):
+            lstm.check(batch, data.shape[-1], self.aux.shape[-1] if self.aux else None)
+        self.connect(node, (FloatLstmCell(forward), FloatLstmCell(backward)), (forward.outputs, backward.outputs))

@@ -7,6 +7,8 @@ from ..checks import KernelError, require, require_rank, require_type
 from ..tensor import Tensor
 from ..types import INTEGERS
 
+MAX_RANK = 8
+
 
 def known_ints(tensor: Tensor, role: str) -> tuple[int, ...]:
     """The values of a vector of integers, for a prepare that needs them."""
@@ -43,6 +45,10 @@ def require_shape(tensor: Tensor, shape: Shape, role: str) -> None:
 def require_rank_at_least(tensor: Tensor, rank: int, role: str = "the input") -> None:
     if tensor.rank < rank:
         raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have rank {rank} or more")
+
+
+def require_modest_rank(tensor: Tensor) -> None:
+    require(tensor.rank <= MAX_RANK, f"the input has rank {tensor.rank}; the most is {MAX_RANK}")
 
 
 def require_same_quantization(first: Tensor, second: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arithmetic.indexing import blank, known_pairs, require_same_quantization, require_single
+from ..arithmetic.indexing import blank, known_pairs, require_modest_rank, require_same_quantization, require_single
 from ..arithmetic.quantization import integer_range
 from ..checks import require, require_same_type
 from ..node import Kernel, Node
@@ -27,6 +27,7 @@ class Pad(Kernel):
     def prepare(self, node: Node) -> None:
         require(len(node.slots) <= 3, f"it has {len(node.slots)} inputs, and should have 2 or 3")
         data, value = node.input(0), node.optional(2)
+        require_modest_rank(data)
         require_same_type(data, node.output)
         if value is not None:
             require_same_type(data, value)

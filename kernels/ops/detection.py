@@ -1,0 +1,131 @@
+"""The last step of an SSD detector: from offsets and scores for every anchor to a short list of boxes."""
+
+import heapq
+from functools import reduce
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.boxes import Scored, best_first, suppress
+from ..arithmetic.indexing import require_shape
+from ..checks import require, require_quantized, require_rank, require_type
+from ..node import Kernel, Node
+from ..registry import custom
+from ..tensor import Tensor
+
+_FEW_CLASSES = 16  # NumPy reduces a short last axis slowly, so up to here it is quicker to go column by column
+
+
+@custom("TFLite_Detection_PostProcess")
+class DetectionPostProcess(Kernel):
+    """Decodes an SSD detector's boxes and drops overlapping ones; gives boxes, classes, scores and their count."""
+
+    def prepare(self, node: Node) -> None:
+        self._read_options(node)
+        self._check_inputs(node)
+        rows = self.max_detections * self.classes_per_box
+        for output, shape in zip(node.expect_outputs(4), [(1, rows, 4), (1, rows), (1, rows), (1,)], strict=True):
+            require_type(output, ["float32"], "an output")
+            output.resize(shape)
+
+    def _read_options(self, node: Node) -> None:
+        options = node.options
+        self.max_detections, self.classes = int(options.max_detections), int(options.num_classes)
+        self.classes_per_box = int(options.max_classes_per_detection)
+        self.boxes_per_class = int(options.get("detections_per_class", 100))
+        self.is_per_class = bool(options.get("use_regular_nms", False))
+        self.least_score = np.float32(options.get("nms_score_threshold", 0))
+        self.most_overlap = np.float32(options.nms_iou_threshold)
+        self.scales = np.array([[options.y_scale], [options.x_scale], [options.h_scale], [options.w_scale]], np.float32)
+        require(self.max_detections >= 0, f"max_detections is {self.max_detections}, and cannot be negative")
+        require(
+            min(self.classes, self.classes_per_box) > 0, "num_classes and max_classes_per_detection must be positive"
+        )
+        require(self.boxes_per_class > 0 or not self.is_per_class, "detections_per_class must be positive")
+        require(0 < self.most_overlap <= 1, f"nms_iou_threshold is {self.most_overlap}, and should be in (0, 1]")
+
+    def _check_inputs(self, node: Node) -> None:
+        offsets, scores, anchors = node.expect_inputs(3)
+        for tensor in node.inputs:
+            require_type(tensor, ["float32", "uint8", "int8", "int16"], "an input")
+            if tensor.type != "float32":
+                require_quantized(tensor)
+        require_rank(offsets, 3, "the box tensor")
+        batch, count, width = offsets.shape
+        require(batch == 1, f"it takes one image at a time, and the batch size is {batch}")
+        require(width >= 4, f"the box tensor is {offsets}, and should have 4 or more values for each anchor")
+        require_shape(anchors, (count, 4), "the anchor tensor")
+        require(
+            scores.shape in ((1, count, self.classes), (1, count, self.classes + 1)),
+            f"the scores are {scores}, and should be [1, {count}, {self.classes}], or one wider for a background class",
+        )
+
+    def eval(self, node: Node) -> None:
+        scores = node.input(1).array[0, :, -self.classes :]
+        found = self._per_class(node, scores) if self.is_per_class else self._across_classes(node, scores)
+        count, ranks = found[1].shape
+        rows_per_box = 1 if self.is_per_class else self.classes_per_box
+        for output, values in zip(node.outputs, found, strict=False):
+            output.array[...] = 0
+            rows = output.array[0, : count * rows_per_box]
+            rows.reshape(count, rows_per_box, *rows.shape[1:])[:, :ranks] = values
+        node.outputs[3].array[0] = count
+
+    def _across_classes(self, node: Node, scores: Array) -> tuple[Array, Array, Array]:
+        """Boxes compete by their best score. The result is their corners, and each one's best classes and scores."""
+        best = reduce(np.maximum, scores.T) if self.classes <= _FEW_CLASSES else scores.max(axis=1)
+        kept, boxes = suppress(
+            best_first(_real(node.input(1), best), self.least_score),
+            lambda anchors: (self._decode(node, anchors), np.zeros_like(anchors)),
+            self.most_overlap,
+            limit=self.max_detections,
+            limit_per_group=self.max_detections,
+        )
+        rows = _real(node.input(1), scores[kept])
+        classes = _best_classes(rows, min(self.classes_per_box, self.classes))
+        return boxes.T[:, None], classes, np.take_along_axis(rows, classes, axis=1)
+
+    def _per_class(self, node: Node, scores: Array) -> tuple[Array, Array, Array]:
+        """Every pairing of a class and a box competes, and only with those of its own class."""
+        count, pairs = len(scores), _real(node.input(1), scores.T.reshape(-1))
+        kept, boxes = suppress(
+            best_first(pairs, self.least_score),
+            lambda batch: (self._decode(node, batch % count), batch // count),
+            self.most_overlap,
+            limit=min(self.max_detections, self.boxes_per_class * self.classes),
+            limit_per_group=self.boxes_per_class,
+        )
+        return boxes.T[:, None], kept[:, None] // count, pairs[kept, None]
+
+    def _decode(self, node: Node, chosen: Array) -> Array:
+        """The corners of these anchors' boxes."""
+        offsets, _, anchors = node.inputs
+        moves = _real(offsets, offsets.array[0].take(chosen, 0)[:, :4]).T.astype(np.float64) / self.scales
+        priors = _real(anchors, anchors.array.take(chosen, 0)).T
+        require(not (priors[2:] < 0).any(), "an anchor has a negative height or width")
+        centres = (moves[:2] * priors[2:] + priors[:2]).astype(np.float32)
+        halves = (0.5 * np.exp(moves[2:]) * priors[2:]).astype(np.float32)
+        return np.ascontiguousarray(np.concatenate([centres - halves, centres + halves]))
+
+
+def _real(tensor: Tensor, values: Array) -> Array:
+    """Some of a tensor's values as real numbers. This stays in float32, which is exact here and quicker."""
+    if tensor.type == "float32":
+        return values
+    return np.asarray((values.astype(np.float32) - tensor.zero_point) * tensor.scale)
+
+
+def _best_classes(rows: Array, count: int) -> Array:
+    if count == 1:
+        return np.asarray(rows.argmax(axis=1)[:, None])
+    return np.array([_heap_ranking(row, count) for row in rows.tolist()], np.intp).reshape(-1, count)
+
+
+def _heap_ranking(scores: list[float], count: int) -> list[int]:
+    """The best classes, by way of a heap, so that ties fall as in LiteRT. Quantized scores tie often."""
+    entries = [Scored(score, label) for label, score in enumerate(scores)]
+    heap = entries[:count]
+    heapq.heapify(heap)
+    for entry in entries[count:]:
+        heapq.heappushpop(heap, entry)
+    return [heapq.heappop(heap).owner for _ in range(count)][::-1]

@@ -1,0 +1,138 @@
+"""Ops that look up rows of a table."""
+
+import math
+
+import numpy as np
+
+from ...schema import Array, BlockQuantization
+from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
+from ..checks import KernelError, require, require_rank, require_same_type, require_type
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..tensor import Tensor
+from ..types import EIGHT_BIT, FLOATS, INTEGERS
+
+_QUANTIZED_TABLES = ("int8", "uint8", "int4", "uint4", "int2", "int16")
+
+
+def _require_ids(ids: Tensor, role: str = "the id tensor") -> None:
+    require_type(ids, INTEGERS, role)
+    require_rank(ids, 1, role)
+
+
+@builtin("EMBEDDING_LOOKUP")
+class EmbeddingLookup(Kernel):
+    """Picks rows of a table by id, and dequantizes them if the table has a scale for itself, each row or each block."""
+
+    def prepare(self, node: Node) -> None:
+        ids, table = node.expect_inputs(2)
+        _require_ids(ids)
+        require_rank_at_least(table, 2, "the table")
+        self.is_hybrid = table.type != node.output.type and {table.type, node.output.type} != set(EIGHT_BIT)
+        if self.is_hybrid:
+            require_type(table, _QUANTIZED_TABLES, f"the table for a {node.output.type} output")
+            require_type(node.output, FLOATS, f"the output for a {table.type} table")
+            blocks = table.spec.block_quantization
+            self.scales, self.zero_points = _by_block(node, table, blocks) if blocks else _by_row(table)
+            # Early converters stored symmetric int8 weights under the type uint8.
+            self.is_signed = table.type == "uint8" and not blocks and not self.zero_points.any()
+        node.output.resize((ids.size, *table.shape[1:]))
+
+    def eval(self, node: Node) -> None:
+        table, output = node.input(1), node.output
+        ids = in_range(node.input(0).array, table.shape[0], "id")
+        if not self.is_hybrid:
+            table.array.view(output.dtype).take(ids, 0, output.array, mode="clip")
+        elif output.size:
+            rows = table.array.take(ids, 0).reshape(len(ids), self.scales.shape[1], -1)
+            steps = (rows.view(np.int8) if self.is_signed else rows).astype(np.float32)
+            steps -= self.zero_points[ids, :, None]
+            steps *= self.scales[ids, :, None]
+            output.array[...] = steps.reshape(output.shape)
+
+
+def _by_row(table: Tensor) -> tuple[Array, Array]:
+    """The table's scales and zero points, as [rows, 1]."""
+    quantization, rows = table.quantization, table.shape[0]
+    if quantization is None:
+        raise KernelError(f"the table is {table.type} and has no scale, so it cannot give real numbers")
+    require(
+        quantization.scales.size == 1 or (quantization.axis == 0 and quantization.scales.size == rows),
+        "the table should have one scale, or one for each row",
+    )
+    scales, zero_points = quantization.scales[:, None], quantization.zero_points[:, None]
+    return np.broadcast_to(scales, (rows, 1)), np.broadcast_to(zero_points, (rows, 1))
+
+
+def _by_block(node: Node, table: Tensor, blocks: BlockQuantization) -> tuple[Array, Array]:
+    """The table's scales and zero points, as [rows, blocks in a row]."""
+    width, size = math.prod(table.shape[1:]), blocks.block_size
+    require(size > 0 and width % size == 0, f"rows of {width} values do not divide into blocks of {size}")
+    scales, shape = node.graph_tensors[blocks.scales], (table.shape[0], width // size)
+    require_type(scales, FLOATS, "the scale tensor")
+    require(
+        scales.is_constant and scales.size == math.prod(shape), f"the block scales should be a constant {list(shape)}"
+    )
+    offsets = node.graph_tensors[blocks.zero_points]
+    # A file with no zero points may leave their index at 0, which names some other tensor.
+    is_given = blocks.zero_points >= 0 and offsets not in (scales, *node.inputs)
+    if is_given and offsets.is_constant and offsets.shape == scales.shape:
+        return scales.array.reshape(shape), offsets.array.reshape(shape)
+    return scales.array.reshape(shape), np.broadcast_to(np.float32(0), shape)
+
+
+@builtin("EMBEDDING_LOOKUP_SPARSE")
+class EmbeddingLookupSparse(Kernel):
+    """Picks rows of a table for each bag of ids, and gives their weighted sum, mean or sum over the weights' norm."""
+
+    def prepare(self, node: Node) -> None:
+        ids, places, sizes, weights, table = node.expect_inputs(5)
+        _require_ids(ids)
+        require_type(places, INTEGERS, "the index tensor")
+        require_shape(places, (ids.size, sizes.size), "the index tensor")
+        require_shape(weights, ids.shape, "the weight tensor")
+        require_type(table, ["float32"], "the table")
+        require_same_type(table, weights, node.output)
+        require_rank_at_least(table, 2, "the table")
+        require(sizes.size, "the dense shape is empty")
+        self.bags = known_ints(sizes, "the dense shape")[:-1]
+        node.output.resize(self.bags + table.shape[1:])
+
+    def eval(self, node: Node) -> None:
+        ids, places, _, weights, table = (tensor.array for tensor in node.inputs)
+        width, bags = math.prod(table.shape[1:]), flat_positions(places, self.bags)
+        sums = node.output.array.reshape(math.prod(self.bags), width)
+        sums[...] = 0
+        np.add.at(sums, bags, table[in_range(ids, len(table), "id")].reshape(len(ids), width) * weights[:, None])
+        if (combiner := node.options.combiner) != "SUM":
+            filled, members = np.unique(bags, return_inverse=True)
+            totals = np.bincount(members, weights if combiner == "MEAN" else weights**2)
+            sums[filled] /= (totals if combiner == "MEAN" else np.sqrt(totals))[:, None]
+
+
+@builtin("HASHTABLE_LOOKUP")
+class HashtableLookup(Kernel):
+    """Picks rows of a table by key, with zeros for a missing key, and tells which keys were found."""
+
+    def prepare(self, node: Node) -> None:
+        wanted, keys, table = node.expect_inputs(3)
+        rows, hits = node.expect_outputs(2)
+        _require_ids(wanted, "the lookup tensor")
+        _require_ids(keys, "the key tensor")
+        require(
+            table.shape[:1] == keys.shape, f"the table is {table}, and should have a row for each of {keys.size} keys"
+        )
+        require_same_type(table, rows)
+        require_type(hits, ["uint8", "bool"], "the second output")
+        rows.resize((wanted.size, *table.shape[1:]))
+        hits.resize(wanted.shape)
+
+    def eval(self, node: Node) -> None:
+        wanted, keys, table = (tensor.array for tensor in node.inputs)
+        rows, hits = node.outputs
+        require((keys[:-1] <= keys[1:]).all(), "the keys should be in rising order")
+        places = np.searchsorted(keys, wanted)
+        found = np.searchsorted(keys, wanted, side="right") > places
+        rows.array[...] = blank(rows)
+        rows.array[found] = table[places[found]]
+        hits.array[...] = found

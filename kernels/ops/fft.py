@@ -1,0 +1,93 @@
+"""Fourier transforms over the last one, two or three axes. They are computed in double precision."""
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.indexing import known_ints, require_rank_at_least, require_shape
+from ..checks import require, require_type
+from ..node import Kernel, Node
+from ..registry import builtin, custom
+from ..types import COMPLEX
+
+_REAL = ("float32", "float64")
+
+
+def _flex(name: str) -> tuple[str, ...]:
+    return tuple(f"Flex{name}{suffix}" for suffix in ("", "2D", "3D"))
+
+
+class Transform(Kernel):
+    """A transform whose op's name says how many axes it covers."""
+
+    lengths: tuple[int, ...]
+
+    def check(self, node: Node, takes: tuple[str, ...], gives: tuple[str, ...]) -> tuple[int, ...]:
+        """Checks the types and the rank, and returns the sizes of the batch axes."""
+        count = {"2D": 2, "3D": 3}.get(node.op[-2:], 1)
+        self.axes = tuple(range(-count, 0))
+        require_type(node.input(0), takes)
+        require_type(node.output, gives, "the output")
+        require_rank_at_least(node.input(0), count)
+        return node.input(0).shape[:-count]
+
+    def read_lengths(self, node: Node) -> None:
+        _, lengths = node.expect_inputs(2)
+        require_shape(lengths, (len(self.axes),), "the list of lengths")
+        self.lengths = known_ints(lengths, "the list of lengths")
+        require(min(self.lengths) > 0, f"the lengths {list(self.lengths)} should be positive")
+
+    def transform(self, values: Array) -> Array:
+        raise NotImplementedError
+
+    def eval(self, node: Node) -> None:
+        values = node.input(0).array
+        wide = values.astype(np.promote_types(values.dtype, np.float64))
+        node.output.array[...] = self.transform(wide) if values.size else 0
+
+
+@custom(*_flex("FFT"))
+class Fft(Transform):
+    """The Fourier transform of complex numbers."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        self.check(node, COMPLEX, COMPLEX)
+        node.output.resize(data.shape)
+
+    def transform(self, values: Array) -> Array:
+        return np.fft.fftn(values, axes=self.axes)
+
+
+@custom(*_flex("IFFT"))
+class InverseFft(Fft):
+    """The inverse Fourier transform of complex numbers."""
+
+    def transform(self, values: Array) -> Array:
+        return np.fft.ifftn(values, axes=self.axes)
+
+
+@builtin("RFFT2D")
+@custom(*_flex("RFFT"))
+class RealFft(Transform):
+    """The Fourier transform of real numbers, cut or padded with zeros to the given lengths."""
+
+    def prepare(self, node: Node) -> None:
+        batch = self.check(node, _REAL, COMPLEX)
+        self.read_lengths(node)
+        node.output.resize((*batch, *self.lengths[:-1], self.lengths[-1] // 2 + 1))
+
+    def transform(self, values: Array) -> Array:
+        return np.fft.rfftn(values, self.lengths, self.axes)
+
+
+@custom(*_flex("IRFFT"))
+class InverseRealFft(Transform):
+    """Real signals of the given lengths, from the first half of their spectrum."""
+
+    def prepare(self, node: Node) -> None:
+        batch = self.check(node, COMPLEX, _REAL)
+        self.read_lengths(node)
+        node.output.resize((*batch, *self.lengths))
+
+    def transform(self, values: Array) -> Array:
+        return np.fft.irfftn(values, self.lengths, self.axes)

@@ -1,0 +1,88 @@
+"""Ops that make a tensor from a few numbers."""
+
+import math
+
+import numpy as np
+
+from ..arithmetic.indexing import blank, known_int, known_ints, require_same_quantization, require_single
+from ..checks import require, require_same_type, require_type, resolve_axis
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..types import COMPLEX, FLOATS, INDICES, INTEGERS
+
+
+@builtin("FILL")
+class Fill(Kernel):
+    """Makes a tensor of a given shape that holds one value everywhere."""
+
+    def prepare(self, node: Node) -> None:
+        sizes, value = node.expect_inputs(2)
+        require_same_type(value, node.output)
+        require_single(value, "the value")
+        if value.type in ("int8", "int16"):
+            require_same_quantization(value, node.output)
+        node.output.resize(known_ints(sizes, "the shape"))
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = node.input(1).array.reshape(())
+
+
+@builtin("ZEROS_LIKE")
+class ZerosLike(Kernel):
+    """Makes a tensor of zeros, with the shape and type of its input."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(data, (*FLOATS, *COMPLEX, *INDICES, "uint32", "uint64", "string"))
+        require_same_type(data, node.output)
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = blank(node.output)
+
+
+@builtin("RANGE")
+class Range(Kernel):
+    """Counts from a start up to a limit, which is left out, in equal steps."""
+
+    def prepare(self, node: Node) -> None:
+        require_same_type(node.output, *node.expect_inputs(3))
+        require_type(node.output, (*INTEGERS, *FLOATS), "the output")
+        for tensor, role in zip(node.inputs, ("the start", "the limit", "the step"), strict=True):
+            require_single(tensor, role)
+        start, limit, step = (tensor.known().flat[0] for tensor in node.inputs)
+        problem = f"cannot count from {start} to {limit} in steps of {step}"
+        require((start <= limit and step > 0) or (start >= limit and step < 0), problem)
+        if node.output.type in INTEGERS:
+            node.output.resize([-((int(start) - int(limit)) // int(step))])
+            return
+        steps = float((limit - start) / step)
+        require(math.isfinite(steps), problem)
+        node.output.resize([math.ceil(steps)])
+
+    def eval(self, node: Node) -> None:
+        output = node.output.array
+        output[:] = node.input(2).array.reshape(())
+        output[:1] = node.input(0).array.reshape(())
+        np.cumsum(output, dtype=output.dtype, out=output)  # LiteRT adds step by step, so rounding errors pile up
+
+
+@builtin("ONE_HOT")
+class OneHot(Kernel):
+    """Turns each index into a vector with one value at that index and another elsewhere."""
+
+    def prepare(self, node: Node) -> None:
+        indices, depth, on, off = node.expect_inputs(4)
+        require_type(indices, INTEGERS, "the index tensor")
+        require_same_type(on, off, node.output)
+        require_single(on, "the on value")
+        require_single(off, "the off value")
+        self.axis = resolve_axis(node.options.axis, indices.rank + 1)
+        node.output.resize((*indices.shape[: self.axis], known_int(depth, "the depth"), *indices.shape[self.axis :]))
+
+    def eval(self, node: Node) -> None:
+        indices, _, on, off = (tensor.array for tensor in node.inputs)
+        output = node.output.array
+        if output.size:
+            positions = np.arange(output.shape[self.axis]).reshape(-1, *[1] * (indices.ndim - self.axis))
+            output[...] = np.where(np.expand_dims(indices, self.axis) == positions, on.reshape(()), off.reshape(()))

@@ -1,0 +1,102 @@
+"""Ops that write values at positions given by another tensor."""
+
+import math
+
+import numpy as np
+
+from ..arithmetic.indexing import (
+    blank,
+    flat_positions,
+    known_ints,
+    require_rank_at_least,
+    require_shape,
+    require_single,
+)
+from ..checks import require, require_same_type, require_type
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..types import INTEGERS
+
+
+@builtin("SCATTER_ND")
+class ScatterNd(Kernel):
+    """Adds values or slices into a tensor of zeros, at their coordinates along the leading axes."""
+
+    def prepare(self, node: Node) -> None:
+        indices, updates, sizes = node.expect_inputs(3)
+        require_type(indices, INTEGERS, "the index tensor")
+        require_rank_at_least(indices, 1, "the index tensor")
+        require_same_type(updates, node.output)
+        shape, self.depth = known_ints(sizes, "the shape"), indices.shape[-1]
+        require(self.depth <= len(shape), f"each index has {self.depth} coordinates, and the shape is {list(shape)}")
+        require_shape(updates, indices.shape[:-1] + shape[self.depth :], "the update tensor")
+        node.output.resize(shape)
+
+    def eval(self, node: Node) -> None:
+        output = node.output
+        leading = output.shape[: self.depth]
+        rows = output.array.reshape(math.prod(leading), *output.shape[self.depth :])
+        rows[...] = blank(output)
+        np.add.at(rows, flat_positions(node.input(0).array, leading), node.input(1).array)
+
+
+@builtin("SPARSE_TO_DENSE")
+class SparseToDense(Kernel):
+    """Makes a tensor that holds given values at given coordinates, and a default elsewhere."""
+
+    def prepare(self, node: Node) -> None:
+        indices, sizes, values, default = node.expect_inputs(4)
+        require_type(indices, INTEGERS, "the index tensor")
+        require_same_type(values, default, node.output)
+        require_single(default, "the default")
+        require(indices.rank <= 2, f"the indices are {indices}, and should have rank 2 or less")
+        self.count, depth = indices.shape if indices.rank == 2 else (indices.size, 1)
+        require_shape(sizes, (depth,), "the list of sizes")
+        if values.rank:
+            require_shape(values, (self.count,), "the value tensor")
+        node.output.resize(known_ints(sizes, "the list of sizes"))
+
+    def eval(self, node: Node) -> None:
+        indices, _, values, default = (tensor.array for tensor in node.inputs)
+        output = node.output
+        output.array[...] = default.reshape(())
+        output.array.reshape(-1)[flat_positions(indices.reshape(self.count, output.rank), output.shape)] = values
+
+
+@builtin("DYNAMIC_UPDATE_SLICE")
+class DynamicUpdateSlice(Kernel):
+    """Overwrites a box within a tensor; a box that would stick out is moved back inside."""
+
+    def prepare(self, node: Node) -> None:
+        data, update, corner = node.expect_inputs(3)
+        require_same_type(data, update, node.output)
+        require_type(corner, INTEGERS, "the start")
+        require_shape(corner, (data.rank,), "the start")
+        self.room = [whole - part for whole, part in zip(data.shape, update.shape, strict=False)]
+        require(update.rank == data.rank and min(self.room, default=0) >= 0, f"{update} does not fit in {data}")
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        data, update, corner = (tensor.array for tensor in node.inputs)
+        starts = [min(max(start, 0), room) for start, room in zip(corner.tolist(), self.room, strict=True)]
+        box = tuple(slice(start, start + size) for start, size in zip(starts, update.shape, strict=True))
+        node.output.array[...] = data
+        node.output.array[(*box, ...)] = update
+
+
+@builtin("DILATE")
+class Dilate(Kernel):
+    """Spreads a tensor's values apart along each axis, and fills the gaps with a given value."""
+
+    def prepare(self, node: Node) -> None:
+        data, factors, filler = node.expect_inputs(3)
+        require_same_type(data, filler, node.output)
+        require_single(filler, "the padding value")
+        require_shape(factors, (data.rank,), "the list of dilations")
+        self.steps = known_ints(factors, "the list of dilations")
+        require(min(self.steps, default=1) > 0, f"the dilations {list(self.steps)} should be positive")
+        node.output.resize(max((size - 1) * step + 1, 0) for size, step in zip(data.shape, self.steps, strict=True))
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = node.input(2).array.reshape(())
+        node.output.array[(*(slice(None, None, step) for step in self.steps), ...)] = node.input(0).array

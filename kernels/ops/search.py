@@ -1,0 +1,99 @@
+"""Ops that find and rank values."""
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.indexing import blank, known_int, require_rank_at_least
+from ..arithmetic.quantization import integer_range
+from ..checks import require, require_rank, require_same_type, require_type
+from ..node import Kernel, Node
+from ..registry import builtin
+from ..types import FLOATS, INDICES, INTEGERS
+
+
+@builtin("WHERE")
+class Where(Kernel):
+    """Lists the coordinates of the values that are true or not zero."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_rank_at_least(data, 1)
+        require_type(node.output, INDICES, "the output")
+        node.output.make_dynamic()
+
+    def eval(self, node: Node) -> None:
+        data = node.input(0)
+        node.output.assign(np.argwhere(data.array != blank(data)))
+
+
+@builtin("UNIQUE")
+class Unique(Kernel):
+    """Lists a vector's distinct values in order of first appearance, and where each input value is in that list."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        distinct, places = node.expect_outputs(2)
+        require_rank(data, 1)
+        require_same_type(data, distinct)
+        require_type(places, INDICES, "the second output")
+        distinct.make_dynamic()
+        places.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        data = node.input(0).array
+        _, firsts, sorted_places = np.unique(data, return_index=True, return_inverse=True, equal_nan=False)
+        ordered = np.sort(firsts)
+        node.outputs[0].assign(data[ordered])
+        node.outputs[1].array[...] = np.searchsorted(ordered, firsts)[sorted_places]
+
+
+@builtin("BUCKETIZE")
+class Bucketize(Kernel):
+    """Counts, for each value, the boundaries that it has reached."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(data, (*FLOATS, *INTEGERS))
+        require_type(node.output, INDICES, "the output")
+        self.boundaries = np.array(node.options.boundaries, np.float64 if data.type == "float64" else np.float32)
+        require((self.boundaries[:-1] <= self.boundaries[1:]).all(), "the boundaries should be in rising order")
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        values = node.input(0).array.astype(self.boundaries.dtype, copy=False)
+        node.output.array[...] = np.searchsorted(self.boundaries, values, side="right")
+
+
+@builtin("TOPK_V2")
+class TopK(Kernel):
+    """Gives the k largest values along the last axis, and their indices; ties go to the lower index."""
+
+    def prepare(self, node: Node) -> None:
+        data, count = node.expect_inputs(2)
+        values, indices = node.expect_outputs(2)
+        require_type(data, (*FLOATS, *INTEGERS))
+        require_rank_at_least(data, 1)
+        require_same_type(data, values)
+        require_type(indices, ("int16", *INDICES), "the second output")
+        width = data.shape[-1]
+        require(width - 1 <= integer_range(indices.type)[1], f"{indices.type} cannot index rows of {width} values")
+        self.k = max(known_int(count, "k"), 0)
+        require(self.k <= width, f"k is {self.k}, and each row has only {width} values")
+        for output in node.outputs:
+            output.resize((*data.shape[:-1], self.k))
+
+    def eval(self, node: Node) -> None:
+        data, (values, indices) = node.input(0), node.outputs
+        if values.size:
+            rows = data.array.reshape(-1, data.shape[-1])
+            keys = ~rows if data.type in INTEGERS else -rows.astype(np.promote_types(rows.dtype, np.float32))
+            order = _smallest(keys, self.k)
+            values.array[...] = np.take_along_axis(rows, order, axis=1).reshape(values.shape)
+            indices.array[...] = order.reshape(indices.shape)
+
+
+def _smallest(keys: Array, k: int) -> Array:
+    """The start of each row's stable sort order, with NaN last. Columns that no row needs are never sorted."""
+    cutoffs = np.partition(keys, k - 1, axis=1)[:, k - 1 : k]
+    columns = np.flatnonzero(~(keys > cutoffs).all(axis=0))
+    return columns[np.argsort(keys[:, columns], axis=1, kind="stable")[:, :k]]

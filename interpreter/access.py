@@ -71,10 +71,10 @@ class Access:
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         tensor = self.tensor(index, RuntimeError)
-        if shape == tensor.shape:
+        if shape == tensor.shape or tensor in self.graph.written:  # scripts resize outputs too; allocate decides those
             return
         problem = f"Cannot resize {label(tensor)} from {list(tensor.shape)} to {list(shape)}"
-        if tensor.is_constant and tensor not in self.graph.written:
+        if tensor.is_constant:
             raise RuntimeError(f"{problem}: it is a constant.")
         if min(shape, default=0) < 0:
             raise RuntimeError(f"{problem}: give the real size of every axis.")

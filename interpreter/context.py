@@ -10,6 +10,7 @@ from ..kernels import Kernel, KernelError, Registry, Rounding, Subgraph
 from ..kernels.budget import Budget
 from ..kernels.registry import find_kernel
 from ..schema import Operator
+from .folding import Folding
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Context:
     delegate: Delegate | None
     preserve_all: bool
     budget: Budget
+    folding: Folding
     resources: dict[Hashable, Any] = field(default_factory=dict)
     graphs: Sequence[weakref.ref[Subgraph]] = ()
 

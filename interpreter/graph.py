@@ -8,6 +8,8 @@ change. Most models are a single stage.
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from .. import schema
 from ..kernels import Node, Tensor
 from ..schema import Array, Shape
@@ -159,7 +161,9 @@ class Graph:
 
     def _fit(self, shapes: Sequence[Shape], during_invoke: bool) -> None:
         for tensor, shape in zip(self.inputs, shapes, strict=True):
-            self.resize(tensor, shape)
+            if shape != tensor.shape:
+                self.resize(tensor, shape)
+                tensor.own_memory()  # it may have been a constant in the file, and so is not among the sources
         self.allocate(during_invoke)
 
     def _finish_leg(self, position: int, node: Node, outcome: Outcome) -> None:
@@ -169,27 +173,33 @@ class Graph:
         has_next = position + 1 < len(self._legs)
         if not has_next or any(now is not before for now, before in zip(memory, leg.late_memory, strict=True)):
             del self._legs[position + 1 :]
-            self._legs.append(self._plan_leg(node.index + 1, during_invoke=True, is_repeat=has_next))
             leg.late_memory = memory
+            self._legs.append(self._plan_leg(node.index + 1, during_invoke=True, is_repeat=has_next))
 
-    def _plan_leg(self, start: int, during_invoke: bool, is_repeat: bool = True) -> _Leg:
-        static, late = [], None
+    @np.errstate(all="ignore")
+    def _prepare_from(self, start: int) -> tuple[list[Node], tuple[Node, Outcome] | None]:
+        """The nodes that will run with known shapes, and the first whose shapes depend on data."""
+        static = []
         for index in range(start, len(self.nodes)):
             node = self.nodes[index]
-            outcome = Outcome.FOLDED if node in self._folded_for_good else prepare_or_fold(node)
+            outcome = Outcome.FOLDED if node in self._folded_for_good else prepare_or_fold(node, self._context.folding)
             if outcome is Outcome.STATIC:
                 static.append(node)
             elif outcome is not Outcome.FOLDED:
-                late = node, outcome
-                break
+                return static, (node, outcome)
             elif all(tensor in self._fixed for tensor in node.inputs):
                 self._folded_for_good.add(node)
                 self._fixed.update(node.outputs)
+        return static, None
+
+    def _plan_leg(self, start: int, during_invoke: bool, is_repeat: bool = True) -> _Leg:
+        static, late = self._prepare_from(start)
         self._replans += during_invoke and is_repeat
         is_restless = during_invoke and self._replans > _FREE_REPLANS
-        is_small = sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING
-        delegate = None if is_restless and is_small else self._context.delegate
-        return _Leg(Stage(static, self._last_reader, self.kept, delegate, self._shapes_vary or is_restless), late)
+        delegate, shapes_vary = self._context.delegate, self._shapes_vary or is_restless
+        if is_restless and sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING:
+            delegate = None
+        return _Leg(Stage(static, self._last_reader, self.kept, delegate, shapes_vary, self._context.budget), late)
 
 
 def _reset(variable: Tensor) -> None:

@@ -4,9 +4,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..kernels import Node, ValueUnknown
+from ..kernels import KernelError, Node, ValueUnknown
 from ..kernels.blame import blame
-from ..kernels.registry import is_stock
+from .folding import Folding
 from .steps import evaluate
 
 
@@ -18,11 +18,11 @@ class Outcome(Enum):
 
 
 def prepare(node: Node) -> Outcome:
+    """The caller silences NumPy's warnings, which costs too much to do for each node."""
     for output in node.outputs:
         output.is_constant = output.is_known = output.is_dynamic = False
     try:
-        with np.errstate(all="ignore"):
-            node.kernel.prepare(node)
+        node.kernel.prepare(node)
     except ValueUnknown:
         return Outcome.DEFERRED
     except Exception as error:
@@ -32,16 +32,15 @@ def prepare(node: Node) -> Outcome:
     return Outcome.DYNAMIC if any(output.is_dynamic for output in node.outputs) else Outcome.STATIC
 
 
-def prepare_or_fold(node: Node) -> Outcome:
+def prepare_or_fold(node: Node, folding: Folding) -> Outcome:
     """As `prepare`, but a node with only constant inputs is computed here, once."""
     outcome = prepare(node)
-    is_pure = is_stock(node.spec, node.kernel) and not node.kernel.stateful
-    if outcome is Outcome.FOLDED or not is_pure or not all(tensor.is_constant for tensor in node.inputs):
+    if outcome in (Outcome.FOLDED, Outcome.DEFERRED) or not folding.allows(node):
         return outcome
     _evaluate_into_own_memory(node)
     for output in node.outputs:
-        output.make_constant(output.array.copy())  # a copy, so that whoever caches by identity sees new values
-        output.is_dynamic = False
+        output.freeze()
+        folding.record(output)
     return Outcome.FOLDED
 
 
@@ -51,7 +50,8 @@ def run_late(node: Node, outcome: Outcome) -> None:
         for tensor in node.inputs:
             tensor.is_known = True
         try:
-            outcome = prepare(node)
+            with np.errstate(all="ignore"):
+                outcome = prepare(node)
         finally:
             for tensor in node.inputs:
                 tensor.is_known = tensor.is_constant
@@ -60,7 +60,10 @@ def run_late(node: Node, outcome: Outcome) -> None:
 
 
 def _evaluate_into_own_memory(node: Node) -> None:
-    for output in node.outputs:
-        if not (output.is_dynamic or output.is_constant):
-            output.own_memory()
+    try:
+        for output in node.outputs:
+            if not (output.is_dynamic or output.is_constant):
+                output.own_memory()
+    except KernelError as error:
+        raise blame(node, error) from error
     evaluate([node])

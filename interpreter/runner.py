@@ -36,7 +36,7 @@ class Runner:
     def __init__(self, access: Access, signature: Signature | None) -> None:
         self._access = access
         graph = access.graph
-        self._inputs = [tensor for tensor in dict.fromkeys(graph.inputs) if not tensor.is_constant]
+        self._inputs = [t for t in dict.fromkeys(graph.inputs) if not (t.is_constant or t in graph.written)]
         input_names, output_names = (signature.inputs, signature.outputs) if signature else ({}, {})
         named_outputs = (graph.tensors[index] for index in output_names.values())
         self._outputs = graph.outputs + [t for t in dict.fromkeys(named_outputs) if t not in graph.outputs]

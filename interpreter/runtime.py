@@ -7,9 +7,11 @@ from typing import get_args
 from ..delegates import choose_delegate
 from ..kernels import Registry, Rounding
 from ..kernels.budget import Budget
-from ..schema import Limits, Model, called_subgraphs, default_limits
+from ..schema import Limits, Model, ModelError, called_subgraphs, default_limits
+from ..schema.values import unpacked_bytes
 from .arena import plan_arena
 from .context import Context
+from .folding import Folding
 from .graph import Graph
 from .unsupported import require_supported
 
@@ -33,9 +35,14 @@ class Runtime:
         self.preserve_all = preserve_all
         self.delegate = choose_delegate(backend, threads, plan_arena)
         self.lock = threading.RLock()
-        context = Context(rounding, registry, self.delegate, preserve_all, Budget(limits or default_limits()))
+        unpacked = unpacked_bytes(model)
+        self.budget = Budget(limits or default_limits(), used=unpacked)
+        context = Context(rounding, registry, self.delegate, preserve_all, self.budget, Folding(model, unpacked))
         self.resources = context.resources
-        self.graphs = [Graph(spec, context) for spec in model.subgraphs]
+        try:
+            self.graphs = [Graph(spec, context) for spec in model.subgraphs]
+        except MemoryError:
+            raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]
         self._is_supported = False
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..delegates import Block, Delegate, Program
 from ..kernels import Node, Tensor
+from ..kernels.budget import Budget
 from ..kernels.registry import is_stock
 from ..kernels.tensor import aligned_bytes
 from ..schema import Array
@@ -36,7 +37,9 @@ class Stage:
         kept: Set[Tensor],
         delegate: Delegate | None,
         shapes_vary: bool,
+        budget: Budget,
     ) -> None:
+        self._budget, self._charged = budget, 0
         self._last_reader, self._kept = last_reader, kept
         self._requests: list[tuple[Tensor | None, Block]] = []
         self._born: dict[Tensor, int] = {}
@@ -58,6 +61,9 @@ class Stage:
             else Step(run, REFERENCE, partial(evaluate, run))
             for run, program in runs
         ]
+
+    def __del__(self) -> None:
+        self._budget.exchange(self._charged, 0)
 
     def _add_program(self, run: list[Node], delegate: Delegate, shapes_vary: bool) -> Program:
         visible = []
@@ -90,6 +96,8 @@ class Stage:
             self._requests.append((tensor, Block(tensor.nbytes, born, dies)))
         offsets, self.arena_size = plan_arena([block for _, block in self._requests])
         self.placements = [Placement(t, at, block) for (t, block), at in zip(self._requests, offsets, strict=True)]
+        self._budget.exchange(0, self.arena_size)
+        self._charged = self.arena_size
         arena, scratch = aligned_bytes(self.arena_size), []
         for owner, offset, block in self.placements:
             memory = arena[offset : offset + block.size]

@@ -21,12 +21,16 @@ class ValueUnknown(Exception):
     """Prepare needs a value that only exists at run time, so the node is prepared then."""
 
 
+def _out_of_memory(size: int) -> KernelError:
+    return KernelError(f"the machine cannot spare {size} bytes of memory")
+
+
 def aligned_bytes(size: int) -> Array:
     """Zeroed memory that starts on a cache line."""
     try:
         raw = np.zeros(size + ALIGNMENT, np.uint8)
     except MemoryError:
-        raise KernelError(f"the machine has no {size} bytes of memory to spare") from None
+        raise _out_of_memory(size) from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT  # several times quicker than raw.ctypes
     return raw[start : start + size]
 
@@ -115,12 +119,17 @@ class Tensor:
         if self._own is None or self._own.shape != self.shape:
             self._budget.check_shape(self.shape, self.dtype.itemsize)
             self._budget.exchange(self._charged, self.nbytes)
-            self._charged = self.nbytes
-            if self.dtype.hasobject:
-                self._own = np.full(self.shape, b"" if self.type == "string" else None, object)
-            else:
-                self._own = aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
+            self._charged, self._own = self.nbytes, None
+            self._own = self._blank()
         self.array = self._own
+
+    def _blank(self) -> Array:
+        if not self.dtype.hasobject:
+            return aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
+        try:
+            return np.full(self.shape, b"" if self.type == "string" else None, object)
+        except MemoryError:
+            raise _out_of_memory(self.nbytes) from None
 
     def drop_memory(self) -> None:
         self.array = NO_MEMORY

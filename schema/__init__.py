@@ -2,6 +2,7 @@
 
 from .calls import called_subgraphs
 from .errors import ModelError
+from .flexbuffer import decode_flexbuffer, encode_flexbuffer
 from .layouts import BUILTIN_OPS
 from .limits import Limits, default_limits
 from .model import (
@@ -16,7 +17,7 @@ from .model import (
     Subgraph,
     TensorSpec,
 )
-from .options import Options, decode_flexbuffer, encode_flexbuffer, make_options
+from .options import Options, make_options
 from .reader import read_model
 from .sources import load_model
 from .types import Array, dtype_of, type_of

@@ -1,18 +1,22 @@
 """How much a model may ask for. The defaults are far above what real models need."""
 
+import math
 import os
 from dataclasses import dataclass, fields
 
 VARIABLE = "FEATHERLITE_LIMITS"
+ALWAYS_UNPACKED = 32 << 20
+"""Up to this many bytes, no ratio is too high."""
 _GIB = 1 << 30
+_NUMPY_RANK = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     """Pass as `Interpreter(..., limits=Limits(tensor_bytes=2**33))`. Past a limit, the model is refused."""
 
-    rank: int = 32
-    """Axes of one tensor."""
+    rank: int = _NUMPY_RANK
+    """Axes of one tensor. It can only be lowered, since NumPy has no more."""
     tensor_bytes: int = 2 * _GIB
     """One tensor, unless it stays in the file."""
     memory_bytes: int = 8 * _GIB
@@ -20,7 +24,7 @@ class Limits:
     unpacked_bytes: int = 2 * _GIB
     """A file that comes out of a .gz, a ZIP or a pipe."""
     compression_ratio: int = 100
-    """Unpacked size over packed size, for a file of more than 32 MiB."""
+    """Unpacked size over packed size, for an archive or for sparse and packed constants."""
     nesting: int = 32
     """Subgraphs that call subgraphs."""
     operators: int = 1_000_000
@@ -32,13 +36,8 @@ class Limits:
         for name, value in vars(self).items():
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"the limit {name} should be a positive integer, and is {value!r}")
-
-    def excess(self, name: str, what: str) -> str:
-        """The message for something that goes past the limit of this name."""
-        return (
-            f"{what}, past the limit {name}={getattr(self, name)}. If you trust the model, raise the limit: pass "
-            f"limits=featherlite.Limits({name}=...), or set {VARIABLE}={name}=..."
-        )
+        if self.rank > _NUMPY_RANK:
+            raise ValueError(f"the limit rank can be at most {_NUMPY_RANK}, which is all that NumPy holds")
 
 
 def default_limits() -> Limits:
@@ -50,3 +49,27 @@ def default_limits() -> Limits:
             raise ValueError(f"{VARIABLE} has {setting!r}; write NAME=INTEGER, with a name from {', '.join(names)}")
         changes[name] = int(value)
     return Limits(**changes)
+
+
+def excess(limits: Limits, name: str, what: str) -> str:
+    """The message for something that goes past the limit of this name."""
+    return (
+        f"{what}, past the limit {name}={getattr(limits, name)}. If you trust the model, raise the limit: pass "
+        f"limits=featherlite.Limits({name}=...), or set {VARIABLE}={name}=..."
+    )
+
+
+def shape_excess(limits: Limits, shape: tuple[int, ...], item_size: int) -> str | None:
+    """An axis of size 0 counts as 1, since kernels build indices along the others even for an empty tensor."""
+    if len(shape) > limits.rank:
+        return f"a tensor has rank {len(shape)}, past the limit rank={limits.rank}"
+    size = item_size * math.prod(filter(None, shape))
+    if size > limits.tensor_bytes:
+        return excess(limits, "tensor_bytes", f"a tensor of shape {list(shape)} spans {size} bytes")
+    return None
+
+
+def ratio_excess(limits: Limits, packed: int, unpacked: int, what: str) -> str | None:
+    if unpacked > max(ALWAYS_UNPACKED, limits.compression_ratio * packed):
+        return excess(limits, "compression_ratio", f"{what}, from {packed}")
+    return None

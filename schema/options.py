@@ -1,12 +1,10 @@
-"""An op's options: builtin tables and custom FlexBuffer maps, as one read-only mapping."""
+"""An op's options as a read-only mapping, and how a builtin's are stored."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from flatbuffers import flexbuffers
-
-from .errors import ModelError, damaged
+from .errors import damaged
 from .layouts import Field, enum_codes, enum_names, layout
 from .tables import Table, TableWriter
 
@@ -81,7 +79,7 @@ def _stored(table: Table, name: str, field: Field) -> Any:
     if field.scalar:
         return table.scalar(name)
     if field.element == "uint8":
-        return bytes(table.numbers(name))
+        return table.copy(table.vector(name))
     return table.numbers(name) if field.element else table.string(name)
 
 
@@ -133,20 +131,3 @@ def write_options(op: str, options: Options, writer: TableWriter) -> dict[str, i
         elif field.scalar or value:
             values[name] = value
     return {union: writer.table(kind, **values), f"{union}_type": enum_codes(_UNIONS[union])[kind]}
-
-
-def decode_flexbuffer(data: bytes) -> Options:
-    """The FlexBuffer map in which custom ops and composites keep their options."""
-    if not data:
-        return Options()
-    try:
-        value = flexbuffers.Loads(data)
-    except Exception as error:  # the decoder trusts its input, so it can fail in any way
-        raise ModelError("its options are not a FlexBuffer map") from error
-    if not isinstance(value, dict):
-        raise ModelError("its options are not a FlexBuffer map")
-    return Options(value)
-
-
-def encode_flexbuffer(values: Mapping[str, Any]) -> bytes:
-    return bytes(flexbuffers.Dumps(dict(values)))

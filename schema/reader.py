@@ -5,22 +5,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .encodings import read_block_quantization, read_quantization, read_sparsity
 from .errors import ModelError, damaged
 from .layouts import enum_names
-from .model import (
-    BlockQuantization,
-    Model,
-    Operator,
-    Quantization,
-    Signature,
-    SparseLevel,
-    Sparsity,
-    Subgraph,
-    TensorSpec,
-)
+from .limits import Limits
+from .model import Model, Operator, Signature, Subgraph, TensorSpec
 from .options import Options, read_options
 from .tables import Table
 from .types import Array
+from .validation import validate
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
@@ -33,11 +26,16 @@ class _Opcode(NamedTuple):
     version: int
 
 
-def read_model(content: memoryview) -> Model:
+def is_model(content: memoryview) -> bool:
+    return content[4:8] == IDENTIFIER
+
+
+def read_model(content: memoryview, limits: Limits | None = None) -> Model:
     """Parses a .tflite file. Weights stay views on `content`."""
-    if content[4:8] != IDENTIFIER:
+    if not is_model(content):
         raise ModelError("this is not a .tflite model: it lacks the TFL3 mark. Convert the model to .tflite first.")
-    root = Table.root(content, "Model")
+    limits = limits or Limits()
+    root = Table.root(content, "Model", limits=limits)
     if (version := root.scalar("version")) != VERSION:
         raise ModelError(f"the model has schema version {version}, and only {VERSION} is known. Convert it again.")
     buffers = [_buffer(table, content) for table in root.tables("buffers", "Buffer")]
@@ -47,13 +45,15 @@ def read_model(content: memoryview) -> Model:
         raise damaged("it has no graph")
     entries = root.tables("metadata", "Metadata")
     metadata = {entry.string("name"): _pick(buffers, entry.scalar("buffer"), "buffer") for entry in entries}
-    return Model(
+    model = Model(
         subgraphs=subgraphs,
         signatures=tuple(_signature(table, subgraphs) for table in root.tables("signature_defs", "SignatureDef")),
         metadata={name: data for name, data in metadata.items() if data is not None},
         description=root.string("description"),
         content=content,
     )
+    validate(model, len(content), limits)
+    return model
 
 
 def _pick(items: Sequence[_T], index: int, what: str) -> _T:
@@ -115,7 +115,7 @@ def _operator(table: Table, opcodes: list[_Opcode], tensors: Sequence[TensorSpec
         outputs=_indices(table, "outputs", tensors),
         options=Options() if opcode.is_custom else read_options(opcode.op, table),
         is_custom=opcode.is_custom,
-        custom_options=b"" if custom is None else custom.tobytes(),
+        custom_options=table.copy(custom),
         intermediates=_indices(table, "intermediates", tensors),
         version=opcode.version,
     )
@@ -137,56 +137,13 @@ def _tensor(table: Table, buffers: list[Array | None]) -> TensorSpec:
         type=enum_names("TensorType")[code],
         shape=shape,
         shape_signature=table.numbers("shape_signature") or None,
-        quantization=_quantization(quantization, name, shape) if quantization else None,
-        block_quantization=_block_quantization(quantization) if quantization else None,
-        sparsity=_sparsity(sparsity) if sparsity else None,
+        quantization=read_quantization(quantization, name, shape) if quantization else None,
+        block_quantization=read_block_quantization(quantization) if quantization else None,
+        sparsity=read_sparsity(sparsity) if sparsity else None,
         data=_pick(buffers, buffer, "buffer") if buffer else None,
         is_variable=table.scalar("is_variable"),
         has_rank=table.scalar("has_rank"),
     )
-
-
-def _quantization(table: Table, name: str, shape: tuple[int, ...]) -> Quantization | None:
-    scales, zero_points = table.vector("scale"), table.vector("zero_point")
-    if scales is None or not scales.size:
-        return None
-    if zero_points is None or zero_points.size not in (1, scales.size):
-        raise damaged(f"tensor {name!r} does not have one zero point for each of its {scales.size} scales")
-    # Some microcontroller models give a bias the axis of its weights; a vector has only one to mean.
-    axis = 0 if len(shape) == 1 else table.scalar("quantized_dimension")
-    if scales.size > 1 and shape and not (0 <= axis < len(shape) and shape[axis] == scales.size):
-        raise damaged(f"tensor {name!r} of shape {list(shape)} has {scales.size} scales along axis {axis}")
-    return Quantization(scales, np.broadcast_to(zero_points, scales.shape), axis)
-
-
-def _block_quantization(parameters: Table) -> BlockQuantization | None:
-    kind = enum_names("QuantizationDetails").get(parameters.scalar("details_type"), "")
-    table = parameters.table("details", kind) if kind in ("BlockwiseQuantization", "MultiAxisQuantization") else None
-    if table is None:
-        return None
-    scales, zero_points, block_size = (table.scalar(name) for name in ("scales", "zero_points", "block_size"))
-    if kind == "BlockwiseQuantization":
-        return BlockQuantization(scales, zero_points, block_size, block_shape=table.numbers("block_shape"))
-    return BlockQuantization(scales, zero_points, block_size, axes=table.numbers("quantized_dimensions"))
-
-
-def _sparsity(table: Table) -> Sparsity:
-    levels = tuple(_sparse_level(level) for level in table.tables("dim_metadata", "DimensionMetadata"))
-    return Sparsity(table.numbers("traversal_order"), table.numbers("block_map"), levels)
-
-
-def _sparse_level(table: Table) -> SparseLevel:
-    def vector(name: str) -> Array:
-        kind = enum_names("SparseIndexVector").get(table.scalar(f"{name}_type"), "NONE")
-        holder = table.table(name, kind) if kind != "NONE" else None
-        values = holder.vector("values") if holder else None
-        if values is None:
-            raise damaged(f"a sparse tensor lacks its {name}")
-        return values
-
-    if enum_names("DimensionType").get(table.scalar("format")) == "DENSE":
-        return SparseLevel(table.scalar("dense_size"))
-    return SparseLevel(table.scalar("dense_size"), vector("array_segments"), vector("array_indices"))
 
 
 def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:

@@ -1,24 +1,84 @@
 """From a path or bytes to a Model."""
 
+import io
 import mmap
 import os
+import stat
+from pathlib import Path
 
 from .errors import ModelError
-from .limits import Limits
+from .limits import Limits, default_limits, excess
 from .model import Model
-from .reader import read_model
+from .reader import is_model, read_model
+
+# A mapping holds a file descriptor, and breaks if the file is rewritten. Small files are not worth that.
+_SMALLEST_MAPPED = 1 << 20
+_MOST_LAYERS = 4
 
 
 def load_model(source: str | os.PathLike[str] | bytes | bytearray | memoryview, limits: Limits | None = None) -> Model:
-    """Reads a model from its path, which is mapped and not copied, or from its bytes."""
+    """Reads a model from its bytes, or from its path, which is mapped and not copied.
+
+    The file may be gzipped, a C array, or a bundle. A path may go on into a bundle: `hands.task/detector.tflite`.
+    """
+    limits = limits or default_limits()
     if isinstance(source, bytes | bytearray | memoryview):
-        return read_model(memoryview(bytes(source)))
+        return _unpack_and_read(memoryview(bytes(source)), "BUNDLE_PATH", "", limits)
     try:
-        with open(source, "rb") as file:
-            is_empty = os.fstat(file.fileno()).st_size == 0
-            content = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return read_model(memoryview(content))
+        file, choice = _split_at_bundle(Path(source))
+        return _unpack_and_read(_content_of(file, limits), str(file), choice, limits)
     except OSError as error:
         raise ModelError(f"cannot open {os.fspath(source)}: {error.strerror}") from error
     except ModelError as error:
         raise ModelError(f"{os.fspath(source)}: {error}") from None
+
+
+def _split_at_bundle(path: Path) -> tuple[Path, str]:
+    bundle = None if path.exists() else next((parent for parent in path.parents if parent.is_file()), None)
+    return (bundle, path.relative_to(bundle).as_posix()) if bundle else (path, "")
+
+
+def _content_of(path: Path, limits: Limits) -> memoryview:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        from .foreign import describe_folder
+
+        raise ModelError(describe_folder(path))
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
+        raise ModelError("this is a device, not a file. Give the path of a .tflite model.")
+    with open(path, "rb") as file:
+        if status.st_size >= _SMALLEST_MAPPED:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        content = io.BytesIO()
+        while chunk := file.read(_SMALLEST_MAPPED):
+            content.write(chunk)
+            if content.tell() > max(limits.unpacked_bytes, status.st_size):
+                raise ModelError(excess(limits, "unpacked_bytes", "the pipe does not end"))
+        return memoryview(content.getvalue())
+
+
+def _unpack_and_read(content: memoryview, path: str, choice: str, limits: Limits) -> Model:
+    try:
+        return read_model(
+            content if is_model(content) and not choice else _unpack(content, path, choice, limits), limits
+        )
+    except MemoryError:
+        raise ModelError("the machine has too little memory to read this file") from None
+
+
+def _unpack(content: memoryview, path: str, choice: str, limits: Limits) -> memoryview:
+    # Imported here, since the archive modules are slow to import and few models need them.
+    from .containers import Unpacker
+    from .foreign import describe_file
+
+    unpacker, layers = Unpacker(path, choice, len(content), limits), 0
+    while not is_model(content):
+        inner = unpacker.unpack(content)
+        if inner is None:
+            raise ModelError(("once unpacked, " if layers else "") + describe_file(content, path))
+        content, layers = memoryview(inner), layers + 1
+        if layers > _MOST_LAYERS:
+            raise ModelError(f"this archive has more than {_MOST_LAYERS} layers. If you trust it, unpack it yourself.")
+    if unpacker.choice:
+        raise ModelError(f"this is one model, not a bundle, so it has no {unpacker.choice!r}.")
+    return content

@@ -9,6 +9,8 @@ import numpy as np
 
 from .errors import damaged
 from .layouts import Field, layout
+from .limits import Limits
+from .meter import Meter
 from .types import Array
 
 _FORMATS = {
@@ -24,21 +26,25 @@ _DATA_ALIGNMENT = 16
 
 
 class Table:
-    """One table of a FlatBuffer. No method reads outside `content`."""
+    """One table of a FlatBuffer. No method reads outside `content`, and all that they copy is metered."""
 
-    __slots__ = ("_content", "_fields", "_kind", "_position", "_vtable", "_vtable_size")
+    __slots__ = ("_content", "_fields", "_kind", "_meter", "_position", "_vtable", "_vtable_size")
 
-    def __init__(self, content: memoryview, position: int, kind: str, fields: Mapping[str, Field] | None = None):
-        self._content, self._position, self._kind = content, position, kind
+    def __init__(self, content: memoryview, position: int, kind: str, fields: Mapping[str, Field] | None, meter: Meter):
+        self._content, self._position, self._kind, self._meter = content, position, kind, meter
+        if kind != "Buffer":  # converters share these, and one costs the same whatever its size
+            meter.visit(position)
         self._fields = layout(kind) if fields is None else fields
         self._vtable: int = position - self._read(_BACK_OFFSET, position)
         self._vtable_size: int = self._read(_SLOT, self._vtable)
 
     @classmethod
-    def root(cls, content: memoryview, kind: str, fields: Mapping[str, Field] | None = None) -> "Table":
+    def root(
+        cls, content: memoryview, kind: str, fields: Mapping[str, Field] | None = None, limits: Limits | None = None
+    ) -> "Table":
         if len(content) < _OFFSET.size:
             raise damaged(f"its {kind} is empty")
-        return cls(content, _OFFSET.unpack_from(content)[0], kind, fields)
+        return cls(content, _OFFSET.unpack_from(content)[0], kind, fields, Meter(len(content), limits or Limits()))
 
     def scalar(self, name: str) -> Any:
         field = self._fields[name]
@@ -54,19 +60,39 @@ class Table:
 
     def numbers(self, name: str) -> tuple[Any, ...]:
         vector = self.vector(name)
-        return () if vector is None else tuple(vector.tolist())
+        if vector is None:
+            return ()
+        self._meter.count_numbers(vector.size, vector.nbytes)
+        return tuple(vector.tolist())
+
+    def scanned(self, name: str) -> Array | None:
+        """As `vector`, for numbers that the loader will go through."""
+        vector = self.vector(name)
+        if vector is not None:
+            self._meter.count_bytes(vector.size)
+        return vector
+
+    def copy(self, data: Array | None) -> bytes:
+        """A copy of some of the content."""
+        if data is None:
+            return b""
+        self._meter.count_bytes(data.nbytes)
+        return data.tobytes()
 
     def string(self, name: str) -> str:
         start, length = self._span(name, 1) or (0, 0)
+        self._meter.count_bytes(length)
         return str(self._content[start : start + length], "utf-8", "replace")
 
     def table(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> "Table | None":
         position = self._locate(self._fields[name])
-        return Table(self._content, self._follow(position), kind, fields) if position else None
+        return Table(self._content, self._follow(position), kind, fields, self._meter) if position else None
 
     def tables(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> list["Table"]:
         start, count = self._span(name, _OFFSET.size) or (0, 0)
-        return [Table(self._content, self._follow(start + _OFFSET.size * k), kind, fields) for k in range(count)]
+        self._meter.count_tables(count)
+        slots = range(start, start + _OFFSET.size * count, _OFFSET.size)
+        return [Table(self._content, self._follow(slot), kind, fields, self._meter) for slot in slots]
 
     def _locate(self, field: Field) -> int:
         """The field's position, or 0 if it is absent."""

@@ -6,8 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from .errors import damaged
-from .model import Shape, Sparsity, TensorSpec
+from .model import Model, Shape, Sparsity, TensorSpec
 from .types import PACKED_BITS, Array, dtype_of
+
+_BYTES_OBJECT_SIZE = 33
 
 
 def decode_values(tensor: TensorSpec) -> Array:
@@ -15,10 +17,32 @@ def decode_values(tensor: TensorSpec) -> Array:
     assert tensor.data is not None
     if tensor.sparsity is None:
         return _flat_values(tensor, tensor.data, math.prod(tensor.shape)).reshape(tensor.shape)
-    positions = _sparse_positions(tensor, tensor.sparsity)
+    positions = _sparse_positions(tensor, tensor.sparsity, 8 * tensor.data.size // PACKED_BITS.get(tensor.type, 8))
+    if dtype_of(tensor.type).hasobject:
+        raise damaged(f"{_describe(tensor)} is sparse, which only numbers can be")
     dense = np.zeros(math.prod(tensor.shape), dtype_of(tensor.type))
     dense[positions] = _flat_values(tensor, tensor.data, positions.size)
     return dense.reshape(tensor.shape)
+
+
+def is_mapped(tensor: TensorSpec) -> bool:
+    """Whether a tensor's values are used where they lie in the file."""
+    dtype, data = dtype_of(tensor.type), tensor.data
+    if data is None or tensor.sparsity or tensor.type in PACKED_BITS or dtype.kind in "Ob":
+        return False
+    size = math.prod(tensor.shape) * dtype.itemsize
+    return 0 < size <= data.size and data[: dtype.itemsize].view(dtype).flags.aligned
+
+
+def unpacked_bytes(model: Model) -> int:
+    """The memory that decoding all of a model's constants takes."""
+    total = 0
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        if tensor.data is not None and not is_mapped(tensor):
+            count = math.prod(tensor.shape)
+            total += count * dtype_of(tensor.type).itemsize
+            total += count * _BYTES_OBJECT_SIZE + tensor.data.size if tensor.type == "string" else 0
+    return total
 
 
 def encode_values(values: Array, type_name: str) -> Array:
@@ -63,16 +87,18 @@ def _strings(tensor: TensorSpec, data: Array, count: int) -> Array:
     return np.array([data[a:b].tobytes() for a, b in pairwise(bounds[1:])], object)
 
 
-def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity) -> Array:
+def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity, most_values: int) -> Array:
     """The flat dense position of each stored value, found by walking the index tree a level at a time."""
     problem = damaged(f"the sparse indices of {_describe(tensor)} do not fit its shape")
     extents, steps = _sparse_axes(tensor.shape, sparsity) or ((), ())
-    if len(extents) != len(sparsity.levels):
+    if not extents:
         raise problem
+    # Each position leads to a stored value or a segment, so a dense level cannot make more than there are of those.
+    most = max(most_values, *(level.segments.size for level in sparsity.levels if level.segments is not None), 1)
     positions = np.zeros(1, np.int64)
     for axis, level in zip(sparsity.traversal_order, sparsity.levels, strict=True):
         if level.segments is None or level.indices is None:
-            if level.dense_size != extents[axis]:
+            if level.dense_size != extents[axis] or max(positions.size, 1) * level.dense_size > most:
                 raise problem
             positions = (positions[:, None] + np.arange(level.dense_size) * steps[axis]).reshape(-1)
             continue
@@ -90,7 +116,9 @@ def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity) -> Array:
 def _sparse_axes(shape: Shape, sparsity: Sparsity) -> tuple[list[int], list[int]] | None:
     """The extent and flat step of the real axes, then of the block axes. None if they make no sense."""
     rank, order = len(shape), sparsity.traversal_order
-    if sorted(order) != list(range(rank + len(sparsity.block_map))) or len(order) != len(sparsity.levels):
+    if len(sparsity.block_map) > rank or len(order) != len(sparsity.levels):
+        return None
+    if sorted(order) != list(range(rank + len(sparsity.block_map))):
         return None
     extents, steps = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for block_axis, axis in enumerate(sparsity.block_map, rank):

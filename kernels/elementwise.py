@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import ClassVar
 
 import numpy as np
 
 from ..schema import Array, Shape
-from .checks import KernelError, require_quantized, require_same_type, require_type
+from .checks import KernelError, require, require_quantized, require_same_type, require_type
 from .node import Kernel, Node
 from .tensor import Tensor
 from .types import FLOATS, INTEGERS, QUANTIZED
@@ -20,12 +21,15 @@ _NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 def broadcast_shape(tensors: Sequence[Tensor]) -> Shape:
-    shapes = {tensor.shape for tensor in tensors}
-    try:
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(tensor.shape)) for tensor in tensors)
-        raise KernelError(f"the shapes {listed} do not broadcast: sizes must be equal or 1, from the last") from None
+    """NumPy's own `broadcast_shapes` is slower, and stops at rank 32."""
+    shape = []
+    for sizes in zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1):
+        size, *others = set(sizes) - {1} or {1}
+        if others:
+            listed = " and ".join(str(list(tensor.shape)) for tensor in tensors)
+            raise KernelError(f"the shapes {listed} do not broadcast: from the last axis on, sizes must be equal or 1")
+        shape.append(size)
+    return tuple(reversed(shape))
 
 
 def is_quantized(*tensors: Tensor) -> bool:
@@ -33,6 +37,11 @@ def is_quantized(*tensors: Tensor) -> bool:
     if not any(tensor.type in QUANTIZED and tensor.quantization for tensor in tensors):
         return False
     require_quantized(*tensors)
+    for tensor in tensors:
+        is_near_range = abs(tensor.zero_point) <= 256**tensor.dtype.itemsize
+        require(
+            is_near_range, f"tensor {tensor.index} has the zero point {tensor.zero_point}, far outside {tensor.type}"
+        )
     return True
 
 

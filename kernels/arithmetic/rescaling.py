@@ -7,10 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
+from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, real_bounds
 from .fixed_point import Multiplier
 from .quantization import quantize
+
+
+def require_symmetric(*tensors: Tensor) -> None:
+    """The int16 rules leave no room for a zero point."""
+    for tensor in tensors:
+        is_symmetric = tensor.type != "int16" or tensor.zero_point == 0
+        require(is_symmetric, f"an int16 tensor needs zero point 0 here, and has {tensor.zero_point}")
 
 
 def power_of_two(scale: float) -> int | None:

@@ -11,15 +11,10 @@ from ..tensor import Tensor
 from .activation import Bounds, type_bounds
 from .binary import high_mul16
 from .fixed_point import Multiplier, rounding_shift
-from .rescaling import OutputScaling, clamp
+from .rescaling import OutputScaling, clamp, require_symmetric
 from .tables import RealFunction, lookup16, table8, table16
 
 _INT16 = Bounds(-(2**15), 2**15 - 1)
-
-
-def require_symmetric(*tensors: Tensor) -> None:
-    for tensor in tensors:
-        require(tensor.zero_point == 0, f"an int16 tensor needs zero point 0 here, and has {tensor.zero_point}")
 
 
 class Tabulated:
@@ -28,8 +23,7 @@ class Tabulated:
     def __init__(self, function: RealFunction, source: Tensor, target: Tensor) -> None:
         self.function, self.source, self.target = function, source, target
         self.is_interpolated = source.type == "int16"
-        if self.is_interpolated:
-            require_symmetric(target)
+        require_symmetric(target)
 
     @cached_property
     def table(self) -> Array:

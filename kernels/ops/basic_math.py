@@ -17,8 +17,7 @@ from ..arithmetic.binary import (
     common_scale,
     truncating_divide,
 )
-from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, quantized_bounds
-from ..arithmetic.unary import require_symmetric
+from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, quantized_bounds, require_symmetric
 from ..checks import require, require_same_type, require_type
 from ..elementwise import REALS, Elementwise, Rule, is_quantized
 from ..node import Node
@@ -73,11 +72,10 @@ class Add(FusedArithmetic):
         return np.asarray(a + b if self.sign > 0 else a - b)
 
     def quantized_rule(self, node: Node) -> Rule:
+        require_symmetric(*node.inputs, node.output)
         is_wide = node.output.type == "int16"
-        if is_wide:
-            require_symmetric(*node.inputs, node.output)
-            if node.options.pot_scale_int16 and node.rounding != "micro" and (rule := self._by_shifting(node)):
-                return rule
+        if is_wide and node.options.pot_scale_int16 and node.rounding != "micro" and (rule := self._by_shifting(node)):
+            return rule
         first, second, scale = common_scale(node.input(0), node.input(1), left_shift=15 if is_wide else 20)
         output = OutputScaling.of(scale / node.output.scale, node.output, self.activation)
         if self.sign > 0:  # LiteRT runs such a difference, but aborts on such a sum
@@ -85,7 +83,7 @@ class Add(FusedArithmetic):
         return QuantizedSum(first, second, self.sign, output)
 
     def _by_shifting(self, node: Node) -> PowerOfTwoSum | None:
-        """Where LiteRT cannot shift, because the output is not as coarse as the coarser input, the general rule runs."""
+        """Shifting needs an output as coarse as the coarser input. Otherwise the general rule runs."""
         first, second, output = (power_of_two(tensor.scale) for tensor in (*node.inputs, node.output))
         if first is None or second is None or output != max(first, second):
             return None
@@ -116,6 +114,7 @@ class Mul(FusedArithmetic):
         (first, second), output = node.inputs, node.output
         if output.type != first.type:
             return NarrowingProduct(output.zero_point, quantized_bounds(self.activation, output))
+        require_symmetric(first, second, output)
         scaling = OutputScaling.of(first.scale * second.scale / output.scale, output, self.activation)
         return QuantizedProduct(first.zero_point, second.zero_point, scaling)
 
@@ -152,6 +151,7 @@ class SquaredDifference(Elementwise):
         return np.asarray(np.square(arrays[0] - arrays[1]))
 
     def quantized_rule(self, node: Node) -> Rule:
+        require_symmetric(*node.inputs)
         left_shift = 0 if node.output.type == "int16" else 7
         first, second, scale = common_scale(node.input(0), node.input(1), left_shift)
         output = OutputScaling.of(scale * scale / node.output.scale, node.output)

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from ...schema import Array
 from ..arithmetic.error_function import erfc
-from ..arithmetic.rescaling import power_of_two
+from ..arithmetic.rescaling import power_of_two, require_symmetric
 from ..arithmetic.sigmoid8 import logistic8, tanh8
 from ..arithmetic.sigmoid16 import input_scaling, logistic16, tanh16
-from ..arithmetic.unary import Tabulated, require_symmetric
+from ..arithmetic.unary import Tabulated
 from ..checks import require
 from ..elementwise import Elementwise, Rule
 from ..node import Node
 from ..registry import builtin
 from ..types import QUANTIZED
+
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 def _as_in_c(function: Callable[[Array], Array], x: Array) -> Array:
@@ -101,13 +102,16 @@ class Gelu(Elementwise):
         self.approximate: bool = node.options.approximate
 
     def formula(self, *arrays: Array) -> Array:
-        return self._gelu(arrays[0], np.tanh)
+        x = arrays[0].astype(np.float16) if self.dtype == np.float16 else arrays[0]  # LiteRT rounds at every step
+        if self.approximate:
+            return np.asarray(0.5 * x * (1 + np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * (x * x * x)))))
+        return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)).astype(x.dtype))
 
     def quantized_rule(self, node: Node) -> Rule:
-        tanh = partial(_as_in_c, np.tanh)
-        return Tabulated(lambda x: self._gelu(x.astype(np.float32), tanh), node.input(0), node.output)
+        return Tabulated(self._for_table, node.input(0), node.output)
 
-    def _gelu(self, x: Array, tanh: Callable[[Array], Array]) -> Array:
-        if self.approximate:
-            return np.asarray(0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
-        return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)).astype(x.dtype))
+    def _for_table(self, real: Array) -> Array:
+        x = real.astype(np.float32)
+        if self.approximate:  # in another order than `formula`, which can move an entry by a step
+            return np.asarray(0.5 * x * (1 + _as_in_c(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))))
+        return self.formula(x)

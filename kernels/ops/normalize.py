@@ -65,9 +65,13 @@ class LocalResponseNormalization(Kernel):
         node.output.array[...] = x * (self.bias + self.alpha * self._window_sums(np.square(x))) ** -self.beta
 
     def _window_sums(self, squares: Array) -> Array:
-        """Not as differences of running totals, in which one large channel would drown the small ones after it."""
-        sums = squares.copy()
-        for distance in range(1, self.radius + 1):
-            sums[..., distance:] += squares[..., :-distance]
-            sums[..., :-distance] += squares[..., distance:]
+        """From runs of 1, 2, 4, ... channels. In running totals, one large channel would drown the small ones."""
+        channels, width = squares.shape[-1], 2 * self.radius + 1
+        runs = np.pad(squares, [(0, 0)] * (squares.ndim - 1) + [(self.radius, self.radius)])
+        sums, start = np.zeros_like(squares), 0
+        for length in (1 << bit for bit in range(width.bit_length())):
+            if width & length:
+                sums += runs[..., start : start + channels]
+                start += length
+            runs = runs[..., :-length] + runs[..., length:]
         return sums

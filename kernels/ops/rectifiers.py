@@ -72,7 +72,7 @@ class Prelu(Elementwise):
     def check_types(self, node: Node) -> None:
         data, alpha = node.expect_inputs(2)
         require_type(data, self.types + self.quantized_types)
-        require_type(alpha, ["int8" if data.type == "int16" else data.type], "alpha")
+        require_type(alpha, ["int8", "int16"] if data.type == "int16" else [data.type], "alpha")
         require_same_type(data, node.output)
 
     def formula(self, *arrays: Array) -> Array:

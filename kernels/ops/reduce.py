@@ -9,7 +9,7 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.activation import type_bounds
 from ..arithmetic.binary import truncating_divide
-from ..arithmetic.fixed_point import Multiplier, wrap32
+from ..arithmetic.fixed_point import INT32_MAX, Multiplier, round_half_away, wrap32
 from ..arithmetic.rescaling import OutputScaling
 from ..checks import require, require_same_type, require_type, resolve_axis
 from ..elementwise import REALS, is_quantized, widened
@@ -21,7 +21,7 @@ from ..types import COMPLEX, INDICES, INTEGERS
 class Reduction(Kernel):
     """Combines the `count` values along `axes`, which are sorted and distinct."""
 
-    types: ClassVar[tuple[str, ...]] = REALS + COMPLEX
+    types: ClassVar[tuple[str, ...]] = (*REALS, *COMPLEX, "bool")
 
     def prepare(self, node: Node) -> None:
         data, axes = node.expect_inputs(2)
@@ -53,7 +53,14 @@ class QuantizedTotal:
     output: OutputScaling
 
     def __call__(self, raw_total: Array) -> Array:
-        return self.output(wrap32(raw_total - self.input_zero_point * self.count))
+        total = np.asarray(raw_total - self.input_zero_point * self.count)
+        multiplier = self.output.multiplier
+        overflows = np.abs(total) > INT32_MAX >> max(int(multiplier.exponent), 0)
+        if not overflows.any():
+            return self.output(total)
+        # LiteRT's int32 wraps around here. We give the right answer.
+        steps = round_half_away(total * np.ldexp(multiplier.mantissa, multiplier.exponent - 31))
+        return np.where(overflows, self.output.finish(steps), self.output(total))
 
 
 @builtin("SUM")
@@ -75,6 +82,8 @@ class Sum(Reduction):
 @builtin("MEAN")
 class Mean(Sum):
     """Averages the values along the listed axes. Plain integers round toward zero."""
+
+    types = REALS + COMPLEX
 
     def quantized_rule(self, node: Node) -> QuantizedTotal:
         """The division goes into the multiplier, whose mantissa moves up first so that it keeps its bits."""
@@ -108,7 +117,7 @@ class Product(Reduction):
         factors = np.moveaxis(data, self.axes, range(len(self.axes))).reshape(self.count, *kept)
         factors = factors.astype(np.int64) - self.input_zero_point
         product = factors[0] if self.count else np.ones(kept, np.int64)
-        for factor in factors[1:]:  # every step rounds, so the order matters
+        for factor in factors[1:] if data.size else ():  # every step rounds, so the order matters
             product = wrap32(self.output.multiplier.apply_wide(product * factor))
         return self.output.finish(wrap32(self.output.multiplier.apply_wide(product)))
 
@@ -117,6 +126,7 @@ class Extreme(Reduction):
     """NaN is passed over. The search starts from `initial`, the far end of the type's finite range."""
 
     types = (*REALS, "bool")
+    initial: float
     pick: ClassVar[np.ufunc]
     initial_end: ClassVar[int]
 

@@ -203,4 +203,6 @@ class ComplexPart(Elementwise):
 
     def formula(self, *arrays: Array) -> Array:
         (z,) = arrays
-        return np.asarray(z.real if self.op == "REAL" else z.imag if self.op == "IMAG" else np.abs(z))
+        if self.op == "COMPLEX_ABS":  # NumPy's complex64 magnitude can be a last bit off
+            return np.asarray(np.abs(z.astype(np.complex128)))
+        return np.asarray(z.real if self.op == "REAL" else z.imag)

@@ -51,8 +51,10 @@ class Convolution(WeightedSum):
 
     def integer_arithmetic(self, node: Node, output: Tensor, activation: str) -> IntegerArithmetic:
         require_same_type(self.data, output)
-        weight_zero_point = self.weights.zero_point if self.weights.type == "uint8" else 0
-        return self.rescaling(node, output, activation, weight_zero_point)
+        if self.weights.type != "uint8":
+            return self.rescaling(node, output, activation, weight_zero_point=0)
+        self.require_bias_scale(output)
+        return self.rescaling(node, output, activation, self.weights.zero_point)
 
     def hybrid_arithmetic(self, node: Node, activation: str) -> HybridArithmetic:
         return HybridArithmetic(True, self.weight_scales(), real_bounds(activation))

@@ -59,6 +59,7 @@ class FullyConnected(WeightedSum):
 
     def integer_arithmetic(self, node: Node, output: Tensor, activation: str) -> IntegerArithmetic:
         require_type(output, QUANTIZED, "the output")
+        self.require_bias_scale(output)
         if self.is_shuffled:  # the format fixes the zero points
             arithmetic = self.rescaling(node, output, activation, weight_zero_point=128)
             return replace(arithmetic, input_zero_point=128, output_zero_point=0)

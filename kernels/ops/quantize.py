@@ -53,7 +53,8 @@ class Quantize(Kernel):
             self.multiplier = None
         else:
             require_quantized(data, output)
-            self.multiplier = Multiplier.of(data.scale / output.scale)
+            # From this ratio on, every value but zero saturates.
+            self.multiplier = Multiplier.of(min(data.scale / output.scale, self.bounds.high - self.bounds.low + 1))
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output

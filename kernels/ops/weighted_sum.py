@@ -92,6 +92,14 @@ class WeightedSum(Kernel):
             multiplier=Multiplier.of(np.minimum(factors, _LARGEST_FACTOR.get(rule, np.inf))),
         )
 
+    def require_bias_scale(self, output: Tensor) -> None:
+        """A bias is added raw, so a scale of its own must be the sums' scale, to a fiftieth of an output step."""
+        scale = self.data.scale * self.weights.scale
+        if self.bias and self.bias.scale and scale and abs(self.bias.scale - scale) > 0.02 * output.scale:
+            raise KernelError(
+                f"the bias has scale {self.bias.scale:g}, and should have the input's times the weights': {scale:g}"
+            )
+
     def weight_scales(self) -> Array:
         quantization = self.weights.quantization
         if quantization is None:

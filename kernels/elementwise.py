@@ -17,6 +17,8 @@ REALS = FLOATS + INTEGERS
 Rule = Callable[..., Array]
 """An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
 
+Types = tuple[str, ...]
+
 _NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
@@ -54,9 +56,9 @@ class Elementwise(Kernel):
     """A subclass gives its `formula`; if the op has a quantized form, its `quantized_rule` too."""
 
     arity: ClassVar[int] = 1
-    types: ClassVar[tuple[str, ...]] = FLOATS
+    types: ClassVar[Types] = FLOATS
     """The types that `formula` takes."""
-    quantized_types: ClassVar[tuple[str, ...]] = ()
+    quantized_types: ClassVar[Types] = ()
     """The types that have a quantized rule. Other integers go to `formula` raw, whatever their scales."""
 
     quantized: Rule | None = None

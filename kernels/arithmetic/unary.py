@@ -86,4 +86,4 @@ class QuantizedHardSwish:
             signed = clamp(2 * high_mul16(clamp(fine << min(exponent - 1, 16), _INT16), mantissa), _INT16)
         else:
             signed = rounding_shift(high_mul16(fine, mantissa), -exponent)
-        return (signed + 2**15) >> 1
+        return np.asarray((signed + 2**15) >> 1)

@@ -60,16 +60,21 @@ class FloorDiv(Elementwise):
         return np.asarray(np.floor(np.divide(a, b, dtype=np.float64)) if a.dtype.kind == "f" else a // b)
 
 
-@builtin("FLOOR_MOD")
-class FloorMod(Function):
-    """The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error."""
+class Division(Function):
+    """Floats may be divided by zero, and integers may not."""
 
     arity = 2
     types = REALS
-    function = np.mod
 
     def check_values(self, *arrays: Array) -> None:
         require(self.dtype.kind not in "iu" or arrays[1].all(), "the divisor holds a zero")
+
+
+@builtin("FLOOR_MOD")
+class FloorMod(Division):
+    """The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error."""
+
+    function = np.mod
 
 
 @builtin("ATAN2")

@@ -9,23 +9,27 @@ from ...schema import Array
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.rescaling import InputScaling
 from ..checks import require, require_same_type, require_type
-from ..elementwise import REALS, Elementwise, Function, Rule
+from ..elementwise import REALS, Elementwise, Function, Rule, Types
 from ..node import Kernel, Node
 from ..registry import builtin
 from ..types import COMPLEX, EIGHT_BIT, QUANTIZED
+
+
+def check_comparison(node: Node, types: Types) -> None:
+    require_same_type(*node.expect_inputs(2))
+    require_type(node.input(0), types)
+    require_type(node.output, ["bool"], "the output")
 
 
 class Comparison(Function):
     """As in LiteRT, quantized values are compared as real numbers rounded to 1/256, but int16 is ordered raw."""
 
     arity = 2
-    types = REALS
-    quantized_types: ClassVar[tuple[str, ...]] = EIGHT_BIT
+    types: ClassVar[Types] = REALS
+    quantized_types: ClassVar[Types] = EIGHT_BIT
 
     def check_types(self, node: Node) -> None:
-        require_same_type(*node.expect_inputs(2))
-        require_type(node.input(0), self.types)
-        require_type(node.output, ["bool"], "the output")
+        check_comparison(node, self.types)
 
     def quantized_rule(self, node: Node) -> Rule:
         largest = max(tensor.scale for tensor in node.inputs)
@@ -34,17 +38,20 @@ class Comparison(Function):
         return lambda a, b: self.formula(first(a), second(b))
 
 
-@builtin("EQUAL")
-class Equal(Comparison):
-    """a == b, with broadcasting."""
-
-    function = np.equal
+class Equality(Comparison):
     types = (*REALS, *COMPLEX, "bool", "string")
     quantized_types = QUANTIZED
 
 
+@builtin("EQUAL")
+class Equal(Equality):
+    """a == b, with broadcasting."""
+
+    function = np.equal
+
+
 @builtin("NOT_EQUAL")
-class NotEqual(Equal):
+class NotEqual(Equality):
     """a != b, with broadcasting."""
 
     function = np.not_equal
@@ -96,10 +103,12 @@ class LogicalAnd(Function):
 
 
 @builtin("LOGICAL_OR")
-class LogicalOr(LogicalAnd):
+class LogicalOr(Function):
     """True where either input is, with broadcasting."""
 
     function = np.logical_or
+    arity = 2
+    types = ("bool",)
 
 
 def _check_choice(node: Node) -> None:

@@ -1,14 +1,18 @@
 """The elementwise StableHLO ops that differ from the builtins: they use raw values, and have no activation."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from ...schema import Array
 from ..arithmetic.binary import truncating_divide
-from ..checks import require, require_same_type, require_type
-from ..elementwise import REALS, Elementwise, Function
+from ..checks import require
+from ..elementwise import REALS, Elementwise, Function, Types
 from ..node import Node
 from ..registry import builtin
 from ..types import COMPLEX, INTEGERS
+from .binary_math import Division
+from .logic import check_comparison
 
 _BITS = (*INTEGERS, "bool")
 _DIRECTIONS: dict[str, np.ufunc] = {
@@ -23,7 +27,7 @@ _DIRECTIONS: dict[str, np.ufunc] = {
 
 class Binary(Function):
     arity = 2
-    types = (*REALS, *COMPLEX, "bool")
+    types: ClassVar[Types] = (*REALS, *COMPLEX, "bool")
 
 
 @builtin("STABLEHLO_ADD")
@@ -49,18 +53,14 @@ class Multiply(Binary):
 
 
 @builtin("STABLEHLO_DIVIDE")
-class Divide(Binary):
+class Divide(Division):
     """Divides the first tensor by the second. Integers round toward zero, and a zero integer divisor is an error."""
 
     function = staticmethod(truncating_divide)
-    types = REALS
-
-    def check_values(self, *arrays: Array) -> None:
-        require(self.dtype.kind not in "iu" or arrays[1].all(), "the divisor holds a zero")
 
 
 @builtin("STABLEHLO_REMAINDER")
-class Remainder(Divide):
+class Remainder(Division):
     """The remainder of a division that rounds toward zero. It has the dividend's sign."""
 
     function = np.fmod
@@ -121,9 +121,7 @@ class Compare(Elementwise):
     """Compares two tensors in the way that `comparison_direction` names."""
 
     def check_types(self, node: Node) -> None:
-        require_same_type(*node.expect_inputs(2))
-        require_type(node.input(0), (*REALS, "bool"))
-        require_type(node.output, ["bool"], "the output")
+        check_comparison(node, (*REALS, "bool"))
 
     def configure(self, node: Node) -> None:
         require(not node.options.compare_type.endswith("TOTAL_ORDER"), "the total order of floats is not supported")

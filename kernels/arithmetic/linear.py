@@ -10,13 +10,12 @@ import numpy as np
 
 from ...schema import Array
 from .activation import Bounds, store_clamped
+from .estimates import bands, can_estimate, store_estimated
 from .fixed_point import Multiplier, round_half_away
 
 Requantization = Literal["multiplier", "wide_multiplier", "float64", "none"]
 """How a sum becomes output steps: `Multiplier.apply`; `Multiplier.apply_wide`; round_half_away(sum * factors) in
 float64; or as it is."""
-
-_BAND = 2**14  # values requantized at a time, so that the int64 temporaries stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +47,15 @@ class IntegerArithmetic:
     def store(self, sums: Array, bias: Array | None, out: Array) -> None:
         units = out.shape[-1]
         sum_rows, out_rows = sums.reshape(-1, units), out.reshape(-1, units)
-        step = max(_BAND // units, 1)
-        for start in range(0, len(out_rows), step):
-            steps = self._requantized(self._accumulated(sum_rows[start : start + step], bias))
-            steps += self.output_zero_point
-            store_clamped(steps, self.bounds, out_rows[start : start + step])
-
-    def _accumulated(self, sums: Array, bias: Array | None) -> Array:
-        whole = sums if sums.dtype == np.float32 else sums.astype(np.int64)  # only integers wrap predictably
-        total = whole.astype(self.accumulator)
-        if bias is not None:
-            total += bias
-        return total
+        offsets = np.zeros(units, np.int32) if bias is None else bias
+        operands = sum_rows, offsets, self.multiplier, self.output_zero_point, self.bounds
+        if self.requantization == "multiplier" and can_estimate(*operands):
+            store_estimated(*operands, out_rows)
+            return
+        for band in bands(*out_rows.shape):
+            # A float that is too large for the accumulator would not wrap as an integer does.
+            totals = sum_rows[band].astype(np.int64).astype(self.accumulator, copy=False) + offsets
+            store_clamped(self._requantized(totals) + self.output_zero_point, self.bounds, out_rows[band])
 
     def _requantized(self, total: Array) -> Array:
         match self.requantization:

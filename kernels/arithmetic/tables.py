@@ -30,11 +30,11 @@ def every_byte(dtype: DTypeLike) -> Array:
 
 def table8(function: RealFunction, source: Scaled, target: Scaled, dtype: DTypeLike) -> Array:
     """The result for each 8-bit input, indexed by its bits. Both sides have type `dtype`."""
-    real = np.float32(source.scale) * (every_byte(dtype) - source.zero_point).astype(np.float32)
+    values = every_byte(dtype)
+    real = np.float32(source.scale) * (values - source.zero_point).astype(np.float32)
     steps = _correctly_rounded(function, real) * (np.float32(1) / np.float32(target.scale))
-    limits = np.iinfo(np.dtype(dtype))
     nearest = round_half_away(np.clip(np.nan_to_num(steps), -(2**30), 2**30)) + target.zero_point
-    return np.asarray(np.clip(nearest, limits.min, limits.max), dtype)
+    return np.asarray(np.clip(nearest, values.min(), values.max()), dtype)
 
 
 def lookup8(table: Array, values: Array, out: Array) -> None:
@@ -57,7 +57,7 @@ def table16(
     starts = round_half_away(ends[:-1])
     error = round_half_away((ends[1:] + starts) / 2) - round_half_away(steps_at(points[:-1] + width / 2))
     table = np.append(starts - round_half_away(error / 2), round_half_away(steps_at(np.array([high]))))
-    return np.clip(table, -32768, 32767).astype(np.int16)
+    return np.asarray(np.clip(table, -32768, 32767), np.int16)
 
 
 def lookup16(table: Array, values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 
 import numpy as np
 
@@ -79,11 +80,12 @@ class DenseConvolution(Convolution):
             return self._product(values.reshape(math.prod(positions), 1, -1), matrix).reshape(*positions, self.units)
         windows, live = live_windows(values, self.window)
         patch = (*(axis.taps for axis in self.window), values.shape[-1])
+        live_cells: tuple[EllipsisType | slice, ...] = (..., *live, slice(None))
         sums = np.empty((*positions, self.units), matrix.dtype)
         for block in _blocks(positions, max(_PATCH_VALUES // max(math.prod(patch), 1), _FEWEST_PATCHES)):
             target = sums[block]
             patches = np.zeros((*target.shape[:-1], *patch), matrix.dtype)
-            patches[..., *live, :] = windows[block]
+            patches[live_cells] = windows[block]
             rows = patches.reshape(target.size // self.units, math.prod(patch[:-1]), patch[-1])
             target[...] = self._product(rows, matrix).reshape(target.shape)
         return sums
@@ -158,7 +160,13 @@ class DepthwiseConv2D(UnitsLast):
             values = np.repeat(values, self.depth_multiplier, axis=-1)
         windows, live = live_windows(values, self.window)
         weights = matrix.values.T.reshape(self.weights.shape[1:])[live]
-        return np.asarray(np.einsum("bhwyxc,yxc->bhwc", windows, weights, order="C"))
+        batch, height, width, down, across, units = windows.shape
+        if self.window[1].stride > 1 or weights.size * width > _PATCH_VALUES:
+            return np.asarray(np.einsum("bhwyxc,yxc->bhwc", windows, weights))
+        # A tap reads a row of pixels as one run of memory, and NumPy is quicker on long runs.
+        runs = np.moveaxis(windows, 2, 4).reshape(batch, height, down, across, width * units)
+        sums: Array = np.einsum("bhyxn,yxn->bhn", runs, np.tile(weights, width))
+        return sums.reshape(batch, height, width, units)
 
 
 @builtin("CONV_3D")

@@ -129,7 +129,7 @@ class MaxUnpooling(Kernel):
 
     def eval(self, node: Node) -> None:
         (data, indices), (down, across) = node.inputs, self.window
-        places = in_range(indices.array.astype(np.int64), down.taps * across.taps, "index")
+        places = in_range(np.nan_to_num(indices.array, nan=-1), down.taps * across.taps, "index")
         item, y, x, channel = np.indices(data.shape, sparse=True)
         rows = in_range(y * down.stride - down.before + places // across.taps, down.size, "row")
         columns = in_range(x * across.stride - across.before + places % across.taps, across.size, "column")

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -68,6 +69,9 @@ class TransposeConv(TransposedConvolution):
             "TensorFlow Lite Micro misreads an int32 bias with int16 input; convert the model with an int64 bias",
         )
         self.spread_to(node, self.requested_shape(node.input(0)), node.options, self.weights.shape[1:3])
+
+    def accumulator(self, node: Node) -> Literal["int32", "int64"]:
+        return "int64" if node.rounding == "micro" and self.data.type == "int16" else super().accumulator(node)
 
 
 @builtin("CONV_3D_TRANSPOSE")

@@ -19,6 +19,7 @@ from ..types import FLOATS, QUANTIZED
 
 _SIGNED_WEIGHTS = ("int8", "int4", "int2")
 _WEIGHT_TYPES = {"uint8": ("uint8",), "int8": _SIGNED_WEIGHTS, "int16": (*_SIGNED_WEIGHTS, "int16")}
+_BIAS_TYPES = {"uint8": ("int32",), "int8": ("int32",), "int16": ("int32", "int64", "int16")}
 _LARGEST_FACTOR = {"multiplier": 2.0**30 - 1, "wide_multiplier": 2.0**14 - 1}  # past these, their shifts are undefined
 
 
@@ -47,7 +48,7 @@ class WeightedSum(Kernel):
         if self.data.type in QUANTIZED:
             require_type(self.weights, _WEIGHT_TYPES[self.data.type], f"with {self.data.type} input, the weights' type")
             if self.bias:
-                require_type(self.bias, ("int32", "int64") if self.data.type == "int16" else ("int32",), "the bias")
+                require_type(self.bias, _BIAS_TYPES[self.data.type], "the bias")
             self.arithmetic = self.integer_arithmetic(node, output, activation)
             return
         require_same_type(self.data, output)
@@ -67,7 +68,7 @@ class WeightedSum(Kernel):
         raise NotImplementedError
 
     def accumulator(self, node: Node) -> Literal["int32", "int64"]:
-        """int16 inputs sum in their bias's type. Without a bias, an option may ask for int32."""
+        """int16 inputs sum in int64, unless an int32 bias or, without a bias, an option asks for int32."""
         if self.data.type != "int16":
             return "int32"
         bias_type = self.bias.type if self.bias else node.options.get("quantized_bias_type", "").lower()

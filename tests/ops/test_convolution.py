@@ -3,7 +3,7 @@ import pytest
 
 from featherlite.testing import SingleOpModel, TensorData, assert_close
 from support.oracle import assert_matches_litert, random_values
-from support.weighted import Form, RandomLayer, random_activation, run_layer, sizes
+from support.weighted import Form, RandomLayer, decimal, random_activation, run_layer, sizes
 
 ROUNDS = 6
 IMAGE = np.arange(1, 10, dtype=np.float32).reshape(1, 3, 3, 1)
@@ -122,6 +122,28 @@ def test_refuses_a_transposed_shape_that_the_input_cannot_give(shape, message):
         transposed("TRANSPOSE_CONV", shape, ones(1, 2, 2, 1), IMAGE, **UNIT_STRIDE)
 
 
+def micro_transposed(bias_type, backend="reference"):
+    model = SingleOpModel("TRANSPOSE_CONV", rounding="micro", backend=backend, **UNIT_STRIDE)
+    model.add_const_input(np.int32([1, 1, 1, 1]))
+    model.add_const_input([[[[3]]]], TensorData("int8", scale=1))
+    data = model.add_input(TensorData("int16", (1, 1, 1, 1), scale=1))
+    model.add_const_input([-100], TensorData(bias_type, scale=1))
+    out = model.add_output(TensorData("int16", scale=2))
+    model.build()
+    model.populate(data, [1000])
+    model.invoke()
+    return model.extract(out).item()
+
+
+def test_a_transposed_convolution_takes_micros_int16_bias(backend):
+    assert micro_transposed("int16", backend) == 1450
+
+
+def test_refuses_the_bias_that_micro_misreads():
+    with pytest.raises(RuntimeError, match="misreads an int32 bias"):
+        micro_transposed("int32")
+
+
 def random_geometry(rng, axes, dilates=True):
     """Options, then the sizes of the larger tensor, of the window, and of the smaller tensor."""
     taps, strides, dilations = (np.array(sizes(rng, len(axes), 1, most)) for most in (4, 3, 3 if dilates else 1))
@@ -141,7 +163,7 @@ def compare(layer, backend="reference", output_shape=None):
         add()
     layer.add_bias()
     layer.add_output()
-    assert_matches_litert(layer.model, layer.inputs, backend, relative=1e-4 if layer.form.data == "float32" else 0)
+    assert_matches_litert(layer.model, layer.inputs, backend)
 
 
 @pytest.mark.parametrize("form", [*SHARED_FORMS, INT4, NARROW_16X8, Form("float32", "int8", "float32")], ids=str)
@@ -190,6 +212,19 @@ def test_3d_convolutions_match_litert():
 def test_an_image_of_several_blocks_matches_litert(form, backend):
     model = SingleOpModel("CONV_2D", **UNIT_STRIDE)
     compare(RandomLayer(np.random.default_rng(0), form, model, (2, 20, 21, 80), (3, 3, 3, 80), 0), backend)
+
+
+@pytest.mark.parametrize("about", [0.7, 0.25, 0.1, 0.01, 0.0003])
+def test_many_sums_near_ties_match_litert(about, backend):
+    rng = np.random.default_rng(0)
+    scales = [about, *(decimal(rng, about / 2) for _ in range(19))]
+    model = SingleOpModel("CONV_2D", **UNIT_STRIDE)
+    model.add_input(TensorData("int8", (1, 50, 50, 2), scale=1))
+    largest = min(round(1 / about), 127)
+    model.add_const_input(rng.integers(-largest, largest + 1, (20, 1, 1, 2)), TensorData("int8", scale=scales))
+    model.add_const_input(rng.integers(-50 / about, 50 / about, 20), TensorData("int32", scale=scales))
+    model.add_output(TensorData("int8", scale=1, zero_point=-7))
+    assert_matches_litert(model, [random_values(rng, "int8", (1, 50, 50, 2))], backend)
 
 
 def test_a_16x8_sum_wraps_in_int32_as_in_litert(backend):

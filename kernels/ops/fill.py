@@ -8,7 +8,7 @@ from ..arithmetic.indexing import blank, known_int, known_ints, require_same_qua
 from ..checks import require, require_same_type, require_type, resolve_axis
 from ..node import Kernel, Node
 from ..registry import builtin
-from ..types import COMPLEX, FLOATS, INDICES, INTEGERS
+from ..types import FLOATS, INDICES, INTEGERS
 
 
 @builtin("FILL")
@@ -33,7 +33,7 @@ class ZerosLike(Kernel):
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
-        require_type(data, (*FLOATS, *COMPLEX, *INDICES, "uint32", "uint64", "string"))
+        require_type(data, (*FLOATS, *INDICES, "uint32", "uint64", "bool", "string"))
         require_same_type(data, node.output)
         node.output.resize(data.shape)
 

@@ -1,0 +1,100 @@
+"""Users' own kernels, and what a model with unknown ops tells its user."""
+
+import numpy as np
+import pytest
+
+import featherlite
+from featherlite.schema import Model, Operator, Subgraph, TensorSpec, write_model
+from featherlite.testing import SingleOpModel, TensorData
+
+
+def chain_of(*custom_ops):
+    tensors = tuple(TensorSpec(f"t{k}", "float32", (1,)) for k in range(len(custom_ops) + 1))
+    operators = tuple(Operator(op, (k,), (k + 1,), is_custom=True) for k, op in enumerate(custom_ops))
+    return write_model(Model((Subgraph(tensors, operators, (0,), (len(custom_ops),)),)))
+
+
+def load_and_allocate(content, **settings):
+    interpreter = featherlite.Interpreter(model_content=content, **settings)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+class SameShape(featherlite.Kernel):
+    def prepare(self, node):
+        node.output.resize(node.input(0).shape)
+
+
+def test_a_custom_dequantize_reads_its_attribute(backend):
+    registry = featherlite.Registry()
+
+    @registry.custom("dequantize")
+    class Dequantize(SameShape):
+        def eval(self, node):
+            values, scale = (tensor.array for tensor in node.inputs)
+            node.output.array[...] = values.astype(np.float32) * (scale[0] / np.float32(node.options.weight_scale))
+
+    shape = (1, 3, 224, 224)
+    model = SingleOpModel("dequantize", backend=backend, registry=registry, weight_scale=1.74)
+    data, scale = model.add_input(TensorData("int32", shape)), model.add_input(TensorData("float32", [1]))
+    output = model.add_output("float32")
+    model.build()
+    values = np.random.default_rng(0).integers(-1000, 1000, shape, np.int32, endpoint=True)
+    model.populate(data, values)
+    model.populate(scale, [1.27])
+    model.invoke()
+    np.testing.assert_array_equal(model.extract(output), np.float32(values) * np.float32(1.27 / 1.74), strict=True)
+
+
+def test_a_builtin_is_replaced_only_where_the_registry_is_passed(backend):
+    registry = featherlite.Registry()
+
+    @registry.builtin("REVERSE_V2")
+    class Negate(SameShape):
+        def eval(self, node):
+            node.output.array[...] = -node.input(0).array
+
+    def result(registry):
+        model = SingleOpModel("REVERSE_V2", backend=backend, registry=registry)
+        data = model.add_input(TensorData("float32", [2]))
+        model.add_const_input(np.int32([0]))
+        output = model.add_output("float32")
+        model.build()
+        model.populate(data, [1, 2])
+        model.invoke()
+        return model.extract(output).tolist()
+
+    assert result(registry) == [-1, -2]
+    assert result(None) == result(featherlite.Registry()) == [2, 1]
+
+
+def test_a_failure_in_a_users_kernel_names_the_node_and_keeps_its_cause():
+    registry = featherlite.Registry()
+
+    @registry.custom("Fragile")
+    class Fragile(SameShape):
+        def eval(self, node):
+            raise KeyError("no such table")
+
+    interpreter = load_and_allocate(chain_of("Fragile"), registry=registry)
+    with pytest.raises(RuntimeError, match=r'node 0 \(Fragile, "t1"\): KeyError.*no such table') as caught:
+        interpreter.invoke()
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_registry_refuses_what_it_cannot_use():
+    with pytest.raises(ValueError, match=r"not a builtin op; use custom\('Mine'\)"):
+        featherlite.Registry().builtin("Mine")
+    with pytest.raises(TypeError, match=r"subclass of featherlite\.Kernel"):
+        featherlite.Registry().custom("Mine")(print)
+
+
+def test_one_error_lists_every_unknown_op_and_shows_how_to_add_one():
+    with pytest.raises(RuntimeError, match=r"'Alpha', 'Beta', 'Gamma'\. .*@registry\.custom\('Alpha'\)"):
+        load_and_allocate(chain_of("Alpha", "Beta", "Alpha", "Gamma"))
+
+
+@pytest.mark.parametrize(("op", "chip"), [("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")])
+def test_a_model_compiled_for_a_chip_says_which(op, chip):
+    with pytest.raises(RuntimeError, match=f"compiled for .*{chip}.*Use the uncompiled"):
+        load_and_allocate(chain_of(op))

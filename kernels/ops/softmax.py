@@ -128,7 +128,8 @@ class Softmax(Kernel):
             store_clamped(self._from_16_bits(below), Bounds(0, 32767), output.array)
         else:
             exponentials = np.exp(below * self.beta)
-            output.array[...] = exponentials / exponentials.sum(axis=-1, keepdims=True)
+            stored = exponentials.astype(output.dtype, copy=False)  # LiteRT's float16 numerators are rounded first
+            output.array[...] = stored / exponentials.sum(axis=-1, keepdims=True)
 
     def _from_8_bits(self, below: Array, output_bits: int) -> Array:
         """LiteRT aborts once a sum reaches 512. In int64, the same steps go on giving the right answer."""

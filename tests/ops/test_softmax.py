@@ -8,6 +8,7 @@ from support.weighted import decimal, random_quantized, run_layer, sizes
 ROUNDS = 8
 LOGITS = TensorData("int8", scale=0.1)
 PROBABILITIES = {
+    "float16": TensorData("float16"),
     "float32": TensorData("float32"),
     "int8": TensorData("int8", scale=1 / 256, zero_point=-128),
     "uint8": TensorData("uint8", scale=1 / 256),

@@ -1,5 +1,7 @@
 """Checks on tensors that hold sizes and positions, and on the shapes they give."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ...schema import Array, Shape
@@ -75,6 +77,12 @@ def flat_positions(coordinates: Array, shape: Shape) -> Array:
         positions *= size
         positions += in_range(coordinates[..., axis], size)
     return positions
+
+
+def part_of(array: Array, slices: Iterable[slice]) -> Array:
+    """A view through one slice for each leading axis. Unlike plain indexing, it is a view at rank 0 too."""
+    index = tuple(slices)
+    return array[index] if index else array
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:

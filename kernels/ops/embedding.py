@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ...schema import Array, BlockQuantization
+from ...schema import Array
+from ..arithmetic.blocks import block_parameters
 from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
 from ..checks import KernelError, require, require_rank, require_same_type, require_type
 from ..node import Kernel, Node
@@ -33,9 +34,9 @@ class EmbeddingLookup(Kernel):
             require_type(table, _QUANTIZED_TABLES, f"the table for a {node.output.type} output")
             require_type(node.output, FLOATS, f"the output for a {table.type} table")
             blocks = table.spec.block_quantization
-            self.scales, self.zero_points = _by_block(node, table, blocks) if blocks else _by_row(table)
+            self.scales, self.zero_points = block_parameters(node, table, blocks) if blocks else _by_row(table)
             # Early converters stored symmetric int8 weights under the type uint8.
-            self.is_signed = table.type == "uint8" and not blocks and not self.zero_points.any()
+            self.is_signed = table.type == "uint8" and not blocks and self.zero_points is None
         node.output.resize((ids.size, *table.shape[1:]))
 
     def eval(self, node: Node) -> None:
@@ -46,13 +47,14 @@ class EmbeddingLookup(Kernel):
         elif output.size:
             rows = table.array.take(ids, 0).reshape(len(ids), self.scales.shape[1], -1)
             steps = (rows.view(np.int8) if self.is_signed else rows).astype(np.float32)
-            steps -= self.zero_points[ids, :, None]
+            if self.zero_points is not None:
+                steps -= self.zero_points[ids, :, None]
             steps *= self.scales[ids, :, None]
             output.array[...] = steps.reshape(output.shape)
 
 
-def _by_row(table: Tensor) -> tuple[Array, Array]:
-    """The table's scales and zero points, as [rows, 1]."""
+def _by_row(table: Tensor) -> tuple[Array, Array | None]:
+    """The table's scales, and its zero points unless they are all 0, as [rows, 1]."""
     quantization, rows = table.quantization, table.shape[0]
     if quantization is None:
         raise KernelError(f"the table is {table.type} and has no scale, so it cannot give real numbers")
@@ -61,24 +63,7 @@ def _by_row(table: Tensor) -> tuple[Array, Array]:
         "the table should have one scale, or one for each row",
     )
     scales, zero_points = quantization.scales[:, None], quantization.zero_points[:, None]
-    return np.broadcast_to(scales, (rows, 1)), np.broadcast_to(zero_points, (rows, 1))
-
-
-def _by_block(node: Node, table: Tensor, blocks: BlockQuantization) -> tuple[Array, Array]:
-    """The table's scales and zero points, as [rows, blocks in a row]."""
-    width, size = math.prod(table.shape[1:]), blocks.block_size
-    require(size > 0 and width % size == 0, f"rows of {width} values do not divide into blocks of {size}")
-    scales, shape = node.graph_tensors[blocks.scales], (table.shape[0], width // size)
-    require_type(scales, FLOATS, "the scale tensor")
-    require(
-        scales.is_constant and scales.size == math.prod(shape), f"the block scales should be a constant {list(shape)}"
-    )
-    offsets = node.graph_tensors[blocks.zero_points]
-    # A file with no zero points may leave their index at 0, which names some other tensor.
-    is_given = blocks.zero_points >= 0 and offsets not in (scales, *node.inputs)
-    if is_given and offsets.is_constant and offsets.shape == scales.shape:
-        return scales.array.reshape(shape), offsets.array.reshape(shape)
-    return scales.array.reshape(shape), np.broadcast_to(np.float32(0), shape)
+    return np.broadcast_to(scales, (rows, 1)), np.broadcast_to(zero_points, (rows, 1)) if zero_points.any() else None
 
 
 @builtin("EMBEDDING_LOOKUP_SPARSE")

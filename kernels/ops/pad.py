@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from ..arithmetic.indexing import blank, known_pairs, require_modest_rank, require_same_quantization, require_single
+from ..arithmetic.indexing import (
+    blank,
+    known_pairs,
+    part_of,
+    require_modest_rank,
+    require_same_quantization,
+    require_single,
+)
 from ..arithmetic.quantization import integer_range
 from ..checks import require, require_same_type
 from ..node import Kernel, Node
@@ -43,7 +50,7 @@ class Pad(Kernel):
     def eval(self, node: Node) -> None:
         value, output = node.optional(2), node.output.array
         output[...] = self.zero if value is None else value.array.reshape(())
-        output[(*self.interior, ...)] = node.input(0).array
+        part_of(output, self.interior)[...] = node.input(0).array
 
 
 @builtin("MIRROR_PAD")

@@ -8,6 +8,7 @@ from ..arithmetic.indexing import (
     blank,
     flat_positions,
     known_ints,
+    part_of,
     require_rank_at_least,
     require_shape,
     require_single,
@@ -81,7 +82,7 @@ class DynamicUpdateSlice(Kernel):
         starts = [min(max(start, 0), room) for start, room in zip(corner.tolist(), self.room, strict=True)]
         box = tuple(slice(start, start + size) for start, size in zip(starts, update.shape, strict=True))
         node.output.array[...] = data
-        node.output.array[(*box, ...)] = update
+        part_of(node.output.array, box)[...] = update
 
 
 @builtin("DILATE")
@@ -99,4 +100,4 @@ class Dilate(Kernel):
 
     def eval(self, node: Node) -> None:
         node.output.array[...] = node.input(2).array.reshape(())
-        node.output.array[(*(slice(None, None, step) for step in self.steps), ...)] = node.input(0).array
+        part_of(node.output.array, (slice(None, None, step) for step in self.steps))[...] = node.input(0).array

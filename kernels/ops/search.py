@@ -55,7 +55,7 @@ class Bucketize(Kernel):
         (data,) = node.expect_inputs(1)
         require_type(data, (*FLOATS, *INTEGERS))
         require_type(node.output, INDICES, "the output")
-        self.boundaries = np.array(node.options.boundaries, np.float64 if data.type == "float64" else np.float32)
+        self.boundaries: Array = np.array(node.options.boundaries, np.float64 if data.type == "float64" else np.float32)
         require((self.boundaries[:-1] <= self.boundaries[1:]).all(), "the boundaries should be in rising order")
         node.output.resize(data.shape)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...schema import Array, Options, Shape
-from ..arithmetic.indexing import known_ints, require_shape
+from ..arithmetic.indexing import known_ints, part_of, require_shape
 from ..checks import require, require_same_type
 from ..movement import Rearrangement
 from ..node import Node
@@ -16,7 +16,7 @@ class Slicing(Rearrangement):
     slices: tuple[slice, ...]
 
     def views(self, data: Array) -> Sequence[Array]:
-        return [data[self.slices] if self.slices else data]
+        return [part_of(data, self.slices)]
 
 
 @builtin("SLICE")

@@ -12,6 +12,7 @@ from .fixed_point import Multiplier, rounding_shift, wrap32
 from .gate_curves import ONE, logistic_table, saturate16, tanh_table
 from .inverse_sqrt import inverse_sqrt
 from .lstm import CELL, Lstm, LstmCell, clipped
+from .quantization import integer_range
 from .recurrent import Product, integer_product, over_time, require_types
 
 GATE_SCALE = 2.0**-12
@@ -22,7 +23,7 @@ INTERMEDIATE_ORDER = (1, 2, 3, 0)
 
 
 def ratio(first: float, second: float, divisor: float) -> float:
-    """A product of scales over a third, in float32 as LiteRT's recurrent ops have it."""
+    """A product of scales over a third, in float32 as LiteRT's LSTMs have it."""
     return float(np.float32(first) * np.float32(second) / np.float32(divisor))
 
 
@@ -47,7 +48,8 @@ class QuantizedLstmCell(LstmCell):
             require_quantized(*filter(None, (gate.input_weights, gate.recurrent_weights, gate.peephole, gate.norm)))
         require_types(["int8"], "the projection", lstm.projection_weights)
         require_types(["int32"], "the projection's bias", lstm.projection_bias)
-        require_types([source.type], "the output state", lstm.output_state)
+        require_types([source.type, "int16"], "the output state", lstm.output_state)  # it holds the output's values
+        self.output_range = integer_range(source.type)
         require_types(["int16"], "the cell state", lstm.cell_state)
         require_quantized(*filter(None, (source, lstm.output_state, lstm.cell_state, lstm.projection_weights)))
         bits = -math.log2(lstm.cell_state.scale)
@@ -76,9 +78,7 @@ class QuantizedLstmCell(LstmCell):
         return clipped(saturate16(kept + added), self.cell_clip)
 
     def to_output(self, steps: Array) -> Array:
-        state = self.lstm.output_state
-        limit = 2 ** (8 * state.dtype.itemsize - 1)
-        return np.asarray(np.minimum(np.maximum(steps + state.zero_point, -limit), limit - 1))
+        return np.asarray((steps + self.lstm.output_state.zero_point).clip(*self.output_range))
 
     def projection_sums(self, hidden: Array, project: Product) -> Array:
         bias = self.lstm.projection_bias
@@ -117,11 +117,23 @@ class IntegerLstmCell(QuantizedLstmCell):
     def gate(self, position: int, sums: Array, cell: Array) -> Array:
         gate, from_cell, from_norm = self.gates[position], self.from_cell[position], self.from_norm[position]
         if gate.peephole and from_cell:
-            sums = saturate16(sums + from_cell.apply(gate.peephole.array.astype(np.int64) * cell))
+            sums = saturate16(sums + from_cell.apply(self._spread(gate.peephole.array, cell) * cell))
         if gate.norm and from_norm and sums.size:
             weighted = _standardized(sums, gate.norm.scale) * gate.norm.array + gate.bias.array
             sums = saturate16(from_norm.apply(rounding_shift(wrap32(weighted), 10)))
         return np.asarray((tanh_table(12) if position == CELL else logistic_table())[sums])
+
+    def _spread(self, peephole: Array, cell: Array) -> Array:
+        """A weight for each value of the cell state.
+
+        LiteRT takes a row of the state to be as long as a row of the output. Behind a projection that narrows, it
+        therefore repeats the first weights over the start of the state, and leaves the rest without a peephole.
+        """
+        rows = len(cell) if self.lstm.time_major else 1  # that it takes at a time
+        spread = np.zeros(rows * self.lstm.cells, np.int64)
+        repeated = np.tile(peephole[: self.lstm.outputs], rows)
+        spread[: repeated.size] = repeated
+        return spread.reshape(rows, self.lstm.cells)
 
     def emit(self, cell: Array, output_gate: Array, project: Product | None) -> Array:
         steps, zero_point = self.to_hidden.apply(output_gate * tanh_table(self.cell_bits)[cell]), self.hidden_zero_point

@@ -9,7 +9,7 @@ from ..checks import require, require_quantized
 from ..tensor import Tensor
 from .fixed_point import Multiplier, round_half_away, rounding_shift
 from .gate_curves import saturate16
-from .lstm import CELL, Lstm, clipped
+from .lstm import CELL, OUTPUT, Lstm, clipped
 from .lstm_integer import GATE_SCALE, INTERMEDIATE_ORDER, QuantizedLstmCell, clip_in_steps, for_each_gate, ratio
 from .recurrent import Product, over_time
 
@@ -48,7 +48,9 @@ class NarrowLstmCell(QuantizedLstmCell):
         return self.from_input.apply(over_time(self.input_product(), inputs))
 
     def combine(self, from_input: Array, recurrent: Array) -> Array:
-        return saturate16(from_input + self.from_state.apply(recurrent))
+        from_state = self.from_state.apply(recurrent)
+        from_state[OUTPUT] = 0  # LiteRT scales the output gate's recurrent term by nothing
+        return saturate16(from_input + from_state)
 
     def gate(self, position: int, sums: Array, cell: Array) -> Array:
         norm, bias = self.gates[position].norm, self.gates[position].bias
@@ -56,14 +58,14 @@ class NarrowLstmCell(QuantizedLstmCell):
         scale = np.float32(norm.scale)
         real = _standardized(sums) * norm.array * scale + bias.array.astype(np.float32) * (scale / 1024)
         real = saturate16(round_half_away(np.nan_to_num(real) / GATE_SCALE)).astype(np.float64) * GATE_SCALE
-        return _to_q15(np.tanh(real) if position == CELL else 1 / (1 + np.exp(-real).astype(np.float32)))
+        return _to_q15(tanh32(real) if position == CELL else 1 / (1 + np.exp(-real).astype(np.float32)))
 
     def update(self, cell: Array, forget: Array, admit: Array | None, candidate: Array) -> Array:
         return super().update(cell, forget, None, candidate)  # this form always couples the input gate to forget
 
     def emit(self, cell: Array, output_gate: Array, project: Product | None) -> Array:
         assert project is not None
-        hidden = rounding_shift(output_gate * _to_q15(np.tanh(cell * 2.0**-15)), 15)
+        hidden = rounding_shift(output_gate * _to_q15(tanh32(cell * 2.0**-15)), 15)
         projected = self.from_projection.apply_wide(self.projection_sums(hidden, project))
         return clipped(self.to_output(projected), self.projection_clip)
 
@@ -76,5 +78,10 @@ def _standardized(sums: Array) -> Array:
     return np.asarray((values - mean) * (1 / np.sqrt(np.where(variance == 0, np.float32(1e-8), variance))))
 
 
+def tanh32(x: Array) -> Array:
+    """Correctly rounded. LiteRT calls the system's tanhf, whose last bit differs between C libraries."""
+    return np.asarray(np.tanh(x), np.float32)
+
+
 def _to_q15(real: Array) -> Array:
-    return saturate16((real.astype(np.float32) * 2**15).astype(np.int64))
+    return saturate16((real * 2**15).astype(np.int64))

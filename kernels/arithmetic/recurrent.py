@@ -6,8 +6,9 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ...schema import Array, Shape
-from ..checks import KernelError, require, require_type
+from ..checks import require, require_type
 from ..tensor import Tensor
+from . import indexing
 from .activation import real_bounds
 from .hybrid import hybrid_product, quantize_rows
 from .products import IntegerMatrix, largest_distance
@@ -35,8 +36,8 @@ def activate(x: Array, activation: str) -> Array:
 
 
 def require_shape(tensor: Tensor | None, shape: Shape, role: str) -> None:
-    if tensor is not None and tensor.shape != shape:
-        raise KernelError(f"{role} should have shape {list(shape)}, not {list(tensor.shape)}")
+    if tensor is not None:
+        indexing.require_shape(tensor, shape, f"tensor {tensor.index}, for {role},")
 
 
 def require_types(allowed: Sequence[str], role: str, *tensors: Tensor | None) -> None:

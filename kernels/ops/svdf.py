@@ -5,7 +5,6 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.activation import store_clamped, type_bounds
 from ..arithmetic.fixed_point import Multiplier, wrap32
-from ..arithmetic.lstm_integer import ratio
 from ..arithmetic.recurrent import (
     activate,
     integer_product,
@@ -54,8 +53,8 @@ class Svdf(Kernel):
         require_types(["int16", "int8"], "the state or its weights", state, self.time_weights)
         require_types(["int32"], "the bias", self.bias)
         require_quantized(data, self.feature_weights, self.time_weights, state, node.output)
-        self.to_state = Multiplier.of(ratio(data.scale, self.feature_weights.scale, state.scale))
-        self.to_output = Multiplier.of(ratio(state.scale, self.time_weights.scale, node.output.scale))
+        self.to_state = Multiplier.of(data.scale * self.feature_weights.scale / state.scale)
+        self.to_output = Multiplier.of(state.scale * self.time_weights.scale / node.output.scale)
         # LiteRT has only the int16 state, and takes it to be symmetric.
         self.state_zero_point = state.zero_point if node.rounding == "micro" or state.type == "int8" else 0
         self._features = integer_product([self.feature_weights], data.dtype, data.zero_point)

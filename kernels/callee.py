@@ -1,6 +1,6 @@
 """Another graph of the model, as a function that a kernel calls."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol, cast
 
 from .. import schema
@@ -12,7 +12,8 @@ from .tensor import Tensor
 
 class _Graph(Subgraph, Protocol):
     spec: schema.Subgraph
-    invoke: Callable[[], object]
+
+    def invoke(self) -> None: ...
 
 
 def _graph(node: Node, index: int) -> _Graph:
@@ -24,20 +25,12 @@ def definition_of(node: Node, index: int) -> schema.Subgraph:
     return _graph(node, index).spec
 
 
-def _called_by(operator: schema.Operator) -> Iterator[int]:
-    for name, value in operator.options.items():
-        if name.endswith("subgraph_index"):
-            yield value
-        elif name.endswith("subgraph_indices"):
-            yield from value
-
-
 def reachable_from(node: Node, index: int) -> set[int]:
     """This subgraph, and all that it may call."""
     seen, waiting = {index}, [index]
     while waiting:
         operators = definition_of(node, waiting.pop()).operators
-        found = {called for operator in operators for called in _called_by(operator)} - seen
+        found = {called for operator in operators for called in schema.called_subgraphs(operator)} - seen
         seen |= found
         waiting += found
     return seen
@@ -47,8 +40,6 @@ class Callee:
     """A subgraph whose inputs have been checked against `arguments`. Inputs that it never reads are not copied."""
 
     def __init__(self, node: Node, index: int, arguments: Sequence[Tensor]) -> None:
-        is_recursive = any(node.spec in definition_of(node, k).operators for k in reachable_from(node, index))
-        require(not is_recursive, f"subgraph {index} leads back to this node, and a graph cannot call itself")
         self._index, self._graph = index, _graph(node, index)
         self._inputs, self.outputs = self._graph.inputs, self._graph.outputs
         count = len(self._inputs)
@@ -66,6 +57,11 @@ class Callee:
     def require_results(self, types: Sequence[str]) -> None:
         found = [tensor.type for tensor in self.outputs]
         require(found == list(types), f"subgraph {self._index} returns {found}, and should return {list(types)}")
+
+    def inherit_quantization(self, arguments: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        """An input or output of the graph that has no quantization takes the caller's."""
+        for inner, outer in zip([*self._inputs, *self.outputs], [*arguments, *results], strict=True):
+            inner.quantization = inner.quantization or outer.quantization
 
     def passed_through(self) -> dict[int, int]:
         """For each result that is the very memory of an input, that input's position."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...schema import Array, Shape
 from ..callee import Callee, reachable_from
-from ..checks import KernelError, require, require_type
+from ..checks import require, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 
@@ -44,13 +44,14 @@ class While(_Caller):
         # An input that comes back at another position could be overwritten before it is read.
         self.swapped = [position for position, slot in self.body.passed_through().items() if position != slot]
         shapes = [tensor.shape for tensor in carried]
-        self.condition.result_shapes(shapes)
+        for shape in self.condition.result_shapes(shapes) or ():
+            _require_one_value(shape, "the condition")
         self.declare(node, shapes if self.body.result_shapes(shapes) == shapes else None)
 
     def eval(self, node: Node) -> None:
         values = [tensor.array for tensor in node.inputs]
         run_body, goes_on = self.body.call, self.condition.call(values)[0]
-        while _only_value(goes_on, "the condition"):
+        while goes_on.item(0):
             values, run_body = run_body(values), self.body.call_again
             for position in self.swapped:
                 values[position] = values[position].copy()
@@ -64,6 +65,7 @@ class _Branching(_Caller):
         self.branches = [Callee(node, index, self.arguments) for index in indices]
         for branch in self.branches:
             branch.require_results([output.type for output in node.outputs])
+            branch.inherit_quantization(self.arguments, node.outputs)
         first, *others = (branch.result_shapes([t.shape for t in self.arguments]) for branch in self.branches)
         self.declare(node, first if all(other == first for other in others) else None)
 
@@ -77,10 +79,11 @@ class If(_Branching):
 
     def prepare(self, node: Node) -> None:
         require_type(node.input(0), ["bool"], "the condition")
+        _require_one_value(node.input(0).shape, "the condition")
         self.prepare_branches(node, [node.options.then_subgraph_index, node.options.else_subgraph_index], 1)
 
     def eval(self, node: Node) -> None:
-        self.run_branch(node, 0 if _only_value(node.inputs[0].array, "the condition") else 1)
+        self.run_branch(node, 0 if node.inputs[0].array.item() else 1)
 
 
 @builtin("STABLEHLO_CASE")
@@ -89,11 +92,12 @@ class Case(_Branching):
 
     def prepare(self, node: Node) -> None:
         require_type(node.input(0), ["int32"], "the index")
+        _require_one_value(node.input(0).shape, "the index")
         require(node.options.branch_subgraph_indices, "it has no branches")
         self.prepare_branches(node, node.options.branch_subgraph_indices, 1)
 
     def eval(self, node: Node) -> None:
-        index = _only_value(node.inputs[0].array, "the index")
+        index = node.inputs[0].array.item()
         self.run_branch(node, index if 0 <= index < len(self.branches) else -1)
 
 
@@ -125,7 +129,5 @@ class CallOnce(_Caller):
             node.context.resources[self.done] = True
 
 
-def _only_value(values: Array, role: str) -> int:
-    if values.size != 1:
-        raise KernelError(f"{role} has shape {list(values.shape)}, and should be one value")
-    return int(values.item())
+def _require_one_value(shape: Shape, role: str) -> None:
+    require(set(shape) <= {1}, f"{role} has shape {list(shape)}, and should be one value")

@@ -1,0 +1,61 @@
+"""Flex ops that only rename a builtin. Each runs that builtin's kernel on a node made for it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ...schema import Array, Operator, make_options
+from ...schema.node_def import decode_node_def
+from ..arithmetic.products import Derived
+from ..checks import require_rank
+from ..flex_names import ALIASES
+from ..node import Kernel, Node
+from ..registry import STOCK, custom
+from ..tensor import Tensor
+
+_RANDOM = ("RandomUniform", "RandomStandardNormal", "Multinomial")
+
+
+class _Rearranged:
+    """Weights in TensorFlow's layout, as a tensor in the builtin's."""
+
+    def __init__(self, source: Tensor, rearrange: Callable[[Array], Array]) -> None:
+        require_rank(source, 4, "the filter")
+        shape = rearrange(np.broadcast_to(0, source.shape)).shape
+        self.tensor = Tensor(source.index, replace(source.spec, shape=shape, data=None, sparsity=None))
+        self.tensor.is_constant = source.is_constant
+        self._values = Derived(source, lambda values: np.ascontiguousarray(rearrange(values)))
+
+    def refresh(self) -> None:
+        self.tensor.array = self._values.get()
+
+
+@custom(*(f"Flex{name}" for name in ALIASES if name not in _RANDOM))
+class Renamed(Kernel):
+    """A TensorFlow op that runs as the builtin with the same meaning."""
+
+    def prepare(self, node: Node) -> None:
+        alias = ALIASES[node.op.removeprefix("Flex")]
+        options = make_options(alias.builtin, **alias.options(decode_node_def(node.spec.custom_options), node))
+        inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
+        self.weights = _Rearranged(node.input(1), alias.weights) if alias.weights else None
+        if self.weights:
+            inputs[1] = self.weights.tensor
+        tensors = [*inputs, *node.outputs]
+        slots = tuple(range(len(tensors)))
+        spec = Operator(alias.builtin, slots[: len(inputs)], slots[len(inputs) :], options)
+        self.inner = Node(node.index, spec, tensors, STOCK[alias.builtin, False](), node.context)
+        self.inner.kernel.prepare(self.inner)
+
+    def eval(self, node: Node) -> None:
+        if self.weights:
+            self.weights.refresh()
+        self.inner.kernel.eval(self.inner)
+
+
+@custom(*(f"Flex{name}" for name in _RANDOM))
+class RenamedRandom(Renamed):
+    """A TensorFlow random op that runs as the builtin with the same meaning."""
+
+    stateful = True

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from featherlite import Interpreter
+from featherlite.kernels.flex_names import ALIASES
+from featherlite.kernels.registry import STOCK
+from featherlite.schema import ModelError, type_of
+from featherlite.schema.node_def import decode_node_def
+from support.graphs import GraphBuilder, one_op
+from support.node_defs import flex_options
+from support.oracle import assert_same, random_values, run
+
+_rng = np.random.default_rng(0)
+IMAGE, FILTER, A, B = (random_values(_rng, "float32", s) for s in ([1, 5, 6, 2], [2, 3, 2, 3], [2, 3], [2, 3]))
+WINDOWS = sliding_window_view(IMAGE, (2, 3), (1, 2))[:, :, ::2]
+SLIDING = {"padding": "VALID", "strides": [1, 1, 2, 1]}
+CONVOLVED = np.einsum("nyxihw,hwio->nyxo", WINDOWS, FILTER)
+SMALL, AXIS = IMAGE[:, :2, :2], np.array(1, np.int32)
+
+CASES = [
+    ("AddV2", [A, B], {}, A + B),
+    ("Mul", [A, B], {}, A * B),
+    ("RealDiv", [A, B], {}, A / B),
+    ("Sigmoid", [A], {}, 1 / (1 + np.exp(-A))),
+    ("Softmax", [A], {}, np.exp(A) / np.exp(A).sum(1, keepdims=True)),
+    ("LeakyRelu", [A], {"alpha": 0.25}, np.maximum(A, A / 4)),
+    ("BiasAdd", [A, B[0]], {"data_format": "NHWC"}, A + B[0]),
+    ("MatMul", [A, B], {"transpose_b": True}, A @ B.T),
+    ("Transpose", [A, np.int32([1, 0])], {}, A.T),
+    ("StridedSlice", [A, *np.int32([[1, 0], [2, 0], [1, 2]])], {"end_mask": 2, "shrink_axis_mask": 1}, A[1, ::2]),
+    ("Max", [A, AXIS], {"keep_dims": True}, A.max(1, keepdims=True)),
+    ("ArgMax", [A, AXIS], {}, A.argmax(1)),
+    ("Shape", [A], {}, np.int32([2, 3])),
+    ("Cast", [A], {}, A.astype(np.int32)),
+    ("Reshape", [A, np.int32([-1])], {}, A.ravel()),
+    ("Squeeze", [IMAGE], {"squeeze_dims": [-4]}, IMAGE[0]),
+    ("Pack", [A, B], {"axis": -1}, np.stack([A, B], -1)),
+    ("ConcatV2", [A, B, AXIS], {}, np.hstack([A, B])),
+    ("GatherV2", [A, np.int32([2, 0]), AXIS], {}, A[:, [2, 0]]),
+    ("Conv2D", [IMAGE, FILTER], SLIDING, CONVOLVED),
+    ("Conv3D", [IMAGE[None], FILTER[None]], {"padding": "VALID", "strides": [1, 1, 1, 2, 1]}, CONVOLVED[None]),
+    (
+        "DepthwiseConv2dNative",
+        [IMAGE, FILTER],
+        SLIDING,
+        np.einsum("nyxihw,hwim->nyxim", WINDOWS, FILTER).reshape(1, 4, 2, 6),
+    ),
+    (
+        "Conv2DBackpropInput",
+        [np.int32([1, 4, 6, 3]), FILTER.swapaxes(2, 3).copy(), SMALL],
+        {"padding": "VALID", "strides": [1, 2, 3, 1]},
+        np.einsum("nyxi,hwio->nyhxwo", SMALL, FILTER).reshape(1, 4, 6, 3),
+    ),
+    ("MaxPool", [IMAGE], {**SLIDING, "ksize": [1, 2, 3, 1]}, WINDOWS.max((4, 5))),
+]
+
+
+def flex(name, arrays, type, **attributes):
+    return one_op(f"Flex{name}", arrays, type, custom_options=flex_options(name, **attributes)).to_bytes()
+
+
+@pytest.mark.parametrize(("name", "arrays", "attributes", "wanted"), CASES, ids=[case[0] for case in CASES])
+def test_a_renamed_op_means_what_it_does_in_tensorflow(name, arrays, attributes, wanted):
+    content = flex(name, arrays, type_of(wanted.dtype), **attributes)
+    assert_same(run(Interpreter(model_content=content), arrays), [wanted])
+
+
+def test_a_convolution_with_constant_weights(backend):
+    graph = GraphBuilder(("float32", IMAGE.shape))
+    graph.returning(graph.op("FlexConv2D", [0, FILTER], "float32", custom_options=flex_options("Conv2D", **SLIDING)))
+    assert_same(run(Interpreter(model_content=graph.to_bytes(), backend=backend), [IMAGE]), [CONVOLVED])
+
+
+def test_a_random_op_draws_afresh_even_when_its_shape_is_data():
+    shape = np.int32([4])
+    interpreter = Interpreter(model_content=flex("RandomUniform", [shape], "float32", seed=3))
+    assert run(interpreter, [shape])[0].tolist() != run(interpreter, [shape])[0].tolist()
+
+
+def test_every_alias_names_a_builtin_with_a_kernel():
+    assert [alias.builtin for alias in ALIASES.values() if (alias.builtin, False) not in STOCK] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"data_format": "NCHW"}, "channels last"),
+        ({"padding": "EXPLICIT"}, "not SAME or VALID"),
+        ({"strides": [2, 1, 1, 1]}, r"strides cannot be \[2, 1, 1, 1\]"),
+    ],
+)
+def test_attributes_that_the_builtin_lacks_are_refused(fault, message):
+    with pytest.raises(RuntimeError, match=message):
+        Interpreter(model_content=flex("Conv2D", [IMAGE, FILTER], "float32", **SLIDING | fault)).allocate_tensors()
+
+
+def test_a_node_def_gives_back_its_attributes():
+    attributes = {"text": "SAME", "number": -300, "real": 0.5, "flag": False, "numbers": [1, -1, 2**40], "none": []}
+    wanted = attributes | {"numbers": (1, -1, 2**40), "none": ()}
+    assert dict(decode_node_def(flex_options("Op", **attributes))) == wanted
+
+
+@pytest.mark.parametrize("data", [b"junk", flex_options("Op", text="SAME").replace(b"\x04SAME", b"\x40SAME")])
+def test_a_damaged_node_def_is_refused(data):
+    with pytest.raises(ModelError, match="not a TensorFlow NodeDef"):
+        decode_node_def(data)

@@ -1,1 +1,1 @@
-"""What tensors mean to a person: files to inputs, and outputs to classes, boxes and masks."""
+"""What a model's tensors mean to a person: files to inputs, and outputs to answers. Also a small demo model."""

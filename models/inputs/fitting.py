@@ -1,0 +1,122 @@
+"""Gives an array the shape and type of an input, or says why it cannot have them."""
+
+import math
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from ...kernels.arithmetic.quantization import integer_range, quantized_steps
+from ...schema import Array, Shape
+from ..session import Port
+from ..settings import Notes
+
+
+def split_frames(values: Array, port: Port, notes: Notes) -> Array:
+    """The array as [frames, *an input's shape]. Axes may be merged or split, but values never change places."""
+    if not values.size and 0 not in port.shape:
+        raise ValueError("it holds no values")
+    for candidate in (values, values[None], values[..., None], values[None, ..., None]):
+        if _matches(candidate.shape, port.signature):
+            return candidate[None]
+    size, ours, theirs = math.prod(port.shape), _strides(values.shape), _strides(port.shape)
+    is_one_frame = values.size == size and (ours <= theirs | {size} or theirs <= ours | {size})
+    is_stack = values.ndim > 1 and math.prod(values.shape[1:]) == size and theirs <= ours
+    if is_one_frame or is_stack or (size and values.size % size == 0 and ours <= theirs | {size}):
+        return values.reshape(-1, *port.shape)
+    if len(port.shape) == 4 and values.ndim in (3, 4):
+        batch = values.reshape(-1, *values.shape[-3:])
+        for moved in (np.moveaxis(batch, 1, 3), np.moveaxis(batch, 3, 1)):
+            if _matches(moved.shape[1:], port.signature[1:]) and port.shape[0] == 1 and min(batch.shape[1::2]) <= 4:
+                notes.assume(f"channels moved, from {list(values.shape)} to {list(moved.shape)}")
+                return moved[:, None]
+    raise ValueError(f"its shape is {list(values.shape)}, which does not fit input {port}.{_hint(values.shape, size)}")
+
+
+def _matches(shape: Shape, signature: Shape) -> bool:
+    return len(shape) == len(signature) and all(want in (-1, have) for have, want in zip(shape, signature, strict=True))
+
+
+def _strides(shape: Shape) -> set[int]:
+    """How many values lie in a row, a plane and so on, short of the whole."""
+    return {1, *accumulate(reversed(shape[1:]), mul)}
+
+
+def _hint(shape: Shape, size: int) -> str:
+    if len(shape) != 2:
+        return ""
+    if shape[0] == size:
+        return " Rows and columns may be swapped: each row should be one sample."
+    extra = " Is one column a label or an index?" if shape[1] == size + 1 else ""
+    return f" A sample has {size} values, and each row has {shape[1]}.{extra}"
+
+
+def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
+    """Real numbers in the input's own type. With `notes`, says how they were quantized and warns of what was lost."""
+    tensor, notes = port.tensor, notes or Notes()
+    if tensor.type == "string":
+        items = [item if isinstance(item, bytes) else str(item).encode() for item in values.flat]
+        return np.array(items, object).reshape(values.shape)
+    if values.dtype.kind in "SUOMm" or values.dtype.names:
+        sample = next((item for item in values.flat if not _is_number(item)), values.flat[0] if values.size else "")
+        raise ValueError(f"input {port} takes numbers, and it holds text or records, such as {str(sample)[:40]!r}")
+    if values.dtype.kind == "c" and tensor.dtype.kind != "c":
+        raise ValueError(f"it holds complex numbers, and input {port} takes real ones")
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        notes.warn(f"the values for input {port.name!r} include NaN")
+    if port.quantization:
+        scale, zero_point = port.quantization.scales[0], port.quantization.zero_points[0]
+        notes.assume(
+            f"the values are real numbers, quantized for {port.name!r} with scale {scale:.6g} and zero point "
+            f"{zero_point}; if they are quantized already, pass --dtype {tensor.type}"
+        )
+        return _quantized(values, port, notes)
+    return exactly(values, tensor.dtype)
+
+
+def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats may be rounded; integers may not."""
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+    if dtype.kind in "biu" and (lost := converted != values).any():
+        raise ValueError(f"it holds {values[lost].flat[0]}, which is not a value of type {dtype}")
+    return converted
+
+
+def _quantized(values: Array, port: Port, notes: Notes) -> Array:
+    assert port.quantization
+    steps, (low, high) = quantized_steps(values, port.quantization), integer_range(port.tensor.type)
+    # One step over is no loss: a range of -1 to 1 commonly ends just short of 1.
+    if ((steps < low - 1) | (steps > high + 1)).any():
+        least, most = (port.tensor.scale * (end - port.tensor.zero_point) for end in (low, high))
+        notes.warn(f"some values were clipped: input {port.name!r} holds only {least:.4g} to {most:.4g}")
+    return np.asarray(np.clip(steps, low, high), port.tensor.dtype)
+
+
+def _is_number(item: object) -> bool:
+    try:
+        float(str(item))
+    except ValueError:
+        return False
+    return True
+
+
+def zeros(port: Port) -> Array:
+    if port.tensor.dtype.hasobject:
+        return np.full(port.shape, b"", object)
+    return to_stored(np.zeros(port.shape, np.float32), port)
+
+
+def random_values(port: Port, rng: np.random.Generator) -> Array:
+    """Any stored value for small or quantized integers; 0 or 1 for wider ones, which are often indices."""
+    dtype = port.tensor.dtype
+    shape = tuple(
+        32 if free < 0 < axis and size == 1 else size
+        for axis, (size, free) in enumerate(zip(port.shape, port.signature, strict=True))
+    )
+    if dtype.hasobject:
+        return np.full(shape, b"", object)
+    if dtype.kind in "iu" and (port.quantization or dtype.itemsize <= 2):
+        return np.asarray(rng.integers(*integer_range(port.tensor.type), shape, endpoint=True), dtype)
+    return np.asarray(rng.integers(0, 2, shape) if dtype.kind in "biu" else rng.random(shape)).astype(dtype)

@@ -1,0 +1,130 @@
+"""Opens pictures, and fits them to an input's size and layout."""
+
+import io
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...schema import Array, Shape
+from ..files import File
+from ..session import Port
+from ..settings import Resize
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LETTERBOX_GREY = (114, 114, 114, 255)  # what YOLO is trained with
+_LARGEST_FREE_SIDE = 1024
+_FREE_SIDE_STEP = 32  # networks halve their input, commonly five times
+_SUFFIXES = ".jpg .jpeg .jfif .png .apng .bmp .gif .webp .tif .tiff .avif .heic .ppm .pgm .pbm .pnm .tga .jp2 .ico"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an input holds a picture. A side of -1 is free."""
+
+    height: int
+    width: int
+    channels: int
+    order: Literal["NHWC", "NCHW", "HWC", "CHW", "NHW", "HW", "flat"]
+
+    def arrange(self, pixels: Array) -> Array:
+        """From [height, width, channels] to this layout."""
+        if self.order == "flat":
+            return pixels.reshape(1, -1)
+        pixels = pixels.transpose(2, 0, 1) if "CHW" in self.order else pixels if "C" in self.order else pixels[..., 0]
+        return pixels[None] if "N" in self.order else pixels
+
+
+@dataclass(frozen=True)
+class View:
+    """A picture, and the part of it that the model sees, in its pixels. A letterbox sees beyond the edges."""
+
+    picture: Image.Image
+    left: float
+    top: float
+    width: float
+    height: float
+
+    def point(self, x: float, y: float) -> tuple[float, float]:
+        """From fractions of the model's input to pixels of the picture."""
+        x, y = self.left + x * self.width, self.top + y * self.height
+        return min(max(x, 0.0), float(self.picture.width)), min(max(y, 0.0), float(self.picture.height))
+
+
+def is_picture(name: str) -> bool:
+    return Path(name).suffix.lower() in _SUFFIXES.split()
+
+
+def layout_of(port: Port) -> Layout | None:
+    shape = port.signature
+    match shape:
+        case _ if port.tensor.dtype.kind not in "fiuV" or 0 in shape:
+            return None
+        case (_, height, width, channels) if channels in _MODES:
+            layout = Layout(height, width, channels, "NHWC")
+        case (_, channels, height, width) if channels in _MODES:
+            layout = Layout(height, width, channels, "NCHW")
+        case (height, width, 3) if height != 1:
+            layout = Layout(height, width, 3, "HWC")
+        case (3, height, width):
+            layout = Layout(height, width, 3, "CHW")
+        case (1 | -1, height, width):
+            layout = Layout(height, width, 1, "NHW")
+        case (1 | -1, size) if size >= 64 and math.isqrt(size) ** 2 == size:
+            layout = Layout(math.isqrt(size), math.isqrt(size), 1, "flat")
+        case (height, width) if height > 1:
+            layout = Layout(height, width, 1, "HW")
+        case _:
+            return None
+    return None if 1 in (layout.height, layout.width) else layout
+
+
+def open_picture(file: File) -> Image.Image:
+    """Upright, in 8-bit RGBA or RGB."""
+    try:
+        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(file.content)))
+        if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
+            picture = Image.fromarray(np.rint(np.clip(picture, 0, 65535) / 257).astype(np.uint8))
+        elif picture.mode == "F":
+            levels = np.nan_to_num(np.asarray(picture))
+            picture = Image.fromarray(np.rint(levels * (255 if levels.max() <= 1 else 1)).clip(0, 255).astype(np.uint8))
+        return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    except Image.UnidentifiedImageError as error:
+        raise ValueError("it is not a picture that Pillow can read. Convert it to PNG or JPEG.") from error
+    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise ValueError(f"the picture cannot be read: {error}") from error
+
+
+def input_size(layout: Layout, picture: Image.Image, chosen: Shape | None) -> tuple[int, int]:
+    """Width and height. Free sides follow `chosen`, a height and a width, or else the picture."""
+    shrink = min(1, _LARGEST_FREE_SIDE / max(picture.size))
+    width, height = (max(1, round(side * shrink / _FREE_SIDE_STEP)) * _FREE_SIDE_STEP for side in picture.size)
+    if chosen and min(layout.height, layout.width) < 0:
+        if len(chosen) != 2 or min(chosen) < 1:
+            raise ValueError("for a picture, --shape is a height and a width, such as 256,320")
+        height, width = chosen
+    return layout.width if layout.width > 0 else width, layout.height if layout.height > 0 else height
+
+
+def fit_picture(picture: Image.Image, size: tuple[int, int], channels: int, resize: Resize) -> tuple[Array, View]:
+    """Pixels as [height, width, channels], from 0 to 255."""
+    if picture.mode == "RGBA" and channels != 4:  # what lies under a transparent pixel is arbitrary
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    (width, height), filter = size, Image.Resampling.BILINEAR
+    ratios = picture.width / width, picture.height / height
+    across, down = ratios if resize == "stretch" else [(max if resize == "letterbox" else min)(ratios)] * 2
+    if resize == "letterbox":
+        inner = max(1, round(picture.width / across)), max(1, round(picture.height / down))
+        x, y = (width - inner[0]) // 2, (height - inner[1]) // 2
+        across, down = picture.width / inner[0], picture.height / inner[1]
+        fitted = Image.new(picture.mode, size, _LETTERBOX_GREY[: len(picture.mode)])
+        fitted.paste(picture.resize(inner, filter), (x, y))
+        left, top = -x * across, -y * down
+    else:
+        fitted = picture.resize(size, filter) if resize == "stretch" else ImageOps.fit(picture, size, filter)
+        left, top = (picture.width - width * across) / 2, (picture.height - height * down) / 2
+    pixels = np.asarray(fitted.convert(_MODES[channels])).reshape(height, width, channels)
+    return pixels, View(picture, left, top, width * across, height * down)

@@ -1,0 +1,78 @@
+"""Sound files, resampled, mixed down and cut into the windows that a model takes."""
+
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...schema import Array
+from ..files import File
+from ..session import Port, Session
+
+_SUFFIXES = ".wav .wave .flac .ogg .oga .opus .mp3 .m4a .aac .aif .aiff .au .caf .w64"
+_USUAL_RATE = 16000
+_FEWEST_SAMPLES = 4000  # anything shorter is more likely a flattened spectrogram
+
+
+def is_sound(name: str) -> bool:
+    return Path(name).suffix.lower() in _SUFFIXES.split()
+
+
+def sound_windows(file: File, session: Session, port: Port) -> Iterator[tuple[str, Array]]:
+    """Each window in the input's shape, from -1 to 1 unless the input is plain integers, with its time."""
+    stated_rate = session.settings.sample_rate or port.metadata.sample_rate
+    window = _window_length(port, is_stated=bool(stated_rate))
+    rate = stated_rate or _USUAL_RATE
+    samples, original = _decode(file, rate)
+    if port.tensor.dtype.kind == "i" and not port.quantization:
+        limits = np.iinfo(port.tensor.dtype)
+        samples = np.clip(np.rint(samples.astype(float) * -float(limits.min)), limits.min, limits.max)
+    shape = [-1 if window < 0 and axis == _time_axis(port) else size for axis, size in enumerate(port.shape)]
+    window = samples.size if window < 0 else window
+    origin = "as given" if session.settings.sample_rate else "from the model's metadata"
+    origin = origin if stated_rate else "a guess: the model does not say; set it with --sample-rate"
+    session.notes.assume(f"sound of {original} goes in as mono at {rate} Hz ({origin})")
+    if samples.size % window:
+        session.notes.assume(f"windows of {window} samples; the last is padded with silence")
+    for start in range(0, samples.size, window):
+        part = samples[start : start + window]
+        time = f"{start / rate:.2f} to {(start + part.size) / rate:.2f} s"
+        yield time, np.pad(part, (0, window - part.size)).reshape(shape)
+
+
+def _time_axis(port: Port) -> int:
+    """The last free axis."""
+    return max(axis for axis, size in enumerate(port.signature) if size < 0)
+
+
+def _window_length(port: Port, is_stated: bool) -> int:
+    """-1 for an input that takes any length."""
+    long_axes = [size for size in port.signature if size > 1]
+    if not long_axes and -1 in port.signature and (len(port.shape) == 1 or _time_axis(port) > 0):
+        return -1
+    if len(long_axes) == 1 and (is_stated or long_axes[0] >= _FEWEST_SAMPLES):
+        return math.prod(port.shape)
+    advice = " If it does take samples, give their rate with --sample-rate." if len(long_axes) == 1 else ""
+    raise ValueError(
+        f"input {port} does not take sound samples: a sound model of this shape takes spectrogram features. "
+        f"Compute them as its training did, and pass them as .npy or CSV.{advice}"
+    )
+
+
+def _decode(file: File, rate: int) -> tuple[Array, str]:
+    try:
+        import soundfile
+        import soxr
+    except ImportError as error:
+        raise RuntimeError("reading sound needs the `audio` extra: pip install soundfile soxr") from error
+    try:
+        channels, original_rate = soundfile.read(io.BytesIO(file.content), dtype="float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise ValueError(f"the sound cannot be read ({error.error_string}) Convert it to WAV or FLAC.") from error
+    mono = channels.mean(axis=1)
+    samples = mono if original_rate == rate else soxr.resample(mono, original_rate, rate)
+    if not samples.size:
+        raise ValueError("it holds no sound")
+    return samples, f"{channels.shape[1]} channel{'s' * (channels.shape[1] > 1)} at {original_rate} Hz"

@@ -1,0 +1,151 @@
+"""One signature of one model, with its inputs and outputs under the names that a person knows them by."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..interpreter import Interpreter
+from ..interpreter.feeding import quantization_of
+from ..interpreter.graph import Graph
+from ..kernels import Node, Tensor
+from ..kernels.arithmetic.quantization import dequantize
+from ..schema import Array, ModelError, Quantization, Shape, Signature
+from ..schema.metadata import Metadata, TensorMetadata, read_metadata
+from .settings import FilePath, Notes, Settings
+
+_KEEPS_MEANING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An input or an output."""
+
+    name: str
+    tensor: Tensor
+    metadata: TensorMetadata
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.tensor.type}{list(self.signature)})"
+
+    @property
+    def shape(self) -> Shape:
+        """As stored in the file."""
+        return self.tensor.spec.shape
+
+    @property
+    def signature(self) -> Shape:
+        """The shape, with -1 for each axis that may be resized."""
+        signature = self.tensor.spec.shape_signature
+        return signature if signature and len(signature) == len(self.shape) else self.shape
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return quantization_of(self.tensor)
+
+
+def real_values(tensor: Tensor, stored: Array) -> Array:
+    """What stored values stand for, in a type that NumPy can compute with."""
+    if quantization := quantization_of(tensor):
+        return dequantize(stored, quantization)
+    return stored.astype(np.float32) if "float" in tensor.type and tensor.dtype.itemsize < 4 else stored
+
+
+class Session:
+    def __init__(self, source: FilePath | bytes, settings: Settings, keep_all: bool = False) -> None:
+        path, content = (None, source) if isinstance(source, bytes) else (source, None)
+        self.interpreter = Interpreter(
+            path,
+            content,
+            num_threads=settings.threads,
+            experimental_preserve_all_tensors=keep_all,
+            backend=settings.backend,
+            rounding=settings.rounding,
+            registry=settings.registry,
+        )
+        self.settings, self.notes = settings, Notes()
+        self.runtime = self.interpreter._runtime
+        self.model = self.runtime.model
+        self.metadata = self._read_metadata()
+        self.signature = self._choose_signature(settings.signature)
+        self.graph: Graph = self.runtime.graphs[self.signature.subgraph]
+        described = self.metadata if self.signature.subgraph == 0 else Metadata()
+        inputs = _ports(self.graph.inputs, self.signature.inputs, described.inputs)
+        self.inputs = [port for port in inputs if not port.tensor.is_constant]
+        self.outputs = _ports(self.graph.outputs, self.signature.outputs, described.outputs)
+        self._writers = {tensor: node for node in self.graph.nodes for tensor in node.outputs}
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether one run leaves something behind for the next."""
+        return self.runtime.is_stateful(self.graph)
+
+    @property
+    def backends(self) -> dict[int, str]:
+        """By node index. Nodes that became constants are left out."""
+        return {node.index: backend for node, backend in self.graph.backends()}
+
+    @property
+    def arena_size(self) -> int:
+        return sum(stage.arena_size for stage in self.graph.stages)
+
+    def allocate(self) -> None:
+        self.runtime.allocate(self.graph)
+
+    def feed(self, inputs: Sequence[Array]) -> None:
+        for port, values in zip(self.inputs, inputs, strict=True):
+            self.graph.resize(port.tensor, values.shape)
+        self.allocate()
+        for port, values in zip(self.inputs, inputs, strict=True):
+            port.tensor.array[...] = values
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """From stored values to stored values."""
+        self.feed(inputs)
+        self.graph.invoke()
+        return [port.tensor.array.copy() for port in self.outputs]
+
+    def origin(self, port: Port) -> tuple[Node | None, Tensor]:
+        """The node that computed an output, and what it wrote, looking through changes of type and shape."""
+        tensor = port.tensor
+        for _ in self.graph.nodes:
+            node = self._writers.get(tensor)
+            if node is None or node.op not in _KEEPS_MEANING or not node.inputs:
+                return node, tensor
+            tensor = node.inputs[0]
+        return None, tensor
+
+    def last_op(self, port: Port) -> str:
+        node, _ = self.origin(port)
+        return node.op if node else ""
+
+    def _read_metadata(self) -> Metadata:
+        try:
+            return read_metadata(self.model)
+        except ModelError:
+            self.notes.warn("the model's metadata is damaged, and was left out")
+            return Metadata()
+
+    def _choose_signature(self, key: str | None) -> Signature:
+        signatures = {signature.key: signature for signature in self.model.signatures}
+        listed = ", ".join(map(repr, signatures)) or "none"
+        if key is not None:
+            if key not in signatures:
+                raise ValueError(f"the model has no signature {key!r}; it has {listed}")
+            return signatures[key]
+        main = next((s for s in signatures.values() if s.subgraph == 0), Signature("", 0, {}, {}))
+        chosen = signatures.get("serving_default", main)
+        if len(signatures) > 1:
+            self.notes.assume(f"signature {chosen.key!r}, out of {listed} (--signature)")
+        return chosen
+
+
+def _ports(tensors: Sequence[Tensor], names: Mapping[str, int], described: Sequence[TensorMetadata]) -> list[Port]:
+    short_names = {index: name for name, index in names.items()}
+    ports: dict[str, Port] = {}
+    for position, tensor in enumerate(tensors):
+        name = short_names.get(tensor.index) or tensor.name or str(position)
+        while name in ports:
+            name += f"_{position}"
+        ports[name] = Port(name, tensor, described[position] if position < len(described) else TensorMetadata())
+    return list(ports.values())

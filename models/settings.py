@@ -1,0 +1,64 @@
+"""Every choice that a user can make about a run. The fields are the command line's options."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from ..kernels import Registry, Rounding
+
+FilePath = str | os.PathLike[str]
+Preset = Literal["raw", "unit", "signed", "imagenet", "caffe"]
+Resize = Literal["stretch", "crop", "letterbox"]
+TaskName = Literal["classes", "ssd", "yolov5", "yolov8", "mask", "pose", "summary"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """None leaves the choice to the model's metadata, or else to a guess that is noted."""
+
+    backend: str | None = None
+    threads: int = 1
+    rounding: Rounding = "litert"
+    registry: Registry | None = None
+    signature: str | None = None
+
+    preset: Preset | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    resize: Resize | None = None
+    sample_rate: int | None = None
+    shape: Sequence[int] | None = None
+    dtype: str | None = None
+    reset: bool = False
+
+    task: TaskName | None = None
+    labels: FilePath | None = None
+    top: int = 5
+    threshold: float = 0.25
+
+    def __post_init__(self) -> None:
+        for name, choices in (("preset", Preset), ("resize", Resize), ("task", TaskName)):
+            if (value := getattr(self, name)) not in (None, *get_args(choices)):
+                raise ValueError(f"there is no {name} {value!r}; choose from {', '.join(get_args(choices))}")
+        for name in ("threads", "top", "sample_rate"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
+        if not 0 <= self.threshold <= 1:
+            raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
+        if self.preset and (self.mean is not None or self.std is not None):
+            raise ValueError("give either --preset, or --mean and --std, not both")
+
+
+@dataclass
+class Notes:
+    """What was assumed, and what looks wrong. Each is kept once, however many frames say it."""
+
+    assumed: dict[str, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def assume(self, text: str) -> None:
+        self.assumed[text] = None
+
+    def warn(self, text: str) -> None:
+        self.warnings[text] = None

@@ -1,0 +1,48 @@
+"""The things that a model can find. Positions are pixels of the upright picture, or else fractions of the input."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Class:
+    number: int
+    label: str | None
+    score: float
+
+
+@dataclass(frozen=True)
+class Detection(Class):
+    box: tuple[float, float, float, float]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class Segment:
+    number: int
+    label: str | None
+    share: float  # of the picture's area
+
+
+@dataclass(frozen=True)
+class Keypoint:
+    person: int
+    label: str
+    score: float
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The figures leave out NaN. They are None where there are no numbers."""
+
+    output: str
+    type: str
+    shape: tuple[int, ...]
+    min: float | None
+    max: float | None
+    mean: float | None
+    argmax: int | None  # the flat position of `max`
+    values: list[float | str] | None  # flat, for a small output
+
+
+Finding = Class | Segment | Keypoint | Summary

@@ -1,0 +1,54 @@
+"""Marks on a copy of the user's picture, in proportion to its size."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ...schema import Array
+
+_Point = tuple[float, float]
+_COLOURS = np.frombuffer(
+    bytes.fromhex("00e5ff ff5c8a ffd400 ff8a3d 7cff4f c58cff 4f9dff ff6bf0 2ee6a8 ffb3a1 d7ff8a b8c4ff"), np.uint8
+).reshape(-1, 3)  # all light enough for black text
+_LONGEST_CAPTION = 40
+
+
+class Canvas:
+    """`number` picks a colour, so that a class looks the same in every picture."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self.picture = picture.convert("RGB")
+        self._pen = ImageDraw.Draw(self.picture)
+        self._width = max(1, round(max(picture.size) / 300))
+        self._text_size = max(10, round(max(picture.size) / 40))
+        self._font = ImageFont.load_default(self._text_size)
+
+    def box(self, corners: tuple[float, float, float, float], caption: str, number: int) -> None:
+        (left, right), (top, bottom) = sorted(corners[::2]), sorted(corners[1::2])
+        self._pen.rectangle((left, top, right, bottom), outline=_colour(number), width=self._width)
+        self._caption((left, top - self._text_size * 1.3), caption, number)
+
+    def line(self, start: _Point, end: _Point, number: int) -> None:
+        self._pen.line((start, end), _colour(number), self._width + 1)
+
+    def dot(self, centre: _Point, number: int) -> None:
+        (x, y), radius = centre, 2 * self._width + 1
+        self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), "black")
+
+    def tint(self, mask: Array) -> None:
+        """Colours each pixel by its class, except for the background, class 0."""
+        opacity = np.where(mask > 0, np.uint8(150), np.uint8(0))
+        self.picture.paste(Image.fromarray(_COLOURS[mask % len(_COLOURS)]), mask=Image.fromarray(opacity))
+
+    def legend(self, line: int, caption: str, number: int) -> None:
+        self._caption((self._text_size / 2, self._text_size * (0.5 + 1.5 * line)), caption, number)
+
+    def _caption(self, corner: _Point, text: str, number: int) -> None:
+        text = " ".join(text.split())[:_LONGEST_CAPTION]
+        width, height = self._font.getlength(text) + 4, self._text_size * 1.3
+        x, y = max(0, min(corner[0], self.picture.width - width)), max(0, corner[1])
+        self._pen.rectangle((x, y, x + width, y + height), _colour(number))
+        self._pen.text((x + 2, y), text, "black", self._font)
+
+
+def _colour(number: int) -> tuple[int, ...]:
+    return tuple(_COLOURS[number % len(_COLOURS)].tolist())

@@ -1,0 +1,102 @@
+"""`bench`: load time, latency, memory, and the time of each op."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ..models.inputs import Input
+from ..models.predictor import Predictor
+from ..models.session import Session
+from ..models.settings import FilePath, Settings
+from ..schema import Shape
+from .costs import multiply_adds
+from .inspection import weight_bytes
+from .peer import litert_timing, litert_version
+from .timing import Latency, Progress, measure, node_milliseconds
+
+_MOST_PROFILED_RUNS = 10
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    node: int
+    op: str
+    shape: Shape  # of its first output
+    backend: str
+    multiply_adds: int
+    ms: float  # nodes that a back end fuses count under one of them
+
+
+@dataclass(frozen=True)
+class LiteRTBench:
+    version: str
+    load_ms: float
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    threads: int
+    load_ms: float  # reading, preparing and compiling
+    latency: Latency
+    weight_bytes: int
+    arena_bytes: int
+    io_bytes: int  # inputs, outputs and variables, which lie outside the arena
+    nodes: list[NodeTime]
+    litert: LiteRTBench | None
+    assumed: list[str]
+    warnings: list[str]
+
+
+def bench(
+    model: FilePath | bytes,
+    *inputs: Input,
+    runs: int = 50,
+    warmups: int = 10,
+    litert: bool = True,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Benchmark:
+    """Times a model on `inputs`, or else on random data. With `litert`, LiteRT is timed too, if it is installed."""
+    if runs < 1 or warmups < 0:
+        raise ValueError("--runs must be at least 1, and --warmups at least 0")
+    started = time.perf_counter()
+    session = Session(model, Settings(**settings))
+    session.allocate()
+    load_ms = (time.perf_counter() - started) * 1000
+    values = Predictor(session).first_values(inputs)
+    session.feed(values)
+    latency = measure(session.graph.invoke, runs, warmups, progress)
+    nodes, peer = _profile(session, min(runs, _MOST_PROFILED_RUNS)), None
+    if litert and (version := litert_version()):
+        try:
+            peer = LiteRTBench(version, *litert_timing(session, values, runs, warmups))
+        except RuntimeError as error:
+            session.notes.warn(str(error))
+    return Benchmark(
+        threads=session.settings.threads,
+        load_ms=load_ms,
+        latency=latency,
+        weight_bytes=weight_bytes(session.model),
+        arena_bytes=session.arena_size,
+        io_bytes=sum(tensor.nbytes for tensor in session.graph.kept),
+        nodes=nodes,
+        litert=peer,
+        assumed=list(session.notes.assumed),
+        warnings=list(session.notes.warnings),
+    )
+
+
+def _profile(session: Session, runs: int) -> list[NodeTime]:
+    times = node_milliseconds(session, runs)
+    return [
+        NodeTime(
+            node.index,
+            node.op,
+            node.outputs[0].shape if node.outputs else (),
+            backend,
+            multiply_adds(node),
+            times.get(node.index, 0.0),
+        )
+        for node, backend in session.graph.backends()
+    ]

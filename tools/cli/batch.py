@@ -1,0 +1,45 @@
+"""`featherlite batch`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from ..jobs import batch
+from .options import AsJson, Model, with_settings
+from .terminal import counted, progress_bar, remark, say, show_json, show_notes
+
+_SOME_FAILED = 3  # the exit status
+
+
+@with_settings(decoding=True)
+def command(
+    model: Model,
+    sources: Annotated[list[str], Argument(metavar="SOURCE", help="Folders, files, or patterns like 'a/**/*.jpg'.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="The .jsonl or .csv file to write or resume.")
+    ],
+    workers: Annotated[int | None, Option(help="How many processes to use. Default: one for each core.")] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Run a model on many files, with a row for each. After an interruption, the same command goes on.
+
+    A bad file gets an error row and the rest go on; the exit status is then 3.
+    """
+    try:
+        with progress_bar("running") as progress:
+            result = batch(
+                model, *sources, output=output, workers=workers, cluster=cluster, progress=progress, **settings
+            )
+    except KeyboardInterrupt:
+        remark("hint", f"stopped; {output} keeps the finished rows, and the same command goes on from there")
+        raise
+    if as_json:
+        show_json(result)
+    else:
+        earlier = f" ({result.resumed} from an earlier run)" * bool(result.resumed)
+        say(f"{result.output}: {counted(result.files, 'file')}{earlier}, {result.errors} with errors")
+        show_notes(result)
+    if result.errors:
+        raise Exit(_SOME_FAILED)

@@ -1,0 +1,84 @@
+"""`featherlite compare`."""
+
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from ..comparison import Comparison, Difference, compare
+from .options import AsJson, Inputs, Model, with_settings
+from .terminal import say, show_json, show_notes, table
+
+_DIVERGING_SHOWN = 10
+_LONGEST_NAME = 40
+_DIVERGED = 3  # the exit status
+
+
+@with_settings()
+def command(
+    model: Model,
+    inputs: Inputs = None,
+    against: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OTHER",
+            help="The second way: a back end, a rounding, litert-reference, litert-optimized, litert-xnnpack, another "
+            "model, or a .npz of tensors by name. Repeat it to combine them. Default: the reference back end.",
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(help="The relative error to allow. Default: none for integers, 0.0001 for floats, 0.25 between models."),
+    ] = None,
+    every_tensor: Annotated[bool, Option("--all", help="List every tensor.")] = False,
+    check: Annotated[bool, Option("--check", help=f"Exit with status {_DIVERGED} if any tensor diverges.")] = False,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Run one input two ways, and name the first op at which they diverge."""
+    result = compare(model, *inputs or (), against=against or "reference", tolerance=tolerance, **settings)
+    if as_json:
+        show_json(result)
+    else:
+        _show(result, every_tensor)
+        show_notes(result)
+    if check and result.first:
+        raise Exit(_DIVERGED)
+
+
+def _show(result: Comparison, every_tensor: bool) -> None:
+    table([("left", result.left), ("right", result.right)], "<<")
+    say()
+    count = len(result.tensors)
+    diverging = [tensor for tensor in result.tensors if tensor.diverges]
+    shown = [t for t in result.tensors if every_tensor or t.is_output or t in diverging[:_DIVERGING_SHOWN]]
+    header = "node", "op", "differing", "max error", "in steps", "relative", "", "tensor"
+    table(map(_row, shown), "><>>>><<", header)
+    if len(shown) < count:
+        say(f"({count - len(shown)} more with --all)", "dim")
+    say()
+    if first := result.first:
+        say(
+            f"The first to diverge is node {first.node} ({first.op}); {len(diverging)} of {count} tensors do.",
+            "bold",
+        )
+    elif any(tensor.differing for tensor in result.tensors):
+        say(
+            f"No tensor diverges: all {count} are within a relative error of {result.tolerance:g}.",
+            "bold",
+        )
+    else:
+        say(f"No tensor diverges: all {count} are identical.", "bold")
+
+
+def _row(found: Difference) -> tuple[object, ...]:
+    name = found.tensor if len(found.tensor) <= _LONGEST_NAME else "..." + found.tensor[3 - _LONGEST_NAME :]
+    return (
+        found.node,
+        found.op,
+        f"{found.differing * 100:.3g}%",
+        f"{found.max_error:.3g}",
+        "" if found.max_steps is None else f"{found.max_steps:g}",
+        f"{found.relative_error:.2g}",
+        "diverges" * found.diverges,
+        name + " (output)" * found.is_output,
+    )

@@ -1,0 +1,77 @@
+"""`featherlite inspect`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..inspection import Inspection, PortReport, inspect
+from .options import AsJson, Inputs, Model, with_settings
+from .terminal import amount, remark, say, show_json, show_notes, size, table
+
+
+@with_settings()
+def command(
+    model: Model,
+    inputs: Inputs = None,
+    html: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Also write a page about one run on INPUT: graph, times, arena and value ranges."),
+    ] = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Show what a model takes, gives and is made of, even if it cannot run here."""
+    report = inspect(model, *inputs or (), html=html, **settings)
+    if as_json:
+        show_json(report)
+        return
+    table(_facts(report), "<<")
+    say()
+    ports = [*(_port("input", port) for port in report.inputs), *(_port("output", port) for port in report.outputs)]
+    table(ports, "<<<<")
+    say()
+    ops = [
+        (
+            op.op,
+            op.count,
+            amount(op.multiply_adds) if op.multiply_adds else "",
+            "no kernel" * (op.op in report.unsupported),
+        )
+        for op in report.ops
+    ]
+    table(ops, "<>><", header=("op", "count", "multiply-adds", ""))
+    show_notes(report)
+    if html:
+        remark("wrote", html)
+
+
+def _facts(report: Inspection) -> list[tuple[str, str]]:
+    state = ["stateful: one run affects the next"] * report.stateful
+    state += [
+        f"input {name!r} looks like state, from output {source!r}" for name, source in report.state_inputs.items()
+    ]
+    signatures = [
+        f"{key}({', '.join(names['inputs'])}) -> {', '.join(names['outputs'])}"
+        for key, names in report.signatures.items()
+    ]
+    facts = {
+        **{name: [text] for name, text in report.metadata.items()},
+        "file": [f"{size(report.file_bytes)}, of which {size(report.weight_bytes)} is weights"],
+        "packed files": [", ".join(report.packed_files)],
+        "quantization": [report.quantization],
+        "ops": [f"{sum(op.count for op in report.ops)}" + f" in {report.subgraphs} subgraphs" * (report.subgraphs > 1)],
+        "multiply-adds": [amount(report.multiply_adds)],
+        "arena": [size(report.arena_bytes)] if report.arena_bytes is not None else [],
+        "back ends": [", ".join(f"{count} on {backend}" for backend, count in report.backends.items())],
+        "state": state or ["none"],
+        "signatures": signatures,
+        "cannot run": [report.problem or ""],
+    }
+    return [("" if k else name, line) for name, lines in facts.items() for k, line in enumerate(lines) if line]
+
+
+def _port(role: str, port: PortReport) -> tuple[str, ...]:
+    about = [f"{len(port.scale)} scales"] * (len(port.scale) > 1)
+    if len(port.scale) == 1:
+        about.append(f"scale {port.scale[0]:.6g}, zero point {port.zero_point[0]}")
+    return role, port.name, f"{port.type}{list(port.shape)}", "; ".join(filter(None, [*about, port.about]))

@@ -1,0 +1,92 @@
+"""The arguments and options that several commands share."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal, TypeVar
+
+from typer import Argument, BadParameter, Option
+
+from ...delegates import BACKENDS
+from ...kernels import Rounding
+from ...models.settings import Preset, Resize, Settings, TaskName
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A .tflite file, or a bundle, .gz or C array that holds one.")]
+Inputs = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="INPUT",
+        help="Pictures, sounds, CSV, JSON, .npy, .npz or raw files; NAME=FILE picks an input. Default: random data.",
+        show_default=False,
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+
+
+def _list_of(kind: Callable[[str], float], example: str) -> dict[str, Any]:
+    def parse(text: str) -> list[float]:
+        try:
+            return [kind(part) for part in text.strip("[]()").replace("x", ",").split(",")]
+        except ValueError:
+            raise BadParameter(f"{text!r} is not a list of numbers such as {example}.") from None
+
+    return {"parser": parse, "metavar": "N,N,..."}
+
+
+_Backend: Any = Literal[BACKENDS]
+_OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
+    "Running": {
+        "backend": (_Backend | None, "What runs the ops. Default: $FEATHERLITE_BACKEND, or auto.", {}),
+        "threads": (int, "Threads for one run of the model.", {}),
+        "rounding": (Rounding, "Whose integer arithmetic to match: LiteRT's, TFLite Micro's, or that of 2017.", {}),
+        "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),
+    },
+    "Reading inputs": {
+        "preset": (Preset | None, "Pixel scaling: raw is 0..255, unit is 0..1, signed is -1..1.", {}),
+        "mean": (object, "Subtracted from pixels of 0..255: one value, or one a channel.", _list_of(float, "127.5")),
+        "std": (object, "Pixels are then divided by this.", _list_of(float, "58.4,57.1,57.4")),
+        "resize": (Resize | None, "How a picture is fitted. Default: letterbox for YOLO and poses, else stretch.", {}),
+        "sample_rate": (
+            int | None,
+            "The rate that the model hears at. Default: its metadata, or 16000.",
+            {"metavar": "HZ"},
+        ),
+        "shape": (
+            object,
+            "A raw file's shape, or the height and width for a model that takes any.",
+            _list_of(int, "1,3,224,224"),
+        ),
+        "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
+    },
+    "Reading outputs": {
+        "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
+        "task": (TaskName | None, "What the outputs mean. Default: judged from the model.", {}),
+        "top": (int, "How many classes to list.", {}),
+        "threshold": (float, "The lowest score of a box or a keypoint.", {}),
+        "reset": (bool, "Clear the model's state before each frame.", {}),
+    },
+}
+
+
+def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
+    """Shows Typer the fields of `Settings` as options, in place of a command's `**settings`."""
+    shared = [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            default=getattr(Settings, name),
+            annotation=Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel, **more)],
+        )
+        for panel, options in _OPTIONS.items()
+        if decoding or panel != "Reading outputs"
+        for name, (kind, text, more) in options.items()
+    ]
+
+    def extend(command: _Command) -> _Command:
+        own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "settings"]
+        vars(command)["__signature__"] = signature(command).replace(parameters=[*own, *shared])
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+        return command
+
+    return extend

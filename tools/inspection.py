@@ -1,0 +1,159 @@
+"""`inspect`: what a model takes, gives and is made of. It works on models that cannot run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..interpreter.unsupported import unsupported_ops
+from ..models.inputs import Input
+from ..models.inputs.matching import likely_state
+from ..models.session import Port, Session
+from ..models.settings import FilePath, Settings
+from ..schema import Model, Shape
+from ..schema.metadata import packed_names
+from .costs import multiply_adds
+from .page import render_page
+from .plain import explain
+from .saving import check_destination
+
+
+@dataclass(frozen=True)
+class PortReport:
+    name: str
+    type: str
+    shape: Shape  # -1 marks an axis that may be resized
+    scale: list[float]  # empty if it is not quantized
+    zero_point: list[int]
+    about: str  # from the metadata
+
+
+@dataclass(frozen=True)
+class OpReport:
+    op: str
+    count: int
+    multiply_adds: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Inputs, outputs and the arena are those of `signature`. Ops are counted over all subgraphs."""
+
+    file_bytes: int
+    weight_bytes: int
+    arena_bytes: int | None
+    multiply_adds: int
+    quantization: str
+    subgraphs: int
+    signature: str | None
+    signatures: dict[str, dict[str, list[str]]]
+    inputs: list[PortReport]
+    outputs: list[PortReport]
+    stateful: bool
+    state_inputs: dict[str, str]  # each with the output that feeds it
+    metadata: dict[str, str]
+    packed_files: list[str]
+    ops: list[OpReport]
+    backends: dict[str, int]  # how many nodes each runs
+    unsupported: list[str]
+    problem: str | None  # why the model cannot run
+    assumed: list[str]
+    warnings: list[str]
+
+
+def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
+    """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data."""
+    if html is not None:
+        check_destination(html, [model, *inputs])
+        if Path(html).suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
+    elif inputs:
+        raise ValueError("inspect uses inputs only for its page: add --html report.html, or give just the model")
+    session, problem = Session(model, Settings(**settings)), None
+    try:
+        session.allocate()
+    except (ValueError, RuntimeError) as error:
+        problem = explain(error)
+    if html is not None:
+        title = "model" if isinstance(model, bytes) else Path(model).name
+        Path(html).write_text(render_page(title, _describe(session, problem), session, inputs), encoding="utf-8")
+    return _describe(session, problem)
+
+
+def weight_bytes(model: Model) -> int:
+    """As stored. Tensors that share a buffer count once."""
+    stored = (tensor.data for subgraph in model.subgraphs for tensor in subgraph.tensors if tensor.data is not None)
+    return sum({data.ctypes.data: data.nbytes for data in stored}.values())
+
+
+def _describe(session: Session, problem: str | None) -> Inspection:
+    model, ops = session.model, _count_ops(session)
+    texts = {name: getattr(session.metadata, name) for name in ("name", "description", "version", "author", "license")}
+    state = likely_state(session.inputs, session.outputs)
+    return Inspection(
+        file_bytes=len(model.content or b""),
+        weight_bytes=weight_bytes(model),
+        arena_bytes=None if problem else session.arena_size,
+        multiply_adds=sum(op.multiply_adds for op in ops),
+        quantization=_quantization(session),
+        subgraphs=len(model.subgraphs),
+        signature=session.signature.key or None,
+        signatures={s.key: {"inputs": list(s.inputs), "outputs": list(s.outputs)} for s in model.signatures},
+        inputs=_describe_ports(session.inputs),
+        outputs=_describe_ports(session.outputs),
+        stateful=session.is_stateful,
+        state_inputs={port.name: output.name for port, output in state.items()},
+        metadata={name: text for name, text in (texts | {"converter": model.description}).items() if text},
+        packed_files=packed_names(model),
+        ops=ops,
+        backends=dict(Counter(session.backends.values())),
+        unsupported=unsupported_ops(model, session.settings.registry),
+        problem=problem,
+        assumed=list(session.notes.assumed),
+        warnings=list(session.notes.warnings),
+    )
+
+
+def _describe_ports(ports: Sequence[Port]) -> list[PortReport]:
+    reports = []
+    for port in ports:
+        quantization, stated = port.quantization, port.metadata
+        scale, zero_point = (
+            (quantization.scales.tolist(), quantization.zero_points.tolist()) if quantization else ([], [])
+        )
+        shape = port.signature if -1 in port.signature else port.tensor.shape  # files may leave out an output's
+        facts = {"mean": stated.mean, "std": stated.std, "sample rate": [stated.sample_rate] * bool(stated.sample_rate)}
+        about = [f"{name} {','.join(f'{v:g}' for v in values)}" for name, values in facts.items() if values]
+        about += [f"labels in {stated.label_file}"] * bool(stated.label_file)
+        reports.append(PortReport(port.name, port.tensor.type, shape, scale, zero_point, ", ".join(about)))
+    return reports
+
+
+def _count_ops(session: Session) -> list[OpReport]:
+    counts, work = Counter[str](), Counter[str]()
+    for node in (node for graph in session.runtime.graphs for node in graph.nodes):
+        counts[node.op] += 1
+        work[node.op] += multiply_adds(node)
+    return sorted(
+        (OpReport(op, count, work[op]) for op, count in counts.items()), key=lambda r: (-r.multiply_adds, -r.count)
+    )
+
+
+def _quantization(session: Session) -> str:
+    """The types that the weights are stored in and that their ops compute in, the commonest first."""
+    kinds = Counter[str]()
+    for graph in session.runtime.graphs:
+        stored = {
+            node.outputs[0]: node.inputs[0]
+            for node in graph.nodes
+            if node.op == "DEQUANTIZE" and node.inputs and node.outputs
+        }
+        for node in graph.nodes:
+            weights = [stored.get(tensor, tensor) for tensor in node.inputs if tensor.is_constant or tensor in stored]
+            if weights and node.outputs and (work := multiply_adds(node)):
+                largest = max(weights, key=lambda tensor: tensor.size)
+                is_per_channel = largest.quantization is not None and largest.quantization.scales.size > 1
+                grain = " per block" if largest.spec.block_quantization else " per channel" * is_per_channel
+                kinds[f"{largest.type} weights{grain} with {node.outputs[0].type} activations"] += work
+    return "; ".join(kind for kind, _ in kinds.most_common()) or "no weighted ops"

@@ -1,0 +1,108 @@
+"""Lists the files, leaves out those that are done, and writes a row for each of the others."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ...models.predictor import Predictor
+from ...models.session import Session
+from ...models.settings import FilePath, Notes, Settings
+from ..saving import check_destination
+from ..timing import Progress
+from .job import Job, Outcome
+from .pools import Pending, Pool, cluster_pool, local_pool
+from .results import Results
+from .worklist import Worklist, find_files
+
+_FILES_IN_FLIGHT = 4  # for each worker, so that none waits while a row is written
+_FILES_BETWEEN_RECOUNTS = 64
+_MOST_NOTES = 20  # some quote a file's size or rate, so there may be no end to them
+
+
+@dataclass(frozen=True)
+class Batch:
+    output: str
+    files: int
+    resumed: int  # how many already had their row
+    errors: int  # among all of them
+    assumed: list[str]
+    warnings: list[str]
+
+
+def batch(
+    model: FilePath | bytes,
+    *sources: FilePath,
+    output: FilePath,
+    workers: int | None = None,
+    cluster: str | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Batch:
+    """Runs a model on every file in these folders or patterns, and appends a row for each to `output`.
+
+    Files that already have a row are passed over. `workers` is the number of processes, by default one for each core.
+    `cluster` is the address of a Dask scheduler to use instead.
+    """
+    if workers is not None and (workers < 1 or cluster):
+        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+    session = Session(model, Settings(**settings))
+    session.allocate()
+    job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
+    check_destination(output, [model, session.settings.labels])
+    results = Results(Path(output), job.digest)
+    with closing(Worklist()) as todo:
+        todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
+        files = len(todo)
+        errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
+        resumed = files - len(todo)
+        width = min(workers or max(1, _cores() // session.settings.threads), max(1, len(todo)))
+        with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
+            for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
+                file.write(results.line_for(name, outcome))
+                file.flush()
+                errors += outcome.error is not None
+                _gather(session.notes, outcome.notes)
+                if progress:
+                    progress(done, files)
+    return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object]) -> Iterator[tuple[str, str, str]]:
+    """`ours` are the job's own files, which may lie among the inputs."""
+    if not sources:
+        raise ValueError("give a folder, or a pattern such as 'photos/*.jpg'")
+    passed_over = {results.name_of(os.fspath(path)) for path in ours if isinstance(path, str | os.PathLike)}
+    for source in sources:
+        paths = find_files(source)
+        if (first := next(paths, None)) is None:
+            raise ValueError(f"found no files in {source}")
+        for path in chain([first], paths):
+            if (name := results.name_of(path)) not in passed_over:
+                yield name, results.key_of(name), path
+
+
+def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:
+    waiting: deque[tuple[str, Pending]] = deque()
+    for count, (name, path) in enumerate(todo):
+        if count % _FILES_BETWEEN_RECOUNTS == 0:
+            most = _FILES_IN_FLIGHT * max(1, pool.width())
+        waiting.append((name, pool.submit(path)))
+        while len(waiting) > most:
+            oldest, wait = waiting.popleft()
+            yield oldest, wait()
+    yield from ((name, wait()) for name, wait in waiting)
+
+
+def _gather(notes: Notes, more: Notes) -> None:
+    for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
+        if len(kept) < _MOST_NOTES:
+            kept |= new
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

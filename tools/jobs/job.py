@@ -1,0 +1,63 @@
+"""All that a worker needs, and what it does with one file."""
+
+import hashlib
+import threading
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...models.files import File
+from ...models.labels import Labels
+from ...models.predictor import Predictor
+from ...models.session import Session
+from ...models.settings import Notes, Settings
+from ..plain import explain, plain, to_json
+
+_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry", "labels")  # labels count by their content
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A file has either predictions or an error."""
+
+    predictions: list[dict[str, Any]]
+    error: str | None
+    notes: Notes
+
+
+@dataclass(frozen=True)
+class Job:
+    model: bytes
+    settings: Settings
+    labels: Labels | None
+
+    @property
+    def digest(self) -> str:
+        """Equal for jobs that give the same answers. Defaults are left out, so that a new setting changes nothing."""
+        defaults, given = (
+            plain(Settings()),
+            plain(replace(self.settings, **{name: getattr(Settings, name) for name in _CANNOT_CHANGE_THE_ANSWER})),
+        )
+        chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
+        names = sorted(self.labels.names.items()) if self.labels else None
+        return "j" + hashlib.sha256(self.model + to_json([chosen, names]).encode()).hexdigest()[:11]
+
+
+class Worker:
+    """Runs files. Each thread loads the model once."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._local = job, threading.local()
+
+    def run(self, file: File | str) -> Outcome:
+        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+        if not hasattr(self._local, "predictor"):
+            session = Session(self._job.model, self._job.settings)
+            session.allocate()
+            self._local.predictor = Predictor(session, self._job.labels)
+        predictor: Predictor = self._local.predictor
+        notes = predictor.session.notes = Notes()
+        try:
+            predictions = predictor.predict([file if isinstance(file, File) else File.read(file)])
+            return Outcome([plain(prediction) for prediction in predictions], None, notes)
+        except Exception as error:  # whatever one file does to a decoder, the others go on
+            return Outcome([], explain(error), notes)

@@ -1,0 +1,34 @@
+"""Results as JSON, and text from a model or a file made safe to show."""
+
+import json
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses as dictionaries of the fields that their repr shows. JSON has no NaN or infinity: they are None."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(plain(value), indent=indent, allow_nan=False)
+
+
+def printable(text: str) -> str:
+    """With line breaks, terminal escapes and the like spelled out."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def explain(error: BaseException) -> str:
+    """One line for the user. Our own errors are already that."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    is_ours = isinstance(error, ValueError | RuntimeError | OSError)
+    return " ".join(str(error).splitlines()) if is_ours else f"{type(error).__name__}: {error}"

@@ -1,0 +1,76 @@
+"""`run`: from a user's files to answers."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..models.inputs import Input
+from ..models.predictor import Prediction, Predictor
+from ..models.session import Session, real_values
+from ..models.settings import FilePath, Settings
+from ..models.tasks.summary import summarize
+from .saving import Saver
+from .timing import measure
+
+_WARMUPS = _RUNS = 10
+
+
+@dataclass(frozen=True)
+class QuickBench:
+    largest: float | None  # in the first output
+    position: int | None
+    load_ms: float
+    mean_ms: float
+    runs: int
+    warmups: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Run:
+    predictions: list[Prediction]
+    bench: QuickBench | None
+    written: list[str]
+    assumed: list[str]
+    warnings: list[str]
+
+
+def run(
+    model: FilePath | bytes,
+    *inputs: Input,
+    output: FilePath | None = None,
+    bench: bool = False,
+    each: Callable[[Prediction], None] | None = None,
+    **settings: Any,
+) -> Run:
+    """Runs a model on files or arrays, and decodes its outputs.
+
+    `output` saves a drawing or the arrays. `bench` also times the model. If `each` is given, predictions go to it as
+    they come and are not kept, so a long stream takes constant memory.
+    """
+    started = time.perf_counter()
+    session = Session(model, Settings(**settings))
+    session.allocate()
+    load_ms = (time.perf_counter() - started) * 1000
+    sources = [
+        model,
+        *(item for given in inputs for item in (given.values() if isinstance(given, Mapping) else [given])),
+    ]
+    saver = None if output is None else Saver(output, len(session.outputs), sources)
+    predictions: list[Prediction] = []
+    for prediction in Predictor(session).predict(inputs):
+        (each or predictions.append)(prediction)
+        if saver:
+            saver.add(prediction)
+    written = saver.finish() if saver else []
+    timing = _quick_bench(session, load_ms) if bench else None
+    return Run(predictions, timing, written, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _quick_bench(session: Session, load_ms: float) -> QuickBench:
+    """On the last frame, which the inputs still hold."""
+    summaries = [summarize(port, real_values(port.tensor, port.tensor.array)) for port in session.outputs[:1]]
+    largest, position = (summaries[0].max, summaries[0].argmax) if summaries else (None, None)
+    mean_ms = measure(session.graph.invoke, _RUNS, _WARMUPS).mean_ms
+    return QuickBench(largest, position, load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads)

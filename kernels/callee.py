@@ -50,6 +50,7 @@ class Callee:
         for slot, tensor in self._used:
             given = arguments[slot].type
             require(tensor.type == given, f"input {slot} of subgraph {index} is {tensor.type}, and is given {given}")
+        for tensor in self._inputs:
             if tensor.is_constant:  # the argument takes the place of the stored value
                 tensor.is_constant = tensor.is_known = False
                 tensor.own_memory()

@@ -100,21 +100,28 @@ def test_two_composites_may_share_a_graph_at_different_shapes(backend):
     assert results(content, np.float32([1]), np.float32([2, 3, 4]), backend=backend) == [[-1], [-2, -3, -4]]
 
 
-def composite(target, type="float32"):
-    return one_op("STABLEHLO_COMPOSITE", [np.zeros(1, type)], type, decomposition_subgraph_index=target)
+@pytest.mark.parametrize(("position", "wanted"), [(0, [-1, -2]), (1, [-3, -4])])
+def test_an_argument_replaces_a_constant_input_whether_or_not_it_is_read(position, wanted):
+    graph = GraphBuilder(PAIR)
+    graph.inputs += (graph.constant(np.int32([9, 9])),)
+    graph.returning(graph.op("NEG", [graph.inputs[position]], PAIR))
+    values = np.int32([[1, 2], [3, 4]])
+    content = one_op("STABLEHLO_COMPOSITE", values, PAIR, decomposition_subgraph_index=1).to_bytes(graph)
+    assert results(content, *values) == [wanted]
 
 
 @pytest.mark.parametrize(
-    ("graphs", "message"),
+    ("graph", "message"),
     [
-        ([composite(1), one_op("ADD", np.float32([[0], [0]]), "float32")], "takes 2 inputs, and is given 1"),
-        ([composite(1), one_op("NEG", np.int32([[0]]), "int32")], "is int32, and is given float32"),
-        ([composite(1), one_op("CAST", np.float32([[0]]), "int32")], r"returns \['int32'\]"),
+        (one_op("ADD", np.float32([[0], [0]]), "float32"), "takes 2 inputs, and is given 1"),
+        (one_op("NEG", np.int32([[0]]), "int32"), "is int32, and is given float32"),
+        (one_op("CAST", np.float32([[0]]), "int32"), r"returns \['int32'\]"),
     ],
 )
-def test_a_subgraph_that_does_not_fit_is_refused(graphs, message):
+def test_a_subgraph_that_does_not_fit_is_refused(graph, message):
+    main = one_op("STABLEHLO_COMPOSITE", np.float32([[0]]), "float32", decomposition_subgraph_index=1)
     with pytest.raises(RuntimeError, match=message):
-        Interpreter(model_content=graphs[0].to_bytes(*graphs[1:])).allocate_tensors()
+        Interpreter(model_content=main.to_bytes(graph)).allocate_tensors()
 
 
 def test_a_condition_must_be_one_value():

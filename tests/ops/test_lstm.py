@@ -47,13 +47,13 @@ def float_lstm(op, rng, weights, **settings):
     return m, states
 
 
-def integer_lstm(op, rng, intermediates):
+def integer_lstm(op, rng, intermediates, **settings):
     def quantization(power):
         return {"scale": decimal_scale(rng, power), "zero_point": int(rng.integers(-30, 30))}
 
     coupled, peephole, projects, normalizes = flips(rng, 4)
     is_narrow = intermediates == 12
-    m, shape, batch, depth = start(op, rng, "int8", quantization(-2))
+    m, shape, batch, depth = start(op, rng, "int8", quantization(-2), **settings)
     cells = int(rng.integers(2, 40))
     # With a peephole and more outputs than cells, LiteRT writes out of bounds.
     outputs = int(rng.integers(1, cells + 1 if peephole else 40)) * (projects or is_narrow)
@@ -168,6 +168,22 @@ def test_the_state_carries_over_until_a_reset(backend):
     assert invoke() != first
     m.interpreter.reset_all_variables()
     assert invoke() == first
+
+
+@pytest.mark.parametrize(("weights", "seed"), [("float32", 1), ("int8", 2), (None, 3), (None, 4)])
+def test_an_empty_sequence_gives_an_empty_output(weights, seed):
+    rng = np.random.default_rng(seed)
+    m, _ = (
+        float_lstm(SEQUENCE, rng, weights, time_major=True)
+        if weights
+        else integer_lstm(SEQUENCE, rng, 5, time_major=True)
+    )
+    m.build()
+    _, batch, depth = m.interpreter.get_input_details()[0]["shape"]
+    m.interpreter.resize_tensor_input(0, [0, batch, depth])
+    m.interpreter.allocate_tensors()
+    m.invoke()
+    assert m.extract(m.interpreter.get_output_details()[0]["index"]).shape[:2] == (0, batch)
 
 
 def plain_lstm(type, rounding="litert", cell_scale=2.0**-12, state_batch=1, intermediates=0):

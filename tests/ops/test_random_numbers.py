@@ -7,7 +7,7 @@ from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
 from support.oracle import assert_matches_litert, assert_same, litert, run
 
-seeds = st.integers(-(2**63), 2**63 - 1).filter(bool)
+seeds = st.integers(-(2**63), 2**63 - 1).filter(lambda seed: seed % 2**32)  # only 32 bits count, and 0 is no seed
 shapes = st.lists(st.integers(1, 7), min_size=1, max_size=3)
 
 

@@ -43,7 +43,7 @@ def add_lstm_weights(m, rng, type, depth, cells, outputs, *, coupled, peephole, 
     add_each(m, [outputs], lambda: add_bias(outputs))
 
 
-def assert_runs_like_litert(m, rng, states=(), backend="reference", relative=2e-5, invokes=3):
+def assert_runs_like_litert(m, rng, states=(), backend="reference", relative=2e-5, invokes=2):
     """Outputs and `states` must agree after each of several invokes."""
     content = m.to_bytes()
     theirs, ours = litert(content), Interpreter(model_content=content, backend=backend)

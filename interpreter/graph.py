@@ -155,7 +155,8 @@ class Graph:
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         self._fit([values.shape for values in inputs], during_invoke=True)
         for tensor, values in zip(self.inputs, inputs, strict=True):
-            tensor.array[...] = values
+            if values is not tensor.array:
+                tensor.array[...] = values
         self.invoke()
         return [tensor.array for tensor in self.outputs]
 

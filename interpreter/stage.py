@@ -42,6 +42,7 @@ class Stage:
         self._budget, self._charged = budget, 0
         self._last_reader, self._kept = last_reader, kept
         self._requests: list[tuple[Tensor | None, Block]] = []
+        self._outside: list[Tensor] = []
         self._born: dict[Tensor, int] = {}
         self._ends: dict[int, int] = {}  # the last tick of the step that holds each node
         self._clock = 0
@@ -81,7 +82,7 @@ class Stage:
     def _advance(self, run: Sequence[Node], written: Sequence[Tensor], ticks: int) -> None:
         for tensor in written:
             if tensor in self._kept or tensor.dtype.hasobject:
-                tensor.own_memory()
+                self._outside.append(tensor)
             else:
                 self._born[tensor] = self._clock
         self._clock += ticks
@@ -98,6 +99,8 @@ class Stage:
         self.placements = [Placement(t, at, block) for (t, block), at in zip(self._requests, offsets, strict=True)]
         self._budget.exchange(0, self.arena_size)
         self._charged = self.arena_size
+        for tensor in self._outside:
+            tensor.own_memory()
         arena, scratch = aligned_bytes(self.arena_size), []
         for owner, offset, block in self.placements:
             memory = arena[offset : offset + block.size]

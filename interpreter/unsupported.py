@@ -2,7 +2,7 @@
 
 from ..kernels import Registry
 from ..kernels.registry import find_kernel
-from ..schema import Model
+from ..schema import BUILTIN_OPS, Model
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Coral Edge TPU", "ethos-u": "the Arm Ethos-U"}
 
@@ -18,8 +18,9 @@ def require_supported(model: Model, registry: Registry | None) -> None:
         if chip := _COMPILED_FOR.get(op):
             raise RuntimeError(f"this model was compiled for {chip} (op {op!r}). Use the uncompiled .tflite model.")
     if missing:
+        kind = "builtin" if missing[0] in BUILTIN_OPS else "custom"
         raise RuntimeError(
             f"the model has ops with no kernel: {', '.join(map(repr, missing))}. To add one, subclass "
-            f"featherlite.Kernel, decorate it with @registry.custom({missing[0]!r}) where registry = "
+            f"featherlite.Kernel, decorate it with @registry.{kind}({missing[0]!r}) where registry = "
             "featherlite.Registry(), and pass Interpreter(..., registry=registry)."
         )

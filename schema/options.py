@@ -4,9 +4,13 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from .errors import damaged
+from .errors import ModelError, damaged
 from .layouts import Field, enum_codes, enum_names, layout
 from .tables import Table, TableWriter
+
+
+class MissingOption(ModelError, AttributeError):
+    """The file leaves out an option that a kernel needs."""
 
 
 class Options(Mapping[str, Any]):
@@ -17,7 +21,7 @@ class Options(Mapping[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._values:
-            raise AttributeError(f"the op has no option {name!r}")
+            raise MissingOption(f"the op has no option {name!r}")
         return self._values[name]
 
     def __getitem__(self, name: str) -> Any:

@@ -127,8 +127,10 @@ class SingleOpModel:
         return dequantize(self.extract(tensor), self._quantization(tensor))
 
     def output_shape(self, tensor: int) -> tuple[int, ...]:
-        details = self.interpreter.get_output_details()[self._outputs.index(tensor)]
-        return tuple(details["shape"].tolist())
+        return self._shape(tensor)
+
+    def _shape(self, tensor: int) -> tuple[int, ...]:
+        return self.interpreter._graph.tensors[tensor].shape
 
     def _add(self, role: list[int], description: TensorData | str, /, **fields: Any) -> int:
         data = TensorData(description) if isinstance(description, str) else description
@@ -140,7 +142,7 @@ class SingleOpModel:
         return index
 
     def _shaped(self, tensor: int, values: ArrayLike, dtype: np.dtype[Any]) -> Array:
-        array, shape = np.asarray(values, dtype), self._tensors[tensor].shape
+        array, shape = np.asarray(values, dtype), self._shape(tensor)
         if array.size != np.prod(shape):
             raise ValueError(f"tensor {tensor} has shape {list(shape)}, and {array.size} values were given")
         return array.reshape(shape)

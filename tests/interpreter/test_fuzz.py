@@ -1,0 +1,49 @@
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from featherlite.kernels.registry import STOCK
+from featherlite.tools import fuzz
+from featherlite.tools.fuzz_graphs import graph_models
+from featherlite.tools.fuzz_mutations import mutant
+from featherlite.tools.fuzz_trial import Trial
+from support.small_models import chain
+
+
+def test_a_short_seeded_run_finds_nothing_and_reaches_invoke(capsys, tmp_path):
+    assert fuzz.main(["--files", "200", "--seed", "1", "--save", str(tmp_path)]) == 0
+    assert " invoked" in capsys.readouterr().out
+
+
+def test_every_graph_seed_runs_and_mutants_are_repeatable():
+    for model in graph_models():
+        assert fuzz.allocates(model)
+        assert mutant(model, Random(1)) == mutant(model, Random(1))
+
+
+@pytest.mark.parametrize(("error", "kind"), [(IndexError, "unchecked"), (MemoryError, "memory")])
+def test_a_trial_notices_a_careless_kernel(monkeypatch, error, kind):
+    def careless(self, node):
+        raise error
+
+    monkeypatch.setattr(STOCK["ADD", False], "eval", careless)
+    assert Trial(chain(), "reference").problems[0].kind == kind
+
+
+def test_a_trial_notices_an_accidental_value_error(monkeypatch):
+    monkeypatch.setattr("featherlite.interpreter.stage.plan_arena", lambda blocks: ())
+    assert Trial(chain(), "reference").problems[0].kind == "stray"
+
+
+def test_a_worker_that_dies_or_hangs_is_a_finding_and_is_replaced(tmp_path, monkeypatch):
+    (tmp_path / "unruly.py").write_text(
+        "import os, time\n"
+        "def attempt(content, backend):\n"
+        "    return os._exit(9) if content == b'die' else time.sleep(60)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with closing(fuzz.Worker("reference", 30, __import__("unruly").attempt)) as worker:
+        assert worker.attempt(b"die", "here") == ("crash", [("crash", "here", "the worker ended with status 9")])
+        worker.patience = 0.01
+        assert worker.attempt(b"wait", "here")[0] == "hang"

@@ -1,0 +1,208 @@
+"""The same calls on featherlite and on LiteRT must return the same values, or raise the same type."""
+
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import featherlite
+from featherlite.schema import write_model
+from featherlite.tools import fuzz_graphs
+from featherlite.tools.fuzz_sketch import spec
+from support.small_models import chain, lstm, passing_on, two_signatures
+
+litert = pytest.importorskip("ai_edge_litert.interpreter", reason="LiteRT, the oracle, is not installed")
+X = np.float32([[1, 2]])
+MODELS = {
+    "signatures": two_signatures(),
+    "per channel": write_model(fuzz_graphs.classifier("int8")),
+    "sparse and blockwise": write_model(fuzz_graphs.encoded_weights()),
+    "strings": write_model(fuzz_graphs.hash_table()),
+    "subgraphs": write_model(fuzz_graphs.counting_loop(3)),
+    "float8": passing_on(spec("float8_e5m2", 2)),
+}
+
+
+def pair(content, **settings):
+    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    return [
+        module.Interpreter(None, content, None, 1, module.OpResolverType[resolver], **settings)
+        for module in (featherlite, litert)
+    ]
+
+
+def plain(value):
+    """Something that == compares in type, order and value."""
+    if isinstance(value, dict):
+        return [(key, plain(item)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return type(value), [plain(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tolist()
+    return type(value), value
+
+
+def outcome(call, *arguments):
+    try:
+        return plain(call(*arguments))
+    except Exception as error:
+        return next(kind for kind in (OSError, ValueError, RuntimeError, TypeError) if isinstance(error, kind))
+
+
+def parameters(function):
+    listed = inspect.signature(function).parameters.values()
+    return [(p.name, getattr(p.default, "name", p.default)) for p in listed if p.kind is not p.KEYWORD_ONLY]
+
+
+@pytest.mark.parametrize("name", ["Interpreter", "SignatureRunner"])
+def test_every_method_takes_the_same_arguments(name):
+    native_only = {"__del__", "_native_handle", "_ensure_safe", "_safe_to_run"}
+    for member, theirs in vars(getattr(litert, name)).items():
+        if inspect.isfunction(theirs) and member not in native_only:
+            assert parameters(getattr(getattr(featherlite, name), member)) == parameters(theirs), member
+
+
+def test_the_enum_and_load_delegate_match():
+    assert [(m.name, m.value) for m in featherlite.OpResolverType] == [(m.name, m.value) for m in litert.OpResolverType]
+    assert parameters(featherlite.load_delegate) == parameters(litert.load_delegate)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_descriptions_match(name, compress):
+    def describe(interpreter):
+        return [
+            interpreter.experimental_compress_quantization_zero_points,
+            interpreter.get_input_details(),
+            interpreter.get_output_details(),
+            [interpreter.get_tensor_details(k) for k in range(interpreter.num_subgraphs())],
+            interpreter._get_ops_details(),
+            interpreter.get_signature_list(),
+            interpreter._get_full_signature_list(),
+        ]
+
+    ours, theirs = pair(MODELS[name], experimental_compress_quantization_zero_points=compress)
+    assert plain(describe(ours)) == plain(describe(theirs))
+
+
+def walk(content, steps):
+    ours, theirs = pair(content)
+    for number, step in enumerate(steps):
+        assert outcome(step, ours) == outcome(step, theirs), f"step {number}"
+
+
+def test_a_session_with_mistakes_matches():
+    before_allocate = [
+        lambda i: i.invoke(),
+        lambda i: i.set_tensor(0, X),
+        lambda i: i.get_tensor(0),
+        lambda i: i.tensor(0)(),
+        lambda i: i.reset_all_variables(),
+        lambda i: i.allocate_tensors(),
+    ]
+    mistakes = [
+        *[lambda i, v=value: i.set_tensor(0, v) for value in (X[0], X.astype("d"), X.tolist(), None, X.T)],
+        *[lambda i, k=index: i.set_tensor(k, X) for index in (-1, 99, "x")],
+        *[lambda i, k=index: i.get_tensor(*k) for index in ((-1,), (99,), (0, 1), (0, -1))],
+        *[lambda i, s=shape: i.resize_tensor_input(0, s, strict=True) for shape in ([1, 3], [2], [[1, 2]], 3, [-1, 2])],
+        lambda i: i.resize_tensor_input(99, [1]),
+        lambda i: i.tensor(99)(),
+        lambda i: i.get_tensor_details(1),
+        lambda i: i._get_op_details(3),
+        lambda i: i.get_signature_runner(),
+    ]
+    use = [
+        lambda i: i.allocate_tensors(),
+        lambda i: i.set_tensor(np.int32(0), [list(X[0])]),
+        lambda i: i.invoke(),
+        lambda i: i.get_tensor(3),
+        lambda i: i.resize_tensor_input(0, [3, 2], strict=True),
+        lambda i: i.get_input_details(),
+        lambda i: i.set_tensor(0, np.ones((3, 2), "f")),
+        lambda i: i.invoke(),
+        lambda i: i.resize_tensor_input(3, [3, 2]),
+        lambda i: i.allocate_tensors(),
+        lambda i: i.tensor(0)().fill(2),
+        lambda i: i.invoke(),
+        lambda i: i.tensor(3)(),
+        lambda i: i.get_output_details(),
+    ]
+    walk(chain(), before_allocate + mistakes + use)
+
+
+def test_signature_runners_match():
+    def calling(key, **inputs):
+        return lambda i: i.get_signature_runner(key)(**inputs)
+
+    a, b = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+    steps = [
+        *(calling("both", a=a, b=b), calling("negate", x=a[:2]), calling("negate", x=a.astype("d"))),
+        *(calling("both", a=a), calling("both", a=a, c=b), calling("other"), calling(None)),
+        lambda i: i.get_signature_runner("both").get_input_details(),
+        lambda i: i.get_signature_runner("negate").get_output_details(),
+        lambda i: i.get_tensor(1, 1),
+    ]
+    walk(two_signatures(), steps)
+
+
+def test_strings_match():
+    feeds = np.array([b"a", b""]), np.array(["é", "b"]), np.array([b"a\0", b"b"], object)
+    steps = [lambda i, v=feed: (i.set_tensor(0, v), i.invoke(), i.get_tensor(2)) for feed in feeds]
+    walk(passing_on(spec("string", 2)), [lambda i: i.allocate_tensors(), *steps])
+
+
+def test_a_resize_resets_variable_tensors():
+    def output(i):
+        i.allocate_tensors()
+        i.set_tensor(0, X)
+        i.invoke()
+        return i.get_tensor(i.get_output_details()[0]["index"]).round(3)
+
+    walk(
+        lstm(), [output, output, lambda i: (i.resize_tensor_input(0, [2, 2]), i.resize_tensor_input(0, [1, 2])), output]
+    )
+
+
+def test_constructors_refuse_alike(tmp_path):
+    good = {"model_content": chain()}
+    for settings in (
+        {},
+        {"model_content": b""},
+        {"model_content": b"not a model"},
+        {"model_content": "text"},
+        {"model_path": tmp_path / "absent.tflite"},
+        {"model_path": "model.tflite", **good},
+        {"num_threads": 0, **good},
+        {"num_threads": 1.5, **good},
+        {"experimental_op_resolver_type": 7, **good},
+    ):
+        ours, theirs = (outcome(lambda m=module, s=settings: m.Interpreter(**s)) for module in (featherlite, litert))
+        assert ours == theirs, settings
+
+
+def test_resolvers_and_delegates_choose_the_back_end(monkeypatch):
+    monkeypatch.setenv("FEATHERLITE_BACKEND", "misspelt")
+    with pytest.raises(ValueError, match="misspelt"):
+        featherlite.Interpreter(model_content=chain())
+    for settings in (
+        {"experimental_op_resolver_type": litert.OpResolverType.BUILTIN_REF},
+        {"experimental_delegates": [featherlite.load_delegate("reference")]},
+    ):
+        assert featherlite.Interpreter(model_content=chain(), **settings).plan()[0].backend == "reference"
+    for caught in (ValueError, OSError):
+        with pytest.raises(caught, match="Leave the delegate out"):
+            featherlite.load_delegate("libedgetpu.so.1")
+
+
+def test_replace_litert_answers_both_imports():
+    script = """
+import importlib.util, featherlite
+featherlite.replace_litert()
+import tflite_runtime.interpreter as old, ai_edge_litert.interpreter, ai_edge_litert.metrics_interface
+from tflite_runtime.interpreter import load_delegate, OpResolverType
+assert old.Interpreter is ai_edge_litert.interpreter.Interpreter is featherlite.Interpreter
+assert importlib.util.find_spec("tflite_runtime")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

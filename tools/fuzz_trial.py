@@ -1,0 +1,140 @@
+"""Puts one file through all that a user does with a model, and judges each failure."""
+
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+
+from ..interpreter import Interpreter
+from ..interpreter.graph import Graph
+from ..kernels import Tensor
+from ..kernels.blame import UncheckedNodeError
+from ..schema import Array, Limits
+from .fuzz_mutations import integer
+
+# Under limits this tight, nothing honest takes long or needs much memory.
+LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
+UNCHECKED = "unchecked"
+_GRAPH_CALLS_BEFORE_CTRL_C = 60
+_PACKAGE_FOLDERS = ("schema", "kernels", "ops", "arithmetic", "interpreter", "delegates", "native", "opencl")
+
+
+class Problem(NamedTuple):
+    kind: str
+    where: str  # problems of one kind in one place count as one
+    message: str
+
+
+class _CtrlC(KeyboardInterrupt):
+    """What a user would press, in a loop that does not end."""
+
+
+class Trial:
+    """`reached` is the furthest step that succeeded: "refused", "loaded", "allocated" or "invoked"."""
+
+    def __init__(self, content: bytes, backend: str) -> None:
+        self.reached = "refused"
+        self.problems: list[Problem] = []
+        self._rng = Random(zlib.crc32(content))  # so that the file alone repeats the trial
+        with self._judging():
+            interpreter = Interpreter(model_content=content, backend=backend, limits=LIMITS)
+            self.reached = "loaded"
+            self._exercise(interpreter)
+
+    def _exercise(self, interpreter: Interpreter) -> None:
+        """Each action goes on from whatever state the last one's failure left."""
+        graph, rng = interpreter._graph, self._rng
+        run = partial(self._run, interpreter)
+        actions: list[Callable[[], object]] = [interpreter.get_tensor_details, interpreter._get_ops_details, run]
+        extras: list[list[Callable[[], object]]] = [
+            [run],
+            [interpreter.reset_all_variables, interpreter.invoke],
+            [partial(interpreter.get_tensor, rng.randrange(len(graph.tensors) or 1))],
+            [partial(self._resize, interpreter), run],
+            [partial(self._call_signature, interpreter, key) for key in interpreter.get_signature_list()],
+        ]
+        for action in actions + rng.choice(extras):
+            with self._judging():
+                action()
+
+    def _run(self, interpreter: Interpreter) -> None:
+        interpreter.allocate_tensors()
+        self.reached = "invoked" if self.reached == "invoked" else "allocated"
+        for tensor in interpreter._graph.inputs:
+            if not tensor.is_constant and tensor.type not in ("resource", "variant"):
+                interpreter.set_tensor(tensor.index, self._values(tensor))
+        interpreter.invoke()
+        self.reached = "invoked"
+        for detail in interpreter.get_output_details():
+            shape = interpreter.get_tensor(detail["index"]).shape
+            assert shape == tuple(detail["shape"]), f"an output is {shape}, and its details say {detail['shape']}"
+
+    def _resize(self, interpreter: Interpreter) -> None:
+        for tensor in interpreter._graph.inputs[:1]:
+            shape = [self._rng.choice((size, size, size, abs(integer(self._rng)) % 2**31)) for size in tensor.shape]
+            interpreter.resize_tensor_input(tensor.index, shape)
+
+    def _call_signature(self, interpreter: Interpreter, key: str) -> None:
+        runner = interpreter.get_signature_runner(key)
+        if all(tensor.nbytes <= LIMITS.tensor_bytes for tensor in runner._inputs.values()):
+            runner(**{name: self._values(tensor) for name, tensor in runner._inputs.items()})
+
+    def _values(self, tensor: Tensor) -> Array:
+        """Mostly numbers that are valid as indices and sizes, and sometimes one that is not."""
+        if tensor.dtype.hasobject:
+            return np.full(tensor.shape, b"a bc a", object)
+        values = np.resize([self._rng.randrange(3) for _ in range(7)], tensor.size)
+        if values.size and self._rng.random() < 0.3:
+            values[self._rng.randrange(values.size)] = integer(self._rng)
+        with np.errstate(all="ignore"):
+            return values.astype(tensor.dtype).reshape(tensor.shape)
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        calls, invoke = iter(range(_GRAPH_CALLS_BEFORE_CTRL_C)), Graph.invoke
+
+        def counted(graph: Graph) -> None:
+            if next(calls, None) is None:
+                raise _CtrlC
+            invoke(graph)
+
+        try:
+            with patch.object(Graph, "invoke", counted):
+                yield
+        except _CtrlC:
+            pass
+        except Exception as error:
+            self.problems += filter(None, [judge(error)])
+
+
+def judge(error: BaseException) -> Problem | None:
+    """None for a refusal: a ValueError or RuntimeError that featherlite raised on purpose."""
+    chain = [error]
+    while cause := chain[-1].__cause__:
+        chain.append(cause)
+    if any(isinstance(link, MemoryError) for link in chain):
+        return Problem("memory", _place(chain[-1]), str(error))
+    if any(isinstance(link, UncheckedNodeError) for link in chain):
+        return Problem(UNCHECKED, _place(chain[-1]), str(error))
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_deliberate = _is_ours(last) and (last.line or "").startswith("raise ")
+    if is_deliberate and isinstance(error, ValueError | RuntimeError) and not isinstance(error, NotImplementedError):
+        return None
+    return Problem("stray", _place(error), repr(error))
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).parent.name in _PACKAGE_FOLDERS
+
+
+def _place(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next(filter(_is_ours, reversed(frames)), frames[-1])
+    return f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from PIL import Image
@@ -39,13 +40,18 @@ class Prediction:
 
 class Predictor:
     def __init__(self, session: Session, labels: Labels | None = None) -> None:
-        self.session = session
-        if labels is None and (path := session.settings.labels) is not None:
-            labels = read_labels(File.read(path))
-        self.labels = labels or packed_labels(session, session.outputs)
+        session.require_supported()
+        self.session, self._given_labels = session, labels
         self._tasks: dict[frozenset[Port], Task] = {}
-        usual = self._task(frozenset(likely_state(session.inputs, session.outputs).values()))
+        state = likely_state(session.inputs, session.outputs).values()
+        usual = choose_task(session, [port for port in session.outputs if port not in state], None)
         self._reader = Reader(session, usual.resize, usual.preset)
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        if self._given_labels is None and (path := self.session.settings.labels) is not None:
+            return read_labels(File.read(path))
+        return self._given_labels or packed_labels(self.session, self.session.outputs)
 
     def feed(self, inputs: Sequence[Input]) -> Feed:
         return Feed(self._reader, inputs)

@@ -1,5 +1,6 @@
 """One signature of one model, with its inputs and outputs under the names that a person knows them by."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,12 +9,15 @@ import numpy as np
 from ..interpreter import Interpreter
 from ..interpreter.feeding import quantization_of
 from ..interpreter.graph import Graph
+from ..interpreter.steps import seconds_for
+from ..interpreter.unsupported import require_supported
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, ModelError, Quantization, Shape, Signature
 from ..schema.metadata import Metadata, TensorMetadata, read_metadata
 from .settings import FilePath, Notes, Settings
 
+_TRIAL_SIZE = 64
 _KEEPS_MEANING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
@@ -40,6 +44,12 @@ class Port:
         return signature if signature and len(signature) == len(self.shape) else self.shape
 
     @property
+    def trial_shape(self) -> Shape:
+        """For when no input says. Files store free axes as 1, which is too small for a network that halves them."""
+        axes = enumerate(zip(self.shape, self.signature, strict=True))
+        return tuple(_TRIAL_SIZE if axis and (stored, free) == (1, -1) else stored for axis, (stored, free) in axes)
+
+    @property
     def quantization(self) -> Quantization | None:
         return quantization_of(self.tensor)
 
@@ -53,6 +63,7 @@ def real_values(tensor: Tensor, stored: Array) -> Array:
 
 class Session:
     def __init__(self, source: FilePath | bytes, settings: Settings, keep_all: bool = False) -> None:
+        started = time.perf_counter()
         path, content = (None, source) if isinstance(source, bytes) else (source, None)
         self.interpreter = Interpreter(
             path,
@@ -74,6 +85,10 @@ class Session:
         self.inputs = [port for port in inputs if not port.tensor.is_constant]
         self.outputs = _ports(self.graph.outputs, self.signature.outputs, described.outputs)
         self._writers = {tensor: node for node in self.graph.nodes for tensor in node.outputs}
+        for port in self.inputs:
+            self.graph.resize(port.tensor, port.trial_shape)
+        self.load_ms = (time.perf_counter() - started) * 1000
+        """Reading the model, and then preparing and compiling it for each shape so far."""
 
     @property
     def is_stateful(self) -> bool:
@@ -89,8 +104,13 @@ class Session:
     def arena_size(self) -> int:
         return sum(stage.arena_size for stage in self.graph.stages)
 
+    def require_supported(self) -> None:
+        """For refusing a model before its inputs are read. Allocating has to wait for their shapes."""
+        require_supported(self.model, self.settings.registry)
+
     def allocate(self) -> None:
-        self.runtime.allocate(self.graph)
+        if not self.graph.is_allocated:
+            self.load_ms += seconds_for(self.runtime.allocate, self.graph) * 1000
 
     def feed(self, inputs: Sequence[Array]) -> None:
         for port, values in zip(self.inputs, inputs, strict=True):

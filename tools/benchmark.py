@@ -1,6 +1,5 @@
 """`bench`: load time, latency, memory, and the time of each op."""
 
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,10 +59,7 @@ def bench(
     """Times a model on `inputs`, or else on random data. With `litert`, LiteRT is timed too, if it is installed."""
     if runs < 1 or warmups < 0:
         raise ValueError("--runs must be at least 1, and --warmups at least 0")
-    started = time.perf_counter()
     session = Session(model, Settings(**settings))
-    session.allocate()
-    load_ms = (time.perf_counter() - started) * 1000
     values = Predictor(session).first_values(inputs)
     session.feed(values)
     latency = measure(session.graph.invoke, runs, warmups, progress)
@@ -75,7 +71,7 @@ def bench(
             session.notes.warn(str(error))
     return Benchmark(
         threads=session.settings.threads,
-        load_ms=load_ms,
+        load_ms=session.load_ms,
         latency=latency,
         weight_bytes=weight_bytes(session.model),
         arena_bytes=session.arena_size,

@@ -9,6 +9,7 @@ from typing import Any
 from ..interpreter.unsupported import unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import likely_state
+from ..models.predictor import Predictor
 from ..models.session import Port, Session
 from ..models.settings import FilePath, Settings
 from ..schema import Model, Shape
@@ -71,13 +72,19 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
     elif inputs:
         raise ValueError("inspect uses inputs only for its page: add --html report.html, or give just the model")
     session, problem = Session(model, Settings(**settings)), None
+    for port in session.inputs:
+        if port.trial_shape != port.shape and not inputs:
+            session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
+    values = Predictor(session).first_values(inputs) if html and not _missing_ops(session) else []
     try:
+        if values:
+            session.feed(values)
         session.allocate()
     except (ValueError, RuntimeError) as error:
         problem = explain(error)
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
-        Path(html).write_text(render_page(title, _describe(session, problem), session, inputs), encoding="utf-8")
+        Path(html).write_text(render_page(title, _describe(session, problem), session, values), encoding="utf-8")
     return _describe(session, problem)
 
 
@@ -85,6 +92,10 @@ def weight_bytes(model: Model) -> int:
     """As stored. Tensors that share a buffer count once."""
     stored = (tensor.data for subgraph in model.subgraphs for tensor in subgraph.tensors if tensor.data is not None)
     return sum({data.ctypes.data: data.nbytes for data in stored}.values())
+
+
+def _missing_ops(session: Session) -> list[str]:
+    return unsupported_ops(session.model, session.settings.registry)
 
 
 def _describe(session: Session, problem: str | None) -> Inspection:
@@ -108,7 +119,7 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         packed_files=packed_names(model),
         ops=ops,
         backends=dict(Counter(session.backends.values())),
-        unsupported=unsupported_ops(model, session.settings.registry),
+        unsupported=_missing_ops(session),
         problem=problem,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),

@@ -1,6 +1,5 @@
 """`run`: from a user's files to answers."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -49,10 +48,7 @@ def run(
     `output` saves a drawing or the arrays. `bench` also times the model. If `each` is given, predictions go to it as
     they come and are not kept, so a long stream takes constant memory.
     """
-    started = time.perf_counter()
     session = Session(model, Settings(**settings))
-    session.allocate()
-    load_ms = (time.perf_counter() - started) * 1000
     sources = [
         model,
         *(item for given in inputs for item in (given.values() if isinstance(given, Mapping) else [given])),
@@ -64,13 +60,13 @@ def run(
         if saver:
             saver.add(prediction)
     written = saver.finish() if saver else []
-    timing = _quick_bench(session, load_ms) if bench else None
+    timing = _quick_bench(session) if bench else None
     return Run(predictions, timing, written, list(session.notes.assumed), list(session.notes.warnings))
 
 
-def _quick_bench(session: Session, load_ms: float) -> QuickBench:
+def _quick_bench(session: Session) -> QuickBench:
     """On the last frame, which the inputs still hold."""
     summaries = [summarize(port, real_values(port.tensor, port.tensor.array)) for port in session.outputs[:1]]
     largest, position = (summaries[0].max, summaries[0].argmax) if summaries else (None, None)
     mean_ms = measure(session.graph.invoke, _RUNS, _WARMUPS).mean_ms
-    return QuickBench(largest, position, load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads)
+    return QuickBench(largest, position, session.load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads)

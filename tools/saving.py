@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,7 @@ def check_destination(path: FilePath, sources: Iterable[object]) -> None:
 class Saver:
     """With several frames, pictures are numbered from 1, and arrays gain a first axis."""
 
-    def __init__(self, path: FilePath, output_count: int, sources: list[object]) -> None:
+    def __init__(self, path: FilePath, output_count: int, sources: Sequence[object]) -> None:
         self._path, self._sources = Path(path), sources
         self._suffix = self._path.suffix.lower()
         if self._suffix not in (*_PICTURES, *_ARRAYS):
@@ -59,7 +59,7 @@ class Saver:
         arrays = {name: _stacked(name, frames) for name, frames in self._arrays.items()}
         if self._suffix == ".npy":
             with self._path.open("wb") as file:
-                np.save(file, *arrays.values())
+                np.save(file, next(iter(arrays.values())))
         else:
             with zipfile.ZipFile(self._path, "w") as archive:  # numpy.savez would take some names for its own arguments
                 for name, values in arrays.items():

@@ -46,7 +46,7 @@ def _strides(shape: Shape) -> set[int]:
 def _hint(shape: Shape, size: int) -> str:
     if len(shape) != 2:
         return ""
-    if shape[0] == size:
+    if shape[0] == size != shape[1] - 1:
         return " Rows and columns may be swapped: each row should be one sample."
     extra = " Is one column a label or an index?" if shape[1] == size + 1 else ""
     return f" A sample has {size} values, and each row has {shape[1]}.{extra}"
@@ -110,11 +110,7 @@ def zeros(port: Port) -> Array:
 
 def random_values(port: Port, rng: np.random.Generator) -> Array:
     """Any stored value for small or quantized integers; 0 or 1 for wider ones, which are often indices."""
-    dtype = port.tensor.dtype
-    shape = tuple(
-        32 if free < 0 < axis and size == 1 else size
-        for axis, (size, free) in enumerate(zip(port.shape, port.signature, strict=True))
-    )
+    dtype, shape = port.tensor.dtype, port.trial_shape
     if dtype.hasobject:
         return np.full(shape, b"", object)
     if dtype.kind in "iu" and (port.quantization or dtype.itemsize <= 2):

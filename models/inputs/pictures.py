@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...schema import Array, Shape
 from ..files import File
@@ -87,12 +87,12 @@ def open_picture(file: File) -> Image.Image:
     try:
         picture = ImageOps.exif_transpose(Image.open(io.BytesIO(file.content)))
         if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
-            picture = Image.fromarray(np.rint(np.clip(picture, 0, 65535) / 257).astype(np.uint8))
+            picture = Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
         elif picture.mode == "F":
             levels = np.nan_to_num(np.asarray(picture))
             picture = Image.fromarray(np.rint(levels * (255 if levels.max() <= 1 else 1)).clip(0, 255).astype(np.uint8))
         return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ValueError("it is not a picture that Pillow can read. Convert it to PNG or JPEG.") from error
     except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise ValueError(f"the picture cannot be read: {error}") from error

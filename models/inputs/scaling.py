@@ -6,7 +6,7 @@ import numpy as np
 
 from ...kernels.arithmetic.quantization import integer_range
 from ...schema import Array
-from ..session import Port, Session
+from ..session import Port, Session, real_values
 from ..settings import Preset
 from .pictures import Layout
 
@@ -100,6 +100,7 @@ def _scales_pixels_itself(session: Session, port: Port) -> bool:
     first = next((node for node in session.graph.nodes if port.tensor in node.inputs), None)
     if first is None or first.op not in ("MUL", "DIV", "ADD", "SUB"):
         return False
-    session.allocate()  # folds constants that are stored as float16
-    sizes = [np.abs(tensor.array).max() for tensor in first.inputs if tensor.is_constant and tensor.size]
+    widened = [node.input(0) for node in session.graph.nodes if node.op == "DEQUANTIZE" and node.output in first.inputs]
+    constants = [tensor for tensor in (*first.inputs, *widened) if tensor.is_constant and tensor.size]
+    sizes = [np.abs(real_values(tensor, tensor.array)).max() for tensor in constants]
     return any(size < 1 / 50 if first.op == "MUL" else size > 50 for size in sizes)

@@ -33,7 +33,7 @@ def sound_windows(file: File, session: Session, port: Port) -> Iterator[tuple[st
     window = samples.size if window < 0 else window
     origin = "as given" if session.settings.sample_rate else "from the model's metadata"
     origin = origin if stated_rate else "a guess: the model does not say; set it with --sample-rate"
-    session.notes.assume(f"sound of {original} goes in as mono at {rate} Hz ({origin})")
+    session.notes.assume(f"sound at {original} goes in as mono at {rate} Hz ({origin})")
     if samples.size % window:
         session.notes.assume(f"windows of {window} samples; the last is padded with silence")
     for start in range(0, samples.size, window):
@@ -54,6 +54,8 @@ def _window_length(port: Port, is_stated: bool) -> int:
         return -1
     if len(long_axes) == 1 and (is_stated or long_axes[0] >= _FEWEST_SAMPLES):
         return math.prod(port.shape)
+    if len(long_axes) > 2 and long_axes[-1] == 3:
+        raise ValueError(f"it is a sound, and input {port} takes a picture")
     advice = " If it does take samples, give their rate with --sample-rate." if len(long_axes) == 1 else ""
     raise ValueError(
         f"input {port} does not take sound samples: a sound model of this shape takes spectrogram features. "
@@ -75,4 +77,4 @@ def _decode(file: File, rate: int) -> tuple[Array, str]:
     samples = mono if original_rate == rate else soxr.resample(mono, original_rate, rate)
     if not samples.size:
         raise ValueError("it holds no sound")
-    return samples, f"{channels.shape[1]} channel{'s' * (channels.shape[1] > 1)} at {original_rate} Hz"
+    return samples, f"{original_rate} Hz{f' in {channels.shape[1]} channels' * (channels.shape[1] > 1)}"

@@ -48,7 +48,8 @@ class _Yolo(Detector):
         numbers, scores, corners = by_class.argmax(axis=1), by_class.max(axis=1), self._corners(rows[:, :4])
         passing = np.flatnonzero((scores >= self.settings.threshold) & np.isfinite(corners).all(axis=1))
         kept = _suppress(passing[np.argsort(-scores[passing], kind="stable")], corners, numbers)
-        return [self.detection(int(numbers[k]), by_class.shape[1], scores[k], corners[k], view) for k in kept]
+        found = (self.detection(int(numbers[k]), by_class.shape[1], scores[k], corners[k], view) for k in kept)
+        return [one for one in found if one.box[0] < one.box[2] and one.box[1] < one.box[3]]  # not all in the padding
 
     def _corners(self, boxes: Array) -> Array:
         """As fractions of the input. Ultralytics' own export gives those; others give pixels."""

@@ -23,9 +23,9 @@ def command(
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Run a model on many files, with a row for each. After an interruption, the same command goes on.
+    """Run a model on many files, with a row for each.
 
-    A bad file gets an error row and the rest go on; the exit status is then 3.
+    After an interruption, the same command goes on. A bad file gets an error row, and makes the exit status 3.
     """
     try:
         with progress_bar("running") as progress:

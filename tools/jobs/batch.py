@@ -51,7 +51,8 @@ def batch(
     if workers is not None and (workers < 1 or cluster):
         raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
     session = Session(model, Settings(**settings))
-    session.allocate()
+    if not any(-1 in port.signature[1:] for port in session.inputs):
+        session.allocate()  # a model that cannot run is one error, and not one for each file
     job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
     check_destination(output, [model, session.settings.labels])
     results = Results(Path(output), job.digest)

@@ -51,9 +51,7 @@ class Worker:
     def run(self, file: File | str) -> Outcome:
         """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
         if not hasattr(self._local, "predictor"):
-            session = Session(self._job.model, self._job.settings)
-            session.allocate()
-            self._local.predictor = Predictor(session, self._job.labels)
+            self._local.predictor = Predictor(Session(self._job.model, self._job.settings), self._job.labels)
         predictor: Predictor = self._local.predictor
         notes = predictor.session.notes = Notes()
         try:

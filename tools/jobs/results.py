@@ -72,7 +72,8 @@ class Results:
                 row = dict(zip(_COLUMNS, next(csv.reader([line.decode()[: csv.field_size_limit()]])), strict=False))
             else:
                 row = json.loads(line)
-            version, job, key, error = int(row["format"]), row["job"], str(row["file"]), row["error"]
+            version = int(row["format"])
+            job, key, error = (row["job"], str(row["file"]), row["error"]) if version == FORMAT else ("", "", "")
         except (ValueError, KeyError, TypeError, csv.Error) as fault:
             raise self._foreign(number) from fault
         if version != FORMAT:

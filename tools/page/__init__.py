@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
-from ...models.inputs import Input
 from ...models.session import Session
+from ...schema import Array
 from ..plain import to_json
 from .content import page_content
 
@@ -16,9 +16,9 @@ __all__ = ["render_page"]
 _SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "page.js")
 
 
-def render_page(title: str, overview: object, session: Session, inputs: Sequence[Input]) -> str:
+def render_page(title: str, overview: object, session: Session, values: Sequence[Array]) -> str:
     """Text from the model reaches the page only as JSON, and its script only ever shows it as text."""
-    data = {"title": title, "overview": overview, **page_content(session, inputs)}
+    data = {"title": title, "overview": overview, **page_content(session, values)}
     script = "\n".join(map(_asset, _SCRIPTS))
     return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),

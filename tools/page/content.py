@@ -10,9 +10,8 @@ from ...interpreter.feeding import quantization_of
 from ...interpreter.graph import Graph
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.quantization import integer_range
-from ...models.inputs import Input
-from ...models.predictor import Predictor
 from ...models.session import Session, real_values
+from ...schema import Array
 from ..costs import multiply_adds
 from ..plain import explain
 from ..timing import node_milliseconds
@@ -23,11 +22,10 @@ _BINS = 32
 _LONGEST_OPTION = 120
 
 
-def page_content(session: Session, inputs: Sequence[Input]) -> _Json:
-    """A model that cannot run still gets its graph."""
+def page_content(session: Session, values: Sequence[Array]) -> _Json:
+    """For one run on these stored `values`. A model that cannot run still gets its graph."""
     shown, times, arena = session, dict[int, float](), list[_Json]()
     if session.graph.is_allocated:
-        values = Predictor(session).first_values(inputs)
         # A back end fuses nodes and hides the tensors between them, so ranges and the arena come from NumPy.
         content, on_numpy = bytes(session.model.content or b""), replace(session.settings, backend="reference")
         try:

@@ -1,0 +1,117 @@
+import io
+import zipfile
+
+import numpy as np
+import pytest
+
+from featherlite.commands import inspect, run
+from featherlite.schema import Model, load_model, metadata, write_model
+from featherlite.schema.metadata import Metadata, TensorMetadata, read_metadata, write_with_metadata
+from support.small_models import Net, answering, save
+
+
+def classifier(count, **packed):
+    return answering(-np.arange(count)[None] + count, **packed)
+
+
+def names(result):
+    return [found.label for found in result.predictions[0].found]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "cat\nbig dog\néléphant\n"),
+        ("a.txt", "\ufeffcat \r\nbig dog\r\néléphant\r\n\r\n"),
+        ("a.txt", "cat\n\nbig dog\n\néléphant"),
+        ("a.txt", "0 cat\n1 big dog\n2  éléphant\n"),
+        ("a.txt", "2: éléphant\n0: cat\n\n1:big dog\n"),
+        ("a.txt", "1. cat\n2. big dog\n3. éléphant\n"),
+        ("a.txt", "???\ncat\nbig dog\néléphant\n"),
+        ("a.txt", "{'names': {0: 'cat', 1: 'big dog', 2: 'éléphant'}}"),
+        ("a.csv", 'index,mid,name\n0,/m/1,cat\n1,/m/2,"big dog"\n2,/m/3,éléphant\n'),
+        ("a.json", '["cat", "big dog", "éléphant"]'),
+        ("a.json", '{"1": ["n2", "big dog"], "0": ["n1", "cat"], "2": ["n3", "éléphant"]}'),
+        ("a.json", '{"éléphant": 2, "cat": 0, "big dog": 1}'),
+        ("a.json", '{"id2label": {"0": "cat", "1": "big dog", "2": "éléphant"}, "size": 3}'),
+    ],
+)
+def test_each_class_keeps_its_own_name(tmp_path, name, text):
+    result = run(classifier(3), labels=save(tmp_path / name, text))
+    assert (names(result), result.warnings) == (["cat", "big dog", "éléphant"], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("cat\n\n???\ndog\n", ["cat", None, "???", "dog"]),
+        ("0 cat\n3 dog\n", ["cat", None, None, "dog"]),
+        ("20 mph\n30 mph\n50 km\n70 km\n", ["20 mph", "30 mph", "50 km", "70 km"]),
+        ("1 euro\n2 euro\n5 euro\n10 euro\n", ["1 euro", "2 euro", "5 euro", "10 euro"]),
+        ("3\n2\n1\n0\n", ["3", "2", "1", "0"]),
+    ],
+)
+def test_gaps_hold_their_place_and_numbers_can_be_names(tmp_path, text, wanted):
+    assert names(run(classifier(4), labels=save(tmp_path / "a.txt", text))) == wanted
+
+
+@pytest.mark.parametrize(
+    ("labels", "scores", "first"), [(1000, 1001, ["background", "n0"]), (1001, 1000, ["n1", "n2"])]
+)
+def test_imagenet_labels_are_aligned_on_the_background_class(tmp_path, labels, scores, first):
+    result = run(classifier(scores), labels=save(tmp_path / "a.txt", "\n".join(f"n{k}" for k in range(labels))), top=2)
+    assert (names(result), result.warnings) == (first, [])
+    assert any("background" in note for note in result.assumed)
+
+
+@pytest.mark.parametrize(("text", "wanted"), [("a\nb", ["a", "b", None]), ("a\nb\nc\nd", ["a", "b", "c"])])
+def test_any_other_mismatch_is_a_warning(tmp_path, text, wanted):
+    result = run(classifier(3), labels=save(tmp_path / "a.txt", text))
+    assert names(result) == wanted
+    assert "labels for 3 classes" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [(b"", "no labels"), (b"caf\xe9", "not UTF-8"), (b'{"a": "b"}', "a list of")]
+)
+def test_a_bad_label_file_is_named(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=f"a.txt: .*{cause}"):
+        run(classifier(3), labels=save(tmp_path / "a.txt", text))
+
+
+def with_zip(model, content, compression=zipfile.ZIP_DEFLATED):
+    file = io.BytesIO(model)
+    with zipfile.ZipFile(file, "a", compression) as archive:
+        archive.writestr("names.txt", content)
+    return file.getvalue()
+
+
+def test_an_appended_zip_gives_labels_unless_a_file_does(tmp_path):
+    model = with_zip(classifier(2), "yes\nno")
+    assert names(run(model)) == ["yes", "no"]
+    assert names(run(model, labels=save(tmp_path / "a.txt", "oui\nnon"))) == ["oui", "non"]
+
+
+def test_a_packed_file_is_unpacked_only_up_to_a_bound(monkeypatch):
+    monkeypatch.setattr(metadata, "LARGEST_PACKED_FILE", 1000)
+    for model in (with_zip(classifier(2), "a" * 5000), with_zip(classifier(2), "a\nb", zipfile.ZIP_BZIP2)):
+        result = run(model)
+        assert names(result) == [None, None]
+        assert "must be stored or deflated, and at most" in result.warnings[0]
+
+
+def test_metadata_is_read_back_and_names_the_label_file():
+    stated = Metadata(
+        *("name", "what", "1.0", "who", "licence"),
+        inputs=(TensorMetadata("in", (1, 2, 3), (4,), 8000),),
+        outputs=(TensorMetadata(label_file="b.txt"),),
+    )
+    model = write_with_metadata(load_model(classifier(2)), stated, {"labels.txt": b"x\ny", "b.txt": b"p\nq"})
+    assert read_metadata(load_model(model)) == stated
+    assert names(run(model)) == ["p", "q"]
+
+
+def test_damaged_metadata_is_only_a_warning():
+    net = Net()
+    model = Model((net.subgraph(net.input("x", (1,))),), metadata={"TFLITE_METADATA": np.full(8, 255, np.uint8)})
+    assert inspect(write_model(model)).warnings == ["the model's metadata is damaged, and was left out"]

@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from featherlite.commands import run
+from support.small_models import Net, mirror, save
+
+ORANGE = (255, 102, 0)
+IMAGENET_ORANGE = [(1 - 0.485) / 0.229, (0.4 - 0.456) / 0.224, (0 - 0.406) / 0.225]
+
+
+def fed(model, path, **settings):
+    return run(model, path, **settings).predictions[0].outputs["y"]
+
+
+@pytest.fixture
+def orange(tmp_path):
+    return save(tmp_path / "orange.png", Image.new("RGB", (10, 6), ORANGE))
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "colour"),
+    [
+        ("grey.png", Image.new("L", (4, 4), 77), (77, 77, 77)),
+        ("bits.bmp", Image.new("1", (4, 4), 1), (255, 255, 255)),
+        ("opaque.png", Image.new("RGBA", (4, 4), (*ORANGE, 255)), ORANGE),
+        ("clear.png", Image.new("RGBA", (4, 4), (9, 9, 9, 0)), (255, 255, 255)),
+        ("palette.gif", Image.new("RGB", (4, 4), ORANGE).quantize(), ORANGE),
+        ("print.tif", Image.new("CMYK", (4, 4), (0, 153, 255, 0)), ORANGE),
+        ("deep.png", Image.new("I;16", (4, 4), 77 * 257), (77, 77, 77)),
+        ("float.tif", Image.new("F", (4, 4), 0.4), (102, 102, 102)),
+        ("LOUD.PNG", Image.new("RGB", (4, 4), ORANGE), ORANGE),
+    ],
+)
+def test_every_kind_of_picture_becomes_rgb(tmp_path, name, picture, colour):
+    assert (fed(mirror((1, 2, 2, 3), "uint8"), save(tmp_path / name, picture)) == colour).all()
+
+
+def test_a_phone_photo_is_turned_upright(tmp_path):
+    upright = np.zeros((16, 8, 3), np.uint8)
+    upright[:8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "phone.jpg", exif=exif)
+    np.testing.assert_allclose(fed(mirror((1, 16, 8, 3), "uint8"), tmp_path / "phone.jpg")[0], upright, atol=3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((1, 5, 6, 3), (0, 1, 2)), ((1, 3, 5, 6), (2, 0, 1)), ((5, 6, 3), (0, 1, 2)), ((3, 5, 6), (2, 0, 1))],
+)
+def test_the_layout_is_inferred(tmp_path, shape, axes):
+    pixels = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
+    path = save(tmp_path / "a.png", Image.fromarray(pixels))
+    assert (fed(mirror(shape, "uint8"), path) == pixels.transpose(axes).reshape(shape)).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 8, 8, 1), (1, 64), (8, 8)])
+def test_one_channel_gets_grey(orange, shape):
+    assert (fed(mirror(shape, "uint8"), orange) == np.full(shape, 136)).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "metadata", "colour", "origin"),
+    [
+        ({}, {}, [1, -0.2, -1], "a guess"),
+        ({"preset": "unit"}, {}, [1, 0.4, 0], "preset unit"),
+        ({"preset": "imagenet"}, {}, IMAGENET_ORANGE, "preset imagenet"),
+        ({"preset": "caffe"}, {}, [-103.939, 102 - 116.779, 255 - 123.68], "BGR"),
+        ({}, {"mean": (2,), "std": (1, 2, 4)}, [253, 50, -0.5], "metadata"),
+        ({"mean": [55, 2, 0], "std": [100]}, {"mean": (2,), "std": (4,)}, [2, 1, 0], "as given"),
+    ],
+)
+def test_float_pixels_are_scaled_and_the_choice_is_told(orange, settings, metadata, colour, origin):
+    result = run(mirror((1, 2, 2, 3), **metadata), orange, **settings)
+    np.testing.assert_allclose(result.predictions[0].outputs["y"][0, 0, 0], colour, atol=1e-5)
+    assert any(origin in note for note in result.assumed)
+
+
+@pytest.mark.parametrize("metadata", [{}, {"mean": (127.5,), "std": (127.5,)}, {"mean": (0,), "std": (1,)}])
+@pytest.mark.parametrize(("type", "zero_point"), [("uint8", 128), ("int8", 0)])
+def test_pixels_go_unchanged_into_a_quantized_input_that_they_fill(orange, type, zero_point, metadata):
+    real = fed(mirror((1, 2, 2, 3), type, (1 / 128, zero_point), **metadata), orange)
+    assert (real * 128 + 128 == ORANGE).all()
+
+
+def test_imagenet_scaling_is_recognized_from_the_quantization(orange):
+    real = fed(mirror((1, 3, 5, 5), "int8", (0.01866, -14)), orange)
+    np.testing.assert_allclose(real[0, :, 0, 0], IMAGENET_ORANGE, atol=0.01)
+
+
+def test_a_model_that_scales_pixels_itself_gets_them_raw(orange):
+    net = Net()
+    scaled = net.op("MUL", [net.input("x", (1, 2, 2, 3)), net.constant(1 / 255)], net.tensor("y", (1, 2, 2, 3)))
+    np.testing.assert_allclose(fed(net.build(scaled), orange)[0, 0, 0], [1, 0.4, 0], atol=1e-6)
+
+
+def test_a_scaling_beyond_the_quantized_range_is_warned_of(orange):
+    assert "clipped" in run(mirror((1, 2, 2, 3), "int8", (1 / 255, -128)), orange, preset="raw").warnings[0]
+
+
+def test_resizing_crops_or_pads(tmp_path):
+    pixels = np.zeros((4, 8, 3), np.uint8)
+    pixels[:, 2:6] = 200
+    path = save(tmp_path / "wide.png", Image.fromarray(pixels))
+    assert (fed(mirror((1, 4, 4, 3), "uint8"), path, resize="crop") == 200).all()
+    assert (
+        fed(mirror((1, 8, 8, 3), "uint8"), path, resize="letterbox")[0, :, 3, 0].tolist()
+        == [114] * 2 + [200] * 4 + [114] * 2
+    )
+
+
+def test_free_sides_follow_the_picture_or_the_option(tmp_path):
+    path, model = save(tmp_path / "a.png", Image.new("RGB", (100, 60))), mirror((-1, -1, -1, 3))
+    assert fed(model, path).shape == (1, 64, 96, 3)
+    assert fed(model, path, shape=(20, 30)).shape == (1, 20, 30, 3)
+
+
+def test_a_fixed_batch_is_filled_with_copies_and_answered_once(orange):
+    [prediction] = run(mirror((4, 2, 2, 3), "uint8"), orange).predictions
+    assert prediction.outputs["y"].shape == (1, 2, 2, 3)
+
+
+def test_refusals_name_the_file_and_the_cause(tmp_path, orange):
+    model = mirror((1, 2, 2, 3))
+    with pytest.raises(ValueError, match=r"page\.jpg: it is not a picture"):
+        run(model, save(tmp_path / "page.jpg", "<html>"))
+    with pytest.raises(ValueError, match=r"cut\.png: the picture cannot be read"):
+        run(model, save(tmp_path / "cut.png", (tmp_path / "orange.png").read_bytes()[:50]))
+    with pytest.raises(ValueError, match=r"input 'x' \(float32\[1, 5\]\) does not have the shape"):
+        run(mirror((1, 5)), orange)
+    for wrong in ({"std": [0]}, {"mean": [1, 2]}):
+        with pytest.raises(ValueError, match="one value or 3, and no std of zero"):
+            run(model, orange, **wrong)

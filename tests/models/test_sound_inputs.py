@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from featherlite.commands import run
+from support.small_models import mirror, save
+
+soundfile = pytest.importorskip("soundfile", reason="the audio extra is not installed")
+pytest.importorskip("soxr", reason="the audio extra is not installed")
+
+
+def tone(rate, seconds=1.0):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(rate * seconds)) / rate)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+@pytest.mark.parametrize(
+    ("rate", "metadata", "settings"),
+    [(16000, {}, {}), (8000, {"sample_rate": 8000}, {}), (22050, {}, {"sample_rate": 22050})],
+)
+def test_sound_is_mixed_down_and_resampled(tmp_path, name, rate, metadata, settings):
+    soundfile.write(tmp_path / name, np.stack([1.5 * tone(44100), 0.5 * tone(44100)], axis=1), 44100)
+    result = run(mirror((1, rate), **metadata), tmp_path / name, **settings)
+    np.testing.assert_allclose(result.predictions[0].outputs["y"][0, 200:-200], tone(rate)[200:-200], atol=1e-3)
+    assert any(f"at {rate} Hz" in note for note in result.assumed)
+
+
+@pytest.fixture
+def second(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.int16(tone(16000) * 32768), 16000)
+    return tmp_path / "a.wav"
+
+
+def test_a_long_sound_is_cut_into_windows_and_the_last_is_padded(second):
+    first, last = run(mirror((-1, 12000, 1), "int16"), second).predictions
+    assert last.source.endswith("0.75 to 1.00 s")
+    heard = np.concatenate([first.outputs["y"], last.outputs["y"]], axis=None)
+    assert (heard == np.pad(np.int16(tone(16000) * 32768), (0, 8000))).all()
+
+
+@pytest.mark.parametrize("shape", [(-1,), (1, -1), (-1, -1, 1)])
+def test_a_free_length_takes_the_whole_sound(second, shape):
+    [prediction] = run(mirror(shape), second).predictions
+    assert prediction.outputs["y"].size == 16000
+
+
+@pytest.mark.parametrize("shape", [(1, 49, 10, 1), (1, 1960), (1, -1, 80)])
+def test_a_model_that_takes_features_says_so(second, shape):
+    with pytest.raises(ValueError, match="takes spectrogram features"):
+        run(mirror(shape), second)
+
+
+def test_a_stated_rate_allows_short_windows(second):
+    assert len(run(mirror((1, 500)), second, sample_rate=16000).predictions) == 32
+
+
+def test_what_is_not_sound_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"a\.wav: the sound cannot be read"):
+        run(mirror((1, 16000)), save(tmp_path / "a.wav", "<html>"))

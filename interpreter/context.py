@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..delegates import Delegate
-from ..kernels import Kernel, KernelError, Registry, Rounding, Subgraph
+from ..kernels import Kernel, KernelError, Node, Registry, Rounding, Subgraph
 from ..kernels.budget import Budget
-from ..kernels.registry import find_kernel
+from ..kernels.registry import find_kernel, is_stock
 from ..schema import Operator
 from .folding import Folding
 
@@ -35,3 +35,11 @@ class Context:
         if graph is None:
             raise KernelError(f"it calls subgraph {index}, and the model has {len(self.graphs)}")
         return graph
+
+
+class OwningNode(Node):
+    """Kernels keep their own bound methods. Such cycles would hold weights in memory until a full collection."""
+
+    def __del__(self) -> None:
+        if is_stock(self.spec, self.kernel):
+            vars(self.kernel).clear()

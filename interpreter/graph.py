@@ -13,7 +13,7 @@ import numpy as np
 from .. import schema
 from ..kernels import Node, Tensor
 from ..schema import Array, Shape
-from .context import Context
+from .context import Context, OwningNode
 from .preparation import Outcome, prepare_or_fold, run_late
 from .stage import Stage
 from .steps import REFERENCE, seconds_for
@@ -38,8 +38,8 @@ class Graph:
         self.tensors = [Tensor(index, tensor, context.budget) for index, tensor in enumerate(spec.tensors)]
         self.inputs = [self.tensors[index] for index in spec.inputs if index >= 0]
         self.outputs = [self.tensors[index] for index in spec.outputs if index >= 0]
-        self.nodes = [
-            Node(index, operator, self.tensors, context.kernel_for(operator), context)
+        self.nodes: list[Node] = [
+            OwningNode(index, operator, self.tensors, context.kernel_for(operator), context)
             for index, operator in enumerate(spec.operators)
         ]
         self._context = context

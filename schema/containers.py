@@ -37,7 +37,7 @@ class Unpacker:
                 return self._from_gzip(content)
             if _is_zip(content):
                 return self._from_bundle(_zip_members(content))
-            if content[257:262] == b"ustar":
+            if bytes(content[257:262]) == b"ustar":
                 return self._from_bundle(_tar_members(content))
         except ModelError:
             raise
@@ -103,7 +103,7 @@ class _Reader(io.RawIOBase):
 
 
 def _is_gzip(content: memoryview) -> bool:
-    return content[:2] == b"\x1f\x8b"
+    return bytes(content[:2]) == b"\x1f\x8b"
 
 
 def _is_zip(content: memoryview) -> bool:

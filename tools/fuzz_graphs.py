@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -110,16 +111,27 @@ def windowed_reductions() -> Iterator[Model]:
     x, zero, pair = spec("float32", 3, 4), np.zeros(1, np.float32), np.array([2, 2], np.int64)
     adds = _applying("STABLEHLO_ADD", 2, 1)
     g = Sketch()
-    window = dict.fromkeys(("window_dimensions", "window_strides", "base_dilations", "window_dilations"), (1, 2))
+    window: dict[str, Any] = dict.fromkeys(
+        ("window_dimensions", "window_strides", "base_dilations", "window_dilations"), (1, 2)
+    )
     y = g.op("STABLEHLO_REDUCE_WINDOW", x, zero, padding=(0, 1, 1, 0), body_subgraph_index=1, **window)
     yield Model((g.graph(y), adds))
     g = Sketch()
     yield Model((g.graph(g.op("REDUCE_WINDOW", x, zero, pair, pair // 2, pair // 2, reduce_function="ADD")),))
     g, rows = Sketch(), spec("int64", 2, 1)
-    gather = {"offset_dims": (1,), "collapsed_slice_dims": (0,), "start_index_map": (0,), "slice_sizes": (1, 4)}
+    gather: dict[str, Any] = {
+        "offset_dims": (1,),
+        "collapsed_slice_dims": (0,),
+        "start_index_map": (0,),
+        "slice_sizes": (1, 4),
+    }
     yield Model((g.graph(g.op("STABLEHLO_GATHER", x, rows, index_vector_dim=1, **gather)),))
     g = Sketch()
-    scatter = {"update_window_dims": (1,), "inserted_window_dims": (0,), "scatter_dims_to_operand_dims": (0,)}
+    scatter: dict[str, Any] = {
+        "update_window_dims": (1,),
+        "inserted_window_dims": (0,),
+        "scatter_dims_to_operand_dims": (0,),
+    }
     updates = spec("float32", 2, 4)
     y = g.op("STABLEHLO_SCATTER", x, rows, updates, index_vector_dim=1, update_computation_subgraph_index=1, **scatter)
     yield Model((g.graph(y), adds))

@@ -198,9 +198,9 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("AudioSpectrogram", [t.x(32, 1)], t.out, window_size=8, stride=4)
     yield from one("Mfcc", [t.x(1, 2, 65), ints(16000)], t.out, filterbank_channel_count=8, dct_coefficient_count=4)
     yield from one("aeq.hadamard_rotation", [t.x(2, 8)], t.out, hadamard_size=4)
-    sparse = [ints(0, 1), ints([0, 0], [1, 0]), ints(2, 2), t.x(2), t.x(3, 2)]
+    sparse: list[Operand] = [ints(0, 1), ints([0, 0], [1, 0]), ints(2, 2), t.x(2), t.x(3, 2)]
     yield from one("EMBEDDING_LOOKUP_SPARSE", sparse, t.out)
-    nms = [t.x(4, 4), t.x(4), ints(3).reshape(()), np.array(0.5, real), np.array(0, real)]
+    nms: list[Operand] = [t.x(4, 4), t.x(4), ints(3).reshape(()), np.array(0.5, real), np.array(0, real)]
     yield from one("NON_MAX_SUPPRESSION_V4", nms, "int32", "int32")
     yield from one("NON_MAX_SUPPRESSION_V5", [*nms, np.array(0.5, real)], "int32", t.out, "int32")
     boxes = {"max_detections": 3, "num_classes": 2, "max_classes_per_detection": 1, "nms_iou_threshold": 0.5}

@@ -1,10 +1,11 @@
 """Puts one file through all that a user does with a model, and judges each failure."""
 
+import dis
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from .fuzz_mutations import integer
 LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
 UNCHECKED = "unchecked"
 _GRAPH_CALLS_BEFORE_CTRL_C = 60
-_PACKAGE_FOLDERS = ("schema", "kernels", "ops", "arithmetic", "interpreter", "delegates", "native", "opencl")
+_FOLDERS = [Path(__file__).resolve().parents[1] / name for name in ("schema", "kernels", "delegates", "interpreter")]
 
 
 class Problem(NamedTuple):
@@ -123,18 +124,32 @@ def judge(error: BaseException) -> Problem | None:
         return Problem("memory", _place(chain[-1]), str(error))
     if any(isinstance(link, UncheckedNodeError) for link in chain):
         return Problem(UNCHECKED, _place(chain[-1]), str(error))
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    is_deliberate = _is_ours(last) and (last.line or "").startswith("raise ")
-    if is_deliberate and isinstance(error, ValueError | RuntimeError) and not isinstance(error, NotImplementedError):
+    if (
+        _is_deliberate(error)
+        and isinstance(error, ValueError | RuntimeError)
+        and not isinstance(error, NotImplementedError)
+    ):
         return None
     return Problem("stray", _place(error), repr(error))
 
 
-def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return Path(frame.filename).parent.name in _PACKAGE_FOLDERS
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether it comes from a raise statement of ours, and not from an operation that went wrong."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return False
+    is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and _is_ours(last.tb_frame.f_code.co_filename)
+
+
+@cache
+def _is_ours(file: str) -> bool:
+    return any(map(Path(file).resolve().is_relative_to, _FOLDERS))
 
 
 def _place(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    frame = next(filter(_is_ours, reversed(frames)), frames[-1])
+    frame = next((frame for frame in reversed(frames) if _is_ours(frame.filename)), frames[-1])
     return f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"

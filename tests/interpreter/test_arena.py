@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from featherlite.delegates import Block
 from featherlite.interpreter.arena import plan_arena
-from support.small_models import chain, ready
+from support.tiny_graphs import chain, ready
 
 lifetimes = st.tuples(st.integers(0, 60), st.integers(0, 40) | st.integers(1000, 1100))
 blocks = st.builds(lambda size, life: Block(size, life[0], sum(life)), st.integers(0, 1000), lifetimes)

@@ -8,7 +8,7 @@ import pytest
 from featherlite import Interpreter
 from featherlite.tools.fuzz_graphs import accumulator, classifier, hash_table
 from featherlite.tools.fuzz_sketch import Sketch, spec
-from support.small_models import chain, lstm, passing_on, ready, two_signatures
+from support.tiny_graphs import chain, lstm, passing_on, ready, two_signatures
 
 X = np.float32([[1, 2]])
 FLAG = "experimental_preserve_all_tensors"

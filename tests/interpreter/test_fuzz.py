@@ -8,7 +8,7 @@ from featherlite.tools import fuzz
 from featherlite.tools.fuzz_graphs import graph_models
 from featherlite.tools.fuzz_mutations import mutant
 from featherlite.tools.fuzz_trial import Trial
-from support.small_models import chain
+from support.tiny_graphs import chain
 
 
 def test_a_short_seeded_run_finds_nothing_and_reaches_invoke(capsys, tmp_path):

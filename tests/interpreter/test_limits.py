@@ -12,7 +12,7 @@ from featherlite.schema import write_model
 from featherlite.tools import fuzz_graphs
 from featherlite.tools.fuzz_bombs import BOMBS
 from featherlite.tools.fuzz_sketch import Sketch, spec
-from support.small_models import chain, ready
+from support.tiny_graphs import chain, ready
 
 
 @pytest.fixture

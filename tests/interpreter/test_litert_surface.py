@@ -11,7 +11,7 @@ import featherlite
 from featherlite.schema import write_model
 from featherlite.tools import fuzz_graphs
 from featherlite.tools.fuzz_sketch import spec
-from support.small_models import chain, lstm, passing_on, two_signatures
+from support.tiny_graphs import chain, lstm, passing_on, two_signatures
 
 litert = pytest.importorskip("ai_edge_litert.interpreter", reason="LiteRT, the oracle, is not installed")
 X = np.float32([[1, 2]])
@@ -138,7 +138,7 @@ def test_signature_runners_match():
 
     a, b = np.float32([1, 2, 3]), np.float32([4, 5, 6])
     steps = [
-        *(calling("both", a=a, b=b), calling("negate", x=a[:2]), calling("negate", x=a.astype("d"))),
+        *(calling("both", a=a, b=b), calling("negate", x=a[:2]), calling("negate", x=a[:2].astype("d"))),
         *(calling("both", a=a), calling("both", a=a, c=b), calling("other"), calling(None)),
         lambda i: i.get_signature_runner("both").get_input_details(),
         lambda i: i.get_signature_runner("negate").get_output_details(),

@@ -6,7 +6,7 @@ import pytest
 from featherlite import Interpreter
 from featherlite.tools.fuzz_graphs import counting_loop, data_dependent
 from featherlite.tools.fuzz_sketch import Sketch, spec
-from support.small_models import chain, passing_on, ready, two_signatures
+from support.tiny_graphs import chain, passing_on, ready, two_signatures
 
 UNIT = passing_on(spec("int8", 4, scale=1 / 255, zero=-128))
 

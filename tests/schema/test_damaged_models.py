@@ -5,7 +5,7 @@ import pytest
 
 from featherlite.schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, load_model, write_model
 from featherlite.tools.fuzz_sketch import Sketch, constant, spec
-from support.small_models import chain, ready, two_signatures
+from support.tiny_graphs import chain, ready, two_signatures
 
 
 def rewired(position, **fields):

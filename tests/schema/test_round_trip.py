@@ -14,7 +14,7 @@ from featherlite.schema.tables import TableWriter
 from featherlite.tools.fuzz_graphs import encoded_weights, graph_models, hash_table
 from featherlite.tools.fuzz_sketch import Sketch, constant, spec
 from support import oracle
-from support.small_models import ready
+from support.tiny_graphs import ready
 
 
 def test_writing_what_was_read_gives_the_same_bytes():

@@ -9,7 +9,7 @@ import pytest
 
 from featherlite import Interpreter, Limits
 from featherlite.schema import load_model
-from support.small_models import chain
+from support.tiny_graphs import chain
 
 MODEL, OTHER = chain(3), chain(1)
 

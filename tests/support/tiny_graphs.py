@@ -1,0 +1,50 @@
+"""Small models for the interpreter's tests."""
+
+import numpy as np
+
+from featherlite import Interpreter
+from featherlite.schema import Model, Signature, write_model
+from featherlite.tools.fuzz_sketch import Sketch, spec
+
+
+def ready(model, backend="reference", **settings):
+    content = write_model(model) if isinstance(model, Model) else model
+    interpreter = Interpreter(model_content=content, backend=backend, **settings)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def chain(length=3):
+    """Tensor 0 is a float32 [-1, 2] input. Tensor k is k + 1 times that, and the last is the output."""
+    g = Sketch()
+    x = total = g.add(spec("float32", -1, 2, name="x"))
+    for _ in range(length):
+        total = g.op("ADD", total, x)
+    return g.to_bytes(total)
+
+
+def passing_on(tensor):
+    """Tensor 0 goes through a RESHAPE, to the last tensor."""
+    g = Sketch()
+    return g.to_bytes(g.op("RESHAPE", tensor, np.int32(tensor.shape), out=tensor))
+
+
+def two_signatures():
+    """The first, "both", gives a - b and a * b. The second, "negate", gives -x."""
+    g, other = Sketch(), Sketch()
+    a, b = (g.add(spec("float32", -1, name=f"serving_{name}:0")) for name in "ab")
+    difference, product = g.op("SUB", a, b, out=spec("float32", -1, name="minus")), g.op("MUL", a, b)
+    signatures = [
+        Signature("both", 0, {"b": b, "a": a}, {"product": product, "difference": difference}),
+        Signature("negate", 1, {"x": 0}, {"y": 1}),
+    ]
+    negating = other.graph(other.op("NEG", spec("float32", -1)))
+    return g.to_bytes(difference, product, callees=[negating], signatures=signatures)
+
+
+def lstm():
+    """Tensor 0 is a float32 [1, 2] input. The LSTM's output is the last tensor but one."""
+    g, weights, bias = Sketch(), np.full((2, 2), 0.5, np.float32), np.zeros(2, np.float32)
+    state = spec("float32", 1, 2, is_variable=True)
+    operands = [spec("float32", 1, 2), *[weights] * 8, None, None, None, *[bias] * 4, None, None, state, state]
+    return g.to_bytes(g.op("NEG", g.op("LSTM", *operands, fused_activation_function="TANH")))

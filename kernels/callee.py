@@ -1,28 +1,17 @@
 """Another graph of the model, as a function that a kernel calls."""
 
 from collections.abc import Sequence
-from typing import Protocol, cast
 
 from .. import schema
 from ..schema import Array, Shape
 from .checks import require
-from .node import Node, Subgraph
+from .node import Node
 from .tensor import Tensor
-
-
-class _Graph(Subgraph, Protocol):
-    spec: schema.Subgraph
-
-    def invoke(self) -> None: ...
-
-
-def _graph(node: Node, index: int) -> _Graph:
-    return cast(_Graph, node.context.subgraph(index))
 
 
 def definition_of(node: Node, index: int) -> schema.Subgraph:
     """A subgraph as the file has it, for ops that read it instead of running it."""
-    return _graph(node, index).spec
+    return node.context.subgraph(index).spec
 
 
 def reachable_from(node: Node, index: int) -> set[int]:
@@ -40,7 +29,7 @@ class Callee:
     """A subgraph whose inputs have been checked against `arguments`. Inputs that it never reads are not copied."""
 
     def __init__(self, node: Node, index: int, arguments: Sequence[Tensor]) -> None:
-        self._index, self._graph = index, _graph(node, index)
+        self._index, self._graph = index, node.context.subgraph(index)
         self._inputs, self.outputs = self._graph.inputs, self._graph.outputs
         count = len(self._inputs)
         require(count == len(arguments), f"subgraph {index} takes {count} inputs, and is given {len(arguments)}")

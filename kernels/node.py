@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
 
+from .. import schema
 from ..schema import Array, Operator, Options, Shape, decode_flexbuffer
 from .checks import KernelError
 from .tensor import Tensor
@@ -13,6 +14,9 @@ Rounding = Literal["litert", "micro", "legacy"]
 
 class Subgraph(Protocol):
     """What a control-flow kernel can do with another graph of the model."""
+
+    @property
+    def spec(self) -> schema.Subgraph: ...
 
     @property
     def inputs(self) -> Sequence[Tensor]: ...
@@ -25,6 +29,9 @@ class Subgraph(Protocol):
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         """Runs the graph. The results are its own memory, good until the next call."""
+
+    def invoke(self) -> None:
+        """Runs the graph on what its inputs already hold."""
 
 
 class Context(Protocol):

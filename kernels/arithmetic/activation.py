@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schema import Array
 from ..tensor import Tensor
-from .fixed_point import round_half_away
+from .quantization import quantize
 
 
 class Bounds(NamedTuple):
@@ -38,9 +38,8 @@ def type_bounds(tensor: Tensor) -> Bounds:
 
 def quantized_bounds(activation: str, output: Tensor) -> Bounds:
     """The activation's range in the output's steps, inside the range of its type."""
-    steps = round_half_away(np.array(real_bounds(activation), np.float32) / np.float32(output.scale))
-    low, high = np.clip(steps.astype(np.float64) + output.zero_point, *type_bounds(output))
-    return Bounds(int(low), int(high))
+    assert output.quantization is not None
+    return Bounds(*quantize(real_bounds(activation), output.quantization, output.type).tolist())
 
 
 def store_clamped(values: Array, bounds: Bounds, out: Array) -> None:

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from ...schema import Array
 from ..checks import require
 from ..tensor import Tensor
-from .activation import Bounds, real_bounds
+from .activation import Bounds, quantized_bounds
 from .fixed_point import Multiplier
-from .quantization import quantize
 
 
 def require_symmetric(*tensors: Tensor) -> None:
@@ -25,12 +24,6 @@ def power_of_two(scale: float) -> int | None:
     """The exponent, if the scale is close enough to a power of two for LiteRT to take it as one."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
-
-
-def quantized_bounds(activation: str, output: Tensor) -> Bounds:
-    """The activation's range in the output's steps, inside the range of its type."""
-    assert output.quantization is not None
-    return Bounds(*quantize(real_bounds(activation), output.quantization, output.type).tolist())
 
 
 def shifted(multiplier: Multiplier, bits: int) -> Multiplier:

@@ -9,7 +9,7 @@ from .fixed_point import INT32_MAX, high_mul, rounding_shift, saturating_shift
 _ONE_THIRD = 715827883  # with 31 fraction bits, as are the next two
 _EXP_OF_MINUS_AN_EIGHTH = 1895147668
 _EXP_OF_MINUS_POWERS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)  # of 1/4, 1/2, ... 16
-_48_OVER_17, _32_OVER_17 = 1515870810, 1010580540  # with 29 fraction bits
+FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS = 1515870810, 1010580540  # with 29 fraction bits
 _LOG_2, _SQRT_HALF, _CENTRE = 1488522236, 1518500250, 1805811301  # with 31; the centre is 2**-0.25
 _PADE = (117049297, 1057819769, 127690142, 638450708)  # with k = 2**0.25: 11k/240, 2/k - k, k/20 and k/4
 
@@ -38,7 +38,7 @@ def _exp_within_a_quarter(x: Array) -> Array:
 def two_over_one_plus(x: ArrayLike) -> Array:
     """2 / (1 + x) with 29 fraction bits, for 0 <= x < 1 with 31: three steps of Newton's method."""
     half_sum = (np.asarray(x, np.int64) + 2**31) >> 1
-    estimate = _48_OVER_17 + high_mul(half_sum, -_32_OVER_17)
+    estimate = FORTY_EIGHT_SEVENTEENTHS + high_mul(half_sum, -THIRTY_TWO_SEVENTEENTHS)
     for _ in range(3):
         estimate = estimate + saturating_shift(high_mul(estimate, 2**29 - high_mul(half_sum, estimate)), 2)
     return estimate

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import UNBOUNDED, Bounds, real_bounds, type_bounds
+from ..arithmetic.activation import UNBOUNDED, Bounds, quantized_bounds, real_bounds, type_bounds
 from ..arithmetic.binary import (
     NarrowingProduct,
     PowerOfTwoSum,
@@ -17,7 +17,7 @@ from ..arithmetic.binary import (
     common_scale,
     truncating_divide,
 )
-from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, quantized_bounds, require_symmetric
+from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, require_symmetric
 from ..checks import require, require_same_type, require_type
 from ..elementwise import REALS, Elementwise, Rule, is_quantized
 from ..node import Node

@@ -5,8 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array, Options
-from ..arithmetic.activation import Bounds, real_bounds, store_clamped, type_bounds
-from ..arithmetic.rescaling import quantized_bounds
+from ..arithmetic.activation import Bounds, quantized_bounds, real_bounds, store_clamped, type_bounds
 from ..arithmetic.taps import cells_inside, live_windows
 from ..arithmetic.window import Window, WindowAxis, output_shape
 from ..checks import require_quantized, require_rank, require_same_type, require_type

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import Bounds, real_bounds
+from ..arithmetic.activation import Bounds, quantized_bounds, real_bounds
 from ..arithmetic.binary import QuantizedPrelu
 from ..arithmetic.fixed_point import Multiplier
-from ..arithmetic.rescaling import OutputScaling, clamp, quantized_bounds
+from ..arithmetic.rescaling import OutputScaling, clamp
 from ..arithmetic.unary import QuantizedHardSwish, QuantizedLeakyRelu, Rescaled
 from ..checks import require, require_same_type, require_type
 from ..elementwise import Elementwise, Rule

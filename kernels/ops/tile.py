@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import known_ints, require_shape
+from ..arithmetic.indexing import known_ints
 from ..checks import require, require_same_type
 from ..movement import Rearrangement
 from ..node import Node
@@ -38,7 +38,7 @@ class Tile(Rearrangement):
     def prepare(self, node: Node) -> None:
         data, counts = node.expect_inputs(2)
         require_same_type(data, node.output)
-        require_shape(counts, (data.rank,), "the list of repeats")
+        require(counts.size == data.rank, f"the input has rank {data.rank}, and there are {counts.size} repeats")
         self.repeats = known_ints(counts, "the list of repeats")
         require(min(self.repeats, default=0) >= 0, f"the repeats {list(self.repeats)} cannot be negative")
         node.output.resize(count * size for count, size in zip(self.repeats, data.shape, strict=True))

@@ -6,12 +6,11 @@ from typing import Literal
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import real_bounds
+from ..arithmetic.activation import quantized_bounds, real_bounds
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.hybrid import QuantizedRows, quantize_rows
 from ..arithmetic.linear import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, Requantization
 from ..arithmetic.products import Derived, FloatMatrix, IntegerMatrix, Matrix, largest_distance
-from ..arithmetic.rescaling import quantized_bounds
 from ..checks import KernelError, require, require_quantized, require_same_type, require_type
 from ..node import Kernel, Node
 from ..tensor import Tensor

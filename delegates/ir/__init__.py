@@ -1,0 +1,1 @@
+"""What every delegate compiles: a few kinds of operation, over strided views, with scalar formulas inside."""

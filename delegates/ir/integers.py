@@ -1,0 +1,46 @@
+"""The kernels' fixed-point rules, as formulas. The numbers come from the kernels' prepare."""
+
+from ...kernels.arithmetic.activation import Bounds
+from ...kernels.arithmetic.fixed_point import Multiplier
+from .expr import Expr, Operand, apply, clamp, literal, parameter, select
+
+
+def high_mul(a: Expr, b: Operand) -> Expr:
+    return apply("high_mul", a, b)
+
+
+def rounding_shift(x: Expr, bits: int) -> Expr:
+    """x / 2**bits, with ties away from zero."""
+    if bits == 0:
+        return x
+    if bits == 1:
+        return (x >> 1) + (x & 1 & ~(x >> 31))
+    # Shifting in two steps keeps the sum inside int32.
+    return ((((x + (x >> 31)) >> parameter(bits - 1)) + 1) >> 1) if bits < 32 else literal(0, "int32")
+
+
+def rescale(x: Expr, multiplier: Multiplier) -> Expr:
+    """As `Multiplier.apply`, for a single multiplier."""
+    mantissa, exponent = multiplier.mantissa.item(), multiplier.exponent.item()
+    if exponent > 0:
+        x = x << parameter(exponent) if exponent < 32 else literal(0, "int32")
+    # A mantissa of one half is common: ADD gives it to the input with the larger scale.
+    product = x - (x >> 1) if mantissa == 2**30 else high_mul(x, parameter(mantissa))
+    return rounding_shift(product, max(-exponent, 0))
+
+
+def centred(x: Expr, zero_point: int) -> Expr:
+    return x + parameter(-zero_point)
+
+
+def quantized(steps: Expr, zero_point: int, bounds: Bounds) -> Expr:
+    """Adds the zero point last, where the next op's `centred` can cancel it."""
+    return clamp(steps, bounds.low - zero_point, bounds.high - zero_point) + parameter(zero_point)
+
+
+def round_half_away(x: Expr, limit: float = 2.0**30) -> Expr:
+    """The nearest int32 to a float, within plus or minus `limit`. NaN gives zero."""
+    safe = select(x.equals(x), clamp(x, -limit, limit), 0)
+    whole = safe.to("int32")
+    fraction = safe - whole.to(x.type)
+    return whole + (fraction + fraction).to("int32")

@@ -1,0 +1,75 @@
+"""A formula as a flat list of steps, apart from the memory and numbers that it is run on.
+
+Operations with equal listings can share generated code. A listing holds no text from the model.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from ...schema import Array
+from .expr import RANGES, Expr, Failure, result, walk
+from .functions import FUNCTIONS
+from .memory import View
+
+_INT16 = RANGES["int16"]
+
+
+class Step(NamedTuple):
+    """`value` is a literal's number, a function's name, or an index into the matching list of `Bindings`."""
+
+    op: str
+    type: str
+    args: tuple[int, ...]  # earlier steps
+    value: Any
+    stored: str  # the type in memory of a load or table; "int16" for any other integer that fits it; else ""
+
+
+Listing = tuple[Step, ...]
+
+
+class Bindings:
+    """What the steps of one operation's listings refer to."""
+
+    def __init__(self) -> None:
+        self.views: list[View] = []
+        self.gathered: set[int] = set()  # the views that are read at computed offsets
+        self.parameters: list[Expr] = []
+        self.tables: list[Array] = []
+        self.failures: list[Failure] = []
+
+    def list_steps(self, formula: Expr) -> Listing:
+        """The last step is the formula's value."""
+        steps: dict[tuple[Hashable, ...], tuple[int, Step]] = {}
+        position: dict[Expr, int] = {}
+        for part in walk(formula):
+            args = tuple([position[arg] for arg in part.args])
+            value, stored = self._bind(part)
+            step = Step(part.op, part.type, args, value, stored)
+            key = (repr(value), part.type) if part.op == "literal" else step  # 0.0 == -0.0, and nan != nan
+            position[part] = steps.setdefault(key, (len(steps), step))[0]
+        return tuple([step for _, step in steps.values()])
+
+    def _bind(self, part: Expr) -> tuple[Any, str]:
+        stored = "int16" if part.fits(*_INT16) else ""
+        if part.op == "load":
+            if part.value not in self.views:
+                self.views.append(part.value)
+            index = self.views.index(part.value)
+            if part.args:
+                self.gathered.add(index)
+            return index, part.value.type
+        if part.op == "parameter":
+            self.parameters.append(part)
+            return len(self.parameters) - 1, stored
+        if part.op == "table":
+            self.tables.append(part.value)
+            return len(self.tables) - 1, part.value.dtype.name
+        if part.op == "check":
+            self.failures.append(part.value)
+            return len(self.failures) - 1, ""
+        return part.value, stored
+
+
+def function_listing(name: str) -> Listing:
+    """The steps of a `call`. Its argument is the `result` step."""
+    return Bindings().list_steps(FUNCTIONS[name](result("float32")))

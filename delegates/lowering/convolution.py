@@ -1,0 +1,103 @@
+"""CONV_2D, DEPTHWISE_CONV_2D and the transposed convolutions."""
+
+import itertools
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...kernels import Node
+from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
+from ...kernels.arithmetic.window import WindowAxis
+from ...kernels.ops.convolution import Conv2D, Convolution, DepthwiseConv2D
+from ...kernels.ops.transposed_convolution import TransposedConvolution
+from ...schema import Array
+from ..ir.memory import View
+from .builder import Builder
+from .pooling import has_modest_padding
+from .rules import rule
+from .weighted import Source, convolve, has_constant_filter, source_of
+
+_MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
+_MOST_ROWS = 256
+_MOST_DEPTHWISE_TAPS = 128  # they are unrolled
+
+
+def _accepts(node: Node, kernel: Convolution) -> bool:
+    is_small = len(kernel.window) == 2 and kernel.window[0].taps <= _MOST_ROWS
+    return is_small and has_constant_filter(kernel) and has_modest_padding(kernel.window)
+
+
+def _source_and_window(builder: Builder, kernel: Convolution) -> tuple[Source, tuple[WindowAxis, WindowAxis]]:
+    """A PAD just before becomes part of the window."""
+    data, (down, across) = builder.view(kernel.data), kernel.window
+    padded = builder.padded.get(kernel.data)
+    if padded and isinstance(kernel.arithmetic, FloatArithmetic | IntegerArithmetic):
+        data = padded.source
+        down = replace(down, size=data.shape[1], before=down.before + padded.before[0])
+        across = replace(across, size=data.shape[2], before=across.before + padded.before[1])
+    return source_of(builder, kernel, data, row_axes=(1, 2, 3)), (down, across)
+
+
+@rule(Conv2D, lambda node, kernel: _accepts(node, kernel) and kernel.groups <= _MOST_PARTS)
+def _(builder: Builder, node: Node, kernel: Conv2D) -> None:
+    source, window = _source_and_window(builder, kernel)
+    inputs, outputs = kernel.weights.shape[3], kernel.units // kernel.groups
+
+    def fill(out: View) -> None:
+        for group in range(kernel.groups):
+            own = source._replace(values=source.values.sliced(3, group * inputs, inputs))
+            units = slice(group * outputs, (group + 1) * outputs)
+            convolve(
+                builder, kernel, out.sliced(3, units.start, outputs), own, window, np.asarray, part=group, units=units
+            )
+
+    builder.output(node.output, node.output.shape, fill)
+
+
+def _accepts_depthwise(node: Node, kernel: DepthwiseConv2D) -> bool:
+    return _accepts(node, kernel) and math.prod(axis.taps for axis in kernel.window) <= _MOST_DEPTHWISE_TAPS
+
+
+@rule(DepthwiseConv2D, _accepts_depthwise)
+def _(builder: Builder, node: Node, kernel: DepthwiseConv2D) -> None:
+    source, window = _source_and_window(builder, kernel)
+    values = source.values
+    is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
+    if is_depthwise and kernel.depth_multiplier > 1:
+        repeated = values.with_axis(4).broadcast((*values.shape, kernel.depth_multiplier))
+        source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], kernel.units)))
+
+    def fill(out: View) -> None:
+        convolve(builder, kernel, out, source, window, lambda w: w.transpose(3, 1, 2, 0), is_depthwise=is_depthwise)
+
+    builder.output(node.output, node.output.shape, fill)
+
+
+def _accepts_transposed(node: Node, kernel: TransposedConvolution) -> bool:
+    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in kernel.window)
+    return _accepts(node, kernel) and has_every_phase and math.prod(a.stride for a in kernel.window) <= _MOST_PARTS
+
+
+def _phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
+    """Every stride-th output meets every stride-th tap: the first of those taps, and their window on the input."""
+    shift, first_tap = divmod(phase + axis.before, axis.stride)
+    taps, outputs = len(range(first_tap, axis.taps, axis.stride)), len(range(phase, axis.size, axis.stride))
+    return first_tap, WindowAxis(axis.outputs, taps, 1, 1, taps - 1 - shift, outputs)
+
+
+@rule(TransposedConvolution, _accepts_transposed)
+def _(builder: Builder, node: Node, kernel: TransposedConvolution) -> None:
+    source, (rows, columns) = source_of(builder, kernel, builder.view(kernel.data), (1, 2, 3)), kernel.window
+
+    def taps_from(top: int, left: int, weights: Array) -> Array:
+        return weights[:, top :: rows.stride, left :: columns.stride][:, ::-1, ::-1]
+
+    def fill(out: View) -> None:
+        for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in kernel.window)):
+            (top, down), (left, across) = _phase(rows, y), _phase(columns, x)
+            pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
+            convolve(builder, kernel, pixels, source, (down, across), partial(taps_from, top, left), part=(top, left))
+
+    builder.output(node.output, node.output.shape, fill)

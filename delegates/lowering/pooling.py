@@ -1,0 +1,68 @@
+"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+
+import math
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from ...kernels import Node
+from ...kernels.arithmetic.window import Window
+from ...kernels.ops.pooling import AveragePool, MaxPool, Pool
+from ..ir.expr import RANGES, Expr, apply, clamp, literal, load, parameter, select
+from ..ir.memory import View, constant, temporary
+from .builder import Builder, spread
+from .movement import pad
+from .rules import rule
+
+_MOST_UNROLLED_TAPS = 9
+_MOST_TAPS = 2**16  # so that sums of int16 fit int32
+
+
+def has_modest_padding(window: Window) -> bool:
+    """Padding takes real memory here, so a window far larger than its input is left to NumPy."""
+    return all(max(axis.before, axis.after) <= axis.size + 64 for axis in window)
+
+
+def _accepts(node: Node, kernel: Pool) -> bool:
+    taps = math.prod(axis.taps for axis in kernel.window)
+    return node.output.type in ("float32", *RANGES) and has_modest_padding(kernel.window) and taps < _MOST_TAPS
+
+
+def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add", "max"], neutral: float) -> Expr:
+    source, (down, across), shape = builder.view(node.input(0)), window, node.output.shape
+    fill = literal(neutral, load(source).type)
+    if any(axis.before or axis.after for axis in window):
+        padded = temporary(source.type, (shape[0], *(a.before + a.size + a.after for a in window), shape[3]))
+        pad(builder, source, padded, (0, down.before, across.before, 0), fill)
+        source = padded
+    if down.taps * across.taps <= _MOST_UNROLLED_TAPS:
+        rows = [source.sliced(1, y, down.outputs, down.stride) for y in range(down.taps)]
+        taps = [load(row.sliced(2, x, across.outputs, across.stride)) for row in rows for x in range(across.taps)]
+        start = [fill] if combine == "max" and fill.type == "float32" else []  # so that NaN is passed over
+        return reduce(lambda total, tap: apply(combine, total, tap), start + taps)
+    batch, row, pixel, channel = source.strides
+    windows: View = source.restrided(
+        (*shape[:3], down.taps, across.taps, shape[3]),
+        (batch, row * down.stride, pixel * across.stride, row, pixel, channel),
+    )
+    return load(builder.reshaped(builder.reduce(combine, load(windows), windows.shape, (3, 4)), shape))
+
+
+@rule(MaxPool, _accepts)
+def _(builder: Builder, node: Node, kernel: MaxPool) -> None:
+    lowest, _ = RANGES.get(node.output.type, (-math.inf, math.inf))
+    largest = _pooled(builder, node, kernel.window, "max", lowest)
+    builder.write(builder.destination(node.output), clamp(largest, *kernel.bounds))
+
+
+@rule(AveragePool, _accepts)
+def _(builder: Builder, node: Node, kernel: AveragePool) -> None:
+    total = _pooled(builder, node, kernel.window, "add", 0)
+    if any(axis.before or axis.after for axis in kernel.window):
+        count = spread(constant(kernel.cell_counts().astype(np.dtype(total.type))), node.output.shape)
+    else:
+        count = parameter(math.prod(axis.taps for axis in kernel.window), total.type)
+    if total.type == "int32":
+        total += select(total < 0, -(count >> 1), count >> 1)
+    builder.write(builder.destination(node.output), clamp(total / count, *kernel.bounds))

@@ -1,0 +1,54 @@
+"""SOFTMAX, on floats and on 8 bits."""
+
+import numpy as np
+
+from ...kernels import Node
+from ...kernels.arithmetic.fixed_point import INT32_MAX
+from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
+from ...kernels.ops.softmax import SUM_BITS, Softmax
+from ...kernels.types import EIGHT_BIT
+from ..ir.expr import RANGES, Expr, apply, call, clamp, load, minimum, parameter, select
+from ..ir.integers import high_mul, rounding_shift
+from ..ir.memory import constant
+from .builder import Builder, spread
+from .rules import rule
+
+_LONGEST_INTEGER_ROW = INT32_MAX >> SUM_BITS
+
+
+def _accepts(node: Node, kernel: Softmax) -> bool:
+    data = node.input(0)
+    if data.type == "float32":
+        return kernel.beta >= 0
+    return data.type in EIGHT_BIT and data.shape[-1] <= _LONGEST_INTEGER_ROW
+
+
+def _reciprocal(total: Expr) -> Expr:
+    """`one_over_one_plus` of the bits below the total's highest."""
+    half = total << (apply("clz", total) - 1)
+    estimate = high_mul(half, -THIRTY_TWO_SEVENTEENTHS) + FORTY_EIGHT_SEVENTEENTHS
+    for _ in range(3):
+        estimate += high_mul(estimate, 2**29 - high_mul(half, estimate)) << 2
+    return select(estimate < 2**30, estimate << 1, INT32_MAX)
+
+
+@rule(Softmax, _accepts)
+def _(builder: Builder, node: Node, kernel: Softmax) -> None:
+    data, out = builder.view(node.input(0)), builder.destination(node.output)
+    shape, last = data.shape, [len(data.shape) - 1]
+    largest = spread(builder.reduce("max", load(data), shape, last), shape)
+    if data.type == "float32":
+        logits = load(data) - largest
+        scaled = logits if kernel.beta == 1 else logits * parameter(kernel.beta, "float32")
+        exponentials = load(builder.compute(call("exp_of_negative", scaled), shape))
+        totals = builder.reduce("add", exponentials, shape, last)
+        return builder.write(out, exponentials * spread(builder.compute(1.0 / load(totals), totals.shape), shape))
+    by_distance = constant(kernel.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
+    # The mask changes nothing, unless another thread writes the input while it is being read.
+    exponentials = load(builder.compute(load(by_distance, (largest - load(data)) & 255), shape))
+    totals = builder.reduce("add", rounding_shift(exponentials, 31 - SUM_BITS), shape, last)
+    shares = high_mul(spread(builder.compute(_reciprocal(load(totals)), totals.shape), shape), exponentials)
+    whole_bits = 31 - SUM_BITS - apply("clz", spread(totals, shape))
+    steps = ((shares >> minimum(whole_bits + (30 - 8 * out.buffer.item_size), 31)) + 1) >> 1
+    low, high = RANGES[out.type]
+    builder.write(out, clamp(steps + low, low, high))

@@ -1,0 +1,134 @@
+"""Kernels in which every output channel sums over every input channel: convolutions and matrix products."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value
+from ..targets import Target
+from .frame import WORD
+from .tiles import Sums, Tile, TiledSpec
+
+LANE = 4
+"""Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
+
+_Step = Callable[[Sums, Value, Value], Sums]
+
+
+@dataclass(frozen=True)
+class _RunsSpec(TiledSpec):
+    """In each source row a window is some runs of adjacent values: just one, unless its pixels have gaps between."""
+
+    runs: int
+    run_length: int  # in values
+    run_step: int  # in bytes
+
+    def _over_runs(self, tile: Tile, sums: Sums, run: Callable[[Sums, Value, Value], tuple[Sums, Value]]) -> Sums:
+        """`run` takes the sums, the source and the weights, and returns new sums and the next run's weights."""
+        f, width = tile.frame.f, len(sums[0])
+        with f.loop(self.source_rows, [tile.weights, *_flat(sums)]) as rows:
+            source = tile.source_slots.at(rows.index * WORD).load("ptr").at(tile.source_offset)
+            with f.loop(self.runs, rows.carried) as runs:
+                sums, weights = run(
+                    _rows(runs.carried[1:], width), source.at(runs.index * self.run_step), runs.carried[0]
+                )
+                runs.carried = [weights, *_flat(sums)]
+            rows.carried = runs.carried
+        return _rows(rows.carried[1:], width)
+
+
+def _repeat(
+    sums: Sums, source: Value, weights: Value, count: int, steps: tuple[int, int], unroll: int, step: _Step
+) -> Sums:
+    """Takes `count` steps, moving the source and the weights on by `steps` bytes after each."""
+    width, looped = len(sums[0]), count - count % unroll
+    if looped:
+        with source.f.loop(looped, _flat(sums), unroll) as loop:
+            sums = _rows(loop.carried, width)
+            values, factors = source.at(loop.index * steps[0]), weights.at(loop.index * steps[1])
+            for k in range(unroll):
+                sums = step(sums, values.at(k * steps[0]), factors.at(k * steps[1]))
+            loop.carried = _flat(sums)
+        sums = _rows(loop.carried, width)
+    for k in range(looped, count):
+        sums = step(sums, source.at(k * steps[0]), weights.at(k * steps[1]))
+    return sums
+
+
+@dataclass(frozen=True)
+class DenseSpec(_RunsSpec):
+    """Lanes run along output channels. Each lane of the source is spread across a register."""
+
+    depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
+    unroll: int
+
+    def accumulate(self, tile: Tile) -> Sums:
+        target = tile.frame.target
+        kind, size = "float" if self.source_type == "float32" else "i32", target.bits // 8
+        steps = -(-self.run_length * ITEM_SIZE[self.source_type] // LANE)
+        depth_step = tile.registers * size if self.depth_step is None else self.depth_step
+
+        def weights_at(pointer: Value, register: int) -> Value:
+            there = target.lanes if self.depth_step is None else tile.channels - register * target.lanes
+            return pointer.load_part(kind, min(there, target.lanes), target.lanes, register * size)
+
+        def step(sums: Sums, source: Value, weights: Value) -> Sums:
+            factors, updated = [weights_at(weights, k) for k in range(tile.registers)], []
+            for pixel, totals in enumerate(sums):
+                value = source.load(kind, offset=pixel * self.source_step).splat(target.lanes)
+                updated.append([self._dot(target, total, value, w) for total, w in zip(totals, factors, strict=True)])
+            return updated
+
+        def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
+            sums = _repeat(sums, source, weights, steps, (LANE, depth_step), self.unroll, step)
+            return sums, weights.at(steps * depth_step)
+
+        return self._over_runs(tile, self.biases(tile, tile.registers), run)
+
+    def _dot(self, target: Target, total: Value, value: Value, weights: Value) -> Value:
+        if self.source_type == "float32":
+            return value.intrinsic("fmuladd", weights, total)
+        return (target.dot_pairs if self.source_type == "int16" else target.dot_quads)(total, value, weights)
+
+
+@dataclass(frozen=True)
+class NarrowSpec(_RunsSpec):
+    """For floats with too few output channels to fill a register. Lanes run along the window instead."""
+
+    def accumulate(self, tile: Tile) -> Sums:
+        f, lanes, size = tile.frame.f, tile.frame.target.lanes, tile.frame.target.bits // 8
+        whole, rest = divmod(self.run_length, lanes)
+        depth_step = tile.channels * size
+
+        def step(sums: Sums, source: Value, weights: Value, count: int = lanes) -> Sums:
+            factors, updated = [weights.load("float", lanes, k * size) for k in range(tile.channels)], []
+            for pixel, totals in enumerate(sums):
+                values = source.load_part("float", count, lanes, pixel * self.source_step)
+                updated.append(
+                    [values.intrinsic("fmuladd", w, total) for total, w in zip(totals, factors, strict=True)]
+                )
+            return updated
+
+        def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
+            sums = _repeat(sums, source, weights, whole, (size, depth_step), 1, step)
+            if rest:
+                sums = step(sums, source.at(whole * size), weights.at(whole * depth_step), rest)
+            return sums, weights.at((whole + bool(rest)) * depth_step)
+
+        partial_sums = self._over_runs(tile, [[f.constant(0, "float", lanes)] * tile.channels] * tile.pixels, run)
+        bias = self.biases(tile, 1)[0][0].part(0, 1 << (tile.channels - 1).bit_length())
+        return [[f.vector([_lane_total(x) for x in pixel]).part(0, bias.lanes) + bias] for pixel in partial_sums]
+
+
+def _lane_total(x: Value) -> Value:
+    while x.lanes > 1:
+        x = x.part(0, x.lanes // 2) + x.part(x.lanes // 2, x.lanes // 2)
+    return x.lane(0)
+
+
+def _flat(sums: Sums) -> list[Value]:
+    return [value for pixel in sums for value in pixel]
+
+
+def _rows(values: list[Value], width: int) -> Sums:
+    return [values[start : start + width] for start in range(0, len(values), width)]

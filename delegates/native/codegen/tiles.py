@@ -1,0 +1,151 @@
+"""What convolution kernels share: a row is cut into tiles of pixels and blocks of channels.
+
+The sums of one tile and block stay in registers. They are then scaled, put through the formula, and stored.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from ...ir.listing import Listing
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Function, Value
+from ..targets import Target
+from . import scaling
+from .formula import STORED_KIND, Formula
+from .frame import Frame, slot
+
+BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL = range(4)
+"""A tiled kernel's sizes."""
+
+Sums = list[list[Value]]
+"""By pixel, then by register of channels."""
+
+
+class PixelOperand(NamedTuple):
+    type: str
+    pixel_step: int  # in bytes
+    has_channels: bool  # or else one value for the whole pixel
+
+
+class Tile(NamedTuple):
+    """One tile of one block, as it is being generated."""
+
+    frame: Frame
+    pixels: int
+    channels: int
+    constants: Value
+    weights: Value
+    source_slots: Value  # the address of the first source row's pointer
+    source_offset: Value  # of the tile's first pixel, in bytes
+    block: Value
+
+    @property
+    def registers(self) -> int:
+        return -(-self.channels // self.frame.target.lanes)
+
+
+@dataclass(frozen=True)
+class TiledSpec:
+    """The slots are: the output, the formula's views, the channel constants, the weights, and each source row."""
+
+    operands: tuple[PixelOperand, ...]
+    formula: Listing
+    scaling: scaling.Method
+    is_paired: bool  # whether two registers of sums hold their channels in the target's `pair_order`
+    tile_sizes: tuple[int, int]  # in pixels; the second is 0 if one size is enough
+    block_size: int  # in channels
+    tail_size: int
+    blocks_outside: bool  # whether a block's weights are used for every pixel before the next block's
+    source_type: str
+    source_rows: int
+    source_step: int  # in bytes, from one output pixel's window to the next
+    weights_step: int  # in bytes, from block to block
+
+    def accumulate(self, tile: Tile) -> Sums:
+        raise NotImplementedError
+
+    def generate(self, target: Target) -> Function:
+        frame = Frame(target)
+        slots = len(self.operands) + 2 + self.source_rows
+        if self.blocks_outside:
+            for block, channels in self._blocks(frame):
+                with frame.each_row(slots) as line:
+                    for x, pixels in self._tiles(frame):
+                        self._tile(frame, line, x, pixels, block, channels)
+        else:
+            with frame.each_row(slots) as line:
+                for x, pixels in self._tiles(frame):
+                    for block, channels in self._blocks(frame):
+                        self._tile(frame, line, x, pixels, block, channels)
+        return frame.f
+
+    def biases(self, tile: Tile, registers: int) -> Sums:
+        kind, lanes = "float" if self.source_type == "float32" else "i32", tile.frame.target.lanes
+        step = self.constants_step(tile.frame.target)
+        return [[tile.constants.load(kind, lanes, k * step) for k in range(registers)]] * tile.pixels
+
+    def constants_step(self, target: Target) -> int:
+        """In bytes, from one register's constants to the next's."""
+        return scaling.REGISTERS[self.scaling] * target.bits // 8
+
+    def _blocks(self, frame: Frame) -> Iterator[tuple[Value, int]]:
+        """Yields inside the loop over whole blocks, then inside the tail."""
+        with frame.f.loop_if_any(frame.size(BLOCKS)) as block:
+            yield block, self.block_size
+        if self.tail_size:
+            with frame.f.when(frame.size(HAS_TAIL).compare("ne", 0)):
+                yield frame.size(BLOCKS), self.tail_size
+
+    def _tiles(self, frame: Frame) -> Iterator[tuple[Value, int]]:
+        big, small = self.tile_sizes
+        with frame.f.loop_if_any(frame.size(BIG_TILES)) as index:
+            yield index * big, big
+        if small:
+            with frame.f.loop_if_any(frame.size(SMALL_TILES)) as index:
+                yield frame.size(BIG_TILES) * big + index * small, small
+
+    def _tile(self, frame: Frame, line: Value, x: Value, pixels: int, block: Value, channels: int) -> None:
+        first, block_registers = len(self.operands), -(-self.block_size // frame.target.lanes)
+        constants = slot(line, first).at(block * (block_registers * self.constants_step(frame.target)))
+        weights = slot(line, first + 1).at(block * self.weights_step)
+        tile = Tile(frame, pixels, channels, constants, weights, line.at(8 * (first + 2)), x * self.source_step, block)
+        sums = self.accumulate(tile)
+        pointers = [
+            slot(line, k).at(x * step).at(block * (self.block_size * ITEM_SIZE[type] * has_channels))
+            for k, (type, step, has_channels) in enumerate(self.operands)
+        ]
+        register, registers = 0, len(sums[0])
+        while register < registers:
+            count = 2 if self.is_paired and register + 1 < registers else 1
+            self._finish(tile, pointers, [pixel[register : register + count] for pixel in sums], register)
+            register += count
+
+    def _finish(self, tile: Tile, pointers: list[Value], sums: Sums, register: int) -> None:
+        """Turns one register of sums per pixel, or one pair, into output."""
+        target = tile.frame.target
+        channel, lanes = register * target.lanes, len(sums[0]) * sums[0][0].lanes
+        count = min(lanes, tile.channels - channel)
+        inputs = list(enumerate(self.operands[1:]))
+        uniform = [k for k, operand in inputs if not operand.has_channels]
+        formula = Formula(tile.frame, self.formula, lanes, uniform, [k for k, operand in inputs if operand.pixel_step])
+
+        def address(operand: int, pixel: int) -> Value:
+            type, step, has_channels = self.operands[operand]
+            return pointers[operand].at(pixel * step + channel * ITEM_SIZE[type] * has_channels)
+
+        def read(pixel: int, view: int, _: Value | None) -> Value:
+            kind = STORED_KIND[self.operands[view + 1].type]
+            return address(view + 1, pixel).load_part(kind, *((1, 1) if view in uniform else (count, lanes)))
+
+        scale: Callable[[Value, Value], Value] = partial(scaling.scale, target, self.scaling)
+        constants = [tile.constants.at((register + k) * self.constants_step(target)) for k in range(len(sums[0]))]
+        for pixel, registers in enumerate(sums):
+            result, *second = map(scale, registers, constants)
+            if self.scaling != "none":
+                result = target.pack(result, *second) if second else target.saturate16(result)
+            elif second:
+                result = result.shuffle(target.pair_order().reshape(-1).argsort().tolist(), *second)
+            value = formula.evaluate(partial(read, pixel), self.operands[0].type, result)
+            address(0, pixel).store(value.part(0, count))

@@ -1,0 +1,60 @@
+"""What this CPU can run."""
+
+import os
+import sys
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from .targets import LEVELS, Target
+
+LEVEL_VARIABLE = "FEATHERLITE_ISA"
+
+
+class Machine(NamedTuple):
+    """What LLVM is told to generate for."""
+
+    triple: str
+    cpu: str
+    features: str
+
+
+@cache
+def _host() -> tuple[Machine, list[Target]]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple = llvm.get_process_triple()
+    architecture = triple.split("-")[0].replace("arm64", "aarch64")
+    try:
+        flags = llvm.get_host_cpu_features()
+        features, text = {name for name, is_there in flags.items() if is_there}, flags.flatten()
+    except RuntimeError:  # LLVM cannot ask every system
+        features, text = set(), ""
+    if architecture == "aarch64":  # every such CPU has NEON, and all of Apple's have dot products
+        features |= {"neon", "dotprod"} if sys.platform == "darwin" else {"neon"}
+    levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
+    return Machine(triple, llvm.get_host_cpu_name(), text), levels
+
+
+def host_levels() -> list[Target]:
+    """Best first."""
+    return _host()[1]
+
+
+def allowed_levels() -> list[Target]:
+    """The host's levels, from the one that the environment names if it does."""
+    levels, wanted = host_levels(), os.environ.get(LEVEL_VARIABLE)
+    names = [level.name for level in levels]
+    if wanted and wanted not in names:
+        raise ValueError(f"{LEVEL_VARIABLE} is {wanted!r}, and this CPU has only {', '.join(names)}")
+    return levels[names.index(wanted) :] if wanted else levels
+
+
+def machine_for(target: Target) -> Machine:
+    """The best level is tuned for this very CPU. A lower one gets nothing beyond its own instructions."""
+    host, levels = _host()
+    own = ",".join(f"+{feature}" for feature in target.features)
+    if target == levels[0]:
+        return host._replace(features=",".join(filter(None, (host.features, own))))
+    return Machine(host.triple, "x86-64" if host.triple.startswith("x86_64") else "generic", own)

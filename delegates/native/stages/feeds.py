@@ -1,0 +1,80 @@
+"""Puts the inputs of convolutions and matrix products in the form that their kernels read.
+
+Each conversion is a Map, so fusion usually moves it into whatever computes that input, where it is free.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from ....kernels import Node
+from ...ir.expr import RANGES, Expr, literal, load
+from ...ir.integers import centred
+from ...ir.memory import View, temporary
+from ...ir.operations import Convolve, Map, MatMul, Operation
+from ..targets import Target
+
+
+def with_feeds(operations: Sequence[Operation], target: Target) -> list[Operation]:
+    fed: list[Operation] = []
+    node: Node
+
+    @cache
+    def converted(view: View, type: str, shift: int = 0) -> View:
+        value = centred(load(view), shift) if shift else load(view)
+        fed.append(Map(node, out := temporary(type, view.shape), value))
+        return out
+
+    for operation in operations:
+        node = operation.node
+        if isinstance(operation, Convolve) and operation.source.type != "float32":
+            type = _integer_feed(operation, target)
+            shift = operation.zero_point if type == "int16" else RANGES[operation.source.type][0] - RANGES[type][0]
+            operation = replace(
+                operation, source=converted(operation.source, type, shift), zero_point=operation.zero_point - shift
+            )
+        elif isinstance(operation, Convolve) and not _is_readable(operation):
+            operation = replace(operation, source=converted(operation.source, "float32"))
+        elif isinstance(operation, MatMul) and operation.left.type == "float32":
+            left, right = (v if _has_columns(v) else converted(v, "float32") for v in (operation.left, operation.right))
+            operation = replace(operation, left=left, right=right)
+        elif isinstance(operation, MatMul):
+            left = converted(operation.left, "int16", operation.zero_points[0])
+            right = _in_pairs(node, operation.right, operation.zero_points[1], fed)
+            operation = replace(operation, left=left, right=right, zero_points=(0, 0))
+        fed.append(operation)
+    return fed
+
+
+def _has_columns(view: View) -> bool:
+    return view.strides[3] == 1 or view.shape[3] == 1
+
+
+def _integer_feed(operation: Convolve, target: Target) -> str:
+    """Bytes where the CPU has a dot product for them. Else int16 less the zero point, whose padding is plain zero."""
+    weights = operation.filter
+    has_byte_weights = weights.weights.dtype.kind == "i" and weights.weight_zero_point == 0
+    takes_bytes = has_byte_weights and operation.source.type != "int16" and not operation.is_depthwise
+    return target.byte_feed if target.byte_feed and takes_bytes else "int16"
+
+
+def _is_readable(operation: Convolve) -> bool:
+    """Padding is laid around a buffer's rows, so a padded window must see them whole."""
+    source = operation.source
+    if any(axis.before > 0 or axis.after for axis in operation.window):
+        return source.is_whole and source.buffer.shape[-2:] == source.shape[-2:]
+    return _has_columns(source) and source.strides[2] >= 0
+
+
+def _in_pairs(node: Node, matrix: View, zero_point: int, fed: list[Operation]) -> View:
+    """[a, b, depth, columns] as int16 [a, b, depth / 2, columns * 2]: each column's next two values side by side."""
+    *batch, depth, columns = matrix.shape
+    pairs = temporary("int16", (*batch, -(-depth // 2), 2 * columns))
+    for parity in range(2):
+        count, lane = len(range(parity, depth, 2)), pairs.sliced(3, parity, columns, 2)
+        values: list[tuple[int, int, Expr]] = [
+            (0, count, centred(load(matrix.sliced(2, parity, count, 2)), zero_point)),
+            (count, pairs.shape[2] - count, literal(0, "int32")),
+        ]
+        fed += [Map(node, lane.sliced(2, start, rows), value) for start, rows, value in values if rows]
+    return pairs

@@ -1,0 +1,136 @@
+"""Chooses the loop nest for a Map or a Reduce."""
+
+import math
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from ....schema import Shape
+from ...ir.listing import Bindings, Listing
+from ...ir.memory import ITEM_SIZE, View
+from ...ir.operations import Operation, Reduce
+from ..codegen.loops import LoopsSpec, Operand, Reduction
+from ..targets import Target
+from .stage import Access, Split, Stage
+
+_SHORTEST_ROW = 64  # below this, a loop in the kernel is cheaper than a line in the table
+_LONG = 1024  # what a size that keeps changing is taken to be
+_INSTRUCTIONS = {"literal": 0, "parameter": 0, "result": 0, "bits": 0, "high_mul": 8, "call": 20, "div": 8, "sqrt": 8}
+_TABLE_INSTRUCTIONS = 48
+_SPACING: dict[int, Literal["same", "adjacent"]] = {0: "same", 1: "adjacent"}
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: Shape  # for each view
+    is_reduced: bool
+    is_fixed: bool  # whether its size stays the same when the input is resized
+
+
+class _Traits(NamedTuple):
+    """What the choice of vectors needs to know about a formula."""
+
+    instructions: int
+    tables: int
+    is_narrow: bool
+    offsets: tuple[frozenset[int], ...]  # for each load at a computed offset, the views that the offset comes from
+
+
+@lru_cache(maxsize=1024)
+def _traits(*listings: Listing) -> _Traits:
+    steps, offsets = [step for listing in listings for step in listing], []
+    for listing in listings:
+        reads: list[frozenset[int]] = []
+        for step in listing:
+            reads.append(frozenset().union(*(reads[k] for k in step.args), [step.value] if step.op == "load" else []))
+            offsets += [reads[step.args[0]]] if step.op == "load" and step.args else []
+    is_narrow = any(ITEM_SIZE[step.stored] < 4 for step in steps if step.op in ("load", "clamp") and step.stored)
+    tables = sum(step.op == "table" for step in steps)
+    return _Traits(sum(_INSTRUCTIONS.get(step.op, 1) for step in steps), tables, is_narrow, tuple(offsets))
+
+
+def loops_stage(operation: Operation, target: Target, shapes_vary: bool, by_rows: bool = False) -> Stage:
+    """`by_rows` insists on a line of the table for each row, however short."""
+    bindings, out = Bindings(), operation.out
+    formula = bindings.list_steps(operation.expr)
+    shape, term = (
+        (operation.shape, bindings.list_steps(operation.term)) if isinstance(operation, Reduce) else (out.shape, ())
+    )
+    views = [out, *bindings.views]
+    first = _row_axes(shape, out.shape, by_rows or shapes_vary)
+    axes = _merged_axes(shape, views, first, shapes_vary)
+    traits = _traits(formula, term)
+    cost, lanes, inner = min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
+    innermost = axes.pop(inner)
+    kept, reduced = [a for a in axes if not a.is_reduced], [a for a in axes if a.is_reduced]
+    sizes: list[int] = []
+    for axis in (innermost, *kept, *reduced):
+        sizes += [
+            axis.size,
+            *(stride * view.buffer.item_size for stride, view in zip(axis.strides, views, strict=True)),
+        ]
+    is_baked = innermost.is_fixed and innermost.size < _LONG
+    kernel = LoopsSpec(
+        tuple([Operand(v.type, _SPACING.get(s, "strided")) for v, s in zip(views, innermost.strides, strict=True)]),
+        lanes,
+        innermost.size if is_baked else None,
+        len(kept),
+        formula,
+        Reduction(operation.combine, term, len(reduced), innermost.is_reduced)
+        if isinstance(operation, Reduce)
+        else None,
+    )
+    batch, height = ((1, 1, *shape[:first]))[-2:]
+    accesses = [_access(view, first, height, k - 1 in bindings.gathered) for k, view in enumerate(views)]
+    stage = Stage(operation.node, kernel, sizes, bindings, accesses, batch, height, cost * math.prod(shape))
+    if kept:
+        stage.split = Split(len(views) + 1, 1, list(kept[0].strides))
+    elif not (is_baked or innermost.is_reduced):
+        stage.split = Split(0, lanes, list(innermost.strides))
+    return stage
+
+
+def _row_axes(shape: Shape, out_shape: Shape, even_if_short: bool) -> int:
+    """How many leading axes the table runs over: all but the last two of an image, or else none."""
+    leading = len(shape) - 2
+    if leading not in (1, 2) or shape[:leading] != out_shape[:leading]:
+        return 0
+    return leading if even_if_short or shape[-2] * shape[-1] >= _SHORTEST_ROW else 0
+
+
+def _merged_axes(shape: Shape, views: list[View], first: int, shapes_vary: bool) -> list[_Axis]:
+    """The axes from `first` on, with those that every view crosses in one stride joined."""
+    axes: list[_Axis] = []
+    for index in range(first, len(shape)):
+        if (size := shape[index]) == 1:
+            continue
+        strides = tuple([view.strides[index] for view in views])
+        axis = _Axis(size, strides, views[0].shape[index] == 1, not shapes_vary or index == len(shape) - 1)
+        if axes and axes[-1].strides == tuple([size * stride for stride in strides]):
+            outer = axes.pop()
+            axis = _Axis(outer.size * size, strides, axis.is_reduced, outer.is_fixed and axis.is_fixed)
+        axes.append(axis)
+    return axes or [_Axis(1, (0,) * len(views), False, True)]
+
+
+def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, int]:
+    """The cycles for each element if this axis is the innermost, and the lanes that achieve it."""
+    scattered = sum(stride not in (0, 1) for stride in axis.strides)
+    scattered += sum(any(axis.strides[view + 1] for view in views) for views in traits.offsets)
+    # Wider vectors fill registers of narrow values, and give a reduction several sums to work on at once.
+    registers = 4 if traits.tables else 1 if scattered else 4 if traits.instructions <= 3 else 2
+    size = axis.size if axis.is_fixed else _LONG
+    costs = []
+    for lanes in (1 << bits for bits in range(min(axis.size, registers * target.lanes).bit_length())):
+        used = -(-lanes // target.lanes)
+        work = (traits.instructions + 1) * (max(used, 2) * 0.4 if traits.is_narrow else used)
+        turn = work + traits.tables * _TABLE_INSTRUCTIONS + 3 * scattered * lanes + 3
+        setup = 6 + 2 * len(axis.strides) + (8 + 3 * lanes.bit_length()) * axis.is_reduced
+        costs.append(((-(-size // lanes) * turn + setup) / size / 3, lanes))
+    return min(costs)
+
+
+def _access(view: View, row_axes: int, height: int, is_gathered: bool) -> Access:
+    if not row_axes:
+        return Access.of_whole(view)
+    access = Access.of_image(view if row_axes == 2 else view.with_axis(0))
+    return access._replace(span=None) if is_gathered else access

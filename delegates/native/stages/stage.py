@@ -1,0 +1,91 @@
+"""A kernel, with the memory that each row of its output writes and reads."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from ....kernels import Node
+from ...ir.listing import Bindings
+from ...ir.memory import Buffer, View
+from ..codegen.frame import Spec
+
+
+class Border(NamedTuple):
+    """The padding that a window needs around the rows it reads. All sizes count elements."""
+
+    left: int
+    right: int
+    fill: float
+
+
+class Access(NamedTuple):
+    """For each tap, row y of image n uses `span` elements at offset + n*batch_step + (y*stride + tap)*row_step.
+
+    Each tap is one of the kernel's slots. It reads padding where y * stride + tap is not below `height`, or is negative.
+    """
+
+    buffer: Buffer
+    offset: int
+    batch_step: int
+    row_step: int
+    span: int | None  # None if it may reach anywhere
+    height: int
+    stride: int = 1
+    taps: range = range(1)
+    border: Border | None = None
+    shift: int = 0  # from the start of a row to where its first window starts
+
+    @classmethod
+    def of_image(cls, view: View) -> "Access":
+        """For a view of [batch, height, width, channels]."""
+        (_, height, width, channels), (batch_step, row_step, across, inner) = view.shape, view.strides
+        span = (width - 1) * across + (channels - 1) * inner + 1 if min(across, inner) >= 0 else None
+        return cls(view.buffer, view.offset, batch_step, row_step, span, height)
+
+    @classmethod
+    def of_whole(cls, view: View, height: int = 1) -> "Access":
+        """For memory that every row uses alike."""
+        return cls(view.buffer, view.offset, 0, 0, None, height)
+
+
+class Split(NamedTuple):
+    """How threads can share a stage that has one row: by dividing one of its kernel's counts."""
+
+    size: int  # which of the sizes
+    least: int  # the smallest count that a piece may have
+    steps: list[int]  # how far each access moves for each unit of the count, in elements
+    last_only: int | None = None  # a size that only the last piece keeps
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    node: Node
+    kernel: Spec
+    sizes: list[int]
+    bindings: Bindings
+    accesses: list[Access]  # the output first
+    batch: int
+    height: int
+    cycles: float  # a rough estimate, for all rows
+    split: Split | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.height
+
+    def pieces(self, most: int) -> list["Stage"]:
+        """Stages that between them do this one's work, with the same bits."""
+        if self.split is None:
+            return [self]
+        size, least, steps, last_only = self.split
+        total = self.sizes[size]
+        count = max(min(most, total // least), 1)
+        pieces = []
+        for start, stop in pairwise(total * k // count for k in range(count + 1)):
+            sizes = self.sizes.copy()
+            sizes[size] = stop - start
+            if last_only is not None and stop < total:
+                sizes[last_only] = 0
+            moved = [a._replace(offset=a.offset + start * step) for a, step in zip(self.accesses, steps, strict=True)]
+            pieces.append(replace(self, sizes=sizes, accesses=moved))
+        return pieces

@@ -1,0 +1,65 @@
+"""Chooses how many pixels and channels a kernel keeps in registers, from a model of the CPU's limits."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..targets import Target
+
+_FIRST_CACHE = 24 * 1024  # what weights may take of the fastest cache
+_MOST_PIXELS = 14
+
+
+class Tiling(NamedTuple):
+    pixels: tuple[int, int]  # the sizes of big and small tiles
+    registers: int  # of channels in a block
+
+
+def tile_sizes(width: int | None, most: int) -> tuple[int, int]:
+    """As few tiles as can be, of sizes that differ by one. For a width that varies, single pixels finish the row."""
+    if width is None:
+        return most, int(most > 1)
+    big = -(-width // -(-width // most))
+    return big, 0 if width % big == 0 else big - 1
+
+
+def tile_counts(width: int, sizes: tuple[int, int]) -> tuple[int, int]:
+    big, small = sizes
+    if small <= 1:
+        return divmod(width, big)
+    count = -(-width // big)
+    return width - count * small, count * big - width
+
+
+@lru_cache(maxsize=4096)
+def dense_tiling(target: Target, width: int | None, registers: int, steps: int, is_float: bool) -> Tiling:
+    """`registers` hold all the channels of one pixel, and each sum takes `steps` multiply-adds."""
+    spare = 1 + (0 if is_float else target.dot_temporaries)
+    candidates = []
+    for block in range(1, min(registers, target.registers // 2) + 1):
+        most = max(min((target.registers - spare - block) // block, _MOST_PIXELS), 1)
+        for limit in range(max(most // 2, 1), most + 1):
+            tiling = Tiling(tile_sizes(width, limit), block)
+            candidates.append((_row_cycles(target, tiling, width or 64, registers, steps, is_float), -limit, tiling))
+    return min(candidates)[2]
+
+
+def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, steps: int, is_float: bool) -> float:
+    tiles = [
+        (size, count) for size, count in zip(tiling.pixels, tile_counts(width, tiling.pixels), strict=True) if size
+    ]
+    whole, tail = divmod(registers, tiling.registers)
+    blocks = [(tiling.registers, whole), (tail, 1)][: 1 + bool(tail)]
+    is_fused = is_float or not target.dot_temporaries
+    total = 0.0
+    for pixels, tile_count in tiles:
+        for block, block_count in blocks:
+            sums, loads, weight_bytes = pixels * block, pixels + block, block * target.bits // 8
+            step = max(
+                sums / 2,  # two multipliers
+                4 if is_fused else 1,  # each sum waits for its last step
+                (sums * (1 if is_fused else 2) + loads + 3) / 5,  # instructions issued
+                weight_bytes / 20 if weight_bytes * steps > _FIRST_CACHE else 0,
+            )
+            unpaired = 0 if is_float else pixels * (block % 2)
+            total += tile_count * block_count * (steps * (step + loads / 8) + 12 + unpaired)
+    return total * (1 + 0.01 * len(tiles) * len(blocks))  # each variant is more code to compile and to fetch

@@ -1,0 +1,100 @@
+"""What kernels ask of an instruction set, written in plain vector code that any CPU can run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....schema import Array
+from ..llvm import BITS, Value
+
+
+@dataclass(frozen=True)
+class Target:
+    """A subclass replaces a method where its CPU has an instruction for it, and must give the same bits."""
+
+    name: str
+    bits: int = 128  # in a vector register
+    registers: int = 16
+    byte_feed: str | None = None  # the 8-bit type that `dot_quads` takes, on a CPU where that pays
+    features: tuple[str, ...] = ()  # in LLVM's names
+    architecture: str | None = None
+    is_proven: bool = False  # whether our tests have run it on real hardware; if not, it is checked before use
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits."""
+        return self.bits // 32
+
+    @property
+    def dot_temporaries(self) -> int:
+        """The registers that an integer dot product needs beyond its operands."""
+        return 1
+
+    def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
+        """Adds to each int32 lane the products of its two int16s in `a` and `b`."""
+        return total + _lane_sums(a.bits_as("i16").resized("i32") * b.bits_as("i16").resized("i32"), 2)
+
+    def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
+        """Adds to each int32 lane the products of its four bytes: `byte_feed` in `a`, int8 in `b`."""
+        wide = a.bits_as("i8").resized("i32", signed=self.byte_feed == "int8")
+        return total + _lane_sums(wide * b.bits_as("i8").resized("i32"), 4)
+
+    def pair_order(self) -> Array:
+        """Where `pack` puts each lane of its two arguments: four from one, four from the other, as x86 does."""
+        return np.arange(2 * self.lanes).reshape(-1, 2, 4).transpose(1, 0, 2).reshape(2, -1)
+
+    def pack(self, first: Value, second: Value) -> Value:
+        """Two registers of int32, saturated into one of int16, in `pair_order`."""
+        return self.saturate16(first.shuffle(np.argsort(self.pair_order().reshape(-1)).tolist(), second))
+
+    def interleave(self, a: Value, b: Value, half: int) -> Value:
+        """Pairs up the int16 lanes of `a` and `b` that `pair_order` gives to one half."""
+        return a.shuffle([k for lane in self.pair_order()[half].tolist() for k in (lane, lane + a.lanes)], b)
+
+    def saturate16(self, x: Value) -> Value:
+        return x.max(-(2**15)).min(2**15 - 1).resized("i16")
+
+    def high_mul(self, a: Value, b: Value) -> Value:
+        """(a * b + 2^30) >> 31."""
+        return ((a.resized("i64") * b.resized("i64") + 2**30) >> 31).resized("i32")
+
+    def high_half(self, x: Value, factors: tuple[Value, Value], addends: tuple[Value, Value]) -> Value:
+        """(x * factor + addend) >> 32. The int64 constants are given for the even lanes, then for the odd ones."""
+        even, odd = (total.bits_as("i32") for total in self._wide_sums(x, factors, addends))
+        return even.shuffle([(lane | 1) + x.lanes * (lane & 1) for lane in range(x.lanes)], odd)
+
+    def _wide_sums(self, x: Value, factors: tuple[Value, Value], addends: tuple[Value, Value]) -> list[Value]:
+        halves = x, x.shuffle([lane | 1 for lane in range(x.lanes)])
+        return [_low_half(half) * _low_half(k) + c for half, k, c in zip(halves, factors, addends, strict=True)]
+
+    def table_bytes(self, entries: Array) -> Array:
+        """The 256 entries, as `lookup` wants them in memory."""
+        return entries.view(np.uint8)
+
+    def lookup(self, indices: Value, table: Value) -> Value:
+        """The table's entry for each byte."""
+        entries = [table.at(indices.lane(k).resized("i64", signed=False)).load("i8") for k in range(indices.lanes)]
+        return indices.f.vector(entries)
+
+    def pause(self, anchor: Value) -> None:
+        """Tells the CPU that this thread is spinning. `anchor` is any value of the function."""
+
+    def by_register(self, function: Callable[..., Value], *values: Value) -> Value:
+        """Applies a function of whole registers to vectors of any power-of-two length."""
+        lanes, per_register = values[0].lanes, self.bits // BITS[values[0].kind]
+        starts = range(0, lanes, per_register)
+        parts = [function(*(value.part(start, per_register) for value in values)) for start in starts]
+        return values[0].f.joined(parts).part(0, lanes)
+
+
+def _lane_sums(x: Value, group: int) -> Value:
+    total = x.shuffle(range(0, x.lanes, group))
+    for first in range(1, group):
+        total += x.shuffle(range(first, x.lanes, group))
+    return total
+
+
+def _low_half(x: Value) -> Value:
+    """The low 32 bits of each 64, sign-extended: the form that becomes one widening multiply."""
+    return (x.bits_as("i64") << 32) >> 32

@@ -1,0 +1,80 @@
+"""AVX2 and AVX-512, with and without VNNI."""
+
+import numpy as np
+
+from ....schema import Array
+from ..llvm import Value
+from .base import Target
+
+_INSTRUCTIONS = {
+    256: {"madd": "avx2.pmadd.wd", "pack": "avx2.packssdw", "shuffle": "avx2.pshuf.b"},
+    512: {"madd": "avx512.pmaddw.d.512", "pack": "avx512.packssdw.512", "shuffle": "avx512.pshuf.b.512"},
+}
+_ROW = 16  # entries that one byte shuffle chooses from
+
+
+class X86(Target):
+    @property
+    def dot_temporaries(self) -> int:
+        return 0 if self.byte_feed else 1
+
+    def _instruction(self, name: str, kind: str, lanes: int, *arguments: Value) -> Value:
+        return arguments[0].f.call(f"llvm.x86.{_INSTRUCTIONS[self.bits][name]}", arguments, kind, lanes)
+
+    def _vnni(self, name: str, total: Value, a: Value, b: Value) -> Value:
+        # Declared on int32 lanes, as LLVM 20 has it; later versions upgrade that as they read the text.
+        arguments = [total, a.bits_as("i32"), b.bits_as("i32")]
+        return total.f.call(f"llvm.x86.avx512.{name}.{self.bits}", arguments, "i32", self.lanes)
+
+    def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
+        if self.byte_feed:
+            return self._vnni("vpdpwssd", total, a, b)
+        return total + self._instruction("madd", "i32", self.lanes, a.bits_as("i16"), b.bits_as("i16"))
+
+    def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
+        return self._vnni("vpdpbusd", total, a, b)
+
+    def pack(self, first: Value, second: Value) -> Value:
+        return self._instruction("pack", "i16", 2 * self.lanes, first, second)
+
+    def high_mul(self, a: Value, b: Value) -> Value:
+        return self.by_register(self._high_mul, a, b) if a.lanes >= self.lanes else super().high_mul(a, b)
+
+    def _high_mul(self, a: Value, b: Value) -> Value:
+        half = a.f.constant(2**30, "i64", a.lanes // 2)
+        even, odd = self._wide_sums(a, (b, b.shuffle([lane | 1 for lane in range(b.lanes)])), (half, half))
+        low, high = even.binary("lshr", 31).bits_as("i32"), (odd + odd).bits_as("i32")
+        return low.shuffle([lane + a.lanes * (lane & 1) for lane in range(a.lanes)], high)
+
+    def table_bytes(self, entries: Array) -> Array:
+        """Within each half of the table, a row holds its XOR with the row before."""
+        rows = entries.view(np.uint8).reshape(2, -1, _ROW).copy()
+        rows[:, 1:] ^= rows[:, :-1].copy()
+        return rows.reshape(-1)
+
+    def lookup(self, indices: Value, table: Value) -> Value:
+        return self.by_register(lambda part: self._lookup(part, table), indices)
+
+    def _lookup(self, indices: Value, table: Value) -> Value:
+        """A shuffle gives zero for a negative index, so the rows up to an index's own XOR to its entry."""
+        total = indices.like(0)
+        for start, index in ((0, indices), (128, indices ^ -128)):
+            for offset in range(start, start + 128, _ROW):
+                row = table.load("i8", _ROW, offset).shuffle([lane % _ROW for lane in range(index.lanes)])
+                total ^= self._instruction("shuffle", "i8", index.lanes, row, index)
+                index = index.intrinsic("ssub.sat", index.like(_ROW))
+        return total
+
+    def pause(self, anchor: Value) -> None:
+        anchor.f.call("llvm.x86.sse2.pause", [], "void")
+
+
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+LEVELS = (
+    X86("avx512-vnni", 512, 32, "uint8", (*_AVX512, "avx512vnni"), "x86_64"),
+    X86("avx512", 512, 32, None, _AVX512, "x86_64"),
+    X86("avx2-vnni", 256, 16, "uint8", (*_AVX2, "avxvnni"), "x86_64"),
+    X86("avx2", 256, 16, None, _AVX2, "x86_64", is_proven=True),
+)

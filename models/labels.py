@@ -1,7 +1,6 @@
 """Names for class numbers, from a text, CSV or JSON file."""
 
 import ast
-import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +8,13 @@ from typing import Any
 
 from ..schema.metadata import packed_file, packed_names
 from .files import File, naming
+from .rows import read_rows
 from .session import Port, Session
 from .settings import Notes
 
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\.?\s+|$)(.*)")
+_WHOLE = re.compile(r"\d{1,9}(\.0+)?")
+_NAME_HEADING = re.compile(r"((class|display|label|category)[ _]?)?names?|labels?", re.IGNORECASE)
 _UNUSED = ("", "???")
 _BACKGROUND = re.compile(r"|\?\?\?|_*background_*|dummy", re.IGNORECASE)
 _IMAGENET_CLASSES = 1000
@@ -53,9 +55,11 @@ def read_labels(file: File) -> Labels:
             names, is_numbered = _from_json(file.json())
         elif text.startswith("{'"):  # a Python dictionary, as Ultralytics packs
             names, is_numbered = _from_json(_literal(text))
+        elif file.suffix in (".csv", ".tsv"):
+            names, is_numbered = _from_table([row.cells for row in read_rows(text, ";\t,")])
         else:
-            names, is_numbered = _from_lines([line.strip() for line in text.rstrip().splitlines()], file.suffix)
-        if not names:
+            names, is_numbered = _from_lines([line.strip() for line in text.rstrip().splitlines()])
+        if not any(names.values()):
             raise ValueError("it holds no labels")
         return Labels(file.name, names, is_numbered)
 
@@ -81,11 +85,23 @@ def _shifted(names: Mapping[int, str], by: int) -> dict[int, str]:
     return {number + by: name for number, name in names.items() if number + by >= 0}
 
 
-def _from_lines(lines: list[str], suffix: str) -> tuple[dict[int, str], bool]:
-    if suffix == ".csv":  # the number comes first and the name last, perhaps under a header
-        rows = [row for row in csv.reader(lines) if len(row) > 1 and row[0].isdecimal()]
-        if rows:
-            return {int(row[0]): row[-1].strip() for row in rows}, True
+def _from_table(rows: list[list[str]]) -> tuple[dict[int, str], bool]:
+    """The header tells which column has the names. Without one, it is the last."""
+    start = next((k + 1 for k, row in enumerate(rows) if any(map(_NAME_HEADING.fullmatch, row))), 0)
+    headings, rows = rows[start - 1] if start else [], rows[start:]
+    width = max(map(len, [headings, *rows]))
+    columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
+    if len(rows) == 1 and not start and not _WHOLE.fullmatch(rows[0][0]):
+        return dict(enumerate(rows[0])), False
+    named = [k for k, heading in enumerate(headings) if _NAME_HEADING.fullmatch(heading)]
+    names = columns.pop(named[-1] if named else -1) if columns else []
+    for column in columns:
+        if all(map(_WHOLE.fullmatch, column)):
+            return {int(float(number)): name for number, name in zip(column, names, strict=True)}, True
+    return dict(enumerate(names)), False
+
+
+def _from_lines(lines: list[str]) -> tuple[dict[int, str], bool]:
     matches = [_NUMBERED.fullmatch(line) for line in lines if line not in _UNUSED]
     numbered = {int(match[1]): match[2] for match in matches if match}
     # Names may start with a number too: "20 mph", "30 mph", or "1 euro", "2 euro".

@@ -2,8 +2,12 @@
 
 import json
 import math
+import re
 from dataclasses import fields, is_dataclass
 from typing import Any
+
+# Control characters, line separators, marks that turn the text's direction, and bytes that were not valid text.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(value: Any) -> Any:
@@ -23,7 +27,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def printable(text: str) -> str:
     """With line breaks, terminal escapes and the like spelled out."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def explain(error: BaseException) -> str:

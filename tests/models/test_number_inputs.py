@@ -38,6 +38,7 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
     ("name", "content", "cause"),
     [
         ("t.csv", "a,b,c\n1,,3\n", "line 2, column 2 is empty"),
+        ("t.csv", "1,2,3\n#N/A,2,3\n", "line 2, column 1 is '#N/A'"),
         ("t.csv", "1,2,x\n1,2,3\n", "line 1, column 3 is 'x'"),
         ("t.csv", "1,2,3\n4,5\n", "line 2 has 2 values, and line 1 has 3"),
         ("t.csv", "1,234;2;3\n", "decimals or thousands"),
@@ -61,6 +62,11 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
 def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, cause):
     with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
         run(mirror((1, 3)), save(tmp_path / name, content))
+
+
+def test_the_order_of_named_columns_is_told(tmp_path):
+    [note] = run(mirror((1, 2)), save(tmp_path / "t.csv", "Title\nwidth,length\n1,2")).assumed
+    assert note.endswith("as they stand: width, length")
 
 
 def test_arrays_come_from_every_kind_of_file(tmp_path):

@@ -23,6 +23,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.schema import write_model
+from featherlite.tools.fuzz import cap_memory
 from featherlite.tools.fuzz_bombs import BOMBS
 from featherlite.tools.fuzz_graphs import classifier
 from featherlite.tools.fuzz_sketch import Sketch, spec
@@ -110,12 +111,9 @@ def flat(backend: str) -> Iterator[Row]:
 
 
 def _refusal(name: str, backend: str) -> tuple[float, float, bool]:
-    import resource
-
     content = BOMBS[name][0]()
     Interpreter(model_content=_graph(2), backend=backend).allocate_tensors()
-    cap = int(_megabytes("VmData") + 256) * 10**6
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    cap_memory(256 * 10**6)
     started, message = time.process_time(), ""
     try:
         interpreter = Interpreter(model_content=content, backend=backend)

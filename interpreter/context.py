@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..delegates import Delegate
 from ..kernels import Kernel, KernelError, Node, Registry, Rounding, Subgraph
 from ..kernels.budget import Budget
 from ..kernels.registry import find_kernel, is_stock
@@ -15,11 +14,13 @@ from .folding import Folding
 
 @dataclass
 class Context:
-    """It holds the graphs weakly: without a cycle, a dropped interpreter frees its memory at once."""
+    """Nodes refer to this, so it holds the graphs weakly and the delegate not at all.
+
+    Without a cycle, a dropped interpreter frees its memory at once.
+    """
 
     rounding: Rounding
     registry: Registry | None
-    delegate: Delegate | None
     preserve_all: bool
     budget: Budget
     folding: Folding

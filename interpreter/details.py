@@ -71,7 +71,7 @@ def _quantization(tensor: Tensor, tensors: Sequence[Tensor], compress_zero_point
 def _sparsity(sparsity: Sparsity) -> Details:
     return {
         "traversal_order": _int32(sparsity.traversal_order),
-        "block_map": _int32(sparsity.block_map),
+        **({"block_map": _int32(sparsity.block_map)} if sparsity.block_map else {}),
         "dim_metadata": [_sparse_level(level) for level in sparsity.levels],
     }
 

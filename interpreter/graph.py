@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import schema
+from ..delegates import Delegate
 from ..kernels import Node, Tensor
 from ..schema import Array, Shape
 from .context import Context, OwningNode
@@ -33,7 +34,7 @@ class _Leg:
 
 
 class Graph:
-    def __init__(self, spec: schema.Subgraph, context: Context) -> None:
+    def __init__(self, spec: schema.Subgraph, context: Context, delegate: Delegate | None) -> None:
         self.spec = spec
         self.tensors = [Tensor(index, tensor, context.budget) for index, tensor in enumerate(spec.tensors)]
         self.inputs = [self.tensors[index] for index in spec.inputs if index >= 0]
@@ -42,7 +43,7 @@ class Graph:
             OwningNode(index, operator, self.tensors, context.kernel_for(operator), context)
             for index, operator in enumerate(spec.operators)
         ]
-        self._context = context
+        self._context, self._delegate = context, delegate
         self._last_reader = {tensor: node.index for node in self.nodes for tensor in node.inputs}
         self.written = written = {tensor for node in self.nodes for tensor in node.outputs}
         used = {*self._last_reader, *self.inputs, *self.outputs}
@@ -164,7 +165,7 @@ class Graph:
         for tensor, shape in zip(self.inputs, shapes, strict=True):
             if shape != tensor.shape:
                 self.resize(tensor, shape)
-                tensor.own_memory()  # it may have been a constant in the file, and so is not among the sources
+                tensor.own_memory()  # it is not among the sources if the file gave it a value
         self.allocate(during_invoke)
 
     def _finish_leg(self, position: int, node: Node, outcome: Outcome) -> None:
@@ -177,7 +178,6 @@ class Graph:
             leg.late_memory = memory
             self._legs.append(self._plan_leg(node.index + 1, during_invoke=True, is_repeat=has_next))
 
-    @np.errstate(all="ignore")
     def _prepare_from(self, start: int) -> tuple[list[Node], tuple[Node, Outcome] | None]:
         """The nodes that will run with known shapes, and the first whose shapes depend on data."""
         static = []
@@ -193,11 +193,12 @@ class Graph:
                 self._fixed.update(node.outputs)
         return static, None
 
+    @np.errstate(all="ignore")  # prepare and compile do arithmetic on whatever the file holds
     def _plan_leg(self, start: int, during_invoke: bool, is_repeat: bool = True) -> _Leg:
         static, late = self._prepare_from(start)
         self._replans += during_invoke and is_repeat
         is_restless = during_invoke and self._replans > _FREE_REPLANS
-        delegate, shapes_vary = self._context.delegate, self._shapes_vary or is_restless
+        delegate, shapes_vary = self._delegate, self._shapes_vary or is_restless
         if is_restless and sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING:
             delegate = None
         return _Leg(Stage(static, self._last_reader, self.kept, delegate, shapes_vary, self._context.budget), late)
@@ -208,4 +209,4 @@ def _reset(variable: Tensor) -> None:
     if variable.spec.data is not None and variable.shape == variable.spec.shape:
         variable.array[...] = schema.decode_values(variable.spec)
     elif not variable.dtype.hasobject:
-        variable.array[...] = variable.zero_point if variable.type == "int8" else 0
+        variable.array[...] = min(max(variable.zero_point, -128), 127) if variable.type == "int8" else 0

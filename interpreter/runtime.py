@@ -37,10 +37,10 @@ class Runtime:
         self.lock = threading.RLock()
         unpacked = unpacked_bytes(model)
         self.budget = Budget(limits or default_limits(), used=unpacked)
-        context = Context(rounding, registry, self.delegate, preserve_all, self.budget, Folding(model, unpacked))
+        context = Context(rounding, registry, preserve_all, self.budget, Folding(model, unpacked))
         self.resources = context.resources
         try:
-            self.graphs = [Graph(spec, context) for spec in model.subgraphs]
+            self.graphs = [Graph(spec, context, self.delegate) for spec in model.subgraphs]
         except MemoryError:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]

@@ -107,12 +107,19 @@ class Worker:
         self._pipe.close()
 
 
-def _serve(pipe: Connection, attempt: Callable[[bytes, str], Outcome], backend: str, cache: str) -> None:
-    os.environ["FEATHERLITE_CACHE_DIR"] = cache
+def cap_memory(extra_bytes: int) -> None:
+    """On Linux, makes this process's allocations fail once it has grown by this much."""
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP, _MEMORY_CAP))
+        cap = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize() + extra_bytes
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (cap if hard == resource.RLIM_INFINITY else min(cap, hard), hard))
+
+
+def _serve(pipe: Connection, attempt: Callable[[bytes, str], Outcome], backend: str, cache: str) -> None:
+    os.environ["FEATHERLITE_CACHE_DIR"] = cache
+    cap_memory(_MEMORY_CAP)
     pipe.send("ready")
     with suppress(EOFError):
         while True:

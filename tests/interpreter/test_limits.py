@@ -123,3 +123,8 @@ def test_memory_is_flat_while_shapes_keep_changing(traced):
         sizes.append((traced()[0], interpreter._runtime.budget.used))
     assert sizes[2][0] - sizes[1][0] < 20_000
     assert sizes[2][1] == sizes[1][1]
+
+
+def test_a_variable_whose_zero_point_is_out_of_range_starts_at_the_nearest_value():
+    g = Sketch()
+    assert ready(g.to_bytes(g.add(spec("int8", 1, scale=1, zero=999, is_variable=True)))).run_raw().tolist() == [127]

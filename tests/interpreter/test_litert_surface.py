@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 
 import featherlite
-from featherlite.schema import write_model
+from featherlite.schema import SparseLevel, Sparsity, write_model
 from featherlite.tools import fuzz_graphs
 from featherlite.tools.fuzz_sketch import spec
-from support.tiny_graphs import chain, lstm, passing_on, two_signatures
+from support.tiny_graphs import chain, densifying, lstm, passing_on, two_signatures
 
 litert = pytest.importorskip("ai_edge_litert.interpreter", reason="LiteRT, the oracle, is not installed")
 X = np.float32([[1, 2]])
+ONE_OF_TWO = Sparsity((0,), (), (SparseLevel(0, np.int32([0, 1]), np.int32([1])),))
 MODELS = {
     "signatures": two_signatures(),
     "per channel": write_model(fuzz_graphs.classifier("int8")),
     "sparse and blockwise": write_model(fuzz_graphs.encoded_weights()),
+    "sparse without blocks": densifying(spec("float32", 2, data=np.zeros(4, np.uint8), sparsity=ONE_OF_TWO)),
     "strings": write_model(fuzz_graphs.hash_table()),
     "subgraphs": write_model(fuzz_graphs.counting_loop(3)),
     "float8": passing_on(spec("float8_e5m2", 2)),

@@ -48,3 +48,8 @@ def lstm():
     state = spec("float32", 1, 2, is_variable=True)
     operands = [spec("float32", 1, 2), *[weights] * 8, None, None, None, *[bias] * 4, None, None, state, state]
     return g.to_bytes(g.op("NEG", g.op("LSTM", *operands, fused_activation_function="TANH")))
+
+
+def densifying(tensor):
+    g = Sketch()
+    return g.to_bytes(g.op("DENSIFY", tensor))

@@ -88,7 +88,8 @@ def _for_quantized(port: Port, layout: Layout, stated: Scaling) -> tuple[Scaling
     # it, the metadata speaks of the stored integers, and not of the numbers they stand for.
     if stated.fits(layout.channels) and gap(stated) < 1:
         is_whole_range = gap(stated) < 2 / 255 and len({*stated.mean}) == len({*stated.std}) == 1
-        return whole_range if is_whole_range else stated, "from the model's metadata"
+        if not is_whole_range:
+            return stated, "from the model's metadata"
     for name in ("imagenet", "caffe"):
         if layout.channels == 3 and gap(PRESETS[name]) < 0.01:
             return PRESETS[name], f"preset {name}, from the input's quantization"

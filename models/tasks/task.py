@@ -12,6 +12,8 @@ from ..session import Port, Session
 from ..settings import Preset, Resize, TaskName
 from .answers import Finding
 
+_SMALLEST_SIDE = 16
+
 
 class Task:
     """`outputs` are those that are not state. Their values arrive as real numbers, for one sample."""
@@ -38,8 +40,10 @@ class Task:
     @property
     def layout(self) -> Layout | None:
         """That of the first input that is plainly a picture."""
-        layouts = (layout_of(port) for port in self.session.inputs)
-        return next((layout for layout in layouts if layout and "C" in layout.order), None)
+        for layout in filter(None, map(layout_of, self.session.inputs)):
+            if "C" in layout.order and not any(0 < side < _SMALLEST_SIDE for side in (layout.height, layout.width)):
+                return layout
+        return None
 
     def label(self, number: int, classes: int) -> str | None:
         if self.labels and classes not in self._names:

@@ -42,6 +42,10 @@ def test_features_pictures_and_tokens_are_not_taken_for_a_task(shape):
     assert predict(answering(np.ones(shape))).task == "summary"
 
 
+def test_a_small_tensor_is_not_taken_for_a_picture():
+    assert predict(answering(np.ones((1, 5, 9)), picture=(1, 4, 5, 3))).task == "summary"
+
+
 def ssd(order):
     """Two anchors, whose boxes come out unchanged. `order` is how the file lists the op's outputs."""
     net = Net()

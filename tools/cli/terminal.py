@@ -82,7 +82,7 @@ def amount(count: float) -> str:
 
 
 def milliseconds(value: float) -> str:
-    return f"{value:.0f} ms" if value >= 100 else f"{value:#.3g} ms" if value >= 0.001 else f"{value:.4f} ms"
+    return f"{value:.0f} ms" if value >= 100 else f"{value:#.3g} ms" if value >= 0.01 else f"{value:.4f} ms"
 
 
 def _scaled(count: float, base: int, units: Sequence[str]) -> str:

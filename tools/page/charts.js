@@ -4,9 +4,9 @@ const MOST_OPS_CHARTED = 6;
 
 function drawTimeByOp(graph) {
   const groups = new Map();
-  for (const node of graph.rows.filter((each) => each.ms != null)) {
+  for (const node of graph.rows.filter((each) => each.backend)) {
     const group = groups.get(node.op) ?? { op: node.op, kind: kindOf(node), count: 0, ms: 0 };
-    groups.set(node.op, { ...group, count: group.count + 1, ms: group.ms + node.ms });
+    groups.set(node.op, { ...group, count: group.count + 1, ms: group.ms + (node.ms ?? 0) });
   }
   const ranked = [...groups.values()].sort((a, b) => b.ms - a.ms);
   if (ranked.length > MOST_OPS_CHARTED) {
@@ -18,7 +18,7 @@ function drawTimeByOp(graph) {
     const name = html("span", "", op, html("small", "", ` ×${count}`));
     byId("by-op").append(name, html("div", "", bar(kind, `${(100 * ms) / longest}%`)), html("span", "number", duration(ms)));
   }
-  byId("by-op").closest(".pair").hidden = !ranked.length;
+  byId("by-op").closest(".pair").hidden = !ranked.some((group) => group.ms);
 }
 
 // Each rectangle is a tensor: as wide as its life, and as high as its bytes.

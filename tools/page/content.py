@@ -19,6 +19,7 @@ from ..timing import node_milliseconds
 _Json = dict[str, Any]
 _PROFILED_RUNS = 5
 _BINS = 32
+_NEVER_CLIP = ("SOFTMAX", "LOGISTIC", "TANH")  # their own range is the quantized one
 _LONGEST_OPTION = 120
 
 
@@ -44,12 +45,13 @@ def page_content(session: Session, values: Sequence[Array]) -> _Json:
 
 
 def _graph(graph: Graph, has_run: bool) -> _Json:
+    squashed = {tensor for node in graph.nodes if node.op in _NEVER_CLIP for tensor in node.outputs}
     return {
         "name": graph.spec.name,
         "inputs": [tensor.index for tensor in graph.inputs],
         "outputs": [tensor.index for tensor in graph.outputs],
         "nodes": [_node(node) for node in graph.nodes],
-        "tensors": [_tensor(tensor, has_run) for tensor in graph.tensors],
+        "tensors": [_tensor(tensor, has_run, tensor not in squashed) for tensor in graph.tensors],
     }
 
 
@@ -68,15 +70,15 @@ def _node(node: Node) -> _Json:
     }
 
 
-def _tensor(tensor: Tensor, has_run: bool) -> _Json:
+def _tensor(tensor: Tensor, has_run: bool, may_clip: bool) -> _Json:
     facts: _Json = {"name": tensor.name, "type": tensor.type, "shape": tensor.shape, "constant": tensor.is_constant}
     if quantization := quantization_of(tensor):
         facts |= {"scales": quantization.scales.size, "scale": tensor.scale, "zeroPoint": tensor.zero_point}
     has_values = (has_run or tensor.is_constant) and tensor.array.shape == tensor.shape and tensor.size
-    return facts | _statistics(tensor) if has_values and tensor.dtype.kind not in "Oc" else facts
+    return facts | _statistics(tensor, may_clip) if has_values and tensor.dtype.kind not in "Oc" else facts
 
 
-def _statistics(tensor: Tensor) -> _Json:
+def _statistics(tensor: Tensor, may_clip: bool) -> _Json:
     real = real_values(tensor, tensor.array).astype(np.float64)
     finite = real[np.isfinite(real)]
     found: _Json = {"notFinite": real.size - finite.size}
@@ -84,8 +86,8 @@ def _statistics(tensor: Tensor) -> _Json:
         low, high = float(finite.min()), float(finite.max())
         bins = ((finite / 2 - low / 2) / (high / 2 - low / 2 or 1) * _BINS).astype(int).clip(0, _BINS - 1)
         found |= {"min": low, "max": high, "histogram": np.bincount(bins, minlength=_BINS).tolist()}
-    if tensor.scale and quantization_of(tensor) and not tensor.is_constant:
-        # An end that stands for zero is where a ReLU or a probability stops anyway, so nothing is lost there.
+    if may_clip and tensor.scale and quantization_of(tensor) and not tensor.is_constant:
+        # An end that stands for zero is where a ReLU stops anyway, so nothing is lost there.
         ends = [end for end in integer_range(tensor.type) if end != tensor.zero_point]
         found["clipped"] = float(np.isin(tensor.array, ends).mean())
     return found

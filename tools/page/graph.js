@@ -48,7 +48,8 @@ function drawEdges(graph) {
 function nodeRow(node, slowest) {
   const { tensor, ms, clipped } = node;
   const isMissing = node.index != null && report.overview.unsupported.includes(node.op);
-  const time = ms ? [html("span", "time", duration(ms)), bar(kindOf(node), `${(48 * ms) / slowest}px`)] : [];
+  const untimed = slowest && node.backend ? [html("span", "time faint", "fused")] : [];
+  const time = ms ? [html("span", "time", duration(ms)), bar(kindOf(node), `${(48 * ms) / slowest}px`)] : untimed;
   const row = html(
     "tr", "",
     html("td", ""),

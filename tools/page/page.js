@@ -11,12 +11,12 @@ function showOverview() {
     Ops: sum(overview.ops.map((op) => op.count)),
     "Multiply-adds": amount(overview.multiply_adds),
     Weights: bytes(overview.weight_bytes),
-    Arena: overview.arena_bytes != null && bytes(overview.arena_bytes),
+    "Arena, with scratch": overview.arena_bytes != null && bytes(overview.arena_bytes),
     State: overview.stateful ? "stateful" : Object.keys(overview.state_inputs).length ? "in inputs" : "none",
   };
   document.title = `${report.title} · featherlite`;
   byId("title").textContent = report.title;
-  byId("about").textContent = [overview.metadata.description, overview.quantization].filter(Boolean).join(" · ");
+  byId("about").textContent = [overview.quantization, overview.metadata.description].filter(Boolean).join(" · ");
   for (const [name, value] of Object.entries(figures).filter(([, each]) => each)) {
     byId("figures").append(html("div", "", html("dt", "", name), html("dd", "", value)));
   }

@@ -62,6 +62,11 @@ class Filter:
     scaling: Scaling = None
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
 
+    @property
+    def fits_int8(self) -> bool:
+        """Whether the weights are int8 once their zero point is taken off."""
+        return self.weights.dtype.name == "int8" and self.weight_zero_point == 0
+
 
 @dataclass(eq=False, slots=True)
 class Convolve(Operation):

@@ -154,13 +154,14 @@ class Function:
     def __init__(self, *argument_kinds: str) -> None:
         self.arguments = [Value(self, f"%a{k}", kind) for k, kind in enumerate(argument_kinds)]
         self._lines: list[str] = []
+        self._stack: list[str] = []
         self._declarations: dict[str, str] = {}
         self._count = 0
         self._block = "entry"
 
     def text(self, name: str, attributes: str) -> str:
         head = f"define void @{name}({', '.join(map(str, self.arguments))}) nounwind {attributes} {{\nentry:"
-        return "\n".join([*self._declarations.values(), head, *self._lines, "ret void\n}\n"])
+        return "\n".join([*self._declarations.values(), head, *self._stack, *self._lines, "ret void\n}\n"])
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -184,6 +185,11 @@ class Function:
             number = struct.unpack("f", struct.pack("f", number))[0]
         text = "0x" + struct.pack(">d", number).hex() if kind in _INTRINSIC_SUFFIX else str(int(number))
         return Value(self, f"splat ({kind} {text})" if lanes else text, kind, lanes)
+
+    def stack_memory(self, size: int) -> Value:
+        pointer = self._fresh("ptr", 0)
+        self._stack.append(f"{pointer.name} = alloca i8, i32 {size}, align 64")
+        return pointer
 
     def counting(self, lanes: int) -> Value:
         """The vector 0, 1, 2, ..."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.indexing import known_ints
-from ..checks import require, require_same_type
+from ..checks import require, require_same_type, require_type
 from ..movement import Rearrangement
 from ..node import Node
 from ..registry import builtin
+from ..types import INTEGERS
 
 
 @builtin("BROADCAST_TO")
@@ -39,7 +40,8 @@ class Tile(Rearrangement):
         data, counts = node.expect_inputs(2)
         require_same_type(data, node.output)
         require(counts.size == data.rank, f"the input has rank {data.rank}, and there are {counts.size} repeats")
-        self.repeats = known_ints(counts, "the list of repeats")
+        require_type(counts, INTEGERS, "the list of repeats")
+        self.repeats = tuple(counts.known().reshape(-1).tolist())  # a scalar serves for a vector
         require(min(self.repeats, default=0) >= 0, f"the repeats {list(self.repeats)} cannot be negative")
         node.output.resize(count * size for count, size in zip(self.repeats, data.shape, strict=True))
 

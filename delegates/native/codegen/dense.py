@@ -12,6 +12,7 @@ from .tiles import Sums, Tile, TiledSpec
 LANE = 4
 """Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
 
+_SHORT_SUM = 32
 _Step = Callable[[Sums, Value, Value], Sums]
 
 
@@ -61,14 +62,24 @@ class DenseSpec(_RunsSpec):
 
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     unroll: int
+    has_byte_weights: bool = False  # int16 weights kept as int8, for when reading them takes longer than using them
+
+    @property
+    def loops_its_ending(self) -> bool:
+        return self.scaling != "none" and self.source_rows * self.runs * self.run_length > _SHORT_SUM
 
     def accumulate(self, tile: Tile) -> Sums:
         target = tile.frame.target
-        kind, size = "float" if self.source_type == "float32" else "i32", target.bits // 8
+        kind, size = (
+            "float" if self.source_type == "float32" else "i32",
+            target.bits // (16 if self.has_byte_weights else 8),
+        )
         steps = -(-self.run_length * ITEM_SIZE[self.source_type] // LANE)
         depth_step = tile.registers * size if self.depth_step is None else self.depth_step
 
         def weights_at(pointer: Value, register: int) -> Value:
+            if self.has_byte_weights:
+                return pointer.load("i8", size, register * size).resized("i16")
             there = target.lanes if self.depth_step is None else tile.channels - register * target.lanes
             return pointer.load_part(kind, min(there, target.lanes), target.lanes, register * size)
 

@@ -54,9 +54,8 @@ class Formula:
         self._read = read
         for index, step in enumerate(self._steps):
             if not self._changes[index]:
-                self._as(index, _KIND[step.type])
-                if step.stored in _NARROW:
-                    self._as(index, "i16")
+                for kind in (_KIND[step.type], "i16")[: 1 + (step.stored in _NARROW)]:
+                    self._spread(index, kind, self._lanes)  # LLVM drops the forms that go unused
 
     def evaluate(self, read: Read, stored: str, result: Value | None = None) -> Value:
         """The formula's value, in the kind that stores this type."""
@@ -66,6 +65,13 @@ class Formula:
         if stored == "bool":
             return self._as(last, "i1").splat(self._lanes).resized("i8", signed=False)
         return self._as(last, STORED_KIND[stored]).splat(self._lanes)
+
+    def _spread(self, index: int, kind: str, lanes: int) -> Value:
+        if (step := self._steps[index]).op == "literal":
+            return self._frame.f.constant(step.value, kind, lanes)
+        if (index, f"{lanes} x {kind}") not in self._known:
+            self._known[index, f"{lanes} x {kind}"] = self._as(index, kind).splat(lanes)
+        return self._known[index, f"{lanes} x {kind}"]
 
     def _as(self, index: int, kind: str) -> Value:
         if (index, kind) not in self._known:
@@ -87,7 +93,7 @@ class Formula:
             return narrow
         if kind != _KIND[step.type]:
             return self._as(index, "i16" if kind == "i8" else "i32").resized(kind)
-        return self._apply(step, [self._as(k, _KIND[self._steps[k].type]).splat(lanes) for k in step.args])
+        return self._apply(step, [self._spread(k, _KIND[self._steps[k].type], lanes) for k in step.args])
 
     def _from_memory(self, index: int, step: Step, kind: str) -> Value:
         if (index, "stored") not in self._known:
@@ -112,7 +118,7 @@ class Formula:
         first = (
             self._as(step.args[0], "i16") if fits[0] else self._frame.target.saturate16(self._as(step.args[0], "i32"))
         )
-        return self._apply(step, [first.splat(lanes), *(self._as(k, "i16").splat(lanes) for k in step.args[1:])])
+        return self._apply(step, [first.splat(lanes), *(self._spread(k, "i16", lanes) for k in step.args[1:])])
 
     def _apply(self, step: Step, args: list[Value]) -> Value:
         x, f = args[0], self._frame.f

@@ -1,5 +1,7 @@
 """From int32 sums to output steps, channel by channel: the constants, and the code that reads them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -8,7 +10,7 @@ from ....kernels.arithmetic.fixed_point import Multiplier
 from ....schema import Array
 from ...ir.operations import Scaling
 from ..llvm import Value
-from ..targets import Target
+from ..targets.base import Pair, Target, odd_lanes
 
 Method = Literal["none", "rectified", "shrinking", "any", "float64"]
 """With a right shift s >= 1, both of a Multiplier's roundings fit in one step ("shrinking"):
@@ -59,24 +61,38 @@ def channel_constants(method: Method, bias: Array, scaling: Scaling, channels: A
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1)
 
 
-def scale(target: Target, method: Method, sums: Value, constants: Value) -> Value:
-    """`constants` points at this register's bias."""
+def scaler(target: Target, method: Method, constants: Value) -> Callable[[Value], Value]:
+    """Loads one register's constants, from its bias on, and returns what scales its sums."""
 
     def register(index: int, kind: str) -> Value:
         return constants.load(kind, target.lanes // (2 if kind == "i64" else 1), index * target.bits // 8)
 
     if method == "none":
-        return sums
+        return lambda sums: sums
     if method == "float64":
-        real = sums.convert("sitofp", "double") * register(1, "double")
-        nudged = real + real.like(_JUST_UNDER_HALF).intrinsic("copysign", real)
-        return nudged.max(-(2**30)).min(2**30).convert("fptosi", "i32")
+        return partial(_in_float64, register(1, "double"))
     if method == "any":
-        product, does_shift = target.high_mul(sums << register(2, "i32"), register(1, "i32")), register(4, "i32")
-        away_from_zero = product - product.binary("lshr", 31).binary("and", does_shift)
-        return ((away_from_zero >> register(3, "i32")) + does_shift) >> does_shift
-    even, odd = register(3, "i64"), register(4, "i64")
-    if method == "shrinking":
-        even -= sums.bits_as("i64").binary("and", 2**31)
-        odd -= sums.shuffle([lane | 1 for lane in range(sums.lanes)]).bits_as("i64").binary("and", 2**31)
-    return target.high_half(sums, (register(1, "i64"), register(2, "i64")), (even, odd)) >> register(5, "i32")
+        return partial(_as_defined, target, *(register(index, "i32") for index in range(1, 5)))
+    factors, addends = (register(1, "i64"), register(2, "i64")), (register(3, "i64"), register(4, "i64"))
+    return partial(_in_one_step, target, factors, addends, register(5, "i32"), method == "shrinking")
+
+
+def _in_float64(factors: Value, sums: Value) -> Value:
+    real = sums.convert("sitofp", "double") * factors
+    nudged = real + real.like(_JUST_UNDER_HALF).intrinsic("copysign", real)
+    return nudged.max(-(2**30)).min(2**30).convert("fptosi", "i32")
+
+
+def _as_defined(
+    target: Target, mantissa: Value, left: Value, right_less_one: Value, does_shift: Value, sums: Value
+) -> Value:
+    product = target.high_mul(sums << left, mantissa)
+    away_from_zero = product - product.binary("lshr", 31).binary("and", does_shift)
+    return ((away_from_zero >> right_less_one) + does_shift) >> does_shift
+
+
+def _in_one_step(target: Target, factors: Pair, addends: Pair, shift: Value, is_signed: bool, sums: Value) -> Value:
+    if is_signed:  # a sign bit, alone in the low half of 64, is 2^31
+        even, odd = (half.bits_as("i64").binary("and", 2**31) for half in (sums, odd_lanes(sums)))
+        addends = addends[0] - even, addends[1] - odd
+    return target.high_half(sums, factors, addends) >> shift

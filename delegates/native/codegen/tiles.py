@@ -3,7 +3,7 @@
 The sums of one tile and block stay in registers. They are then scaled, put through the formula, and stored.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -66,6 +66,11 @@ class TiledSpec:
     def accumulate(self, tile: Tile) -> Sums:
         raise NotImplementedError
 
+    @property
+    def loops_its_ending(self) -> bool:
+        """A loop compiles much faster than a copy for each pixel, and runs a little slower."""
+        return False
+
     def generate(self, target: Target) -> Function:
         frame = Frame(target)
         slots = len(self.operands) + 2 + self.source_rows
@@ -116,36 +121,58 @@ class TiledSpec:
             slot(line, k).at(x * step).at(block * (self.block_size * ITEM_SIZE[type] * has_channels))
             for k, (type, step, has_channels) in enumerate(self.operands)
         ]
-        register, registers = 0, len(sums[0])
-        while register < registers:
-            count = 2 if self.is_paired and register + 1 < registers else 1
-            self._finish(tile, pointers, [pixel[register : register + count] for pixel in sums], register)
-            register += count
+        registers, unit = len(sums[0]), 2 if self.is_paired else 1
+        is_looped = self.loops_its_ending and pixels > 1
+        parked = _Parked(sums, frame.f.stack_memory(pixels * registers * frame.target.bits // 8) if is_looped else None)
+        for first in range(0, registers, unit):
+            self._finish(tile, pointers, parked, range(first, min(first + unit, registers)))
 
-    def _finish(self, tile: Tile, pointers: list[Value], sums: Sums, register: int) -> None:
+    def _finish(self, tile: Tile, pointers: list[Value], parked: "_Parked", unit: range) -> None:
         """Turns one register of sums per pixel, or one pair, into output."""
         target = tile.frame.target
-        channel, lanes = register * target.lanes, len(sums[0]) * sums[0][0].lanes
+        channel, lanes = unit.start * target.lanes, len(unit) * parked.sums[0][0].lanes
         count = min(lanes, tile.channels - channel)
         inputs = list(enumerate(self.operands[1:]))
         uniform = [k for k, operand in inputs if not operand.has_channels]
         formula = Formula(tile.frame, self.formula, lanes, uniform, [k for k, operand in inputs if operand.pixel_step])
 
-        def address(operand: int, pixel: int) -> Value:
+        def address(operand: int, pixel: Value | int) -> Value:
             type, step, has_channels = self.operands[operand]
-            return pointers[operand].at(pixel * step + channel * ITEM_SIZE[type] * has_channels)
+            return pointers[operand].at(channel * ITEM_SIZE[type] * has_channels).at(pixel * step)
 
-        def read(pixel: int, view: int, _: Value | None) -> Value:
+        def read(pixel: Value | int, view: int, _: Value | None) -> Value:
             kind = STORED_KIND[self.operands[view + 1].type]
             return address(view + 1, pixel).load_part(kind, *((1, 1) if view in uniform else (count, lanes)))
 
-        scale: Callable[[Value, Value], Value] = partial(scaling.scale, target, self.scaling)
-        constants = [tile.constants.at((register + k) * self.constants_step(target)) for k in range(len(sums[0]))]
-        for pixel, registers in enumerate(sums):
-            result, *second = map(scale, registers, constants)
+        constants = (tile.constants.at(register * self.constants_step(target)) for register in unit)
+        scalers = [scaling.scaler(target, self.scaling, pointer) for pointer in constants]
+        formula.hoist(partial(read, 0))
+        for pixel, registers in parked.each_pixel(unit):
+            result, *second = (scale(total) for scale, total in zip(scalers, registers, strict=True))
             if self.scaling != "none":
                 result = target.pack(result, *second) if second else target.saturate16(result)
             elif second:
                 result = result.shuffle(target.pair_order().reshape(-1).argsort().tolist(), *second)
             value = formula.evaluate(partial(read, pixel), self.operands[0].type, result)
             address(0, pixel).store(value.part(0, count))
+
+
+class _Parked:
+    """A tile's finished sums. Given stack memory they go there, so that one loop can serve all pixels."""
+
+    def __init__(self, sums: Sums, memory: Value | None) -> None:
+        self.sums, self._memory = sums, memory
+        self._size = sums[0][0].bits // 8
+        if memory:
+            for position, total in enumerate(total for pixel in sums for total in pixel):
+                memory.store(total, position * self._size)
+
+    def each_pixel(self, unit: range) -> Iterator[tuple[Value | int, list[Value]]]:
+        """Yields each pixel's index and some of its registers."""
+        if self._memory is None:
+            yield from ((pixel, [totals[k] for k in unit]) for pixel, totals in enumerate(self.sums))
+            return
+        like = self.sums[0][0]
+        with like.f.loop(len(self.sums)) as loop:
+            totals = self._memory.at(loop.index * (len(self.sums[0]) * self._size))
+            yield loop.index, [totals.load(like.kind, like.lanes, k * self._size) for k in unit]

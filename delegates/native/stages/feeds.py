@@ -52,9 +52,7 @@ def _has_columns(view: View) -> bool:
 
 def _integer_feed(operation: Convolve, target: Target) -> str:
     """Bytes where the CPU has a dot product for them. Else int16 less the zero point, whose padding is plain zero."""
-    weights = operation.filter
-    has_byte_weights = weights.weights.dtype.kind == "i" and weights.weight_zero_point == 0
-    takes_bytes = has_byte_weights and operation.source.type != "int16" and not operation.is_depthwise
+    takes_bytes = operation.filter.fits_int8 and operation.source.type != "int16" and not operation.is_depthwise
     return target.byte_feed if target.byte_feed and takes_bytes else "int16"
 
 

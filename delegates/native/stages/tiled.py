@@ -87,7 +87,8 @@ class TiledStages:
             packed = self._pack(pack_narrow, filter, runs)
         else:
             sizes, block = dense_tiling(target, width, -(-channels // target.lanes), steps, is_float)
-            packed = self._pack(pack_dense, filter, source.type, operation.zero_point, method, runs, block)
+            as_bytes = source.type == "int16" and filter.fits_int8 and sizes[0] <= 2 and width == sizes[0]
+            packed = self._pack(pack_dense, filter, source.type, operation.zero_point, method, runs, block, as_bytes)
             kernel = DenseSpec(
                 **fields,
                 **run_fields,
@@ -95,7 +96,8 @@ class TiledStages:
                 is_paired=method != "none",
                 tile_sizes=sizes,
                 blocks_outside=packed.weights.size > _CACHED_WEIGHTS,
-                weights_step=steps * block * target.bits // 8,
+                weights_step=steps * block * target.bits // (16 if as_bytes else 8),
+                has_byte_weights=as_bytes,
                 depth_step=None,
                 unroll=_unroll(sizes[0] * block),
             )

@@ -7,6 +7,8 @@ from ..targets import Target
 
 _FIRST_CACHE = 24 * 1024  # what weights may take of the fastest cache
 _MOST_PIXELS = 14
+_MOST_SUMS = 28
+_FEW_STEPS, _MOST_SUMS_IF_FEW = 16, 16  # then the code is mostly scaling, which a larger tile only repeats
 
 
 class Tiling(NamedTuple):
@@ -36,7 +38,10 @@ def dense_tiling(target: Target, width: int | None, registers: int, steps: int, 
     spare = 1 + (0 if is_float else target.dot_temporaries)
     candidates = []
     for block in range(1, min(registers, target.registers // 2) + 1):
-        most = max(min((target.registers - spare - block) // block, _MOST_PIXELS), 1)
+        room = min(
+            target.registers - spare - block, _MOST_SUMS if steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
+        )
+        most = max(min(room // block, _MOST_PIXELS), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
             candidates.append((_row_cycles(target, tiling, width or 64, registers, steps, is_float), -limit, tiling))
@@ -58,7 +63,7 @@ def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, step
                 sums / 2,  # two multipliers
                 4 if is_fused else 1,  # each sum waits for its last step
                 (sums * (1 if is_fused else 2) + loads + 3) / 5,  # instructions issued
-                weight_bytes / 20 if weight_bytes * steps > _FIRST_CACHE else 0,
+                weight_bytes / 20 if weight_bytes * steps > _FIRST_CACHE or pixels == width else 0,
             )
             unpaired = 0 if is_float else pixels * (block % 2)
             total += tile_count * block_count * (steps * (step + loads / 8) + 12 + unpaired)

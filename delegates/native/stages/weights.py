@@ -71,11 +71,19 @@ def _runs(weights: Array, runs: int, multiple: int) -> Array:
 
 
 def pack_dense(
-    filter: Filter, target: Target, source_type: str, zero_point: int, method: Method, runs: int, block: int
+    filter: Filter,
+    target: Target,
+    source_type: str,
+    zero_point: int,
+    method: Method,
+    runs: int,
+    block: int,
+    as_bytes: bool,
 ) -> Packed:
     """Each block is [step, register, lane], where a lane holds one step's weights for one channel."""
     flat = _runs(_centred(filter, source_type), runs, LANE // ITEM_SIZE[source_type])
-    steps = np.ascontiguousarray(flat).reshape(len(flat), -1).view(np.int32)
+    values = np.ascontiguousarray(flat, np.int8 if as_bytes else None).reshape(len(flat), -1)
+    steps = values.view(np.int16 if as_bytes else np.int32)
     layout = lane_channels(target, len(flat), block, is_paired=method != "none")
     weights = aligned(*(steps[channels.reshape(len(channels), -1)].transpose(0, 2, 1) for channels in layout))
     registers = np.concatenate([channels.reshape(-1, target.lanes) for channels in layout])

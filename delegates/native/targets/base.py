@@ -8,6 +8,9 @@ import numpy as np
 from ....schema import Array
 from ..llvm import BITS, Value
 
+Pair = tuple[Value, Value]
+"""Int64 constants for the even lanes of a register of int32, and for its odd lanes."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -59,13 +62,13 @@ class Target:
         """(a * b + 2^30) >> 31."""
         return ((a.resized("i64") * b.resized("i64") + 2**30) >> 31).resized("i32")
 
-    def high_half(self, x: Value, factors: tuple[Value, Value], addends: tuple[Value, Value]) -> Value:
-        """(x * factor + addend) >> 32. The int64 constants are given for the even lanes, then for the odd ones."""
+    def high_half(self, x: Value, factors: Pair, addends: Pair) -> Value:
+        """(x * factor + addend) >> 32."""
         even, odd = (total.bits_as("i32") for total in self._wide_sums(x, factors, addends))
         return even.shuffle([(lane | 1) + x.lanes * (lane & 1) for lane in range(x.lanes)], odd)
 
-    def _wide_sums(self, x: Value, factors: tuple[Value, Value], addends: tuple[Value, Value]) -> list[Value]:
-        halves = x, x.shuffle([lane | 1 for lane in range(x.lanes)])
+    def _wide_sums(self, x: Value, factors: Pair, addends: Pair) -> list[Value]:
+        halves = x, odd_lanes(x)
         return [_low_half(half) * _low_half(k) + c for half, k, c in zip(halves, factors, addends, strict=True)]
 
     def table_bytes(self, entries: Array) -> Array:
@@ -86,6 +89,11 @@ class Target:
         starts = range(0, lanes, per_register)
         parts = [function(*(value.part(start, per_register) for value in values)) for start in starts]
         return values[0].f.joined(parts).part(0, lanes)
+
+
+def odd_lanes(x: Value) -> Value:
+    """Each odd lane, copied down into the even lane before it."""
+    return x.shuffle([lane | 1 for lane in range(x.lanes)])
 
 
 def _lane_sums(x: Value, group: int) -> Value:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....schema import Array
 from ..llvm import Value
-from .base import Target
+from .base import Target, odd_lanes
 
 _INSTRUCTIONS = {
     256: {"madd": "avx2.pmadd.wd", "pack": "avx2.packssdw", "shuffle": "avx2.pshuf.b"},
@@ -42,7 +42,7 @@ class X86(Target):
 
     def _high_mul(self, a: Value, b: Value) -> Value:
         half = a.f.constant(2**30, "i64", a.lanes // 2)
-        even, odd = self._wide_sums(a, (b, b.shuffle([lane | 1 for lane in range(b.lanes)])), (half, half))
+        even, odd = self._wide_sums(a, (b, odd_lanes(b)), (half, half))
         low, high = even.binary("lshr", 31).bits_as("i32"), (odd + odd).bits_as("i32")
         return low.shuffle([lane + a.lanes * (lane & 1) for lane in range(a.lanes)], high)
 

@@ -6,7 +6,8 @@ written once, before it is read, so operations are free to move as long as they 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from ...kernels import Node
@@ -61,6 +62,10 @@ class Filter:
     weight_zero_point: int = 0
     scaling: Scaling = None
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
+
+    @cached_property
+    def transposed(self) -> "Filter":
+        return replace(self, weights=self.weights.swapaxes(1, 2))
 
     @property
     def fits_int8(self) -> bool:

@@ -10,7 +10,7 @@ from ..lowering import Memo, can_lower, lower
 from .jit import compiler_for
 from .planning import Schedule
 from .program import NativeProgram
-from .stages import Stage, TiledStages, absorbs, loops_stage, with_feeds
+from .stages import Stage, TiledStages, Winograd, absorbs, loops_stage, with_feeds
 from .targets import Target
 from .workers import Workers
 
@@ -22,13 +22,15 @@ class NativeDelegate:
         self._target, self._threads = target, threads
         self._compiler = compiler_for(target)
         self._workers = Workers(threads - 1, self._compiler)
-        self._memo, self._tiled = Memo(), TiledStages(target)
+        self._memo, self._tiled, self._winograd = Memo(), TiledStages(target), Winograd()
 
     def supports(self, node: Node) -> bool:
         return can_lower(node)
 
     def compile(self, nodes: Sequence[Node], visible: Set[Tensor], shapes_vary: bool) -> NativeProgram:
         operations = fuse(with_feeds(lower(nodes, visible, self._memo), self._target), absorbs)
+        if not shapes_vary:  # its many operations would make each new size slow to plan
+            operations = list(self._winograd.rewrite(operations))
         stages = [self._stage(operation, shapes_vary) for operation in operations]
         copy_stage = partial(loops_stage, target=self._target, shapes_vary=shapes_vary, by_rows=True)
         return NativeProgram(Schedule(stages, self._threads, copy_stage), self._compiler, self._workers)

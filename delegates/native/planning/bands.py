@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ...ir.memory import Buffer
 from .groups import CYCLES_WORTH_A_THREAD, Group
+from .rows import row_count
 
-_BAND_BYTES = 128 * 1024
+_BAND_BYTES = 384 * 1024
 
 
 class Share(NamedTuple):
@@ -23,6 +24,8 @@ def share_out(group: Group, threads: int) -> list[Share]:
     # Each band reads all the weights again, so it should bring at least as much data.
     band_bytes = max(_BAND_BYTES, sum(member.weight_bytes for member in group.members))
     bands = max(min(sum(buffer.nbytes for buffer in touched) // band_bytes, rows) // count, 1)
+    if count == bands == 1:
+        return [Share([[0, stage.rows] for stage in stages], {buffer: row_count(buffer) for buffer in group.private})]
     return [_share(group, share * bands, bands, count * bands) for share in range(count)]
 
 

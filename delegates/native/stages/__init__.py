@@ -4,5 +4,6 @@ from .feeds import with_feeds
 from .loops import loops_stage
 from .stage import Access, Stage
 from .tiled import TiledStages, absorbs
+from .winograd import Winograd
 
-__all__ = ["Access", "Stage", "TiledStages", "absorbs", "loops_stage", "with_feeds"]
+__all__ = ["Access", "Stage", "TiledStages", "Winograd", "absorbs", "loops_stage", "with_feeds"]

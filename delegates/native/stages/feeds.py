@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from ....kernels import Node
-from ...ir.expr import RANGES, Expr, literal, load
+from ...ir.expr import RANGES, Expr, literal, load, rewrite
 from ...ir.integers import centred
 from ...ir.memory import View, temporary
 from ...ir.operations import Convolve, Map, MatMul, Operation
@@ -27,6 +27,8 @@ def with_feeds(operations: Sequence[Operation], target: Target) -> list[Operatio
 
     for operation in operations:
         node = operation.node
+        if isinstance(operation, Convolve) and _is_a_column(operation):
+            operation = _on_its_side(operation)
         if isinstance(operation, Convolve) and operation.source.type != "float32":
             type = _integer_feed(operation, target)
             shift = operation.zero_point if type == "int16" else RANGES[operation.source.type][0] - RANGES[type][0]
@@ -44,6 +46,22 @@ def with_feeds(operations: Sequence[Operation], target: Target) -> list[Operatio
             operation = replace(operation, left=left, right=right, zero_points=(0, 0))
         fed.append(operation)
     return fed
+
+
+def _is_a_column(operation: Convolve) -> bool:
+    down, across = operation.window
+    return across.size == across.outputs == across.taps == 1 < down.outputs
+
+
+def _on_its_side(operation: Convolve) -> Convolve:
+    """An image one pixel wide becomes one row, as tiles run along rows."""
+
+    def turned(view: View) -> View:
+        return view.transposed((0, 2, 1, 3))
+
+    formula = rewrite(operation.expr, lambda part: load(turned(part.value)) if part.op == "load" else part)
+    out, source, window = turned(operation.out), turned(operation.source), operation.window[::-1]
+    return replace(operation, out=out, expr=formula, source=source, window=window, filter=operation.filter.transposed)
 
 
 def _has_columns(view: View) -> bool:

@@ -21,7 +21,7 @@ class Border(NamedTuple):
 class Access(NamedTuple):
     """For each tap, row y of image n has `span` values at offset + n*batch_step + (y*stride + tap)*row_step.
 
-    Each tap is one of the kernel's slots. It reads padding where y * stride + tap is not below `height`, or is negative.
+    Each tap is one of the kernel's slots. It reads padding where y*stride + tap is outside range(height).
     """
 
     buffer: Buffer

@@ -22,7 +22,7 @@ from .weights import Packed, aligned, pack_dense, pack_depthwise, pack_narrow
 _LONGEST_ENDING = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
 _COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 _CACHED_WEIGHTS = 20 * 1024
-_DEPTHWISE_PRODUCTS = 100  # unrolled in one tile
+_DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 
 
 def absorbs(operation: Operation, tail: Map) -> bool:
@@ -68,7 +68,7 @@ class TiledStages:
         if operation.is_depthwise:
             steps = down.taps * across.taps if is_float else len(tap_pairs(down.taps, across.taps))
             per_block = 1 if is_float else 2
-            most = min(target.registers // 2 // per_block, max(_DEPTHWISE_PRODUCTS // (steps * per_block), 2))
+            most = min(target.registers // 2 // per_block, max(_DEPTHWISE_PRODUCTS // (steps * per_block**2), 2))
             kernel = DepthwiseSpec(
                 **fields,
                 **_blocks(channels, per_block * target.lanes),

@@ -7,11 +7,14 @@ from .base import Target
 class Neon(Target):
     @property
     def dot_temporaries(self) -> int:
-        return 0 if self.byte_feed else 2
+        return 0
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
-        products = a.bits_as("i16").resized("i32") * b.bits_as("i16").resized("i32")
-        return total + products.part(0, 4).intrinsic("aarch64.neon.addp", products.part(4, 4))
+        """Two SMLALs. A tile's sums share the shuffles, and those of a splat or an interleave fold away."""
+        a, b = (x.bits_as("i16").shuffle([0, 2, 4, 6, 1, 3, 5, 7]) for x in (a, b))
+        for start in (0, 4):
+            total += total.f.call("llvm.aarch64.neon.smull.v4i32", [a.part(start, 4), b.part(start, 4)], "i32", 4)
+        return total
 
     def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
         return total.f.call("llvm.aarch64.neon.sdot.v4i32.v16i8", [total, a.bits_as("i8"), b.bits_as("i8")], "i32", 4)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from ..models.session import Session
@@ -65,7 +66,7 @@ def _ask(function: Callable[..., Any], session: Session, inputs: list[Array], ke
         child = subprocess.run([sys.executable, "-P", "-c", program, str(path)], capture_output=True, check=False)
         if child.returncode:
             said = [line for line in child.stderr.decode(errors="replace").splitlines() if line and line[:5] != "INFO:"]
-            raise RuntimeError(f"LiteRT could not run this model: {said[-1] if said else 'it crashed'}")
+            raise RuntimeError(f"LiteRT could not run this model: {shorten(said[-1], 200) if said else 'it crashed'}")
         return pickle.loads(path.read_bytes())
 
 

@@ -136,6 +136,13 @@ def test_names_and_labels_stay_text_in_a_spreadsheet(tmp_path):
     assert (rows[0]["label"], rows[0]["score"]) == ('\'=HYPERLINK("a")\\nb', "-3.0")
 
 
+def test_a_malformed_cluster_address_is_refused(tmp_path):
+    pytest.importorskip("distributed", reason="the cluster extra is not installed")
+    make_files(tmp_path, 1)
+    with pytest.raises(RuntimeError, match="cannot reach a Dask scheduler at nonsense://"):
+        batch(MODEL, "in", output="out.csv", cluster="nonsense://")
+
+
 @pytest.fixture
 def cluster():
     """A scheduler in this process, and two worker processes, all on loopback with no dashboard."""

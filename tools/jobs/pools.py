@@ -73,6 +73,7 @@ def cluster_pool(job: Job, address: str) -> Iterator[Pool]:
         raise RuntimeError("--cluster needs the `cluster` extra: pip install distributed") from error
     name = f"featherlite-{uuid.uuid4().hex}"
     try:
+        distributed.comm.get_address_host(address)  # a client made with a malformed address hangs when it is freed
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise RuntimeError(f"cannot reach a Dask scheduler at {address}: {error}") from error

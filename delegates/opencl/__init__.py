@@ -1,0 +1,1 @@
+"""Runs nodes on an OpenCL device. Importing any module here but `codegen` and `traits` needs pyopencl."""

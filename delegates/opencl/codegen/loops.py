@@ -1,0 +1,77 @@
+"""Kernels for Map and Reduce."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import reduce
+
+from ...ir.operations import Operation, Reduce
+from .access import Axis, Place, axes_of, merged
+from .formula import Formula
+from .grid import Span, combine_team, grid, team_size
+from .values import COMPUTED, Value, lanes_for
+from .writer import Writer
+
+_START = {
+    "float": {"add": "0.0f", "min": "INFINITY", "max": "-INFINITY"},
+    "int": {"add": "0u", "min": "INT_MAX", "max": "INT_MIN"},
+}
+# A NaN in the second operand loses every comparison, so it never becomes a min or max.
+_COMBINE = {"add": "({0} + {1})", "min": "({1} < {0} ? {1} : {0})", "max": "({1} > {0} ? {1} : {0})"}
+
+
+def write_map(writer: Writer, operation: Operation) -> None:
+    formula, out = Formula(operation.expr), operation.out
+    axes = merged(sorted(axes_of(out.shape, [out, *formula.views]), key=lambda axis: -abs(axis.strides[out])))
+    lanes = lanes_for(axes[-1].size, writer.traits.lanes)
+    with grid(writer, _spans(axes, lanes)) as point:
+        place = Place(writer, dict(zip(axes, point.starts, strict=True)), lanes)
+        place.store(out, formula.at(place))
+
+
+def write_reduce(writer: Writer, operation: Reduce) -> None:
+    """Vectors run along whichever axis is closer in memory: one that is kept, or one that is reduced."""
+    term, formula, out = Formula(operation.term), Formula(operation.expr), operation.out
+    axes = axes_of(operation.shape, [out, *formula.views, *term.views])
+    kept = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size > 1)
+    reduced = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size == 1)
+    is_across = _distance(reduced[-1], term) < _distance(kept[-1], term)
+    most = writer.traits.lanes
+    kept_lanes = 1 if is_across else lanes_for(kept[-1].size, most)
+    reduced_lanes = lanes_for(math.gcd(reduced[-1].size, most), most) if is_across else 1  # a sum cannot overlap
+    spans, loops = _spans(kept, kept_lanes), _spans(reduced, reduced_lanes)
+    shared = max(range(len(loops)), key=lambda k: loops[k].points)
+    combine = _COMBINE[operation.combine].format
+    with grid(writer, spans, team_size(writer, spans, loops[shared].points), is_across) as point:
+        outer, team = dict(zip(kept, point.starts, strict=True)), point.team
+        total = _start(writer, operation, kept_lanes * reduced_lanes)
+        with ExitStack() as stack:
+            inner = {}
+            for k, (axis, span) in enumerate(zip(reduced, loops, strict=True)):
+                share = (team.member, team.size) if k == shared else ("0", "1")
+                inner[axis] = f"{stack.enter_context(writer.loop(writer.size(span.points), *share))} * {span.step}"
+            value = term.at(Place(writer, outer | inner if is_across else inner | outer, total.lanes))
+            writer.line(f"{total} = {combine(total, value.spread(total.lanes).bits_as(total.type))};")
+        total = _across_lanes(writer, total, combine) if is_across else total
+        combine_team(writer, team, total, combine)
+        place = Place(writer, outer, kept_lanes)
+        place.store(out, formula.at(place, total.bits_as(COMPUTED[operation.term.type])))
+
+
+def _spans(axes: list[Axis], lanes: int) -> list[Span]:
+    return [*(Span(axis.size) for axis in axes[:-1]), Span(axes[-1].size, lanes)]
+
+
+def _distance(axis: Axis, term: Formula) -> float:
+    return max(abs(axis.strides[view]) for view in term.views) if axis.size > 1 and term.views else math.inf
+
+
+def _start(writer: Writer, operation: Reduce, lanes: int) -> Value:
+    type = COMPUTED[operation.term.type]
+    wraps = type == "int" and operation.combine == "add"
+    return writer.let(Value(_START[type][operation.combine], "uint" if wraps else type).spread(lanes))
+
+
+def _across_lanes(writer: Writer, total: Value, combine: Callable[[str, str], str]) -> Value:
+    lanes = map(total.lane, range(total.lanes))
+    return Value(reduce(lambda a, b: writer.let(combine(a, b), total.type).code, lanes), total.type)

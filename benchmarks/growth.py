@@ -24,9 +24,9 @@ import numpy as np
 from featherlite import Interpreter
 from featherlite.schema import write_model
 from featherlite.tools.fuzz import cap_memory
-from featherlite.tools.fuzz_bombs import BOMBS
-from featherlite.tools.fuzz_graphs import classifier
-from featherlite.tools.fuzz_sketch import Sketch, spec
+from featherlite.tools.fuzzing.bombs import BOMBS
+from featherlite.tools.fuzzing.graphs import classifier
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 
 _T = TypeVar("_T")
 Row = tuple[str, bool]  # what was measured, and whether it is within bounds

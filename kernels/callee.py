@@ -1,6 +1,9 @@
 """Another graph of the model, as a function that a kernel calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from .. import schema
 from ..schema import Array, Shape
@@ -82,3 +85,22 @@ class Callee:
                 memory[...] = value
         self._graph.invoke()
         return [tensor.array for tensor in self.outputs]
+
+    def bound_to(self, values: Sequence[Array]) -> Callable[[], None]:
+        """The cheapest call, on whatever these arrays then hold. It is good until the graph is resized."""
+        pairs = [(tensor.array, values[slot]) for slot, tensor in self._used]
+        copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]
+        invoke = self._graph.invoke
+
+        def call() -> None:
+            for memory, value in copies:
+                memory[:] = value
+            invoke()
+
+        return call
+
+
+def _flat(array: Array) -> Any:
+    """A view to copy through. For a few bytes, a memoryview is quicker than NumPy."""
+    flat = array.reshape(-1)
+    return flat if array.dtype.hasobject else flat.view(np.uint8).data

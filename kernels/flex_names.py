@@ -68,7 +68,7 @@ def _last_input_is_axis(node: Node) -> int:
 
 
 def _output_type(option: str, position: int = 0) -> Adapter:
-    return lambda attributes, node: {option: node.outputs[position].type}
+    return lambda attributes, node: {option: node.expect_outputs(position + 1)[position].type}
 
 
 _CONVOLUTION = {"strides": "stride_{0}", "dilations": "dilation_{0}_factor"}

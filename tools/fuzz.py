@@ -23,10 +23,10 @@ from random import Random
 from ..delegates import BACKENDS
 from ..interpreter import Interpreter
 from ..schema import Model, load_model, write_model
-from .fuzz_graphs import graph_models
-from .fuzz_mutations import mutant
-from .fuzz_ops import op_models
-from .fuzz_trial import UNCHECKED, Problem, Trial
+from .fuzzing.graphs import graph_models
+from .fuzzing.mutations import mutant
+from .fuzzing.ops import op_models
+from .fuzzing.trial import UNCHECKED, Problem, Trial
 
 _MEMORY_CAP = 2 << 30
 _SECONDS_TO_START = 120

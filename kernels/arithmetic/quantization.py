@@ -1,5 +1,7 @@
 """Between real numbers and quantized ones."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,6 +11,7 @@ from .fixed_point import round_half_away
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
 
 
+@cache
 def integer_range(type_name: str) -> tuple[int, int]:
     limits = np.iinfo(dtype_of(type_name))
     return _NARROW_RANGES.get(type_name, (int(limits.min), int(limits.max)))

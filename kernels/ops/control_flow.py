@@ -44,19 +44,34 @@ class While(_Caller):
         # An input that comes back at another position could be overwritten before it is read.
         self.swapped = [position for position, slot in self.body.passed_through().items() if position != slot]
         shapes = [tensor.shape for tensor in carried]
-        for shape in self.condition.result_shapes(shapes) or ():
+        answers = self.condition.result_shapes(shapes)
+        for shape in answers or ():
             _require_one_value(shape, "the condition")
-        self.declare(node, shapes if self.body.result_shapes(shapes) == shapes else None)
+        keeps_shapes = self.body.result_shapes(shapes) == shapes
+        self.declare(node, shapes if keeps_shapes else None)
+        # Then nothing can resize either graph while the loop runs, so their memory stays where it is.
+        self.is_steady = keeps_shapes and answers is not None and condition not in reachable_from(node, body)
 
     def eval(self, node: Node) -> None:
         values = [tensor.array for tensor in node.inputs]
         run_body, goes_on = self.body.call, self.condition.call(values)[0]
+        if self.is_steady and not self.swapped and goes_on.item(0):
+            values = self.body.call(values)
+            self._finish_in_place(values, goes_on)
         while goes_on.item(0):
             values, run_body = run_body(values), self.body.call_again
             for position in self.swapped:
                 values[position] = values[position].copy()
             goes_on = self.condition.call_again(values)[0]
         self.deliver(node, values)
+
+    def _finish_in_place(self, results: Sequence[Array], goes_on: Array) -> None:
+        """Runs the remaining iterations. The arguments are the body's and the condition's own memory."""
+        run_condition, run_body = self.condition.bound_to(results), self.body.bound_to(results)
+        run_condition()
+        while goes_on.item(0):
+            run_body()
+            run_condition()
 
 
 class _Branching(_Caller):

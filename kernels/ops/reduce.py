@@ -41,7 +41,8 @@ class Reduction(Kernel):
         raise NotImplementedError
 
     def eval(self, node: Node) -> None:
-        node.output.array[...] = np.reshape(self.reduce(widened(node.input(0).array)), node.output.shape)
+        result = np.asarray(self.reduce(widened(node.input(0).array)))
+        node.output.array[...] = result.astype(node.output.dtype).reshape(node.output.shape)  # integers wrap
 
 
 @dataclass(frozen=True)

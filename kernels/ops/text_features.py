@@ -23,6 +23,7 @@ class LshProjection(Kernel):
         require_type(seeds, ["float32"], "the seed tensor")
         require_rank(seeds, 2, "the seed tensor")
         require(seeds.shape[1] <= 32, f"each hash has {seeds.shape[1]} bits; the most is 32")
+        require(items.type not in ("resource", "variant"), f"the input is {items.type}, which has no bytes to hash")
         require(items.rank and items.shape[0], f"the input is {items}, and should have at least one row")
         if weights is not None:
             require_type(weights, ["float32"], "the weight tensor")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzz_graphs import accumulator, classifier, hash_table
-from featherlite.tools.fuzz_sketch import Sketch, spec
+from featherlite.tools.fuzzing.graphs import accumulator, classifier, hash_table
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain, lstm, passing_on, ready, two_signatures
 
 X = np.float32([[1, 2]])

@@ -5,9 +5,9 @@ import pytest
 
 from featherlite.kernels.registry import STOCK
 from featherlite.tools import fuzz
-from featherlite.tools.fuzz_graphs import graph_models
-from featherlite.tools.fuzz_mutations import mutant
-from featherlite.tools.fuzz_trial import Trial
+from featherlite.tools.fuzzing.graphs import graph_models
+from featherlite.tools.fuzzing.mutations import mutant
+from featherlite.tools.fuzzing.trial import Trial
 from support.tiny_graphs import chain
 
 

@@ -10,8 +10,8 @@ import pytest
 from featherlite import Interpreter, Kernel, Limits, Registry
 from featherlite.schema import write_model
 from featherlite.tools import fuzz_graphs
-from featherlite.tools.fuzz_bombs import BOMBS
-from featherlite.tools.fuzz_sketch import Sketch, spec
+from featherlite.tools.fuzzing.bombs import BOMBS
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain, ready
 
 

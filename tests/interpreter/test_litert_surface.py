@@ -10,7 +10,7 @@ import pytest
 import featherlite
 from featherlite.schema import SparseLevel, Sparsity, write_model
 from featherlite.tools import fuzz_graphs
-from featherlite.tools.fuzz_sketch import spec
+from featherlite.tools.fuzzing.sketch import spec
 from support.tiny_graphs import chain, densifying, lstm, passing_on, two_signatures
 
 litert = pytest.importorskip("ai_edge_litert.interpreter", reason="LiteRT, the oracle, is not installed")

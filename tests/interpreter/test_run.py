@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzz_graphs import counting_loop, data_dependent
-from featherlite.tools.fuzz_sketch import Sketch, spec
+from featherlite.tools.fuzzing.graphs import counting_loop, data_dependent
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain, passing_on, ready, two_signatures
 
 UNIT = passing_on(spec("int8", 4, scale=1 / 255, zero=-128))

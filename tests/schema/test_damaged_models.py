@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, load_model, write_model
-from featherlite.tools.fuzz_sketch import Sketch, constant, spec
+from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
 from support.tiny_graphs import chain, ready, two_signatures
 
 

@@ -11,8 +11,8 @@ from featherlite.schema import (
 )
 from featherlite.schema.layouts import enum_codes
 from featherlite.schema.tables import TableWriter
-from featherlite.tools.fuzz_graphs import encoded_weights, graph_models, hash_table
-from featherlite.tools.fuzz_sketch import Sketch, constant, spec
+from featherlite.tools.fuzzing.graphs import encoded_weights, graph_models, hash_table
+from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
 from support import oracle
 from support.tiny_graphs import ready
 

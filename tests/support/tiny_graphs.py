@@ -4,7 +4,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.schema import Model, Signature, write_model
-from featherlite.tools.fuzz_sketch import Sketch, spec
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 
 
 def ready(model, backend="reference", **settings):

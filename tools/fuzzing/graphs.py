@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, Subgraph, encode_values
-from .fuzz_ops import Typed, ints
-from .fuzz_sketch import Sketch, constant, spec
+from ...schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, Subgraph, encode_values
+from .ops import Typed, ints
+from .sketch import Sketch, constant, spec
 
 
 def graph_models() -> Iterator[Model]:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..kernels.registry import STOCK
-from ..schema import (
+from ...kernels.registry import STOCK
+from ...schema import (
     Array,
     Model,
     ModelError,
@@ -29,7 +29,7 @@ from ..schema import (
     make_options,
     write_model,
 )
-from ..schema.layouts import enum_codes
+from ...schema.layouts import enum_codes
 
 _T = TypeVar("_T")
 _SMALL = (-2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8)

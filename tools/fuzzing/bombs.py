@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..schema import Model, SparseLevel, Sparsity, Subgraph, write_model
-from ..schema.reader import IDENTIFIER, VERSION
-from ..schema.tables import TableWriter
-from .fuzz_ops import ints
-from .fuzz_sketch import Sketch, spec
+from ...schema import Model, SparseLevel, Sparsity, Subgraph, write_model
+from ...schema.reader import IDENTIFIER, VERSION
+from ...schema.tables import TableWriter
+from .ops import ints
+from .sketch import Sketch, spec
 
 _ONE = np.array(1, np.float32)
 

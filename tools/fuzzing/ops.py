@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..schema import Array, Model, TensorSpec
-from .fuzz_sketch import Operand, Sketch, constant, spec
+from ...schema import Array, Model, TensorSpec
+from .sketch import Operand, Sketch, constant, spec
 
 _UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN
     SIN SQRT SQUARE LEAKY_RELU LOGICAL_NOT LOCAL_RESPONSE_NORMALIZATION MATRIX_DIAG SQUEEZE ZEROS_LIKE QUANTIZE DENSIFY

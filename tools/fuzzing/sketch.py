@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..schema import (
+from ...schema import (
     BUILTIN_OPS,
     Array,
     Model,

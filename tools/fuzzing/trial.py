@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from ..interpreter import Interpreter
-from ..interpreter.graph import Graph
-from ..kernels import Tensor
-from ..kernels.blame import UncheckedNodeError
-from ..schema import Array, Limits
-from .fuzz_mutations import integer
+from ...interpreter import Interpreter
+from ...interpreter.graph import Graph
+from ...kernels import Tensor
+from ...kernels.blame import UncheckedNodeError
+from ...schema import Array, Limits
+from .mutations import integer
 
 # Under limits this tight, nothing honest takes long or needs much memory.
 LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,23 +22,20 @@ class Buffer:
     shape: Shape
     tensor: Tensor | None = None
     values: Array | None = None
+    is_temporary: bool = field(init=False)
+    item_size: int = field(init=False)
+    nbytes: int = field(init=False)
 
-    @property
-    def is_temporary(self) -> bool:
-        return self.tensor is None and self.values is None
-
-    @property
-    def item_size(self) -> int:
-        return ITEM_SIZE[self.type]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * ITEM_SIZE[self.type]
+    def __post_init__(self) -> None:
+        self.is_temporary = self.tensor is None and self.values is None
+        self.item_size = ITEM_SIZE[self.type]
+        self.nbytes = math.prod(self.shape) * self.item_size
 
     def view(self) -> "View":
         return View(self, 0, self.shape, dense_strides(self.shape))
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):

@@ -1,5 +1,6 @@
 """What this CPU can run."""
 
+import ctypes
 import os
 import sys
 from functools import cache
@@ -10,6 +11,8 @@ import llvmlite.binding as llvm
 from .targets import LEVELS, Target
 
 LEVEL_VARIABLE = "FEATHERLITE_ISA"
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_WINDOWS_DOT_PRODUCT = 43
 
 
 class Machine(NamedTuple):
@@ -31,10 +34,19 @@ def _host() -> tuple[Machine, list[Target]]:
         features, text = {name for name, is_there in flags.items() if is_there}, flags.flatten()
     except RuntimeError:  # LLVM cannot ask every system
         features, text = set(), ""
-    if architecture == "aarch64":  # every such CPU has NEON, and all of Apple's have dot products
-        features |= {"neon", "dotprod"} if sys.platform == "darwin" else {"neon"}
+    if architecture == "aarch64":
+        features |= {"neon", "dotprod"} if _has_arm_dot_products() else {"neon"}
     levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
     return Machine(triple, llvm.get_host_cpu_name(), text), levels
+
+
+def _has_arm_dot_products() -> bool:
+    """LLVM does not report them, so we ask the system."""
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(_WINDOWS_DOT_PRODUCT))
+    if sys.platform in ("linux", "android"):
+        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
+    return sys.platform == "darwin"
 
 
 def host_levels() -> list[Target]:

@@ -77,12 +77,12 @@ class Linked:
         return {stage: base + WORD * start for stage, start in zip(stages, starts, strict=True)}
 
     def _address(self, buffer: Buffer) -> int:
-        if buffer not in self._addresses:
+        if (address := self._addresses.get(buffer)) is None:
             array = buffer.values if buffer.tensor is None else buffer.tensor.array
             if array is None or array.nbytes != buffer.nbytes or not array.flags.c_contiguous:
                 raise AssertionError(f"{buffer.type}{list(buffer.shape)} does not have the memory it was compiled for")
-            self._addresses[buffer] = self._hold(array)
-        return self._addresses[buffer]
+            address = self._addresses[buffer] = self._hold(array)
+        return address
 
     def _padding_row(self, access: Access) -> int:
         """The address of a row that holds only the access's padding value, as do its borders."""
@@ -107,28 +107,31 @@ class Linked:
 
     def _tables(self, passes: list[Pass]) -> dict[Pass, tuple[int, int]]:
         """The address of each pass's table, and the size of a line. One NumPy expression fills them all."""
-        columns, places, size = [], [], 0
+        columns: list[int] = []
+        places, size = [], 0
         for over in passes:
-            accesses, rows = over.stage.accesses, over.rows
-            slots, column = sum([len(access.taps) for access in accesses]), size
-            for access in accesses:
+            stage, rows, column = over.stage, over.rows, size
+            slots = sum([len(access.taps) for access in stage.accesses])
+            lines = stage.height, rows.start, len(rows), slots
+            for access in stage.accesses:
                 padding = self._padding_row(access) if access.border else 0
-                common = (*self._placement(access, over), access.stride, access.height, padding, over.stage.height)
+                common = (*self._placement(access, over), access.stride, access.height, padding, *lines)
                 for tap in access.taps:
-                    columns.append((*common, tap, rows.start, len(rows), column, slots))
+                    columns += common
+                    columns += tap, column
                     column += 1
             places.append((size, slots))
             size += slots * len(rows)
         table = np.empty(size, np.int64)
         if columns:
-            _fill(table, np.array(columns, np.int64).T)
+            _fill(table, np.array(columns, np.int64).reshape(-1, 15).T)
         base = self._hold(table)
         return {over: (base + WORD * start, WORD * slots) for over, (start, slots) in zip(passes, places, strict=True)}
 
 
 def _fill(table: Array, columns: Array) -> None:
-    counts = columns[12]
-    base, depth, pitch, first, batch_step, row_step, stride, limit, padding, height, tap, start, _, column, slots = (
+    counts = columns[11]
+    base, depth, pitch, first, batch_step, row_step, stride, limit, padding, height, start, _, slots, tap, column = (
         np.repeat(columns, counts, axis=1)
     )
     line = np.arange(table.size) - np.repeat(np.cumsum(counts) - counts, counts)

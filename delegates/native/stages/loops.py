@@ -114,17 +114,24 @@ def _merged_axes(shape: Shape, views: list[View], first: int, shapes_vary: bool)
 
 def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, int]:
     """The cycles for each element if this axis is the innermost, and the lanes that achieve it."""
-    scattered = sum(stride not in (0, 1) for stride in axis.strides)
+    scattered = len(axis.strides) - axis.strides.count(0) - axis.strides.count(1)
     scattered += sum(any(axis.strides[view + 1] for view in views) for views in traits.offsets)
+    size, most = axis.size if axis.is_fixed else _LONG, min(axis.size, 4 * target.lanes)
+    return _cheapest(size, most, len(axis.strides), scattered, axis.is_reduced, traits, target.lanes)
+
+
+@lru_cache(maxsize=4096)
+def _cheapest(
+    size: int, most: int, views: int, scattered: int, is_reduced: bool, traits: _Traits, per_register: int
+) -> tuple[float, int]:
     # Wider vectors fill registers of narrow values, and give a reduction several sums to work on at once.
     registers = 4 if traits.tables else 1 if scattered else 4 if traits.instructions <= 3 else 2
-    size = axis.size if axis.is_fixed else _LONG
     costs = []
-    for lanes in (1 << bits for bits in range(min(axis.size, registers * target.lanes).bit_length())):
-        used = -(-lanes // target.lanes)
+    for lanes in (1 << bits for bits in range(min(most, registers * per_register).bit_length())):
+        used = -(-lanes // per_register)
         work = (traits.instructions + 1) * (max(used, 2) * 0.4 if traits.is_narrow else used)
         turn = work + traits.tables * _TABLE_INSTRUCTIONS + 3 * scattered * lanes + 3
-        setup = 6 + 2 * len(axis.strides) + (8 + 3 * lanes.bit_length()) * axis.is_reduced
+        setup = 6 + 2 * views + (8 + 3 * lanes.bit_length()) * is_reduced
         costs.append(((-(-size // lanes) * turn + setup) / size / 3, lanes))
     return min(costs)
 

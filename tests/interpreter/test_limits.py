@@ -9,7 +9,7 @@ import pytest
 
 from featherlite import Interpreter, Kernel, Limits, Registry
 from featherlite.schema import write_model
-from featherlite.tools import fuzz_graphs
+from featherlite.tools.fuzzing import graphs as fuzz_graphs
 from featherlite.tools.fuzzing.bombs import BOMBS
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain, ready

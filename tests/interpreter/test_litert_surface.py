@@ -9,7 +9,7 @@ import pytest
 
 import featherlite
 from featherlite.schema import SparseLevel, Sparsity, write_model
-from featherlite.tools import fuzz_graphs
+from featherlite.tools.fuzzing import graphs as fuzz_graphs
 from featherlite.tools.fuzzing.sketch import spec
 from support.tiny_graphs import chain, densifying, lstm, passing_on, two_signatures
 

@@ -96,10 +96,10 @@ def _evaluate(node: Node, entries: dict[Tensor, Array]) -> Array:
         twin.array, twin.shape = values, values.shape
         return twin
 
-    twins = {t.index: stand_in(t, entries[t] if t in entries else t.array.reshape(1)) for t in node.inputs}
-    twins[node.output.index] = stand_in(node.output, np.empty(256, node.output.dtype))
-    spec = replace(node.spec, inputs=tuple(map(list(twins).index, node.spec.inputs)), outputs=(len(twins) - 1,))
-    probe = Node(node.index, replace(spec, intermediates=()), list(twins.values()), node.kernel, node.context)
+    twins = [stand_in(t, entries[t] if t in entries else t.array.reshape(1)) for t in node.inputs]
+    spec = replace(node.spec, inputs=tuple(range(len(twins))), outputs=(len(twins),), intermediates=())
+    twins.append(stand_in(node.output, np.empty(256, node.output.dtype)))
+    probe = Node(node.index, spec, twins, node.kernel, node.context)
     with np.errstate(all="ignore"):
         node.kernel.eval(probe)
     return probe.output.array

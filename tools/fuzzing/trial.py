@@ -24,7 +24,7 @@ from .mutations import integer
 LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
 UNCHECKED = "unchecked"
 _GRAPH_CALLS_BEFORE_CTRL_C = 60
-_FOLDERS = [Path(__file__).resolve().parents[1] / name for name in ("schema", "kernels", "delegates", "interpreter")]
+_FOLDERS = [Path(__file__).resolve().parents[2] / name for name in ("schema", "kernels", "delegates", "interpreter")]
 
 
 class Problem(NamedTuple):

@@ -1,11 +1,12 @@
 """Fused activations, as the range that an output is clamped to."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ...schema import Array
+from ...schema import Array, Quantization
 from ..tensor import Tensor
 from .quantization import quantize
 
@@ -38,8 +39,13 @@ def type_bounds(tensor: Tensor) -> Bounds:
 
 def quantized_bounds(activation: str, output: Tensor) -> Bounds:
     """The activation's range in the output's steps, inside the range of its type."""
-    assert output.quantization is not None
-    return Bounds(*quantize(real_bounds(activation), output.quantization, output.type).tolist())
+    return _in_steps(real_bounds(activation), output.scale, output.zero_point, output.type)
+
+
+@lru_cache(maxsize=1024)  # many layers share these
+def _in_steps(bounds: Bounds, scale: float, zero_point: int, type_name: str) -> Bounds:
+    quantization = Quantization(np.array([scale], np.float32), np.array([zero_point]))
+    return Bounds(*quantize(bounds, quantization, type_name).tolist())
 
 
 def store_clamped(values: Array, bounds: Bounds, out: Array) -> None:

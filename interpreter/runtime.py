@@ -13,6 +13,7 @@ from .arena import plan_arena
 from .context import Context
 from .folding import Folding
 from .graph import Graph
+from .idioms import with_steady_loops
 from .unsupported import require_supported
 
 
@@ -40,7 +41,8 @@ class Runtime:
         context = Context(rounding, registry, preserve_all, self.budget, Folding(model, unpacked))
         self.resources = context.resources
         try:
-            self.graphs = [Graph(spec, context, self.delegate) for spec in model.subgraphs]
+            specs = with_steady_loops(model, registry) if self.delegate and not preserve_all else model.subgraphs
+            self.graphs = [Graph(spec, context, self.delegate) for spec in specs]
         except MemoryError:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]

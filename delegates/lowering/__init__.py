@@ -1,9 +1,12 @@
 """From prepared nodes to the operations of `ir/`. Every delegate starts here."""
 
-from . import convolution, elementwise, gather, matmul, movement, pooling, recurrent, reductions, resize, softmax
+import importlib
+import pkgutil
+
 from .builder import Memo
 from .rules import can_lower, lower
 
-_RULE_FILES = convolution, elementwise, gather, matmul, movement, pooling, recurrent, reductions, resize, softmax
+for _module in pkgutil.iter_modules(__path__):  # importing a file registers its rules
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["Memo", "can_lower", "lower"]

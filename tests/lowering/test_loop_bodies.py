@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+import featherlite
+from featherlite import Interpreter
+from featherlite.interpreter.idioms import with_list_updates
+from featherlite.kernels.ops.slices import Slice
+from featherlite.schema import load_model
+from support.graphs import GraphBuilder
+from support.oracle import assert_same, run
+
+LIST, ITEM = ("float32", (5, 2, 3)), ("float32", (2, 3))
+INTS = np.int32
+
+
+def loop(*, expand="RESHAPE", step=1, item=ITEM, keeps_head=False):
+    """for i in range(first, stop): item += item; items[i] = item"""
+    carried = ("int32", "int32", LIST, item)
+    body = GraphBuilder(*carried)
+    i, stop, items, value = body.inputs
+
+    def with_axis(tensor, type, shape):
+        return body.op(expand, [tensor, INTS([1, *shape] if expand == "RESHAPE" else 0)], (type, (1, *shape)))
+
+    following, doubled = body.op("ADD", [i, INTS(step)], "int32"), body.op("ADD", [value, value], item)
+    sizes = body.op("CONCATENATION", [with_axis(i, "int32", ()), INTS([-1, -1])], ("int32", (3,)))
+    head = body.op("SLICE", [items, INTS([0, 0, 0]), sizes], LIST)
+    begin = body.op("CONCATENATION", [with_axis(following, "int32", ()), INTS([0, 0])], ("int32", (3,)))
+    tail = body.op("SLICE", [items, begin, INTS([-1, -1, -1])], LIST)
+    updated = body.op("CONCATENATION", [head, with_axis(doubled, *item), tail], LIST)
+    if keeps_head:
+        doubled = body.op("ADD", [doubled, body.op("SUM", [head, INTS([0])], item)], item)
+    condition, main = GraphBuilder(*carried), GraphBuilder(*carried)
+    condition.returning(condition.op("LESS", condition.inputs[:2], "bool"))
+    main.returning(*main.op("WHILE", main.inputs, *carried, cond_subgraph_index=1, body_subgraph_index=2))
+    return main.to_bytes(condition, body.returning(following, stop, updated, doubled))
+
+
+def arguments(first, stop, item=ITEM):
+    return [INTS(first), INTS(stop), np.arange(30, dtype=np.float32).reshape(LIST[1]), np.ones(item[1], np.float32)]
+
+
+def body_plan(interpreter):
+    interpreter.allocate_tensors()
+    return [(node.op, backend) for node, backend in interpreter._runtime.graphs[2].backends()]
+
+
+@pytest.mark.parametrize("expand", ["RESHAPE", "EXPAND_DIMS"])
+def test_a_body_that_sets_an_item_is_all_native(expand):
+    native, reference = (Interpreter(model_content=loop(expand=expand), backend=b) for b in ("native", "reference"))
+    assert {backend for _, backend in body_plan(native)} == {"native"}
+    for first, stop in ((0, 5), (1, 3), (4, 5), (2, 2)):
+        assert_same(run(native, arguments(first, stop)), run(reference, arguments(first, stop)), 0)
+    assert run(native, arguments(1, 4))[2][:, 0, 0].tolist() == [0, 2, 4, 8, 24]
+
+
+@pytest.mark.parametrize(("first", "stop"), [(3, 6), (-2, 1)])
+def test_an_index_outside_the_list_is_an_error(first, stop, backend):
+    with pytest.raises(RuntimeError, match=r"out of range|does not fit"):
+        run(Interpreter(model_content=loop(), backend=backend), arguments(first, stop))
+
+
+def test_an_item_that_is_too_small_is_an_error(backend):
+    item = ("float32", (2, 2))
+    with pytest.raises(RuntimeError, match="cannot join"):
+        run(Interpreter(model_content=loop(item=item), backend=backend), arguments(0, 5, item))
+
+
+@pytest.mark.parametrize("difference", [{"step": 2}, {"keeps_head": True}])
+def test_a_body_that_only_looks_alike_is_left_alone(difference):
+    body = load_model(loop(**difference)).subgraphs[2]
+    assert with_list_updates(body) is body
+
+
+def test_a_replaced_kernel_and_preserved_tensors_get_the_files_own_nodes():
+    registry = featherlite.Registry()
+    registry.builtin("SLICE")(type("OwnSlice", (Slice,), {}))
+    for settings in ({"registry": registry}, {"experimental_preserve_all_tensors": True}):
+        plan = body_plan(Interpreter(model_content=loop(), backend="native", **settings))
+        assert [op for op, _ in plan].count("SLICE") == 2
+
+
+def test_a_steady_loop_carries_strings_bools_and_empty_tensors(backend):
+    carried = ("int32", ("string", (2,)), ("bool", (2,)), ("float32", (0, 3)))
+    main, condition, body = (GraphBuilder(*carried) for _ in range(3))
+    condition.returning(condition.op("LESS", [0, INTS(3)], "bool"))
+    flipped = [body.op("GATHER", [k, INTS([1, 0])], carried[k]) for k in (1, 2)]
+    body.returning(body.op("ADD", [0, INTS(1)], "int32"), *flipped, body.op("NEG", [3], carried[3]))
+    main.returning(*main.op("WHILE", main.inputs, *carried, cond_subgraph_index=1, body_subgraph_index=2))
+    given = [INTS(0), np.array([b"a", b"b"]), np.array([True, False]), np.zeros((0, 3), np.float32)]
+    results = run(Interpreter(model_content=main.to_bytes(condition, body), backend=backend), given)
+    assert [result.tolist() for result in results] == [3, [b"b", b"a"], [False, True], []]

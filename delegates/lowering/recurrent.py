@@ -1,99 +1,88 @@
-"""The float UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled over time."""
+"""The LSTM ops, unrolled over time."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
-
-from ...kernels import Node, Tensor
-from ...kernels.arithmetic.activation import real_bounds
-from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
-from ...kernels.ops.lstm import SequenceLstm
-from ..ir.expr import Expr, call, clamp, load, result
-from ..ir.memory import View, temporary
-from ..ir.operations import Convolve, Filter
-from .builder import Builder, spread
+from ...kernels import Node
+from ...kernels.arithmetic.lstm import LstmCell
+from ...kernels.arithmetic.lstm_float import FloatLstmCell
+from ...kernels.arithmetic.lstm_integer import IntegerLstmCell
+from ...kernels.ops.lstm import BidirectionalLstm, LstmStep, SequenceLstm
+from ...kernels.sequences import Recurrent
+from ..ir.expr import load
+from ..ir.memory import View
+from .builder import Builder
+from .lstm_cells import Cell, IntegerCell, RealCell
+from .products import has_constant_weights
 from .rules import rule
-from .weighted import pointwise
 
 _MOST_STEPS = 1024
 
 
-def _accepts(node: Node, kernel: SequenceLstm) -> bool:
-    lstm, data = kernel.lstm, node.input(0)
-    constants = [tensor for tensor in node.inputs if tensor not in (data, lstm.output_state, lstm.cell_state)]
-    return (
-        all(tensor.type == "float32" for tensor in node.inputs)
-        and all(tensor.is_constant for tensor in constants)
-        and len({data, lstm.output_state, lstm.cell_state}) == 3
-        and all(gate.norm is None and gate.recurrent_weights.rank == 2 for gate in lstm.gates)
-        and lstm.activation != "SIGN_BIT"
-        and data.shape[0 if lstm.time_major else 1] <= _MOST_STEPS
+def _has_formulas(cell: LstmCell) -> bool:
+    lstm, gates = cell.lstm, cell.gates
+    if isinstance(cell, IntegerLstmCell):
+        is_plain = not any(gate.peephole or gate.norm for gate in gates)
+        return is_plain and lstm.output_state.type == "int8" and abs(cell.hidden_zero_point) <= 128
+    kinds = {(matrix.type, matrix.rank) for gate in gates for matrix in (gate.input_weights, gate.recurrent_weights)}
+    return isinstance(cell, FloatLstmCell) and len(kinds) == 1 and lstm.activation != "SIGN_BIT"
+
+
+def _accepts(node: Node, kernel: Recurrent, *cells: object) -> bool:
+    data, layers = node.input(0), [cell for cell in cells if isinstance(cell, LstmCell) and _has_formulas(cell)]
+    states = [state for layer in layers for state in (layer.lstm.output_state, layer.lstm.cell_state)]
+    is_short = data.rank == 2 or data.shape[0 if kernel.time_major else 1] <= _MOST_STEPS
+    return len(layers) == len(cells) and is_short and has_constant_weights(node, *states)
+
+
+def _by_time(view: View, time_major: bool) -> View:
+    """As [1, time, batch, depth]."""
+    if len(view.shape) == 2:
+        return view.with_axis(0).with_axis(0)
+    return view.with_axis(0).transposed((0, 1, 2, 3) if time_major else (0, 2, 1, 3))
+
+
+def _unroll(builder: Builder, layer: object, out: View, is_backward: bool = False) -> None:
+    assert isinstance(layer, LstmCell)
+    lstm, data = layer.lstm, builder.node.input(0)
+    arithmetic: Cell = (
+        IntegerCell(builder, layer, data.zero_point) if isinstance(layer, IntegerLstmCell) else RealCell(builder, lstm)
     )
-
-
-def _filter(builder: Builder, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Filter:
-    """The matrices of several gates, as one."""
-
-    def stack() -> Filter:
-        bias = np.concatenate([tensor.array for tensor in biases]) if biases else None
-        return Filter(np.concatenate([tensor.array for tensor in weights])[:, None, None], bias)
-
-    return builder.memo.get((builder.node, *weights, *biases), [*weights, *biases], stack)
-
-
-def _multiply(builder: Builder, rows: View, filter: Filter, formula: Expr) -> View:
-    out = temporary("float32", (*rows.shape[:3], len(filter.weights)))
-    builder.operations.append(Convolve(builder.node, out, formula, rows, pointwise(out), filter))
-    return out
-
-
-def _activated(x: Expr, activation: str) -> Expr:
-    return call("tanh", x) if activation == "TANH" else clamp(x, *real_bounds(activation))
-
-
-def _clipped(x: Expr, limit: float) -> Expr:
-    return clamp(x, -limit, limit) if limit > 0 else x
-
-
-def _step(builder: Builder, lstm: Lstm, sums: View, cell: View) -> tuple[Expr, View]:
-    """The output before its projection, and the new cell state."""
-
-    def gate(position: int, state: View) -> Expr:
-        total, peephole = load(sums.sliced(3, position * lstm.cells, lstm.cells)), lstm.gates[position].peephole
-        if peephole:
-            total += spread(builder.view(peephole), state.shape) * load(state)
-        return _activated(total, lstm.activation) if position == CELL else call("logistic", total)
-
-    forget = gate(FORGET, cell)
-    admit = gate(INPUT, cell) if lstm.input_gate else 1.0 - forget
-    updated = builder.compute(_clipped(forget * load(cell) + admit * gate(CELL, cell), lstm.cell_clip), cell.shape)
-    return gate(OUTPUT, updated) * _activated(load(updated), lstm.activation), updated
-
-
-@rule(SequenceLstm, _accepts, updates_variables=True)
-def _(builder: Builder, node: Node, kernel: SequenceLstm) -> None:
-    lstm, data, gates = kernel.lstm, builder.view(node.input(0)), kernel.lstm.gates
-    time_first = (0, 1, 2, 3) if lstm.time_major else (0, 2, 1, 3)
-    feed = _filter(builder, [gate.input_weights for gate in gates], [gate.bias for gate in gates])
-    recur = _filter(builder, [gate.recurrent_weights for gate in gates], [])
-    rows = builder.reshaped(data, (1, 1, math.prod(data.shape[:2]), data.shape[2]))
-    fed = builder.reshaped(_multiply(builder, rows, feed, result("float32")), (1, *data.shape[:2], len(feed.weights)))
-    fed, outputs = fed.transposed(time_first), builder.destination(node.output).with_axis(0).transposed(time_first)
-    _, steps, batch, _ = outputs.shape
+    *leading, depth = data.shape
+    fed = arithmetic.feed(builder.reshaped(builder.view(data), (1, 1, math.prod(leading), depth)))
+    fed = builder.reshaped(fed, (*leading, fed.shape[3]))
+    fed, out = _by_time(fed, lstm.time_major), _by_time(out, lstm.time_major)
+    _, steps, batch, _ = out.shape
     states = [
         builder.reshaped(builder.view(t), (1, 1, batch, t.size // batch)) for t in (lstm.output_state, lstm.cell_state)
     ]
     hidden, cell = states
-    for step in range(steps):
-        sums = _multiply(builder, hidden, recur, result("float32") + load(fed.sliced(1, step, 1)))
-        value, cell = _step(builder, lstm, sums, cell)
-        if lstm.projection_weights:
-            project = _filter(
-                builder, [lstm.projection_weights], [lstm.projection_bias] if lstm.projection_bias else []
-            )
-            clipped = _clipped(result("float32"), lstm.projection_clip)
-            value = load(_multiply(builder, builder.compute(value, cell.shape), project, clipped))
-        builder.write(hidden := outputs.sliced(1, step, 1), value)
+    for step in range(steps)[:: -1 if is_backward else 1]:
+        value, cell = arithmetic.step(fed.sliced(1, step, 1), hidden, cell)
+        builder.write(hidden := out.sliced(1, step, 1), value)
     for state, last in zip(states, (hidden, cell), strict=True):
         builder.write(state, load(last))
+
+
+def _lower_one_way(builder: Builder, node: Node, kernel: Recurrent) -> None:
+    _unroll(builder, kernel.cell, builder.destination(node.output))
+
+
+def _accepts_step(node: Node, kernel: LstmStep) -> bool:
+    return not kernel.basic and _accepts(node, kernel, kernel.cell)
+
+
+rule(LstmStep, _accepts_step, updates_variables=True)(_lower_one_way)
+rule(SequenceLstm, lambda node, kernel: _accepts(node, kernel, kernel.cell), updates_variables=True)(_lower_one_way)
+
+
+def _accepts_both_ways(node: Node, kernel: BidirectionalLstm) -> bool:
+    has_one_input = kernel.aux is None and kernel.backward_input is node.input(0)
+    return has_one_input and _accepts(node, kernel, kernel.cell, kernel.backward_cell)
+
+
+@rule(BidirectionalLstm, _accepts_both_ways, updates_variables=True)
+def _(builder: Builder, node: Node, kernel: BidirectionalLstm) -> None:
+    first, last = (builder.destination(node.outputs[position]) for position in (0, -1))
+    forward, backward = kernel.depths
+    _unroll(builder, kernel.cell, first.sliced(2, 0, forward))
+    _unroll(builder, kernel.backward_cell, last.sliced(2, last.shape[2] - backward, backward), is_backward=True)

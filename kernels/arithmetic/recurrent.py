@@ -63,7 +63,7 @@ def require_real_weights(*tensors: Tensor | None) -> None:
             require(quantization.scales.size == 1 or is_by_row, f"tensor {tensor.index} needs one scale, or one a row")
 
 
-def _row_scales(tensor: Tensor) -> Array:
+def row_scales(tensor: Tensor) -> Array:
     scales = tensor.quantization.scales if tensor.quantization else np.zeros(1, np.float32)
     return np.broadcast_to(scales, tensor.shape[:1])
 
@@ -72,7 +72,7 @@ def real_values(tensor: Tensor) -> Array:
     """Float or hybrid weights, as floats. Old converters stored int8 weights under the name uint8."""
     if tensor.type == "float32":
         return tensor.array
-    return np.asarray((tensor.array.view(np.int8).T * _row_scales(tensor)).T)
+    return np.asarray((tensor.array.view(np.int8).T * row_scales(tensor)).T)
 
 
 class Stacked(Generic[_T]):
@@ -105,7 +105,7 @@ def real_product(weights: Sequence[Tensor], asymmetric: bool) -> Callable[[], Pr
             return lambda rows: rows * stack[:, None]
         if stack.dtype == np.float32:
             return lambda rows: rows @ stack.mT
-        matrix, scales = IntegerMatrix(stack.view(np.int8)), np.stack([_row_scales(t) for t in weights])[:, None]
+        matrix, scales = IntegerMatrix(stack.view(np.int8)), np.stack([row_scales(t) for t in weights])[:, None]
         return lambda rows: hybrid_product(quantize_rows(rows, asymmetric), matrix, scales)
 
     return Stacked(weights, bind).get

@@ -1,0 +1,145 @@
+"""Each arithmetic of an LSTM's step, as formulas. Every view is [1, 1, rows, values]."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...kernels import Tensor
+from ...kernels.arithmetic.activation import Bounds
+from ...kernels.arithmetic.fixed_point import Multiplier
+from ...kernels.arithmetic.gate_curves import ONE, logistic_table, tanh_table
+from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
+from ...kernels.arithmetic.lstm_float import NORM_EPSILON
+from ...kernels.arithmetic.lstm_integer import IntegerLstmCell
+from ...kernels.arithmetic.recurrent import real_values
+from ...schema import Array, Shape
+from ..ir.expr import RANGES, Expr, call, clamp, load, parameter
+from ..ir.integers import quantized, rescale, rounding_shift
+from ..ir.memory import View, constant
+from .builder import Builder, along, spread
+from .products import activated, integer_product, real_product
+
+_INT16 = RANGES["int16"]
+
+
+class Cell(Protocol):
+    def feed(self, rows: View) -> View:
+        """What the inputs give to the sums of all gates, side by side."""
+
+    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+        """The new output, and the new cell state."""
+
+
+def _clipped(x: Expr, limit: float) -> Expr:
+    return clamp(x, -limit, limit) if limit > 0 else x
+
+
+def _of_gate(lstm: Lstm, sums: View, position: int) -> Expr:
+    return load(sums.sliced(3, position * lstm.cells, lstm.cells))
+
+
+class RealCell(NamedTuple):
+    """With float or hybrid weights."""
+
+    builder: Builder
+    lstm: Lstm
+
+    def feed(self, rows: View) -> View:
+        gates = self.lstm.gates
+        sums = self._product(rows, *(gate.input_weights for gate in gates))
+        if gates[0].norm:
+            return sums
+        biases = along(np.concatenate([gate.bias.array for gate in gates]), 3, sums.shape)
+        return self.builder.compute(load(sums) + biases, sums.shape)
+
+    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+        builder, lstm = self
+        recurrent = self._product(hidden, *(gate.recurrent_weights for gate in lstm.gates))
+        sums = builder.compute(load(fed) + load(recurrent), fed.shape)
+        forget = self._gate(FORGET, sums, cell)
+        admit = self._gate(INPUT, sums, cell) if lstm.input_gate else 1.0 - forget
+        mixed = forget * load(cell) + admit * self._gate(CELL, sums, cell)
+        updated = builder.compute(_clipped(mixed, lstm.cell_clip), cell.shape)
+        value = self._gate(OUTPUT, sums, updated) * activated(load(updated), lstm.activation)
+        if lstm.projection_weights:
+            value = load(self._product(builder.compute(value, cell.shape), lstm.projection_weights))
+            if lstm.projection_bias:
+                value += spread(builder.view(lstm.projection_bias), hidden.shape)
+            value = _clipped(value, lstm.projection_clip)
+        return value, updated
+
+    def _product(self, rows: View, *weights: Tensor) -> View:
+        return real_product(self.builder, rows, weights, self.lstm.asymmetric)
+
+    def _gate(self, position: int, sums: View, cell: View) -> Expr:
+        gate, total, shape = self.lstm.gates[position], _of_gate(self.lstm, sums, position), cell.shape
+        if gate.peephole:
+            total += along(real_values(gate.peephole), 3, shape) * load(cell)
+        if gate.norm:
+            total = self._standardized(total, shape) * along(gate.norm.array, 3, shape)
+            total += along(gate.bias.array, 3, shape)
+        return activated(total, self.lstm.activation) if position == CELL else call("logistic", total)
+
+    def _standardized(self, x: Expr, shape: Shape) -> Expr:
+        def mean(term: Expr) -> Expr:
+            return spread(self.builder.reduce("add", term, shape, [3]), shape) / parameter(shape[3], "float32")
+
+        centred = x - mean(x)
+        return centred * (1.0 / Expr("sqrt", "float32", (mean(centred * centred) + NORM_EPSILON,)))
+
+
+class IntegerCell(NamedTuple):
+    """With int8 inputs and weights, and neither peepholes nor normalization."""
+
+    builder: Builder
+    rule: IntegerLstmCell
+    input_zero_point: int
+
+    def feed(self, rows: View) -> View:
+        gates = self.rule.gates
+        weights, biases = [gate.input_weights for gate in gates], [gate.bias for gate in gates]
+        return integer_product(self.builder, rows, self.input_zero_point, weights, biases)
+
+    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+        builder, rule, lstm = self.builder, self.rule, self.rule.lstm
+        weights = [gate.recurrent_weights for gate in rule.gates]
+        recurrent = integer_product(builder, hidden, lstm.output_state.zero_point, weights)
+
+        def gate(position: int) -> Expr:
+            from_input = clamp(rescale(_of_gate(lstm, fed, position), _entry(rule.from_input, position)), *_INT16)
+            from_state = rescale(_of_gate(lstm, recurrent, position), _entry(rule.from_state, position))
+            total = clamp(from_input + clamp(from_state, -(2**16), 2**16), *_INT16)  # the inner one only stops a wrap
+            return _looked_up(_curve(tanh_table, 12) if position == CELL else _curve(logistic_table), total, cell.shape)
+
+        forget = gate(FORGET)
+        admit = gate(INPUT) if lstm.input_gate else ONE - forget
+        mixed = rounding_shift(forget * load(cell), 15) + rounding_shift(admit * gate(CELL), 30 - rule.cell_bits)
+        updated = builder.compute(_clipped(clamp(mixed, *_INT16), rule.cell_clip), cell.shape, "int16")
+        squashed = _looked_up(_curve(tanh_table, rule.cell_bits), load(updated), cell.shape)
+        return self._output(rescale(gate(OUTPUT) * squashed, rule.to_hidden), cell.shape), updated
+
+    def _output(self, steps: Expr, shape: Shape) -> Expr:
+        rule, lstm, bounds = self.rule, self.rule.lstm, Bounds(*self.rule.output_range)
+        if lstm.projection_weights is None:
+            return quantized(steps, rule.hidden_zero_point, bounds)
+        limits = (bound + rule.hidden_zero_point for bound in bounds)
+        hidden = self.builder.compute(clamp(steps, *limits), shape, "int16")
+        biases = [lstm.projection_bias] if lstm.projection_bias else []
+        sums = integer_product(self.builder, hidden, 0, [lstm.projection_weights], biases)
+        projected = quantized(rescale(load(sums), rule.from_projection), lstm.output_state.zero_point, bounds)
+        return _clipped(projected, rule.projection_clip)
+
+
+def _entry(multipliers: Multiplier, position: int) -> Multiplier:
+    return Multiplier(multipliers.mantissa[position], multipliers.exponent[position])
+
+
+@cache
+def _curve(table: Callable[..., Array], *fraction_bits: int) -> View:
+    return constant(table(*fraction_bits).astype(np.int16))
+
+
+def _looked_up(curve: View, x: Expr, shape: Shape) -> Expr:
+    return load(curve.restrided(shape, [0] * len(shape)), x & 0xFFFF)

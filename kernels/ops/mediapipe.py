@@ -23,7 +23,7 @@ _POOL_FIELDS = (*_STRIDE_FIELDS, "filter_width", "filter_height", "activation")
 _PADDINGS = {1: "SAME", 2: "VALID"}
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 _INDEX_TYPES = ("float32", "int32")
-_INDEX_NUDGE = 0.1  # MediaPipe adds this to float indices, so that truncating them is safe
+INDEX_NUDGE = 0.1  # MediaPipe adds this to float indices, so that truncating them is safe
 
 
 def _struct_options(node: Node, fields: tuple[str, ...]) -> Options:
@@ -93,7 +93,7 @@ class MaxPoolWithArgmax(Kernel):
         image_rows = np.arange(down.outputs)[:, None, None] * down.stride - down.before + rows
         places = rows * across.taps + np.take_along_axis(columns, image_rows, axis=1)
         store_clamped(maxima, self.bounds, output.array)
-        indices.array[...] = places + _INDEX_NUDGE
+        indices.array[...] = places + INDEX_NUDGE
 
 
 def _first_maxima(data: Array, axis: WindowAxis) -> tuple[Array, Array]:

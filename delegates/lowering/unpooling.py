@@ -1,0 +1,50 @@
+"""MediaPipe's MaxPoolingWithArgmax2D and MaxUnpooling2D, for windows that lie wholly inside the image."""
+
+import itertools
+import math
+
+import numpy as np
+
+from ...kernels import Node
+from ...kernels.ops.mediapipe import INDEX_NUDGE, MaxPoolWithArgmax, MaxUnpooling
+from ..ir.expr import Failure, check, clamp, literal, load, parameter, select
+from ..ir.memory import View, constant
+from .builder import Builder, spread
+from .rules import rule
+
+_MOST_TAPS = 16  # they are unrolled
+
+
+def _accepts(node: Node, kernel: MaxPoolWithArgmax) -> bool:
+    is_inside = not any(axis.before or axis.after for axis in kernel.window)
+    return is_inside and math.prod(axis.taps for axis in kernel.window) <= _MOST_TAPS
+
+
+@rule(MaxPoolWithArgmax, _accepts)
+def _(builder: Builder, node: Node, kernel: MaxPoolWithArgmax) -> None:
+    source, (output, indices), (down, across) = builder.view(node.input(0)), node.outputs, kernel.window
+    largest, place = literal(-math.inf, source.type), literal(INDEX_NUDGE, indices.type)
+    for position, (y, x) in enumerate(itertools.product(range(down.taps), range(across.taps))):
+        tap = load(source.sliced(1, y, down.outputs, down.stride).sliced(2, x, across.outputs, across.stride))
+        place = select(tap > largest, literal(position + INDEX_NUDGE, indices.type), place)
+        largest = select(tap > largest, tap, largest)
+    builder.write(builder.destination(output), clamp(largest, *kernel.bounds))
+    builder.write(builder.destination(indices), place)
+
+
+@rule(MaxUnpooling, lambda _, kernel: all(axis.stride == axis.taps for axis in kernel.window))
+def _(builder: Builder, node: Node, kernel: MaxUnpooling) -> None:
+    (data, indices), (down, across) = map(builder.view, node.inputs), kernel.window
+    count, (batch, height, width, channels) = down.taps * across.taps, data.shape
+    given = load(indices)
+    is_valid = (given >= 0) & (given < parameter(count, given.type))
+    failure = Failure(node, f"an index is out of range for an axis of size {count}")
+    places = builder.compute(check(select(is_valid, given, 0).to("int32"), is_valid, failure), indices.shape)
+    shape = (batch, height, down.taps, width, across.taps, channels)
+    own = constant(np.arange(count, dtype=np.int32).reshape(down.taps, 1, across.taps, 1))
+
+    def fill(out: View) -> None:
+        place, value = (spread(view.with_axis(2).with_axis(4), shape) for view in (places, data))
+        builder.write(out, select(place.equals(spread(own, shape)), value, 0))
+
+    builder.output(node.output, shape, fill)

@@ -52,20 +52,24 @@ class Compiler:
         disk, key = Cache(), key_of(self.device.name, self.device.driver, *self._options, text)
         if stored := disk.read(key):
             with suppress(cl.Error, zlib.error):  # a driver may refuse its own older binaries
-                return cl.Program(self.context, [self.device.handle], [zlib.decompress(stored)]).build(self._options)
+                program = cl.Program(self.context, [self.device.handle], [zlib.decompress(stored)])
+                program.build(self._options)
+                return program
         program = self._build(text)
         with suppress(cl.Error):
             disk.write(key, zlib.compress(program.binaries[0]))
         return program
 
     def _build(self, text: str) -> cl.Program:
+        program = cl.Program(self.context, text)
         try:
-            return cl.Program(self.context, text).build(self._options, cache_dir=_NOT_PYOPENCLS_CACHE)
+            program.build(self._options, cache_dir=_NOT_PYOPENCLS_CACHE)
         except cl.RuntimeError as error:
             raise RuntimeError(
                 f"the OpenCL driver ({self.device.driver}) could not build the kernels for {self.device.name}. "
                 f"Update the driver, {ELSEWHERE}. The driver said: {str(error)[:_LOG_CHARACTERS]}"
             ) from error
+        return program
 
 
 @cache

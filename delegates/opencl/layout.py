@@ -18,7 +18,7 @@ class Layout:
         lifetimes = _lifetimes(launches)
         written = {launch.out for launch in launches}
         tensors = [buffer for buffer in lifetimes if buffer.tensor]
-        self.flags = {launch.flags: launch.failures for launch in launches if launch.failures}
+        self.flags = {flag: failure for launch in launches for flag, failure in launch.failures.items()}
         inputs = [buffer for buffer in tensors if buffer not in written]
         outputs = [buffer for buffer in tensors if buffer in written and buffer.tensor in visible]
         variables = [buffer for buffer in tensors if buffer in written and buffer.tensor not in visible]

@@ -47,7 +47,7 @@ class OpenCLProgram:
     def bind(self, scratch: Sequence[Array]) -> Callable[[], object]:
         (self._mirror,), layout = scratch, self._layout
         self._sent, self._received = (list(map(self._pair, buffers)) for buffers in (layout.sent, layout.received))
-        self._flags = [(self._mirrored(flags), failures) for flags, failures in layout.flags.items()]
+        self._flags = [(self._mirrored(flag), failure) for flag, failure in layout.flags.items()]
         return self._run
 
     def profile(self) -> dict[int, float]:
@@ -65,11 +65,10 @@ class OpenCLProgram:
         return dict(seconds)
 
     def _call(self, launch: Launch, kernel: cl.Kernel) -> _Call:
-        arguments: list[cl.Buffer | np.int32] = []
-        for each in launch.memory:
-            offset = self._layout.offsets.get(each, 0) if isinstance(each, Buffer) else 0
-            arguments += [self._constants.get(each, self._arena), np.int32(offset // LINE)]
-        for position, argument in enumerate([*arguments, *map(np.int32, launch.numbers)]):
+        buffers = [self._constants.get(each, self._arena) for each in launch.memory]
+        lines = [self._layout.offsets.get(each, 0) // LINE if isinstance(each, Buffer) else 0 for each in launch.memory]
+        arguments: list[cl.Buffer | np.int32] = [*buffers, *map(np.int32, lines + launch.numbers)]
+        for position, argument in enumerate(arguments):
             kernel.set_arg(position, argument)
         # A kernel that needs many registers allows smaller groups than its device does.
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
@@ -93,8 +92,8 @@ class OpenCLProgram:
         upload, download = self._layout.upload, self._layout.download
         for values, mirrored in self._sent:
             mirrored[...] = values
-        for flags, _ in self._flags:
-            flags[...] = 0
+        for flag, _ in self._flags:
+            flag[0] = 0
         # pyopencl waits for a transfer when its event is dropped, so the event is held until the end.
         pending = []
         if upload.stop:
@@ -108,9 +107,8 @@ class OpenCLProgram:
         return events
 
     def _raise_if_failed(self) -> None:
-        for flags, failures in self._flags:
-            if flags.any():
-                node, problem = failures[flags.argmax()]
+        for flag, (node, problem) in self._flags:
+            if flag[0]:
                 raise blame(node, KernelError(problem))
 
 

@@ -37,7 +37,7 @@ class Place(NamedTuple):
     indices: dict[Axis, str]
     lanes: int = 1
 
-    def index(self, view: View) -> str:
+    def position(self, view: View) -> str:
         terms = [self.writer.number(view.offset)] if view.offset else []
         for axis, index in self.indices.items():
             if axis.strides.get(view):
@@ -47,7 +47,7 @@ class Place(NamedTuple):
     def load(self, view: View, offset: Value | None = None) -> Value:
         """In the stored type. What is the same in every lane stays a scalar."""
         pointer, type, step = self.writer.pointer(view.buffer), STORED[view.type], self._lane_step(view)
-        index = self.index(view)
+        index = self.position(view)
         if step in ("0", "1") and (offset is None or offset.lanes == 1):
             lanes = 1 if step == "0" else self.lanes
             return vector_at(pointer, index if offset is None else f"{index} + {offset}", type, lanes)
@@ -56,7 +56,7 @@ class Place(NamedTuple):
 
     def store(self, view: View, value: Value) -> None:
         writer, step = self.writer, self._lane_step(view)
-        pointer, first = writer.pointer(view.buffer, writes=True), writer.let(self.index(view))
+        pointer, first = writer.pointer(view.buffer, writes=True), writer.let(self.position(view))
         if view.type == "bool":
             value = value._replace(code=f"({value} & 1)")
         stored = writer.let(value.to(STORED[view.type]).spread(self.lanes))

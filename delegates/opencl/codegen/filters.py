@@ -16,23 +16,22 @@ _ROWS: WeakKeyDictionary[Filter, Array] = WeakKeyDictionary()  # the same array 
 
 
 class Packed(NamedTuple):
-    """Weights less their zero point, as [blocks, taps and inputs, `block` outputs]. The last block moves back to fit."""
+    """Weights less their zero point, as [blocks, taps and inputs, `block` outputs]. The last block may overlap."""
 
     filter: Filter
     block: int
 
     @property
     def type(self) -> str:
-        type = self.filter.weights.dtype.name
-        return "int16" if self.filter.weight_zero_point else type
+        return "float32" if self.filter.weights.dtype.kind == "f" else "int8" if self.filter.fits_int8 else "int16"
 
     def values(self) -> Array:
-        weights = self.filter.weights.reshape(len(self.filter.weights), -1).astype(self.type, copy=False)
+        weights = self.filter.weights.reshape(len(self.filter.weights), -1)
         starts = np.minimum(np.arange(0, len(weights), self.block), len(weights) - self.block)
         blocks = weights[starts[:, None] + np.arange(self.block)]
         if self.filter.weight_zero_point:
-            blocks -= self.filter.weight_zero_point
-        return blocks.transpose(0, 2, 1)
+            blocks = blocks.astype(np.int16) - self.filter.weight_zero_point
+        return np.ascontiguousarray(blocks.transpose(0, 2, 1), self.type)
 
 
 def from_sums(operation: Convolve | MatMul) -> Expr:

@@ -14,9 +14,18 @@ from .writer import Writer
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 _WRAPPING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "shl": "{} << {}"}
-_ON_ANY = _WRAPPING | {"div": "{} / {}", "min": "{1} < {0} ? {1} : {0}", "max": "{1} > {0} ? {1} : {0}"}
-_ON_FLOATS = _ON_ANY | {"abs": "fabs({})", "sqrt": "sqrt({})", "fma": "MULTIPLY_ADD({}, {}, {})"}
-_ON_INTS = _ON_ANY | {
+_ON_FLOATS = _WRAPPING | {
+    "div": "{} / {}",
+    "min": "{1} < {0} ? {1} : {0}",
+    "max": "{1} > {0} ? {1} : {0}",
+    "abs": "fabs({})",
+    "sqrt": "sqrt({})",
+    "fma": "MULTIPLY_ADD({}, {}, {})",
+}
+_ON_INTS = {
+    "div": "{} / {}",
+    "min": "min({}, {})",
+    "max": "max({}, {})",
     "and": "{} & {}",
     "or": "{} | {}",
     "xor": "{} ^ {}",
@@ -38,7 +47,10 @@ class Formula:
     def _run(self, steps: Listing, place: Place, result: Value | None) -> Value:
         values: list[Value] = []
         for step in steps:
-            value = result if step.op == "result" else self._step(step, [values[k] for k in step.args], place)
+            args = [values[k] for k in step.args]
+            if step.op == "convert" and steps[step.args[0]].type == "bool":
+                args = [args[0]._replace(code=f"({args[0]} & 1)")]
+            value = result if step.op == "result" else self._step(step, args, place)
             assert value is not None
             values.append(place.writer.let(value))
         return values[-1]
@@ -61,8 +73,6 @@ class Formula:
                 return args[0]
             case "call":
                 return self._run(function_listing(step.value), place, args[0])
-            case "convert" if self._steps[step.args[0]].type == "bool" and args[0].type == "int":
-                return args[0]._replace(code=f"({args[0]} & 1)").to(COMPUTED[step.type])
         lanes = max(arg.lanes for arg in args)
         return _arithmetic(writer, step.op, COMPUTED[step.type], [arg.spread(lanes) for arg in args])
 
@@ -133,7 +143,7 @@ def _float64_product(writer: Writer, x: Value, high: Value, low: Value, exponent
     upper, lower = (part.bits_as("uint").to("ulong") for part in (high, low))
     product = wide(f"{normal} * {upper} + ({normal} * {lower} >> 32)")  # its top bit is 63 or 62, or it is zero
     rounded = wide(f"({product} >> 1) + ((({product} >> 63) + (({product} | {product} << 1) >> 63)) << 8)")
-    shift = writer.let(f"clamp({zeros.bits_as('int')} + 30 - {exponent}, 0, 63)", "int", x.lanes)
-    most = Value("32768UL", "ulong").spread(x.lanes)
-    steps = writer.let(wide(f"min((({rounded} >> {shift.to('ulong')}) + 1) >> 1, {most})").to("int"))
+    first, last, most = (Value(str(bound), "int").spread(x.lanes) for bound in (0, 63, 2**15))
+    shift = writer.let(f"clamp({zeros.bits_as('int')} + 30 - {exponent}, {first}, {last})", "int", x.lanes)
+    steps = writer.let(wide(f"min((({rounded} >> {shift.to('ulong')}) + 1) >> 1, {most.to('ulong')})").to("int"))
     return Value(f"({x} < 0 ? -{steps} : {steps})", "int", x.lanes)

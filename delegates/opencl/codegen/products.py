@@ -36,7 +36,7 @@ def write_dense(writer: Writer, operation: Convolve) -> None:
         if is_pointwise:
             places = (Place(writer, sums.indices(pixel)) for pixel in range(tile.pixels))
             pointer = writer.pointer(source.buffer)
-            rows = [_row(writer, operation, f"{pointer} + ({place.index(pixels)})") for place in places]
+            rows = [_row(writer, operation, f"{pointer} + ({place.position(pixels)})") for place in places]
             _sum_depth(writer, operation, sums, rows, weights, "0")
         else:
             across = operation.window[1]

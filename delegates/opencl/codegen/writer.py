@@ -17,11 +17,11 @@ LINE = 64
 """Buffers start on a line of this many bytes, and their offsets count lines, so an arena can exceed 2 GiB."""
 
 Memory = Buffer | Packed
-_POINTER_BYTES = 16  # with its offset, and padding
+_POINTER_BYTES = 12  # with its offset
 
 
 class Launch(NamedTuple):
-    """The kernel's arguments are a device buffer and an offset for each of `memory`, and then `numbers`."""
+    """The kernel's arguments are a device buffer for each of `memory`, an offset in each, and `numbers`."""
 
     node: Node
     source: str
@@ -30,8 +30,7 @@ class Launch(NamedTuple):
     out: Buffer
     items: int
     team: int  # how many work items would like to share each item
-    flags: Buffer  # a byte for each failure
-    failures: list[Failure]
+    failures: dict[Buffer, Failure]  # by the byte that reports each
 
 
 class Writer:
@@ -42,7 +41,7 @@ class Writer:
         self._pointers: dict[tuple[Memory, bool], str] = {}
         self._numbers: list[int] = []
         self._sizes: dict[Hashable, str] = {}
-        self._flags, self._failures = Buffer("uint8", (0,)), list[Failure]()
+        self._failures: dict[Buffer, Failure] = {}
         self._lines: list[str] = []
         self._depth, self._names = 1, 0
 
@@ -95,22 +94,20 @@ class Writer:
 
     def flag(self, failure: Failure) -> str:
         """The byte that reports this failure."""
-        self._failures.append(failure)
-        self._flags.shape = (len(self._failures),)
-        return f"{self.pointer(self._flags, writes=True)}[{len(self._failures) - 1}]"
+        self._failures[flag := Buffer("uint8", ())] = failure
+        return f"*{self.pointer(flag, writes=True)}"
 
     def launch(self) -> Launch:
         parameters, start = [], []
         for (memory, writes), name in self._pointers.items():
             # No operation reads an element that it writes, so pointers into the one arena do not alias.
-            pointer = f"__global {'' if writes else 'const '}{STORED[memory.type]}* restrict {name}"
-            parameters += [pointer, f"int {name}_line"]
+            parameters.append(f"__global {'' if writes else 'const '}{STORED[memory.type]}* restrict {name}")
             start.append(f"  {name} += (size_t){name}_line * ({LINE} / sizeof *{name});")
+        parameters += [f"int {name}_line" for name in self._pointers.values()]
+        # Numbers that the device has no room for become literals.
         room = max(self.traits.argument_bytes - _POINTER_BYTES * len(self._pointers), 0) // 4
         parameters += [f"int n{k}" for k in range(len(self._numbers[:room]))]
         start += [f"  const int n{k} = (int){value}L;" for k, value in enumerate(self._numbers) if k >= room]
         source = "\n".join([f"({', '.join(parameters)}) {{", *start, *self._lines, "}\n"])
         memories, numbers = [memory for memory, _ in self._pointers], self._numbers[:room]
-        return Launch(
-            self._node, source, memories, numbers, self._out, self.items, self.team, self._flags, self._failures
-        )
+        return Launch(self._node, source, memories, numbers, self._out, self.items, self.team, self._failures)

@@ -49,6 +49,9 @@ def _(builder: Builder, node: Node, kernel: Extreme) -> None:
     value = load(extremes)
     if data.type == "float32" and len(kernel.axes) < len(data.shape):
         value = (maximum if finds_largest else minimum)(value, parameter(kernel.initial, "float32"))
+    elif data.type == "float32":  # the search starts from a value, so a tensor of nothing but NaN gives NaN
+        has_number = builder.reduce("max", load(data).equals(load(data)).to("int32"), data.shape, kernel.axes)
+        value = select(load(has_number) > 0, value, np.nan)
     _finish(builder, node, extremes, value)
 
 

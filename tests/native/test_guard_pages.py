@@ -1,0 +1,34 @@
+import signal
+import sys
+
+import pytest
+
+from support.child import python
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
+
+_FAULT = """
+from unittest import mock
+from featherlite.delegates.native import linking
+from support.edge_graphs import EDGE_GRAPHS
+from support.guard_pages import guarding
+from support.native_runs import check
+
+address_of = linking.address_of
+shifted = lambda array: address_of(array) + {shift} * (array.dtype == "float32" and array.ndim == 4)
+with guarding({side!r}, {shortfall}), mock.patch.object(linking, "address_of", shifted):
+    check(EDGE_GRAPHS["float convolution"]())
+"""
+
+
+@pytest.mark.parametrize("level", [[], ["--level", "emulated-avx512-vnni"]], ids=["best", "widest"])
+def test_no_access_leaves_its_buffer(level):
+    seeds = "0:0" if level else "0:20"
+    done = python("-m", "support.native_fuzz", "--seeds", seeds, "--edges", "--guard", "start", "end", *level)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("side", "shift", "shortfall"), [("end", 1, 0), ("start", -1, 0), ("end", 0, 128)])
+def test_guards_catch_a_tensor_one_byte_off_and_short_scratch(side, shift, shortfall):
+    done = python("-c", _FAULT.format(side=side, shift=shift, shortfall=shortfall))
+    assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS), done.stderr

@@ -1,0 +1,28 @@
+"""Native code against the reference. For a longer run: `python -m support.native_fuzz`, from tests/."""
+
+import pytest
+
+from featherlite.delegates.native.targets import LEVELS
+from support.edge_graphs import EDGE_GRAPHS
+from support.native_runs import RUNNABLE, check
+from support.random_graphs import random_graph
+
+# What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.
+_LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graph_on_any_number_of_threads(seed):
+    check(random_graph(seed), thread_counts=(1, 2, 3, 5))
+
+
+@pytest.mark.parametrize("level", _LEVELS)
+def test_every_kind_of_kernel_at_each_level(level):
+    for build in EDGE_GRAPHS.values():
+        check(build(), target=RUNNABLE[level])
+
+
+@pytest.mark.parametrize("level", _LEVELS)
+def test_random_graphs_at_each_level(level):
+    for seed in range(3):
+        check(random_graph(1000 + 10 * _LEVELS.index(level) + seed, most_ops=6), (2,), RUNNABLE[level])

@@ -1,0 +1,52 @@
+"""Compares native code with the reference on random graphs. From tests/: `python -m support.native_fuzz --help`."""
+
+import argparse
+import faulthandler
+import sys
+import traceback
+from contextlib import nullcontext
+
+from support.guard_pages import guarding
+from support.native_runs import RUNNABLE, check
+from support.random_graphs import random_graph
+
+
+def _arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", default="0:1000", help="FIRST:STOP")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 3])
+    parser.add_argument("--level", choices=RUNNABLE, help="by default, the one that an interpreter would choose")
+    parser.add_argument("--guard", choices=["start", "end"], nargs="+", default=[None], help="use guard pages")
+    parser.add_argument("--edges", action="store_true", help="also run the graphs of edge cases")
+    parser.add_argument("--verbose", action="store_true", help="name each graph first, to find one that crashes")
+    return parser.parse_args()
+
+
+def _graphs(arguments):
+    if arguments.edges:
+        from support.edge_graphs import EDGE_GRAPHS
+
+        yield from ((name, build()) for name, build in EDGE_GRAPHS.items())
+    yield from ((f"seed {seed}", random_graph(seed)) for seed in range(*map(int, arguments.seeds.split(":"))))
+
+
+def main():
+    faulthandler.enable()
+    arguments, count, failed = _arguments(), 0, []
+    for name, graph in _graphs(arguments):
+        count += 1
+        if arguments.verbose:
+            print(name, flush=True)
+        try:
+            for side in arguments.guard:
+                with guarding(side) if side else nullcontext():
+                    check(graph, arguments.threads, RUNNABLE.get(arguments.level))
+        except Exception:
+            print(f"{name} FAILED\n{traceback.format_exc(limit=-4)}", flush=True)
+            failed.append(name)
+    print(f"{count} graphs, {len(failed)} failed", *failed, sep=", ")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

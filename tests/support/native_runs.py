@@ -1,0 +1,101 @@
+"""Runs traced graphs as native code: at a chosen level, on any number of threads."""
+
+from contextlib import contextmanager, nullcontext
+from unittest import mock
+
+import numpy as np
+
+from featherlite import Interpreter
+from featherlite.delegates.native import host, levels
+from featherlite.delegates.native.program import NativeProgram
+from featherlite.delegates.native.targets import LEVELS, Target
+from featherlite.delegates.native.targets.x86 import X86
+from support.traced_graphs import feed
+
+_FLOAT_TOLERANCE = 1e-4  # of the largest value, or of 1
+
+
+class _X86OnAvx2(X86):
+    """The x86 levels' own code. A 512-bit instruction is that of 256 bits on each half, and VNNI is spelled out."""
+
+    def _instruction(self, name, kind, lanes, *arguments):
+        count = self.bits // 256
+        halves = [[x.part(k * x.lanes // count, x.lanes // count) for x in arguments] for k in range(count)]
+        return arguments[0].f.joined([LEVELS["avx2"]._instruction(name, kind, lanes // count, *x) for x in halves])
+
+    def _vnni(self, name, total, a, b):
+        return {"vpdpbusd": Target.dot_quads, "vpdpwssd": Target.dot_pairs}[name](self, total, a, b)
+
+
+def _stand_in(level):
+    """Code that runs here, with the level's widths, registers and types."""
+    features = LEVELS["avx2"].features if LEVELS["avx2"] in host.host_levels() else ()
+    kind = _X86OnAvx2 if features and isinstance(level, X86) else Target
+    return kind(f"emulated-{level.name}", level.bits, level.registers, level.byte_feed, features, is_proven=True)
+
+
+EMULATED = {target.name: target for target in map(_stand_in, LEVELS.values())}
+RUNNABLE = {target.name: target for target in host.host_levels()} | EMULATED
+
+
+@contextmanager
+def offering(*targets):
+    """Interpreters made inside choose from these levels, if any are given, and may have more threads than cores."""
+    with (
+        mock.patch.object(levels, "allowed_levels", (lambda: targets) if targets else levels.allowed_levels),
+        mock.patch.object(levels, "usable_cores", lambda: 64),
+    ):
+        yield
+
+
+@contextmanager
+def _last_task_first():
+    """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one."""
+    start = NativeProgram.__init__
+
+    def start_reversed(program, schedule, *arguments):
+        for phase in schedule.phases:
+            phase.reverse()
+        start(program, schedule, *arguments)
+
+    with mock.patch.object(NativeProgram, "__init__", start_reversed):
+        yield
+
+
+def native(graph, threads=1, target=None, **settings):
+    with offering(*filter(None, [target])):
+        return Interpreter(
+            model_content=graph.to_bytes(), backend="native", num_threads=threads, rounding=graph.rounding, **settings
+        )
+
+
+def run_rounds(interpreter, graph):
+    """The outputs of each round."""
+    return [feed(interpreter, [tensor.rounds[k] for tensor in graph.inputs]) for k in range(graph.round_count)]
+
+
+def assert_right(graph, rounds):
+    for k, outputs in enumerate(rounds):
+        for tensor, got in zip(graph.outputs, outputs, strict=True):
+            wanted, where = tensor.rounds[k], f"t{graph.tensors.index(tensor)}, round {k}"
+            if tensor.is_exact:
+                np.testing.assert_array_equal(got, wanted, where, strict=True)
+            else:
+                tolerance = _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1)
+                np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=where, strict=True)
+
+
+def check(graph, thread_counts=(1,), target=None):
+    """Every output must be the reference's, and must have the same bits for each number of threads."""
+    first = None
+    for threads in thread_counts:
+        try:
+            with _last_task_first() if threads > 2 else nullcontext():
+                rounds = run_rounds(native(graph, threads, target), graph)
+            assert_right(graph, rounds)
+            bits = [array.tobytes() for outputs in rounds for array in outputs]
+            first = first or bits
+            assert bits == first, "the bits depend on the number of threads"
+        except Exception as error:
+            error.add_note(f"with {threads} threads, in the graph\n{graph}")
+            raise

@@ -1,0 +1,105 @@
+"""Seeded random graphs of many ops, with awkward shapes."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from support import random_layers, random_moves
+from support.oracle import random_values
+from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, quantization
+
+_LAYERS = random_layers.LAYERS | random_moves.LAYERS
+_TRUNK = random_layers.TRUNK | random_moves.TRUNK
+_EXTREMES = {
+    "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 1e-42, 2**31, -(2**31), 0.5, -1.5],
+    "int32": [0, 1, -1, 2**31 - 1, -(2**31), 2**30],
+    "int16": [0, 2**15 - 1, -(2**15)],
+}
+
+
+class RandomGraph(TracedGraph):
+    """A traced graph with the dice that layers use."""
+
+    most_elements = 200_000
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        varies, self.is_extreme = self.chance(0.25), self.chance(0.15)
+        super().__init__(4 if varies else 2, varies, self.pick(["litert"] * 4 + ["micro", "legacy"]))
+
+    def chance(self, probability):
+        return bool(self.rng.random() < probability)
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def pick(self, choices):
+        return choices[self.between(0, len(choices) - 1)]
+
+    def channels(self):
+        return self.pick([self.between(1, 5), self.between(1, 20), self.between(1, 70), 8 * self.between(1, 8)])
+
+    def scales(self, type, scale):
+        """Quantization near this scale, or now and then far from it."""
+        if type not in ("int8", "uint8", "int16"):
+            return None
+        if self.is_extreme and self.chance(0.3):
+            scale *= 2.0 ** self.between(-34, 34)
+        scale = min(max(scale, 1e-18), 1e18)
+        if type == "int16":
+            return quantization(scale * self.rng.uniform(0.7, 1.5))
+        lowest, factor = np.iinfo(type).min, self.pick([*[self.rng.uniform(0.7, 1.5)] * 12, 1, 1, 0.01, 30])
+        zero_point = lowest + self.pick([0, 128, self.between(0, 255), self.between(100, 156), self.between(100, 156)])
+        return quantization(float(f"{scale * factor:.2g}"), zero_point)
+
+    def rescaled(self, x, factor=1):
+        """The type and quantization for a result about this many times as large as x."""
+        return x.type, self.scales(x.type, x.scale * factor) if x.quantization else None
+
+    def values(self, type, shape):
+        """An extreme graph has NaN, infinities and the ends of the type among them."""
+        values = random_values(self.rng, type, shape)
+        if self.is_extreme and type in _EXTREMES:
+            picks = self.rng.choice(np.array(_EXTREMES[type], type), shape)
+            return np.where(self.rng.random(shape) < self.pick([0.01, 0.5]), picks, values)
+        return np.asarray(values)
+
+    def operand(self, type, shapes, scales):
+        """A new constant or input, with one shape for each round."""
+        if len(set(shapes)) == 1 and self.chance(0.6):
+            return constant(self.values(type, shapes[0]), scales)
+        return self.input([self.values(type, shape) for shape in shapes], scales)
+
+    def recent(self, accepts=lambda tensor: True) -> Traced | None:
+        found = [tensor for tensor in self.tensors if accepts(tensor)]
+        return found[-min(int(self.rng.geometric(0.55)), len(found))] if found else None
+
+
+def _first_shapes(graph, is_large):
+    if is_large:
+        shape = [graph.pick([1, 1, 1, 2, 3]), graph.between(17, 70), graph.between(9, 50), graph.between(1, 24)]
+    elif graph.chance(0.75):
+        shape = [graph.pick([1, 1, 2, 3]), graph.between(1, 14), graph.between(1, 19), graph.channels()]
+    else:
+        shape = [graph.between(1, 7) for _ in range(graph.pick([0, 1, 1, 2, 2, 2, 4]))] + [graph.channels()]
+    shapes = [tuple(shape)] * graph.round_count
+    if graph.shapes_vary:
+        shapes[1:3] = [(*(graph.between(max(n // 3, 1), n + 2) for n in shape[:-1]), shape[-1]) for _ in range(2)]
+    return shapes
+
+
+def random_graph(seed, most_ops=12):
+    """A third are trunks of windows on large images, which the planner cuts into bands and rings."""
+    graph = RandomGraph(seed)
+    is_trunk = graph.chance(0.35)
+    type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16", "int32"])
+    values = [graph.values(type, shape) for shape in _first_shapes(graph, is_trunk)]
+    last = graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
+    layers = _TRUNK if is_trunk else _LAYERS
+    menu, count = [layer for layer, weight in layers.items() for _ in range(weight)], graph.between(2, most_ops)
+    while len(graph.steps) < count:
+        with suppress(Unsuitable), np.errstate(all="ignore"):
+            last = graph.pick(menu)(graph, last if graph.chance(0.75) else graph.recent())
+    read = {tensor for _, reads, _, _ in graph.steps for tensor in reads}
+    written = [tensor for _, _, writes, _ in graph.steps for tensor in writes]
+    return graph.returning(*(t for t in written if t is written[-1] or graph.chance(0.1 if t in read else 0.9)))

@@ -1,0 +1,223 @@
+"""The layers of random graphs that compute. Each takes the graph and a tensor, and returns a tensor."""
+
+import math
+
+import numpy as np
+
+from support.oracle import random_values
+from support.traced_graphs import constant, integers, need, quantization, variable
+
+_ACTIVATIONS = ["NONE", "NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+_EXACT_CURVES = ["RELU", "RELU6", "RELU_N1_TO_1", "ABS", "NEG", "SQUARE"]
+
+
+def _weighted(g, op, x, shape, units_axis, *, before=None, has_bias=True, **options):
+    """Weights, bias and output scale are chosen to keep the result in range."""
+    units, depth = shape[units_axis], math.prod(shape) // shape[units_axis]
+    gain, like = 1 / (math.sqrt(depth) * x.spread), (x.type, None)
+    per_channel = g.rng.uniform(0.5, 1.5, units if x.type != "uint8" and has_bias and g.chance(0.7) else 1)
+    steps = g.rng.integers(-127, 128, shape, np.int8)
+    bias = constant(g.rng.uniform(-1, 1, units), dtype=np.float32)
+    if x.quantization:
+        offset = g.between(90, 160) if x.type == "uint8" else g.between(-9, 9) * g.chance(0.1)
+        scales = quantization(0.01 * per_channel, offset, units_axis)
+        weights = constant(steps.view(np.uint8) if x.type == "uint8" else steps, scales)
+        bias = integers(g.values("int32", (units,)) if g.is_extreme else g.rng.uniform(-40, 40, units) / gain)
+        like = g.rescaled(x, 0.01 * 73 / gain / (8000 if x.type == "int16" else 40))
+    elif x.is_exact and g.chance(0.25):
+        weights = constant(steps, quantization(per_channel * gain / 73, 0, units_axis))
+    else:
+        weights = constant(g.rng.normal(0, gain, shape), dtype=np.float32)
+    reads = [x, weights] if before is None else [before, weights, x]
+    if has_bias:
+        options["fused_activation_function"] = g.pick(_ACTIVATIONS)
+        reads += [bias] * g.chance(0.85)
+    return g.op(op, reads, like, exact=False, **options)
+
+
+def _window(g):
+    stride = g.pick([1, 1, 1, 2])
+    strides = (stride, stride) if g.chance(0.8) else (g.between(1, 4), g.between(1, 4))
+    taps = g.pick([(1, 1), (3, 3), (3, 3), (g.between(1, 5), g.between(1, 5)), (g.between(1, 7), g.between(1, 3))])
+    return taps, {"stride_h": strides[0], "stride_w": strides[1], "padding": g.pick(["SAME", "SAME", "VALID"])}
+
+
+def _dilation(g):
+    return {name: g.pick([1, 1, 1, 1, 1, 2, 3]) for name in ("dilation_h_factor", "dilation_w_factor")}
+
+
+def convolution(g, x):
+    need(x.rank == 4)
+    (taps, options), channels = _window(g), x.shape[3]
+    groups = g.pick([n for n in range(1, 6) if channels % n == 0]) if g.chance(0.25) else 1
+    shape = (-(-g.channels() // groups) * groups, *taps, channels // groups)
+    return _weighted(g, "CONV_2D", x, shape, 0, **options, **_dilation(g))
+
+
+def depthwise(g, x):
+    need(x.rank == 4)
+    (taps, options), multiplier = _window(g), g.pick([1, 1, 1, 1, 2, 3])
+    options |= _dilation(g) | {"depth_multiplier": multiplier}
+    return _weighted(g, "DEPTHWISE_CONV_2D", x, (1, *taps, x.shape[3] * multiplier), 3, **options)
+
+
+def transposed_convolution(g, x):
+    need(x.rank == 4)
+    (taps, options), units = _window(g), g.channels()
+    strides, sizes = (options["stride_h"], options["stride_w"]), []
+    for size, count, stride in zip(x.shape[1:3], taps, strides, strict=True):
+        sizes.append((size - 1) * stride + (1 if options["padding"] == "SAME" else count) + g.between(0, stride - 1))
+    wanted = integers([x.shape[0], *sizes, units])
+    return _weighted(g, "TRANSPOSE_CONV", x, (units, *taps, x.shape[3]), 0, before=wanted, **options)
+
+
+def fully_connected(g, x):
+    need(x.rank)
+    keeps = g.chance(0.6)
+    depth = x.shape[-1] if keeps else math.prod(x.shape[g.between(0, x.rank - 1) :])
+    need(depth < 5000)
+    options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": g.chance(0.5)}
+    return _weighted(g, "FULLY_CONNECTED", x, (g.pick([g.channels(), g.between(1, 300)]), depth), 0, **options)
+
+
+def matmul(g, x):
+    need(x.rank >= 2)
+    adj_x, adj_y, units = g.chance(0.3), g.chance(0.4), g.channels()
+    depth = x.shape[-2 if adj_x else -1]
+    if g.chance(0.25):
+        shape = (units, depth) if adj_y else (depth, units)
+        return _weighted(g, "BATCH_MATMUL", x, shape, int(not adj_y), has_bias=False, adj_x=adj_x, adj_y=adj_y)
+    if g.chance(0.3):
+        other, adj_y = g.recent(lambda t: (t.type, t.shape) == (x.type, x.shape)) or x, not adj_x
+    else:
+        shapes = [(*r.shape[:-2], *(r.shape[-2 if adj_x else -1], units)[:: -1 if adj_y else 1]) for r in x.rounds]
+        other = g.operand(x.type, _thinned(g, shapes, keep=2), g.rescaled(x)[1])
+    factor = other.scale * math.sqrt(depth) * x.spread * 2 if x.quantization else 1
+    return g.op("BATCH_MATMUL", [x, other], g.rescaled(x, factor), exact=False, adj_x=adj_x, adj_y=adj_y)
+
+
+def _thinned(g, shapes, keep=0):
+    """Shapes that broadcast to these. The last `keep` axes stay."""
+    free = len(shapes[0]) - keep
+    ones, start = {k for k in range(free) if g.chance(0.4)}, g.pick([0, g.between(0, free)])
+    return [tuple(1 if k in ones else n for k, n in enumerate(shape))[start:] for shape in shapes]
+
+
+def _partner(g, x):
+    found = g.recent(lambda t: t is not x and (t.type, t.rank) == (x.type, x.rank) and t.shape[-1:] == x.shape[-1:])
+    if found and g.chance(0.7):
+        return found
+    return x if g.chance(0.1) else g.operand(x.type, _thinned(g, [r.shape for r in x.rounds]), g.rescaled(x)[1])
+
+
+def binary(g, x):
+    op = g.pick(["ADD"] * 4 + ["SUB", "MUL", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU"])
+    other = _partner(g, x)
+    options = {"fused_activation_function": g.pick(_ACTIVATIONS)} if len(op) == 3 else {}
+    if op in ("ADD", "SUB"):
+        options["pot_scale_int16"] = False
+    factor = 60 * other.scale if other.quantization and op in ("MUL", "SQUARED_DIFFERENCE") else 1.5
+    like = x if op in ("MAXIMUM", "MINIMUM") else g.rescaled(x, factor)
+    return g.op(op, [x, other][:: g.pick([1, 1, -1])], like, **options)
+
+
+def rare_binary(g, x):
+    op = g.pick(["DIV", "FLOOR_DIV", "FLOOR_MOD", "ADD_N", "LOGICAL_AND", "LOGICAL_OR"])
+    return g.op(op, [x, *(_partner(g, x) for _ in range(g.between(1, 4) if op == "ADD_N" else 1))], x)
+
+
+def residual(g, x):
+    other = g.recent(lambda t: t is not x and (t.type, t.shape) == (x.type, x.shape))
+    need(other)
+    return g.op("ADD", [other, x], g.rescaled(x, 1.5), fused_activation_function=g.pick(_ACTIVATIONS))
+
+
+def _unit_range(x, is_signed):
+    """The quantization that ops with a fixed range must have."""
+    if x.type not in ("int8", "uint8"):
+        return x.type, x.quantization and quantization(2**-15)
+    return x.type, quantization(2.0 ** (is_signed - 8), np.iinfo(x.type).min + 128 * is_signed)
+
+
+def curve(g, x):
+    op = g.pick([*_EXACT_CURVES, "LOGISTIC", "LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "GELU", "ELU", "EXP"])
+    options = {"LEAKY_RELU": {"alpha": 0.2}, "GELU": {"approximate": g.chance(0.5)}}.get(op, {})
+    like = _unit_range(x, op == "TANH") if op in ("LOGISTIC", "TANH") else g.rescaled(x)
+    y = g.op(op, [x], like, exact=op in _EXACT_CURVES, **options)
+    return g.op("MUL", [x, y], g.rescaled(x)) if op == "LOGISTIC" and g.chance(0.5) else y
+
+
+def conversion(g, x):
+    if x.quantization and g.chance(0.6):
+        return g.op("DEQUANTIZE", [x], ("float32", None))
+    if x.quantization or (x.type == "float32" and g.chance(0.7)):
+        type = g.pick(["int8", "int8", "uint8", "int16"])
+        real = x.spread * (x.scale if x.quantization else 1)
+        return g.op("QUANTIZE", [x], (type, g.scales(type, real / (8000 if type == "int16" else 50))))
+    need(x.is_exact)
+    if x.type == "float32" and g.chance(0.5):
+        return g.op(g.pick(["FLOOR", "CEIL", "ROUND"]), [x], x)
+    return g.op("CAST", [x], (g.pick(["float32", "float32", "int32", "bool"]), None))
+
+
+def choice(g, x):
+    other = _partner(g, x)
+    condition = g.op(g.pick(["LESS", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"]), [x, other], ("bool", None))
+    return g.op("SELECT_V2", [condition, x, other], x)
+
+
+def pool(g, x):
+    (taps, options), op = _window(g), g.pick(["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+    need(x.rank == 4)
+    height, width = x.shape[1:3] if g.chance(0.1) else g.pick([taps, (2, 2)])
+    options |= {"filter_height": height, "filter_width": width, "fused_activation_function": g.pick(_ACTIVATIONS)}
+    return g.op(op, [x], x, exact=op == "MAX_POOL_2D", **options)
+
+
+def resize(g, x):
+    need(x.rank == 4)
+    size = integers([g.pick([2 * n, g.between(1, 2 * n)]) for n in x.shape[1:3]])
+    op, mode = g.pick(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]), g.between(0, 2)
+    return g.op(op, [x, size], x, exact="NEAR" in op, align_corners=mode == 1, half_pixel_centers=mode == 2)
+
+
+def reduction(g, x):
+    need(x.rank)
+    op = g.pick(["MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "ARG_MIN"])
+    if op.startswith("ARG"):
+        type = g.pick(["int32", "int64"])
+        return g.op(op, [x, integers([g.between(0, x.rank - 1)])], (type, None), output_type=type)
+    axes = integers([k for k in range(x.rank) if g.chance(0.4)] or [-1])
+    like = x if op.startswith("REDUCE") or g.chance(0.3) else g.rescaled(x, 4 if op == "SUM" else 0.5)
+    return g.op(op, [x, axes], like, exact=op.startswith("REDUCE"), keep_dims=g.chance(0.6))
+
+
+def softmax(g, x):
+    return g.op("SOFTMAX", [x], _unit_range(x, False), exact=False, beta=g.pick([1.0, 1.0, 0.5]))
+
+
+def lstm(g, x):
+    need(x.type == "float32" and x.rank >= 3 and not g.shapes_vary)
+    if x.rank > 3:
+        x = g.op("RESHAPE", [x, integers([x.shape[0], -1, x.shape[-1]])], x)
+    time_major, cells, projected = g.chance(0.5), g.channels(), g.channels() * g.chance(0.3)
+    (steps, batch), depth, outputs = x.shape[:2][:: 1 if time_major else -1], x.shape[2], projected or cells
+    need(steps < 20)
+    gates, peephole = [g.chance(0.7), True, True, True], g.chance(0.3)
+
+    def weights(is_there, *shape):
+        return constant(random_values(g.rng, "float32", shape) / (2 * shape[-1] ** 0.5)) if is_there else None
+
+    reads = [x, *(weights(gate, cells, size) for size in (depth, outputs) for gate in gates)]
+    reads += [weights(gate, cells) for gate in (peephole and gates[0], peephole, peephole, *gates)]
+    reads += [weights(projected, outputs, cells), weights(projected, outputs)]
+    reads += [variable([batch, outputs]), variable([batch, cells])]
+    options = {"time_major": time_major, "fused_activation_function": "TANH", "cell_clip": g.pick([0.0, 0.8])}
+    return g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", reads, x, exact=False, **options)
+
+
+TRUNK = {convolution: 9, depthwise: 7, residual: 6, pool: 3, binary: 2, curve: 2}
+TRUNK |= dict.fromkeys([transposed_convolution, resize, conversion, softmax, reduction], 1)
+LAYERS = {convolution: 5, depthwise: 4, fully_connected: 3, matmul: 3, binary: 6, curve: 5, conversion: 4}
+LAYERS |= dict.fromkeys([transposed_convolution, pool, resize, softmax, residual, lstm], 2) | {reduction: 4, choice: 1}
+LAYERS |= {rare_binary: 2}

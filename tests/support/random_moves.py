@@ -1,0 +1,123 @@
+"""The layers of random graphs that only move values, most of which become views."""
+
+import math
+
+import numpy as np
+
+from support.traced_graphs import constant, integers, need
+
+
+def _axis(g, x):
+    need(x.rank)
+    return g.pick([x.rank - 1, g.between(0, x.rank - 1)])
+
+
+def _scales(tensor):
+    return tensor.quantization and (tensor.scale, tensor.zero_point)
+
+
+def concatenation(g, x):
+    axis = _axis(g, x)
+
+    def fits(other):
+        is_alike = (other.type, other.rank) == (x.type, x.rank) and (x.type == "uint8" or _scales(other) == _scales(x))
+        return is_alike and all(k == axis or other.shape[k] == x.shape[k] for k in range(x.rank))
+
+    parts = [x, *(g.recent(fits) for _ in range(g.between(0, 2)))]
+    if g.chance(0.7):
+        parts.append(_sibling(g, x, axis))
+    g.rng.shuffle(parts)
+    if g.chance(0.15) and x.rank < 5:
+        return g.op("PACK", parts, x, axis=g.between(0, x.rank), values_count=len(parts))
+    return g.op("CONCATENATION", parts, x, axis=axis)
+
+
+def _sibling(g, x, axis):
+    """Something else with x's scale, and its shape apart from this axis."""
+    if x.rank == 4 and axis == 3 and x.type in ("float32", "int8") and g.chance(0.6):
+        shape, options = (g.channels(), g.pick([1, 3]), g.pick([1, 3]), x.shape[3]), {"stride_h": 1, "stride_w": 1}
+        if x.quantization:
+            weights = constant(g.rng.integers(-20, 21, shape, np.int8), g.scales("int16", 0.01))
+        else:
+            weights = constant(g.rng.normal(0, math.prod(shape[1:]) ** -0.5, shape), dtype=np.float32)
+        return g.op("CONV_2D", [x, weights], x, exact=False, padding="SAME", **options)
+    if g.chance(0.5):
+        return g.op("RELU", [x], x)
+    size = g.between(1, 9)
+    return g.operand(x.type, [(*r.shape[:axis], size, *r.shape[axis + 1 :]) for r in x.rounds], x.quantization)
+
+
+def split(g, x):
+    axis = _axis(g, x)
+    size = x.shape[axis]
+    need(size > 1)
+    if size <= 4 and g.chance(0.4):
+        return g.pick(g.op("UNPACK", [x], x, count=size, num=size, axis=axis))
+    sizes = integers([g.between(1, size - 1), -1])
+    return g.pick(g.op("SPLIT_V", [x, sizes, integers(axis)], x, count=2, num_splits=2))
+
+
+def strided_slice(g, x):
+    need(x.rank)
+    steps = [g.pick([1, 1, 1, 1, 2, 3, -1, -2]) for _ in x.shape]
+    whole = sum(g.chance(0.6) << k for k in range(x.rank))
+    ends = [
+        (g.between(0, n // 3), g.between(n - n // 3, n))[:: np.sign(step)]
+        for n, step in zip(x.shape, steps, strict=True)
+    ]
+    reads = [x, *map(integers, (*zip(*ends, strict=True), steps))]
+    return g.op("STRIDED_SLICE", reads, x, begin_mask=whole, end_mask=whole)
+
+
+def transpose(g, x):
+    need(x.rank > 1)
+    return g.op("TRANSPOSE", [x, integers(g.rng.permutation(x.rank))], x)
+
+
+def reshape(g, x):
+    need(x.rank)
+    left, shape = math.prod(x.shape[g.between(0, x.rank - 1) :]), []
+    for _ in range(g.pick([0, 1, 2, 3, 3, 3])):
+        shape.append(g.pick([n for n in range(1, 71) if left % n == 0]))
+        left //= shape[-1]
+    return g.op("RESHAPE", [x, integers([-1, *shape[::-1]] if len(shape) < 3 else [1, -1, *shape[1::-1]])], x)
+
+
+def rearrangement(g, x):
+    op = g.pick(["DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "REVERSE_V2", "TILE", "BROADCAST_TO"])
+    if "DEPTH" in op:
+        return g.op(op, [x], x, block_size=g.between(2, 3))
+    if op == "REVERSE_V2":
+        return g.op(op, [x, integers([_axis(g, x)])], x)
+    sizes = [g.pick([1, 1, 2, 3]) if op == "TILE" or n == 1 else n for n in x.shape]
+    return g.op(op, [x, integers(sizes)], x)
+
+
+def pad(g, x):
+    need(x.rank)
+    spatial = x.rank == 4 and g.chance(0.75)
+    margins = [[g.between(0, 3) * (k in (1, 2) if spatial else g.chance(0.5)) for _ in "ab"] for k in range(x.rank)]
+    if g.chance(0.2):
+        return g.op("MIRROR_PAD", [x, integers(margins)], x, mode=g.pick(["REFLECT", "SYMMETRIC"]))
+    if g.chance(0.2):
+        return g.op("PADV2", [x, integers(margins), g.operand(x.type, [()] * g.round_count, x.quantization)], x)
+    return g.op("PAD", [x, integers(margins)], x)
+
+
+def gather(g, x):
+    axis, dtype = _axis(g, x), g.pick([np.int32, np.int64])
+    shape = [g.between(1, 9) for _ in range(g.between(0, 2))]
+
+    def indices(limits, shape):
+        rounds = [g.rng.integers(0, limits(r.shape), shape, dtype) for r in x.rounds]
+        return g.input(rounds) if g.chance(0.6) else constant(np.minimum.reduce(rounds))
+
+    if g.chance(0.3):
+        return g.op("GATHER_ND", [x, indices(lambda sizes: sizes[: axis + 1], [*shape, axis + 1])], x)
+    batch = g.between(0, axis) * g.chance(0.3)
+    picks = indices(lambda sizes: sizes[axis], [*x.shape[:batch], *shape])
+    return g.op("GATHER", [x, picks], x, axis=axis, batch_dims=batch)
+
+
+TRUNK = {pad: 3, concatenation: 3, split: 2, strided_slice: 2, reshape: 1, rearrangement: 1}
+LAYERS = {concatenation: 5, split: 3, strided_slice: 4, transpose: 4, reshape: 4, rearrangement: 2, pad: 3, gather: 2}

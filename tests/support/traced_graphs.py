@@ -1,0 +1,173 @@
+"""Builds a graph op by op, running each on the reference back end, so that every tensor's right values are known."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from featherlite import Interpreter
+from featherlite.schema import (
+    Model,
+    Operator,
+    Quantization,
+    Subgraph,
+    TensorSpec,
+    encode_values,
+    make_options,
+    type_of,
+    write_model,
+)
+
+
+class Unsuitable(Exception):
+    """This op does not go with these tensors."""
+
+
+def need(condition):
+    if not condition:
+        raise Unsuitable
+
+
+def quantization(scale, zero_point=0, axis=0):
+    scales = np.array(scale, np.float32, ndmin=1)
+    return Quantization(scales, np.full(scales.shape, zero_point, np.int64), axis)
+
+
+@dataclass(eq=False)
+class Traced:
+    """A tensor, with its values in each round. Constants and variables have none."""
+
+    spec: TensorSpec
+    rounds: list = ()
+    is_exact: bool = True  # whether every back end must give these very bits
+
+    @property
+    def type(self):
+        return self.spec.type
+
+    @property
+    def shape(self):
+        return self.spec.shape
+
+    @property
+    def rank(self):
+        return len(self.spec.shape)
+
+    @property
+    def quantization(self):
+        return self.spec.quantization
+
+    @property
+    def scale(self):
+        return float(self.quantization.scales[0])
+
+    @property
+    def zero_point(self):
+        return int(self.quantization.zero_points[0]) if self.quantization else 0
+
+    @property
+    def spread(self):
+        """The root mean square, in steps if it is quantized."""
+        sizes = np.nan_to_num(self.rounds[0].astype(np.float64), posinf=0, neginf=0).clip(-1e6, 1e6) - self.zero_point
+        return float(np.sqrt(np.mean(np.square(sizes)))) + 1e-2
+
+
+def constant(values, quantization=None, dtype=None):
+    array = np.asarray(values, dtype)
+    type = type_of(array.dtype)
+    return Traced(TensorSpec("", type, array.shape, quantization=quantization, data=encode_values(array, type)))
+
+
+def integers(values):
+    return constant(values, dtype=np.int32)
+
+
+def variable(shape):
+    return Traced(TensorSpec("", "float32", tuple(shape), is_variable=True))
+
+
+def feed(interpreter, arrays):
+    """Resizes, sets the inputs and invokes. Returns the outputs."""
+    details = interpreter.get_input_details()
+    for detail, array in zip(details, arrays, strict=True):
+        interpreter.resize_tensor_input(detail["index"], array.shape)
+    interpreter.allocate_tensors()
+    for detail, array in zip(details, arrays, strict=True):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
+def _file(steps, inputs, outputs):
+    indices = {tensor: k for k, tensor in enumerate(inputs)}
+
+    def index(tensor):
+        return -1 if tensor is None else indices.setdefault(tensor, len(indices))
+
+    operators = tuple(
+        Operator(op, tuple(map(index, reads)), tuple(map(index, writes)), make_options(op, **options))
+        for op, reads, writes, options in steps
+    )
+    ends = tuple(map(index, inputs)), tuple(map(index, outputs))
+    return write_model(Model((Subgraph(tuple(tensor.spec for tensor in indices), operators, *ends),)))
+
+
+class TracedGraph:
+    """It is run once for each round, in order. If `shapes_vary`, inputs may have another shape in each."""
+
+    most_elements = 10**7
+
+    def __init__(self, rounds=1, shapes_vary=False, rounding="litert"):
+        self.round_count, self.shapes_vary, self.rounding = rounds, shapes_vary, rounding
+        self.inputs, self.tensors, self.outputs, self.steps = [], [], [], []
+
+    def input(self, rounds, quantization=None):
+        shape = rounds[0].shape
+        signature = tuple(n if all(r.shape[k] == n for r in rounds) else -1 for k, n in enumerate(shape))
+        made = Traced(TensorSpec("", type_of(rounds[0].dtype), shape, signature, quantization), list(rounds))
+        self.inputs.append(made)
+        self.tensors.append(made)
+        return made
+
+    def op(self, op, reads, like, *, exact=True, count=1, **options):
+        """`like` is a tensor or a (type, quantization). `exact` says that the op adds no rounding of its own choice."""
+        type, scales = (like.type, like.quantization) if isinstance(like, Traced) else like
+        writes = [Traced(TensorSpec("", type, (), quantization=scales)) for _ in range(count)]
+        fed = list(dict.fromkeys(tensor for tensor in reads if tensor and tensor.rounds))
+        step = op, reads, writes, options
+        probe = Interpreter(model_content=_file([step], fed, writes), backend="reference", rounding=self.rounding)
+        try:
+            results = [feed(probe, [tensor.rounds[k] for tensor in fed]) for k in range(self.round_count)]
+        except RuntimeError as error:
+            raise Unsuitable(str(error)) from error
+        need(all(0 < array.size <= self.most_elements for arrays in results for array in arrays))
+        for tensor, rounds in zip(writes, zip(*results, strict=True), strict=True):
+            tensor.spec, tensor.rounds = replace(tensor.spec, shape=rounds[0].shape), list(rounds)
+            tensor.is_exact = all(each.is_exact for each in fed) and (exact or type != "float32")
+            # A last bit of difference could flip an integer, and in large floats it could outgrow any tolerance.
+            need(tensor.is_exact or (type == "float32" and all(np.abs(array).max() < 30 for array in rounds)))
+        self.steps.append(step)
+        self.tensors += writes
+        return writes[0] if count == 1 else writes
+
+    def returning(self, *outputs):
+        self.outputs = list(outputs)
+        return self
+
+    def name_every_tensor(self, name):
+        for tensor in filter(None, (tensor for _, reads, writes, _ in self.steps for tensor in (*reads, *writes))):
+            tensor.spec = replace(tensor.spec, name=name)
+
+    def to_bytes(self):
+        return _file(self.steps, self.inputs, self.outputs)
+
+    def __str__(self):
+        def name(tensor):
+            if tensor is None:
+                return "-"
+            label = f"t{self.tensors.index(tensor)}" if tensor.rounds else "const"
+            return f"{label}:{tensor.type}{list(tensor.shape)}" + "!" * (tensor in self.outputs)
+
+        return "\n".join(
+            f"{', '.join(map(name, writes))} = {op}({', '.join(map(name, reads))}) {options or ''}"
+            for op, reads, writes, options in self.steps
+        )

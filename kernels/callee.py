@@ -1,6 +1,7 @@
 """Another graph of the model, as a function that a kernel calls."""
 
 from collections.abc import Callable, Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ class Callee:
         spec = self._graph.spec
         read = {*spec.outputs, *(k for operator in spec.operators for k in operator.inputs)}
         self._used = [(slot, tensor) for slot, tensor in enumerate(self._inputs) if tensor.index in read]
+        self._copies: list[tuple[Any, Any]] = []
+        self._copied: list[Array] = []  # the arrays that those are views on
         for slot, tensor in self._used:
             given = arguments[slot].type
             require(tensor.type == given, f"input {slot} of subgraph {index} is {tensor.type}, and is given {given}")
@@ -88,9 +91,12 @@ class Callee:
 
     def bound_to(self, values: Sequence[Array]) -> Callable[[], None]:
         """The cheapest call, on whatever these arrays then hold. It is good until the graph is resized."""
-        pairs = [(tensor.array, values[slot]) for slot, tensor in self._used]
-        copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]
-        invoke = self._graph.invoke
+        memories, given = [tensor.array for _, tensor in self._used], [values[slot] for slot, _ in self._used]
+        if not (self._copied and all(map(is_, self._copied, memories + given))):  # making views takes microseconds
+            pairs = zip(memories, given, strict=True)
+            self._copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]
+            self._copied = memories + given
+        copies, invoke = self._copies, self._graph.invoke
 
         def call() -> None:
             for memory, value in copies:

@@ -90,3 +90,16 @@ def test_a_steady_loop_carries_strings_bools_and_empty_tensors(backend):
     given = [INTS(0), np.array([b"a", b"b"]), np.array([True, False]), np.zeros((0, 3), np.float32)]
     results = run(Interpreter(model_content=main.to_bytes(condition, body), backend=backend), given)
     assert [result.tolist() for result in results] == [3, [b"b", b"a"], [False, True], []]
+
+
+def test_two_loops_share_their_graphs_at_different_sizes(backend):
+    small, large = ("float32", (2,)), ("float32", (3,))
+    main, condition, body = GraphBuilder(small, large), GraphBuilder("int32", small), GraphBuilder("int32", small)
+    condition.returning(condition.op("LESS", [0, INTS(3)], "bool"))
+    body.returning(body.op("ADD", [0, INTS(1)], "int32"), body.op("ADD", [1, 1], small))
+    calls = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    main.returning(*(main.op("WHILE", [INTS(0), k], "int32", small, **calls)[1] for k in main.inputs))
+    interpreter = Interpreter(model_content=main.to_bytes(condition, body), backend=backend)
+    for value in (1, 2):
+        results = run(interpreter, [np.full(size, value, np.float32) for size in (2, 3)])
+        assert [result.tolist() for result in results] == [[8 * value] * 2, [8 * value] * 3]

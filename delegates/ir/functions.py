@@ -7,6 +7,7 @@ from .expr import Expr, fma, literal, maximum, minimum, select
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has few bits, so n * it is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+_BIAS = 127
 _SIGN = -(2**31)
 
 # Near-minimax fits of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, and of erfc(x) * e^(x^2) / t with t = 1 / (1 + x / 2).
@@ -37,40 +38,42 @@ def _with_sign_of(magnitude: Expr, x: Expr) -> Expr:
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """The integer n, in the low bits, and the p with e^x = 2^n * (1 + p)."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return shifted.bits_as("int32"), fma(r * r, _polynomial(r, _EXP_SERIES), r)
+    """With x = n * ln(2) + r: n plus the bias of a float's exponent, in the low bits; and r."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + _BIAS)
+    n = shifted - (_ROUNDER + _BIAS)
+    return shifted.bits_as("int32"), fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
 
 
-def _power_of_two(n: Expr) -> Expr:
-    return ((n + 127) << 23).bits_as("float32")
+def _small_exp(r: Expr) -> Expr:
+    return _polynomial(r, (*_EXP_SERIES, 1.0, 1.0))
+
+
+def _power_of_two(biased: Expr) -> Expr:
+    return (biased << 23).bits_as("float32")
 
 
 def _exp(x: Expr) -> Expr:
-    bits, p = _split_exp(minimum(maximum(x, -104.0), 89.0))
-    n = (bits << 23) >> 23
+    bits, r = _split_exp(minimum(maximum(x, -104.0), 89.0))
+    twice_biased = (bits + _BIAS) & 511
     # Two factors, as 2^n itself can be out of range when the answer is not.
-    return (p + 1.0) * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))
+    return _small_exp(r) * _power_of_two(twice_biased >> 1) * _power_of_two(twice_biased - (twice_biased >> 1))
 
 
 def _exp_of_negative(x: Expr) -> Expr:
     """For x <= 0. Answers too small for a normal float become zero."""
-    bits, p = _split_exp(maximum(x, -88.0))
-    scale = _power_of_two(bits)
-    return fma(p, scale, scale)
+    bits, r = _split_exp(maximum(x, -88.0))
+    return _small_exp(r) * _power_of_two(bits)
 
 
 def _expm1_of_negative(x: Expr) -> Expr:
-    bits, p = _split_exp(maximum(x, -88.0))
+    bits, r = _split_exp(maximum(x, -88.0))
     scale = _power_of_two(bits)
-    return fma(p, scale, scale - 1.0)
+    return fma(fma(r * r, _polynomial(r, _EXP_SERIES), r), scale, scale - 1.0)
 
 
 def _logistic(x: Expr) -> Expr:
-    e = _exp_of_negative(-abs(x))
-    return select(x < 0.0, e, 1.0) / (e + 1.0)
+    bits, r = _split_exp(minimum(maximum(-x, -88.0), 89.0))  # where 2^n becomes zero, and infinity
+    return 1.0 / fma(_small_exp(r), _power_of_two(bits), 1.0)
 
 
 def _tanh(x: Expr) -> Expr:

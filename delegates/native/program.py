@@ -17,7 +17,6 @@ from .workers import Workers
 
 _LEAST_SECONDS = 1e-8
 _Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 class NativeProgram:
@@ -43,20 +42,22 @@ class NativeProgram:
 
     def profile(self) -> dict[int, float]:
         """On one thread, so the times add up to the work done and not to the time it takes."""
-        no_phases = (ctypes.c_int64 * 3)(0, 0, self._workers.mailboxes)
-        overhead = min(_seconds_for(self._code[RunSpec()].address, ctypes.addressof(no_phases), 0, 0) for _ in range(5))
+        overhead = min(self._seconds_for([]) for _ in range(5))
         seconds: defaultdict[int, float] = defaultdict(float)
         for node, call in zip(self._linked.nodes, self._linked.calls, strict=True):
-            seconds[node.index] += max(_seconds_for(*call) - overhead, _LEAST_SECONDS)
+            seconds[node.index] += max(self._seconds_for(call) - overhead, _LEAST_SECONDS)
         _raise_if_failed(self._linked)
         return dict(seconds)
 
-
-def _seconds_for(address: int, words: int, table: int, rows: int) -> float:
-    kernel = _Kernel(address)
-    started = time.perf_counter()
-    kernel(words, table, rows)
-    return time.perf_counter() - started
+    def _seconds_for(self, call: Sequence[int]) -> float:
+        """Times a job of one call, or of none."""
+        record = (ctypes.c_int64 * 4)(*call)
+        task = (ctypes.c_int64 * 2)(ctypes.addressof(record), bool(call))
+        phase = (ctypes.c_int64 * 2)(ctypes.addressof(task), 1)
+        job = (ctypes.c_int64 * 3)(ctypes.addressof(phase), 1, self._workers.mailboxes)
+        run, started = _Run(self._code[RunSpec()].address), time.perf_counter()
+        run(job)
+        return time.perf_counter() - started
 
 
 def _run_attended(run: Callable[[], object], workers: Workers | None, linked: Linked) -> None:

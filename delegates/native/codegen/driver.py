@@ -31,6 +31,7 @@ class RunSpec:
         f = Function("ptr")
         job = f.arguments[0]
         mailboxes = job.load("ptr", offset=2 * WORD)
+        restore = target.flush_denormals(f)
         _publish(mailboxes.at(_IS_ON), 1)
         with f.loop_if_any(job.load("i64", offset=WORD)) as index:
             phase = job.load("ptr").at(index * (2 * WORD))
@@ -45,6 +46,7 @@ class RunSpec:
             with f.loop_if_any(helpers) as helper:
                 _wait_until_idle(target, mailboxes.at(helper * MAILBOX_BYTES))
         _publish(mailboxes.at(_IS_ON), 0)
+        restore()
         return f
 
 
@@ -55,7 +57,7 @@ class ServeSpec:
     def generate(self, target: Target) -> Function:
         f = Function("ptr", "ptr", "i64")
         mailbox, first, spins = f.arguments
-        again, done = f.label(), f.label()
+        again, restore = f.label(), target.flush_denormals(f)
         f.jump(again)
         f.start(again)
         with f.loop(spins):
@@ -68,8 +70,7 @@ class ServeSpec:
             f.start(look)
             f.branch(_observe(first.at(_IS_ON)).compare("ne", 0), again, rest)
             f.start(rest)
-        f.jump(done)
-        f.start(done)
+        restore()
         return f
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....schema import Array
-from ..llvm import BITS, Value
+from ..llvm import BITS, Function, Value
 
 Pair = tuple[Value, Value]
 """Int64 constants for the even lanes of a register of int32, and for its odd lanes."""
@@ -82,6 +82,10 @@ class Target:
 
     def pause(self, anchor: Value) -> None:
         """Tells the CPU that this thread is spinning. `anchor` is any value of the function."""
+
+    def flush_denormals(self, f: Function) -> Callable[[], None]:
+        """Has floats below 2^-126 count as zero, where they would be slow. Returns what puts things back."""
+        return lambda: None
 
     def by_register(self, function: Callable[..., Value], *values: Value) -> Value:
         """Applies a function of whole registers to vectors of any power-of-two length."""

@@ -1,15 +1,18 @@
 """AVX2 and AVX-512, with and without VNNI."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ....schema import Array
-from ..llvm import Value
+from ..llvm import Function, Value
 from .base import Target, odd_lanes
 
 _INSTRUCTIONS = {
     256: {"madd": "avx2.pmadd.wd", "pack": "avx2.packssdw", "shuffle": "avx2.pshuf.b"},
     512: {"madd": "avx512.pmaddw.d.512", "pack": "avx512.packssdw.512", "shuffle": "avx512.pshuf.b.512"},
 }
+_FLUSH_INPUTS_AND_RESULTS = 0x8040  # in MXCSR
 _ROW = 16  # entries that one byte shuffle chooses from
 
 
@@ -64,6 +67,18 @@ class X86(Target):
                 total ^= self._instruction("shuffle", "i8", index.lanes, row, index)
                 index = index.intrinsic("ssub.sat", index.like(_ROW))
         return total
+
+    def flush_denormals(self, f: Function) -> Callable[[], None]:
+        """As LiteRT does. On Intel CPUs each one would cost over a hundred cycles."""
+        saved, flushing = f.stack_memory(4), f.stack_memory(4)
+        f.call("llvm.x86.sse.stmxcsr", [saved], "void")
+        flushing.store(saved.load("i32").binary("or", _FLUSH_INPUTS_AND_RESULTS))
+
+        def load_mode(mode: Value) -> None:
+            f.call("llvm.x86.sse.ldmxcsr", [mode], "void")
+
+        load_mode(flushing)
+        return lambda: load_mode(saved)
 
     def pause(self, anchor: Value) -> None:
         anchor.f.call("llvm.x86.sse2.pause", [], "void")

@@ -80,7 +80,7 @@ def _accepts_transposed(node: Node, kernel: TransposedConvolution) -> bool:
     return _accepts(node, kernel) and has_every_phase and math.prod(a.stride for a in kernel.window) <= _MOST_PARTS
 
 
-def _phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
+def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
     """Every stride-th output meets every stride-th tap: the first of those taps, and their window on the input."""
     shift, first_tap = divmod(phase + axis.before, axis.stride)
     taps, outputs = len(range(first_tap, axis.taps, axis.stride)), len(range(phase, axis.size, axis.stride))
@@ -96,7 +96,7 @@ def _(builder: Builder, node: Node, kernel: TransposedConvolution) -> None:
 
     def fill(out: View) -> None:
         for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in kernel.window)):
-            (top, down), (left, across) = _phase(rows, y), _phase(columns, x)
+            (top, down), (left, across) = transposed_phase(rows, y), transposed_phase(columns, x)
             pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
             convolve(builder, kernel, pixels, source, (down, across), partial(taps_from, top, left), part=(top, left))
 

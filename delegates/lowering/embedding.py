@@ -8,7 +8,7 @@ from ...schema import Array
 from ..ir.expr import Expr, load
 from ..ir.memory import View, constant
 from .builder import Builder, spread
-from .gather import _offset
+from .gather import checked_offset
 from .rules import VALUE_TYPES, rule
 from .updates import INDEX_TYPES
 
@@ -28,7 +28,9 @@ def _(builder: Builder, node: Node, kernel: EmbeddingLookup) -> None:
     index = spread(builder.reshaped(builder.view(ids), (ids.size, 1, 1)), shape)
 
     def picked(by_row: View) -> Expr:
-        return load(by_row.restrided(shape, (0, *by_row.strides[1:])), _offset(node, index, rows, by_row.strides[0]))
+        return load(
+            by_row.restrided(shape, (0, *by_row.strides[1:])), checked_offset(node, index, rows, by_row.strides[0])
+        )
 
     def of_block(values: Array) -> Expr:
         return picked(constant(values.astype(np.float32, copy=False)).with_axis(2))

@@ -133,7 +133,8 @@ def _cast(source: str, target: str) -> Formula | None:
 
 def _quantize(node: Node, kernel: quantize.Quantize) -> Formula | None:
     data, output, multiplier = node.input(0), node.output, kernel.multiplier
-    if kernel.quantization.scales.size > 1 or output.type not in RANGES:
+    fits = output.type in RANGES or (output.type == "int32" and multiplier is not None)
+    if kernel.quantization.scales.size > 1 or not fits:
         return None
     if multiplier is None:
         scale = parameter(output.scale, "float32")

@@ -13,7 +13,7 @@ def _accepts(node: Node, kernel: Kernel) -> bool:
     return node.output.type in VALUE_TYPES and node.input(1).type in ("int16", "int32", "int64")
 
 
-def _offset(node: Node, index: Expr, size: int, stride: int) -> Expr:
+def checked_offset(node: Node, index: Expr, size: int, stride: int) -> Expr:
     failure = Failure(node, f"an index is out of range for an axis of size {size}")
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
 
@@ -24,7 +24,7 @@ def _(builder: Builder, node: Node, kernel: Gather) -> None:
     axis, batch, shape = kernel.axis, kernel.batch_dims, node.output.shape
     inner, picked = data.strides[axis + 1 :], indices.strides[batch:]
     index_strides = (*indices.strides[:batch], *[0] * (axis - batch), *picked, *[0] * len(inner))
-    offset = _offset(node, load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])
+    offset = checked_offset(node, load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])
     rows = data.restrided(shape, (*data.strides[:axis], *[0] * len(picked), *inner))
     builder.write(builder.destination(node.output), load(rows, offset))
 
@@ -36,6 +36,6 @@ def _(builder: Builder, node: Node, kernel: GatherNd) -> None:
     coordinates = (
         indices.restrided(shape, picked + (0,) * len(inner), k * indices.strides[-1]) for k in range(kernel.depth)
     )
-    offsets = (_offset(node, load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
+    offsets = (checked_offset(node, load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
     rows = data.restrided(shape, (0,) * len(picked) + inner)
     builder.write(builder.destination(node.output), load(rows, reduce(Expr.__add__, offsets)))

@@ -11,7 +11,7 @@ from ..ir.expr import Expr, call, clamp, load, result
 from ..ir.memory import View, constant, temporary
 from ..ir.operations import Convolve, Filter
 from .builder import Builder, spread
-from .weighted import _asymmetric, _symmetric, pointwise
+from .weighted import asymmetric_steps, pointwise, symmetric_steps
 
 
 def has_constant_weights(node: Node, *states: Tensor) -> bool:
@@ -29,7 +29,7 @@ def real_product(builder: Builder, rows: View, weights: Sequence[Tensor], asymme
     filter = _filter(builder, weights, [])
     if weights[0].type == "float32":
         return _multiply(builder, rows, filter, result("float32"))
-    steps, input_scales = (_asymmetric if asymmetric else _symmetric)(builder, rows, (3,))
+    steps, input_scales = (asymmetric_steps if asymmetric else symmetric_steps)(builder, rows, (3,))
     shape = (*rows.shape[:3], len(filter.weights))
     weight_scales = constant(np.concatenate([row_scales(tensor) for tensor in weights]))
     real = result("int32").to("float32") * (spread(input_scales, shape) * spread(weight_scales, shape))

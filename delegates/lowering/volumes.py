@@ -13,7 +13,7 @@ from ...schema import Array
 from ..ir.expr import literal, load
 from ..ir.memory import View, temporary
 from .builder import Builder
-from .convolution import _phase
+from .convolution import transposed_phase
 from .movement import pad
 from .pooling import has_modest_padding
 from .rules import rule
@@ -70,7 +70,7 @@ def _accepts_transposed(node: Node, kernel: Conv3DTranspose) -> bool:
 @rule(Conv3DTranspose, _accepts_transposed)
 def _(builder: Builder, node: Node, kernel: Conv3DTranspose) -> None:
     (layers, rows, columns), out = kernel.window, builder.destination(node.output)
-    phases = [[_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in kernel.window]
+    phases = [[transposed_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in kernel.window]
 
     def taps_from(first: tuple[int, ...], weights: Array) -> Array:
         met = weights[tuple(slice(tap, None, axis.stride) for tap, axis in zip(first, kernel.window, strict=True))]

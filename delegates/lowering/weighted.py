@@ -61,20 +61,20 @@ def source_of(builder: Builder, kernel: WeightedSum, data: View, row_axes: tuple
     if isinstance(arithmetic, FloatArithmetic | IntegerArithmetic):
         return Source(data)
     is_asymmetric = isinstance(arithmetic, BlockwiseArithmetic) or arithmetic.asymmetric
-    steps, scales = (_asymmetric if is_asymmetric else _symmetric)(builder, data, row_axes)
+    steps, scales = (asymmetric_steps if is_asymmetric else symmetric_steps)(builder, data, row_axes)
     if isinstance(arithmetic, BlockwiseArithmetic):
         return Source(builder.compute(steps.to("float32"), data.shape), scales)
     return Source(builder.compute(steps, data.shape, "int16"), scales)
 
 
-def _symmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
+def symmetric_steps(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
     found = builder.reduce("max", abs(load(data)), data.shape, axes)
     largest = builder.compute(select(load(found) > 0.0, load(found), 127.0), found.shape)
     steps = clamp(round_half_away(load(data) * (127.0 / spread(largest, data.shape))), -127, 127)
     return steps, builder.compute(load(largest) / 127.0, found.shape)
 
 
-def _asymmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
+def asymmetric_steps(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
     lowest, highest = (builder.reduce(end, load(data), data.shape, axes) for end in ("min", "max"))
     low, high = minimum(load(lowest), 0.0), maximum(load(highest), 0.0)
     scale = select(low < high, (high - low).to("float64") / 255.0, 1.0)

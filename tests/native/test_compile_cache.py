@@ -102,9 +102,9 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(folder, monkeypatch):
 def test_a_second_process_compiles_only_what_was_damaged(folder):
     assert int(output_of(_COUNT_COMPILES)) > 1
     assert output_of(_COUNT_COMPILES) == "0"
-    for path in _files(folder):
-        path.write_bytes(path.read_bytes()[:-1])
-    assert int(output_of(_COUNT_COMPILES)) > 1
+    largest = max(_files(folder), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-1])
+    assert output_of(_COUNT_COMPILES) == "1"
 
 
 def test_an_unwritable_cache_costs_only_time(tmp_path):

@@ -1,4 +1,7 @@
-"""The accuracy of generated float functions, over every magnitude and on the special values."""
+"""The accuracy of generated float functions, over every magnitude and on the special values.
+
+A level may count a denormal as zero, going in or coming out.
+"""
 
 import math
 
@@ -22,6 +25,7 @@ def _inputs():
 
 
 X = _inputs()
+_FLUSHED = np.where(np.abs(X) < _FLOAT.tiny, np.copysign(np.float32(0), X), X)
 
 
 def _native(op, x=X, **options):
@@ -40,10 +44,10 @@ def _approximate_gelu(x):
 
 # The exact function, the error allowed in units of the last place, and the absolute error allowed besides.
 _CURVES = [
-    ("EXP", {}, np.exp, 2, _FLOAT.smallest_subnormal),
+    ("EXP", {}, np.exp, 2, 0),
     ("LOG", {}, np.log, 3, 0),
     ("TANH", {}, np.tanh, 4, 0),
-    ("LOGISTIC", {}, lambda x: 1 / (1 + np.exp(-x)), 4, _FLOAT.tiny),
+    ("LOGISTIC", {}, lambda x: 1 / (1 + np.exp(-x)), 4, 0),
     ("ELU", {}, lambda x: np.where(x < 0, np.expm1(x), x), 3, 0),
     ("RSQRT", {}, lambda x: 1 / np.sqrt(x), 2, 0),
     ("GELU", {}, _gelu, 8, 1e-7),
@@ -55,10 +59,13 @@ _CURVES = [
 def test_curves_are_within_a_few_units_of_the_last_place(op, options, exact, units, absolute):
     with np.errstate(all="ignore"):
         wanted = exact(X.astype(np.float64))
-        got, rounded = _native(op, **options), wanted.astype(np.float32)
+        got = _native(op, **options)
+        flushed = exact(_FLUSHED.astype(np.float64))
+        wanted = np.where(got == flushed.astype(np.float32), flushed, wanted)
+        rounded = wanted.astype(np.float32)
     is_finite = np.isfinite(rounded)
     np.testing.assert_array_equal(got[~is_finite], rounded[~is_finite])
-    np.testing.assert_allclose(got[is_finite], wanted[is_finite], rtol=units * _FLOAT.eps, atol=absolute)
+    np.testing.assert_allclose(got[is_finite], wanted[is_finite], rtol=units * _FLOAT.eps, atol=absolute + _FLOAT.tiny)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +73,15 @@ def test_curves_are_within_a_few_units_of_the_last_place(op, options, exact, uni
 )
 def test_exact_functions_keep_even_the_sign_of_zero(op, exact):
     with np.errstate(all="ignore"):
-        got, wanted = _native(op), exact(X)
+        got = _native(op)
+        wanted = np.where(got == exact(_FLUSHED), exact(_FLUSHED), exact(X))
     np.testing.assert_array_equal(got, wanted)
     np.testing.assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+def test_the_caller_keeps_its_denormals():
+    _native("NEG")
+    assert (np.float32(2**-126) / 4 * 4).tobytes() == np.float32(2**-126).tobytes()
 
 
 def test_softmax_takes_masks_and_huge_logits_and_shows_nan():

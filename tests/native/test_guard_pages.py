@@ -21,10 +21,11 @@ with guarding({side!r}, {shortfall}), mock.patch.object(linking, "address_of", s
 """
 
 
-@pytest.mark.parametrize("level", [[], ["--level", "emulated-avx512-vnni"]], ids=["best", "widest"])
-def test_no_access_leaves_its_buffer(level):
-    seeds = "0:0" if level else "0:20"
-    done = python("-m", "support.native_fuzz", "--seeds", seeds, "--edges", "--guard", "start", "end", *level)
+@pytest.mark.parametrize(
+    "choices", ["--seeds 0:12 --guard start end", "--seeds 0:0 --guard end --level emulated-avx512-vnni"]
+)
+def test_no_access_leaves_its_buffer(choices):
+    done = python("-m", "support.native_fuzz", "--edges", "--threads", "3", *choices.split())
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -30,7 +30,6 @@ def _graph(name):
     return EDGE_GRAPHS[name]()
 
 
-@cache
 def _assembly(name, level):
     """That of the graph's kernels, without the driver, whose job is to call them."""
     specs = [spec for spec in kernels_of(_graph(name), LEVELS[level]) if type(spec).__name__ != "RunSpec"]
@@ -48,7 +47,9 @@ def test_convolutions_use_the_levels_own_products_and_keep_sums_in_registers(lev
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_no_kernel_calls_a_library(level):
-    assert not [call for name in EDGE_GRAPHS for call in library_calls(_assembly(name, level))]
+    """A level that multiplies bytes has all the instructions of the next, so only its products are new."""
+    names = [name for name in EDGE_GRAPHS if not LEVELS[level].byte_feed or re.search("connected|product|depth", name)]
+    assert not [call for name in names for call in library_calls(_assembly(name, level))]
 
 
 def test_calls_and_spills_are_recognized():

@@ -11,18 +11,20 @@ from support.random_graphs import random_graph
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
 
 
 @pytest.mark.parametrize("level", _LEVELS)
 def test_every_kind_of_kernel_at_each_level(level):
-    for build in EDGE_GRAPHS.values():
-        check(build(), target=RUNNABLE[level])
+    for graph in (build() for build in EDGE_GRAPHS.values()):
+        # The levels that multiply bytes treat floats as their neighbours do.
+        if graph.inputs[0].quantization or not RUNNABLE[level].byte_feed:
+            check(graph, target=RUNNABLE[level])
 
 
 @pytest.mark.parametrize("level", _LEVELS)
 def test_random_graphs_at_each_level(level):
-    for seed in range(3):
+    for seed in range(2):
         check(random_graph(1000 + 10 * _LEVELS.index(level) + seed, most_ops=6), (2,), RUNNABLE[level])

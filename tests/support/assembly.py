@@ -34,6 +34,7 @@ def _machine(level, cpu, triple):
     return jit.target_machine(Machine(triple, cpu, ",".join(f"+{feature}" for feature in level.features)))
 
 
+@cache
 def assembly(spec, level, cpu, system="unknown-linux-gnu"):
     triple = f"{level.architecture or 'x86_64'}-{system}"
     with llvm.parse_assembly(jit.module_text(spec, level, "kernel")) as module:

@@ -38,8 +38,8 @@ def _image(type, shape):
     return start(type, shape, {"int8": quantization(0.05, -7), "uint8": quantization(0.05, 140)}.get(type))
 
 
-def _convolution(type, units, channels=None, **options):
-    graph, x, rng = _image(type, (1, 5, 15, channels or units))
+def _convolution(type, units, channels=None, size=(5, 15), **options):
+    graph, x, rng = _image(type, (1, *size, channels or units))
     return graph.returning(convolved(graph, x, rng, units, **options))
 
 
@@ -115,6 +115,9 @@ def worth_threads():
 
 EDGE_GRAPHS = {
     "float convolution": partial(_convolution, "float32", 51, 33),
+    "winograd convolution": partial(_convolution, "float32", 19, 17, size=(11, 5)),
+    "column convolution": partial(_convolution, "int8", 19, 17, size=(23, 1), taps=1),
+    "one-pixel convolution": partial(_convolution, "int8", 201, 333, size=(1, 1), taps=1),
     "narrow convolution": partial(_convolution, "float32", 3, 19),
     "float depthwise": partial(_convolution, "float32", 51, is_depthwise=True),
     "int8 convolution": partial(_convolution, "int8", 51, 33),

@@ -13,6 +13,7 @@ from featherlite.delegates.native.targets.x86 import X86
 from support.traced_graphs import feed
 
 _FLOAT_TOLERANCE = 1e-4  # of the largest value, or of 1
+_DENORMAL = 2.0**-126  # some levels flush what is smaller to zero
 
 
 class _X86OnAvx2(X86):
@@ -78,10 +79,10 @@ def assert_right(graph, rounds):
     for k, outputs in enumerate(rounds):
         for tensor, got in zip(graph.outputs, outputs, strict=True):
             wanted, where = tensor.rounds[k], f"t{graph.tensors.index(tensor)}, round {k}"
-            if tensor.is_exact:
+            if tensor.type != "float32":
                 np.testing.assert_array_equal(got, wanted, where, strict=True)
             else:
-                tolerance = _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1)
+                tolerance = _DENORMAL if tensor.is_exact else _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1)
                 np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=where, strict=True)
 
 

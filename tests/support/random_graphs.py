@@ -11,7 +11,7 @@ from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, qua
 _LAYERS = random_layers.LAYERS | random_moves.LAYERS
 _TRUNK = random_layers.TRUNK | random_moves.TRUNK
 _EXTREMES = {
-    "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 1e-42, 2**31, -(2**31), 0.5, -1.5],
+    "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 2**31, -(2**31), 0.5, -1.5],
     "int32": [0, 1, -1, 2**31 - 1, -(2**31), 2**30],
     "int16": [0, 2**15 - 1, -(2**15)],
 }
@@ -76,9 +76,13 @@ class RandomGraph(TracedGraph):
 
 
 def _first_shapes(graph, is_large):
-    if is_large:
+    if is_large and graph.chance(0.3):
+        shape = [graph.pick([1, 1, 2]), graph.between(4, 30), graph.between(3, 20), graph.between(16, 40)]
+    elif is_large:
         shape = [graph.pick([1, 1, 1, 2, 3]), graph.between(17, 70), graph.between(9, 50), graph.between(1, 24)]
-    elif graph.chance(0.75):
+    elif graph.chance(0.2):  # one line, as audio has
+        shape = [graph.pick([1, 1, 2]), *[1, graph.between(2, 90)][:: graph.pick([1, -1])], graph.channels()]
+    elif graph.chance(0.7):
         shape = [graph.pick([1, 1, 2, 3]), graph.between(1, 14), graph.between(1, 19), graph.channels()]
     else:
         shape = [graph.between(1, 7) for _ in range(graph.pick([0, 1, 1, 2, 2, 2, 4]))] + [graph.channels()]

@@ -49,9 +49,18 @@ def _dilation(g):
 def convolution(g, x):
     need(x.rank == 4)
     (taps, options), channels = _window(g), x.shape[3]
+    taps = tuple(count if size > 1 or g.chance(0.3) else 1 for count, size in zip(taps, x.shape[1:3], strict=True))
     groups = g.pick([n for n in range(1, 6) if channels % n == 0]) if g.chance(0.25) else 1
     shape = (-(-g.channels() // groups) * groups, *taps, channels // groups)
     return _weighted(g, "CONV_2D", x, shape, 0, **options, **_dilation(g))
+
+
+def plain_convolution(g, x):
+    """The commonest kind, which has an algorithm of its own."""
+    need(x.rank == 4)
+    options = {"stride_h": 1, "stride_w": g.pick([1, 1, 2]), "padding": g.pick(["SAME", "SAME", "VALID"])}
+    shape = (g.pick([x.shape[3], g.between(16, 40)]), 3, g.pick([3, 3, 4, 5]), x.shape[3])
+    return _weighted(g, "CONV_2D", x, shape, 0, **options)
 
 
 def depthwise(g, x):
@@ -196,6 +205,24 @@ def softmax(g, x):
     return g.op("SOFTMAX", [x], _unit_range(x, False), exact=False, beta=g.pick([1.0, 1.0, 0.5]))
 
 
+def normalization(g, x):
+    op = g.pick(["L2_NORMALIZATION", "LOG_SOFTMAX", "LOCAL_RESPONSE_NORMALIZATION", "POW"])
+    need(x.type == "float32" and (x.is_exact or op != "L2_NORMALIZATION"))  # which magnifies errors near zero
+    options = {"radius": g.between(0, 5), "bias": 1.0, "alpha": 0.1, "beta": 0.75} if op.startswith("LOCAL") else {}
+    return g.op(op, [x, constant(np.float32(g.between(0, 3)))][: 1 + (op == "POW")], x, exact=False, **options)
+
+
+def volume_convolution(g, x):
+    need(x.type == "float32" and x.rank >= 4)
+    if x.rank == 4:
+        x = g.op("EXPAND_DIMS", [x, integers(g.between(0, 3))], x)
+    (taps, options), units = _window(g), g.channels()
+    shape = (g.between(1, 3), *taps, x.shape[-1], units)
+    weights = constant(g.rng.normal(0, (math.prod(shape) / units) ** -0.5 / x.spread, shape), dtype=np.float32)
+    options |= _dilation(g) | {"stride_d": g.between(1, 2), "dilation_d_factor": g.between(1, 2)}
+    return g.op("CONV_3D", [x, weights], x, exact=False, **options)
+
+
 def lstm(g, x):
     need(x.type == "float32" and x.rank >= 3 and not g.shapes_vary)
     if x.rank > 3:
@@ -216,8 +243,8 @@ def lstm(g, x):
     return g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", reads, x, exact=False, **options)
 
 
-TRUNK = {convolution: 9, depthwise: 7, residual: 6, pool: 3, binary: 2, curve: 2}
+TRUNK = {convolution: 7, plain_convolution: 4, depthwise: 7, residual: 6, pool: 3, binary: 2, curve: 2}
 TRUNK |= dict.fromkeys([transposed_convolution, resize, conversion, softmax, reduction], 1)
 LAYERS = {convolution: 5, depthwise: 4, fully_connected: 3, matmul: 3, binary: 6, curve: 5, conversion: 4}
 LAYERS |= dict.fromkeys([transposed_convolution, pool, resize, softmax, residual, lstm], 2) | {reduction: 4, choice: 1}
-LAYERS |= {rare_binary: 2}
+LAYERS |= {plain_convolution: 1, rare_binary: 2, normalization: 3, volume_convolution: 2}

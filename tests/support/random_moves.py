@@ -104,6 +104,22 @@ def pad(g, x):
     return g.op("PAD", [x, integers(margins)], x)
 
 
+def block_batching(g, x):
+    need(x.rank in (3, 4))
+    blocks, starts = ([g.between(low, 3) for _ in x.shape[2:]] for low in (1, 0))
+    if x.shape[0] % math.prod(blocks) == 0:
+        return g.op("BATCH_TO_SPACE_ND", [x, integers(blocks), integers([[n, n // 2] for n in starts])], x)
+    margins = [[n, -(n + size) % block] for n, size, block in zip(starts, x.shape[1:], blocks, strict=False)]
+    return g.op("SPACE_TO_BATCH_ND", [x, integers(blocks), integers(margins)], x)
+
+
+def update(g, x):
+    need(x.rank)
+    patch = g.operand(x.type, [tuple(g.between(1, n) for n in x.shape)] * g.round_count, x.quantization)
+    starts = g.input([g.rng.integers(-3, 20, x.rank, np.int32) for _ in x.rounds])
+    return g.op("DYNAMIC_UPDATE_SLICE", [x, patch, starts], x)
+
+
 def gather(g, x):
     axis, dtype = _axis(g, x), g.pick([np.int32, np.int64])
     shape = [g.between(1, 9) for _ in range(g.between(0, 2))]
@@ -112,6 +128,8 @@ def gather(g, x):
         rounds = [g.rng.integers(0, limits(r.shape), shape, dtype) for r in x.rounds]
         return g.input(rounds) if g.chance(0.6) else constant(np.minimum.reduce(rounds))
 
+    if g.chance(0.15):
+        return g.op("EMBEDDING_LOOKUP", [indices(lambda sizes: sizes[0], shape[:1] or [1]), x], x)
     if g.chance(0.3):
         return g.op("GATHER_ND", [x, indices(lambda sizes: sizes[: axis + 1], [*shape, axis + 1])], x)
     batch = g.between(0, axis) * g.chance(0.3)
@@ -119,5 +137,6 @@ def gather(g, x):
     return g.op("GATHER", [x, picks], x, axis=axis, batch_dims=batch)
 
 
-TRUNK = {pad: 3, concatenation: 3, split: 2, strided_slice: 2, reshape: 1, rearrangement: 1}
+TRUNK = {pad: 3, concatenation: 3, split: 2, strided_slice: 2, reshape: 1, rearrangement: 1, block_batching: 1}
 LAYERS = {concatenation: 5, split: 3, strided_slice: 4, transpose: 4, reshape: 4, rearrangement: 2, pad: 3, gather: 2}
+LAYERS |= {block_batching: 2, update: 1}

@@ -21,12 +21,19 @@ from .weighted import Source, convolve, has_constant_filter, source_of
 
 _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
 _MOST_ROWS = 256
+_MOST_ROW_READS = 2**21
 _MOST_DEPTHWISE_TAPS = 128  # they are unrolled
 
 
 def _accepts(node: Node, kernel: Convolution) -> bool:
-    is_small = len(kernel.window) == 2 and kernel.window[0].taps <= _MOST_ROWS
+    is_small = len(kernel.window) == 2 and _reads_few_rows(kernel.data.shape[0], *kernel.window)
     return is_small and has_constant_filter(kernel) and has_modest_padding(kernel.window)
+
+
+def _reads_few_rows(batch: int, down: WindowAxis, across: WindowAxis) -> bool:
+    """A back end may keep an address for each row that each output row reads. A lone column counts as one row."""
+    is_column = across.size == across.outputs == across.taps == 1
+    return down.taps <= _MOST_ROWS and batch * (1 if is_column else down.outputs * down.taps) <= _MOST_ROW_READS
 
 
 def _source_and_window(builder: Builder, kernel: Convolution) -> tuple[Source, tuple[WindowAxis, WindowAxis]]:

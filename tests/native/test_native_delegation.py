@@ -12,6 +12,7 @@ from featherlite.kernels.registry import STOCK
 from support.assembly import kernels_of
 from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS, convolved, start
+from support.graphs import GraphBuilder
 from support.native_runs import assert_right, native, run_rounds
 from support.traced_graphs import TracedGraph, feed, integers, quantization
 
@@ -63,6 +64,14 @@ def test_a_wide_middle_layer_never_exists_whole(scratch_of):
     assert 0 < scratch_of(graph.returning(narrow)) < wide.rounds[0].nbytes / 4
 
 
+@pytest.mark.parametrize(("width", "wanted"), [(1, "native"), (2, "reference")])
+def test_a_small_model_cannot_ask_for_a_huge_table_of_rows(width, wanted):
+    graph = GraphBuilder(("float32", [1, 100_000, width, 1]))
+    weights = np.ones((1, 200, 1, 1), np.float32)
+    graph.returning(graph.op("CONV_2D", [0, weights], "float32", padding="SAME", stride_h=1, stride_w=1))
+    assert Interpreter(model_content=graph.to_bytes(), backend="native").plan()[0].backend == wanted
+
+
 def _gather():
     graph, x, _ = start("float32", (5, 30))
     return graph, graph.op("GATHER", [x, graph.input([np.arange(40) % 5])], x), [-1, 5, 2**32, -(2**63)], "out of range"
@@ -94,6 +103,17 @@ def test_a_failed_check_names_its_node_and_does_no_harm(build, use, backend):
         with pytest.raises(RuntimeError, match=rf"(?s)(?=.*node 0 \({graph.steps[0][0]})(?=.*{problem})"):
             feed(interpreter, arrays)
         assert_right(graph, run_rounds(interpreter, graph))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_rows_that_nothing_uses_are_checked_too(threads):
+    graph = TracedGraph()
+    x = graph.input([np.ones((1, 2000, 16, 8), np.int32)])
+    top = graph.op("SLICE", [graph.op("FLOOR_DIV", [x, x], x), integers([0] * 4), integers([1, 1000, 16, 8])], x)
+    graph.returning(graph.op("NEG", [top], x))
+    x.rounds[0][0, -1, -1, -1] = 0
+    with pytest.raises(RuntimeError, match="the divisor holds a zero"):
+        run_rounds(native(graph, threads), graph)
 
 
 @pytest.mark.parametrize("base", [Kernel, STOCK["NEG", False]], ids=["new", "subclass"])

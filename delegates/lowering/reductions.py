@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 
 from ...kernels import Node
+from ...kernels.arithmetic.fixed_point import INT32_MAX
 from ...kernels.ops.along_axis import ArgExtreme
 from ...kernels.ops.reduce import Extreme, Mean, ReduceMax, Sum
 from ...kernels.types import EIGHT_BIT
-from ..ir.expr import RANGES, Expr, load, maximum, minimum, parameter, select
+from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View
 from .builder import Builder, along, spread
@@ -26,7 +27,8 @@ def _finish(builder: Builder, node: Node, totals: View, formula: Expr) -> None:
 def _accepts_sum(node: Node, kernel: Sum) -> bool:
     type = node.output.type
     if kernel.quantized:
-        return type in RANGES and kernel.count * 256**node.output.dtype.itemsize < 2**31
+        fits = kernel.count * 256**node.output.dtype.itemsize < 2**31
+        return type in RANGES and fits and kernel.quantized.output.multiplier.exponent < 31
     return type == "float32" or (type == "int32" and not isinstance(kernel, Mean))
 
 
@@ -36,7 +38,10 @@ def _(builder: Builder, node: Node, kernel: Sum) -> None:
     totals = builder.reduce("add", load(data), data.shape, kernel.axes)
     value = load(totals)
     if total := kernel.quantized:
-        value = to_output(total.output, centred(value, total.input_zero_point * total.count))
+        value = centred(value, total.input_zero_point * total.count)
+        if (shift := total.output.multiplier.exponent.item()) > 0:  # a sum that this would wrap must saturate
+            value = clamp(value, -(INT32_MAX >> shift), INT32_MAX >> shift)
+        value = to_output(total.output, value)
     elif isinstance(kernel, Mean):
         value /= parameter(kernel.count, "float32")
     _finish(builder, node, totals, value)

@@ -1,11 +1,13 @@
 """Native code against the reference. For a longer run: `python -m support.native_fuzz`, from tests/."""
 
+import numpy as np
 import pytest
 
 from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import RUNNABLE, check
 from support.random_graphs import random_graph
+from support.traced_graphs import TracedGraph, integers, quantization
 
 # What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
@@ -28,3 +30,11 @@ def test_every_kind_of_kernel_at_each_level(level):
 def test_random_graphs_at_each_level(level):
     for seed in range(2):
         check(random_graph(1000 + 10 * _LEVELS.index(level) + seed, most_ops=6), (2,), RUNNABLE[level])
+
+
+@pytest.mark.parametrize("op", ["SUM", "MEAN"])
+@pytest.mark.parametrize("bits", [1, 20, 29, 34, 40])
+def test_totals_saturate_under_any_output_scale(op, bits):
+    graph = TracedGraph()
+    x = graph.input([np.arange(-128, 128, dtype=np.int8).repeat(100).reshape(256, 100)], quantization(1))
+    check(graph.returning(graph.op(op, [x, integers([1])], ("int8", quantization(0.7 * 2.0**-bits)))))

@@ -28,7 +28,7 @@ def _accepts_sum(node: Node, kernel: Sum) -> bool:
     type = node.output.type
     if kernel.quantized:
         fits = kernel.count * 256**node.output.dtype.itemsize < 2**31
-        return type in RANGES and fits and kernel.quantized.output.multiplier.exponent < 31
+        return type in RANGES and fits and int(kernel.quantized.output.multiplier.exponent) < 31
     return type == "float32" or (type == "int32" and not isinstance(kernel, Mean))
 
 

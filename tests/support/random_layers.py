@@ -24,7 +24,7 @@ def _weighted(g, op, x, shape, units_axis, *, before=None, has_bias=True, **opti
         weights = constant(steps.view(np.uint8) if x.type == "uint8" else steps, scales)
         bias = integers(g.values("int32", (units,)) if g.is_extreme else g.rng.uniform(-40, 40, units) / gain)
         like = g.rescaled(x, 0.01 * 73 / gain / (8000 if x.type == "int16" else 40))
-    elif x.is_exact and g.chance(0.25):
+    elif x.is_exact and all(np.isfinite(values).all() for values in x.rounds) and g.chance(0.25):  # hybrid
         weights = constant(steps, quantization(per_channel * gain / 73, 0, units_axis))
     else:
         weights = constant(g.rng.normal(0, gain, shape), dtype=np.float32)

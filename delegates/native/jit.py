@@ -32,7 +32,9 @@ def generator_version() -> str:
     """A digest of every source file that has a say in generated code."""
     delegates = Path(__file__).parents[1]
     files = sorted(path for folder in ("ir", "native") for path in (delegates / folder).rglob("*.py"))
-    return key_of(str(llvm.llvm_version_info), *(path.read_text(encoding="utf-8") for path in files))
+    # A frozen application has no source to tell its version by, so it shares code with no other process.
+    sources = [path.read_text(encoding="utf-8") for path in files] or [os.urandom(16).hex()]
+    return key_of(str(llvm.llvm_version_info), *sources)
 
 
 def module_text(spec: Spec, target: Target, name: str) -> str:

@@ -29,10 +29,13 @@ def _is_trusted(target: Target) -> bool:
     disk, key = Cache(), key_of(compiler_for(target).identity, "self-check")
     if disk.read(key) == _PASSED:
         return True
-    if op := first_wrong_op(NativeDelegate(target, threads=1)):
-        warnings.warn(
-            f"featherlite: {target.name} code gets {op} wrong here, so it is not used.", RuntimeWarning, stacklevel=2
-        )
+    try:
+        op = first_wrong_op(NativeDelegate(target, threads=1))
+        problem = op and f"gets {op} wrong"
+    except RuntimeError as error:
+        problem = f"is refused by this LLVM ({error})"
+    if problem:
+        warnings.warn(f"featherlite: {target.name} code {problem}, so it is not used.", RuntimeWarning, stacklevel=2)
         return False
     disk.write(key, _PASSED)
     return True

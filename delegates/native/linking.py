@@ -17,6 +17,7 @@ from .stages import Access, Stage
 from .targets import Target
 
 _NO_RING = 2**62
+_ENTRIES_AT_ONCE = 2**14  # each takes some 200 bytes of temporaries
 
 
 def address_of(array: Array) -> int:
@@ -123,19 +124,35 @@ class Linked:
             places.append((size, slots))
             size += slots * len(rows)
         table = np.empty(size, np.int64)
-        if columns:
-            _fill(table, np.array(columns, np.int64).reshape(-1, 15).T)
+        _fill(table, np.array(columns, np.int64).reshape(-1, 15).T)
         base = self._hold(table)
         return {over: (base + WORD * start, WORD * slots) for over, (start, slots) in zip(passes, places, strict=True)}
 
 
 def _fill(table: Array, columns: Array) -> None:
-    counts = columns[11]
-    base, depth, pitch, first, batch_step, row_step, stride, limit, padding, height, start, _, slots, tap, column = (
-        np.repeat(columns, counts, axis=1)
-    )
-    line = np.arange(table.size) - np.repeat(np.cumsum(counts) - counts, counts)
-    image, y = np.divmod(start + line, height)
-    y = y * stride + tap
-    inside = base + (first + image * batch_step + y * row_step) % depth * pitch
-    table[column + line * slots] = np.where((y >= 0) & (y < limit), inside, padding)
+    ends = np.cumsum(columns[11])
+    for done in range(0, table.size, _ENTRIES_AT_ONCE):
+        entries = np.arange(done, min(done + _ENTRIES_AT_ONCE, table.size))
+        owners = ends.searchsorted(entries, "right")
+        (
+            base,
+            depth,
+            pitch,
+            first,
+            batch_step,
+            row_step,
+            stride,
+            limit,
+            padding,
+            height,
+            start,
+            count,
+            slots,
+            tap,
+            column,
+        ) = columns.take(owners, axis=1)
+        line = entries - ends[owners] + count
+        image, y = np.divmod(start + line, height)
+        y = y * stride + tap
+        inside = base + (first + image * batch_step + y * row_step) % depth * pitch
+        table[column + line * slots] = np.where((y >= 0) & (y < limit), inside, padding)

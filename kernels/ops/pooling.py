@@ -100,7 +100,7 @@ class MaxPool(Pool):
 
     def pool(self, data: Array) -> Array:
         if data.dtype.kind == "f":
-            return self.reduce(np.fmax, data, -np.inf)  # LiteRT passes over NaN too
+            return np.asarray(np.fmax(self.reduce(np.fmax, data, -np.inf), -np.inf))  # LiteRT passes over NaN too
         return self.reduce(np.maximum, data, np.iinfo(data.dtype).min)
 
 

@@ -67,7 +67,8 @@ def form_groups(stages: Sequence[Stage], threads: int, copy_stage: Callable[[Map
             m.output for m in own if m.output.is_temporary and start <= spans[m.output][0] and spans[m.output][1] < stop
         }
         private &= {access.buffer for m in own for access, _ in m.reads}  # one that nothing reads is there for a check
-        private -= {m.output for m in own if not m.is_in_step}
+        # Only the rows that are read of a private buffer are computed, and a check must see them all.
+        private -= {m.output for m in own if not m.is_in_step or m.stage.bindings.failures}
         private -= {access.buffer for m in own for access, rows in m.reads if rows is None}
         groups.append(_with_room_for_borders(Group(own, private), copy_stage))
         start = stop

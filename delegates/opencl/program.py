@@ -1,6 +1,5 @@
 """A compiled run of nodes: one upload, its kernels in order, and one download."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -51,17 +50,12 @@ class OpenCLProgram:
         return self._run
 
     def profile(self) -> dict[int, float]:
-        """By the device's clock. What is left of the run, transfers included, counts under its first node."""
+        """The kernels' times by the device's clock, which leaves out transfers and the gaps between kernels."""
+        seconds: defaultdict[int, float] = defaultdict(float)
         with explained(self._device.name):
             queue = cl.CommandQueue(self._queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            started = time.perf_counter()
-            events = self._execute(queue)
-            whole = time.perf_counter() - started
-            seconds: defaultdict[int, float] = defaultdict(float)
-            for call, event in zip(self._calls, events, strict=True):
+            for call, event in zip(self._calls, self._execute(queue), strict=True):
                 seconds[call.node.index] += (event.profile.end - event.profile.start) * 1e-9
-        if seconds:
-            seconds[min(seconds)] += max(whole - sum(seconds.values()), 0)
         return dict(seconds)
 
     def _call(self, launch: Launch, kernel: cl.Kernel) -> _Call:

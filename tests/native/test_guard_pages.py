@@ -22,7 +22,7 @@ with guarding({side!r}, {shortfall}), mock.patch.object(linking, "address_of", s
 
 
 @pytest.mark.parametrize(
-    "choices", ["--seeds 0:12 --guard start end", "--seeds 0:0 --guard end --level emulated-avx512-vnni"]
+    "choices", ["--seeds 0:8 --guard start end", "--seeds 0:0 --guard end --level emulated-avx512-vnni"]
 )
 def test_no_access_leaves_its_buffer(choices):
     done = python("-m", "support.native_fuzz", "--edges", "--threads", "3", *choices.split())

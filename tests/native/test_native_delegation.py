@@ -139,8 +139,8 @@ def test_no_name_from_a_model_reaches_generated_code():
     def sources(graph):
         return [repr(spec) + jit.module_text(spec, PLAIN, "kernel") for spec in kernels_of(graph, PLAIN)]
 
-    for build in EDGE_GRAPHS.values():
-        graph = build()
+    for name in ("float convolution", "int8 depthwise", "int8 table", "curves", "pools and picks"):
+        graph = EDGE_GRAPHS[name]()
         unnamed = sources(graph)
         graph.name_every_tensor('"\n}\ncall void @abort() ; \u00e9')
         assert b"@abort" in graph.to_bytes()

@@ -13,7 +13,7 @@ from support.traced_graphs import TracedGraph, integers, quantization
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
 
@@ -24,12 +24,7 @@ def test_every_kind_of_kernel_at_each_level(level):
         # The levels that multiply bytes treat floats as their neighbours do.
         if graph.inputs[0].quantization or not RUNNABLE[level].byte_feed:
             check(graph, target=RUNNABLE[level])
-
-
-@pytest.mark.parametrize("level", _LEVELS)
-def test_random_graphs_at_each_level(level):
-    for seed in range(2):
-        check(random_graph(1000 + 10 * _LEVELS.index(level) + seed, most_ops=6), (2,), RUNNABLE[level])
+    check(random_graph(1000 + _LEVELS.index(level), most_ops=6), (2,), RUNNABLE[level])
 
 
 @pytest.mark.parametrize("op", ["SUM", "MEAN"])

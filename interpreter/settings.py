@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral
 
-from ..delegates import BACKENDS
+from ..delegates import BACKENDS, is_backend
 
 
 class OpResolverType(Enum):
@@ -31,7 +31,7 @@ class DelegateError(OSError, ValueError):
 
 def load_delegate(library: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> Delegate:
     """Takes a back end's name, such as "opencl". LiteRT's plug-in libraries cannot be loaded."""
-    if library not in BACKENDS:
+    if not is_backend(library):
         raise DelegateError(
             f"Failed to load delegate from {os.fspath(library)}: featherlite cannot use LiteRT's plug-in libraries. "
             f"Leave the delegate out, or name a back end: {', '.join(BACKENDS)}."

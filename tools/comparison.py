@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ..delegates import BACKENDS
+from ..delegates import BACKENDS, is_backend
 from ..interpreter.feeding import quantization_of
 from ..kernels import Node, Rounding, Tensor
 from ..models.files import File, naming
@@ -93,8 +93,8 @@ def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None
     """The right side's settings, and what it runs or reads in place of the model."""
     others, fields = [], dict[str, Any]()
     for change in changes:
-        if change in BACKENDS or change in get_args(Rounding):
-            fields["backend" if change in BACKENDS else "rounding"] = change
+        if is_backend(change) or change in get_args(Rounding):
+            fields["backend" if is_backend(change) else "rounding"] = change
         elif change in KERNELS or os.path.exists(change) or "." in change:
             others.append(change)
         else:

@@ -25,7 +25,11 @@ class _X86OnAvx2(X86):
         return arguments[0].f.joined([LEVELS["avx2"]._instruction(name, kind, lanes // count, *x) for x in halves])
 
     def _vnni(self, name, total, a, b):
-        return {"vpdpbusd": Target.dot_quads, "vpdpwssd": Target.dot_pairs}[name](self, total, a, b)
+        a, b = a.bits_as("i16"), b.bits_as("i16")
+        if name == "vpdpbusd":  # unsigned bytes times signed ones: the even, then the odd
+            total = self._vnni("vpdpwssd", total, a.binary("and", 255), (b << 8) >> 8)
+            a, b = a.binary("lshr", 8), b >> 8
+        return total + self._instruction("madd", "i32", self.lanes, a, b)
 
 
 def _stand_in(level):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, BadParameter, Option
 
-from ...delegates import BACKENDS
+from ...delegates import BACKENDS, is_backend
 from ...kernels import Rounding
 from ...models.settings import Preset, Resize, Settings, TaskName
 
@@ -34,10 +34,19 @@ def _list_of(kind: Callable[[str], float], example: str) -> dict[str, Any]:
     return {"parser": parse, "metavar": "N,N,..."}
 
 
-_Backend: Any = Literal[BACKENDS]
+def _backend(name: str) -> str:
+    if not is_backend(name):
+        raise BadParameter(f"{name!r} is not one of {', '.join(map(repr, BACKENDS))}, or 'opencl:' and a device.")
+    return name
+
+
 _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
     "Running": {
-        "backend": (_Backend | None, "What runs the ops. Default: $FEATHERLITE_BACKEND, or auto.", {}),
+        "backend": (
+            str | None,
+            f"What runs the ops: {', '.join(BACKENDS)} or opencl:DEVICE. Default: $FEATHERLITE_BACKEND, or auto.",
+            {"parser": _backend, "metavar": "NAME"},
+        ),
         "threads": (int, "Threads for one run of the model.", {}),
         "rounding": (Rounding, "Whose integer arithmetic to match: LiteRT's, TFLite Micro's, or that of 2017.", {}),
         "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),

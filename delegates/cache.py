@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 DIRECTORY_VARIABLE = "FEATHERLITE_CACHE_DIR"
@@ -46,8 +46,8 @@ class Cache:
         with suppress(OSError):
             self._root.mkdir(0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)
-            handle, unfinished = tempfile.mkstemp(dir=path.parent)
-            with open(handle, "wb") as file:
+            unfinished = path.with_suffix(f".{os.urandom(8).hex()}")
+            with open(unfinished, "xb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(_digest(key, contents) + contents)
             os.replace(unfinished, path)
         with suppress(OSError):

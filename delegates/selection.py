@@ -1,10 +1,11 @@
-"""From a back end's name to its delegate. Each is imported only when it is chosen."""
+"""From a back end's name to its delegate. llvmlite and pyopencl are loaded only when they are needed."""
 
 import warnings
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .native.levels import native_delegate
 from .protocol import Delegate, Planner
 
 if TYPE_CHECKING:
@@ -27,22 +28,12 @@ def choose_delegate(backend: str, threads: int, planner: Planner) -> Delegate | 
     if backend.startswith("opencl"):
         return _opencl(backend.partition(":")[2], planner)
     try:
-        return _native(threads)
+        return native_delegate(threads)
     except RuntimeError as error:
         if backend != "auto":
             raise
         _say_once(f"{error} Until then, models run on NumPy, which gives the same results more slowly.")
         return None
-
-
-def _native(threads: int) -> Delegate:
-    try:
-        from .native.levels import native_delegate
-    except (ImportError, OSError) as error:
-        raise RuntimeError(
-            f"the native back end cannot load llvmlite ({error}). Run `pip install llvmlite`."
-        ) from error
-    return native_delegate(threads)
 
 
 def opencl_devices() -> list["Device"]:

@@ -4,9 +4,7 @@ import ctypes
 import os
 import sys
 from functools import cache
-from typing import NamedTuple
-
-import llvmlite.binding as llvm
+from typing import Any, NamedTuple
 
 from .targets import LEVELS, Target
 
@@ -24,9 +22,22 @@ class Machine(NamedTuple):
 
 
 @cache
-def _host() -> tuple[Machine, list[Target]]:
+def load_llvm() -> Any:
+    """llvmlite's binding, which is large, and which an installation may lack."""
+    try:
+        import llvmlite.binding as llvm
+    except (ImportError, OSError) as error:
+        raise RuntimeError(
+            f"the native back end cannot load llvmlite ({error}). Run `pip install llvmlite`."
+        ) from error
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _host() -> tuple[Machine, list[Target]]:
+    llvm = load_llvm()
     triple = llvm.get_process_triple()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
     try:

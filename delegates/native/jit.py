@@ -8,11 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
-
 from ..cache import Cache, key_of
 from .codegen.frame import Spec
-from .host import Machine, machine_for
+from .host import Machine, load_llvm, machine_for
 from .targets import Target
 
 _MOST_LOADED = 512  # besides those that programs still hold
@@ -34,7 +32,7 @@ def generator_version() -> str:
     files = sorted(path for folder in ("ir", "native") for path in (delegates / folder).rglob("*.py"))
     # A frozen application has no source to tell its version by, so it shares code with no other process.
     sources = [path.read_text(encoding="utf-8") for path in files] or [os.urandom(16).hex()]
-    return key_of(str(llvm.llvm_version_info), *sources)
+    return key_of(str(load_llvm().llvm_version_info), *sources)
 
 
 def module_text(spec: Spec, target: Target, name: str) -> str:
@@ -42,7 +40,8 @@ def module_text(spec: Spec, target: Target, name: str) -> str:
 
 
 def target_machine(machine: Machine) -> Any:
-    return llvm.Target.from_triple(machine.triple).create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
+    target = load_llvm().Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
 
 
 class Compiler:
@@ -67,7 +66,7 @@ class Compiler:
             return found
 
     def _link(self, specs: list[Spec]) -> None:
-        disk, keys = Cache(), [key_of(self.identity, repr(spec)) for spec in specs]
+        llvm, disk, keys = load_llvm(), Cache(), [key_of(self.identity, repr(spec)) for spec in specs]
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(self._machine))
         for spec, key in zip(specs, keys, strict=True):
             if (code := disk.read(key)) is None:
@@ -80,6 +79,7 @@ class Compiler:
 
     def _compile(self, spec: Spec, name: str) -> bytes:
         self._generator = self._generator or target_machine(self._machine)
+        llvm = load_llvm()
         # A context of its own, because LLVM never frees the types and constants of one.
         with (
             llvm.create_context() as context,

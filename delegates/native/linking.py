@@ -13,11 +13,11 @@ from .codegen.frame import WORD, Spec, pack_words
 from .planning import Schedule
 from .planning.rows import row_length
 from .planning.schedule import Pass
+from .row_pointers import Column, row_pointers
 from .stages import Access, Stage
 from .targets import Target
 
 _NO_RING = 2**62
-_ENTRIES_AT_ONCE = 2**14  # each takes some 200 bytes of temporaries
 
 
 def address_of(array: Array) -> int:
@@ -107,52 +107,19 @@ class Linked:
         return base, ring.depth, ring.pitch, first, access.batch_step // length, access.row_step // length
 
     def _tables(self, passes: list[Pass]) -> dict[Pass, tuple[int, int]]:
-        """The address of each pass's table, and the size of a line. One NumPy expression fills them all."""
-        columns: list[int] = []
+        """The address of each pass's table, and the size of a line."""
+        columns: list[Column] = []
         places, size = [], 0
         for over in passes:
-            stage, rows, column = over.stage, over.rows, size
+            stage, rows, entry = over.stage, over.rows, size
             slots = sum([len(access.taps) for access in stage.accesses])
-            lines = stage.height, rows.start, len(rows), slots
             for access in stage.accesses:
                 padding = self._padding_row(access) if access.border else 0
-                common = (*self._placement(access, over), access.stride, access.height, padding, *lines)
+                common = (*self._placement(access, over), access.stride, access.height, padding, stage.height, slots)
                 for tap in access.taps:
-                    columns += common
-                    columns += tap, column
-                    column += 1
+                    columns.append((*common, tap, rows.start, len(rows), entry))
+                    entry += 1
             places.append((size, slots))
             size += slots * len(rows)
-        table = np.empty(size, np.int64)
-        _fill(table, np.array(columns, np.int64).reshape(-1, 15).T)
-        base = self._hold(table)
+        base = self._hold(row_pointers(columns, size))
         return {over: (base + WORD * start, WORD * slots) for over, (start, slots) in zip(passes, places, strict=True)}
-
-
-def _fill(table: Array, columns: Array) -> None:
-    ends = np.cumsum(columns[11])
-    for done in range(0, table.size, _ENTRIES_AT_ONCE):
-        entries = np.arange(done, min(done + _ENTRIES_AT_ONCE, table.size))
-        owners = ends.searchsorted(entries, "right")
-        (
-            base,
-            depth,
-            pitch,
-            first,
-            batch_step,
-            row_step,
-            stride,
-            limit,
-            padding,
-            height,
-            start,
-            count,
-            slots,
-            tap,
-            column,
-        ) = columns.take(owners, axis=1)
-        line = entries - ends[owners] + count
-        image, y = np.divmod(start + line, height)
-        y = y * stride + tap
-        inside = base + (first + image * batch_step + y * row_step) % depth * pitch
-        table[column + line * slots] = np.where((y >= 0) & (y < limit), inside, padding)

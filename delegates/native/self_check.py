@@ -32,7 +32,7 @@ def first_wrong_op(delegate: Delegate) -> str | None:
     return next((node.op for node in _nodes(np.random.default_rng(0)) if not _agrees(delegate, node)), None)
 
 
-def _nodes(rng: np.random.Generator) -> Iterator[Node]:
+def _nodes(rng: "np.random.Generator") -> Iterator[Node]:
     def tensor(shape: Shape, scale: float = 0, zero_point: int = 0, is_constant: bool = False) -> Tensor:
         """Random int8 values, or floats if there is no scale."""
         values = rng.integers(-128, 128, shape, np.int8) if scale else rng.uniform(-1, 1, shape).astype(np.float32)

@@ -14,6 +14,7 @@ from .stage import Access, Split, Stage
 
 _SHORTEST_ROW = 64  # below this, a loop in the kernel is cheaper than a line in the table
 _LONG = 1024  # what a size that keeps changing is taken to be
+_LANES_IF_VARYING = 16
 _INSTRUCTIONS = {"literal": 0, "parameter": 0, "result": 0, "bits": 0, "high_mul": 8, "call": 20, "div": 8, "sqrt": 8}
 _TABLE_INSTRUCTIONS = 48
 _SPACING: dict[int, Literal["same", "adjacent"]] = {0: "same", 1: "adjacent"}
@@ -116,7 +117,9 @@ def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, in
     """The cycles for each element if this axis is the innermost, and the lanes that achieve it."""
     scattered = len(axis.strides) - axis.strides.count(0) - axis.strides.count(1)
     scattered += sum(any(axis.strides[view + 1] for view in views) for views in traits.offsets)
-    size, most = axis.size if axis.is_fixed else _LONG, min(axis.size, 4 * target.lanes)
+    # Narrow vectors suit more sizes, and each other width would be a new kernel to compile.
+    size, most = (axis.size, 4 * target.lanes) if axis.is_fixed else (_LONG, _LANES_IF_VARYING)
+    most = min(most, axis.size)
     return _cheapest(size, most, len(axis.strides), scattered, axis.is_reduced, traits, target.lanes)
 
 

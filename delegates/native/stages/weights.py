@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ....kernels.tensor import aligned_bytes
 from ....schema import Array
@@ -23,11 +24,16 @@ class Packed(NamedTuple):
     weights: View
 
 
-def aligned(*parts: Array) -> View:
-    memory, start = aligned_bytes(sum(part.nbytes for part in parts)), 0
+def aligned(*parts: Array, dtype: DTypeLike | None = None, less: int = 0) -> View:
+    """The parts' values one after another, perhaps in another type and less a zero point."""
+    kind, start = np.dtype(dtype or parts[0].dtype), 0
+    memory = aligned_bytes(sum(part.size for part in parts) * kind.itemsize)
+    values = memory.view(kind)
     for part in parts:
-        memory[start : start + part.nbytes].view(part.dtype).reshape(part.shape)[...] = part
-        start += part.nbytes
+        values[start : start + part.size].reshape(part.shape)[...] = part
+        start += part.size
+    if less:
+        values -= less
     return constant(memory)
 
 
@@ -48,11 +54,6 @@ def lane_channels(target: Target, channels: int, block: int, is_paired: bool) ->
     return found
 
 
-def _centred(filter: Filter, source_type: str) -> Array:
-    weights = filter.weights.astype(_WEIGHT_TYPES[source_type], copy=False)
-    return weights - filter.weight_zero_point if filter.weight_zero_point else weights
-
-
 def _constants(filter: Filter, method: Method, zero_point: int, channels: Array) -> View:
     """A source that keeps a zero point has its share taken off the bias."""
     dtype = np.float32 if filter.weights.dtype.kind == "f" else np.int32
@@ -62,12 +63,12 @@ def _constants(filter: Filter, method: Method, zero_point: int, channels: Array)
     return aligned(channel_constants(method, bias, filter.scaling, channels))
 
 
-def _runs(weights: Array, runs: int, multiple: int) -> Array:
+def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
     """[outputs, rows * runs, values], with zeros to make each run a multiple of this many values."""
     outputs, rows = weights.shape[:2]
     flat = weights.reshape(outputs, rows * runs, -1)
     spare = -flat.shape[2] % multiple
-    return np.pad(flat, ((0, 0), (0, 0), (0, spare))) if spare else flat
+    return np.pad(flat, ((0, 0), (0, 0), (0, spare)), constant_values=zero) if spare else flat
 
 
 def pack_dense(
@@ -81,11 +82,13 @@ def pack_dense(
     as_bytes: bool,
 ) -> Packed:
     """Each block is [step, register, lane], where a lane holds one step's weights for one channel."""
-    flat = _runs(_centred(filter, source_type), runs, LANE // ITEM_SIZE[source_type])
-    values = np.ascontiguousarray(flat, np.int8 if as_bytes else None).reshape(len(flat), -1)
-    steps = values.view(np.int16 if as_bytes else np.int32)
-    layout = lane_channels(target, len(flat), block, is_paired=method != "none")
-    weights = aligned(*(steps[channels.reshape(len(channels), -1)].transpose(0, 2, 1) for channels in layout))
+    per_lane = LANE // ITEM_SIZE[source_type]
+    stored = np.ascontiguousarray(_runs(filter.weights, runs, per_lane, filter.weight_zero_point))
+    steps = stored.reshape(len(stored), -1).view(f"i{per_lane * stored.itemsize}")  # lanes move whole, and widen last
+    layout = lane_channels(target, len(stored), block, is_paired=method != "none")
+    blocks = (steps[channels.reshape(len(channels), -1)].transpose(0, 2, 1).copy() for channels in layout)
+    dtype = np.int8 if as_bytes else _WEIGHT_TYPES[source_type]
+    weights = aligned(*(lanes.view(stored.dtype) for lanes in blocks), dtype=dtype, less=filter.weight_zero_point)
     registers = np.concatenate([channels.reshape(-1, target.lanes) for channels in layout])
     return Packed(_constants(filter, method, zero_point, registers), weights)
 
@@ -99,7 +102,10 @@ def pack_narrow(filter: Filter, target: Target, runs: int) -> Packed:
 
 def pack_depthwise(filter: Filter, target: Target, source_type: str, method: Method) -> Packed:
     """Floats are [block, tap, lane]. Integers are [block, pair of taps, register, lane, tap of the pair]."""
-    taps, count = _centred(filter, source_type)[..., 0], len(filter.weights)
+    taps, count = (
+        filter.weights[..., 0].astype(_WEIGHT_TYPES[source_type]) - filter.weight_zero_point,
+        len(filter.weights),
+    )
     if source_type == "float32":
         order, flat = np.arange(target.lanes)[None], taps.reshape(count, -1, 1)
     else:

@@ -149,7 +149,9 @@ def cluster():
     distributed = pytest.importorskip("distributed", reason="the cluster extra is not installed")
     options = {"host": "127.0.0.1", "scheduler_port": 0, "protocol": "tcp://", "dashboard_address": None}
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=0, scheduler_kwargs=quiet, **options) as local:
+    # Otherwise the scheduler spends 30 seconds calling the dead worker for a result that it held.
+    impatient = pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, distributed.LocalCluster(n_workers=0, scheduler_kwargs=quiet, **options) as local:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
         command += ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]

@@ -24,6 +24,7 @@ class QuickBench:
     runs: int
     warmups: int
     threads: int
+    backends: list[str]  # those that ran a node
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,5 @@ def _quick_bench(session: Session) -> QuickBench:
     summaries = [summarize(port, real_values(port.tensor, port.tensor.array)) for port in session.outputs[:1]]
     largest, position = (summaries[0].max, summaries[0].argmax) if summaries else (None, None)
     mean_ms = measure(session.graph.invoke, _RUNS, _WARMUPS).mean_ms
-    return QuickBench(largest, position, session.load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads)
+    backends = sorted({backend for _, backend in session.graph.backends()})
+    return QuickBench(largest, position, session.load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads, backends)

@@ -108,7 +108,8 @@ def _figures(summary: Summary) -> str:
 
 
 def _show_bench(bench: QuickBench) -> None:
-    runs = f"mean of {bench.runs} runs after {bench.warmups} warm-ups, on {counted(bench.threads, 'thread')}"
+    where = "an OpenCL device" if "opencl" in bench.backends else counted(bench.threads, "thread")
+    runs = f"mean of {bench.runs} runs after {bench.warmups} warm-ups, on {where}"
     largest = "none" if bench.largest is None else f"{bench.largest:g} at position {bench.position}"
     say()
     rows = [

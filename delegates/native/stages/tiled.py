@@ -68,7 +68,8 @@ class TiledStages:
         if operation.is_depthwise:
             steps = down.taps * across.taps if is_float else len(tap_pairs(down.taps, across.taps))
             per_block = 1 if is_float else 2
-            most = min(target.registers // 2 // per_block, max(_DEPTHWISE_PRODUCTS // (steps * per_block**2), 2))
+            # Float sums are many, to hide their latency. Integer ones have little to hide, and much code each.
+            most = min(target.registers // 2 if is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * per_block**2), 2))
             kernel = DepthwiseSpec(
                 **fields,
                 **_blocks(channels, per_block * target.lanes),

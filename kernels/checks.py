@@ -1,6 +1,7 @@
 """How a kernel says what is wrong. The interpreter adds where."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,6 +38,14 @@ def require_quantized(*tensors: "Tensor") -> None:
     for tensor in tensors:
         if not 0 < tensor.scale < float("inf"):
             raise KernelError(f"tensor {tensor.index} ({tensor}) needs one positive scale, and has {tensor.scale}")
+
+
+def number_option(options: Mapping[str, object], name: str, default: float | None = None) -> float:
+    """A custom op's option, which a file may give any type, or leave out."""
+    value = options.get(name, default)
+    if not isinstance(value, int | float) or math.isnan(value):
+        raise KernelError(f"the option {name} should be a number, and is {'missing' if value is None else repr(value)}")
+    return value
 
 
 def resolve_axis(axis: int, rank: int) -> int:

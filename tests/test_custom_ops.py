@@ -98,3 +98,12 @@ def test_one_error_lists_every_unknown_op_and_shows_how_to_add_one():
 def test_a_model_compiled_for_a_chip_says_which(op, chip):
     with pytest.raises(RuntimeError, match=f"compiled for .*{chip}.*Use the uncompiled"):
         load_and_allocate(chain_of(op))
+
+
+@pytest.mark.parametrize(("given", "said"), [({}, "missing"), ({"max_detections": "ten"}, "'ten'")])
+def test_a_stock_custom_op_names_an_option_that_is_no_number(given, said):
+    model = SingleOpModel("TFLite_Detection_PostProcess", **given)
+    model.add_input("float32")
+    model.add_output("float32")
+    with pytest.raises(RuntimeError, match=f"the option max_detections should be a number, and is {said}"):
+        model.build()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import require, require_rank, require_type
+from ..checks import number_option, require, require_rank, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 
@@ -25,8 +25,8 @@ class Attention(Kernel):
             pairs = zip(self.mask.shape[::-1], self.scores_shape[::-1], strict=False)
             fits = self.mask.rank <= 4 and all(given in (1, size) for given, size in pairs)
             require(fits, f"the mask {self.mask} does not broadcast to {list(self.scores_shape)}")
-        self.scale = np.float32(node.options.get("scale", depth**-0.5))
-        self.cap = np.float32(node.options.get("logit_cap", 0))
+        self.scale = np.float32(number_option(node.options, "scale", depth**-0.5))
+        self.cap = np.float32(number_option(node.options, "logit_cap", 0))
         node.output.resize(query.shape)
 
     def eval(self, node: Node) -> None:

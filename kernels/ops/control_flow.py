@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...schema import Array, Shape
 from ..callee import Callee, reachable_from
-from ..checks import require, require_type
+from ..checks import KernelError, require, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 
@@ -58,7 +58,7 @@ class While(_Caller):
         if self.is_steady and not self.swapped and goes_on.item(0):
             values = self.body.call(values)
             self._finish_in_place(values, goes_on)
-        while goes_on.item(0):
+        while _is_true(goes_on):
             values, run_body = run_body(values), self.body.call_again
             for position in self.swapped:
                 values[position] = values[position].copy()
@@ -144,5 +144,12 @@ class CallOnce(_Caller):
             node.context.resources[self.done] = True
 
 
+def _is_true(condition: Array) -> bool:
+    """For a condition whose shape may depend on data."""
+    _require_one_value(condition.shape, "the condition")
+    return bool(condition.item(0))
+
+
 def _require_one_value(shape: Shape, role: str) -> None:
-    require(set(shape) <= {1}, f"{role} has shape {list(shape)}, and should be one value")
+    if set(shape) - {1}:
+        raise KernelError(f"{role} has shape {list(shape)}, and should be one value")

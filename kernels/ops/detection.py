@@ -8,7 +8,7 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.boxes import Scored, best_first, suppress
 from ..arithmetic.indexing import require_shape
-from ..checks import require, require_quantized, require_rank, require_type
+from ..checks import number_option, require, require_quantized, require_rank, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor
@@ -30,13 +30,16 @@ class DetectionPostProcess(Kernel):
 
     def _read_options(self, node: Node) -> None:
         options = node.options
-        self.max_detections, self.classes = int(options.max_detections), int(options.num_classes)
-        self.classes_per_box = int(options.max_classes_per_detection)
-        self.boxes_per_class = int(options.get("detections_per_class", 100))
+        self.max_detections, self.classes = (
+            int(number_option(options, "max_detections")),
+            int(number_option(options, "num_classes")),
+        )
+        self.classes_per_box = int(number_option(options, "max_classes_per_detection"))
+        self.boxes_per_class = int(number_option(options, "detections_per_class", 100))
         self.is_per_class = bool(options.get("use_regular_nms", False))
-        self.least_score = np.float32(options.get("nms_score_threshold", 0))
-        self.most_overlap = np.float32(options.nms_iou_threshold)
-        self.scales = np.array([[options.y_scale], [options.x_scale], [options.h_scale], [options.w_scale]], np.float32)
+        self.least_score = np.float32(number_option(options, "nms_score_threshold", 0))
+        self.most_overlap = np.float32(number_option(options, "nms_iou_threshold"))
+        self.scales = np.array([[number_option(options, f"{axis}_scale")] for axis in "yxhw"], np.float32)
         require(self.max_detections >= 0, f"max_detections is {self.max_detections}, and cannot be negative")
         require(
             min(self.classes, self.classes_per_box) > 0, "num_classes and max_classes_per_detection must be positive"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arithmetic.quantization import dequantize
-from ..checks import KernelError, require, require_quantized, require_type
+from ..checks import KernelError, number_option, require, require_quantized, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 from ..types import QUANTIZED
@@ -24,7 +24,7 @@ class NumericVerify(Kernel):
         self.quantization = None if data.type == "float16" else data.quantization
         if data.type != "float16":
             require_quantized(data)
-        steps = float(node.options.get("tolerance", 0))
+        steps = float(number_option(node.options, "tolerance", 0))
         is_strict = node.options.get("log_if_failed") and steps >= _LEAST_TOLERANCE
         self.limit = np.float32(steps) * np.float32(data.scale) if is_strict else np.inf
         node.output.resize(data.shape)

@@ -48,6 +48,12 @@ def number_option(options: Mapping[str, object], name: str, default: float | Non
     return value
 
 
+def whole_option(options: Mapping[str, object], name: str, default: int | None = None) -> int:
+    value = number_option(options, name, default)
+    require(math.isfinite(value), f"the option {name} should be a whole number, and is {value}")
+    return int(value)
+
+
 def resolve_axis(axis: int, rank: int) -> int:
     """An axis counted from the front. Negative ones count from the back."""
     if not -rank <= axis < rank:

@@ -104,7 +104,7 @@ class Node:
         return tensor
 
     def optional(self, slot: int) -> Tensor | None:
-        return self.slots[slot] if slot < len(self.slots) else None
+        return self.slots[slot] if 0 <= slot < len(self.slots) else None
 
     def expect_inputs(self, count: int) -> tuple[Tensor, ...]:
         """All the inputs, for an op that takes exactly this many."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...schema import Array
 from ..arithmetic.indexing import require_single
-from ..checks import number_option, require, require_rank, require_same_type, require_type
+from ..checks import require, require_rank, require_same_type, require_type, whole_option
 from ..node import Kernel, Node
 from ..registry import custom
 from ..types import INTEGERS
@@ -26,10 +26,7 @@ class AudioSpectrogram(Kernel):
         require_type(sound, ["float32"])
         require_same_type(sound, node.output)
         require_rank(sound, 2)
-        self.window, self.stride = (
-            int(number_option(node.options, "window_size")),
-            int(number_option(node.options, "stride")),
-        )
+        self.window, self.stride = whole_option(node.options, "window_size"), whole_option(node.options, "stride")
         require(self.window >= 2, f"window_size is {self.window}, and should be 2 or more")
         require(self.stride >= 1, f"stride is {self.stride}, and should be positive")
         self.is_squared = bool(node.options.get("magnitude_squared", False))
@@ -58,10 +55,10 @@ class Mfcc(Kernel):
         require_type(rate, INTEGERS, "the sample rate")
         require_single(rate, "the sample rate")
         options = node.options
-        self.low = int(number_option(options, "lower_frequency_limit", 20))  # LiteRT drops any fraction of a hertz
-        self.high = int(number_option(options, "upper_frequency_limit", 4000))
-        self.bands = int(number_option(options, "filterbank_channel_count", 40))
-        self.count = int(number_option(options, "dct_coefficient_count", 13))
+        self.low = whole_option(options, "lower_frequency_limit", 20)  # LiteRT drops any fraction of a hertz
+        self.high = whole_option(options, "upper_frequency_limit", 4000)
+        self.bands = whole_option(options, "filterbank_channel_count", 40)
+        self.count = whole_option(options, "dct_coefficient_count", 13)
         require(
             0 <= self.low < self.high, f"the frequency limits, {self.low} and {self.high}, should rise from 0 or more"
         )

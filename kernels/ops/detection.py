@@ -8,7 +8,7 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.boxes import Scored, best_first, suppress
 from ..arithmetic.indexing import require_shape
-from ..checks import number_option, require, require_quantized, require_rank, require_type
+from ..checks import number_option, require, require_quantized, require_rank, require_type, whole_option
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor
@@ -30,12 +30,10 @@ class DetectionPostProcess(Kernel):
 
     def _read_options(self, node: Node) -> None:
         options = node.options
-        self.max_detections, self.classes = (
-            int(number_option(options, "max_detections")),
-            int(number_option(options, "num_classes")),
-        )
-        self.classes_per_box = int(number_option(options, "max_classes_per_detection"))
-        self.boxes_per_class = int(number_option(options, "detections_per_class", 100))
+        self.max_detections = whole_option(options, "max_detections")
+        self.classes = whole_option(options, "num_classes")
+        self.classes_per_box = whole_option(options, "max_classes_per_detection")
+        self.boxes_per_class = whole_option(options, "detections_per_class", 100)
         self.is_per_class = bool(options.get("use_regular_nms", False))
         self.least_score = np.float32(number_option(options, "nms_score_threshold", 0))
         self.most_overlap = np.float32(number_option(options, "nms_iou_threshold"))

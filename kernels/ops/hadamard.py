@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import number_option, require, require_same_type, require_type
+from ..checks import require, require_same_type, require_type, whole_option
 from ..node import Kernel, Node
 from ..registry import custom
 
@@ -15,9 +15,8 @@ class HadamardRotation(Kernel):
         (data,) = node.expect_inputs(1)
         require_type(data, ["float32"])
         require_same_type(data, node.output)
-        self.size = int(
-            number_option(node.options, "hadamard_size")
-        )  # like LiteRT, this ignores the option random_binary_vector
+        # Like LiteRT, this ignores the option random_binary_vector.
+        self.size = whole_option(node.options, "hadamard_size")
         require(
             self.size > 0 and self.size.bit_count() == 1, f"hadamard_size is {self.size}, and should be a power of 2"
         )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -47,8 +48,19 @@ def _source_and_window(builder: Builder, kernel: Convolution) -> tuple[Source, t
     return source_of(builder, kernel, data, row_axes=(1, 2, 3)), (down, across)
 
 
-@rule(Conv2D, lambda node, kernel: _accepts(node, kernel) and kernel.groups <= _MOST_PARTS)
+def _is_depthwise(node: Node, kernel: Conv2D) -> bool:
+    """Some converters write a depthwise convolution as a group for each channel."""
+    return kernel.groups > 1 and kernel.weights.shape[3] == 1 and _accepts_depthwise(node, kernel)
+
+
+def _accepts_grouped(node: Node, kernel: Conv2D) -> bool:
+    return (_accepts(node, kernel) and kernel.groups <= _MOST_PARTS) or _is_depthwise(node, kernel)
+
+
+@rule(Conv2D, _accepts_grouped)
 def _(builder: Builder, node: Node, kernel: Conv2D) -> None:
+    if _is_depthwise(node, kernel):
+        return _by_channel(builder, node, kernel, np.asarray)
     source, window = _source_and_window(builder, kernel)
     inputs, outputs = kernel.weights.shape[3], kernel.units // kernel.groups
 
@@ -63,21 +75,25 @@ def _(builder: Builder, node: Node, kernel: Conv2D) -> None:
     builder.output(node.output, node.output.shape, fill)
 
 
-def _accepts_depthwise(node: Node, kernel: DepthwiseConv2D) -> bool:
+def _accepts_depthwise(node: Node, kernel: Convolution) -> bool:
     return _accepts(node, kernel) and math.prod(axis.taps for axis in kernel.window) <= _MOST_DEPTHWISE_TAPS
 
 
 @rule(DepthwiseConv2D, _accepts_depthwise)
 def _(builder: Builder, node: Node, kernel: DepthwiseConv2D) -> None:
+    _by_channel(builder, node, kernel, lambda weights: weights.transpose(3, 1, 2, 0))
+
+
+def _by_channel(builder: Builder, node: Node, kernel: Convolution, arrange: Callable[[Array], Array]) -> None:
     source, window = _source_and_window(builder, kernel)
     values = source.values
     is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
-    if is_depthwise and kernel.depth_multiplier > 1:
-        repeated = values.with_axis(4).broadcast((*values.shape, kernel.depth_multiplier))
+    if is_depthwise and (multiplier := kernel.units // values.shape[3]) > 1:
+        repeated = values.with_axis(4).broadcast((*values.shape, multiplier))
         source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], kernel.units)))
 
     def fill(out: View) -> None:
-        convolve(builder, kernel, out, source, window, lambda w: w.transpose(3, 1, 2, 0), is_depthwise=is_depthwise)
+        convolve(builder, kernel, out, source, window, arrange, is_depthwise=is_depthwise)
 
     builder.output(node.output, node.output.shape, fill)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from ...ir.memory import ITEM_SIZE
 from ..llvm import Value
 from ..targets import Target
-from .frame import WORD
-from .tiles import Sums, Tile, TiledSpec
+from .frame import WORD, Frame
+from .prefetch import Prefetcher
+from .tiles import BIG_TILES, SMALL_TILES, Sums, Tile, TiledSpec
 
 LANE = 4
 """Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
@@ -39,7 +40,14 @@ class _RunsSpec(TiledSpec):
 
 
 def _repeat(
-    sums: Sums, source: Value, weights: Value, count: int, steps: tuple[int, int], unroll: int, step: _Step
+    sums: Sums,
+    source: Value,
+    weights: Value,
+    count: int,
+    steps: tuple[int, int],
+    unroll: int,
+    step: _Step,
+    fetch: Callable[[Value], object] | None = None,
 ) -> Sums:
     """Takes `count` steps, moving the source and the weights on by `steps` bytes after each."""
     width, looped = len(sums[0]), count - count % unroll
@@ -47,6 +55,8 @@ def _repeat(
         with source.f.loop(looped, _flat(sums), unroll) as loop:
             sums = _rows(loop.carried, width)
             values, factors = source.at(loop.index * steps[0]), weights.at(loop.index * steps[1])
+            if fetch:
+                fetch(loop.index)
             for k in range(unroll):
                 sums = step(sums, values.at(k * steps[0]), factors.at(k * steps[1]))
             loop.carried = _flat(sums)
@@ -63,6 +73,18 @@ class DenseSpec(_RunsSpec):
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     unroll: int
     has_byte_weights: bool = False  # int16 weights kept as int8, for when reading them takes longer than using them
+    prefetches: bool = False
+
+    def prefetcher(self, frame: Frame) -> Prefetcher | None:
+        if not self.prefetches:
+            return None
+        tiles = (frame.size(BIG_TILES) + frame.size(SMALL_TILES)) * frame.rows
+        return Prefetcher(tiles, self.weights_step // (self.source_rows * self.runs * self._steps))
+
+    @property
+    def _steps(self) -> int:
+        """In one run."""
+        return -(-self.run_length * ITEM_SIZE[self.source_type] // LANE)
 
     @property
     def loops_its_ending(self) -> bool:
@@ -74,7 +96,7 @@ class DenseSpec(_RunsSpec):
             "float" if self.source_type == "float32" else "i32",
             target.bits // (16 if self.has_byte_weights else 8),
         )
-        steps = -(-self.run_length * ITEM_SIZE[self.source_type] // LANE)
+        steps = self._steps
         depth_step = tile.registers * size if self.depth_step is None else self.depth_step
 
         def weights_at(pointer: Value, register: int) -> Value:
@@ -91,7 +113,8 @@ class DenseSpec(_RunsSpec):
             return updated
 
         def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
-            sums = _repeat(sums, source, weights, steps, (LANE, depth_step), self.unroll, step)
+            fetch = tile.prefetcher.take(steps) if tile.prefetcher else None
+            sums = _repeat(sums, source, weights, steps, (LANE, depth_step), self.unroll, step, fetch)
             return sums, weights.at(steps * depth_step)
 
         return self._over_runs(tile, self.biases(tile, tile.registers), run)

@@ -47,7 +47,7 @@ class Frame:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.f = Function("ptr", "ptr", "i64")
-        self._words, self._table, self._rows = self.f.arguments
+        self._words, self.first_line, self.rows = self.f.arguments
 
     def size(self, index: int) -> Value:
         return self._word(index, _SIZE, "i64")
@@ -64,8 +64,8 @@ class Frame:
     @contextmanager
     def each_row(self, slots: int) -> Iterator[Value]:
         """Yields the address of each line of the table."""
-        with self.f.loop(self._rows) as loop:
-            yield self._table.at(loop.index * (slots * WORD))
+        with self.f.loop(self.rows) as loop:
+            yield self.first_line.at(loop.index * (slots * WORD))
 
     def _word(self, index: int, column: int, kind: str) -> Value:
         return self._words.load(kind, offset=(index * _COLUMNS + column) * WORD)

@@ -15,6 +15,7 @@ from ..targets import Target
 from . import scaling
 from .formula import STORED_KIND, Formula
 from .frame import Frame, slot
+from .prefetch import Prefetcher
 
 BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL = range(4)
 """A tiled kernel's sizes."""
@@ -40,6 +41,7 @@ class Tile(NamedTuple):
     source_slots: Value  # the address of the first source row's pointer
     source_offset: Value  # of the tile's first pixel, in bytes
     block: Value
+    prefetcher: Prefetcher | None
 
     @property
     def registers(self) -> int:
@@ -71,14 +73,22 @@ class TiledSpec:
         """A loop compiles much faster than a copy for each pixel, and runs a little slower."""
         return False
 
+    def prefetcher(self, frame: Frame) -> Prefetcher | None:
+        return None
+
     def generate(self, target: Target) -> Function:
         frame = Frame(target)
         slots = len(self.operands) + 2 + self.source_rows
         if self.blocks_outside:
+            prefetcher = self.prefetcher(frame)
             for block, channels in self._blocks(frame):
+                if prefetcher:
+                    prefetcher.start_at(
+                        slot(frame.first_line, len(self.operands) + 1).at((block + 1) * self.weights_step)
+                    )
                 with frame.each_row(slots) as line:
                     for x, pixels in self._tiles(frame):
-                        self._tile(frame, line, x, pixels, block, channels)
+                        self._tile(frame, line, x, pixels, block, channels, prefetcher)
         else:
             with frame.each_row(slots) as line:
                 for x, pixels in self._tiles(frame):
@@ -111,11 +121,30 @@ class TiledSpec:
             with frame.f.loop_if_any(frame.size(SMALL_TILES)) as index:
                 yield frame.size(BIG_TILES) * big + index * small, small
 
-    def _tile(self, frame: Frame, line: Value, x: Value, pixels: int, block: Value, channels: int) -> None:
+    def _tile(
+        self,
+        frame: Frame,
+        line: Value,
+        x: Value,
+        pixels: int,
+        block: Value,
+        channels: int,
+        prefetcher: Prefetcher | None = None,
+    ) -> None:
         first, block_registers = len(self.operands), -(-self.block_size // frame.target.lanes)
         constants = slot(line, first).at(block * (block_registers * self.constants_step(frame.target)))
         weights = slot(line, first + 1).at(block * self.weights_step)
-        tile = Tile(frame, pixels, channels, constants, weights, line.at(8 * (first + 2)), x * self.source_step, block)
+        tile = Tile(
+            frame,
+            pixels,
+            channels,
+            constants,
+            weights,
+            line.at(8 * (first + 2)),
+            x * self.source_step,
+            block,
+            prefetcher,
+        )
         sums = self.accumulate(tile)
         pointers = [
             slot(line, k).at(x * step).at(block * (self.block_size * ITEM_SIZE[type] * has_channels))

@@ -22,6 +22,7 @@ from .weights import Packed, aligned, pack_dense, pack_depthwise, pack_narrow
 _LONGEST_ENDING = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
 _COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 _CACHED_WEIGHTS = 20 * 1024
+_DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 
 
@@ -99,6 +100,7 @@ class TiledStages:
                 blocks_outside=packed.weights.size > _CACHED_WEIGHTS,
                 weights_step=steps * block * target.bits // (16 if as_bytes else 8),
                 has_byte_weights=as_bytes,
+                prefetches=packed.weights.size > _DISTANT_WEIGHTS and down.outputs * across.outputs > sizes[0],
                 depth_step=None,
                 unroll=_unroll(sizes[0] * block),
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...schema import Array, Shape
 from ..callee import Callee, reachable_from
-from ..checks import KernelError, require, require_type
+from ..checks import require, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 
@@ -145,11 +145,10 @@ class CallOnce(_Caller):
 
 
 def _is_true(condition: Array) -> bool:
-    """For a condition whose shape may depend on data."""
-    _require_one_value(condition.shape, "the condition")
+    """For a condition whose shape may depend on data. As in LiteRT, its first value decides."""
+    require(condition.size, "the condition is empty, and should be one value")
     return bool(condition.item(0))
 
 
 def _require_one_value(shape: Shape, role: str) -> None:
-    if set(shape) - {1}:
-        raise KernelError(f"{role} has shape {list(shape)}, and should be one value")
+    require(set(shape) <= {1}, f"{role} has shape {list(shape)}, and should be one value")

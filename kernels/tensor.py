@@ -25,13 +25,19 @@ def _out_of_memory(size: int) -> KernelError:
     return KernelError(f"the machine cannot spare {size} bytes of memory")
 
 
+def address_of(array: Array) -> int:
+    if array.flags.writeable:  # several times quicker than asking NumPy
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    return int(array.ctypes.data)
+
+
 def aligned_bytes(size: int) -> Array:
     """Zeroed memory that starts on a cache line."""
     try:
         raw = np.zeros(size + ALIGNMENT, np.uint8)
     except MemoryError:
         raise _out_of_memory(size) from None
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT  # several times quicker than raw.ctypes
+    start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size]
 
 

@@ -81,6 +81,11 @@ class View(NamedTuple):
         """Whether it is all of its buffer, in order."""
         return self.offset == 0 and self.is_dense and self.size == math.prod(self.buffer.shape)
 
+    @property
+    def has_whole_rows(self) -> bool:
+        """Whether it is whole, and its last two axes are its buffer's own."""
+        return self.is_whole and self.buffer.shape[-2:] == self.shape[-2:]
+
     def restrided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "View":
         """Another view on the buffer, starting `offset` elements after this one."""
         steps = tuple([stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)])

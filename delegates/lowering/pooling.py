@@ -32,7 +32,7 @@ def _accepts(node: Node, kernel: Pool) -> bool:
 def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add", "max"], neutral: float) -> Expr:
     source, (down, across), shape = builder.view(node.input(0)), window, node.output.shape
     fill = literal(neutral, load(source).type)
-    if any(axis.before or axis.after for axis in window):
+    if any(axis.is_padded for axis in window):
         padded = temporary(source.type, (shape[0], *(a.before + a.size + a.after for a in window), shape[3]))
         pad(builder, source, padded, (0, down.before, across.before, 0), fill)
         source = padded
@@ -59,7 +59,7 @@ def _(builder: Builder, node: Node, kernel: MaxPool) -> None:
 @rule(AveragePool, _accepts)
 def _(builder: Builder, node: Node, kernel: AveragePool) -> None:
     total = _pooled(builder, node, kernel.window, "add", 0)
-    if any(axis.before or axis.after for axis in kernel.window):
+    if any(axis.is_padded for axis in kernel.window):
         count = spread(constant(kernel.cell_counts().astype(np.dtype(total.type))), node.output.shape)
     else:
         count = parameter(math.prod(axis.taps for axis in kernel.window), total.type)

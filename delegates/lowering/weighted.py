@@ -45,7 +45,7 @@ def integer_formula(arithmetic: IntegerArithmetic) -> Expr:
 
 def pointwise(source: View) -> tuple[WindowAxis, WindowAxis]:
     height, width = source.shape[1:3]
-    return WindowAxis(height, 1, 1, 1, 0, height), WindowAxis(width, 1, 1, 1, 0, width)
+    return WindowAxis.pointwise(height), WindowAxis.pointwise(width)
 
 
 class Source(NamedTuple):

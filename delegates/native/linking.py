@@ -1,11 +1,10 @@
 """Turns a schedule into the tables of addresses that the driver and the kernels walk."""
 
-import ctypes
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...kernels.tensor import ALIGNMENT, aligned_bytes
+from ...kernels.tensor import ALIGNMENT, address_of, aligned_bytes
 from ...schema import Array
 from ..ir.expr import Failure
 from ..ir.memory import Buffer
@@ -18,12 +17,6 @@ from .stages import Access, Stage
 from .targets import Target
 
 _NO_RING = 2**62
-
-
-def address_of(array: Array) -> int:
-    if array.flags.writeable:  # several times quicker than asking NumPy
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return int(array.ctypes.data)
 
 
 class Linked:

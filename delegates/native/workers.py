@@ -6,11 +6,10 @@ import threading
 import weakref
 from contextlib import suppress
 
-from ...kernels.tensor import aligned_bytes
+from ...kernels.tensor import address_of, aligned_bytes
 from ...schema import Array
 from .codegen.driver import MAILBOX_BYTES, ServeSpec
 from .jit import Code, Compiler
-from .linking import address_of
 
 _SPINS = 20_000  # some hundreds of microseconds: enough to bridge the gap between invokes in a loop
 _Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

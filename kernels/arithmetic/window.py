@@ -30,6 +30,15 @@ class WindowAxis:
         outputs = -(-size // stride) if padding == "SAME" else max((size - extent) // stride + 1, 0)
         return cls(size, taps, stride, dilation, max((outputs - 1) * stride + extent - size, 0) // 2, outputs)
 
+    @classmethod
+    def pointwise(cls, size: int) -> "WindowAxis":
+        """Each output reads only the input at its own position."""
+        return cls(size, 1, 1, 1, 0, size)
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before > 0 or self.after > 0
+
     @property
     def extent(self) -> int:
         return (self.taps - 1) * self.dilation + 1

@@ -77,8 +77,8 @@ def _integer_feed(operation: Convolve, target: Target) -> str:
 def _is_readable(operation: Convolve) -> bool:
     """Padding is laid around a buffer's rows, so a padded window must see them whole."""
     source = operation.source
-    if any(axis.before > 0 or axis.after for axis in operation.window):
-        return source.is_whole and source.buffer.shape[-2:] == source.shape[-2:]
+    if any(axis.is_padded for axis in operation.window):
+        return source.has_whole_rows
     return _has_columns(source) and source.strides[2] >= 0
 
 

@@ -192,7 +192,7 @@ def _unroll(sums: int) -> int:
 
 def _windows(operation: Convolve, pixel: int) -> Access:
     down, across = operation.window
-    is_padded = any(axis.before > 0 or axis.after for axis in operation.window)
+    is_padded = any(axis.is_padded for axis in operation.window)
     border = Border(max(across.before, 0) * pixel, across.after * pixel, operation.zero_point) if is_padded else None
     taps = range(-down.before, down.extent - down.before, down.dilation)
     return Access.of_image(operation.source)._replace(

@@ -54,10 +54,16 @@ class Winograd:
             mixed = temporary("float32", (batch, tiles, source_width, depth))
             rows = WindowAxis(down.size, len(factors), _ROWS, step, down.before - first, tiles)
             yield Convolve(
-                whole.node, mixed, plain, whole.source, (rows, _each(source_width)), mixer, is_depthwise=True
+                whole.node,
+                mixed,
+                plain,
+                whole.source,
+                (rows, WindowAxis.pointwise(source_width)),
+                mixer,
+                is_depthwise=True,
             )
             results.append(temporary("float32", (batch, tiles, width, channels)))
-            yield Convolve(whole.node, results[-1], plain, mixed, (_each(tiles), across), filter)
+            yield Convolve(whole.node, results[-1], plain, mixed, (WindowAxis.pointwise(tiles), across), filter)
         for row in range(_ROWS):
             count = len(range(row, height, _ROWS))
             own = partial(View.sliced, axis=1, start=row, count=count, step=_ROWS)
@@ -74,11 +80,7 @@ def _pays(operation: Convolve) -> bool:
         min(source.shape[3], channels) >= _FEWEST_CHANNELS and across.taps >= 3 and height * width >= _FEWEST_PIXELS
     )
     fills_tiles = -height % _ROWS <= height // 4
-    return is_plain and is_large and fills_tiles and source.is_whole and source.buffer.shape[-2:] == source.shape[-2:]
-
-
-def _each(size: int) -> WindowAxis:
-    return WindowAxis(size, 1, 1, 1, 0, size)
+    return is_plain and is_large and fills_tiles and source.has_whole_rows
 
 
 def _mixed_filters(filter: Filter) -> list[tuple[Filter, Filter]]:

@@ -1,6 +1,7 @@
 """The .tflite format: bytes to checked, plain data, and back."""
 
 from .calls import called_subgraphs
+from .content import content_digest, file_offset, require_unchanged
 from .errors import ModelError
 from .flexbuffer import decode_flexbuffer, encode_flexbuffer
 from .layouts import BUILTIN_OPS
@@ -21,7 +22,7 @@ from .options import Options, make_options
 from .reader import read_model
 from .sources import load_model
 from .types import Array, dtype_of, type_of
-from .values import decode_values, encode_values
+from .values import decode_values, encode_values, require_enough_data, unpack_bits
 from .writer import write_model
 
 __all__ = [
@@ -41,15 +42,20 @@ __all__ = [
     "Subgraph",
     "TensorSpec",
     "called_subgraphs",
+    "content_digest",
     "decode_flexbuffer",
     "decode_values",
     "default_limits",
     "dtype_of",
     "encode_flexbuffer",
     "encode_values",
+    "file_offset",
     "load_model",
     "make_options",
     "read_model",
+    "require_enough_data",
+    "require_unchanged",
     "type_of",
+    "unpack_bits",
     "write_model",
 ]

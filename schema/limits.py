@@ -31,6 +31,8 @@ class Limits:
     """Operators, when each call of a subgraph counts all of that subgraph's."""
     tables: int = 2_000_000
     """FlatBuffer tables in the file. Sixteen listed numbers count as one."""
+    packed_bytes: int = 16 * _GIB
+    """Weights that are laid out again for a back end."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

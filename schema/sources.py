@@ -1,17 +1,17 @@
 """From a path or bytes to a Model."""
 
 import io
-import mmap
 import os
 import stat
 from pathlib import Path
 
+from .content import MappedFile
 from .errors import ModelError
 from .limits import Limits, default_limits, excess
 from .model import Model
 from .reader import is_model, read_model
 
-# A mapping holds a file descriptor, and breaks if the file is rewritten. Small files are not worth that.
+# A mapping holds file descriptors, and breaks if the file is rewritten. Small files are not worth that.
 _SMALLEST_MAPPED = 1 << 20
 _MOST_LAYERS = 4
 
@@ -48,7 +48,7 @@ def _content_of(path: Path, limits: Limits) -> memoryview:
         raise ModelError("this is a device, not a file. Give the path of a .tflite model.")
     with open(path, "rb") as file:
         if status.st_size >= _SMALLEST_MAPPED:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(MappedFile(file.fileno(), str(path)))
         content = io.BytesIO()
         while chunk := file.read(_SMALLEST_MAPPED):
             content.write(chunk)

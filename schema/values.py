@@ -17,12 +17,37 @@ def decode_values(tensor: TensorSpec) -> Array:
     assert tensor.data is not None
     if tensor.sparsity is None:
         return _flat_values(tensor, tensor.data, math.prod(tensor.shape)).reshape(tensor.shape)
-    positions = _sparse_positions(tensor, tensor.sparsity, 8 * tensor.data.size // PACKED_BITS.get(tensor.type, 8))
-    if dtype_of(tensor.type).hasobject:
-        raise damaged(f"{_describe(tensor)} is sparse, which only numbers can be")
+    positions = _sparse_positions(tensor, tensor.sparsity, tensor.data)
     dense = np.zeros(math.prod(tensor.shape), dtype_of(tensor.type))
     dense[positions] = _flat_values(tensor, tensor.data, positions.size)
     return dense.reshape(tensor.shape)
+
+
+def require_enough_data(tensor: TensorSpec) -> None:
+    """Raises what `decode_values` would, without making the values. It reads only sparse indices and string offsets."""
+    assert tensor.data is not None
+    sparsity = tensor.sparsity
+    count = _sparse_positions(tensor, sparsity, tensor.data).size if sparsity else math.prod(tensor.shape)
+    if tensor.type == "string":
+        _string_bounds(tensor, tensor.data, count)
+    elif not dtype_of(tensor.type).hasobject:
+        _stored_bytes(tensor, tensor.data, count)
+
+
+def unpack_bits(packed: Array, type_name: str, count: int) -> Array:
+    """The first `count` int4, uint4 or int2 values in a flat uint8 array, a byte each. Low bits come first."""
+    bits = PACKED_BITS[type_name]
+    per_byte = 8 // bits
+    needed = -(-count // per_byte)
+    if packed.size < needed:
+        raise ValueError(f"{count} {type_name} values need {needed} bytes, and there are {packed.size}")
+    # Each field goes to the top of a byte, so that shifting it back down extends its sign.
+    fields = np.empty((needed, per_byte), np.uint8)
+    for k in range(per_byte):
+        np.multiply(packed[:needed], 1 << (8 - bits * (k + 1)), out=fields[:, k])
+    values = fields.reshape(-1)[:count].view(dtype_of(type_name))
+    values >>= 8 - bits
+    return values
 
 
 def is_mapped(tensor: TensorSpec) -> bool:
@@ -62,33 +87,39 @@ def encode_values(values: Array, type_name: str) -> Array:
 
 def _flat_values(tensor: TensorSpec, data: Array, count: int) -> Array:
     if tensor.type == "string":
-        return _strings(tensor, data, count)
+        return np.array([data[a:b].tobytes() for a, b in pairwise(_string_bounds(tensor, data, count))], object)
     dtype = dtype_of(tensor.type)
     if dtype.hasobject:
         return np.full(count, None, object)
-    bits = PACKED_BITS.get(tensor.type, 8 * dtype.itemsize)
-    needed = -(-count * bits // 8)
+    stored = _stored_bytes(tensor, data, count)
+    if tensor.type in PACKED_BITS:
+        return unpack_bits(stored, tensor.type, count)
+    if tensor.type == "bool":
+        return stored.astype(bool)
+    values = stored.view(dtype)
+    return values if values.flags.aligned else values.copy()
+
+
+def _stored_bytes(tensor: TensorSpec, data: Array, count: int) -> Array:
+    needed = -(-count * PACKED_BITS.get(tensor.type, 8 * dtype_of(tensor.type).itemsize) // 8)
     if data.size < needed:
         raise damaged(f"{_describe(tensor)} needs {needed} bytes, and its buffer has {data.size}")
-    if bits < 8:
-        # Each field goes to the top of a byte, so that shifting it back down extends its sign.
-        fields = data[:needed, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        return np.asarray(fields.reshape(-1)[:count].view(dtype) >> (8 - bits))
-    if tensor.type == "bool":
-        return data[:needed].astype(bool)
-    return np.require(data[:needed].view(dtype), requirements="A")
+    return data[:needed]
 
 
-def _strings(tensor: TensorSpec, data: Array, count: int) -> Array:
+def _string_bounds(tensor: TensorSpec, data: Array, count: int) -> list[int]:
     header = data[: 4 * (count + 2)]
-    bounds = header.view("<i4").tolist() if header.size == 4 * (count + 2) else [-1]
+    bounds: list[int] = header.view("<i4").tolist() if header.size == 4 * (count + 2) else [-1]
     if bounds[0] != count or any(not 0 <= a <= b <= data.size for a, b in pairwise(bounds[1:])):
         raise damaged(f"{_describe(tensor)} does not hold {count} strings")
-    return np.array([data[a:b].tobytes() for a, b in pairwise(bounds[1:])], object)
+    return bounds[1:]
 
 
-def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity, most_values: int) -> Array:
+def _sparse_positions(tensor: TensorSpec, sparsity: Sparsity, data: Array) -> Array:
     """The flat dense position of each stored value, found by walking the index tree a level at a time."""
+    if dtype_of(tensor.type).hasobject:
+        raise damaged(f"{_describe(tensor)} is sparse, which only numbers can be")
+    most_values = 8 * data.size // PACKED_BITS.get(tensor.type, 8)
     problem = damaged(f"the sparse indices of {_describe(tensor)} do not fit its shape")
     extents, steps = _sparse_axes(tensor.shape, sparsity) or ((), ())
     if not extents:

@@ -1,3 +1,5 @@
+import mmap
+
 import numpy as np
 import pytest
 
@@ -101,5 +103,5 @@ def test_the_weights_of_a_large_file_stay_mapped(tmp_path):
     g, path = Sketch(), tmp_path / "large.tflite"
     path.write_bytes(g.to_bytes(g.op("ADD", np.ones(1 << 18, np.float32), spec("float32", 1))))
     model = load_model(path)
-    assert type(model.content.obj).__name__ == "mmap"
+    assert isinstance(model.content.obj, mmap.mmap)
     assert np.shares_memory(decode_values(model.subgraphs[0].tensors[0]), np.frombuffer(model.content, np.uint8))

@@ -15,13 +15,21 @@ def read_quantization(table: Table, name: str, shape: tuple[int, ...]) -> Quanti
         return None
     if zero_points is None or zero_points.size not in (1, scales.size):
         raise damaged(f"tensor {name!r} does not have one zero point for each of its {scales.size} scales")
-    if np.isnan(scales).any() or (zero_points.astype(np.int32) != zero_points).any():
+    if np.count_nonzero(np.isnan(scales)) or not _fit_in_32_bits(zero_points):
         raise damaged(f"tensor {name!r} has a scale that is not a number, or a zero point of more than 32 bits")
     # Some microcontroller models give a bias the axis of its weights; a vector has only one to mean.
     axis = 0 if len(shape) == 1 else table.scalar("quantized_dimension")
     if scales.size > 1 and shape and not (0 <= axis < len(shape) and shape[axis] == scales.size):
         raise damaged(f"tensor {name!r} of shape {list(shape)} has {scales.size} scales along axis {axis}")
-    return Quantization(scales, np.broadcast_to(zero_points, scales.shape), axis)
+    if zero_points.size != scales.size:
+        zero_points = np.broadcast_to(zero_points, scales.shape)
+    return Quantization(scales, zero_points, axis)
+
+
+def _fit_in_32_bits(values: Array) -> bool:
+    if values.size == 1:  # the usual case, where each call of NumPy costs more than the whole check
+        return -(2**31) <= int(values[0]) < 2**31
+    return not np.count_nonzero(values.astype(np.int32) != values)
 
 
 def read_block_quantization(parameters: Table) -> BlockQuantization | None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flatbuffers import flexbuffers
-
 from .errors import ModelError
 from .options import Options
 
@@ -36,6 +34,8 @@ class _Rationed(bytes):
 def decode_flexbuffer(data: bytes) -> Options:
     if not data:
         return Options()
+    from flatbuffers import flexbuffers  # slow to import, and few models need it
+
     try:
         value = flexbuffers.Loads(_Rationed(data))
     except ModelError:
@@ -48,4 +48,6 @@ def decode_flexbuffer(data: bytes) -> Options:
 
 
 def encode_flexbuffer(values: Mapping[str, Any]) -> bytes:
+    from flatbuffers import flexbuffers
+
     return bytes(flexbuffers.Dumps(dict(values)))

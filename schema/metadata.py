@@ -1,11 +1,9 @@
 """What a model says about itself: the TFLITE_METADATA FlatBuffer, and the files in the ZIP appended to it."""
 
 import io
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +12,9 @@ from .layouts import Field
 from .model import Model
 from .tables import Table, TableWriter
 from .writer import write_model
+
+if TYPE_CHECKING:
+    import zipfile  # slow to import, and most models have no ZIP
 
 LARGEST_PACKED_FILE = 64 << 20
 
@@ -30,7 +31,7 @@ _LAYOUTS: Mapping[str, Mapping[str, Field]] = {
     "AssociatedFile": {"name": Field(0), "kind": Field(2, "int8", 0)},
 }
 _AUDIO, _NORMALIZATION, _AXIS_LABELS, _VALUE_LABELS = 4, 1, 2, 3  # members of the unions and enums above
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+_ZIP_END, _LONGEST_ZIP_END = b"PK\5\6", 22 + (1 << 16)  # the record that ends a ZIP, with its comment
 
 
 @dataclass(frozen=True)
@@ -68,18 +69,23 @@ def read_metadata(model: Model) -> Metadata:
 
 
 def packed_names(model: Model) -> list[str]:
+    if model.content is None or _ZIP_END not in bytes(model.content[-_LONGEST_ZIP_END:]):
+        return []
     try:
         return _archive(model).namelist()
-    except _ZIP_FAULTS:  # most models have no ZIP
+    except _zip_faults():
         return []
 
 
 def packed_file(model: Model, name: str) -> bytes:
+    import zipfile
+
     try:
-        with _archive(model).open(name) as file:
-            is_bounded = _archive(model).getinfo(name).compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        archive = _archive(model)
+        with archive.open(name) as file:
+            is_bounded = archive.getinfo(name).compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             content = file.read(LARGEST_PACKED_FILE + 1) if is_bounded else None
-    except (KeyError, *_ZIP_FAULTS) as error:
+    except _zip_faults() as error:
         raise ModelError(f"the file {name!r} packed in the model is missing or damaged") from error
     if content is None or len(content) > LARGEST_PACKED_FILE:
         limit = f"stored or deflated, and at most {LARGEST_PACKED_FILE >> 20} MiB"
@@ -89,6 +95,8 @@ def packed_file(model: Model, name: str) -> bytes:
 
 def write_with_metadata(model: Model, metadata: Metadata, files: Mapping[str, bytes]) -> bytes:
     """A .tflite file that carries this metadata, with `files` appended."""
+    import zipfile
+
     buffers = {**model.metadata, _KEY: np.frombuffer(_MetadataWriter().write(metadata), np.uint8)}
     content = io.BytesIO(write_model(replace(model, metadata=buffers)))
     with zipfile.ZipFile(content, "a") as archive:
@@ -97,7 +105,16 @@ def write_with_metadata(model: Model, metadata: Metadata, files: Mapping[str, by
     return content.getvalue()
 
 
-def _archive(model: Model) -> zipfile.ZipFile:
+def _zip_faults() -> tuple[type[Exception], ...]:
+    import zipfile
+    import zlib
+
+    return zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError
+
+
+def _archive(model: Model) -> "zipfile.ZipFile":
+    import zipfile
+
     content = model.content or memoryview(b"")
     # An archive is found from its end, so the weights ahead of it need not be copied.
     return zipfile.ZipFile(io.BytesIO(content[-2 * LARGEST_PACKED_FILE :]))

@@ -35,8 +35,9 @@ class Meter:
         self.count_bytes(4 * count)
 
     def count_numbers(self, count: int, size: int) -> None:
-        self.count_tables(count // _NUMBERS_PER_TABLE)
-        self.count_bytes(size - 4 * (count // _NUMBERS_PER_TABLE))
+        if tables := count // _NUMBERS_PER_TABLE:
+            self.count_tables(tables)
+        self.count_bytes(size - 4 * tables)
 
     def count_bytes(self, size: int) -> None:
         self._bytes_left -= size

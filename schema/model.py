@@ -40,6 +40,8 @@ class SparseLevel:
 
 @dataclass(frozen=True, eq=False)
 class Sparsity:
+    """A sparse tensor's index tree. It has a level for each axis, and for each axis of its blocks."""
+
     traversal_order: Shape
     block_map: Shape
     levels: tuple[SparseLevel, ...]
@@ -47,6 +49,8 @@ class Sparsity:
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
+    """A tensor as the file describes it."""
+
     name: str
     type: str
     shape: Shape
@@ -61,6 +65,8 @@ class TensorSpec:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """One use of an op. Its tensors are indices into its subgraph's."""
+
     op: str  # a builtin's name, such as "CONV_2D", or a custom op's
     inputs: tuple[int, ...]  # -1 is an absent optional input
     outputs: tuple[int, ...]
@@ -73,6 +79,8 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
+    """Tensors, and the operators on them in the order that they run."""
+
     tensors: tuple[TensorSpec, ...]
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
@@ -82,6 +90,8 @@ class Subgraph:
 
 @dataclass(frozen=True, eq=False)
 class Signature:
+    """A named way in: a subgraph, and names for its input and output tensors."""
+
     key: str
     subgraph: int
     inputs: Mapping[str, int]
@@ -90,6 +100,8 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A whole .tflite file. The first subgraph is the main one."""
+
     subgraphs: tuple[Subgraph, ...]
     signatures: tuple[Signature, ...] = ()
     metadata: Mapping[str, Array] = field(default_factory=dict)

@@ -4,8 +4,6 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from flatbuffers import flexbuffers
-
 from .errors import ModelError
 from .options import Options
 
@@ -19,6 +17,8 @@ def decode_node_def(data: bytes) -> Options:
     """Text, numbers, booleans, type codes and tuples of them. Shapes, tensors and functions are left out."""
     if not data:
         return Options()
+    from flatbuffers import flexbuffers  # slow to import, and few models need it
+
     try:
         node_def = bytes(flexbuffers.GetRoot(data).AsVector[1].AsStringBytes)
         entries = (dict(_fields(entry)) for number, entry in _fields(node_def) if number == _NODE_ATTRIBUTES)

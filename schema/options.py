@@ -1,6 +1,6 @@
 """An op's options as a read-only mapping, and how a builtin's are stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -27,6 +27,9 @@ class Options(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
 
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()  # several times quicker than Mapping's
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
@@ -38,6 +41,7 @@ class Options(Mapping[str, Any]):
 
 
 _UNIONS = {"builtin_options": "BuiltinOptions", "builtin_options2": "BuiltinOptions2"}
+_TABLES = {table.lower(): (field, table) for field, union in _UNIONS.items() for table in enum_codes(union)}
 _TABLES_NOT_NAMED_AFTER_THEIR_OP = {
     "Pool2DOptions": "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D",
     "ReducerOptions": "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL",
@@ -67,8 +71,7 @@ def _table_of(op: str) -> tuple[str, str] | None:
     """The Operator field that holds this op's options, and their table."""
     shared = (table for table, ops in _TABLES_NOT_NAMED_AFTER_THEIR_OP.items() if op in ops.split())
     wanted = next(shared, op.replace("_", "") + "Options").lower()
-    found = ((field, table) for field, union in _UNIONS.items() for table in enum_codes(union))
-    return next(((field, table) for field, table in found if table.lower() == wanted), None)
+    return _TABLES.get(wanted)
 
 
 def _enum_of(name: str, field: Field) -> str | None:
@@ -91,9 +94,9 @@ def _named(name: str, field: Field, value: Any) -> Any:
     enum = _enum_of(name, field)
     if enum is None or isinstance(value, str):
         return value
-    if value not in enum_names(enum):
+    if (member := enum_names(enum).get(value)) is None:
         raise damaged(f"option {name} is {value}, which is no {enum}")
-    return enum_names(enum)[value]
+    return member
 
 
 def read_options(op: str, operator: Table) -> Options:

@@ -98,7 +98,7 @@ def _subgraph(table: Table, buffers: list[Array | None], opcodes: list[_Opcode],
 def _indices(table: Table, name: str, tensors: Sequence[TensorSpec], optional: bool = False) -> tuple[int, ...]:
     indices = table.numbers(name)
     for index in indices:
-        if not (optional and index == -1):
+        if not 0 <= index < len(tensors) and not (optional and index == -1):
             _pick(tensors, index, "tensor")
     return indices
 
@@ -123,9 +123,9 @@ def _operator(table: Table, opcodes: list[_Opcode], tensors: Sequence[TensorSpec
 
 def _tensor(table: Table, buffers: list[Array | None]) -> TensorSpec:
     name, shape, code = table.string("name"), table.numbers("shape"), table.scalar("type")
-    if code not in enum_names("TensorType"):
+    if (type_name := enum_names("TensorType").get(code)) is None:
         raise damaged(f"tensor {name!r} has the unknown type {code}")
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise damaged(f"tensor {name!r} has the negative shape {list(shape)}")
     if table.scalar("external_buffer"):
         raise ModelError(f"tensor {name!r} is stored in another file. Convert the model with its weights inside.")
@@ -134,7 +134,7 @@ def _tensor(table: Table, buffers: list[Array | None]) -> TensorSpec:
     sparsity = table.table("sparsity", "SparsityParameters")
     return TensorSpec(
         name=name,
-        type=enum_names("TensorType")[code],
+        type=type_name,
         shape=shape,
         shape_signature=table.numbers("shape_signature") or None,
         quantization=read_quantization(quantization, name, shape) if quantization else None,

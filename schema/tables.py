@@ -4,39 +4,54 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-import flatbuffers
 import numpy as np
 
-from .errors import damaged
+from .errors import ModelError, damaged
 from .layouts import Field, layout
 from .limits import Limits
 from .meter import Meter
 from .types import Array
 
-_FORMATS = {
-    name: struct.Struct("<" + code)
-    for name, code in zip(
-        ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"),
-        "?bBhHiIqQfd",
-        strict=True,
-    )
-}
+_TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64")
+_CODES: dict[str | None, str] = dict(zip(_TYPES, "?bBhHiIqQfd", strict=True))
+_FORMATS = {name: struct.Struct("<" + code) for name, code in _CODES.items()}
 _OFFSET, _BACK_OFFSET, _SLOT = _FORMATS["uint32"], _FORMATS["int32"], _FORMATS["uint16"]
+_PAST_THE_END = struct.error, OverflowError  # the second is for a position over 2**31 on a 32-bit Python
 _DATA_ALIGNMENT = 16
+_MOST_VTABLES_KEPT = 1024
 
 
 class Table:
-    """One table of a FlatBuffer. No method reads outside `content`, and all that they copy is metered."""
+    """One table of a FlatBuffer. No method reads outside `content`, and all that they copy is metered.
 
-    __slots__ = ("_content", "_fields", "_kind", "_meter", "_position", "_vtable", "_vtable_size")
+    Loading spends most of its time here. So bounds are left to `struct`, which raises past the end of the content.
+    It would count a negative position from the end, but only a vtable's can be negative.
+    """
 
-    def __init__(self, content: memoryview, position: int, kind: str, fields: Mapping[str, Field] | None, meter: Meter):
-        self._content, self._position, self._kind, self._meter = content, position, kind, meter
+    __slots__ = ("_content", "_fields", "_kind", "_meter", "_offsets", "_position", "_vtables")
+
+    def __init__(
+        self,
+        content: memoryview,
+        meter: Meter,
+        vtables: dict[tuple[str, int], dict[str, int]],
+        pointer: int,
+        kind: str,
+        fields: Mapping[str, Field],
+    ) -> None:
+        """The table that the offset at `pointer` leads to. Most tables share a vtable, so `vtables` keeps them."""
+        self._content, self._meter, self._vtables = content, meter, vtables
+        self._kind, self._fields = kind, fields
+        position = pointer
+        try:
+            position += _OFFSET.unpack_from(content, pointer)[0]
+            vtable = position - _BACK_OFFSET.unpack_from(content, position)[0]
+        except _PAST_THE_END:
+            raise self._outside(position) from None
         if kind != "Buffer":  # converters share these, and one costs the same whatever its size
             meter.visit(position)
-        self._fields = layout(kind) if fields is None else fields
-        self._vtable: int = position - self._read(_BACK_OFFSET, position)
-        self._vtable_size: int = self._read(_SLOT, self._vtable)
+        offsets = vtables.get((kind, vtable))
+        self._position, self._offsets = position, self._read_vtable(vtable) if offsets is None else offsets
 
     @classmethod
     def root(
@@ -44,26 +59,34 @@ class Table:
     ) -> "Table":
         if len(content) < _OFFSET.size:
             raise damaged(f"its {kind} is empty")
-        return cls(content, _OFFSET.unpack_from(content)[0], kind, fields, Meter(len(content), limits or Limits()))
+        return cls(content, Meter(len(content), limits or Limits()), {}, 0, kind, fields or layout(kind))
 
     def scalar(self, name: str) -> Any:
         field = self._fields[name]
-        position = self._locate(field)
-        assert field.scalar is not None
-        return self._read(_FORMATS[field.scalar], position) if position else field.default
+        if name not in self._offsets:
+            return field.default
+        position = self._position + self._offsets[name]
+        try:
+            return _FORMATS[field.scalar].unpack_from(self._content, position)[0]
+        except _PAST_THE_END:
+            raise self._outside(position) from None
 
     def vector(self, name: str) -> Array | None:
         """A vector of numbers, as a view on the content."""
-        dtype = np.dtype(self._fields[name].element)
-        span = self._span(name, dtype.itemsize)
-        return None if span is None else np.frombuffer(self._content, dtype, span[1], span[0])
+        element = self._fields[name].element
+        if name not in self._offsets:
+            return None
+        start, count = self._span(name, _FORMATS[element].size)
+        return np.frombuffer(self._content, element, count, start)
 
     def numbers(self, name: str) -> tuple[Any, ...]:
-        vector = self.vector(name)
-        if vector is None:
+        element = self._fields[name].element
+        if name not in self._offsets:
             return ()
-        self._meter.count_numbers(vector.size, vector.nbytes)
-        return tuple(vector.tolist())
+        size = _FORMATS[element].size
+        start, count = self._span(name, size)
+        self._meter.count_numbers(count, count * size)
+        return struct.unpack_from(f"<{count}{_CODES[element]}", self._content, start)
 
     def scanned(self, name: str) -> Array | None:
         """As `vector`, for numbers that the loader will go through."""
@@ -80,50 +103,65 @@ class Table:
         return data.tobytes()
 
     def string(self, name: str) -> str:
-        start, length = self._span(name, 1) or (0, 0)
+        if name not in self._offsets:
+            return ""
+        start, length = self._span(name, 1)
         self._meter.count_bytes(length)
         return str(self._content[start : start + length], "utf-8", "replace")
 
     def table(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> "Table | None":
-        position = self._locate(self._fields[name])
-        return Table(self._content, self._follow(position), kind, fields, self._meter) if position else None
+        if name not in self._offsets:
+            return None
+        pointer = self._position + self._offsets[name]
+        return Table(self._content, self._meter, self._vtables, pointer, kind, fields or layout(kind))
 
     def tables(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> list["Table"]:
-        start, count = self._span(name, _OFFSET.size) or (0, 0)
+        if name not in self._offsets:
+            return []
+        start, count = self._span(name, _OFFSET.size)
         self._meter.count_tables(count)
-        slots = range(start, start + _OFFSET.size * count, _OFFSET.size)
-        return [Table(self._content, self._follow(slot), kind, fields, self._meter) for slot in slots]
+        pointers, fields = range(start, start + _OFFSET.size * count, _OFFSET.size), fields or layout(kind)
+        return [Table(self._content, self._meter, self._vtables, pointer, kind, fields) for pointer in pointers]
 
-    def _locate(self, field: Field) -> int:
-        """The field's position, or 0 if it is absent."""
-        entry = 4 + 2 * field.slot
-        offset: int = self._read(_SLOT, self._vtable + entry) if entry < self._vtable_size else 0
-        return offset and self._position + offset
+    def _read_vtable(self, vtable: int) -> dict[str, int]:
+        """How far each field that is present lies from the start of the table."""
+        if vtable < 0:
+            raise self._outside(vtable)
+        offsets, position = {}, vtable
+        try:
+            end = vtable + _SLOT.unpack_from(self._content, vtable)[0]
+            for name, field in self._fields.items():
+                position = vtable + 4 + 2 * field.slot
+                if position < end and (offset := _SLOT.unpack_from(self._content, position)[0]):
+                    offsets[name] = offset
+        except _PAST_THE_END:
+            raise self._outside(position) from None
+        if len(self._vtables) < _MOST_VTABLES_KEPT:
+            self._vtables[self._kind, vtable] = offsets
+        return offsets
 
-    def _follow(self, position: int) -> int:
-        offset: int = self._read(_OFFSET, position)
-        return position + offset
-
-    def _span(self, name: str, item_size: int) -> tuple[int, int] | None:
-        position = self._locate(self._fields[name])
-        if not position:
-            return None
-        header = self._follow(position)
-        start, count = header + _OFFSET.size, self._read(_OFFSET, header)
-        if start + count * item_size > len(self._content):
-            raise damaged(f"{self._kind}.{name} runs past the end, at byte {len(self._content)}")
+    def _span(self, name: str, item_size: int) -> tuple[int, int]:
+        """Where a vector's items start, and how many there are."""
+        content, position = self._content, self._position + self._offsets[name]
+        try:
+            position += _OFFSET.unpack_from(content, position)[0]
+            start, count = position + 4, _OFFSET.unpack_from(content, position)[0]
+        except _PAST_THE_END:
+            raise self._outside(position) from None
+        if start + count * item_size > len(content):
+            raise damaged(f"{self._kind}.{name} runs past the end, at byte {len(content)}")
         return start, count
 
-    def _read(self, number: struct.Struct, position: int) -> Any:
-        if not 0 <= position <= len(self._content) - number.size:
-            raise damaged(f"a {self._kind} points to byte {position}, outside its {len(self._content)} bytes")
-        return number.unpack_from(self._content, position)[0]
+    def _outside(self, position: int) -> ModelError:
+        return damaged(f"a {self._kind} points to byte {position}, outside its {len(self._content)} bytes")
 
 
 class TableWriter:
     """Builds a FlatBuffer from the leaves up. A finished table is known by its offset."""
 
     def __init__(self) -> None:
+        import flatbuffers  # slow to import, and reading does not need it
+
         self._builder = flatbuffers.Builder()
 
     def table(self, kind: str, **values: Any) -> int:

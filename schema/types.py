@@ -1,12 +1,14 @@
 """Tensor types, by their lower-case names, and the NumPy types that hold them."""
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike  # slow to import
+
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 """Types that a file packs several to a byte. In memory each value has its own byte."""
@@ -29,7 +31,7 @@ def dtype_of(type_name: str) -> np.dtype[Any]:
     return np.dtype(_UNPACKED.get(type_name, type_name))
 
 
-def type_of(dtype: DTypeLike) -> str:
+def type_of(dtype: "DTypeLike") -> str:
     """The tensor type for a NumPy type."""
     resolved = np.dtype(dtype)
     return "string" if resolved.kind in "SUO" else resolved.name

@@ -56,7 +56,7 @@ def is_mapped(tensor: TensorSpec) -> bool:
     if data is None or tensor.sparsity or tensor.type in PACKED_BITS or dtype.kind in "Ob":
         return False
     size = math.prod(tensor.shape) * dtype.itemsize
-    return 0 < size <= data.size and data[: dtype.itemsize].view(dtype).flags.aligned
+    return 0 < size <= data.size and np.frombuffer(data, dtype, 1).flags.aligned
 
 
 def unpacked_bytes(model: Model) -> int:

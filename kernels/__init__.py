@@ -1,6 +1,5 @@
 """What each op means: the registry, and a prepare/eval pair in NumPy for every op."""
 
-from . import ops
 from .checks import KernelError
 from .node import Context, Kernel, Node, Rounding, Subgraph
 from .registry import Registry
@@ -16,5 +15,4 @@ __all__ = [
     "Subgraph",
     "Tensor",
     "ValueUnknown",
-    "ops",
 ]

@@ -1,6 +1,6 @@
 """The base of ops whose every output element depends only on the broadcast input elements at the same place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import ClassVar
@@ -9,14 +9,14 @@ import numpy as np
 
 from ..schema import Array, Shape
 from .checks import KernelError, require, require_quantized, require_same_type, require_type
-from .node import Kernel, Node
+from .node import Node
+from .parameters import DescribedKernel, Parameters
+from .parameters.elementwise import ElementwiseKind, ElementwiseParameters
+from .parameters.elementwise import Rule as Rule
 from .tensor import Tensor
 from .types import FLOATS, INTEGERS, QUANTIZED
 
 REALS = FLOATS + INTEGERS
-Rule = Callable[..., Array]
-"""An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
-
 Types = tuple[str, ...]
 
 _NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -52,9 +52,11 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype.type.__name__ in _NARROW_FLOATS else array
 
 
-class Elementwise(Kernel):
+class Elementwise(DescribedKernel):
     """A subclass gives its `formula`; if the op has a quantized form, its `quantized_rule` too."""
 
+    kind: ClassVar[ElementwiseKind | None] = None
+    """The name by which delegates know `formula`. Without one, they can only make a table of it."""
     arity: ClassVar[int] = 1
     types: ClassVar[Types] = FLOATS
     """The types that `formula` takes."""
@@ -83,6 +85,7 @@ class Elementwise(Kernel):
         """Keeps on `self` what the op's options say."""
 
     def quantized_rule(self, node: Node) -> Rule:
+        """The kernel keeps the rule, so the rule must not refer to the kernel: a cycle would delay freeing both."""
         raise NotImplementedError
 
     def check_values(self, *arrays: Array) -> None:
@@ -103,6 +106,14 @@ class Elementwise(Kernel):
 
     def eval(self, node: Node) -> None:
         node.output.array[...] = self.compute(*(tensor.array for tensor in node.inputs))
+
+    def describe(self, node: Node) -> Parameters:
+        return self.common_parameters()
+
+    def common_parameters(self) -> ElementwiseParameters:
+        """The record refers to the kernel, so the kernel does not keep it."""
+        refuses_values = type(self).check_values is not Elementwise.check_values
+        return ElementwiseParameters(self.kind, self.compute, self.quantized, refuses_values)
 
     def _needs_rule(self, node: Node) -> bool:
         type_name = node.input(0).type

@@ -1,13 +1,19 @@
-"""Bases for ops that only move values. Delegates read these to move nothing at all."""
+"""Bases for ops that only move values. Delegates turn them into views, and move nothing at all."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from ..schema import Array
-from .node import Kernel, Node
+from .node import Node
+from .parameters import DescribedKernel, Parameters
+from .parameters.movement import StridedView, ViewParameters
 
 
-class Rearrangement(Kernel):
+class Rearrangement(DescribedKernel):
     """An op whose every output is a strided view of one input: reshapes, slices, transposes, splits, tiles."""
 
     data_slot: ClassVar[int] = 0
@@ -15,7 +21,7 @@ class Rearrangement(Kernel):
     def views(self, data: Array) -> Sequence[Array]:
         """One view for each output, holding its values in C order; the shape may differ from the output's.
 
-        `data` is C-contiguous. This must not read or copy it: delegates pass an array with no memory behind it,
+        `data` is C-contiguous. This must not read or copy it: `describe` passes an array with no memory behind it,
         to learn the strides. Whatever else it needs, prepare keeps on `self`.
         """
         raise NotImplementedError
@@ -23,3 +29,17 @@ class Rearrangement(Kernel):
     def eval(self, node: Node) -> None:
         for view, output in zip(self.views(node.input(self.data_slot).array), node.outputs, strict=True):
             output.array.reshape(view.shape)[...] = view
+
+    def describe(self, node: Node) -> Parameters:
+        shape = node.input(self.data_slot).shape
+        strides = [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
+        # Bytes that are never read stand in for the input, so NumPy's strides count elements.
+        stand_in = as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
+        views = (
+            StridedView(view.shape, view.strides, _address(view) - _address(stand_in)) for view in self.views(stand_in)
+        )
+        return ViewParameters(self.data_slot, tuple(views))
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])

@@ -1,15 +1,45 @@
 """From an op's name to its kernel."""
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from ..schema import BUILTIN_OPS, Operator
+from . import ops
 from .node import Kernel
 
 _K = TypeVar("_K", bound=type[Kernel])
-_Table = dict[tuple[str, bool], type[Kernel]]  # by name, and whether the op is custom
+_Key = tuple[str, bool]  # an op's name, and whether it is custom
+_Table = dict[_Key, type[Kernel]]
 
-STOCK: _Table = {}
+_FILES = {
+    (name, is_custom): file
+    for is_custom, by_file in ((False, ops.BUILTIN_OPS_BY_FILE), (True, ops.CUSTOM_OPS_BY_FILE))
+    for file, names in by_file.items()
+    for name in names.split()
+}
+_IMPORTED: _Table = {}
+
+
+class _StockKernels(Mapping[_Key, type[Kernel]]):
+    """Imports an op's file when its kernel is first asked for. Listing the ops imports nothing."""
+
+    def __getitem__(self, key: _Key) -> type[Kernel]:
+        if key in _FILES:  # even if the kernel is there: another thread may be only part way through its file
+            importlib.import_module(f"{ops.__name__}.{_FILES[key]}")
+        return _IMPORTED[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in _FILES or key in _IMPORTED
+
+    def __iter__(self) -> Iterator[_Key]:
+        return iter(_FILES | _IMPORTED)
+
+    def __len__(self) -> int:
+        return len(_FILES | _IMPORTED)
+
+
+STOCK = _StockKernels()
 """The kernels that come with featherlite."""
 
 
@@ -29,12 +59,12 @@ def _adder(table: _Table, names: tuple[str, ...], is_custom: bool) -> Callable[[
 
 def builtin(*names: str) -> Callable[[_K], _K]:
     """Registers a stock kernel for these builtin ops."""
-    return _adder(STOCK, names, is_custom=False)
+    return _adder(_IMPORTED, names, is_custom=False)
 
 
 def custom(*names: str) -> Callable[[_K], _K]:
     """Registers a stock kernel for these custom ops."""
-    return _adder(STOCK, names, is_custom=True)
+    return _adder(_IMPORTED, names, is_custom=True)
 
 
 class Registry:
@@ -59,4 +89,4 @@ def find_kernel(operator: Operator, registry: Registry | None = None) -> type[Ke
 
 def is_stock(operator: Operator, kernel: Kernel) -> bool:
     """Only a stock kernel may be folded or delegated: we cannot know what a user's does."""
-    return STOCK.get((operator.op, operator.is_custom)) is type(kernel)
+    return _IMPORTED.get((operator.op, operator.is_custom)) is type(kernel)

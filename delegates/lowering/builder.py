@@ -46,12 +46,13 @@ class Builder:
         self.node = first  # the one being lowered
         self.memo = memo
         self.operations: list[Operation] = []
-        self.homes: dict[Tensor, View] = {}  # where a tensor must end up: its own memory, or inside a concatenation
+        # Where a tensor must end up: its own memory, or inside a concatenation.
+        self.destinations: dict[Tensor, View] = {}
         self.tabled: dict[Tensor, Tabled] = {}
         self.padded: dict[Tensor, Padded] = {}
         self._views: dict[Tensor, View] = {}
         for tensor in visible:
-            self.homes[tensor] = Buffer(tensor.type, tensor.shape, tensor).view()
+            self.destinations[tensor] = Buffer(tensor.type, tensor.shape, tensor).view()
 
     def view(self, tensor: Tensor) -> View:
         """Where an input's values are."""
@@ -62,24 +63,26 @@ class Builder:
 
     def destination(self, tensor: Tensor) -> View:
         """Where to write an output."""
-        if tensor not in self.homes:
-            self.homes[tensor] = temporary(tensor.type, tensor.shape)
-        self._views[tensor] = self.homes[tensor]
-        return self.homes[tensor]
+        if tensor not in self.destinations:
+            self.destinations[tensor] = temporary(tensor.type, tensor.shape)
+        self._views[tensor] = self.destinations[tensor]
+        return self.destinations[tensor]
 
     def define(self, tensor: Tensor, view: View) -> None:
         """Says that an output's values, in C order, are already in this view. They move only if they must."""
-        if tensor in self.homes:
-            home = self.homes[tensor]
-            same_order = home.reshaped(view.shape)
-            self.write(same_order or home, load(view if same_order else self.reshaped(view, home.shape)))
-        self._views[tensor] = view.reshaped(tensor.shape) or self.homes.get(tensor) or self.reshaped(view, tensor.shape)
+        if tensor in self.destinations:
+            out = self.destinations[tensor]
+            same_order = out.reshaped(view.shape)
+            self.write(same_order or out, load(view if same_order else self.reshaped(view, out.shape)))
+        self._views[tensor] = (
+            view.reshaped(tensor.shape) or self.destinations.get(tensor) or self.reshaped(view, tensor.shape)
+        )
 
     def output(self, tensor: Tensor, shape: Shape, fill: Callable[[View], object]) -> None:
         """Has `fill` write an output under another shape, to a view whose last axis is adjacent in memory."""
-        view = self.homes[tensor].reshaped(shape) if tensor in self.homes else None
+        view = self.destinations[tensor].reshaped(shape) if tensor in self.destinations else None
         if view is not None and view.strides[-1:] in ((), (0,), (1,)):
-            self._views[tensor] = self.homes[tensor]
+            self._views[tensor] = self.destinations[tensor]
             fill(view)
         else:
             fill(view := temporary(tensor.type, shape))

@@ -11,8 +11,7 @@ import numpy as np
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
-from ...kernels.ops.convolution import Conv2D, Convolution, DepthwiseConv2D
-from ...kernels.ops.transposed_convolution import TransposedConvolution
+from ...kernels.parameters.weighted import ConvolutionParameters
 from ...schema import Array
 from ..ir.memory import View
 from .builder import Builder
@@ -26,9 +25,9 @@ _MOST_ROW_READS = 2**21
 _MOST_DEPTHWISE_TAPS = 128  # they are unrolled
 
 
-def _accepts(node: Node, kernel: Convolution) -> bool:
-    is_small = len(kernel.window) == 2 and _reads_few_rows(kernel.data.shape[0], *kernel.window)
-    return is_small and has_constant_filter(kernel) and has_modest_padding(kernel.window)
+def _accepts(node: Node, parameters: ConvolutionParameters) -> bool:
+    is_small = len(parameters.window) == 2 and _reads_few_rows(parameters.data.shape[0], *parameters.window)
+    return is_small and has_constant_filter(parameters) and has_modest_padding(parameters.window)
 
 
 def _reads_few_rows(batch: int, down: WindowAxis, across: WindowAxis) -> bool:
@@ -37,70 +36,82 @@ def _reads_few_rows(batch: int, down: WindowAxis, across: WindowAxis) -> bool:
     return down.taps <= _MOST_ROWS and batch * (1 if is_column else down.outputs * down.taps) <= _MOST_ROW_READS
 
 
-def _source_and_window(builder: Builder, kernel: Convolution) -> tuple[Source, tuple[WindowAxis, WindowAxis]]:
+def _source_and_window(
+    builder: Builder, parameters: ConvolutionParameters
+) -> tuple[Source, tuple[WindowAxis, WindowAxis]]:
     """A PAD just before becomes part of the window."""
-    data, (down, across) = builder.view(kernel.data), kernel.window
-    padded = builder.padded.get(kernel.data)
-    if padded and isinstance(kernel.arithmetic, FloatArithmetic | IntegerArithmetic):
+    data, (down, across) = builder.view(parameters.data), parameters.window
+    padded = builder.padded.get(parameters.data)
+    if padded and isinstance(parameters.arithmetic, FloatArithmetic | IntegerArithmetic):
         data = padded.source
         down = replace(down, size=data.shape[1], before=down.before + padded.before[0])
         across = replace(across, size=data.shape[2], before=across.before + padded.before[1])
-    return source_of(builder, kernel, data, row_axes=(1, 2, 3)), (down, across)
+    return source_of(builder, parameters, data, row_axes=(1, 2, 3)), (down, across)
 
 
-def _is_depthwise(node: Node, kernel: Conv2D) -> bool:
+def _is_depthwise(node: Node, parameters: ConvolutionParameters) -> bool:
     """Some converters write a depthwise convolution as a group for each channel."""
-    return kernel.groups > 1 and kernel.weights.shape[3] == 1 and _accepts_depthwise(node, kernel)
+    return parameters.groups > 1 and parameters.weights.shape[3] == 1 and _accepts_depthwise(node, parameters)
 
 
-def _accepts_grouped(node: Node, kernel: Conv2D) -> bool:
-    return (_accepts(node, kernel) and kernel.groups <= _MOST_PARTS) or _is_depthwise(node, kernel)
+def _accepts_grouped(node: Node, parameters: ConvolutionParameters) -> bool:
+    if parameters.kind != "dense":
+        return False
+    return (_accepts(node, parameters) and parameters.groups <= _MOST_PARTS) or _is_depthwise(node, parameters)
 
 
-@rule(Conv2D, _accepts_grouped)
-def _(builder: Builder, node: Node, kernel: Conv2D) -> None:
-    if _is_depthwise(node, kernel):
-        return _by_channel(builder, node, kernel, np.asarray)
-    source, window = _source_and_window(builder, kernel)
-    inputs, outputs = kernel.weights.shape[3], kernel.units // kernel.groups
+@rule(ConvolutionParameters, _accepts_grouped)
+def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    if _is_depthwise(node, parameters):
+        return _by_channel(builder, node, parameters, np.asarray)
+    source, window = _source_and_window(builder, parameters)
+    inputs, outputs = parameters.weights.shape[3], parameters.units // parameters.groups
 
     def fill(out: View) -> None:
-        for group in range(kernel.groups):
+        for group in range(parameters.groups):
             own = source._replace(values=source.values.sliced(3, group * inputs, inputs))
             units = slice(group * outputs, (group + 1) * outputs)
-            convolve(
-                builder, kernel, out.sliced(3, units.start, outputs), own, window, np.asarray, part=group, units=units
-            )
+            channels = out.sliced(3, units.start, outputs)
+            convolve(builder, parameters, channels, own, window, np.asarray, part=group, units=units)
 
     builder.output(node.output, node.output.shape, fill)
 
 
-def _accepts_depthwise(node: Node, kernel: Convolution) -> bool:
-    return _accepts(node, kernel) and math.prod(axis.taps for axis in kernel.window) <= _MOST_DEPTHWISE_TAPS
+def _accepts_depthwise(node: Node, parameters: ConvolutionParameters) -> bool:
+    return _accepts(node, parameters) and math.prod(axis.taps for axis in parameters.window) <= _MOST_DEPTHWISE_TAPS
 
 
-@rule(DepthwiseConv2D, _accepts_depthwise)
-def _(builder: Builder, node: Node, kernel: DepthwiseConv2D) -> None:
-    _by_channel(builder, node, kernel, lambda weights: weights.transpose(3, 1, 2, 0))
+@rule(
+    ConvolutionParameters,
+    lambda node, parameters: parameters.kind == "depthwise" and _accepts_depthwise(node, parameters),
+)
+def _lower_depthwise_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    _by_channel(builder, node, parameters, lambda weights: weights.transpose(3, 1, 2, 0))
 
 
-def _by_channel(builder: Builder, node: Node, kernel: Convolution, arrange: Callable[[Array], Array]) -> None:
-    source, window = _source_and_window(builder, kernel)
+def _by_channel(
+    builder: Builder, node: Node, parameters: ConvolutionParameters, arrange: Callable[[Array], Array]
+) -> None:
+    source, window = _source_and_window(builder, parameters)
     values = source.values
     is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
-    if is_depthwise and (multiplier := kernel.units // values.shape[3]) > 1:
+    if is_depthwise and (multiplier := parameters.units // values.shape[3]) > 1:
         repeated = values.with_axis(4).broadcast((*values.shape, multiplier))
-        source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], kernel.units)))
+        source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], parameters.units)))
 
     def fill(out: View) -> None:
-        convolve(builder, kernel, out, source, window, arrange, is_depthwise=is_depthwise)
+        convolve(builder, parameters, out, source, window, arrange, is_depthwise=is_depthwise)
 
     builder.output(node.output, node.output.shape, fill)
 
 
-def _accepts_transposed(node: Node, kernel: TransposedConvolution) -> bool:
-    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in kernel.window)
-    return _accepts(node, kernel) and has_every_phase and math.prod(a.stride for a in kernel.window) <= _MOST_PARTS
+def _accepts_transposed(node: Node, parameters: ConvolutionParameters) -> bool:
+    if parameters.kind != "transposed":
+        return False
+    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in parameters.window)
+    return (
+        _accepts(node, parameters) and has_every_phase and math.prod(a.stride for a in parameters.window) <= _MOST_PARTS
+    )
 
 
 def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
@@ -110,17 +121,20 @@ def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
     return first_tap, WindowAxis(axis.outputs, taps, 1, 1, taps - 1 - shift, outputs)
 
 
-@rule(TransposedConvolution, _accepts_transposed)
-def _(builder: Builder, node: Node, kernel: TransposedConvolution) -> None:
-    source, (rows, columns) = source_of(builder, kernel, builder.view(kernel.data), (1, 2, 3)), kernel.window
+@rule(ConvolutionParameters, _accepts_transposed)
+def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    source = source_of(builder, parameters, builder.view(parameters.data), (1, 2, 3))
+    rows, columns = parameters.window
 
     def taps_from(top: int, left: int, weights: Array) -> Array:
         return weights[:, top :: rows.stride, left :: columns.stride][:, ::-1, ::-1]
 
     def fill(out: View) -> None:
-        for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in kernel.window)):
+        for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in parameters.window)):
             (top, down), (left, across) = transposed_phase(rows, y), transposed_phase(columns, x)
             pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
-            convolve(builder, kernel, pixels, source, (down, across), partial(taps_from, top, left), part=(top, left))
+            convolve(
+                builder, parameters, pixels, source, (down, across), partial(taps_from, top, left), part=(top, left)
+            )
 
     builder.output(node.output, node.output.shape, fill)

@@ -1,75 +1,81 @@
 """Elementwise ops. Any chain of them from one 8-bit tensor to another is one table, filled by their own kernels."""
 
-from copy import copy
-from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 
-from ...kernels import Kernel, Node, Tensor
-from ...kernels.elementwise import Elementwise
-from ...kernels.ops.logic import Select
-from ...kernels.ops.quantize import Dequantize, Quantize
-from ...kernels.ops.unary_math import Root
+from ...kernels import Node, Tensor
+from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
 from ...kernels.types import EIGHT_BIT
-from ...schema import Array
+from ...schema import Array, Shape
 from ..ir.expr import Expr, Failure, check, clamp, load, parameter, table
-from .builder import Builder, Tabled
-from .formulas import formula_of
+from .builder import Builder, Tabled, spread
+from .formulas import AnyElementwise, formula_of
 from .rules import rule
 
 _MOST_INPUTS = 16
 _PATTERNS = np.arange(256, dtype=np.uint8)
 
 
-def _has_one_function(node: Node) -> bool:
+def _has_one_function(node: Node, parameters: AnyElementwise) -> bool:
     """Whether the op treats every element alike, and refuses none (roots aside, which get a check)."""
-    kernel = node.kernel
-    refuses = isinstance(kernel, Elementwise) and type(kernel).check_values is not Elementwise.check_values
-    if (refuses and not isinstance(kernel, Root)) or isinstance(kernel, Select):
+    if isinstance(parameters, ElementwiseParameters) and parameters.refuses_values:
+        return False
+    if isinstance(parameters, SelectParameters):
         return False
     tensors = (*node.inputs, node.output)
     is_per_channel = any(t.quantization and t.quantization.scales.size > 1 for t in tensors)
     return not is_per_channel and all(tensor.size == 1 for tensor in node.inputs if tensor.is_constant)
 
 
-def _accepts(node: Node, kernel: Kernel) -> bool:
+def _lowest_input(parameters: AnyElementwise) -> int | None:
+    return parameters.lowest_input if isinstance(parameters, ElementwiseParameters) else None
+
+
+def _accepts(node: Node, parameters: AnyElementwise) -> bool:
     varying = {tensor for tensor in node.inputs if not tensor.is_constant}
     is_bytewise = len(varying) == 1 and all(tensor.type in EIGHT_BIT for tensor in (*varying, node.output))
-    return len(node.inputs) <= _MOST_INPUTS and ((is_bytewise and _has_one_function(node)) or bool(formula_of(node)))
+    is_table = is_bytewise and _has_one_function(node, parameters)
+    return len(node.inputs) <= _MOST_INPUTS and (is_table or formula_of(node, parameters) is not None)
 
 
-def _lower(builder: Builder, node: Node, kernel: Kernel) -> None:
-    out, tabled = builder.destination(node.output), _tabulate(builder, node)
+def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise) -> None:
+    out, tabled = builder.destination(node.output), _tabulate(builder, node, parameters)
     if tabled:
         builder.tabled[node.output] = tabled
     if tabled and node.output.type in EIGHT_BIT:
         value = _lookup(load(tabled.source), tabled.entries, tabled.source.type)
     else:
-        formula = formula_of(node)
+        formula = formula_of(node, parameters)
         assert formula is not None
-        value = formula(*(_operand(builder, tensor, node) for tensor in node.inputs))
-    if isinstance(kernel, Root) and kernel.quantized:
+        shapes = [tensor.shape for tensor in node.inputs]
+        if isinstance(parameters, SelectParameters):
+            shapes[0] = parameters.condition_shape
+        value = formula(
+            *(_operand(builder, tensor, shape, out.shape) for tensor, shape in zip(node.inputs, shapes, strict=True))
+        )
+    if (lowest := _lowest_input(parameters)) is not None:
         failure = Failure(node, "the quantized input holds a negative value, which has no square root")
-        value = check(value, _operand(builder, node.input(0), node) >= parameter(kernel.zero), failure)
+        data = node.input(0)
+        value = check(value, _operand(builder, data, data.shape, out.shape) >= parameter(lowest), failure)
     builder.write(out, value)
 
 
-for _kernel in (Elementwise, Quantize, Dequantize, Select):
-    rule(_kernel, _accepts)(_lower)
+for _record in get_args(AnyElementwise):
+    rule(_record, _accepts)(_lower_elementwise)
 
 
-def _operand(builder: Builder, tensor: Tensor, node: Node) -> Expr:
-    view, shape = builder.view(tensor), node.output.shape
+def _operand(builder: Builder, tensor: Tensor, shape: Shape, out_shape: Shape) -> Expr:
+    """Loads an input as if it had `shape`, broadcast to the output's."""
+    view = builder.view(tensor)
     if tensor.size == 1:
         if tensor.is_constant:
             return parameter(tensor.array.item(), load(view).type)
-        view = builder.reshaped(view, ())
-    elif isinstance(node.kernel, Select):  # its condition lines up with the leading axes
-        view = builder.reshaped(view, view.shape + (1,) * (len(shape) - tensor.rank))
-    return load(view.broadcast(shape))
+        shape = ()
+    return spread(view if view.shape == shape else builder.reshaped(view, shape), out_shape)
 
 
-def _tabulate(builder: Builder, node: Node) -> Tabled | None:
+def _tabulate(builder: Builder, node: Node, parameters: AnyElementwise) -> Tabled | None:
     """The node's output as a function of one byte, if all its inputs are functions of that byte."""
     inputs: dict[Tensor, Tabled] = {}
     for tensor in (tensor for tensor in node.inputs if not tensor.is_constant):
@@ -80,29 +86,16 @@ def _tabulate(builder: Builder, node: Node) -> Tabled | None:
         else:
             return None
     sources = {tabled.source for tabled in inputs.values()}
-    if len(sources) != 1 or not _has_one_function(node):
+    if len(sources) != 1 or not _has_one_function(node, parameters):
         return None
-    entries = {tensor: tabled.entries for tensor, tabled in inputs.items()}
-    if isinstance(node.kernel, Root) and node.kernel.quantized:
-        entries = {tensor: np.clip(values, node.kernel.zero, None) for tensor, values in entries.items()}
-    return Tabled(builder.reshaped(sources.pop(), node.output.shape), _evaluate(node, entries))
-
-
-def _evaluate(node: Node, entries: dict[Tensor, Array]) -> Array:
-    """Runs the node's own kernel on stand-in tensors of 256 values."""
-
-    def stand_in(tensor: Tensor, values: Array) -> Tensor:
-        twin = copy(tensor)
-        twin.array, twin.shape = values, values.shape
-        return twin
-
-    twins = [stand_in(t, entries[t] if t in entries else t.array.reshape(1)) for t in node.inputs]
-    spec = replace(node.spec, inputs=tuple(range(len(twins))), outputs=(len(twins),), intermediates=())
-    twins.append(stand_in(node.output, np.empty(256, node.output.dtype)))
-    probe = Node(node.index, spec, twins, node.kernel, node.context)
+    assert not isinstance(parameters, SelectParameters)
+    operands = [inputs[t].entries if t in inputs else t.array.reshape(1) for t in node.inputs]
+    if (lowest := _lowest_input(parameters)) is not None:
+        operands = [np.clip(values, lowest, None) for values in operands]
+    entries = np.empty(256, node.output.dtype)
     with np.errstate(all="ignore"):
-        node.kernel.eval(probe)
-    return probe.output.array
+        entries[...] = parameters.compute(*operands)
+    return Tabled(builder.reshaped(sources.pop(), node.output.shape), entries)
 
 
 def _lookup(x: Expr, entries: Array, source_type: str) -> Expr:

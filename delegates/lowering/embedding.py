@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.ops.embedding import EmbeddingLookup
+from ...kernels.parameters.indexing import EmbeddingParameters
 from ...schema import Array
 from ..ir.expr import Expr, load
 from ..ir.memory import View, constant
@@ -13,16 +13,16 @@ from .rules import VALUE_TYPES, rule
 from .updates import INDEX_TYPES
 
 
-def _accepts(node: Node, kernel: EmbeddingLookup) -> bool:
+def _accepts(node: Node, parameters: EmbeddingParameters) -> bool:
     ids, table = node.inputs
-    if kernel.is_hybrid:
+    if parameters.scales is not None:
         return ids.type in INDEX_TYPES and table.is_constant and node.output.type == "float32"
     return ids.type in INDEX_TYPES and table.type == node.output.type and table.type in VALUE_TYPES
 
 
-@rule(EmbeddingLookup, _accepts)
-def _(builder: Builder, node: Node, kernel: EmbeddingLookup) -> None:
-    (ids, table), blocks = node.inputs, kernel.scales.shape[1] if kernel.is_hybrid else 1
+@rule(EmbeddingParameters, _accepts)
+def _lower_embedding_lookup(builder: Builder, node: Node, parameters: EmbeddingParameters) -> None:
+    (ids, table), blocks = node.inputs, parameters.scales.shape[1] if parameters.scales is not None else 1
     rows = table.shape[0]
     shape = (ids.size, blocks, table.size // rows // blocks)
     index = spread(builder.reshaped(builder.view(ids), (ids.size, 1, 1)), shape)
@@ -35,11 +35,11 @@ def _(builder: Builder, node: Node, kernel: EmbeddingLookup) -> None:
     def of_block(values: Array) -> Expr:
         return picked(constant(values.astype(np.float32, copy=False)).with_axis(2))
 
-    source = constant(table.array.view(np.int8)) if kernel.is_hybrid and kernel.is_signed else builder.view(table)
+    source = constant(table.array.view(np.int8)) if parameters.is_signed else builder.view(table)
     value = picked(builder.reshaped(source, (rows, *shape[1:])))
-    if kernel.is_hybrid:
+    if parameters.scales is not None:
         value = value.to("float32")
-        if kernel.zero_points is not None:
-            value -= of_block(kernel.zero_points)
-        value *= of_block(kernel.scales)
+        if parameters.zero_points is not None:
+            value -= of_block(parameters.zero_points)
+        value *= of_block(parameters.scales)
     builder.output(node.output, shape, lambda out: builder.write(out, value))

@@ -1,72 +1,72 @@
-"""The formula of each elementwise kernel that has one."""
+"""The formula of each elementwise op that has one."""
 
 import math
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
-from ...kernels import Node
+from ...kernels import Node, Tensor
 from ...kernels.arithmetic import binary
 from ...kernels.arithmetic.rescaling import InputScaling, OutputScaling
-from ...kernels.elementwise import Elementwise
-from ...kernels.ops import basic_math, binary_math, cast, curves, logic, quantize, rectifiers, unary_math
+from ...kernels.parameters.elementwise import ElementwiseKind, ElementwiseParameters, SelectParameters
+from ...kernels.parameters.quantize import DequantizeParameters, QuantizeParameters
 from ..ir.expr import RANGES, Expr, Failure, call, check, clamp, fma, literal, maximum, minimum, parameter, select
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from .rules import VALUE_TYPES
 
 Formula = Callable[..., Expr]
 """From the inputs' values to the output's."""
-_Table = dict[type, Formula]  # each takes the kernel, or its quantized rule, and then the inputs
+AnyElementwise = ElementwiseParameters | QuantizeParameters | DequantizeParameters | SelectParameters
+_Table = dict[ElementwiseKind, Formula]  # each takes the parameters, and then the inputs
 
 
-def _gelu(kernel: curves.Gelu, x: Expr) -> Expr:
-    if kernel.approximate:  # (1 + tanh(y)) / 2 is logistic(2y)
-        return x * call("logistic", x * fma(x * x, 0.044715, 1.0) * math.sqrt(8 / math.pi))
-    return x * 0.5 * call("erfc", x * -math.sqrt(0.5))
+def _approximate_gelu(x: Expr) -> Expr:
+    """(1 + tanh(y)) / 2 is logistic(2y)."""
+    return x * call("logistic", x * fma(x * x, 0.044715, 1.0) * math.sqrt(8 / math.pi))
 
 
 _ON_ANY_NUMBER: _Table = {
-    binary_math.Maximum: lambda _, a, b: maximum(b, a),
-    binary_math.Minimum: lambda _, a, b: minimum(b, a),
-    logic.Equal: lambda _, a, b: a.equals(b),
-    logic.NotEqual: lambda _, a, b: ~a.equals(b),
-    logic.Less: lambda _, a, b: a < b,
-    logic.LessEqual: lambda _, a, b: a <= b,
-    logic.Greater: lambda _, a, b: a > b,
-    logic.GreaterEqual: lambda _, a, b: a >= b,
+    "maximum": lambda _, a, b: maximum(b, a),
+    "minimum": lambda _, a, b: minimum(b, a),
+    "equal": lambda _, a, b: a.equals(b),
+    "not_equal": lambda _, a, b: ~a.equals(b),
+    "less": lambda _, a, b: a < b,
+    "less_equal": lambda _, a, b: a <= b,
+    "greater": lambda _, a, b: a > b,
+    "greater_equal": lambda _, a, b: a >= b,
 }
 _ON_32_BITS: _Table = _ON_ANY_NUMBER | {
-    basic_math.Add: lambda kernel, a, b: clamp(a + b, *kernel.bounds),
-    basic_math.Sub: lambda kernel, a, b: clamp(a - b, *kernel.bounds),
-    basic_math.Mul: lambda kernel, a, b: clamp(a * b, *kernel.bounds),
-    basic_math.SquaredDifference: lambda _, a, b: (a - b) * (a - b),
-    basic_math.AddN: lambda _, *terms: reduce(Expr.__add__, terms),
-    rectifiers.Relu: lambda kernel, x: clamp(x, *kernel.bounds),
-    unary_math.Square: lambda _, x: x * x,
-    unary_math.Abs: lambda _, x: abs(x),
-    unary_math.Neg: lambda _, x: -x,
+    "add": lambda parameters, a, b: clamp(a + b, *parameters.bounds),
+    "sub": lambda parameters, a, b: clamp(a - b, *parameters.bounds),
+    "mul": lambda parameters, a, b: clamp(a * b, *parameters.bounds),
+    "squared_difference": lambda _, a, b: (a - b) * (a - b),
+    "add_n": lambda _, *terms: reduce(Expr.__add__, terms),
+    "relu": lambda parameters, x: clamp(x, *parameters.bounds),
+    "square": lambda _, x: x * x,
+    "abs": lambda _, x: abs(x),
+    "neg": lambda _, x: -x,
 }
 _ON_FLOATS: _Table = _ON_32_BITS | {
-    basic_math.Div: lambda kernel, a, b: clamp(a / b, *kernel.bounds),
-    rectifiers.LeakyRelu: lambda kernel, x: select(x > 0.0, x, x * parameter(kernel.alpha, x.type)),
-    rectifiers.Prelu: lambda _, x, alpha: select(x >= 0.0, x, x * alpha),
-    rectifiers.HardSwish: lambda _, x: x * minimum(maximum(fma(x, 1 / 6, 0.5), 0.0), 1.0),
-    curves.Logistic: lambda _, x: call("logistic", x),
-    curves.Tanh: lambda _, x: call("tanh", x),
-    curves.Elu: lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
-    curves.Gelu: _gelu,
-    unary_math.Exp: lambda _, x: call("exp", x),
-    unary_math.Log: lambda _, x: call("log", x),
-    unary_math.Sqrt: lambda _, x: Expr("sqrt", x.type, (x,)),
-    unary_math.Rsqrt: lambda _, x: 1.0 / Expr("sqrt", x.type, (x,)),
-    unary_math.Floor: lambda _, x: call("floor", x),
-    unary_math.Ceil: lambda _, x: -call("floor", -x),
-    unary_math.Round: lambda _, x: call("round", x),
+    "div": lambda parameters, a, b: clamp(a / b, *parameters.bounds),
+    "leaky_relu": lambda parameters, x: select(x > 0.0, x, x * parameter(parameters.alpha, x.type)),
+    "prelu": lambda _, x, alpha: select(x >= 0.0, x, x * alpha),
+    "hard_swish": lambda _, x: x * minimum(maximum(fma(x, 1 / 6, 0.5), 0.0), 1.0),
+    "logistic": lambda _, x: call("logistic", x),
+    "tanh": lambda _, x: call("tanh", x),
+    "elu": lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
+    "gelu": lambda _, x: x * 0.5 * call("erfc", x * -math.sqrt(0.5)),
+    "approximate_gelu": lambda _, x: _approximate_gelu(x),
+    "exp": lambda _, x: call("exp", x),
+    "log": lambda _, x: call("log", x),
+    "sqrt": lambda _, x: Expr("sqrt", x.type, (x,)),
+    "rsqrt": lambda _, x: 1.0 / Expr("sqrt", x.type, (x,)),
+    "floor": lambda _, x: call("floor", x),
+    "ceil": lambda _, x: -call("floor", -x),
+    "round": lambda _, x: call("round", x),
 }
 _ON_BOOLS: _Table = {
-    logic.LogicalNot: lambda _, x: ~x,
-    logic.LogicalAnd: lambda _, a, b: a & b,
-    logic.LogicalOr: lambda _, a, b: a | b,
+    "logical_not": lambda _, x: ~x,
+    "logical_and": lambda _, a, b: a & b,
+    "logical_or": lambda _, a, b: a | b,
 }
 _BY_TYPE = {"float32": _ON_FLOATS, "int32": _ON_32_BITS, "bool": _ON_BOOLS} | dict.fromkeys(RANGES, _ON_ANY_NUMBER)
 
@@ -100,7 +100,7 @@ def _prelu(rule: binary.QuantizedPrelu, raw: Expr, alpha: Expr) -> Expr:
     )
 
 
-_QUANTIZED: _Table = {
+_QUANTIZED: dict[type, Formula] = {  # each takes the quantized rule, and then the inputs
     binary.QuantizedSum: _sum,
     binary.QuantizedProduct: _product,
     binary.QuantizedSquaredDifference: _squared_difference,
@@ -108,7 +108,8 @@ _QUANTIZED: _Table = {
 }
 
 
-def _floor_division(node: Node, a: Expr, b: Expr) -> Expr:
+def _floor_division(node: Node, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The quotient and the remainder."""
     divisor = check(
         select(b.equals(0), literal(1, "int32"), b), ~b.equals(0), Failure(node, "the divisor holds a zero")
     )
@@ -116,7 +117,7 @@ def _floor_division(node: Node, a: Expr, b: Expr) -> Expr:
     quotient = select(divisor.equals(-1), -a, a / select(divisor.equals(-1), literal(1, "int32"), divisor))
     rest = a - quotient * divisor
     floor = quotient - (~rest.equals(0) & ((rest ^ divisor) < 0)).to("int32")
-    return floor if isinstance(node.kernel, binary_math.FloorDiv) else a - floor * divisor
+    return floor, a - floor * divisor
 
 
 def _cast(source: str, target: str) -> Formula | None:
@@ -131,41 +132,48 @@ def _cast(source: str, target: str) -> Formula | None:
     return None
 
 
-def _quantize(node: Node, kernel: quantize.Quantize) -> Formula | None:
-    data, output, multiplier = node.input(0), node.output, kernel.multiplier
-    fits = output.type in RANGES or (output.type == "int32" and multiplier is not None)
-    if kernel.quantization.scales.size > 1 or not fits:
+def _quantize(node: Node, parameters: QuantizeParameters) -> Formula | None:
+    data, output, rescaling = node.input(0), node.output, parameters.rescaling
+    fits = output.type in RANGES or (output.type == "int32" and rescaling is not None)
+    if parameters.quantization.scales.size > 1 or not fits:
         return None
-    if multiplier is None:
+    if rescaling is None:
         scale = parameter(output.scale, "float32")
-        return lambda x: quantized(round_half_away(x / scale), output.zero_point, kernel.bounds)
-    scaling = OutputScaling(multiplier, output.zero_point, kernel.bounds)
-    return (lambda x: to_output(scaling, centred(x, data.zero_point))) if data.type in RANGES else None
+        return lambda x: quantized(round_half_away(x / scale), output.zero_point, parameters.bounds)
+    return (lambda x: to_output(rescaling, centred(x, data.zero_point))) if data.type in RANGES else None
 
 
-def formula_of(node: Node) -> Formula | None:
-    kernel, data, output = node.kernel, node.input(0), node.output
-    if any(tensor.type not in VALUE_TYPES for tensor in (*node.inputs, output)):
-        return None
-    if isinstance(kernel, logic.Select | logic.SelectV2):
+def _dequantize(data: Tensor) -> Formula | None:
+    if data.type in RANGES and data.scale > 0:
+        return lambda x: centred(x, data.zero_point).to("float32") * parameter(data.scale, "float32")
+    return None
+
+
+def _function(node: Node, parameters: ElementwiseParameters) -> Formula | None:
+    kind, rule, input_type = parameters.kind, parameters.quantized, node.input(0).type
+    if kind == "select":
         return select
-    if isinstance(kernel, cast.Cast):
-        return _cast(data.type, output.type)
-    if isinstance(kernel, quantize.Quantize):
-        return _quantize(node, kernel)
-    if isinstance(kernel, quantize.Dequantize):
-        is_simple = data.type in RANGES and data.scale > 0
-        return (
-            (lambda x: centred(x, data.zero_point).to("float32") * parameter(data.scale, "float32"))
-            if is_simple
-            else None
-        )
-    if isinstance(kernel, binary_math.FloorDiv | binary_math.FloorMod):
-        return (lambda a, b: _floor_division(node, a, b)) if data.type == "int32" else None
-    assert isinstance(kernel, Elementwise)
-    owner: Any = kernel.quantized or kernel
+    if kind == "cast":
+        return _cast(input_type, node.output.type)
+    if kind in ("floor_div", "floor_mod") and input_type == "int32":
+        return lambda a, b: _floor_division(node, a, b)[0 if kind == "floor_div" else 1]
+    if rule is None:
+        found = _BY_TYPE[input_type].get(kind) if kind else None
+        return partial(found, parameters) if found else None
     # Products of int16s can outgrow the 32 bits that formulas have.
-    if kernel.quantized and data.type == "int16" and not isinstance(owner, binary.QuantizedSum):
+    found = _QUANTIZED.get(type(rule)) if input_type != "int16" or isinstance(rule, binary.QuantizedSum) else None
+    return partial(found, rule) if found else None
+
+
+def formula_of(node: Node, parameters: AnyElementwise) -> Formula | None:
+    if any(tensor.type not in VALUE_TYPES for tensor in (*node.inputs, node.output)):
         return None
-    found = (_QUANTIZED if kernel.quantized else _BY_TYPE[data.type]).get(type(owner))
-    return None if found is None else lambda *inputs: found(owner, *inputs)
+    match parameters:
+        case SelectParameters():
+            return select
+        case QuantizeParameters():
+            return _quantize(node, parameters)
+        case DequantizeParameters():
+            return _dequantize(node.input(0))
+        case ElementwiseParameters():
+            return _function(node, parameters)

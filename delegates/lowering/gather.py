@@ -2,14 +2,15 @@
 
 from functools import reduce
 
-from ...kernels import Kernel, Node
-from ...kernels.ops.gather import Gather, GatherNd
+from ...kernels import Node
+from ...kernels.parameters import Parameters
+from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
 from ..ir.expr import Expr, Failure, check, clamp, load, parameter
 from .builder import Builder
 from .rules import VALUE_TYPES, rule
 
 
-def _accepts(node: Node, kernel: Kernel) -> bool:
+def _accepts(node: Node, parameters: Parameters) -> bool:
     return node.output.type in VALUE_TYPES and node.input(1).type in ("int16", "int32", "int64")
 
 
@@ -18,10 +19,10 @@ def checked_offset(node: Node, index: Expr, size: int, stride: int) -> Expr:
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
 
 
-@rule(Gather, _accepts)
-def _(builder: Builder, node: Node, kernel: Gather) -> None:
+@rule(GatherParameters, _accepts)
+def _lower_gather(builder: Builder, node: Node, parameters: GatherParameters) -> None:
     data, indices = map(builder.view, node.inputs)
-    axis, batch, shape = kernel.axis, kernel.batch_dims, node.output.shape
+    axis, batch, shape = parameters.axis, parameters.batch_dims, node.output.shape
     inner, picked = data.strides[axis + 1 :], indices.strides[batch:]
     index_strides = (*indices.strides[:batch], *[0] * (axis - batch), *picked, *[0] * len(inner))
     offset = checked_offset(node, load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])
@@ -29,12 +30,12 @@ def _(builder: Builder, node: Node, kernel: Gather) -> None:
     builder.write(builder.destination(node.output), load(rows, offset))
 
 
-@rule(GatherNd, _accepts)
-def _(builder: Builder, node: Node, kernel: GatherNd) -> None:
+@rule(GatherNdParameters, _accepts)
+def _lower_gather_nd(builder: Builder, node: Node, parameters: GatherNdParameters) -> None:
     data, indices = map(builder.view, node.inputs)
-    shape, inner, picked = node.output.shape, data.strides[kernel.depth :], indices.strides[:-1]
+    shape, inner, picked = node.output.shape, data.strides[parameters.depth :], indices.strides[:-1]
     coordinates = (
-        indices.restrided(shape, picked + (0,) * len(inner), k * indices.strides[-1]) for k in range(kernel.depth)
+        indices.restrided(shape, picked + (0,) * len(inner), k * indices.strides[-1]) for k in range(parameters.depth)
     )
     offsets = (checked_offset(node, load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
     rows = data.restrided(shape, (0,) * len(picked) + inner)

@@ -7,13 +7,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...kernels import Tensor
-from ...kernels.arithmetic.activation import Bounds
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.gate_curves import ONE, logistic_table, tanh_table
 from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
 from ...kernels.arithmetic.lstm_float import NORM_EPSILON
-from ...kernels.arithmetic.lstm_integer import IntegerLstmCell
 from ...kernels.arithmetic.recurrent import real_values
+from ...kernels.parameters.recurrent import IntegerLstmScaling
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter
 from ..ir.integers import quantized, rescale, rounding_shift
@@ -94,42 +93,43 @@ class IntegerCell(NamedTuple):
     """With int8 inputs and weights, and neither peepholes nor normalization."""
 
     builder: Builder
-    rule: IntegerLstmCell
+    lstm: Lstm
+    scaling: IntegerLstmScaling
     input_zero_point: int
 
     def feed(self, rows: View) -> View:
-        gates = self.rule.gates
+        gates = self.lstm.gates
         weights, biases = [gate.input_weights for gate in gates], [gate.bias for gate in gates]
         return integer_product(self.builder, rows, self.input_zero_point, weights, biases)
 
     def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
-        builder, rule, lstm = self.builder, self.rule, self.rule.lstm
-        weights = [gate.recurrent_weights for gate in rule.gates]
+        builder, scaling, lstm = self.builder, self.scaling, self.lstm
+        weights = [gate.recurrent_weights for gate in lstm.gates]
         recurrent = integer_product(builder, hidden, lstm.output_state.zero_point, weights)
 
         def gate(position: int) -> Expr:
-            from_input = clamp(rescale(_of_gate(lstm, fed, position), _entry(rule.from_input, position)), *_INT16)
-            from_state = rescale(_of_gate(lstm, recurrent, position), _entry(rule.from_state, position))
+            from_input = clamp(rescale(_of_gate(lstm, fed, position), _entry(scaling.from_input, position)), *_INT16)
+            from_state = rescale(_of_gate(lstm, recurrent, position), _entry(scaling.from_state, position))
             total = clamp(from_input + clamp(from_state, -(2**16), 2**16), *_INT16)  # the inner one only stops a wrap
             return _looked_up(_curve(tanh_table, 12) if position == CELL else _curve(logistic_table), total, cell.shape)
 
         forget = gate(FORGET)
         admit = gate(INPUT) if lstm.input_gate else ONE - forget
-        mixed = rounding_shift(forget * load(cell), 15) + rounding_shift(admit * gate(CELL), 30 - rule.cell_bits)
-        updated = builder.compute(_clipped(clamp(mixed, *_INT16), rule.cell_clip), cell.shape, "int16")
-        squashed = _looked_up(_curve(tanh_table, rule.cell_bits), load(updated), cell.shape)
-        return self._output(rescale(gate(OUTPUT) * squashed, rule.to_hidden), cell.shape), updated
+        mixed = rounding_shift(forget * load(cell), 15) + rounding_shift(admit * gate(CELL), 30 - scaling.cell_bits)
+        updated = builder.compute(_clipped(clamp(mixed, *_INT16), scaling.cell_clip), cell.shape, "int16")
+        squashed = _looked_up(_curve(tanh_table, scaling.cell_bits), load(updated), cell.shape)
+        return self._output(rescale(gate(OUTPUT) * squashed, scaling.to_hidden), cell.shape), updated
 
     def _output(self, steps: Expr, shape: Shape) -> Expr:
-        rule, lstm, bounds = self.rule, self.rule.lstm, Bounds(*self.rule.output_range)
-        if lstm.projection_weights is None:
-            return quantized(steps, rule.hidden_zero_point, bounds)
-        limits = (bound + rule.hidden_zero_point for bound in bounds)
+        scaling, lstm, bounds = self.scaling, self.lstm, self.scaling.output_bounds
+        if lstm.projection_weights is None or scaling.from_projection is None:
+            return quantized(steps, scaling.hidden_zero_point, bounds)
+        limits = (bound + scaling.hidden_zero_point for bound in bounds)
         hidden = self.builder.compute(clamp(steps, *limits), shape, "int16")
         biases = [lstm.projection_bias] if lstm.projection_bias else []
         sums = integer_product(self.builder, hidden, 0, [lstm.projection_weights], biases)
-        projected = quantized(rescale(load(sums), rule.from_projection), lstm.output_state.zero_point, bounds)
-        return _clipped(projected, rule.projection_clip)
+        projected = quantized(rescale(load(sums), scaling.from_projection), lstm.output_state.zero_point, bounds)
+        return _clipped(projected, scaling.projection_clip)
 
 
 def _entry(multipliers: Multiplier, position: int) -> Multiplier:

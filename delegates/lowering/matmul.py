@@ -7,9 +7,12 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
-from ...kernels.ops.batch_matmul import BatchMatMul
-from ...kernels.ops.fully_connected import FullyConnected
-from ...kernels.ops.weighted_sum import WeightedSum
+from ...kernels.parameters.weighted import (
+    BatchMatMulParameters,
+    FullyConnectedParameters,
+    WeightedParameters,
+    right_matrices,
+)
 from ...kernels.types import EIGHT_BIT
 from ...schema import Array
 from ..ir.expr import result
@@ -31,32 +34,37 @@ _SHORTEST_LINE = 16  # shorter runs of rows are joined, as they would not fill t
 
 
 def _multiply_rows(
-    builder: Builder, node: Node, kernel: WeightedSum, data: View, depth: int, as_matrix: Callable[[Array], Array]
+    builder: Builder,
+    node: Node,
+    parameters: WeightedParameters,
+    data: View,
+    depth: int,
+    as_matrix: Callable[[Array], Array],
 ) -> None:
     rows = data.size // depth
     line = data.shape[-2] if len(data.shape) > 2 and data.shape[-1] == depth else rows
     leading = (1, rows // line, line) if line >= _SHORTEST_LINE else (1, 1, rows)
-    source = source_of(builder, kernel, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
+    source = source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
 
     def fill(out: View) -> None:
-        convolve(builder, kernel, out, source, pointwise(out), lambda w: as_matrix(w)[:, None, None])
+        convolve(builder, parameters, out, source, pointwise(out), lambda w: as_matrix(w)[:, None, None])
 
-    builder.output(node.output, (*leading, kernel.units), fill)
-
-
-@rule(FullyConnected, lambda node, kernel: has_constant_filter(kernel) and not kernel.is_shuffled)
-def _(builder: Builder, node: Node, kernel: FullyConnected) -> None:
-    _multiply_rows(builder, node, kernel, builder.view(kernel.data), kernel.depth, np.asarray)
+    builder.output(node.output, (*leading, parameters.units), fill)
 
 
-def _has_one_matrix(kernel: BatchMatMul) -> bool:
-    return has_constant_filter(kernel) and math.prod(kernel.weights.shape[:-2]) == 1
+@rule(FullyConnectedParameters, lambda node, parameters: has_constant_filter(parameters) and not parameters.is_shuffled)
+def _lower_fully_connected(builder: Builder, node: Node, parameters: FullyConnectedParameters) -> None:
+    _multiply_rows(builder, node, parameters, builder.view(parameters.data), parameters.depth, np.asarray)
 
 
-def _accepts(node: Node, kernel: BatchMatMul) -> bool:
-    types = {kernel.data.type, kernel.weights.type}
-    is_uniform = types == {"float32"} if isinstance(kernel.arithmetic, FloatArithmetic) else types <= {*EIGHT_BIT}
-    return _has_one_matrix(kernel) or (is_uniform and has_plain_arithmetic(kernel))
+def _has_one_matrix(parameters: BatchMatMulParameters) -> bool:
+    return has_constant_filter(parameters) and math.prod(parameters.weights.shape[:-2]) == 1
+
+
+def _accepts(node: Node, parameters: BatchMatMulParameters) -> bool:
+    types = {parameters.data.type, parameters.weights.type}
+    is_uniform = types == {"float32"} if isinstance(parameters.arithmetic, FloatArithmetic) else types <= {*EIGHT_BIT}
+    return _has_one_matrix(parameters) or (is_uniform and has_plain_arithmetic(parameters))
 
 
 def _last_two_swapped(view: View) -> View:
@@ -64,16 +72,20 @@ def _last_two_swapped(view: View) -> View:
     return view.transposed([*range(rank - 2), rank - 1, rank - 2])
 
 
-@rule(BatchMatMul, _accepts)
-def _(builder: Builder, node: Node, kernel: BatchMatMul) -> None:
-    data, arithmetic = builder.view(kernel.data), kernel.arithmetic
-    data = _last_two_swapped(data) if kernel.adj_x else data
-    if _has_one_matrix(kernel):
-        return _multiply_rows(builder, node, kernel, data, kernel.depth, kernel.as_matrix)
-    weights = _last_two_swapped(builder.view(kernel.weights)) if kernel.adj_y else builder.view(kernel.weights)
-    batch = (math.prod(kernel.batch[:-1]), math.prod(kernel.batch[-1:]))
+@rule(BatchMatMulParameters, _accepts)
+def _lower_batch_matmul(builder: Builder, node: Node, parameters: BatchMatMulParameters) -> None:
+    data, arithmetic = builder.view(parameters.data), parameters.arithmetic
+    data = _last_two_swapped(data) if parameters.adj_x else data
+    if _has_one_matrix(parameters):
+        return _multiply_rows(
+            builder, node, parameters, data, parameters.depth, lambda w: right_matrices(w, parameters.adj_y)
+        )
+    weights = (
+        _last_two_swapped(builder.view(parameters.weights)) if parameters.adj_y else builder.view(parameters.weights)
+    )
+    batch = (math.prod(parameters.batch[:-1]), math.prod(parameters.batch[-1:]))
     left, right = (
-        builder.reshaped(v.broadcast(kernel.batch + v.shape[-2:]), batch + v.shape[-2:]) for v in (data, weights)
+        builder.reshaped(v.broadcast(parameters.batch + v.shape[-2:]), batch + v.shape[-2:]) for v in (data, weights)
     )
 
     def fill(out: View) -> None:
@@ -83,4 +95,4 @@ def _(builder: Builder, node: Node, kernel: BatchMatMul) -> None:
             product.zero_points = arithmetic.input_zero_point, arithmetic.weight_zero_point
         builder.operations.append(product)
 
-    builder.output(node.output, (*batch, kernel.rows, kernel.units), fill)
+    builder.output(node.output, (*batch, parameters.rows, parameters.units), fill)

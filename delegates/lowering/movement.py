@@ -2,48 +2,44 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
-from ...kernels import Kernel, Node
-from ...kernels.movement import Rearrangement
-from ...kernels.ops.concatenation import Joining, Pack
-from ...kernels.ops.pad import MirrorPad, Pad
-from ...kernels.ops.reshape import Reshaping
+from ...kernels import Node
+from ...kernels.parameters import Parameters, parameters_of
+from ...kernels.parameters.movement import (
+    JoinParameters,
+    MirrorPadParameters,
+    PadParameters,
+    ReshapeParameters,
+    ViewParameters,
+)
 from ..ir.expr import Expr, load, parameter, table
-from ..ir.memory import View, dense_strides, temporary
+from ..ir.memory import View, temporary
 from .builder import Builder, Padded, Tabled, spread
-from .rules import PLANNERS, VALUE_TYPES, rule
+from .rules import PLACEMENT_PASSES, VALUE_TYPES, rule
 
 
-def _moves_plain_values(node: Node, kernel: Kernel) -> bool:
+def _moves_plain_values(node: Node, parameters: Parameters) -> bool:
     return all(output.type in VALUE_TYPES for output in node.outputs)
 
 
-@rule(Reshaping, _moves_plain_values)
-def _(builder: Builder, node: Node, kernel: Reshaping) -> None:
+@rule(ReshapeParameters, _moves_plain_values)
+def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) -> None:
     data, output = node.input(0), node.output
     builder.define(output, builder.view(data))
     if (tabled := builder.tabled.get(data)) and (source := tabled.source.reshaped(output.shape)):
         builder.tabled[output] = Tabled(source, tabled.entries)
 
 
-@rule(Rearrangement, _moves_plain_values)
-def _(builder: Builder, node: Node, kernel: Rearrangement) -> None:
-    source = builder.dense(builder.view(node.input(kernel.data_slot)))
-    # Bytes that are never read stand in for the input, so NumPy's strides count elements.
-    phantom = as_strided(np.empty(1, np.uint8), source.shape, dense_strides(source.shape), writeable=False)
-    origin = phantom.__array_interface__["data"][0]
-    for view, output in zip(kernel.views(phantom), node.outputs, strict=True):
-        offset = view.__array_interface__["data"][0] - origin
-        builder.define(output, source.restrided(view.shape, view.strides, offset))
+@rule(ViewParameters, _moves_plain_values)
+def _lower_views(builder: Builder, node: Node, parameters: ViewParameters) -> None:
+    source = builder.dense(builder.view(node.input(parameters.data_slot)))
+    for view, output in zip(parameters.views, node.outputs, strict=True):
+        builder.define(output, source.restrided(view.shape, view.strides, view.offset))
 
 
-def _places(node: Node, kernel: Joining, whole: View) -> list[View]:
+def _places(node: Node, parameters: JoinParameters, whole: View) -> list[View]:
     """Where each part lies in the joined tensor."""
-    places, start, axis = [], 0, kernel.axis
+    places, start, axis, keeps_axis = [], 0, parameters.axis, not parameters.is_new_axis
     for part in node.inputs:
-        keeps_axis = part.rank > 0 and not isinstance(kernel, Pack)
         place = whole.sliced(axis, start, part.shape[axis] if keeps_axis else 1)
         start += place.shape[axis]
         places.append(
@@ -52,25 +48,27 @@ def _places(node: Node, kernel: Joining, whole: View) -> list[View]:
     return places
 
 
-def _house_parts(builder: Builder, nodes: Sequence[Node]) -> None:
+def _place_parts_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
     """From the last concatenation back, so that nested ones share the outermost's memory."""
     computed = {output for node in nodes for output in node.outputs}
     for node in reversed(nodes):
-        if isinstance(kernel := node.kernel, Joining):
-            whole = builder.homes.setdefault(node.output, temporary(node.output.type, node.output.shape))
-            for part, place, entries in zip(node.inputs, _places(node, kernel, whole), kernel.tables, strict=True):
+        if isinstance(parameters := parameters_of(node), JoinParameters):
+            whole = builder.destinations.setdefault(node.output, temporary(node.output.type, node.output.shape))
+            for part, place, entries in zip(
+                node.inputs, _places(node, parameters, whole), parameters.tables, strict=True
+            ):
                 if part in computed and entries is None:
-                    builder.homes.setdefault(part, place)
+                    builder.destinations.setdefault(part, place)
 
 
-PLANNERS.append(_house_parts)
+PLACEMENT_PASSES.append(_place_parts_in_joins)
 
 
-@rule(Joining, _moves_plain_values)
-def _(builder: Builder, node: Node, kernel: Joining) -> None:
-    places = _places(node, kernel, builder.destination(node.output))
-    for part, place, entries in zip(node.inputs, places, kernel.tables, strict=True):
-        if builder.homes.get(part) != place:
+@rule(JoinParameters, _moves_plain_values)
+def _lower_join(builder: Builder, node: Node, parameters: JoinParameters) -> None:
+    places = _places(node, parameters, builder.destination(node.output))
+    for part, place, entries in zip(node.inputs, places, parameters.tables, strict=True):
+        if builder.destinations.get(part) != place:
             values = load(builder.view(part))
             builder.write(place, values if entries is None else table(values, entries))
 
@@ -86,22 +84,22 @@ def pad(builder: Builder, source: View, out: View, before: Sequence[int], fill: 
     builder.write(out, load(source))
 
 
-@rule(Pad, _moves_plain_values)
-def _(builder: Builder, node: Node, kernel: Pad) -> None:
+@rule(PadParameters, _moves_plain_values)
+def _lower_pad(builder: Builder, node: Node, parameters: PadParameters) -> None:
     source, value = builder.view(node.input(0)), node.optional(2)
-    before = [count for count, _ in kernel.paddings]
-    assert not isinstance(kernel.zero, bytes)
-    fill = builder.reshaped(builder.view(value), ()) if value else parameter(kernel.zero, load(source).type)
+    before = [count for count, _ in parameters.paddings]
+    assert not isinstance(parameters.zero, bytes)
+    fill = builder.reshaped(builder.view(value), ()) if value else parameter(parameters.zero, load(source).type)
     pad(builder, source, builder.destination(node.output), before, fill)
-    is_zero = value is None or (value.is_constant and value.array.item() == kernel.zero)
-    if is_zero and len(before) == 4 and not any((*kernel.paddings[0], *kernel.paddings[3])):
+    is_zero = value is None or (value.is_constant and value.array.item() == parameters.zero)
+    if is_zero and len(before) == 4 and not any((*parameters.paddings[0], *parameters.paddings[3])):
         builder.padded[node.output] = Padded(source, (before[1], before[2]))
 
 
-@rule(MirrorPad, _moves_plain_values)
-def _(builder: Builder, node: Node, kernel: MirrorPad) -> None:
+@rule(MirrorPadParameters, _moves_plain_values)
+def _lower_mirror_pad(builder: Builder, node: Node, parameters: MirrorPadParameters) -> None:
     source = builder.view(node.input(0))
-    for axis, ((before, after), indices) in enumerate(zip(kernel.paddings, kernel.indices, strict=True)):
+    for axis, ((before, after), indices) in enumerate(zip(parameters.paddings, parameters.indices, strict=True)):
         if before or after:
             size = source.shape[axis]
             out = temporary(source.type, (*source.shape[:axis], len(indices), *source.shape[axis + 1 :]))

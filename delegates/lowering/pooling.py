@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.window import Window
-from ...kernels.ops.pooling import AveragePool, MaxPool, Pool
+from ...kernels.parameters.pooling import PoolParameters
 from ..ir.expr import RANGES, Expr, apply, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant, temporary
 from .builder import Builder, spread
@@ -24,9 +24,9 @@ def has_modest_padding(window: Window) -> bool:
     return all(max(axis.before, axis.after) <= axis.size + 64 for axis in window)
 
 
-def _accepts(node: Node, kernel: Pool) -> bool:
-    taps = math.prod(axis.taps for axis in kernel.window)
-    return node.output.type in ("float32", *RANGES) and has_modest_padding(kernel.window) and taps < _MOST_TAPS
+def _accepts(node: Node, parameters: PoolParameters) -> bool:
+    taps = math.prod(axis.taps for axis in parameters.window)
+    return node.output.type in ("float32", *RANGES) and has_modest_padding(parameters.window) and taps < _MOST_TAPS
 
 
 def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add", "max"], neutral: float) -> Expr:
@@ -49,20 +49,20 @@ def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add"
     return load(builder.reshaped(builder.reduce(combine, load(windows), windows.shape, (3, 4)), shape))
 
 
-@rule(MaxPool, _accepts)
-def _(builder: Builder, node: Node, kernel: MaxPool) -> None:
+@rule(PoolParameters, lambda node, parameters: parameters.kind == "max" and _accepts(node, parameters))
+def _lower_max_pool(builder: Builder, node: Node, parameters: PoolParameters) -> None:
     lowest, _ = RANGES.get(node.output.type, (-math.inf, math.inf))
-    largest = _pooled(builder, node, kernel.window, "max", lowest)
-    builder.write(builder.destination(node.output), clamp(largest, *kernel.bounds))
+    largest = _pooled(builder, node, parameters.window, "max", lowest)
+    builder.write(builder.destination(node.output), clamp(largest, *parameters.bounds))
 
 
-@rule(AveragePool, _accepts)
-def _(builder: Builder, node: Node, kernel: AveragePool) -> None:
-    total = _pooled(builder, node, kernel.window, "add", 0)
-    if any(axis.is_padded for axis in kernel.window):
-        count = spread(constant(kernel.cell_counts().astype(np.dtype(total.type))), node.output.shape)
+@rule(PoolParameters, lambda node, parameters: parameters.kind == "average" and _accepts(node, parameters))
+def _lower_average_pool(builder: Builder, node: Node, parameters: PoolParameters) -> None:
+    total = _pooled(builder, node, parameters.window, "add", 0)
+    if any(axis.is_padded for axis in parameters.window):
+        count = spread(constant(parameters.cell_counts().astype(np.dtype(total.type))), node.output.shape)
     else:
-        count = parameter(math.prod(axis.taps for axis in kernel.window), total.type)
+        count = parameter(math.prod(axis.taps for axis in parameters.window), total.type)
     if total.type == "int32":
         total += select(total < 0, -(count >> 1), count >> 1)
-    builder.write(builder.destination(node.output), clamp(total / count, *kernel.bounds))
+    builder.write(builder.destination(node.output), clamp(total / count, *parameters.bounds))

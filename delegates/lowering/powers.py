@@ -3,7 +3,7 @@
 import math
 
 from ...kernels import Node
-from ...kernels.ops.binary_math import Pow
+from ...kernels.parameters.elementwise import PowerParameters
 from ..ir.expr import Expr, call, literal, load, parameter, select
 from .builder import Builder
 from .rules import rule
@@ -33,14 +33,13 @@ def is_modest(exponent: float) -> bool:
     return abs(exponent) <= _LARGEST_EXPONENT
 
 
-def _accepts(node: Node, kernel: Pow) -> bool:
-    exponent = node.input(1)
-    if not (exponent.is_constant and exponent.size == 1 and exponent.type in ("float32", "int32")):
-        return False
-    return is_modest(exponent.array.item()) and (exponent.type == "float32" or exponent.array.item() >= 0)
+def _accepts(node: Node, parameters: PowerParameters) -> bool:
+    exponent = parameters.exponent
+    return exponent is not None and is_modest(exponent) and (node.output.type == "float32" or exponent >= 0)
 
 
-@rule(Pow, _accepts)
-def _(builder: Builder, node: Node, kernel: Pow) -> None:
+@rule(PowerParameters, _accepts)
+def _lower_power(builder: Builder, node: Node, parameters: PowerParameters) -> None:
+    assert parameters.exponent is not None
     base = load(builder.view(node.input(0)).broadcast(node.output.shape))
-    builder.write(builder.destination(node.output), power(base, node.input(1).array.item()))
+    builder.write(builder.destination(node.output), power(base, parameters.exponent))

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.ops.resize import FIXED_BITS, Blend, ResizeBilinear, ResizeNearestNeighbor
+from ...kernels.parameters.resize import FIXED_BITS, BilinearParameters, Blend, NearestNeighborParameters
 from ...schema import Array, Shape
 from ..ir.expr import Expr, clamp, load
 from ..ir.integers import rounding_shift
@@ -31,21 +31,21 @@ def _sides(image: View, axis: int, blend: Blend, one: int = 1) -> tuple[Shape, E
     return shape, low * (one - fraction), high * fraction
 
 
-@rule(ResizeNearestNeighbor, lambda node, _: node.output.type in VALUE_TYPES)
-def _(builder: Builder, node: Node, kernel: ResizeNearestNeighbor) -> None:
-    indices = {1: kernel.rows.nearest, 2: kernel.columns.nearest}
+@rule(NearestNeighborParameters, lambda node, _: node.output.type in VALUE_TYPES)
+def _lower_nearest_neighbor(builder: Builder, node: Node, parameters: NearestNeighborParameters) -> None:
+    indices = {1: parameters.rows.nearest, 2: parameters.columns.nearest}
     builder.write(builder.destination(node.output), _taken(builder.view(node.input(0)), node.output.shape, indices))
 
 
-@rule(ResizeBilinear, lambda node, kernel: _FORMS.get(node.output.type) == kernel.form)
-def _(builder: Builder, node: Node, kernel: ResizeBilinear) -> None:
+@rule(BilinearParameters, lambda node, parameters: _FORMS.get(node.output.type) == parameters.form)
+def _lower_bilinear(builder: Builder, node: Node, parameters: BilinearParameters) -> None:
     image, out = builder.view(node.input(0)), builder.destination(node.output)
-    if kernel.form == "rounded":
-        shape, *lines = _sides(image, 1, kernel.rows.blend)
-        upper, lower = (_sides(builder.compute(line, shape), 2, kernel.columns.blend) for line in lines)
+    if parameters.form == "rounded":
+        shape, *lines = _sides(image, 1, parameters.rows.blend)
+        upper, lower = (_sides(builder.compute(line, shape), 2, parameters.columns.blend) for line in lines)
         return builder.write(out, clamp((upper[1] + lower[1] + upper[2] + lower[2] + 0.5).to("int32"), 0, 255))
-    is_fixed = kernel.form == "fixed"
-    rows, columns = (axis.fixed_blend if is_fixed else axis.blend for axis in (kernel.rows, kernel.columns))
+    is_fixed = parameters.form == "fixed"
+    rows, columns = (axis.fixed_blend if is_fixed else axis.blend for axis in (parameters.rows, parameters.columns))
     one = 1 << FIXED_BITS if is_fixed else 1
     shape, left, right = _sides(image, 2, columns, one)
     _, above, below = _sides(builder.compute(left + right, shape), 1, rows, one)

@@ -1,14 +1,15 @@
-"""Which kernels can be lowered, and by what."""
+"""Which nodes can be lowered, and by what."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple, TypeVar
 
-from ...kernels import Kernel, Node, Tensor
+from ...kernels import Node, Tensor
+from ...kernels.parameters import Parameters, parameters_of
 from ..ir.expr import RANGES
 from ..ir.operations import Operation
 from .builder import Builder, Memo
 
-_K = TypeVar("_K", bound=Kernel)
+_P = TypeVar("_P")
 VALUE_TYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
 """The types that formulas carry without loss."""
 _MOST_AXES = 8
@@ -21,24 +22,28 @@ class _Rule(NamedTuple):
     updates_variables: bool
 
 
-_RULES: dict[type[Kernel], _Rule] = {}
-PLANNERS: list[Callable[[Builder, Sequence[Node]], None]] = []
-"""Each sees the whole run before any node is lowered."""
+_RULES: dict[type, list[_Rule]] = {}
+PLACEMENT_PASSES: list[Callable[[Builder, Sequence[Node]], None]] = []
+"""Each sees the whole run before any node is lowered, and may give tensors their destinations."""
 
 
 def rule(
-    kernel: type[_K], accepts: Callable[[Node, _K], object], updates_variables: bool = False
-) -> Callable[[Callable[[Builder, Node, _K], None]], None]:
-    """Registers how to lower this kernel and its subclasses, for the prepared nodes that `accepts` passes."""
+    record: type[_P], accepts: Callable[[Node, _P], object], updates_variables: bool = False
+) -> Callable[[Callable[[Builder, Node, _P], None]], None]:
+    """Registers how to lower the nodes that have parameters of this type, and that `accepts` passes.
 
-    def register(function: Callable[[Builder, Node, _K], None]) -> None:
-        _RULES[kernel] = _Rule(accepts, function, updates_variables)
+    A rule reads the parameters and the node's tensors, and nothing else. Of several for one type, no two may accept
+    the same node.
+    """
+
+    def register(function: Callable[[Builder, Node, _P], None]) -> None:
+        _RULES.setdefault(record, []).append(_Rule(accepts, function, updates_variables))
 
     return register
 
 
-def _rule_for(kernel: Kernel) -> _Rule | None:
-    return next((_RULES[base] for base in type(kernel).__mro__ if base in _RULES), None)
+def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
+    return next((found for found in _RULES.get(type(parameters), ()) if found.accepts(node, parameters)), None)
 
 
 def _is_ordinary(tensor: Tensor) -> bool:
@@ -47,23 +52,22 @@ def _is_ordinary(tensor: Tensor) -> bool:
 
 
 def can_lower(node: Node) -> bool:
-    found = _rule_for(node.kernel)
-    if found is None or not all(map(_is_ordinary, (*node.inputs, *node.outputs))):
+    if not all(map(_is_ordinary, (*node.inputs, *node.outputs))):
         return False
+    found = _rule_for(node, parameters_of(node))
     # A view on a variable would go on showing whatever a later node writes there.
-    if not found.updates_variables and any(tensor.spec.is_variable for tensor in node.inputs):
-        return False
-    return bool(found.accepts(node, node.kernel))
+    return found is not None and (found.updates_variables or not any(tensor.spec.is_variable for tensor in node.inputs))
 
 
 def lower(nodes: Sequence[Node], visible: Set[Tensor], memo: Memo) -> list[Operation]:
     """The operations, in order and not yet fused, that give every visible tensor its values."""
     builder = Builder(nodes[0], visible, memo)
-    for plan in PLANNERS:
-        plan(builder, nodes)
+    for place in PLACEMENT_PASSES:
+        place(builder, nodes)
     for node in nodes:
-        found = _rule_for(node.kernel)
+        parameters = parameters_of(node)
+        found = _rule_for(node, parameters)
         assert found is not None
         builder.node = node
-        found.lower(builder, node, node.kernel)
+        found.lower(builder, node, parameters)
     return builder.operations

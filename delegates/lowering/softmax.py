@@ -5,7 +5,7 @@ import numpy as np
 from ...kernels import Node
 from ...kernels.arithmetic.fixed_point import INT32_MAX
 from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
-from ...kernels.ops.softmax import SUM_BITS, Softmax
+from ...kernels.parameters.normalize import SUM_BITS, SoftmaxParameters
 from ...kernels.types import EIGHT_BIT
 from ..ir.expr import RANGES, Expr, apply, call, clamp, load, minimum, parameter, select
 from ..ir.integers import high_mul, rounding_shift
@@ -16,10 +16,10 @@ from .rules import rule
 _LONGEST_INTEGER_ROW = INT32_MAX >> SUM_BITS
 
 
-def _accepts(node: Node, kernel: Softmax) -> bool:
+def _accepts(node: Node, parameters: SoftmaxParameters) -> bool:
     data = node.input(0)
     if data.type == "float32":
-        return kernel.beta >= 0
+        return parameters.beta >= 0
     return data.type in EIGHT_BIT and data.shape[-1] <= _LONGEST_INTEGER_ROW
 
 
@@ -32,18 +32,18 @@ def _reciprocal(total: Expr) -> Expr:
     return select(estimate < 2**30, estimate << 1, INT32_MAX)
 
 
-@rule(Softmax, _accepts)
-def _(builder: Builder, node: Node, kernel: Softmax) -> None:
+@rule(SoftmaxParameters, _accepts)
+def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
     data, out = builder.view(node.input(0)), builder.destination(node.output)
     shape, last = data.shape, [len(data.shape) - 1]
     largest = spread(builder.reduce("max", load(data), shape, last), shape)
-    if data.type == "float32":
+    if parameters.exponentials is None:
         logits = load(data) - largest
-        scaled = logits if kernel.beta == 1 else logits * parameter(kernel.beta, "float32")
+        scaled = logits if parameters.beta == 1 else logits * parameter(parameters.beta, "float32")
         exponentials = load(builder.compute(call("exp_of_negative", scaled), shape))
         totals = builder.reduce("add", exponentials, shape, last)
         return builder.write(out, exponentials * spread(builder.compute(1.0 / load(totals), totals.shape), shape))
-    by_distance = constant(kernel.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
+    by_distance = constant(parameters.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
     # The mask changes nothing, unless another thread writes the input while it is being read.
     exponentials = load(builder.compute(load(by_distance, (largest - load(data)) & 255), shape))
     totals = builder.reduce("add", rounding_shift(exponentials, 31 - SUM_BITS), shape, last)

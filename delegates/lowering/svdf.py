@@ -3,7 +3,7 @@
 from ...kernels import Node
 from ...kernels.arithmetic.activation import type_bounds
 from ...kernels.arithmetic.recurrent import real_values
-from ...kernels.ops.svdf import Svdf
+from ...kernels.parameters.recurrent import SvdfParameters
 from ..ir.expr import Expr, clamp, load, parameter
 from ..ir.integers import centred, quantized, rescale
 from ..ir.memory import constant, temporary
@@ -12,41 +12,43 @@ from .products import activated, has_constant_weights, integer_product, real_pro
 from .rules import rule
 
 
-def _accepts(node: Node, kernel: Svdf) -> bool:
-    return has_constant_weights(node, kernel.state) and node.options.fused_activation_function != "SIGN_BIT"
+def _accepts(node: Node, parameters: SvdfParameters) -> bool:
+    return has_constant_weights(node, parameters.state) and parameters.activation != "SIGN_BIT"
 
 
-def _newest(builder: Builder, node: Node, kernel: Svdf) -> Expr:
+def _newest(builder: Builder, parameters: SvdfParameters) -> Expr:
     """What each filter remembers of this input, as [batch, filters, 1]."""
-    data, weights = kernel.data, [kernel.feature_weights]
+    data, weights = parameters.data, [parameters.feature_weights]
     rows, order = builder.view(data).with_axis(0).with_axis(0), (2, 3, 1)
-    if data.type == "float32":
-        return load(real_product(builder, rows, weights, node.options.asymmetric_quantize_inputs).transposed(order))
+    if parameters.to_state is None:
+        return load(real_product(builder, rows, weights, parameters.asymmetric).transposed(order))
     features = load(integer_product(builder, rows, data.zero_point, weights).transposed(order))
-    steps = clamp(rescale(features, kernel.to_state), *type_bounds(kernel.state))
-    unused_bits = 32 - 8 * kernel.state.dtype.itemsize  # the zero point is added after the clamp, so the sum can wrap
-    return (steps + parameter(kernel.state_zero_point)) << unused_bits >> unused_bits
+    steps = clamp(rescale(features, parameters.to_state), *type_bounds(parameters.state))
+    unused_bits = (
+        32 - 8 * parameters.state.dtype.itemsize
+    )  # the zero point is added after the clamp, so the sum can wrap
+    return (steps + parameter(parameters.state_zero_point)) << unused_bits >> unused_bits
 
 
-@rule(Svdf, _accepts, updates_variables=True)
-def _(builder: Builder, node: Node, kernel: Svdf) -> None:
-    (batch, units), (filters, memory) = node.output.shape, kernel.time_weights.shape
-    state = builder.reshaped(builder.view(kernel.state), (batch, filters, memory))
+@rule(SvdfParameters, _accepts, updates_variables=True)
+def _lower_svdf(builder: Builder, node: Node, parameters: SvdfParameters) -> None:
+    (batch, units), (filters, memory) = node.output.shape, parameters.time_weights.shape
+    state = builder.reshaped(builder.view(parameters.state), (batch, filters, memory))
     past, is_float = temporary(state.type, state.shape), state.type == "float32"
     if memory > 1:
         builder.write(past.sliced(2, 0, memory - 1), load(state.sliced(2, 1, memory - 1)))
-    builder.write(past.sliced(2, memory - 1, 1), _newest(builder, node, kernel))
+    builder.write(past.sliced(2, memory - 1, 1), _newest(builder, parameters))
     builder.write(state, load(past))
-    shape = (batch, units, kernel.rank * memory)
+    shape = (batch, units, parameters.rank * memory)
     values = load(builder.reshaped(past, shape))
-    weights = real_values(kernel.time_weights) if is_float else kernel.time_weights.array
-    term = values if is_float else centred(values, kernel.state_zero_point)
+    weights = real_values(parameters.time_weights) if is_float else parameters.time_weights.array
+    term = values if is_float else centred(values, parameters.state_zero_point)
     sums = builder.reduce("add", term * spread(constant(weights.reshape(shape[1:])), shape), shape, [2])
     total = load(builder.reshaped(sums, (batch, units)))
-    if kernel.bias:
-        total += spread(builder.view(kernel.bias), (batch, units))
-    if is_float:
-        total = activated(total, node.options.fused_activation_function)
+    if parameters.bias:
+        total += spread(builder.view(parameters.bias), (batch, units))
+    if parameters.to_output is None:
+        total = activated(total, parameters.activation)
     else:
-        total = quantized(rescale(total, kernel.to_output), node.output.zero_point, type_bounds(node.output))
+        total = quantized(rescale(total, parameters.to_output), node.output.zero_point, type_bounds(node.output))
     builder.write(builder.destination(node.output), total)

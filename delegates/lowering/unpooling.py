@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.ops.mediapipe import INDEX_NUDGE, MaxPoolWithArgmax, MaxUnpooling
+from ...kernels.parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..ir.expr import Failure, check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
 from .builder import Builder, spread
@@ -15,26 +15,26 @@ from .rules import rule
 _MOST_TAPS = 16  # they are unrolled
 
 
-def _accepts(node: Node, kernel: MaxPoolWithArgmax) -> bool:
-    is_inside = not any(axis.before or axis.after for axis in kernel.window)
-    return is_inside and math.prod(axis.taps for axis in kernel.window) <= _MOST_TAPS
+def _accepts(node: Node, parameters: ArgmaxPoolParameters) -> bool:
+    is_inside = not any(axis.before or axis.after for axis in parameters.window)
+    return is_inside and math.prod(axis.taps for axis in parameters.window) <= _MOST_TAPS
 
 
-@rule(MaxPoolWithArgmax, _accepts)
-def _(builder: Builder, node: Node, kernel: MaxPoolWithArgmax) -> None:
-    source, (output, indices), (down, across) = builder.view(node.input(0)), node.outputs, kernel.window
+@rule(ArgmaxPoolParameters, _accepts)
+def _lower_max_pool_with_argmax(builder: Builder, node: Node, parameters: ArgmaxPoolParameters) -> None:
+    source, (output, indices), (down, across) = builder.view(node.input(0)), node.outputs, parameters.window
     largest, place = literal(-math.inf, source.type), literal(INDEX_NUDGE, indices.type)
     for position, (y, x) in enumerate(itertools.product(range(down.taps), range(across.taps))):
         tap = load(source.sliced(1, y, down.outputs, down.stride).sliced(2, x, across.outputs, across.stride))
         place = select(tap > largest, literal(position + INDEX_NUDGE, indices.type), place)
         largest = select(tap > largest, tap, largest)
-    builder.write(builder.destination(output), clamp(largest, *kernel.bounds))
+    builder.write(builder.destination(output), clamp(largest, *parameters.bounds))
     builder.write(builder.destination(indices), place)
 
 
-@rule(MaxUnpooling, lambda _, kernel: all(axis.stride == axis.taps for axis in kernel.window))
-def _(builder: Builder, node: Node, kernel: MaxUnpooling) -> None:
-    (data, indices), (down, across) = map(builder.view, node.inputs), kernel.window
+@rule(UnpoolParameters, lambda _, parameters: all(axis.stride == axis.taps for axis in parameters.window))
+def _lower_max_unpooling(builder: Builder, node: Node, parameters: UnpoolParameters) -> None:
+    (data, indices), (down, across) = map(builder.view, node.inputs), parameters.window
     count, (batch, height, width, channels) = down.taps * across.taps, data.shape
     given = load(indices)
     is_valid = (given >= 0) & (given < parameter(count, given.type))

@@ -7,8 +7,7 @@ from functools import partial
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic
 from ...kernels.arithmetic.window import WindowAxis
-from ...kernels.ops.convolution import Conv3D, Convolution
-from ...kernels.ops.transposed_convolution import Conv3DTranspose
+from ...kernels.parameters.weighted import ConvolutionParameters
 from ...schema import Array
 from ..ir.expr import literal, load
 from ..ir.memory import View, temporary
@@ -23,9 +22,11 @@ _MOST_TAPS = 16  # along an axis. The input is copied once for each tap in depth
 _MOST_PHASES = 64
 
 
-def _accepts(node: Node, kernel: Convolution) -> bool:
-    is_small = all(axis.taps <= _MOST_TAPS for axis in kernel.window) and has_modest_padding(kernel.window)
-    return is_small and isinstance(kernel.arithmetic, FloatArithmetic) and has_constant_filter(kernel)
+def _accepts(node: Node, parameters: ConvolutionParameters) -> bool:
+    if len(parameters.window) != 3:
+        return False
+    is_small = all(axis.taps <= _MOST_TAPS for axis in parameters.window) and has_modest_padding(parameters.window)
+    return is_small and isinstance(parameters.arithmetic, FloatArithmetic) and has_constant_filter(parameters)
 
 
 def _stacked_planes(builder: Builder, data: View, deep: WindowAxis) -> Source:
@@ -51,37 +52,43 @@ def _stacked_weights(weights: Array) -> Array:
     return weights.transpose(4, 1, 2, 0, 3).reshape(outputs, height, width, -1)
 
 
-@rule(Conv3D, _accepts)
-def _(builder: Builder, node: Node, kernel: Conv3D) -> None:
-    (deep, down, across), (batch, planes, *image) = kernel.window, node.output.shape
-    source = _stacked_planes(builder, builder.view(kernel.data), deep)
+@rule(ConvolutionParameters, lambda node, parameters: parameters.kind == "dense" and _accepts(node, parameters))
+def _lower_conv_3d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    (deep, down, across), (batch, planes, *image) = parameters.window, node.output.shape
+    source = _stacked_planes(builder, builder.view(parameters.data), deep)
     builder.output(
         node.output,
         (batch * planes, *image),
-        lambda out: convolve(builder, kernel, out, source, (down, across), _stacked_weights),
+        lambda out: convolve(builder, parameters, out, source, (down, across), _stacked_weights),
     )
 
 
-def _accepts_transposed(node: Node, kernel: Conv3DTranspose) -> bool:
-    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in kernel.window)
-    return _accepts(node, kernel) and has_every_phase and math.prod(a.stride for a in kernel.window) <= _MOST_PHASES
+def _accepts_transposed(node: Node, parameters: ConvolutionParameters) -> bool:
+    if parameters.kind != "transposed":
+        return False
+    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in parameters.window)
+    return (
+        _accepts(node, parameters)
+        and has_every_phase
+        and math.prod(a.stride for a in parameters.window) <= _MOST_PHASES
+    )
 
 
-@rule(Conv3DTranspose, _accepts_transposed)
-def _(builder: Builder, node: Node, kernel: Conv3DTranspose) -> None:
-    (layers, rows, columns), out = kernel.window, builder.destination(node.output)
-    phases = [[transposed_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in kernel.window]
+@rule(ConvolutionParameters, _accepts_transposed)
+def _lower_transposed_conv_3d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    (layers, rows, columns), out = parameters.window, builder.destination(node.output)
+    phases = [[transposed_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in parameters.window]
 
     def taps_from(first: tuple[int, ...], weights: Array) -> Array:
-        met = weights[tuple(slice(tap, None, axis.stride) for tap, axis in zip(first, kernel.window, strict=True))]
+        met = weights[tuple(slice(tap, None, axis.stride) for tap, axis in zip(first, parameters.window, strict=True))]
         return _stacked_weights(met[::-1, ::-1, ::-1].swapaxes(3, 4))
 
     for z, (front, deep) in enumerate(phases[0]):
-        source = _stacked_planes(builder, builder.view(kernel.data), deep)
+        source = _stacked_planes(builder, builder.view(parameters.data), deep)
         planes = out.sliced(1, z, deep.outputs, layers.stride)
         images = temporary(out.type, (source.values.shape[0], *out.shape[2:]))
         for (y, (top, down)), (x, (left, across)) in itertools.product(*map(enumerate, phases[1:])):
             pixels = images.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
             first = front, top, left
-            convolve(builder, kernel, pixels, source, (down, across), partial(taps_from, first), part=first)
+            convolve(builder, parameters, pixels, source, (down, across), partial(taps_from, first), part=first)
         builder.write(planes, load(builder.reshaped(images, planes.shape)))

@@ -9,7 +9,7 @@ import numpy as np
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.linear import BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
-from ...kernels.ops.weighted_sum import WeightedSum
+from ...kernels.parameters.weighted import WeightedParameters, bias_values, weight_values
 from ...schema import Array
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, result, select
 from ..ir.integers import quantized, round_half_away
@@ -18,18 +18,18 @@ from ..ir.operations import Convolve, Filter, Scaling
 from .builder import Builder, spread
 
 
-def has_plain_arithmetic(kernel: WeightedSum) -> bool:
+def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
     """Float32, or integer sums that fit 32 bits."""
-    arithmetic = kernel.arithmetic
+    arithmetic = parameters.arithmetic
     if isinstance(arithmetic, IntegerArithmetic):
-        is_centred = kernel.data.type != "int16" or arithmetic.input_zero_point == 0
-        is_narrow = arithmetic.accumulator == "int32" and kernel.weights.dtype.itemsize == 1
+        is_centred = parameters.data.type != "int16" or arithmetic.input_zero_point == 0
+        is_narrow = arithmetic.accumulator == "int32" and parameters.weights.dtype.itemsize == 1
         return is_narrow and is_centred and (arithmetic.output_zero_point == 0 or arithmetic.bounds.high < 256)
-    return kernel.data.type == "float32" and not (isinstance(arithmetic, HybridArithmetic) and arithmetic.function)
+    return parameters.data.type == "float32" and not (isinstance(arithmetic, HybridArithmetic) and arithmetic.function)
 
 
-def has_constant_filter(kernel: WeightedSum) -> bool:
-    return has_plain_arithmetic(kernel) and all(t.is_constant for t in (kernel.weights, kernel.bias) if t)
+def has_constant_filter(parameters: WeightedParameters) -> bool:
+    return has_plain_arithmetic(parameters) and all(t.is_constant for t in (parameters.weights, parameters.bias) if t)
 
 
 def scaling_of(arithmetic: IntegerArithmetic) -> Scaling:
@@ -55,9 +55,9 @@ class Source(NamedTuple):
     scales: View | None = None
 
 
-def source_of(builder: Builder, kernel: WeightedSum, data: View, row_axes: tuple[int, ...]) -> Source:
+def source_of(builder: Builder, parameters: WeightedParameters, data: View, row_axes: tuple[int, ...]) -> Source:
     """A hybrid op gives one scale to each stretch along `row_axes`."""
-    arithmetic = kernel.arithmetic
+    arithmetic = parameters.arithmetic
     if isinstance(arithmetic, FloatArithmetic | IntegerArithmetic):
         return Source(data)
     is_asymmetric = isinstance(arithmetic, BlockwiseArithmetic) or arithmetic.asymmetric
@@ -88,7 +88,7 @@ def asymmetric_steps(builder: Builder, data: View, axes: tuple[int, ...]) -> tup
 
 def convolve(
     builder: Builder,
-    kernel: WeightedSum,
+    parameters: WeightedParameters,
     out: View,
     source: Source,
     window: tuple[WindowAxis, WindowAxis],
@@ -99,14 +99,16 @@ def convolve(
     is_depthwise: bool = False,
 ) -> None:
     """`arrange` turns the weight tensor into a filter's weights. A node with several filters names each as a `part`."""
-    arithmetic = kernel.arithmetic
-    constants = kernel.weights, kernel.bias
-    filter = builder.memo.get((builder.node, part), constants, lambda: _filter(kernel, arrange, units))
+    arithmetic = parameters.arithmetic
+    constants = parameters.weights, parameters.bias
+    filter = builder.memo.get((builder.node, part), constants, lambda: _filter(parameters, arrange, units))
     zero_point = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
     if isinstance(arithmetic, IntegerArithmetic):
         formula = integer_formula(arithmetic)
     else:
-        real = _unscaled(kernel, spread(source.scales, out.shape), out, units) if source.scales else result("float32")
+        real = (
+            _unscaled(parameters, spread(source.scales, out.shape), out, units) if source.scales else result("float32")
+        )
         formula = clamp(real, *arithmetic.bounds)
     builder.operations.append(
         Convolve(builder.node, out, formula, source.values, window, filter, zero_point, is_depthwise)
@@ -117,8 +119,8 @@ def _of_units(values: Array, units: slice) -> Array:
     return values if values.size == 1 else values[units]
 
 
-def _unscaled(kernel: WeightedSum, input_scale: Expr, out: View, units: slice) -> Expr:
-    arithmetic, bias = kernel.arithmetic, kernel.bias_values()
+def _unscaled(parameters: WeightedParameters, input_scale: Expr, out: View, units: slice) -> Expr:
+    arithmetic, bias = parameters.arithmetic, bias_values(parameters.bias)
     if isinstance(arithmetic, HybridArithmetic):
         total, scale = (
             result("int32").to("float32"),
@@ -130,10 +132,11 @@ def _unscaled(kernel: WeightedSum, input_scale: Expr, out: View, units: slice) -
     return real if bias is None else real + spread(constant(bias[units].astype(np.float32)), out.shape)
 
 
-def _filter(kernel: WeightedSum, arrange: Callable[[Array], Array], units: slice) -> Filter:
-    arithmetic, weights, bias = kernel.arithmetic, kernel.weight_values(kernel.weights.array), kernel.bias_values()
+def _filter(parameters: WeightedParameters, arrange: Callable[[Array], Array], units: slice) -> Filter:
+    arithmetic, bias = parameters.arithmetic, bias_values(parameters.bias)
+    weights = weight_values(parameters.data, parameters.weights.array)
     if isinstance(arithmetic, BlockwiseArithmetic):
-        return Filter(arrange(arithmetic.real_weights(kernel.weights.array, slice(None)))[units])
+        return Filter(arrange(arithmetic.real_weights(parameters.weights.array, slice(None)))[units])
     weights, bias = arrange(weights)[units], None if bias is None else bias[units]
     if isinstance(arithmetic, HybridArithmetic):
         return Filter(weights)

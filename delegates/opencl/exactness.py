@@ -1,8 +1,9 @@
 """Which nodes a device that lacks something must leave to the CPU, so that integer results keep their bits."""
 
 from ...kernels import Node
-from ...kernels.ops.quantize import Quantize
-from ...kernels.ops.unary_math import Ceil, Floor
+from ...kernels.parameters import parameters_of
+from ...kernels.parameters.elementwise import ElementwiseParameters
+from ...kernels.parameters.quantize import QuantizeParameters
 from ..ir.expr import walk
 from ..ir.operations import Reduce
 from ..lowering import Memo, lower
@@ -17,9 +18,11 @@ def is_exact_on(traits: Traits, node: Node, memo: Memo) -> bool:
 
 def _tells_denormals_from_zero(node: Node) -> bool:
     """Comparisons, positions of extremes and the like. QUANTIZE is safe, as it then divides in integers."""
-    if isinstance(node.kernel, Quantize) or all(tensor.type != "float32" for tensor in node.inputs):
+    parameters = parameters_of(node)
+    if isinstance(parameters, QuantizeParameters) or all(tensor.type != "float32" for tensor in node.inputs):
         return False
-    return isinstance(node.kernel, Floor | Ceil) or any(tensor.type != "float32" for tensor in node.outputs)
+    rounds_one_way = isinstance(parameters, ElementwiseParameters) and parameters.kind in ("floor", "ceil")
+    return rounds_one_way or any(tensor.type != "float32" for tensor in node.outputs)
 
 
 def _needs_float64(node: Node, memo: Memo) -> bool:

@@ -40,7 +40,7 @@ class BasicLstmCell:
             require_quantized(bias, outputs[1])
             require(abs(math.log2(outputs[1].scale) + _STATE_BITS) < 1e-3, "the state's scale should be 2**-11")
             self.to_gates = Multiplier.of(4096 * bias.scale)
-            self._matrix = Derived(weights, lambda values: IntegerMatrix(values, zero_point=weights.zero_point))
+            self._matrix: Derived[IntegerMatrix] = Derived(weights)
 
     def step(self) -> None:
         data, hidden, _, _, cell = self.inputs
@@ -61,7 +61,8 @@ class BasicLstmCell:
 
     def _integers(self, joined: Array) -> tuple[Array, Array, Array]:
         *_, bias, cell = (tensor.array for tensor in self.inputs)
-        products = self._matrix.get().product(joined.astype(np.int64) - _ZERO_POINT).astype(np.int64)
+        matrix = self._matrix.get(lambda values: IntegerMatrix(values, zero_point=self.inputs[2].zero_point))
+        products = matrix.product(joined.astype(np.int64) - _ZERO_POINT).astype(np.int64)
         sums = saturate16(_apply_with_ties_up(self.to_gates, wrap32(products + bias)))
         admit, candidate, forget, output = np.split(sums, 4, axis=1)
         squash, tanh = logistic_table(), tanh_table(12)

@@ -85,15 +85,15 @@ Matrix = IntegerMatrix | FloatMatrix
 class Derived(Generic[_T]):
     """Something computed from a tensor's values: once for a constant, and at each use otherwise."""
 
-    def __init__(self, tensor: Tensor, compute: Callable[[Array], _T]) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor
-        self._compute = compute
         self._kept: tuple[Array, _T] | None = None
 
-    def get(self) -> _T:
+    def get(self, compute: Callable[[Array], _T]) -> _T:
+        """`compute` is not kept: it may be a method of this object's owner, and that would make a cycle."""
         values = self._tensor.array
         if not self._tensor.is_constant:
-            return self._compute(values)
+            return compute(values)
         if self._kept is None or self._kept[0] is not values:
-            self._kept = values, self._compute(values)
+            self._kept = values, compute(values)
         return self._kept[1]

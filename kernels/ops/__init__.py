@@ -1,7 +1,108 @@
-"""The stock kernels, one small family to a file. Importing a file registers its ops."""
+"""The stock kernels, one small family to a file.
 
-import importlib
-import pkgutil
+Importing a file registers its ops. The registry does that when a model first needs one of them, and finds the file in
+these tables, which give each file's op names.
+"""
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+BUILTIN_OPS_BY_FILE = {
+    "along_axis": "ARG_MAX ARG_MIN CUMSUM",
+    "basic_math": "ADD ADD_N DIV MUL SQUARED_DIFFERENCE SUB",
+    "batch_matmul": "BATCH_MATMUL",
+    "binary_math": "ATAN2 BITWISE_XOR FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW RIGHT_SHIFT STABLEHLO_POWER",
+    "bitcast": "BITCAST",
+    "cast": "CAST STABLEHLO_CONVERT",
+    "concatenation": "CONCATENATION PACK",
+    "control_flow": "CALL_ONCE IF STABLEHLO_CASE STABLEHLO_COMPOSITE STABLEHLO_WHILE WHILE",
+    "convolution": "CONV_2D CONV_3D DEPTHWISE_CONV_2D",
+    "curves": "ELU GELU LOGISTIC STABLEHLO_LOGISTIC STABLEHLO_TANH TANH",
+    "diagonal": "MATRIX_DIAG MATRIX_SET_DIAG",
+    "embedding": "EMBEDDING_LOOKUP EMBEDDING_LOOKUP_SPARSE HASHTABLE_LOOKUP",
+    "fft": "RFFT2D",
+    "fill": "FILL ONE_HOT RANGE ZEROS_LIKE",
+    "fully_connected": "FULLY_CONNECTED",
+    "gather": "GATHER GATHER_ND",
+    "hashtables": "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE",
+    "logic": """
+        EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL SELECT SELECT_V2
+        STABLEHLO_SELECT
+    """,
+    "lstm": "BIDIRECTIONAL_SEQUENCE_LSTM LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "non_max_suppression": "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5",
+    "normalize": "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION",
+    "pad": "MIRROR_PAD PAD PADV2",
+    "pooling": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
+    "quantize": "DENSIFY DEQUANTIZE FAKE_QUANT QUANTIZE",
+    "random_numbers": "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM STABLEHLO_RNG_BIT_GENERATOR",
+    "rectifiers": "HARD_SWISH LEAKY_RELU PRELU RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1",
+    "reduce": "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM",
+    "reshape": "EXPAND_DIMS RESHAPE SQUEEZE",
+    "resize": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
+    "resource_variables": "ASSIGN_VARIABLE READ_VARIABLE VAR_HANDLE",
+    "reverse": "REVERSE_SEQUENCE REVERSE_V2",
+    "rnn": "BIDIRECTIONAL_SEQUENCE_RNN RNN UNIDIRECTIONAL_SEQUENCE_RNN",
+    "scatter": "DILATE DYNAMIC_UPDATE_SLICE SCATTER_ND SPARSE_TO_DENSE",
+    "search": "BUCKETIZE TOPK_V2 UNIQUE WHERE",
+    "segments": "SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM",
+    "shape": "BROADCAST_ARGS RANK SHAPE",
+    "slices": "SLICE STRIDED_SLICE",
+    "softmax": "LOG_SOFTMAX SOFTMAX",
+    "space_to_batch": "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND",
+    "split": "SPLIT SPLIT_V UNPACK",
+    "stablehlo_elementwise": """
+        STABLEHLO_ADD STABLEHLO_AND STABLEHLO_CLAMP STABLEHLO_COMPARE STABLEHLO_DIVIDE STABLEHLO_MAXIMUM
+        STABLEHLO_MINIMUM STABLEHLO_MULTIPLY STABLEHLO_OR STABLEHLO_REMAINDER STABLEHLO_SHIFT_LEFT STABLEHLO_SUBTRACT
+    """,
+    "stablehlo_indexing": "STABLEHLO_GATHER STABLEHLO_SCATTER",
+    "stablehlo_windows": "REDUCE_WINDOW STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW",
+    "svdf": "SVDF",
+    "text_features": "LSH_PROJECTION SKIP_GRAM",
+    "tile": "BROADCAST_TO TILE",
+    "transpose": "DEPTH_TO_SPACE SPACE_TO_DEPTH TRANSPOSE",
+    "transposed_convolution": "CONV_3D_TRANSPOSE TRANSPOSE_CONV",
+    "unary_math": """
+        ABS CEIL COMPLEX_ABS COS EXP FLOOR IMAG LOG NEG REAL ROUND RSQRT SIGN SIN SQRT SQUARE STABLEHLO_ABS
+        STABLEHLO_CBRT STABLEHLO_COSINE STABLEHLO_EXPONENTIAL STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_NEGATE
+        STABLEHLO_RSQRT
+    """,
+}
+
+CUSTOM_OPS_BY_FILE = {
+    "attention": "odml.scaled_dot_product_attention",
+    "audio": "AudioSpectrogram Mfcc",
+    "detection": "TFLite_Detection_PostProcess",
+    "fft": """
+        FlexFFT FlexFFT2D FlexFFT3D FlexIFFT FlexIFFT2D FlexIFFT3D FlexIRFFT FlexIRFFT2D FlexIRFFT3D FlexRFFT FlexRFFT2D
+        FlexRFFT3D
+    """,
+    "flex_builtins": """
+        FlexAbs FlexAdd FlexAddN FlexAddV2 FlexAll FlexAny FlexArgMax FlexArgMin FlexAtan2 FlexAvgPool FlexBatchMatMul
+        FlexBatchMatMulV2 FlexBatchMatMulV3 FlexBatchToSpaceND FlexBiasAdd FlexBitcast FlexBitwiseXor FlexBroadcastArgs
+        FlexBroadcastTo FlexBucketize FlexCast FlexCeil FlexComplexAbs FlexConcatV2 FlexConv2D FlexConv2DBackpropInput
+        FlexConv3D FlexCos FlexCumsum FlexDepthToSpace FlexDepthwiseConv2dNative FlexDiv FlexElu FlexEqual FlexExp
+        FlexExpandDims FlexFill FlexFloor FlexFloorDiv FlexFloorMod FlexGatherNd FlexGatherV2 FlexGreater
+        FlexGreaterEqual FlexImag FlexLeakyRelu FlexLess FlexLessEqual FlexLog FlexLogSoftmax FlexLogicalAnd
+        FlexLogicalNot FlexLogicalOr FlexMatMul FlexMatrixDiag FlexMatrixSetDiag FlexMax FlexMaxPool FlexMaximum
+        FlexMean FlexMin FlexMinimum FlexMirrorPad FlexMul FlexMultinomial FlexNeg FlexNotEqual FlexOneHot FlexPack
+        FlexPad FlexPadV2 FlexPow FlexProd FlexRandomStandardNormal FlexRandomUniform FlexRange FlexRank FlexReal
+        FlexRealDiv FlexRelu FlexRelu6 FlexReshape FlexResizeBilinear FlexResizeNearestNeighbor FlexReverseSequence
+        FlexReverseV2 FlexRightShift FlexRound FlexRsqrt FlexScatterNd FlexSegmentSum FlexSelect FlexSelectV2 FlexShape
+        FlexSigmoid FlexSign FlexSin FlexSlice FlexSoftmax FlexSpaceToBatchND FlexSpaceToDepth FlexSplit FlexSplitV
+        FlexSqrt FlexSquare FlexSquaredDifference FlexSqueeze FlexStridedSlice FlexSub FlexSum FlexTanh FlexTile
+        FlexTopKV2 FlexTranspose FlexUnique FlexUnpack FlexUnsortedSegmentMax FlexUnsortedSegmentMin
+        FlexUnsortedSegmentProd FlexUnsortedSegmentSum FlexWhere FlexZerosLike
+    """,
+    "hadamard": "aeq.hadamard_rotation",
+    "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
+    "numeric_verify": "NumericVerify",
+    "tensor_list_reads": """
+        FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListGather FlexTensorListGetItem
+        FlexTensorListLength FlexTensorListPopBack FlexTensorListStack TensorListElementShape TensorListGetItem
+        TensorListLength TensorListPopBack TensorListStack
+    """,
+    "tensor_lists": """
+        FlexEmptyTensorList FlexTensorListFromTensor FlexTensorListPushBack FlexTensorListReserve FlexTensorListResize
+        FlexTensorListScatterIntoExistingList FlexTensorListScatterV2 FlexTensorListSetItem TensorListFromTensor
+        TensorListPushBack TensorListReserve TensorListSetItem VariantAddN VariantZerosLike
+    """,
+    "unary_math": "FlexErf",
+}

@@ -5,6 +5,8 @@ import numpy as np
 from ..checks import require, require_same_type, require_type, resolve_axis
 from ..elementwise import REALS, is_quantized, widened
 from ..node import Kernel, Node
+from ..parameters import ParameterizedKernel
+from ..parameters.reduce import ArgExtremeParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import COMPLEX, INDICES
@@ -17,28 +19,31 @@ def _the_axis(axis: Tensor, data: Tensor) -> int:
 
 
 @builtin("ARG_MAX", "ARG_MIN")
-class ArgExtreme(Kernel):
+class ArgExtreme(ParameterizedKernel[ArgExtremeParameters]):
     """Where along an axis the largest (ARG_MAX) or smallest (ARG_MIN) value first appears. NaN is passed over."""
 
     def prepare(self, node: Node) -> None:
-        data, axis = node.expect_inputs(2)
+        data, position = node.expect_inputs(2)
         require_type(data, (*REALS, "bool"))
         require_type(node.output, INDICES, "the output")
-        self.finds_largest = node.op == "ARG_MAX"
-        self.axis = _the_axis(axis, data)
-        self.axes = (self.axis,)
-        node.output.resize(data.shape[: self.axis] + data.shape[self.axis + 1 :])
-        require(data.size or not node.output.size, f"axis {self.axis} is empty, so it has no position to give")
+        axis = _the_axis(position, data)
+        self.parameters = ArgExtremeParameters(axis, finds_largest=node.op == "ARG_MAX")
+        node.output.resize(data.shape[:axis] + data.shape[axis + 1 :])
+        require(data.size or not node.output.size, f"axis {axis} is empty, so it has no position to give")
+
+    @property
+    def axes(self) -> tuple[int]:
+        return (self.parameters.axis,)
 
     def eval(self, node: Node) -> None:
         if not node.output.size:
             return
-        data = widened(node.input(0).array)
+        data, (axis, finds_largest) = widened(node.input(0).array), self.parameters
         if data.dtype.kind == "f" and np.isnan(data).any():
-            extreme = (np.fmax if self.finds_largest else np.fmin).reduce(data, self.axis, keepdims=True)
-            node.output.array[...] = (data == extreme).argmax(self.axis)
+            extreme = (np.fmax if finds_largest else np.fmin).reduce(data, axis, keepdims=True)
+            node.output.array[...] = (data == extreme).argmax(axis)
         else:
-            node.output.array[...] = data.argmax(self.axis) if self.finds_largest else data.argmin(self.axis)
+            node.output.array[...] = data.argmax(axis) if finds_largest else data.argmin(axis)
 
 
 @builtin("CUMSUM")

@@ -21,6 +21,7 @@ from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, require_s
 from ..checks import require, require_same_type, require_type
 from ..elementwise import REALS, Elementwise, Rule, is_quantized
 from ..node import Node
+from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import COMPLEX, EIGHT_BIT, INTEGERS, QUANTIZED
@@ -61,11 +62,15 @@ class FusedArithmetic(Elementwise):
         result = self.operation(*arrays)
         return result if self.bounds == UNBOUNDED else clamp(result, self.bounds)
 
+    def describe(self, node: Node) -> ElementwiseParameters:
+        return self.common_parameters()._replace(bounds=self.bounds)
+
 
 @builtin("ADD")
 class Add(FusedArithmetic):
     """Adds two tensors, with broadcasting and a fused activation."""
 
+    kind: ClassVar[ElementwiseKind] = "add"
     sign: ClassVar[int] = 1
 
     def operation(self, a: Array, b: Array) -> Array:
@@ -95,12 +100,15 @@ class Add(FusedArithmetic):
 class Sub(Add):
     """Subtracts the second tensor from the first, with broadcasting and a fused activation."""
 
+    kind = "sub"
     sign = -1
 
 
 @builtin("MUL")
 class Mul(FusedArithmetic):
     """Multiplies two tensors, with broadcasting and a fused activation."""
+
+    kind = "mul"
 
     def check_types(self, node: Node) -> None:
         first, second = node.expect_inputs(2)
@@ -123,6 +131,8 @@ class Mul(FusedArithmetic):
 class Div(FusedArithmetic):
     """Divides the first tensor by the second, with broadcasting and a fused activation. Integers round toward zero."""
 
+    kind = "div"
+
     def configure(self, node: Node) -> None:
         super().configure(node)
         self.zero = node.input(1).zero_point if node.output.type in QUANTIZED else 0
@@ -143,6 +153,7 @@ class Div(FusedArithmetic):
 class SquaredDifference(Elementwise):
     """(a - b) squared, with broadcasting."""
 
+    kind = "squared_difference"
     arity = 2
     types = REALS
     quantized_types = QUANTIZED
@@ -164,6 +175,7 @@ class SquaredDifference(Elementwise):
 class AddN(Elementwise):
     """Adds any number of tensors of one shape."""
 
+    kind = "add_n"
     types = REALS + COMPLEX
     quantized_types = EIGHT_BIT
 

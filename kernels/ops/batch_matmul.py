@@ -11,6 +11,7 @@ from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix
 from ..checks import KernelError, require, require_same_type
 from ..node import Node
+from ..parameters.weighted import BatchMatMulParameters, right_matrices
 from ..registry import builtin
 from ..tensor import Tensor
 from .weighted_sum import WeightedSum
@@ -52,8 +53,7 @@ class BatchMatMul(WeightedSum):
         return HybridArithmetic(node.options.asymmetric_quantize_inputs, self.weight_scales(), UNBOUNDED)
 
     def as_matrix(self, weights: Array) -> Array:
-        matrices = weights if self.adj_y else weights.mT
-        return matrices.reshape(matrices.shape[-2:]) if math.prod(weights.shape[:-2]) == 1 else matrices
+        return right_matrices(weights, self.adj_y)
 
     def input_values(self) -> Array:
         return self.data.array.mT if self.adj_x else self.data.array
@@ -62,3 +62,17 @@ class BatchMatMul(WeightedSum):
         if math.prod(self.weights.shape[:-2]) == 1:  # one tall product is quicker than many short ones
             values = values.reshape(math.prod(values.shape[:-1]), self.depth)
         return matrix.product(values).reshape(*self.batch, self.rows, self.units)
+
+    def describe(self, node: Node) -> BatchMatMulParameters:
+        return BatchMatMulParameters(
+            self.data,
+            self.weights,
+            self.bias,
+            self.units,
+            self.arithmetic,
+            self.batch,
+            self.rows,
+            self.depth,
+            self.adj_x,
+            self.adj_y,
+        )

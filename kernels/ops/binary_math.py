@@ -5,6 +5,8 @@ import numpy as np
 from ...schema import Array
 from ..checks import require
 from ..elementwise import REALS, Elementwise, Function
+from ..node import Node
+from ..parameters.elementwise import PowerParameters
 from ..registry import builtin
 from ..types import FLOATS, INTEGERS
 
@@ -13,6 +15,7 @@ from ..types import FLOATS, INTEGERS
 class Maximum(Elementwise):
     """The larger of two raw values, with broadcasting. If either is NaN, the second."""
 
+    kind = "maximum"
     arity = 2
     types = REALS
 
@@ -25,6 +28,7 @@ class Maximum(Elementwise):
 class Minimum(Elementwise):
     """The smaller of two raw values, with broadcasting. If either is NaN, the second."""
 
+    kind = "minimum"
     arity = 2
     types = REALS
 
@@ -44,11 +48,17 @@ class Pow(Function):
     def check_values(self, *arrays: Array) -> None:
         require(self.dtype.kind != "i" or not (arrays[1] < 0).any(), "an integer exponent is negative")
 
+    def describe(self, node: Node) -> PowerParameters:
+        exponent = node.input(1)
+        is_one_number = exponent.is_constant and exponent.size == 1 and exponent.type in ("float32", "int32")
+        return PowerParameters(exponent.array.item() if is_one_number else None)
+
 
 @builtin("FLOOR_DIV")
 class FloorDiv(Elementwise):
     """Divides and rounds down, with broadcasting. A zero divisor is an error."""
 
+    kind = "floor_div"
     arity = 2
     types = REALS
 
@@ -74,6 +84,7 @@ class Division(Function):
 class FloorMod(Division):
     """The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error."""
 
+    kind = "floor_mod"
     function = np.mod
 
 

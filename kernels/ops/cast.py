@@ -18,6 +18,8 @@ _TYPES = (*REALS, *COMPLEX, "bool", *PACKED_BITS, "float8_e4m3fn", "float8_e5m2"
 class Cast(Elementwise):
     """Converts raw values to the output's type. Floats become integers by truncating and saturating."""
 
+    kind = "cast"
+
     def check_types(self, node: Node) -> None:
         require_type(node.expect_inputs(1)[0], _TYPES)
         require_type(node.output, _TYPES, "the output")

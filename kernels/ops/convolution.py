@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..arithmetic.taps import live_windows
 from ..arithmetic.window import Window, WindowAxis, output_shape
 from ..checks import require, require_rank, require_same_type
 from ..node import Node
+from ..parameters.weighted import ConvolutionKind, ConvolutionParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from .weighted_sum import WeightedSum
@@ -39,7 +41,9 @@ def convolution_window(options: Options, sizes: Sequence[int], taps: Sequence[in
 class Convolution(WeightedSum):
     """A weighted sum over a window of a [batch, *spatial, channels] tensor, forwards or transposed."""
 
+    kind: ClassVar[ConvolutionKind] = "dense"
     window: Window
+    groups = 1
 
     def require_ranks(self, rank: int) -> None:
         require_rank(self.data, rank)
@@ -68,11 +72,14 @@ class Convolution(WeightedSum):
     def as_matrix(self, weights: Array) -> Array:
         return weights.reshape(self.units, -1)
 
+    def describe(self, node: Node) -> ConvolutionParameters:
+        return ConvolutionParameters(
+            self.data, self.weights, self.bias, self.units, self.arithmetic, self.kind, self.window, self.groups
+        )
+
 
 class DenseConvolution(Convolution):
     """Copies each window out as a row, and multiplies the rows by the weights."""
-
-    groups = 1
 
     def sums(self, values: Array, matrix: Matrix) -> Array:
         positions = output_shape(self.window, len(values), self.units)[:-1]
@@ -145,6 +152,8 @@ class UnitsLast(Convolution):
 @builtin("DEPTHWISE_CONV_2D")
 class DepthwiseConv2D(UnitsLast):
     """Convolves each channel of an image by itself, with [1, height, width, channels * multiplier] weights."""
+
+    kind = "depthwise"
 
     def prepare(self, node: Node) -> None:
         self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..arithmetic.unary import Tabulated
 from ..checks import require
 from ..elementwise import Elementwise, Rule
 from ..node import Node
+from ..parameters.elementwise import ElementwiseParameters
 from ..registry import builtin
 from ..types import QUANTIZED
 
@@ -35,19 +37,21 @@ class Sigmoid(Elementwise):
     exact_exponents: ClassVar[tuple[int, ...]]
     """An int16 input's scale that is close to one of these powers of two counts as that power."""
 
-    def for_table(self, x: Array) -> Array:
-        return self.formula(x)
+    @staticmethod
+    def for_table(x: Array) -> Array:
+        raise NotImplementedError
 
     def quantized_rule(self, node: Node) -> Rule:
         data, output = node.input(0), node.output
+        int16_form, micro_int8_form = self.int16_form, self.micro_int8_form
         if data.type == "int16":
             require_symmetric(data, output)
             require(power_of_two(output.scale) == -15, f"the output's scale is {output.scale}, and should be 1/32768")
             exponent = power_of_two(data.scale)
             multiplier, shift = input_scaling(2.0**exponent if exponent in self.exact_exponents else data.scale)
-            return lambda raw: self.int16_form(raw, multiplier, shift)
+            return lambda raw: int16_form(raw, multiplier, shift)
         if data.type == "int8" and node.rounding == "micro":
-            return lambda raw: self.micro_int8_form(raw - data.zero_point, data.scale)
+            return lambda raw: micro_int8_form(raw - data.zero_point, data.scale)
         return Tabulated(self.for_table, data, output)
 
 
@@ -55,6 +59,7 @@ class Sigmoid(Elementwise):
 class Logistic(Sigmoid):
     """1 / (1 + exp(-x)), also known as the sigmoid."""
 
+    kind = "logistic"
     int16_form = staticmethod(logistic16)
     micro_int8_form = staticmethod(logistic8)
     exact_exponents = (-12,)
@@ -62,7 +67,8 @@ class Logistic(Sigmoid):
     def formula(self, *arrays: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-arrays[0])))
 
-    def for_table(self, x: Array) -> Array:
+    @staticmethod
+    def for_table(x: Array) -> Array:
         return np.asarray(1 / (1 + _as_in_c(np.exp, -x)))
 
 
@@ -70,6 +76,7 @@ class Logistic(Sigmoid):
 class Tanh(Sigmoid):
     """The hyperbolic tangent."""
 
+    kind = "tanh"
     int16_form = staticmethod(tanh16)
     micro_int8_form = staticmethod(tanh8)
     exact_exponents = (-12, -11)
@@ -77,19 +84,27 @@ class Tanh(Sigmoid):
     def formula(self, *arrays: Array) -> Array:
         return np.asarray(np.tanh(arrays[0]))
 
+    @staticmethod
+    def for_table(x: Array) -> Array:
+        return np.asarray(np.tanh(x))
+
+
+def _elu(x: Array) -> Array:
+    return np.where(x < 0, np.expm1(x), x)
+
 
 @builtin("ELU")
 class Elu(Elementwise):
     """x where it is positive, and exp(x) - 1 elsewhere."""
 
+    kind = "elu"
     quantized_types = QUANTIZED
 
     def formula(self, *arrays: Array) -> Array:
-        (x,) = arrays
-        return np.where(x < 0, np.expm1(x), x)
+        return _elu(arrays[0])
 
     def quantized_rule(self, node: Node) -> Rule:
-        return Tabulated(self.formula, node.input(0), node.output)
+        return Tabulated(_elu, node.input(0), node.output)
 
 
 @builtin("GELU")
@@ -105,13 +120,21 @@ class Gelu(Elementwise):
         x = arrays[0].astype(np.float16) if self.dtype == np.float16 else arrays[0]  # LiteRT rounds at every step
         if self.approximate:
             return np.asarray(0.5 * x * (1 + np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * (x * x * x)))))
-        return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)).astype(x.dtype))
+        return _exact_gelu(x)
 
     def quantized_rule(self, node: Node) -> Rule:
-        return Tabulated(self._for_table, node.input(0), node.output)
+        return Tabulated(partial(_gelu_for_table, self.approximate), node.input(0), node.output)
 
-    def _for_table(self, real: Array) -> Array:
-        x = real.astype(np.float32)
-        if self.approximate:  # in another order than `formula`, which can move an entry by a step
-            return np.asarray(0.5 * x * (1 + _as_in_c(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))))
-        return self.formula(x)
+    def describe(self, node: Node) -> ElementwiseParameters:
+        return self.common_parameters()._replace(kind="approximate_gelu" if self.approximate else "gelu")
+
+
+def _exact_gelu(x: Array) -> Array:
+    return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)).astype(x.dtype))
+
+
+def _gelu_for_table(approximate: bool, real: Array) -> Array:
+    x = real.astype(np.float32)
+    if approximate:  # in another order than `Gelu.formula`, which can move an entry by a step
+        return np.asarray(0.5 * x * (1 + _as_in_c(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))))
+    return _exact_gelu(x)

@@ -9,6 +9,8 @@ from ..arithmetic.blocks import block_parameters
 from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
 from ..checks import KernelError, require, require_rank, require_same_type, require_type
 from ..node import Kernel, Node
+from ..parameters import ParameterizedKernel
+from ..parameters.indexing import EmbeddingParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import EIGHT_BIT, FLOATS, INTEGERS
@@ -22,34 +24,41 @@ def _require_ids(ids: Tensor, role: str = "the id tensor") -> None:
 
 
 @builtin("EMBEDDING_LOOKUP")
-class EmbeddingLookup(Kernel):
+class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
     """Picks rows of a table by id, and dequantizes them if the table has a scale for itself, each row or each block."""
 
     def prepare(self, node: Node) -> None:
         ids, table = node.expect_inputs(2)
         _require_ids(ids)
         require_rank_at_least(table, 2, "the table")
-        self.is_hybrid = table.type != node.output.type and {table.type, node.output.type} != set(EIGHT_BIT)
-        if self.is_hybrid:
+        if table.type == node.output.type or {table.type, node.output.type} == set(EIGHT_BIT):
+            self.parameters = EmbeddingParameters()
+        else:
             require_type(table, _QUANTIZED_TABLES, f"the table for a {node.output.type} output")
             require_type(node.output, FLOATS, f"the output for a {table.type} table")
             blocks = table.spec.block_quantization
-            self.scales, self.zero_points = block_parameters(node, table, blocks) if blocks else _by_row(table)
+            scales, zero_points = block_parameters(node, table, blocks) if blocks else _by_row(table)
             # Early converters stored symmetric int8 weights under the type uint8.
-            self.is_signed = table.type == "uint8" and not blocks and self.zero_points is None
+            is_signed = table.type == "uint8" and not blocks and zero_points is None
+            self.parameters = EmbeddingParameters(scales, zero_points, is_signed)
         node.output.resize((ids.size, *table.shape[1:]))
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.parameters.scales is not None
 
     def eval(self, node: Node) -> None:
         table, output = node.input(1), node.output
         ids = in_range(node.input(0).array, table.shape[0], "id")
-        if not self.is_hybrid:
+        scales, zero_points, is_signed = self.parameters
+        if scales is None:
             table.array.view(output.dtype).take(ids, 0, output.array, mode="clip")
         elif output.size:
-            rows = table.array.take(ids, 0).reshape(len(ids), self.scales.shape[1], -1)
-            steps = (rows.view(np.int8) if self.is_signed else rows).astype(np.float32)
-            if self.zero_points is not None:
-                steps -= self.zero_points[ids, :, None]
-            steps *= self.scales[ids, :, None]
+            rows = table.array.take(ids, 0).reshape(len(ids), scales.shape[1], -1)
+            steps = (rows.view(np.int8) if is_signed else rows).astype(np.float32)
+            if zero_points is not None:
+                steps -= zero_points[ids, :, None]
+            steps *= scales[ids, :, None]
             output.array[...] = steps.reshape(output.shape)
 
 

@@ -7,12 +7,15 @@ import numpy as np
 from ..arithmetic.indexing import blank, known_int, known_ints, require_same_quantization, require_single
 from ..checks import require, require_same_type, require_type, resolve_axis
 from ..node import Kernel, Node
+from ..parameters import ParameterizedKernel
+from ..parameters.indexing import OneHotParameters
+from ..parameters.movement import FillParameters
 from ..registry import builtin
 from ..types import FLOATS, INDICES, INTEGERS
 
 
 @builtin("FILL")
-class Fill(Kernel):
+class Fill(ParameterizedKernel[FillParameters]):
     """Makes a tensor of a given shape that holds one value everywhere."""
 
     def prepare(self, node: Node) -> None:
@@ -21,7 +24,8 @@ class Fill(Kernel):
         require_single(value, "the value")
         if value.type in ("int8", "int16"):
             require_same_quantization(value, node.output)
-        node.output.resize(known_ints(sizes, "the shape"))
+        self.parameters = FillParameters(known_ints(sizes, "the shape"))
+        node.output.resize(self.parameters.shape)
 
     def eval(self, node: Node) -> None:
         node.output.array[...] = node.input(1).array.reshape(())
@@ -68,7 +72,7 @@ class Range(Kernel):
 
 
 @builtin("ONE_HOT")
-class OneHot(Kernel):
+class OneHot(ParameterizedKernel[OneHotParameters]):
     """Turns each index into a vector with one value at that index and another elsewhere."""
 
     def prepare(self, node: Node) -> None:
@@ -77,12 +81,13 @@ class OneHot(Kernel):
         require_same_type(on, off, node.output)
         require_single(on, "the on value")
         require_single(off, "the off value")
-        self.axis = resolve_axis(node.options.axis, indices.rank + 1)
-        node.output.resize((*indices.shape[: self.axis], known_int(depth, "the depth"), *indices.shape[self.axis :]))
+        axis = resolve_axis(node.options.axis, indices.rank + 1)
+        self.parameters = OneHotParameters(axis)
+        node.output.resize((*indices.shape[:axis], known_int(depth, "the depth"), *indices.shape[axis:]))
 
     def eval(self, node: Node) -> None:
         indices, _, on, off = (tensor.array for tensor in node.inputs)
-        output = node.output.array
+        output, axis = node.output.array, self.parameters.axis
         if output.size:
-            positions = np.arange(output.shape[self.axis]).reshape(-1, *[1] * (indices.ndim - self.axis))
-            output[...] = np.where(np.expand_dims(indices, self.axis) == positions, on.reshape(()), off.reshape(()))
+            positions = np.arange(output.shape[axis]).reshape(-1, *[1] * (indices.ndim - axis))
+            output[...] = np.where(np.expand_dims(indices, axis) == positions, on.reshape(()), off.reshape(()))

@@ -25,10 +25,11 @@ class _Rearranged:
         shape = rearrange(np.broadcast_to(0, source.shape)).shape
         self.tensor = Tensor(source.index, replace(source.spec, shape=shape, data=None, sparsity=None))
         self.tensor.is_constant = source.is_constant
-        self._values = Derived(source, lambda values: np.ascontiguousarray(rearrange(values)))
+        self._rearrange = rearrange
+        self._values: Derived[Array] = Derived(source)
 
     def refresh(self) -> None:
-        self.tensor.array = self._values.get()
+        self.tensor.array = self._values.get(lambda values: np.ascontiguousarray(self._rearrange(values)))
 
 
 @custom(*(f"Flex{name}" for name in ALIASES if name not in _RANDOM))

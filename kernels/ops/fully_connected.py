@@ -12,6 +12,7 @@ from ..arithmetic.linear import Arithmetic, BlockwiseArithmetic, FloatArithmetic
 from ..arithmetic.products import Matrix, unit_chunks
 from ..checks import require, require_rank, require_type
 from ..node import Node
+from ..parameters.weighted import FullyConnectedParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import QUANTIZED
@@ -101,6 +102,11 @@ class FullyConnected(WeightedSum):
         if self.is_shuffled:  # LiteRT leaves the input there, shuffled as the weights are
             tiles = self.data.array.reshape(self.rows, self.depth // _TILE_DEPTH, _TILE_DEPTH).swapaxes(0, 1)
             node.outputs[1].array.reshape(tiles.shape)[...] = tiles ^ _SIGN_BIT
+
+    def describe(self, node: Node) -> FullyConnectedParameters:
+        return FullyConnectedParameters(
+            self.data, self.weights, self.bias, self.units, self.arithmetic, self.rows, self.depth, self.is_shuffled
+        )
 
     def _eval_blockwise(self, arithmetic: BlockwiseArithmetic, out: Array) -> None:
         steps, scales = self.quantized_input(asymmetric=True)

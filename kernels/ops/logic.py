@@ -10,7 +10,9 @@ from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.rescaling import InputScaling
 from ..checks import require, require_same_type, require_type
 from ..elementwise import REALS, Elementwise, Function, Rule, Types
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.elementwise import SelectParameters
 from ..registry import builtin
 from ..types import COMPLEX, EIGHT_BIT, QUANTIZED
 
@@ -35,7 +37,8 @@ class Comparison(Function):
         largest = max(tensor.scale for tensor in node.inputs)
         unit = 2 * largest if largest >= 1 else 1  # a multiplier of 1 or more could overflow
         first, second = (InputScaling(x.zero_point, 8, Multiplier.of(x.scale / unit)) for x in node.inputs)
-        return lambda a, b: self.formula(first(a), second(b))
+        compare = self.function
+        return lambda a, b: compare(first(a), second(b))
 
 
 class Equality(Comparison):
@@ -47,6 +50,7 @@ class Equality(Comparison):
 class Equal(Equality):
     """a == b, with broadcasting."""
 
+    kind = "equal"
     function = np.equal
 
 
@@ -54,6 +58,7 @@ class Equal(Equality):
 class NotEqual(Equality):
     """a != b, with broadcasting."""
 
+    kind = "not_equal"
     function = np.not_equal
 
 
@@ -61,6 +66,7 @@ class NotEqual(Equality):
 class Less(Comparison):
     """a < b, with broadcasting."""
 
+    kind = "less"
     function = np.less
 
 
@@ -68,6 +74,7 @@ class Less(Comparison):
 class LessEqual(Comparison):
     """a <= b, with broadcasting."""
 
+    kind = "less_equal"
     function = np.less_equal
 
 
@@ -75,6 +82,7 @@ class LessEqual(Comparison):
 class Greater(Comparison):
     """a > b, with broadcasting."""
 
+    kind = "greater"
     function = np.greater
 
 
@@ -82,6 +90,7 @@ class Greater(Comparison):
 class GreaterEqual(Comparison):
     """a >= b, with broadcasting."""
 
+    kind = "greater_equal"
     function = np.greater_equal
 
 
@@ -89,6 +98,7 @@ class GreaterEqual(Comparison):
 class LogicalNot(Function):
     """Swaps true and false."""
 
+    kind = "logical_not"
     function = np.logical_not
     types = ("bool",)
 
@@ -97,6 +107,7 @@ class LogicalNot(Function):
 class LogicalAnd(Function):
     """True where both inputs are, with broadcasting."""
 
+    kind = "logical_and"
     function = np.logical_and
     arity = 2
     types = ("bool",)
@@ -106,6 +117,7 @@ class LogicalAnd(Function):
 class LogicalOr(Function):
     """True where either input is, with broadcasting."""
 
+    kind = "logical_or"
     function = np.logical_or
     arity = 2
     types = ("bool",)
@@ -126,6 +138,8 @@ def _keeps_declared_shape(node: Node) -> bool:
 class SelectV2(Elementwise):
     """Takes the second input where the first is true, and the third elsewhere, with broadcasting."""
 
+    kind = "select"
+
     def prepare(self, node: Node) -> None:
         super().prepare(node)
         if _keeps_declared_shape(node):
@@ -140,12 +154,13 @@ class SelectV2(Elementwise):
 
 
 @builtin("SELECT")
-class Select(Kernel):
+class Select(ParameterizedKernel[SelectParameters]):
     """As SELECT_V2 for inputs of one shape. The condition may also be a scalar, or have one value for each row."""
 
     def prepare(self, node: Node) -> None:
         condition, if_true, if_false = node.expect_inputs(3)
         _check_choice(node)
+        self.parameters = SelectParameters(condition.shape + (1,) * (if_true.rank - condition.rank))
         if _keeps_declared_shape(node):
             node.output.resize(node.output.spec.shape)
             return
@@ -156,5 +171,4 @@ class Select(Kernel):
 
     def eval(self, node: Node) -> None:
         condition, if_true, if_false = (tensor.array for tensor in node.inputs)
-        by_leading_axes = condition.reshape(condition.shape + (1,) * (if_true.ndim - condition.ndim))
-        node.output.array[...] = np.where(by_leading_axes, if_true, if_false)
+        node.output.array[...] = np.where(condition.reshape(self.parameters.condition_shape), if_true, if_false)

@@ -2,14 +2,18 @@
 
 from typing import NamedTuple
 
+from ..arithmetic.activation import Bounds
 from ..arithmetic.lstm import Gate, Lstm, LstmCell
 from ..arithmetic.lstm_basic import BasicLstmCell
 from ..arithmetic.lstm_float import FloatLstmCell
 from ..arithmetic.lstm_integer import IntegerLstmCell
 from ..arithmetic.lstm_micro import MicroLstmCell, is_plain
 from ..arithmetic.lstm_narrow import NarrowLstmCell
+from ..arithmetic.recurrent import Cell
 from ..checks import require, require_type
 from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
 from ..registry import builtin
 from ..sequences import Bidirectional, Recurrent
 
@@ -76,7 +80,26 @@ def _cell(node: Node, lstm: Lstm) -> LstmCell:
     return (IntegerLstmCell if count == 5 else NarrowLstmCell)(lstm, data, node.intermediates, node.output)
 
 
-class _OneWayLstm(Recurrent):
+def _described_layer(cell: Cell) -> LstmLayer | None:
+    if isinstance(cell, FloatLstmCell):
+        return LstmLayer(cell.lstm, None)
+    if not isinstance(cell, IntegerLstmCell) or any(gate.peephole or gate.norm for gate in cell.gates):
+        return None
+    scaling = IntegerLstmScaling(
+        from_input=cell.from_input,
+        from_state=cell.from_state,
+        cell_bits=cell.cell_bits,
+        cell_clip=cell.cell_clip,
+        to_hidden=cell.to_hidden,
+        hidden_zero_point=cell.hidden_zero_point,
+        from_projection=cell.from_projection if cell.lstm.projection_weights else None,
+        projection_clip=cell.projection_clip,
+        output_bounds=Bounds(*cell.output_range),
+    )
+    return LstmLayer(cell.lstm, scaling)
+
+
+class _OneWayLstm(Recurrent, DescribedKernel):
     def prepare_layer(self, node: Node, rank: int) -> None:
         require(len(node.slots) in (20, 24), f"it has {len(node.slots)} inputs, and should have 20 or 24")
         data = node.input(0)
@@ -84,6 +107,10 @@ class _OneWayLstm(Recurrent):
         self.lstm.check(self.batch_of(data, rank), data.shape[-1], None)
         self.declare(node.output, data, self.lstm.outputs)
         self.cell = _cell(node, self.lstm)
+
+    def describe(self, node: Node) -> LstmParameters | None:
+        layer = _described_layer(self.cell)
+        return LstmParameters(layer) if layer else None
 
 
 @builtin("LSTM")
@@ -102,6 +129,9 @@ class LstmStep(_OneWayLstm):
         else:
             super().eval(node)
 
+    def describe(self, node: Node) -> LstmParameters | None:
+        return None if self.basic else super().describe(node)
+
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class SequenceLstm(_OneWayLstm):
@@ -113,7 +143,7 @@ class SequenceLstm(_OneWayLstm):
 
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM")
-class BidirectionalLstm(Bidirectional):
+class BidirectionalLstm(Bidirectional, DescribedKernel):
     """Runs one LSTM layer forward over a sequence, and another backward."""
 
     def prepare(self, node: Node) -> None:
@@ -124,3 +154,8 @@ class BidirectionalLstm(Bidirectional):
         for lstm, data in ((forward, node.input(0)), (backward, self.backward_input)):
             lstm.check(batch, data.shape[-1], self.aux.shape[-1] if self.aux else None)
         self.connect(node, (FloatLstmCell(forward), FloatLstmCell(backward)), (forward.outputs, backward.outputs))
+
+    def describe(self, node: Node) -> LstmParameters | None:
+        forward, backward = _described_layer(self.cell), _described_layer(self.backward_cell)
+        has_one_input = self.aux is None and self.backward_input is node.input(0)
+        return LstmParameters(forward, backward) if has_one_input and forward and backward else None

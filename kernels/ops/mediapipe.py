@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ...schema import Array, Options
-from ..arithmetic.activation import Bounds, real_bounds, store_clamped
+from ..arithmetic.activation import real_bounds, store_clamped
 from ..arithmetic.indexing import in_range
 from ..arithmetic.taps import live_taps, tap_slices
-from ..arithmetic.window import Window, WindowAxis, output_shape
+from ..arithmetic.window import WindowAxis, output_shape
 from ..checks import require, require_rank, require_same_type, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..registry import custom
 from ..tensor import Tensor
 from ..types import FLOATS
@@ -23,7 +25,6 @@ _POOL_FIELDS = (*_STRIDE_FIELDS, "filter_width", "filter_height", "activation")
 _PADDINGS = {1: "SAME", 2: "VALID"}
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 _INDEX_TYPES = ("float32", "int32")
-INDEX_NUDGE = 0.1  # MediaPipe adds this to float indices, so that truncating them is safe
 
 
 def _struct_options(node: Node, fields: tuple[str, ...]) -> Options:
@@ -65,24 +66,22 @@ def _require_images(data: Tensor, output: Tensor, indices: Tensor) -> None:
 
 
 @custom("MaxPoolingWithArgmax2D")
-class MaxPoolWithArgmax(Kernel):
+class MaxPoolWithArgmax(ParameterizedKernel[ArgmaxPoolParameters]):
     """MediaPipe's MAX_POOL_2D, which also gives each maximum's place in its window, counted row by row."""
-
-    window: Window
-    bounds: Bounds
 
     def prepare(self, node: Node) -> None:
         (data,), (output, indices) = node.expect_inputs(1), node.expect_outputs(2)
         _require_images(data, output, indices)
         options = _struct_options(node, _POOL_FIELDS)
         batch, height, width, channels = data.shape
-        self.window = pooling_window(options, height, width)
-        self.bounds = real_bounds(_ACTIVATIONS.get(options.activation, "NONE"))
-        output.resize(output_shape(self.window, batch, channels))
+        window = pooling_window(options, height, width)
+        bounds = real_bounds(_ACTIVATIONS.get(options.activation, "NONE"))
+        self.parameters = ArgmaxPoolParameters(window, bounds)
+        output.resize(output_shape(window, batch, channels))
         indices.resize(output.shape)
 
     def eval(self, node: Node) -> None:
-        (output, indices), (down, across) = node.outputs, self.window
+        (output, indices), (down, across) = node.outputs, self.parameters.window
         if not output.size:
             return
         # Rows go first, so that a tie goes to the first place in reading order.
@@ -92,7 +91,7 @@ class MaxPoolWithArgmax(Kernel):
         maxima, rows = _first_maxima(row_maxima, down)
         image_rows = np.arange(down.outputs)[:, None, None] * down.stride - down.before + rows
         places = rows * across.taps + np.take_along_axis(columns, image_rows, axis=1)
-        store_clamped(maxima, self.bounds, output.array)
+        store_clamped(maxima, self.parameters.bounds, output.array)
         indices.array[...] = places + INDEX_NUDGE
 
 
@@ -110,10 +109,8 @@ def _first_maxima(data: Array, axis: WindowAxis) -> tuple[Array, Array]:
 
 
 @custom("MaxUnpooling2D")
-class MaxUnpooling(Kernel):
+class MaxUnpooling(ParameterizedKernel[UnpoolParameters]):
     """Undoes MaxPoolingWithArgmax2D: each value returns to its place in its window, and the rest is zero."""
-
-    window: Window  # the pooling's: its `size` is our output, its `outputs` our input
 
     def prepare(self, node: Node) -> None:
         data, indices = node.expect_inputs(2)
@@ -121,14 +118,15 @@ class MaxUnpooling(Kernel):
         require(indices.shape == data.shape, f"the indices are {indices}, and should have the shape of {data}")
         options = _struct_options(node, _POOL_FIELDS)
         batch, height, width, channels = data.shape
-        self.window = (
+        window = (
             _unpooled_axis(height, options.filter_height, options.stride_h),
             _unpooled_axis(width, options.filter_width, options.stride_w),
         )
-        node.output.resize((batch, *(axis.size for axis in self.window), channels))
+        self.parameters = UnpoolParameters(window)
+        node.output.resize((batch, *(axis.size for axis in window), channels))
 
     def eval(self, node: Node) -> None:
-        (data, indices), (down, across) = node.inputs, self.window
+        (data, indices), (down, across) = node.inputs, self.parameters.window
         places = in_range(np.nan_to_num(indices.array, nan=-1), down.taps * across.taps, "index")
         item, y, x, channel = np.indices(data.shape, sparse=True)
         rows = in_range(y * down.stride - down.before + places // across.taps, down.size, "row")

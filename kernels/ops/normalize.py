@@ -8,11 +8,11 @@ from ..arithmetic.inverse_sqrt import inverse_sqrt
 from ..arithmetic.rescaling import clamp, shifted
 from ..checks import require, require_same_type, require_type
 from ..elementwise import widened
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.normalize import L2NormalizationParameters, LocalResponseParameters
 from ..registry import builtin
 from ..types import EIGHT_BIT, FLOATS
-
-SMALLEST_NORM = 1e-6
 
 
 def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:
@@ -24,7 +24,7 @@ def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:
 
 
 @builtin("L2_NORMALIZATION")
-class L2Normalization(Kernel):
+class L2Normalization(ParameterizedKernel[L2NormalizationParameters]):
     """Scales each vector along the last axis to length 1. A vector of zeros stays as it is."""
 
     def prepare(self, node: Node) -> None:
@@ -35,6 +35,7 @@ class L2Normalization(Kernel):
             middle = 128 if output.type == "uint8" else 0
             is_unit_range = (output.scale, output.zero_point) == (1 / 128, middle)
             require(is_unit_range, f"the output needs scale 1/128 and zero point {middle}")
+        self.parameters = L2NormalizationParameters()
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
@@ -46,28 +47,31 @@ class L2Normalization(Kernel):
             output.array[...] = clamp(unit + output.zero_point, type_bounds(output))
         else:
             x = widened(data.array)
-            output.array[...] = x / np.maximum(np.sqrt(np.square(x).sum(-1, keepdims=True)), SMALLEST_NORM)
+            output.array[...] = x / np.maximum(
+                np.sqrt(np.square(x).sum(-1, keepdims=True)), self.parameters.smallest_norm
+            )
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION")
-class LocalResponseNormalization(Kernel):
+class LocalResponseNormalization(ParameterizedKernel[LocalResponseParameters]):
     """Divides each value by (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
 
     def prepare(self, node: Node) -> None:
         _prepare_rows(node, FLOATS)
         options = node.options
         require(options.radius >= 0, f"the radius is {options.radius}, and should not be negative")
-        self.radius: int = min(options.radius, node.output.shape[-1])
-        self.bias, self.alpha, self.beta = options.bias, options.alpha, options.beta
+        radius = min(options.radius, node.output.shape[-1])
+        self.parameters = LocalResponseParameters(radius, options.bias, options.alpha, options.beta)
 
     def eval(self, node: Node) -> None:
-        x = widened(node.input(0).array)
-        node.output.array[...] = x * (self.bias + self.alpha * self._window_sums(np.square(x))) ** -self.beta
+        x, (_, bias, alpha, beta) = widened(node.input(0).array), self.parameters
+        node.output.array[...] = x * (bias + alpha * self._window_sums(np.square(x))) ** -beta
 
     def _window_sums(self, squares: Array) -> Array:
         """From runs of 1, 2, 4, ... channels. In running totals, one large channel would drown the small ones."""
-        channels, width = squares.shape[-1], 2 * self.radius + 1
-        runs = np.pad(squares, [(0, 0)] * (squares.ndim - 1) + [(self.radius, self.radius)])
+        radius = self.parameters.radius
+        channels, width = squares.shape[-1], 2 * radius + 1
+        runs = np.pad(squares, [(0, 0)] * (squares.ndim - 1) + [(radius, radius)])
         sums, start = np.zeros_like(squares), 0
         for length in (1 << bit for bit in range(width.bit_length())):
             if width & length:

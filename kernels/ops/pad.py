@@ -12,7 +12,9 @@ from ..arithmetic.indexing import (
 )
 from ..arithmetic.quantization import integer_range
 from ..checks import require, require_same_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.movement import MirrorPadParameters, PadParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import QUANTIZED
@@ -28,7 +30,7 @@ def real_zero(tensor: Tensor) -> bytes | int:
 
 
 @builtin("PAD", "PADV2")
-class Pad(Kernel):
+class Pad(ParameterizedKernel[PadParameters]):
     """Surrounds a tensor with zeros, or with the value of its third input."""
 
     def prepare(self, node: Node) -> None:
@@ -41,20 +43,21 @@ class Pad(Kernel):
             require_single(value, "the padding value")
             if data.type in QUANTIZED:
                 require_same_quantization(value, node.output)
-        self.zero = real_zero(node.output)  # the padding value, where there is no third input
-        self.paddings = known_pairs(node.input(1), data.rank, "the paddings")
-        axes = list(zip(self.paddings, data.shape, strict=True))
-        self.interior = tuple(slice(before, before + size) for (before, _), size in axes)
+        zero = real_zero(node.output)
+        paddings = known_pairs(node.input(1), data.rank, "the paddings")
+        axes = list(zip(paddings, data.shape, strict=True))
+        interior = tuple(slice(before, before + size) for (before, _), size in axes)
+        self.parameters = PadParameters(paddings, zero, interior)
         node.output.resize(before + size + after for (before, after), size in axes)
 
     def eval(self, node: Node) -> None:
         value, output = node.optional(2), node.output.array
-        output[...] = self.zero if value is None else value.array.reshape(())
-        part_of(output, self.interior)[...] = node.input(0).array
+        output[...] = self.parameters.zero if value is None else value.array.reshape(())
+        part_of(output, self.parameters.interior)[...] = node.input(0).array
 
 
 @builtin("MIRROR_PAD")
-class MirrorPad(Kernel):
+class MirrorPad(ParameterizedKernel[MirrorPadParameters]):
     """Surrounds a tensor with its own reflection, with or without repeating the edge."""
 
     def prepare(self, node: Node) -> None:
@@ -62,21 +65,22 @@ class MirrorPad(Kernel):
         require_same_type(data, node.output)
         if data.type in QUANTIZED:
             require_same_quantization(data, node.output)
-        self.paddings = known_pairs(margins, data.rank, "the paddings")
+        paddings = known_pairs(margins, data.rank, "the paddings")
         skip = int(node.options.mode == "REFLECT")
-        self.indices = []  # for each axis, the input position behind each output position
-        for (before, after), size in zip(self.paddings, data.shape, strict=True):
+        indices = []
+        for (before, after), size in zip(paddings, data.shape, strict=True):
             most = max(size - skip, 0)
             require(
                 max(before, after) <= most, f"an axis of size {size} can mirror {most} cells, not {max(before, after)}"
             )
             places = np.arange(-before, size + after)
-            self.indices.append(np.minimum(np.maximum(places, skip - 1 - places), 2 * size - 1 - skip - places))
-        node.output.resize(map(len, self.indices))
+            indices.append(np.minimum(np.maximum(places, skip - 1 - places), 2 * size - 1 - skip - places))
+        self.parameters = MirrorPadParameters(paddings, tuple(indices))
+        node.output.resize(map(len, indices))
 
     def eval(self, node: Node) -> None:
         values = node.input(0).array
-        for axis, indices in enumerate(self.indices):
-            if any(self.paddings[axis]):
+        for axis, indices in enumerate(self.parameters.indices):
+            if any(self.parameters.paddings[axis]):
                 values = values.take(indices, axis)
         node.output.array[...] = values

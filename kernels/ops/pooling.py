@@ -6,10 +6,12 @@ import numpy as np
 
 from ...schema import Array, Options
 from ..arithmetic.activation import Bounds, quantized_bounds, real_bounds, store_clamped, type_bounds
-from ..arithmetic.taps import cells_inside, live_windows
+from ..arithmetic.taps import live_windows
 from ..arithmetic.window import Window, WindowAxis, output_shape
 from ..checks import require_quantized, require_rank, require_same_type, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.pooling import PoolKind, PoolParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import FLOATS, QUANTIZED
@@ -22,12 +24,11 @@ def pooling_window(options: Options, height: int, width: int) -> Window:
     )
 
 
-class Pool(Kernel):
+class Pool(ParameterizedKernel[PoolParameters]):
     """Reduces the cells of each window that are inside the image. Quantized values are pooled raw."""
 
+    kind: ClassVar[PoolKind]
     types: ClassVar[tuple[str, ...]] = FLOATS + QUANTIZED
-    window: Window
-    bounds: Bounds
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
@@ -35,28 +36,29 @@ class Pool(Kernel):
         require_same_type(data, node.output)
         require_rank(data, 4)
         batch, height, width, channels = data.shape
-        self.window = pooling_window(node.options, height, width)
-        self.bounds = _output_bounds(node.options.fused_activation_function, node.output)
-        node.output.resize(output_shape(self.window, batch, channels))
+        window = pooling_window(node.options, height, width)
+        bounds = _output_bounds(node.options.fused_activation_function, node.output)
+        self.parameters = PoolParameters(self.kind, window, bounds)
+        node.output.resize(output_shape(window, batch, channels))
 
     def eval(self, node: Node) -> None:
         if node.output.size:
             data = node.input(0)
             is_half = data.type in ("float16", "bfloat16")
             pooled = self.pool(data.array.astype(np.float32) if is_half else data.array)
-            store_clamped(pooled, self.bounds, node.output.array)
+            store_clamped(pooled, self.parameters.bounds, node.output.array)
 
     def pool(self, data: Array) -> Array:
         raise NotImplementedError
 
     def reduce(self, combine: np.ufunc, data: Array, fill: float) -> Array:
         """Combines each window's cells: down its columns, then along the row of results."""
-        down, across = self.window
+        down, across = self.parameters.window
         columns = _reduce_axis(combine, data, down, fill)
         return _reduce_axis(combine, columns.swapaxes(1, 2), across, fill).swapaxes(1, 2)
 
     def cell_counts(self) -> Array:
-        return np.outer(*map(cells_inside, self.window))[:, :, None]
+        return self.parameters.cell_counts()
 
     def mean(self, data: Array) -> Array:
         return np.asarray(self.reduce(np.add, data, 0) / self.cell_counts().astype(data.dtype))
@@ -87,6 +89,8 @@ def _reduce_axis(combine: np.ufunc, data: Array, axis: WindowAxis, fill: float) 
 class AveragePool(Pool):
     """Takes the mean of each window of an image, leaving out the padding."""
 
+    kind = "average"
+
     def pool(self, data: Array) -> Array:
         if data.dtype.kind == "f":
             return self.mean(data)
@@ -98,6 +102,8 @@ class AveragePool(Pool):
 class MaxPool(Pool):
     """Takes the largest value in each window of an image."""
 
+    kind = "max"
+
     def pool(self, data: Array) -> Array:
         if data.dtype.kind == "f":
             return np.asarray(np.fmax(self.reduce(np.fmax, data, -np.inf), -np.inf))  # LiteRT passes over NaN too
@@ -108,6 +114,7 @@ class MaxPool(Pool):
 class L2Pool(Pool):
     """Takes the root mean square of each window of an image, leaving out the padding."""
 
+    kind = "l2"
     types = FLOATS
 
     def pool(self, data: Array) -> Array:

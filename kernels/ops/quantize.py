@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schema import Array, Quantization
-from ..arithmetic.activation import Bounds, store_clamped
+from ..arithmetic.activation import Bounds
 from ..arithmetic.fixed_point import Multiplier, round_half_away
-from ..arithmetic.quantization import dequantize, integer_range, quantize
+from ..arithmetic.quantization import integer_range
 from ..arithmetic.tables import every_byte, lookup8
 from ..checks import KernelError, require, require_quantized, require_same_type, require_type
 from ..movement import Rearrangement
 from ..node import Kernel, Node
+from ..parameters import ParameterizedKernel
+from ..parameters.quantize import DequantizeParameters, QuantizeParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import FLOATS, QUANTIZED
@@ -34,57 +36,48 @@ def _affine_quantization(tensor: Tensor, role: str) -> Quantization:
 
 
 @builtin("QUANTIZE")
-class Quantize(Kernel):
+class Quantize(ParameterizedKernel[QuantizeParameters]):
     """Turns floats into quantized integers, or moves integers to another scale and type."""
-
-    quantization: Quantization  # the output's
-    bounds: Bounds
-    multiplier: Multiplier | None  # for an integer input
 
     def prepare(self, node: Node) -> None:
         (data,), output = node.expect_inputs(1), node.output
         require_type(data, FLOATS + _INTEGERS)
         require_type(output, _INTEGERS, "the output")
         output.resize(data.shape)
-        self.quantization = _affine_quantization(output, "the output")
-        self.bounds = Bounds(*integer_range(output.type))
+        quantization = _affine_quantization(output, "the output")
+        bounds = Bounds(*integer_range(output.type))
         if data.type in FLOATS:
-            require((self.quantization.scales > 0).all(), "the output has a scale that is not positive")
-            self.multiplier = None
+            require((quantization.scales > 0).all(), "the output has a scale that is not positive")
+            multiplier = None
         else:
             require_quantized(data, output)
             # From this ratio on, every value but zero saturates.
-            self.multiplier = Multiplier.of(min(data.scale / output.scale, self.bounds.high - self.bounds.low + 1))
+            multiplier = Multiplier.of(min(data.scale / output.scale, bounds.high - bounds.low + 1))
+        self.parameters = QuantizeParameters(output.type, quantization, bounds, multiplier, data.zero_point)
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
-        if self.multiplier is None:
-            output.array[...] = quantize(data.array, self.quantization, output.type)
-            return
-        is_tabled = data.dtype.itemsize == 1  # 256 results, then a lookup, cost less than one result for each value
-        values = every_byte(data.dtype) if is_tabled else data.array.astype(np.int64)
-        results = np.empty(256, output.dtype) if is_tabled else output.array
-        store_clamped(self.multiplier.apply(values - data.zero_point) + output.zero_point, self.bounds, results)
-        if is_tabled:
-            lookup8(results, data.array, output.array)
+        if data.dtype.itemsize == 1:  # 256 results, then a lookup, cost less than one result for each value
+            lookup8(self.parameters.compute(every_byte(data.dtype)), data.array, output.array)
+        else:
+            output.array[...] = self.parameters.compute(data.array)
 
 
 @builtin("DEQUANTIZE")
-class Dequantize(Kernel):
+class Dequantize(ParameterizedKernel[DequantizeParameters]):
     """Turns quantized integers, float16 or float8 into float32."""
-
-    quantization: Quantization | None  # the input's, if it is an integer
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
         require_type(data, (*_INTEGERS, "float16", "bfloat16", *_FLOAT8))
         require_type(node.output, FLOATS, "the output")
-        self.quantization = _affine_quantization(data, "the input") if data.type in _INTEGERS else None
+        self.parameters = DequantizeParameters(
+            _affine_quantization(data, "the input") if data.type in _INTEGERS else None
+        )
         node.output.resize(data.shape)
 
     def eval(self, node: Node) -> None:
-        values = node.input(0).array
-        node.output.array[...] = dequantize(values, self.quantization) if self.quantization else values
+        node.output.array[...] = self.parameters.compute(node.input(0).array)
 
 
 @builtin("FAKE_QUANT")

@@ -11,6 +11,7 @@ from ..arithmetic.unary import QuantizedHardSwish, QuantizedLeakyRelu, Rescaled
 from ..checks import require, require_same_type, require_type
 from ..elementwise import Elementwise, Rule
 from ..node import Node
+from ..parameters.elementwise import ElementwiseParameters
 from ..registry import builtin
 from ..types import EIGHT_BIT, FLOATS, QUANTIZED
 
@@ -19,6 +20,7 @@ from ..types import EIGHT_BIT, FLOATS, QUANTIZED
 class Relu(Elementwise):
     """Clamps each value: RELU to 0 and above, RELU6 to [0, 6], RELU_N1_TO_1 to [-1, 1], RELU_0_TO_1 to [0, 1]."""
 
+    kind = "relu"
     types = (*FLOATS, "int32", "int64")
     quantized_types = QUANTIZED
 
@@ -36,11 +38,15 @@ class Relu(Elementwise):
             return Rescaled(data.zero_point, unscaled)
         return Rescaled(data.zero_point, OutputScaling.of(data.scale / output.scale, output, node.op))
 
+    def describe(self, node: Node) -> ElementwiseParameters:
+        return self.common_parameters()._replace(bounds=self.bounds)
+
 
 @builtin("LEAKY_RELU")
 class LeakyRelu(Elementwise):
     """Multiplies negative values by the option `alpha`."""
 
+    kind = "leaky_relu"
     quantized_types = QUANTIZED
 
     def configure(self, node: Node) -> None:
@@ -57,11 +63,15 @@ class LeakyRelu(Elementwise):
         negative = Multiplier.of(data.scale * abs(self.alpha) / output.scale)
         return QuantizedLeakyRelu(data.zero_point, positive, negative, -1 if self.alpha < 0 else 1)
 
+    def describe(self, node: Node) -> ElementwiseParameters:
+        return self.common_parameters()._replace(alpha=self.alpha)
+
 
 @builtin("PRELU")
 class Prelu(Elementwise):
     """Multiplies negative values by a second tensor, which is broadcast to the first."""
 
+    kind = "prelu"
     quantized_types = QUANTIZED
 
     def prepare(self, node: Node) -> None:
@@ -90,6 +100,7 @@ class Prelu(Elementwise):
 class HardSwish(Elementwise):
     """x * relu6(x + 3) / 6."""
 
+    kind = "hard_swish"
     quantized_types = EIGHT_BIT
 
     def formula(self, *arrays: Array) -> Array:

@@ -1,7 +1,7 @@
 """Reductions over any axes: SUM, MEAN and the REDUCE_ ops."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.activation import type_bounds
 from ..arithmetic.binary import truncating_divide
-from ..arithmetic.fixed_point import INT32_MAX, Multiplier, round_half_away, wrap32
+from ..arithmetic.fixed_point import Multiplier, wrap32
 from ..arithmetic.rescaling import OutputScaling
 from ..checks import require, require_same_type, require_type, resolve_axis
 from ..elementwise import REALS, is_quantized, widened
 from ..node import Kernel, Node
+from ..parameters import DescribedKernel
+from ..parameters.reduce import ExtremeParameters, QuantizedTotal, SumParameters
 from ..registry import builtin
 from ..types import COMPLEX, INDICES, INTEGERS
 
@@ -45,28 +47,11 @@ class Reduction(Kernel):
         node.output.array[...] = result.astype(node.output.dtype).reshape(node.output.shape)  # integers wrap
 
 
-@dataclass(frozen=True)
-class QuantizedTotal:
-    """The output is `output(sum of the raw values - input_zero_point * count)`."""
-
-    input_zero_point: int
-    count: int
-    output: OutputScaling
-
-    def __call__(self, raw_total: Array) -> Array:
-        total = np.asarray(raw_total - self.input_zero_point * self.count)
-        multiplier = self.output.multiplier
-        overflows = np.abs(total) > INT32_MAX >> max(int(multiplier.exponent), 0)
-        if not overflows.any():
-            return self.output(total)
-        # LiteRT's int32 wraps around here. We give the right answer.
-        steps = round_half_away(total * np.ldexp(multiplier.mantissa, multiplier.exponent - 31))
-        return np.where(overflows, self.output.finish(steps), self.output(total))
-
-
 @builtin("SUM")
-class Sum(Reduction):
+class Sum(Reduction, DescribedKernel):
     """Adds the values along the listed axes."""
+
+    is_mean: ClassVar[bool] = False
 
     def prepare(self, node: Node) -> None:
         super().prepare(node)
@@ -79,12 +64,16 @@ class Sum(Reduction):
     def reduce(self, data: Array) -> Any:
         return self.quantized(data.sum(self.axes, np.int64)) if self.quantized else data.sum(self.axes)
 
+    def describe(self, node: Node) -> SumParameters:
+        return SumParameters(self.axes, self.count, self.is_mean, self.quantized)
+
 
 @builtin("MEAN")
 class Mean(Sum):
     """Averages the values along the listed axes. Plain integers round toward zero."""
 
     types = REALS + COMPLEX
+    is_mean = True
 
     def quantized_rule(self, node: Node) -> QuantizedTotal:
         """The division goes into the multiplier, whose mantissa moves up first so that it keeps its bits."""
@@ -123,7 +112,7 @@ class Product(Reduction):
         return self.output.finish(wrap32(self.output.multiplier.apply_wide(product)))
 
 
-class Extreme(Reduction):
+class Extreme(Reduction, DescribedKernel):
     """NaN is passed over. The search starts from `initial`, the far end of the type's finite range."""
 
     types = (*REALS, "bool")
@@ -148,6 +137,9 @@ class Extreme(Reduction):
         if data.size and len(self.axes) == data.ndim:  # here LiteRT starts from a value, so infinities survive
             return self.pick.reduce(data, None)
         return self.pick.reduce(data, self.axes, initial=self.initial)
+
+    def describe(self, node: Node) -> ExtremeParameters:
+        return ExtremeParameters(self.axes, self.pick is np.fmax, self.initial)
 
 
 @builtin("REDUCE_MAX")

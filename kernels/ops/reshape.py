@@ -8,6 +8,7 @@ from ..arithmetic.indexing import known_int, known_ints
 from ..checks import KernelError, require, require_same_type, resolve_axis
 from ..movement import Rearrangement
 from ..node import Node
+from ..parameters.movement import ReshapeParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import INDICES
@@ -25,6 +26,9 @@ class Reshaping(Rearrangement):
 
     def views(self, data: Array) -> Sequence[Array]:
         return [data.reshape(-1)]
+
+    def describe(self, node: Node) -> ReshapeParameters:
+        return ReshapeParameters(node.output.shape)
 
 
 @builtin("RESHAPE")

@@ -15,6 +15,8 @@ from ..arithmetic.indexing import (
 )
 from ..checks import require, require_same_type, require_type
 from ..node import Kernel, Node
+from ..parameters import ParameterizedKernel
+from ..parameters.indexing import UpdateSliceParameters
 from ..registry import builtin
 from ..types import INTEGERS
 
@@ -65,7 +67,7 @@ class SparseToDense(Kernel):
 
 
 @builtin("DYNAMIC_UPDATE_SLICE")
-class DynamicUpdateSlice(Kernel):
+class DynamicUpdateSlice(ParameterizedKernel[UpdateSliceParameters]):
     """Overwrites a box within a tensor; a box that would stick out is moved back inside."""
 
     def prepare(self, node: Node) -> None:
@@ -73,13 +75,14 @@ class DynamicUpdateSlice(Kernel):
         require_same_type(data, update, node.output)
         require_type(corner, INTEGERS, "the start")
         require_shape(corner, (data.rank,), "the start")
-        self.room = [whole - part for whole, part in zip(data.shape, update.shape, strict=False)]
-        require(update.rank == data.rank and min(self.room, default=0) >= 0, f"{update} does not fit in {data}")
+        room = tuple(whole - part for whole, part in zip(data.shape, update.shape, strict=False))
+        require(update.rank == data.rank and min(room, default=0) >= 0, f"{update} does not fit in {data}")
+        self.parameters = UpdateSliceParameters(room)
         node.output.resize(data.shape)
 
     def eval(self, node: Node) -> None:
         data, update, corner = (tensor.array for tensor in node.inputs)
-        starts = [min(max(start, 0), room) for start, room in zip(corner.tolist(), self.room, strict=True)]
+        starts = [min(max(start, 0), room) for start, room in zip(corner.tolist(), self.parameters.room, strict=True)]
         box = tuple(slice(start, start + size) for start, size in zip(starts, update.shape, strict=True))
         node.output.array[...] = data
         part_of(node.output.array, box)[...] = update

@@ -17,23 +17,14 @@ from ..arithmetic.transcendental import (
     one_over_one_plus,
 )
 from ..checks import require, require_quantized, require_same_type, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import ParameterizedKernel
+from ..parameters.normalize import LOGIT_BITS, SUM_BITS, DistanceTables, LogSoftmaxParameters, SoftmaxParameters
 from ..registry import builtin
 from ..tensor import Tensor
 from ..types import EIGHT_BIT, FLOATS, QUANTIZED
 
-LOGIT_BITS = 26  # fraction bits of an 8-bit input's distance from its row's maximum, once scaled
-SUM_BITS = 19  # fraction bits of a row's sum of exponentials
 _INT16_SPAN = 10  # int16 logits further than this below the maximum count as this far
-
-
-class DistanceTables(NamedTuple):
-    """For 8-bit inputs, by the number of steps below the row's maximum."""
-
-    multiplier: Multiplier  # from steps to logits
-    logits: Array  # with LOGIT_BITS; junk from `reach` on
-    exponentials: Array  # with 31 fraction bits; 0 from `reach` on
-    reach: int
 
 
 @lru_cache(maxsize=256)
@@ -90,31 +81,29 @@ def _row_sums(exponentials: Array) -> Array:
 
 
 @builtin("SOFTMAX")
-class Softmax(Kernel):
+class Softmax(ParameterizedKernel[SoftmaxParameters]):
     """Turns each row of logits, times `beta`, into probabilities."""
-
-    beta: float
-    exponentials: Array  # 8-bit input: by distance from the row's maximum, with 31 fraction bits
-    multiplier: Multiplier  # int16 input: from steps to the domain of `exp_table`
-    exp_table: Array
-    reciprocal_table: Array
 
     def prepare(self, node: Node) -> None:
         data, output = _prepare_rows(node, FLOATS + QUANTIZED), node.output
-        self.beta = float(node.options.beta)
-        require(data.type in FLOATS or 0 <= self.beta < np.inf, f"beta is {self.beta}, and should be 0 or more")
+        beta = float(node.options.beta)
+        require(data.type in FLOATS or 0 <= beta < np.inf, f"beta is {beta}, and should be 0 or more")
         if data.type in EIGHT_BIT:
             require_type(output, (data.type, "int16"), "the output")
             if output.type == "int8":
                 _require_output_quantization(output, 256, -128)
-            self.exponentials = distance_tables(self.beta * data.scale).exponentials
+            self.parameters = SoftmaxParameters(beta, distance_tables(beta * data.scale).exponentials)
             return
         require_same_type(data, output)
         if data.type == "int16":
             _require_output_quantization(output, 32768, 0)
             # From 2**16 on, one step is already outside the table.
-            self.multiplier = Multiplier.of(min(data.scale * self.beta / (_INT16_SPAN / 65535), 2.0**16))
-            self.exp_table, self.reciprocal_table = _int16_tables(in_float32=node.rounding == "micro")
+            multiplier = Multiplier.of(min(data.scale * beta / (_INT16_SPAN / 65535), 2.0**16))
+            self.parameters = SoftmaxParameters(
+                beta, None, multiplier, *_int16_tables(in_float32=node.rounding == "micro")
+            )
+        else:
+            self.parameters = SoftmaxParameters(beta)
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
@@ -127,54 +116,58 @@ class Softmax(Kernel):
         elif data.type == "int16":
             store_clamped(self._from_16_bits(below), Bounds(0, 32767), output.array)
         else:
-            exponentials = np.exp(below * self.beta)
+            exponentials = np.exp(below * self.parameters.beta)
             stored = exponentials.astype(output.dtype, copy=False)  # LiteRT's float16 numerators are rounded first
             output.array[...] = stored / exponentials.sum(axis=-1, keepdims=True)
 
     def _from_8_bits(self, below: Array, output_bits: int) -> Array:
         """LiteRT aborts once a sum reaches 512. In int64, the same steps go on giving the right answer."""
-        exponentials = self.exponentials[-below]
+        assert self.parameters.exponentials is not None
+        exponentials = self.parameters.exponentials[-below]
         sums = _row_sums(exponentials)
         reciprocals = one_over_one_plus(leading_one_at(sums, 31) - 2**31)
         whole_bits = bit_length(sums) - 1 - SUM_BITS
         return rounding_shift(high_mul(reciprocals, exponentials), 31 + whole_bits - output_bits)
 
     def _from_16_bits(self, below: Array) -> Array:
-        furthest = INT32_MIN >> max(int(self.multiplier.exponent), 0)  # past this, the shift overflows
-        positions = np.maximum(self.multiplier.apply(np.maximum(below, furthest)) + 32767, -32768)
-        exponentials = lookup16(self.exp_table, positions).astype(np.int64)
+        _, _, multiplier, exp_table, reciprocal_table = self.parameters
+        assert multiplier is not None and exp_table is not None and reciprocal_table is not None
+        furthest = INT32_MIN >> max(int(multiplier.exponent), 0)  # past this, the shift overflows
+        positions = np.maximum(multiplier.apply(np.maximum(below, furthest)) + 32767, -32768)
+        exponentials = lookup16(exp_table, positions).astype(np.int64)
         sums = exponentials.sum(axis=-1, keepdims=True)
         fractions = np.minimum(rounding_shift(leading_one_at(sums, 30), 14) - 2**16 - 2**15, 32767)
-        return rounding_shift(exponentials * lookup16(self.reciprocal_table, fractions), bit_length(sums) - 1)
+        return rounding_shift(exponentials * lookup16(reciprocal_table, fractions), bit_length(sums) - 1)
 
 
 @builtin("LOG_SOFTMAX")
-class LogSoftmax(Kernel):
+class LogSoftmax(ParameterizedKernel[LogSoftmaxParameters]):
     """Turns each row of logits into the logarithms of probabilities."""
-
-    tables: DistanceTables
-    to_steps: Multiplier  # from logits back to the input's steps
 
     def prepare(self, node: Node) -> None:
         data = _prepare_rows(node, FLOATS + EIGHT_BIT)
         require_same_type(data, node.output)
         if data.type in EIGHT_BIT:
             _require_output_quantization(node.output, 16, int(type_bounds(node.output).high))
-            self.tables = distance_tables(data.scale)
-            forward = self.tables.multiplier
-            self.to_steps = Multiplier.of(2.0 ** (31 - forward.exponent) / np.maximum(forward.mantissa, 1))
+            tables = distance_tables(data.scale)
+            forward = tables.multiplier
+            to_steps = Multiplier.of(2.0 ** (31 - forward.exponent) / np.maximum(forward.mantissa, 1))
+            self.parameters = LogSoftmaxParameters(tables, to_steps)
+        else:
+            self.parameters = LogSoftmaxParameters()
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
         if not output.size:
             return
         below = _less_maximum(data)
-        if data.type in FLOATS:
+        tables, to_steps = self.parameters
+        if tables is None or to_steps is None:
             output.array[...] = below - np.log(np.exp(below).sum(axis=-1, keepdims=True))
             return
         bounds = type_bounds(output)
-        log_sums = log_of_at_least_one(_row_sums(self.tables.exponentials[-below]), SUM_BITS)
-        steps = rounding_shift(self.tables.logits[-below] - log_sums, LOGIT_BITS - 4) + bounds.high
+        log_sums = log_of_at_least_one(_row_sums(tables.exponentials[-below]), SUM_BITS)
+        steps = rounding_shift(tables.logits[-below] - log_sums, LOGIT_BITS - 4) + bounds.high
         # LiteRT gives the lowest value wherever the difference could underflow int32.
-        too_low = np.maximum(-self.tables.reach, self.to_steps.apply(log_sums + INT32_MIN))
+        too_low = np.maximum(-tables.reach, to_steps.apply(log_sums + INT32_MIN))
         store_clamped(np.where(below > too_low, steps, bounds.low), bounds, output.array)

@@ -20,6 +20,8 @@ from .convolution import Convolution, convolution_window
 class TransposedConvolution(Convolution):
     """The gradient of the convolution that `window` describes: its `size` is our output, its `outputs` our input."""
 
+    kind = "transposed"
+
     def check_operands(self, node: Node, rank: int, units_axis: int, activation: str) -> None:
         self.require_ranks(rank)
         channels, depth = self.data.shape[-1], self.weights.shape[-1]

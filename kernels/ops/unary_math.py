@@ -1,7 +1,5 @@
 """Functions of one number: roots, logarithms, trigonometry, rounding, and the parts of complex numbers."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from ...schema import Array
@@ -13,8 +11,11 @@ from ..arithmetic.unary import Tabulated
 from ..checks import require, require_type
 from ..elementwise import REALS, Elementwise, Function, Rule
 from ..node import Node
+from ..parameters.elementwise import ElementwiseParameters
 from ..registry import builtin, custom
 from ..types import COMPLEX, FLOATS, QUANTIZED
+
+_RSQRT_FRACTION_BITS = 20
 
 
 class Tabulable(Function):
@@ -23,13 +24,14 @@ class Tabulable(Function):
     quantized_types = QUANTIZED
 
     def quantized_rule(self, node: Node) -> Rule:
-        return Tabulated(self.formula, node.input(0), node.output)
+        return Tabulated(self.function, node.input(0), node.output)
 
 
 @builtin("SIN")
 class Sin(Tabulable):
     """The sine of an angle in radians."""
 
+    kind = "sin"
     function = np.sin
 
 
@@ -37,6 +39,7 @@ class Sin(Tabulable):
 class Cos(Tabulable):
     """The cosine of an angle in radians."""
 
+    kind = "cos"
     function = np.cos
 
 
@@ -44,6 +47,7 @@ class Cos(Tabulable):
 class Exp(Tabulable):
     """e to the power of each value."""
 
+    kind = "exp"
     function = np.exp
 
 
@@ -51,6 +55,7 @@ class Exp(Tabulable):
 class Square(Tabulable):
     """Each value times itself."""
 
+    kind = "square"
     function = np.square
     types = REALS + COMPLEX
 
@@ -59,6 +64,7 @@ class Square(Tabulable):
 class Log(Tabulable):
     """The natural logarithm. A quantized input of zero or less gives the output's lowest value."""
 
+    kind = "log"
     function = np.log
 
     def quantized_rule(self, node: Node) -> Rule:
@@ -71,6 +77,7 @@ class Log(Tabulable):
 class Abs(Function):
     """The absolute value."""
 
+    kind = "abs"
     function = np.abs
     types = REALS
     quantized_types = QUANTIZED
@@ -93,10 +100,17 @@ class Root(Elementwise):
         is_defined = self.quantized is None or not (arrays[0] < self.zero).any()
         require(is_defined, "the quantized input holds a negative value, which has no square root")
 
+    def describe(self, node: Node) -> ElementwiseParameters:
+        return self.common_parameters()._replace(
+            refuses_values=False, lowest_input=self.zero if self.quantized else None
+        )
+
 
 @builtin("SQRT")
 class Sqrt(Root):
     """The square root. A negative quantized input is an error."""
+
+    kind = "sqrt"
 
     def formula(self, *arrays: Array) -> Array:
         return np.asarray(np.sqrt(arrays[0]))
@@ -105,7 +119,7 @@ class Sqrt(Root):
         data, output = node.input(0), node.output
 
         def rule(raw: Array) -> Array:
-            root = np.sqrt(np.maximum(raw - self.zero, 0).astype(np.float32) * data.scale)
+            root = np.sqrt(np.maximum(raw - data.zero_point, 0).astype(np.float32) * data.scale)
             return clamp(np.trunc(root / output.scale) + output.zero_point, type_bounds(output))
 
         return rule
@@ -115,7 +129,7 @@ class Sqrt(Root):
 class Rsqrt(Root):
     """1 / sqrt(x). A negative quantized input is an error, and zero gives the output's highest value."""
 
-    FRACTION_BITS: ClassVar[int] = 20
+    kind = "rsqrt"
 
     def formula(self, *arrays: Array) -> Array:
         return np.asarray(1 / np.sqrt(arrays[0]))
@@ -125,15 +139,15 @@ class Rsqrt(Root):
         if data.type != "int16" or node.rounding == "micro":
             return self._by_newtons_method(node)
         highest = type_bounds(output).high * output.scale
-        return Tabulated(lambda x: np.where(x <= 0, highest, self.formula(x.astype(np.float32))), data, output)
+        return Tabulated(lambda x: np.where(x <= 0, highest, 1 / np.sqrt(x.astype(np.float32))), data, output)
 
     def _by_newtons_method(self, node: Node) -> Rule:
         whole = OutputScaling.of(1 / (np.sqrt(node.input(0).scale) * node.output.scale), node.output)
-        to_output = shifted(whole.multiplier, -self.FRACTION_BITS)
+        zero, to_output = self.zero, shifted(whole.multiplier, -_RSQRT_FRACTION_BITS)
 
         def rule(raw: Array) -> Array:
-            fraction = shifted(inverse_sqrt(raw - self.zero), self.FRACTION_BITS).apply(1)
-            return np.where(raw == self.zero, whole.bounds.high, whole.finish(to_output.apply(fraction)))
+            fraction = shifted(inverse_sqrt(raw - zero), _RSQRT_FRACTION_BITS).apply(1)
+            return np.where(raw == zero, whole.bounds.high, whole.finish(to_output.apply(fraction)))
 
         return rule
 
@@ -142,6 +156,7 @@ class Rsqrt(Root):
 class Neg(Function):
     """Negates each value. As in LiteRT, integers are negated raw, whatever their quantization."""
 
+    kind = "neg"
     function = np.negative
     types = REALS + COMPLEX
 
@@ -158,6 +173,7 @@ class Sign(Function):
 class Floor(Function):
     """Rounds down."""
 
+    kind = "floor"
     function = np.floor
 
 
@@ -165,6 +181,7 @@ class Floor(Function):
 class Ceil(Function):
     """Rounds up."""
 
+    kind = "ceil"
     function = np.ceil
 
 
@@ -172,6 +189,7 @@ class Ceil(Function):
 class Round(Function):
     """Rounds to the nearest whole number, and halves to the even one."""
 
+    kind = "round"
     function = np.rint
 
 

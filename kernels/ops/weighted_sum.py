@@ -12,7 +12,9 @@ from ..arithmetic.hybrid import QuantizedRows, quantize_rows
 from ..arithmetic.linear import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, Requantization
 from ..arithmetic.products import Derived, FloatMatrix, IntegerMatrix, Matrix, largest_distance
 from ..checks import KernelError, require, require_quantized, require_same_type, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.weighted import bias_values, weight_values
 from ..tensor import Tensor
 from ..types import FLOATS, QUANTIZED
 
@@ -22,7 +24,7 @@ _BIAS_TYPES = {"uint8": ("int32",), "int8": ("int32",), "int16": ("int32", "int6
 _LARGEST_FACTOR = {"multiplier": 2.0**30 - 1, "wide_multiplier": 2.0**14 - 1}  # past these, their shifts are undefined
 
 
-class WeightedSum(Kernel):
+class WeightedSum(DescribedKernel):
     """An op whose every output is a sum of inputs times weights, plus a bias, then clamped.
 
     A subclass's prepare calls `bind`, checks shapes, and calls `choose_arithmetic`. For eval, it says how its weights
@@ -110,8 +112,8 @@ class WeightedSum(Kernel):
         return scales
 
     def weight_values(self, stored: Array) -> Array:
-        """What the weight tensor's array stands for, in the same shape. Old hybrid models call their int8 uint8."""
-        return stored.view(np.int8) if self.data.type in FLOATS and stored.dtype == np.uint8 else stored
+        """What the weight tensor's array stands for, in the same shape."""
+        return weight_values(self.data, stored)
 
     def as_matrix(self, weights: Array) -> Array:
         """A [..., units, depth] view of the weights."""
@@ -133,7 +135,7 @@ class WeightedSum(Kernel):
         out, arithmetic = node.outputs[0].array, self.arithmetic
         if not out.size:
             return
-        matrix, bias = self._matrix.get(), self.bias_values()
+        matrix, bias = self._matrix.get(self._build_matrix), self.bias_values()
         if isinstance(arithmetic, HybridArithmetic):
             steps, scales = self.quantized_input(arithmetic.asymmetric)
             sums = self.sums(steps.astype(matrix.dtype, copy=False), matrix)
@@ -148,12 +150,12 @@ class WeightedSum(Kernel):
             arithmetic.store(sums, bias, out.reshape(sums.shape))
 
     def bias_values(self) -> Array | None:
-        return self.bias.array.reshape(-1) if self.bias else None
+        return bias_values(self.bias)
 
     @cached_property
     def _matrix(self) -> Derived[Matrix]:
         """Nothing in the matrix depends on the input's shape, so it outlives a resize."""
-        return Derived(self.weights, self._build_matrix)
+        return Derived(self.weights)
 
     def _build_matrix(self, stored: Array) -> Matrix:
         weights, arithmetic = self.as_matrix(self.weight_values(stored)), self.arithmetic

@@ -1,0 +1,41 @@
+"""Ops whose every output element depends only on the input elements at the same place."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from ...schema import Array, Shape
+from ..arithmetic.activation import UNBOUNDED, Bounds
+
+Rule = Callable[..., Array]
+"""An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
+
+ElementwiseKind = Literal[
+    "add", "sub", "mul", "div", "squared_difference", "add_n", "maximum", "minimum", "floor_div", "floor_mod",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "logical_not", "logical_and", "logical_or", "select", "cast",
+    "relu", "leaky_relu", "prelu", "hard_swish", "logistic", "tanh", "elu", "gelu", "approximate_gelu",
+    "sin", "cos", "exp", "log", "square", "sqrt", "rsqrt", "abs", "neg", "floor", "ceil", "round",
+]  # fmt: skip
+"""The functions that delegates know by name. Each means what the builtin of that name means."""
+
+
+class ElementwiseParameters(NamedTuple):
+    """The inputs broadcast against one another, as in NumPy."""
+
+    kind: ElementwiseKind | None  # None for a function that only `compute` knows
+    compute: Callable[..., Array]  # the reference: from raw inputs of any shapes to the raw output
+    quantized: Rule | None  # the arithmetic of a quantized node; those of `arithmetic/binary.py` are records too
+    refuses_values: bool  # whether `compute` can raise, other than for an input below `lowest_input`
+    lowest_input: int | None = None  # of a quantized root: a raw value below it is an error
+    bounds: Bounds = UNBOUNDED  # the clamp of a plain add, sub, mul, div or relu
+    alpha: float = 0.0  # the slope of a plain leaky_relu
+
+
+class SelectParameters(NamedTuple):
+    """SELECT, whose condition lines up with the leading axes."""
+
+    condition_shape: Shape  # with axes of size 1 added at the end, so that it broadcasts
+
+
+class PowerParameters(NamedTuple):
+    exponent: float | None  # if it is one constant float32 or int32

@@ -1,0 +1,77 @@
+"""RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...schema import Array
+from ..arithmetic.fixed_point import round_half_away
+
+BilinearForm = Literal["float", "fixed", "rounded", "truncated"]  # the last two are uint8's, in float32
+FIXED_BITS = 10  # fraction bits of a position, for int8 and int16
+_ONE = 1 << FIXED_BITS
+
+
+class Blend(NamedTuple):
+    """Output i is input[low[i]] * (1 - fraction[i]) + input[high[i]] * fraction[i]."""
+
+    low: Array
+    high: Array
+    fraction: Array  # may lie outside [0, 1] at an edge, where low is high
+
+
+@dataclass(frozen=True)
+class ResizeAxis:
+    """Where each output of one axis lies in the input. The arrays are made when first read."""
+
+    size: int  # of the input
+    outputs: int
+    align_corners: bool
+    half_pixel_centers: bool
+
+    @property
+    def _spans(self) -> tuple[int, int]:
+        ends = int(self.align_corners and self.outputs > 1)
+        return self.size - ends, self.outputs - ends
+
+    @property
+    def _positions(self) -> Array:
+        source, target = map(np.float32, self._spans)
+        centres = np.arange(self.outputs, dtype=np.float32) + np.float32(0.5 * self.half_pixel_centers)
+        return np.asarray(centres * (source / target))
+
+    def _inside(self, indices: Array) -> Array:
+        return np.asarray(np.clip(indices.astype(np.int64), 0, self.size - 1))
+
+    @cached_property
+    def nearest(self) -> Array:
+        return self._inside(round_half_away(self._positions) if self.align_corners else np.floor(self._positions))
+
+    @cached_property
+    def blend(self) -> Blend:
+        """With float32 fractions."""
+        positions = self._positions - np.float32(0.5 * self.half_pixel_centers)
+        low = self._inside(np.floor(positions))
+        return Blend(low, self._inside(np.ceil(positions)), positions - low.astype(np.float32))
+
+    @cached_property
+    def fixed_blend(self) -> Blend:
+        """With integer fractions of FIXED_BITS."""
+        source, target = self._spans
+        step = (_ONE * source + target // 2) // target
+        positions = np.arange(self.outputs, dtype=np.int64) * step + (step // 2 - _ONE // 2) * self.half_pixel_centers
+        low = self._inside(positions // _ONE)
+        return Blend(low, self._inside(-(-positions // _ONE)), positions - _ONE * low)
+
+
+class NearestNeighborParameters(NamedTuple):
+    rows: ResizeAxis
+    columns: ResizeAxis
+
+
+class BilinearParameters(NamedTuple):
+    rows: ResizeAxis
+    columns: ResizeAxis
+    form: BilinearForm

@@ -1,0 +1,77 @@
+"""Convolutions and matrix products."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...schema import Array, Shape
+from ..arithmetic.linear import Arithmetic
+from ..arithmetic.window import Window
+from ..tensor import Tensor
+from ..types import FLOATS
+
+ConvolutionKind = Literal["dense", "depthwise", "transposed"]
+
+
+def weight_values(data: Tensor, stored: Array) -> Array:
+    """What a weight tensor's array stands for, in the same shape. Old hybrid models call their int8 uint8."""
+    return stored.view(np.int8) if data.type in FLOATS and stored.dtype == np.uint8 else stored
+
+
+def bias_values(bias: Tensor | None) -> Array | None:
+    return bias.array.reshape(-1) if bias else None
+
+
+def right_matrices(weights: Array, adj_y: bool) -> Array:
+    """The right side of a BATCH_MATMUL as a [..., units, depth] view. A lone matrix loses its leading axes."""
+    matrices = weights if adj_y else weights.mT
+    return matrices.reshape(matrices.shape[-2:]) if math.prod(weights.shape[:-2]) == 1 else matrices
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedParameters:
+    """Every output is a sum of inputs times weights, plus a bias, then clamped."""
+
+    data: Tensor
+    weights: Tensor
+    bias: Tensor | None  # one value for each unit
+    units: int
+    arithmetic: Arithmetic
+
+
+@dataclass(frozen=True, eq=False)
+class ConvolutionParameters(WeightedParameters):
+    """The data is [batch, *spatial, channels]. The layout of the weights depends on the kind:
+
+    | kind | two spatial axes | three |
+    |---|---|---|
+    | dense | [units, *taps, channels / groups] | [*taps, channels, units] |
+    | depthwise | [1, *taps, units] | |
+    | transposed | [units, *taps, channels] | [*taps, units, channels] |
+    """
+
+    kind: ConvolutionKind
+    window: Window  # if transposed, the forward convolution's: its `size` is our output, its `outputs` our input
+    groups: int  # of a dense convolution; otherwise 1
+
+
+@dataclass(frozen=True, eq=False)
+class FullyConnectedParameters(WeightedParameters):
+    """The weights are [units, depth]."""
+
+    rows: int
+    depth: int
+    is_shuffled: bool  # then the weights are stored in tiles, and there is a second output
+
+
+@dataclass(frozen=True, eq=False)
+class BatchMatMulParameters(WeightedParameters):
+    """`data` is the left side and `weights` the right, whether or not it is constant."""
+
+    batch: Shape
+    rows: int
+    depth: int
+    adj_x: bool
+    adj_y: bool

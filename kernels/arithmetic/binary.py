@@ -7,7 +7,7 @@ import numpy as np
 from ...schema import Array
 from ..tensor import Tensor
 from .activation import Bounds
-from .fixed_point import Multiplier, high_mul, rounding_shift, saturating_shift
+from .fixed_point import Multiplier, high_mul, high_mul16, rounding_shift, saturating_shift
 from .rescaling import InputScaling, OutputScaling, clamp
 from .transcendental import bit_length, one_over_one_plus
 
@@ -22,11 +22,6 @@ def common_scale(first: Tensor, second: Tensor, left_shift: int) -> tuple[InputS
 def truncating_divide(a: Array, b: Array) -> Array:
     """C's division: integers round toward zero."""
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
-
-
-def high_mul16(a: Array, b: Array) -> Array:
-    """The product of two Q15 numbers, with ties rounded up."""
-    return np.asarray(np.minimum((a * b + 2**14) >> 15, 2**15 - 1))
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def store_estimated(
     """out = clamp(multiplier.apply(sums + bias) + zero_point), for [rows, units] arrays."""
     rows, units = out.shape
     mantissas, exponents = (np.broadcast_to(part, units) for part in (multiplier.mantissa, multiplier.exponent))
-    factors = mantissas * 2.0 ** (exponents - 31)
+    factors = np.broadcast_to(multiplier.real, units)
     # The multiplier's first rounding, if it has two, moves a value by up to 2**(exponent - 1) steps.
     safe_gaps = 0.5 - np.where(exponents < 0, 2.0 ** (exponents - 1), 0) - _ERROR
     # NumPy is slow on short rows, so each channel's numbers are repeated for a whole band.

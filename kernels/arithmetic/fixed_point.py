@@ -26,6 +26,11 @@ def high_mul(a: ArrayLike, b: ArrayLike) -> Array:
     return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
 
 
+def high_mul16(a: ArrayLike, b: ArrayLike) -> Array:
+    """The product of two Q15 numbers, with ties rounded up."""
+    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15, 2**15 - 1))
+
+
 def rounding_shift(x: ArrayLike, bits: ArrayLike) -> Array:
     """x / 2**bits, with ties rounded away from zero."""
     value, count = np.asarray(x, np.int64), np.asarray(bits, np.int64)
@@ -58,11 +63,19 @@ class Multiplier:
         """The mantissa cut to 15 bits."""
         return np.asarray(np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1))
 
-    def apply(self, x: ArrayLike) -> Array:
-        """Scales int32 values. This rounds twice: after the product, and after the shift."""
-        left = np.maximum(self.exponent, 0)
-        value = wrap32(np.asarray(x, np.int64) << left) if left.any() else x
-        return rounding_shift(high_mul(value, self.mantissa), np.maximum(-self.exponent, 0))
+    @property
+    def real(self) -> Array:
+        """The number itself, which float64 holds exactly."""
+        return np.asarray(self.mantissa * 2.0 ** (self.exponent - 31))
+
+    def apply(self, x: ArrayLike, *, ties_up: bool = False) -> Array:
+        """Scales int32 values. This rounds twice: after the product, and after the shift.
+
+        The shift rounds ties away from zero; with `ties_up`, as LiteRT's fast matrix product does.
+        """
+        left, right = np.maximum(self.exponent, 0), np.maximum(-self.exponent, 0)
+        product = high_mul(wrap32(np.asarray(x, np.int64) << left) if left.any() else x, self.mantissa)
+        return np.asarray((product + (1 << right >> 1)) >> right) if ties_up else rounding_shift(product, right)
 
     def apply_wide(self, x: ArrayLike) -> Array:
         """Scales int64 accumulators, with one rounding and a 15-bit mantissa."""

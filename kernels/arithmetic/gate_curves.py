@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ...schema import Array
-from .fixed_point import rounding_shift
+from .fixed_point import high_mul16, rounding_shift
 
 ONE = 2**15 - 1
 EVERY_INT16 = np.arange(2**16).astype(np.int16).astype(np.int64)
@@ -21,11 +21,6 @@ _48_OVER_17, _32_OVER_17 = 23130, 15420  # with 13 fraction bits
 
 def saturate16(x: Array) -> Array:
     return np.asarray(np.minimum(np.maximum(x, -(2**15)), ONE))
-
-
-def high_mul16(a: Array | int, b: Array | int) -> Array:
-    """The product of two Q15 numbers, with ties rounded up."""
-    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15, ONE))
 
 
 @cache

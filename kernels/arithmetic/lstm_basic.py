@@ -7,8 +7,8 @@ import numpy as np
 from ...schema import Array
 from ..checks import require, require_quantized, require_rank
 from ..tensor import Tensor
-from .fixed_point import Multiplier, high_mul, rounding_shift, wrap32
-from .gate_curves import high_mul16, logistic_table, saturate16, tanh_table
+from .fixed_point import Multiplier, high_mul16, rounding_shift, wrap32
+from .gate_curves import logistic_table, saturate16, tanh_table
 from .products import Derived, IntegerMatrix
 from .recurrent import logistic, require_shape
 
@@ -63,16 +63,11 @@ class BasicLstmCell:
         *_, bias, cell = (tensor.array for tensor in self.inputs)
         matrix = self._matrix.get(lambda values: IntegerMatrix(values, zero_point=self.inputs[2].zero_point))
         products = matrix.product(joined.astype(np.int64) - _ZERO_POINT).astype(np.int64)
-        sums = saturate16(_apply_with_ties_up(self.to_gates, wrap32(products + bias)))
+        # Here LiteRT always runs its fast matrix product.
+        sums = saturate16(self.to_gates.apply(wrap32(products + bias), ties_up=True))
         admit, candidate, forget, output = np.split(sums, 4, axis=1)
         squash, tanh = logistic_table(), tanh_table(12)
         added = rounding_shift(high_mul16(squash[admit], tanh[candidate]), 15 - _STATE_BITS)
         cell = saturate16(added + high_mul16(squash[forget], cell))
         hidden = high_mul16(squash[output], tanh[saturate16(cell << (12 - _STATE_BITS))])
         return sums, cell, rounding_shift(hidden, 8).clip(-128, 127) + _ZERO_POINT
-
-
-def _apply_with_ties_up(multiplier: Multiplier, x: Array) -> Array:
-    """As `Multiplier.apply`, but the shift rounds ties up: here LiteRT always runs its fast matrix product."""
-    left, right = np.maximum(multiplier.exponent, 0), np.maximum(-multiplier.exponent, 0)
-    return np.asarray((high_mul(wrap32(x << left), multiplier.mantissa) + (1 << right >> 1)) >> right)

@@ -9,8 +9,7 @@ from ...schema import Array
 from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, type_bounds
-from .binary import high_mul16
-from .fixed_point import Multiplier, rounding_shift
+from .fixed_point import Multiplier, high_mul16, rounding_shift
 from .rescaling import OutputScaling, clamp, require_symmetric
 from .tables import RealFunction, lookup16, table8, table16
 

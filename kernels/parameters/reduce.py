@@ -25,7 +25,7 @@ class QuantizedTotal:
         if not overflows.any():
             return self.output(total)
         # LiteRT's int32 wraps around here. We give the right answer.
-        steps = round_half_away(total * np.ldexp(multiplier.mantissa, multiplier.exponent - 31))
+        steps = round_half_away(total * multiplier.real)
         return np.where(overflows, self.output.finish(steps), self.output(total))
 
 

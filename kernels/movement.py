@@ -12,6 +12,8 @@ from .node import Node
 from .parameters import DescribedKernel, Parameters
 from .parameters.movement import StridedView, ViewParameters
 
+_MOST_AXES = 32  # a view may have twice the input's, and NumPy allows 64
+
 
 class Rearrangement(DescribedKernel):
     """An op whose every output is a strided view of one input: reshapes, slices, transposes, splits, tiles."""
@@ -30,8 +32,10 @@ class Rearrangement(DescribedKernel):
         for view, output in zip(self.views(node.input(self.data_slot).array), node.outputs, strict=True):
             output.array.reshape(view.shape)[...] = view
 
-    def describe(self, node: Node) -> Parameters:
+    def describe(self, node: Node) -> Parameters | None:
         shape = node.input(self.data_slot).shape
+        if not all(tensor.size and tensor.rank <= _MOST_AXES for tensor in (node.input(self.data_slot), *node.outputs)):
+            return None
         strides = [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
         # Bytes that are never read stand in for the input, so NumPy's strides count elements.
         stand_in = as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
-from .expr import Expr, fma, literal, maximum, minimum, select
+from .expr import Expr, apply, fma, literal, maximum, minimum, select
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has few bits, so n * it is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
@@ -23,6 +24,11 @@ _ERFC_SERIES = (
     0.282294008,
     0.282090683,
 )
+# Cephes's fits of (sin(r) - r) / r^3 and (cos(r) - 1 + r^2 / 2) / r^4, in powers of r^2, for |r| <= pi / 4.
+_SIN_SERIES = (-1.9515295891e-4, 8.3321608736e-3, -1.6666654611e-1)
+_COS_SERIES = (2.443315711809948e-5, -1.388731625493765e-3, 4.166664568298827e-2)
+# 1 / (2 * pi) in 32-bit words, starting with its whole part.
+_TURNS_PER_RADIAN = (0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410, 0x7F9458EA)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -99,6 +105,60 @@ def _log(x: Expr) -> Expr:
     return select((x > 0.0) & (x < math.inf), value, special)
 
 
+def _unsigned_half(word: Expr) -> Expr:
+    return (word >> 1) & ~_SIGN
+
+
+def _turns_per_radian_from(position: Expr) -> list[Expr]:
+    """96 bits of _TURNS_PER_RADIAN as three words, from a bit position below 160."""
+    words = [literal(word, "int32") for word in _TURNS_PER_RADIAN[:4]]
+    for first in range(1, 5):
+        is_earlier = position < 32 * first
+        words = [select(is_earlier, word, _TURNS_PER_RADIAN[first + k]) for k, word in enumerate(words)]
+    shift = position & 31
+    return [(high << shift) | (_unsigned_half(low) >> (shift ^ 31)) for high, low in pairwise(words)]
+
+
+def _split_angle(size: Expr) -> tuple[Expr, Expr]:
+    """With size = n * pi / 2 + r and |r| <= pi / 4: n in the two low bits; and r.
+
+    This is Payne and Hanek's reduction, which is exact at any magnitude. It is done in integers because a formula
+    can count on neither a fused multiply-add nor float64, and has no branch to keep it for rare huge angles.
+    """
+    bits = size.bits_as("int32")
+    mantissa = (bits & (2**23 - 1)) | 2**23
+    # size = mantissa * 2^(exponent - 23). The bits of 1 / (2 * pi) that we skip would only add whole turns.
+    first, second, third = _turns_per_radian_from((bits >> 23) - (_BIAS + 23 - 32))
+    middle, last = _unsigned_half(second), _unsigned_half((second << 31) | _unsigned_half(third))  # 31 bits each
+    carry = apply("high_mul", mantissa, middle)
+    turns = mantissa * first + carry  # in units of 2^-32, so whole turns wrap away
+    rest = mantissa * middle - (carry << 31) + apply("high_mul", mantissa, last)  # in units of 2^-63
+    r = fma(rest.to("float32"), 2.0**-29, (turns << 2).to("float32")) * (2 * math.pi / 2**34)
+    is_large = size >= 0.5
+    return select(is_large, (turns + 2**29) >> 30, 0), select(is_large, r, size)
+
+
+def _shifted_sine(size: Expr, quarter_turns: int) -> Expr:
+    """sin(size + quarter_turns * pi / 2), for size >= 0."""
+    n, r = _split_angle(size)
+    n, square = n + quarter_turns, r * r
+    sine = fma(_polynomial(square, _SIN_SERIES) * square, r, r)
+    value = select((n & 1).equals(0), sine, _polynomial(square, (*_COS_SERIES, -0.5, 1.0)))
+    return select(size < math.inf, _times_sign_of(value, n << 30), math.nan)
+
+
+def _times_sign_of(x: Expr, integer: Expr) -> Expr:
+    return (x.bits_as("int32") ^ (integer & _SIGN)).bits_as("float32")
+
+
+def _sin(x: Expr) -> Expr:
+    return _times_sign_of(_shifted_sine(abs(x), 0), x.bits_as("int32"))
+
+
+def _cos(x: Expr) -> Expr:
+    return _shifted_sine(abs(x), 1)
+
+
 def _round(x: Expr) -> Expr:
     """Ties go to even."""
     size = abs(x)
@@ -118,6 +178,8 @@ FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "tanh": _tanh,
     "erfc": _erfc,
     "log": _log,
+    "sin": _sin,
+    "cos": _cos,
     "round": _round,
     "floor": _floor,
 }

@@ -55,6 +55,8 @@ _ON_FLOATS: _Table = _ON_32_BITS | {
     "elu": lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
     "gelu": lambda _, x: x * 0.5 * call("erfc", x * -math.sqrt(0.5)),
     "approximate_gelu": lambda _, x: _approximate_gelu(x),
+    "sin": lambda _, x: call("sin", x),
+    "cos": lambda _, x: call("cos", x),
     "exp": lambda _, x: call("exp", x),
     "log": lambda _, x: call("log", x),
     "sqrt": lambda _, x: Expr("sqrt", x.type, (x,)),

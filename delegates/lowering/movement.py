@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...kernels import Node
 from ...kernels.parameters import Parameters, parameters_of
 from ...kernels.parameters.movement import (
+    FillParameters,
     JoinParameters,
     MirrorPadParameters,
     PadParameters,
@@ -34,6 +35,11 @@ def _lower_views(builder: Builder, node: Node, parameters: ViewParameters) -> No
     source = builder.dense(builder.view(node.input(parameters.data_slot)))
     for view, output in zip(parameters.views, node.outputs, strict=True):
         builder.define(output, source.restrided(view.shape, view.strides, view.offset))
+
+
+@rule(FillParameters, _moves_plain_values)
+def _lower_fill(builder: Builder, node: Node, parameters: FillParameters) -> None:
+    builder.define(node.output, builder.reshaped(builder.view(node.input(1)), ()).broadcast(parameters.shape))
 
 
 def _places(node: Node, parameters: JoinParameters, whole: View) -> list[View]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ...kernels import Node, Tensor
 from ...kernels.parameters import Parameters, parameters_of
+from ...kernels.parameters.movement import FillParameters, ReshapeParameters
 from ..ir.expr import RANGES
 from ..ir.operations import Operation
 from .builder import Builder, Memo
@@ -51,10 +52,18 @@ def _is_ordinary(tensor: Tensor) -> bool:
     return 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES and low <= tensor.zero_point <= high
 
 
+def _operands(node: Node, parameters: Parameters) -> Sequence[Tensor]:
+    """The inputs, less one that only gave `prepare` the output's shape: that of a scalar is an empty tensor."""
+    if isinstance(parameters, ReshapeParameters):
+        return [node.input(0)]
+    return [node.input(1)] if isinstance(parameters, FillParameters) else node.inputs
+
+
 def can_lower(node: Node) -> bool:
-    if not all(map(_is_ordinary, (*node.inputs, *node.outputs))):
+    parameters = parameters_of(node)
+    if not all(map(_is_ordinary, (*_operands(node, parameters), *node.outputs))):
         return False
-    found = _rule_for(node, parameters_of(node))
+    found = _rule_for(node, parameters)
     # A view on a variable would go on showing whatever a later node writes there.
     return found is not None and (found.updates_variables or not any(tensor.spec.is_variable for tensor in node.inputs))
 

@@ -16,7 +16,8 @@ def known_ints(tensor: Tensor, role: str) -> tuple[int, ...]:
     """The values of a vector of integers, for a prepare that needs them."""
     require_type(tensor, INTEGERS, role)
     require_rank(tensor, 1, role)
-    return tuple(tensor.known().tolist())
+    # A file cannot mark an empty vector as constant, but there are no values to wait for.
+    return tuple(tensor.known().tolist()) if tensor.size else ()
 
 
 def known_int(tensor: Tensor, role: str) -> int:

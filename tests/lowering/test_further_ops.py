@@ -36,6 +36,48 @@ def test_dynamic_update_slice(type, box, rng):
         assert_native_and_right(one_op("DYNAMIC_UPDATE_SLICE", inputs, type), inputs=inputs, relative=0)
 
 
+@pytest.mark.parametrize("type", ["float32", "int32", "int8", "bool"])
+@pytest.mark.parametrize("shape", [(), (1,), (3, 1, 37)])
+def test_fill_with_a_computed_value(type, shape, rng):
+    graph = GraphBuilder(type)
+    graph.returning(graph.op("FILL", [INTS(shape), 0], type))
+    (got,) = assert_native_and_right(graph, rng, relative=0, invokes=2)
+    assert got.shape == shape
+
+
+def test_a_fill_feeds_other_ops(rng):
+    graph = GraphBuilder(("float32", (1,)), ("float32", (4, 6)))
+    filled = graph.op("FILL", [INTS([4, 6]), graph.op("NEG", [0], "float32")], "float32")
+    joined = graph.op("CONCATENATION", [filled, 1], "float32", axis=1)
+    product = graph.op(
+        "FULLY_CONNECTED", [graph.op("FILL", [INTS([2, 6]), 0], "float32"), floats(rng, 3, 6)], "float32"
+    )
+    assert_native_and_right(graph.returning(joined, product, graph.op("MUL", [filled, 1], "float32")), rng, invokes=2)
+
+
+def test_a_constant_fill_that_is_too_large_to_fold():
+    graph = GraphBuilder("int32")
+    filled = graph.op("FILL", [INTS([9 << 20]), INTS(3)], "int32")
+    graph.returning(graph.op("SUM", [graph.op("ADD", [filled, 0], "int32"), INTS([0])], "int32"))
+    plan = Interpreter(model_content=graph.to_bytes(), backend="native").plan()
+    assert [node.op for node in plan] == ["FILL", "ADD", "SUM"]
+    assert assert_native_and_right(graph, inputs=[INTS(2)], relative=0) == [5 * (9 << 20)]
+
+
+@pytest.mark.parametrize("type", ["float32", "int32", "bool"])
+def test_reshape_to_a_scalar(type, rng):
+    (got,) = assert_native_and_right(with_constants("RESHAPE", type, (1, 1), INTS([])), rng, relative=0, invokes=2)
+    assert got.shape == ()
+
+
+def test_a_rotary_embedding(rng):
+    graph = GraphBuilder(("float32", (5, 1)), ("float32", (5, 16)))
+    angles = graph.op("MUL", [0, np.float32(10_000 ** -np.linspace(0, 1, 16))], "float32")
+    terms = [graph.op("MUL", [graph.op(op, [angles], "float32"), 1], "float32") for op in ("COS", "SIN")]
+    positions = np.float32([[0], [1], [4095], [32_767], [131_071]])
+    assert_native_and_right(graph.returning(*terms), inputs=[positions, floats(rng, 5, 16)])
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 def test_one_hot(axis):
     graph = GraphBuilder(("int32", (2, 3)))

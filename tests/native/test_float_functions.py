@@ -46,6 +46,8 @@ def _approximate_gelu(x):
 _CURVES = [
     ("EXP", {}, np.exp, 2, 0),
     ("LOG", {}, np.log, 3, 0),
+    ("SIN", {}, np.sin, 2, 0),
+    ("COS", {}, np.cos, 2, 0),
     ("TANH", {}, np.tanh, 4, 0),
     ("LOGISTIC", {}, lambda x: 1 / (1 + np.exp(-x)), 4, 0),
     ("ELU", {}, lambda x: np.where(x < 0, np.expm1(x), x), 3, 0),
@@ -77,6 +79,23 @@ def test_exact_functions_keep_even_the_sign_of_zero(op, exact):
         wanted = np.where(got == exact(_FLUSHED), exact(_FLUSHED), exact(X))
     np.testing.assert_array_equal(got, wanted)
     np.testing.assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+@pytest.mark.parametrize(("op", "exact"), [("SIN", np.sin), ("COS", np.cos)])
+def test_angles_keep_their_accuracy_next_to_a_zero_and_far_from_the_origin(op, exact):
+    quarter_turns = np.arange(100_000) * (np.pi / 2)
+    rotary = np.outer(np.arange(0, 131_072, 97), 10_000.0 ** -np.linspace(0, 1, 32)).ravel()
+    nearest_to_a_quarter_turn = 16367173 * 2.0**72
+    x = np.concatenate([quarter_turns, rotary, [nearest_to_a_quarter_turn]]).astype(np.float32)
+    got = _native(op, x)
+    np.testing.assert_allclose(got, exact(x.astype(np.float64)), rtol=2 * _FLOAT.eps)
+    assert np.abs(got).max() == 1
+
+
+def test_a_zero_angle_is_exact():
+    zeros = np.float32([0, -0.0])
+    assert _native("SIN", zeros).tobytes() == zeros.tobytes()
+    assert _native("COS", zeros).tolist() == [1, 1]
 
 
 def test_the_caller_keeps_its_denormals():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from support.graphs import GraphBuilder
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, pretend, random_array, spy
 
 first_device()
@@ -154,3 +155,12 @@ def test_a_device_with_float64_and_denormals_runs_those_too():
     if not (traits.has_float64 and traits.keeps_denormals):
         pytest.skip("the device lacks float64 or denormals")
     assert_matches_reference(hybrid_then_comparison())
+
+
+@pytest.mark.usefixtures("either_device")
+def test_sines_and_cosines_of_any_angle():
+    sizes = np.concatenate([[0, np.inf, np.nan], np.geomspace(1e-6, 3e38, 2000)])
+    angles = np.concatenate([sizes, -sizes]).astype(np.float32)
+    graph = GraphBuilder(("float32", angles.shape))
+    graph.returning(*(graph.op(op, [0], "float32") for op in ("SIN", "COS")))
+    assert_matches_reference(graph.to_bytes(), [angles], tolerance=1e-6)

@@ -1,8 +1,10 @@
-"""The same calls on featherlite and on LiteRT must return the same values, or raise the same type."""
+"""The same calls on featherlite and on LiteRT must return the same values. A mistake must raise the same type."""
 
 import inspect
 import subprocess
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -46,11 +48,15 @@ def plain(value):
     return type(value), value
 
 
-def outcome(call, *arguments):
-    try:
-        return plain(call(*arguments))
-    except Exception as error:
-        return next(kind for kind in (OSError, ValueError, RuntimeError, TypeError) if isinstance(error, kind))
+class Mistake(NamedTuple):
+    """A step that must raise this error. Any other step must succeed."""
+
+    error: type
+    step: Callable
+
+
+def mistakes(error, *steps):
+    return [Mistake(error, step) for step in steps]
 
 
 def parameters(function):
@@ -61,9 +67,10 @@ def parameters(function):
 @pytest.mark.parametrize("name", ["Interpreter", "SignatureRunner"])
 def test_every_method_takes_the_same_arguments(name):
     native_only = {"__del__", "_native_handle", "_ensure_safe", "_safe_to_run"}
-    for member, theirs in vars(getattr(litert, name)).items():
-        if inspect.isfunction(theirs) and member not in native_only:
-            assert parameters(getattr(getattr(featherlite, name), member)) == parameters(theirs), member
+    methods = dict(inspect.getmembers(getattr(litert, name), inspect.isfunction))
+    assert "get_input_details" in methods
+    for member in methods.keys() - native_only:
+        assert parameters(getattr(getattr(featherlite, name), member)) == parameters(methods[member]), member
 
 
 def test_the_enum_and_load_delegate_match():
@@ -92,38 +99,52 @@ def test_descriptions_match(name, compress):
 def walk(content, steps):
     ours, theirs = pair(content)
     for number, step in enumerate(steps):
-        assert outcome(step, ours) == outcome(step, theirs), f"step {number}"
+        try:
+            if isinstance(step, Mistake):
+                for interpreter in (ours, theirs):
+                    with pytest.raises(step.error):
+                        step.step(interpreter)
+            else:
+                assert plain(step(ours)) == plain(step(theirs))
+        except BaseException as error:
+            error.add_note(f"in step {number}")
+            raise
 
 
 def test_a_session_with_mistakes_matches():
+    def resizing(shape):
+        return lambda i: i.resize_tensor_input(0, shape, strict=True)
+
     before_allocate = [
-        lambda i: i.invoke(),
-        lambda i: i.set_tensor(0, X),
-        lambda i: i.get_tensor(0),
-        lambda i: i.tensor(0)(),
+        Mistake(RuntimeError, lambda i: i.invoke()),
+        *mistakes(ValueError, lambda i: i.set_tensor(0, X), lambda i: i.get_tensor(0), lambda i: i.tensor(0)()),
         lambda i: i.reset_all_variables(),
         lambda i: i.allocate_tensors(),
     ]
-    mistakes = [
-        *[lambda i, v=value: i.set_tensor(0, v) for value in (X[0], X.astype("d"), X.tolist(), None, X.T)],
-        *[lambda i, k=index: i.set_tensor(k, X) for index in (-1, 99, "x")],
-        *[lambda i, k=index: i.get_tensor(*k) for index in ((-1,), (99,), (0, 1), (0, -1))],
-        *[lambda i, s=shape: i.resize_tensor_input(0, s, strict=True) for shape in ([1, 3], [2], [[1, 2]], 3, [-1, 2])],
-        lambda i: i.resize_tensor_input(99, [1]),
-        lambda i: i.tensor(99)(),
-        lambda i: i.get_tensor_details(1),
-        lambda i: i._get_op_details(3),
-        lambda i: i.get_signature_runner(),
+    misuse = [
+        *mistakes(
+            ValueError,
+            *[lambda i, v=value: i.set_tensor(0, v) for value in (X[0], X.astype("d"), X.tolist(), None, X.T)],
+            *[lambda i, k=index: i.set_tensor(k, X) for index in (-1, 99)],
+            *[lambda i, k=index: i.get_tensor(*k) for index in ((-1,), (99,), (0, 1), (0, -1))],
+            *map(resizing, ([[1, 2]], 3)),
+            lambda i: i.tensor(99)(),
+            lambda i: i.get_tensor_details(1),
+            lambda i: i._get_op_details(3),
+            lambda i: i.get_signature_runner(),
+        ),
+        *mistakes(RuntimeError, *map(resizing, ([1, 3], [2], [-1, 2])), lambda i: i.resize_tensor_input(99, [1])),
+        Mistake(TypeError, lambda i: i.set_tensor("x", X)),
     ]
     use = [
         lambda i: i.allocate_tensors(),
         lambda i: i.set_tensor(np.int32(0), [list(X[0])]),
         lambda i: i.invoke(),
         lambda i: i.get_tensor(3),
-        lambda i: i.resize_tensor_input(0, [3, 2], strict=True),
+        resizing([3, 2]),
         lambda i: i.get_input_details(),
-        lambda i: i.set_tensor(0, np.ones((3, 2), "f")),
-        lambda i: i.invoke(),
+        Mistake(ValueError, lambda i: i.set_tensor(0, np.ones((3, 2), "f"))),
+        Mistake(RuntimeError, lambda i: i.invoke()),
         lambda i: i.resize_tensor_input(3, [3, 2]),
         lambda i: i.allocate_tensors(),
         lambda i: i.tensor(0)().fill(2),
@@ -131,7 +152,7 @@ def test_a_session_with_mistakes_matches():
         lambda i: i.tensor(3)(),
         lambda i: i.get_output_details(),
     ]
-    walk(chain(), before_allocate + mistakes + use)
+    walk(chain(), before_allocate + misuse + use)
 
 
 def test_signature_runners_match():
@@ -140,8 +161,9 @@ def test_signature_runners_match():
 
     a, b = np.float32([1, 2, 3]), np.float32([4, 5, 6])
     steps = [
-        *(calling("both", a=a, b=b), calling("negate", x=a[:2]), calling("negate", x=a[:2].astype("d"))),
-        *(calling("both", a=a), calling("both", a=a, c=b), calling("other"), calling(None)),
+        *(calling("both", a=a, b=b), calling("negate", x=a[:2])),
+        *mistakes(ValueError, calling("negate", x=a[:2].astype("d")), calling("both", a=a), calling("both", a=a, c=b)),
+        *mistakes(ValueError, calling("other"), calling(None)),
         lambda i: i.get_signature_runner("both").get_input_details(),
         lambda i: i.get_signature_runner("negate").get_output_details(),
         lambda i: i.get_tensor(1, 1),
@@ -167,21 +189,23 @@ def test_a_resize_resets_variable_tensors():
     )
 
 
-def test_constructors_refuse_alike(tmp_path):
+@pytest.mark.parametrize("module", [featherlite, litert], ids=["featherlite", "litert"])
+def test_constructors_refuse_alike(module, tmp_path):
     good = {"model_content": chain()}
-    for settings in (
-        {},
-        {"model_content": b""},
-        {"model_content": b"not a model"},
-        {"model_content": "text"},
-        {"model_path": tmp_path / "absent.tflite"},
-        {"model_path": "model.tflite", **good},
-        {"num_threads": 0, **good},
-        {"num_threads": 1.5, **good},
-        {"experimental_op_resolver_type": 7, **good},
+    module.Interpreter(**good)
+    for error, settings in (
+        (ValueError, {}),
+        (ValueError, {"model_content": b""}),
+        (ValueError, {"model_content": b"not a model"}),
+        (TypeError, {"model_content": "text"}),
+        (ValueError, {"model_path": tmp_path / "absent.tflite"}),
+        (ValueError, {"model_path": "model.tflite", **good}),
+        (ValueError, {"num_threads": 0, **good}),
+        (ValueError, {"num_threads": 1.5, **good}),
+        (ValueError, {"experimental_op_resolver_type": 7, **good}),
     ):
-        ours, theirs = (outcome(lambda m=module, s=settings: m.Interpreter(**s)) for module in (featherlite, litert))
-        assert ours == theirs, settings
+        with pytest.raises(error):
+            module.Interpreter(**settings)
 
 
 def test_resolvers_and_delegates_choose_the_back_end(monkeypatch):
@@ -193,6 +217,10 @@ def test_resolvers_and_delegates_choose_the_back_end(monkeypatch):
         {"experimental_delegates": [featherlite.load_delegate("reference")]},
     ):
         assert featherlite.Interpreter(model_content=chain(), **settings).plan()[0].backend == "reference"
+    native = featherlite.Interpreter(
+        model_content=chain(), experimental_delegates=[featherlite.load_delegate("native")]
+    )
+    assert native.plan()[0].backend == "native"
     for caught in (ValueError, OSError):
         with pytest.raises(caught, match="Leave the delegate out"):
             featherlite.load_delegate("libedgetpu.so.1")

@@ -25,6 +25,7 @@ class SameShape(featherlite.Kernel):
         node.output.resize(node.input(0).shape)
 
 
+@pytest.mark.on_numpy("dequantize")
 def test_a_custom_dequantize_reads_its_attribute(backend):
     registry = featherlite.Registry()
 
@@ -46,6 +47,7 @@ def test_a_custom_dequantize_reads_its_attribute(backend):
     np.testing.assert_array_equal(model.extract(output), np.float32(values) * np.float32(1.27 / 1.74), strict=True)
 
 
+@pytest.mark.on_numpy("REVERSE_V2")
 def test_a_builtin_is_replaced_only_where_the_registry_is_passed(backend):
     registry = featherlite.Registry()
 

@@ -132,8 +132,10 @@ def test_preserving_all_tensors_changes_no_integer(backend):
     assert plain.tolist() == preserved.tolist()
 
 
+@pytest.mark.parametrize("backend", ["reference", "native"])  # the fixture would keep the interpreter alive
 def test_views_outlive_everything_and_copies_never_change(backend):
     interpreter = invoked(chain(), backend)
+    assert {node.backend for node in interpreter.plan()} == {backend}
     view, copy = interpreter.tensor(3)(), interpreter.get_tensor(3)
     interpreter.allocate_tensors()
     interpreter.run(2 * X)
@@ -153,6 +155,7 @@ def test_a_constant_changes_through_set_tensor_only(backend):
 
 
 @pytest.mark.parametrize(("model", "x"), [(lstm(), X), (accumulator(), X[0])], ids=["lstm", "resource variable"])
+@pytest.mark.on_numpy("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE")
 def test_state_carries_over_into_a_pickle_and_resets_exactly(model, x, backend):
     interpreter = ready(model, backend)
     first = interpreter.run(x).tolist()

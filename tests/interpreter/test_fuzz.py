@@ -1,3 +1,4 @@
+import re
 from contextlib import closing
 from random import Random
 
@@ -13,13 +14,17 @@ from support.tiny_graphs import chain
 
 def test_a_short_seeded_run_finds_nothing_and_reaches_invoke(capsys, tmp_path):
     assert fuzz.main(["--files", "200", "--seed", "1", "--save", str(tmp_path)]) == 0
-    assert " invoked" in capsys.readouterr().out
+    assert re.search(r"\b[1-9]\d* invoked", capsys.readouterr().out)
 
 
 def test_every_graph_seed_runs_and_mutants_are_repeatable():
-    for model in graph_models():
+    models = list(graph_models())
+    assert models
+    for model in models:
         assert fuzz.allocates(model)
-        assert mutant(model, Random(1)) == mutant(model, Random(1))
+        mutants = [mutant(model, Random(seed)) for seed in (1, 1, 2, 3)]
+        assert mutants[0] == mutants[1]
+        assert any(other != mutants[0] for other in mutants[2:])
 
 
 @pytest.mark.parametrize(("error", "kind"), [(IndexError, "unchecked"), (MemoryError, "memory")])

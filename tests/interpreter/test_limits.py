@@ -57,6 +57,7 @@ def test_memory_is_given_back_after_a_refusal(backend):
         assert interpreter.run(np.ones((20_000, 2))).min() == 4
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_a_dynamic_output_is_held_to_the_limit_and_the_next_run_works(backend):
     interpreter = ready(fuzz_graphs.counting_loop(40), backend, limits=Limits(tensor_bytes=64))
     with pytest.raises(RuntimeError, match=r"WHILE.*CONCATENATION.*tensor_bytes"):
@@ -70,6 +71,7 @@ def test_a_large_constant_expression_runs_instead_of_being_stored():
     assert [node.op for node in interpreter.plan()] == ["FILL", "SUM"]
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_ctrl_c_stops_an_endless_loop_and_the_next_run_works(backend):
     interpreter = ready(fuzz_graphs.counting_loop(3), backend)
     timer = Timer(0.05, interrupt_main)
@@ -101,6 +103,7 @@ def test_a_kernels_stray_exception_gets_the_nodes_name():
         ready(g.to_bytes(g.op("Careless", spec("float32", 1))), registry=registry)
 
 
+@pytest.mark.parametrize("backend", ["reference", "native"])  # the fixture would keep the interpreter alive
 @pytest.mark.parametrize("model", list(fuzz_graphs.graph_models()), ids=lambda m: m.subgraphs[0].operators[0].op)
 def test_a_dropped_interpreter_is_freed_without_the_cycle_collector(model, backend):
     gc.disable()
@@ -109,6 +112,7 @@ def test_a_dropped_interpreter_is_freed_without_the_cycle_collector(model, backe
         details = interpreter.get_input_details()
         interpreter.run(*[np.ones(d["shape"], d["dtype"]) for d in details])
         alive = [weakref.ref(tensor) for graph in interpreter._runtime.graphs for tensor in graph.tensors]
+        assert alive
         del interpreter
         assert not any(reference() for reference in alive)
     finally:

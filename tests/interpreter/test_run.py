@@ -88,12 +88,14 @@ def test_dynamic_axes_follow_the_input_down_to_empty(backend):
         np.testing.assert_array_equal(interpreter.run(np.ones((rows, 2))), np.full((rows, 2), 4, "f"), strict=True)
 
 
+@pytest.mark.on_numpy("WHERE")
 def test_shapes_follow_the_data(backend):
     interpreter = ready(data_dependent(), backend)
     for values in ([1, -1, 2], [-1, -1, -1], [1, 2, 3], [0, 4, 5], [6, 0, 0], [], [7], [1, -1, 2]):
         assert interpreter.run(values).tolist() == [2 * value for value in values if value > 0]
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_a_loop_grows_its_result_and_its_graphs_are_no_state(backend):
     interpreter = ready(counting_loop(5), backend)
     assert [values.tolist() for values in interpreter.run([0], [2], [9])] == [[6], [2], [9, 1, 1, 1]]

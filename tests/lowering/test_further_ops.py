@@ -8,6 +8,7 @@ from featherlite.testing import SingleOpModel, TensorData
 from support.graphs import GraphBuilder, one_op
 from support.lowered import assert_native_and_right, floats
 from support.oracle import random_values, run
+from support.plans import assert_all_native
 
 INTS = np.int32
 SPECIAL = np.float32([0, -0.0, 1, -1, -2.5, 0.3, 7, 1e-3, 1e4, np.inf, -np.inf, np.nan])
@@ -24,9 +25,10 @@ def with_constants(op, type, shape, *constants, **options):
 
 
 def assert_refused(model, inputs):
-    content = model.to_bytes()
+    interpreter = Interpreter(model_content=model.to_bytes(), backend="native")
+    assert_all_native(interpreter)
     with pytest.raises(RuntimeError, match="out of range"):
-        run(Interpreter(model_content=content, backend="native"), inputs)
+        run(interpreter, inputs)
 
 
 @pytest.mark.parametrize(("type", "box"), [("float32", (1, 4, 5)), ("int8", (2, 3, 2)), ("bool", (3, 4, 5))])

@@ -55,11 +55,13 @@ def test_a_body_that_sets_an_item_is_all_native(expand):
 
 
 @pytest.mark.parametrize(("first", "stop"), [(3, 6), (-2, 1)])
+@pytest.mark.on_numpy("WHILE")
 def test_an_index_outside_the_list_is_an_error(first, stop, backend):
-    with pytest.raises(RuntimeError, match=r"out of range|does not fit"):
+    with pytest.raises(RuntimeError, match="out of range" if backend == "native" else "out of range|does not fit"):
         run(Interpreter(model_content=loop(), backend=backend), arguments(first, stop))
 
 
+@pytest.mark.on_numpy
 def test_an_item_that_is_too_small_is_an_error(backend):
     item = ("float32", (2, 2))
     with pytest.raises(RuntimeError, match="cannot join"):
@@ -80,6 +82,7 @@ def test_a_replaced_kernel_and_preserved_tensors_get_the_files_own_nodes():
         assert [op for op, _ in plan].count("SLICE") == 2
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_a_steady_loop_carries_strings_bools_and_empty_tensors(backend):
     carried = ("int32", ("string", (2,)), ("bool", (2,)), ("float32", (0, 3)))
     main, condition, body = (GraphBuilder(*carried) for _ in range(3))
@@ -92,6 +95,7 @@ def test_a_steady_loop_carries_strings_bools_and_empty_tensors(backend):
     assert [result.tolist() for result in results] == [3, [b"b", b"a"], [False, True], []]
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_two_loops_share_their_graphs_at_different_sizes(backend):
     small, large = ("float32", (2,)), ("float32", (3,))
     main, condition, body = GraphBuilder(small, large), GraphBuilder("int32", small), GraphBuilder("int32", small)

@@ -1,3 +1,4 @@
+import re
 import signal
 import sys
 
@@ -27,6 +28,7 @@ with guarding({side!r}, {shortfall}), mock.patch.object(linking, "address_of", s
 def test_no_access_leaves_its_buffer(choices):
     done = python("-m", "support.native_fuzz", "--edges", "--threads", "3", *choices.split())
     assert done.returncode == 0, done.stdout + done.stderr
+    assert re.fullmatch(r"[1-9]\d* graphs, 0 failed", done.stdout.strip())
 
 
 @pytest.mark.parametrize(("side", "shift", "shortfall"), [("end", 1, 0), ("start", -1, 0), ("end", 0, 128)])

@@ -49,7 +49,9 @@ def test_convolutions_use_the_levels_own_products_and_keep_sums_in_registers(lev
 def test_no_kernel_calls_a_library(level):
     """A level that multiplies bytes has all the instructions of the next, so only its products are new."""
     names = [name for name in EDGE_GRAPHS if not LEVELS[level].byte_feed or re.search("connected|product|depth", name)]
-    assert not [call for name in names for call in library_calls(_assembly(name, level))]
+    texts = [_assembly(name, level) for name in names]
+    assert texts and all(texts)
+    assert not [call for text in texts for call in library_calls(text)]
 
 
 def test_calls_and_spills_are_recognized():

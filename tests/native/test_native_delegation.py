@@ -14,6 +14,7 @@ from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS, convolved, start
 from support.graphs import GraphBuilder
 from support.native_runs import assert_right, native, run_rounds
+from support.plans import assert_all_native
 from support.traced_graphs import TracedGraph, feed, integers, quantization
 
 
@@ -112,8 +113,10 @@ def test_rows_that_nothing_uses_are_checked_too(threads):
     top = graph.op("SLICE", [graph.op("FLOOR_DIV", [x, x], x), integers([0] * 4), integers([1, 1000, 16, 8])], x)
     graph.returning(graph.op("NEG", [top], x))
     x.rounds[0][0, -1, -1, -1] = 0
+    interpreter = native(graph, threads)
     with pytest.raises(RuntimeError, match="the divisor holds a zero"):
-        run_rounds(native(graph, threads), graph)
+        run_rounds(interpreter, graph)
+    assert_all_native(interpreter)
 
 
 @pytest.mark.parametrize("base", [Kernel, STOCK["NEG", False]], ids=["new", "subclass"])

@@ -12,6 +12,7 @@ import pytest
 from support.child import output_of
 from support.edge_graphs import worth_threads
 from support.native_runs import assert_right, check, native, run_rounds
+from support.plans import assert_all_native
 
 _PRELUDE = """
 import os, threading
@@ -42,6 +43,7 @@ def _started(graph, threads):
     before = set(threading.enumerate())
     interpreter = native(graph, threads)
     assert_right(graph, run_rounds(interpreter, graph))
+    assert_all_native(interpreter)
     return interpreter, set(threading.enumerate()) - before
 
 
@@ -89,6 +91,7 @@ def test_threaded_interpreters_run_side_by_side(graph):
     def repeat(interpreter):
         for _ in range(10):
             assert_right(graph, run_rounds(interpreter, graph))
+        assert_all_native(interpreter)
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(repeat, [native(graph, 2) for _ in range(3)]))

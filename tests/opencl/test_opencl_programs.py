@@ -46,7 +46,9 @@ def test_no_name_reaches_the_source(monkeypatch):
 
     builds = spy(monkeypatch, Compiler, "kernels")
     loaded(dense_layers())
-    assert [source for _, sources in builds for source in sources if "error" not in source] == builds[0][1]
+    sources = [source for _, built in builds for source in built]
+    assert sources
+    assert not [source for source in sources if "error" in source]
 
 
 def test_the_profile_has_a_time_for_each_kernel():

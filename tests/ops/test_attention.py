@@ -22,6 +22,7 @@ def test_it_matches_xnnpack(key_heads, options):
     assert_matches_litert(attention(shapes, **options), inputs, kernels="AUTO")
 
 
+@pytest.mark.on_numpy("odml.scaled_dot_product_attention")
 def test_equal_scores_average_the_values_that_the_mask_leaves(backend):
     m = attention([[1, 1, 1, 1], [1, 3, 1, 1], [1, 3, 1, 1], [3]], backend=backend)
     m.build()

@@ -26,6 +26,7 @@ ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
     ],
 )
 @pytest.mark.parametrize("type", ["float32", "int32"])
+@pytest.mark.on_numpy("DIV")
 def test_a_column_against_a_row(backend, op, type, expected):
     result = evaluate(op, np.array([[6], [-3]], type), np.array([2, -4], type), backend=backend)
     assert result.tolist() == np.array(expected).astype(type).tolist()
@@ -41,6 +42,7 @@ def test_infinite_results_become_the_largest_float_as_in_litert():
     np.testing.assert_array_equal(evaluate("DIV", np.float32([1, -1, 0]), np.float32(0)), [largest, -largest, np.nan])
 
 
+@pytest.mark.on_numpy("ADD")
 def test_empty_tensors_broadcast(backend):
     assert evaluate("ADD", np.zeros((0, 1), "float32"), np.zeros(3, "float32"), backend=backend).shape == (0, 3)
 
@@ -70,6 +72,7 @@ def test_quantized_add_n_adds_real_values():
 
 
 @pytest.mark.parametrize(("rounding", "expected"), [("litert", [0, 2]), ("micro", [-1, 2])])
+@pytest.mark.on_numpy("ADD")
 def test_only_litert_shifts_int16_inputs_whose_scales_are_powers_of_two(backend, rounding, expected):
     like = [TensorData("int16", scale=2**-10), TensorData("int16", scale=2**-11)]
     result = evaluate("ADD", np.int16([-1, 1]), np.int16([1, 1]), like=like, rounding=rounding, backend=backend)
@@ -91,6 +94,7 @@ def test_every_quantized_quotient_is_within_a_step(type):
 
 
 @pytest.mark.parametrize(("data", "zero"), [(TensorData("int32"), 0), (TensorData("int8", scale=1, zero_point=5), 5)])
+@pytest.mark.on_numpy("DIV")
 def test_integer_division_by_zero_is_refused(backend, data, zero):
     with pytest.raises(RuntimeError, match=r"DIV.*divisor holds a zero"):
         evaluate("DIV", *np.array([[1, 2], [1, zero]], data.type), like=[data, data], backend=backend)

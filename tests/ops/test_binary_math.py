@@ -22,6 +22,7 @@ from support.oracle import random_values
         ("RIGHT_SHIFT", "int8", [-128, -128, 64, 64], [1, 100, -1, 7], [-64, -1, 64, 0]),
     ],
 )
+@pytest.mark.on_numpy("ATAN2 BITWISE_XOR FLOOR_DIV FLOOR_MOD POW RIGHT_SHIFT")
 def test_values(backend, op, type, first, second, expected):
     assert_close(evaluate(op, np.array(first, type), np.array(second, type), backend=backend), expected)
 
@@ -67,6 +68,7 @@ def test_stablehlo_compare(direction, expected):
         ("BITWISE_XOR", "float32", 1, "the input is float32"),
     ],
 )
+@pytest.mark.on_numpy
 def test_refusals(backend, op, type, second, problem):
     with pytest.raises(RuntimeError, match=problem):
         evaluate(op, np.array([2], type), np.array([second], type), backend=backend)

@@ -23,6 +23,7 @@ TYPES = ["float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "i
         (np.float32([1 + 2**-9, 3]), "bfloat16", [1, 3]),
     ],
 )
+@pytest.mark.on_numpy("CAST")
 def test_values(backend, values, type, expected):
     assert evaluate("CAST", values, output=type, backend=backend).tolist() == expected
 

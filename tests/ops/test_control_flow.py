@@ -35,17 +35,20 @@ def doubling(body, x):
 
 @pytest.mark.parametrize("op", ["WHILE", "STABLEHLO_WHILE"])
 @pytest.mark.parametrize(("count", "wanted"), [(0, [[0, 2], [1, 1]]), (6, [[8, 18], [13, 29]])])
+@pytest.mark.on_numpy("STABLEHLO_WHILE", "WHILE")
 def test_a_loop_carries_its_values(backend, op, count, wanted):
     content = countdown([PAIR, PAIR], fibonacci, op)
     assert results(content, np.int32(count), np.int32([0, 2]), np.int32([1, 1]), backend=backend)[1:] == wanted
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_a_body_may_return_its_inputs_in_another_order(backend):
     content = countdown([PAIR] * 3, lambda body, a, b, c: (b, c, a))
     values = np.int32([[1, 2], [3, 4], [5, 6]])
     assert results(content, np.int32(4), *values, backend=backend)[1:] == [[3, 4], [5, 6], [1, 2]]
 
 
+@pytest.mark.on_numpy("WHILE")
 def test_a_loop_may_grow_its_values_by_a_different_amount_each_invoke(backend):
     interpreter = Interpreter(model_content=countdown([PAIR], doubling), backend=backend)
     for count in (2, 0, 1):
@@ -82,6 +85,7 @@ def branches(op, selector, names, **options):
 
 
 @pytest.mark.parametrize(("condition", "wanted"), [(True, [4, 6]), (False, [1, 2, 3, 4])])
+@pytest.mark.on_numpy("IF")
 def test_the_branches_of_an_if_may_differ_in_shape(backend, condition, wanted):
     content = branches("IF", "bool", ["ADD", "CONCATENATION"], then_subgraph_index=1, else_subgraph_index=2)
     assert results(content, condition, *np.int32([[1, 2], [3, 4]]), backend=backend) == [wanted]
@@ -93,6 +97,7 @@ def test_case_takes_the_last_branch_when_out_of_range(index, wanted):
     assert results(content, np.int32(index), *np.int32([[1, 2], [3, 4]])) == [wanted]
 
 
+@pytest.mark.on_numpy("STABLEHLO_COMPOSITE")
 def test_two_composites_may_share_a_graph_at_different_shapes(backend):
     main = GraphBuilder(("float32", [1]), ("float32", [3]))
     main.returning(*(main.op("STABLEHLO_COMPOSITE", [k], "float32", decomposition_subgraph_index=1) for k in (0, 1)))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.op_cases import Case, const
 from support.oracle import assert_matches_litert, random_values
 from support.weighted import Form, RandomLayer, decimal, random_activation, run_layer, sizes
 
@@ -59,17 +60,20 @@ def test_depthwise_takes_its_multiplier_from_the_shapes(backend):
 
 @pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
 @pytest.mark.parametrize(("taps", "expected"), [(3, IMAGE), (2, 0 * IMAGE)])
+@pytest.mark.on_numpy("CONV_2D", "DEPTHWISE_CONV_2D")
 def test_a_huge_dilation_leaves_only_the_centre_tap(op, taps, expected, backend):
     dilation = {"dilation_h_factor": 2**29, "dilation_w_factor": 2**29}
     assert_close(run_layer(op, IMAGE, ones(1, taps, taps, 1), backend=backend, **dilation, **UNIT_STRIDE), expected)
 
 
 @pytest.mark.parametrize(("shape", "expected"), [((0, 3, 3, 1), (0, 2, 2, 1)), ((1, 1, 3, 1), (1, 0, 2, 1))])
+@pytest.mark.on_numpy("CONV_2D")
 def test_an_output_may_be_empty(shape, expected, backend):
     out = run_layer("CONV_2D", ones(*shape), ones(1, 2, 2, 1), backend=backend, padding="VALID", **UNIT_STRIDE)
     assert out.shape == expected
 
 
+@pytest.mark.on_numpy("CONV_2D")
 def test_float16_is_summed_in_float32(backend):
     weights = np.float16([2048, 1, 1, 1, 1]).reshape(1, 1, 1, 5)
     assert run_layer("CONV_2D", np.ones_like(weights), weights, backend=backend, **UNIT_STRIDE).item() == 2052
@@ -81,6 +85,7 @@ def test_conv_3d_sums_a_volume(backend):
     assert_close(out, [28, 60])
 
 
+@pytest.mark.on_numpy("CONV_3D_TRANSPOSE", "TRANSPOSE_CONV")
 def test_transposed_windows_overlap_and_add(backend):
     weights, data = np.float32([1, 2, 3]).reshape(1, 1, 3, 1), np.float32([1, 10]).reshape(1, 1, 2, 1)
     options = {"padding": "VALID", "stride_h": 1, "stride_w": 2, "backend": backend}
@@ -89,6 +94,13 @@ def test_transposed_windows_overlap_and_add(backend):
         "CONV_3D_TRANSPOSE", [1, 1, 1, 5, 1], weights[..., None, :][None, 0], data[None], stride_d=1, **options
     )
     assert_close(out, [1, 2, 13, 20, 30])
+
+
+def test_transposed_windows_overlap_and_add_into_a_constant_shape(backend):
+    weights, data = const(np.reshape([1, 2, 3], (1, 1, 3, 1)), "f"), np.float32([1, 10]).reshape(1, 1, 2, 1)
+    options = {"padding": "VALID", "stride_h": 1, "stride_w": 2}
+    case = Case("TRANSPOSE_CONV", const([1, 1, 5, 1]), weights, data, out=["float32"], **options)
+    case.assert_gives([np.reshape([1, 2, 13, 20, 30], (1, 1, 5, 1))], backend)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +147,7 @@ def micro_transposed(bias_type, backend="reference"):
     return model.extract(out).item()
 
 
+@pytest.mark.on_numpy("TRANSPOSE_CONV")
 def test_a_transposed_convolution_takes_micros_int16_bias(backend):
     assert micro_transposed("int16", backend) == 1450
 
@@ -209,6 +222,7 @@ def test_3d_convolutions_match_litert():
 
 
 @pytest.mark.parametrize("form", SHARED_FORMS, ids=str)
+@pytest.mark.on_numpy("CONV_2D")
 def test_an_image_of_several_blocks_matches_litert(form, backend):
     model = SingleOpModel("CONV_2D", **UNIT_STRIDE)
     compare(RandomLayer(np.random.default_rng(0), form, model, (2, 20, 21, 80), (3, 3, 3, 80), 0), backend)

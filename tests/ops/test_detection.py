@@ -37,10 +37,12 @@ def detector(offsets=STILL, scores=CLASS_SCORES, anchors=ANCHORS, **options):
     return Case("TFLite_Detection_PostProcess", offsets, scores, anchors, out=["float32"] * 4, **SSD_OPTIONS | options)
 
 
+@pytest.mark.on_numpy("NON_MAX_SUPPRESSION_V4")
 def test_the_better_of_two_overlapping_boxes_stays(backend):
     suppression(CORNERS, SCORES, 3, 0.5, 0).assert_gives([[1, 2, 0], 2], backend)
 
 
+@pytest.mark.on_numpy("NON_MAX_SUPPRESSION_V5")
 def test_soft_suppression_lowers_the_score_instead(backend):
     faded = 0.8 * np.exp(-(0.6**2))
     suppression(CORNERS, SCORES, 3, 1, 0, 0.5).assert_gives([[1, 0, 2], [0.9, faded, 0.3], 3], backend)
@@ -50,10 +52,12 @@ def test_a_box_with_no_area_is_picked_once():
     suppression(np.zeros((2, 4), np.float32), SCORES[:2], 3, 0.5, 0).assert_gives([[1, 0, 0], 2], "reference")
 
 
+@pytest.mark.on_numpy("TFLite_Detection_PostProcess")
 def test_boxes_compete_across_classes_by_default(backend):
     detector().assert_gives([[[[0, 1, 1, 5], [5, 0, 6, 4], [0] * 4]], [[1, 0, 0]], [[0.9, 0.3, 0]], [2]], backend)
 
 
+@pytest.mark.on_numpy("TFLite_Detection_PostProcess")
 def test_regular_suppression_works_within_each_class(backend):
     boxes = [[[0, 1, 1, 5], [0, 0, 1, 4], [5, 0, 6, 4]]]
     detector(use_regular_nms=True).assert_gives([boxes, [[1, 0, 0]], [[0.9, 0.8, 0.3]], [3]], backend)

@@ -66,6 +66,7 @@ def test_a_renamed_op_means_what_it_does_in_tensorflow(name, arrays, attributes,
     assert_same(run(Interpreter(model_content=content), arrays), [wanted])
 
 
+@pytest.mark.on_numpy("FlexConv2D")
 def test_a_convolution_with_constant_weights(backend):
     graph = GraphBuilder(("float32", IMAGE.shape))
     graph.returning(graph.op("FlexConv2D", [0, FILTER], "float32", custom_options=flex_options("Conv2D", **SLIDING)))

@@ -106,6 +106,11 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("case", "expected"), ANSWERS, ids=[case.op for case, _ in ANSWERS])
+@pytest.mark.on_numpy(
+    "BUCKETIZE DILATE EMBEDDING_LOOKUP EMBEDDING_LOOKUP_SPARSE FILL GATHER GATHER_ND HASHTABLE_LOOKUP MATRIX_DIAG",
+    "MATRIX_SET_DIAG RANGE SCATTER_ND SEGMENT_SUM SKIP_GRAM SPARSE_TO_DENSE TOPK_V2 UNIQUE UNSORTED_SEGMENT_MAX",
+    "UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM WHERE ZEROS_LIKE",
+)
 def test_gives(backend, case, expected):
     case.assert_gives(expected, backend)
 

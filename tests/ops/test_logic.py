@@ -36,6 +36,7 @@ def test_quantized_comparisons_use_real_values(op, scale):
     assert evaluate(op, np.int8([29, 30, 31]), np.int8([10]), like=like, output="bool").tolist() == COMPARISONS[op][:3]
 
 
+@pytest.mark.on_numpy("EQUAL")
 def test_strings_compare_for_equality(backend):
     result = evaluate("EQUAL", np.array([b"a", b"ab", b""]), np.array([b"ab"]), output="bool", backend=backend)
     assert result.tolist() == [False, True, False]

@@ -46,6 +46,7 @@ def test_keep_num_dims_keeps_the_leading_axes(keep, shape, backend):
     assert run_layer("FULLY_CONNECTED", data, WEIGHTS, backend=backend, keep_num_dims=keep).shape == shape
 
 
+@pytest.mark.on_numpy("FULLY_CONNECTED")
 def test_rows_of_no_values_give_the_bias(backend):
     out = run_layer("FULLY_CONNECTED", ROW[:, :0], WEIGHTS[:, :0], np.float32([3, 1]), backend=backend)
     assert out.tolist() == [[3, 1]]
@@ -62,6 +63,7 @@ def test_micro_rounds_twice_where_litert_rounds_once(rounding, expected, backend
     assert run_layer("FULLY_CONNECTED", np.int8([[1]]), ([[1], [5]], unit), **settings).tolist() == [expected]
 
 
+@pytest.mark.on_numpy("FULLY_CONNECTED")
 def test_weights_that_are_an_input_may_change(backend):
     model = SingleOpModel("FULLY_CONNECTED", backend=backend)
     data, weights = (model.add_input(TensorData("int8", (1, 2), scale=1)) for _ in range(2))
@@ -166,11 +168,13 @@ def test_fully_connected_matches_litert(form):
 
 
 @pytest.mark.parametrize("activation", ["TANH", "SIGN_BIT"])
+@pytest.mark.on_numpy("FULLY_CONNECTED")
 def test_hybrid_activations_that_are_no_clamp_match_litert(activation, backend):
     layer = dense_layer(np.random.default_rng(0), HYBRID_FORMS[0], [2], 8, 5, fused_activation_function=activation)
     assert_matches_litert(layer.model, layer.inputs, backend)
 
 
+@pytest.mark.on_numpy("FULLY_CONNECTED")
 def test_shuffled_weights_match_litert(backend):
     rng = np.random.default_rng(0)
     model = SingleOpModel("FULLY_CONNECTED", weights_format="SHUFFLED4x16INT8")

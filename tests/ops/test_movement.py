@@ -105,6 +105,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("case", "expected"), ANSWERS, ids=[case.op for case, _ in ANSWERS])
+@pytest.mark.on_numpy("BITCAST BROADCAST_ARGS CONCATENATION PACK PAD RESHAPE SPLIT_V STRIDED_SLICE TILE")
 def test_gives(backend, case, expected):
     case.assert_gives(expected, backend)
 
@@ -115,6 +116,7 @@ def test_refuses(case, message):
 
 
 @pytest.mark.parametrize("type", ["bool", "uint16", "bfloat16", "float64", "complex64", "complex128"])
+@pytest.mark.on_numpy("TRANSPOSE")
 def test_any_type_moves(backend, type):
     data = counting(2, 3, dtype=dtype_of(type))
     Case("TRANSPOSE", data, const([1, 0])).assert_gives([data.T], backend)

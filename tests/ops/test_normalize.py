@@ -13,6 +13,7 @@ def test_rows_get_length_one_and_zeros_stay(backend):
     assert_close(evaluate("L2_NORMALIZATION", np.float32([[3, -4], [0, 0]]), backend=backend), [[0.6, -0.8], [0, 0]])
 
 
+@pytest.mark.on_numpy("L2_NORMALIZATION")
 def test_quantized_rows_get_length_128(backend):
     rows, like = np.int8([[31, -39], [1, 1], [1, 9]]), [TensorData("int8", scale=0.3, zero_point=1)]
     result = evaluate("L2_NORMALIZATION", rows, like=like, output=UNIT["int8"], backend=backend)

@@ -19,6 +19,7 @@ def verifying(**settings):
 
 
 @pytest.mark.parametrize(("tolerance", "log_if_failed"), [(1.0, False), (2.0, True), (0.0, True)])
+@pytest.mark.on_numpy("NumericVerify")
 def test_it_gives_the_errors(backend, tolerance, log_if_failed):
     m = verifying(backend=backend, tolerance=tolerance, log_if_failed=log_if_failed)
     m.invoke()

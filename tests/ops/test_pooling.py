@@ -17,11 +17,13 @@ def window(size, stride=1, padding="SAME"):
     ("op", "expected"),
     [("AVERAGE_POOL_2D", [2, 1, 4, 3]), ("MAX_POOL_2D", [5, 3, 5, 3]), ("L2_POOL_2D", [3, 5**0.5, 17**0.5, 3])],
 )
+@pytest.mark.on_numpy("L2_POOL_2D")
 def test_padding_is_left_out(op, expected, backend):
     assert_close(run_layer(op, SQUARE, backend=backend, **window(2)), expected)
 
 
 @pytest.mark.parametrize(("op", "expected"), [("AVERAGE_POOL_2D", 2), ("MAX_POOL_2D", 5), ("L2_POOL_2D", 3)])
+@pytest.mark.on_numpy("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
 def test_a_huge_window_covers_the_image(op, expected, backend):
     assert_close(run_layer(op, SQUARE, backend=backend, **window(2**31 - 1)), [expected] * 4)
 
@@ -31,6 +33,7 @@ def test_integer_means_round_halves_away_from_zero(backend):
     assert run_layer("AVERAGE_POOL_2D", data, backend=backend, **window(2, 2)).ravel().tolist() == [2, -2]
 
 
+@pytest.mark.on_numpy("AVERAGE_POOL_2D")
 def test_float16_is_summed_in_float32(backend):
     data = np.full((1, 2, 2, 1), 60_000, np.float16)
     assert run_layer("AVERAGE_POOL_2D", data, backend=backend, **window(2, 2)).item() == 60_000

@@ -20,11 +20,13 @@ def test_halves_round_away_from_zero_and_the_rest_saturates(backend):
 
 
 @pytest.mark.parametrize(("type", "expected"), [("int4", [-8, 1, 7]), ("uint4", [0, 1, 15]), ("int2", [-2, 1, 1])])
+@pytest.mark.on_numpy("QUANTIZE")
 def test_narrow_types_saturate_at_their_own_ends(type, expected, backend):
     out = run_layer("QUANTIZE", np.float32([-99, 1, 99]), output=TensorData(type, scale=1), backend=backend)
     assert out.tolist() == expected
 
 
+@pytest.mark.on_numpy("DEQUANTIZE", "QUANTIZE")
 def test_each_channel_has_its_own_scale(backend):
     real = np.float32([[1, 2], [1, 2]])
     steps = run_layer("QUANTIZE", real, output=BY_ROW, backend=backend)
@@ -44,12 +46,14 @@ def test_a_huge_ratio_of_scales_saturates(backend):
 
 
 @pytest.mark.parametrize("type", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.on_numpy("DEQUANTIZE")
 def test_small_floats_are_widened(type, backend):
     data = np.array([0.5, -3, 0], dtype_of(type))
     assert run_layer("DEQUANTIZE", data, output="float32", backend=backend).tolist() == [0.5, -3, 0]
 
 
 @pytest.mark.parametrize(("narrow_range", "expected"), [(False, [0, 2, 2, 6]), (True, [0, 0, 3, 6])])
+@pytest.mark.on_numpy("FAKE_QUANT")
 def test_fake_quant_snaps_to_steps(narrow_range, expected, backend):
     options = {"min": 0.0, "max": 6.0, "num_bits": 2, "narrow_range": narrow_range}
     assert_close(run_layer("FAKE_QUANT", np.float32([-1, 1.2, 2.9, 9]), backend=backend, **options), expected)

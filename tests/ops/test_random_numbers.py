@@ -49,6 +49,7 @@ def test_bits_match_litert(algorithm, length, shape, type, state):
     assert_matches_litert(m, [np.array(state[:length], np.uint64)])
 
 
+@pytest.mark.on_numpy("RANDOM_STANDARD_NORMAL")
 def test_a_reset_rewinds_a_seeded_stream(backend):
     interpreter = Interpreter(model_content=drawing("RANDOM_STANDARD_NORMAL", [np.int32([5])], seed=1), backend=backend)
     first, second = (run(interpreter, [])[0].tolist() for _ in range(2))

@@ -22,16 +22,19 @@ TABLE = [[1, -6, 3], [4, 5, -6]]
         ("REDUCE_MIN", "int8", [0], [1, -6, -6]),
     ],
 )
+@pytest.mark.on_numpy("MEAN", "REDUCE_PROD", "SUM")
 def test_values(backend, op, type, axes, expected):
     assert evaluate(op, np.array(TABLE, type), constant=axes, backend=backend).tolist() == expected
 
 
 @pytest.mark.parametrize(("op", "expected"), [("REDUCE_ANY", [[0, 1, 1]]), ("REDUCE_ALL", [[0, 0, 1]])])
+@pytest.mark.on_numpy("REDUCE_ALL", "REDUCE_ANY")
 def test_booleans_keeping_their_axes(backend, op, expected):
     flags = np.array([[0, 0, 1], [0, 1, 1]], bool)
     assert evaluate(op, flags, constant=[0], keep_dims=True, backend=backend).tolist() == expected
 
 
+@pytest.mark.on_numpy("SUM")
 def test_axes_may_change_between_invokes(backend):
     model = model_of("SUM", [np.float32(TABLE), TensorData("int32", (1,))], "float32", backend=backend)
     model.build()
@@ -45,6 +48,7 @@ def test_axes_may_change_between_invokes(backend):
     ("op", "expected"),
     [("SUM", 0), ("REDUCE_PROD", 1), ("MEAN", np.nan), ("REDUCE_MAX", np.finfo(np.float32).min)],
 )
+@pytest.mark.on_numpy("MEAN", "REDUCE_MAX", "REDUCE_PROD", "SUM")
 def test_reducing_nothing(backend, op, expected):
     result = evaluate(op, np.zeros((2, 0), "float32"), constant=[1], backend=backend)
     np.testing.assert_array_equal(result, np.float32([expected] * 2), strict=True)
@@ -59,6 +63,7 @@ def test_extremes_pass_over_nan():
     assert evaluate("REDUCE_MAX", np.float32([[np.nan, 2, 1], [3, np.nan, 4]]), constant=[1]).tolist() == [2, 4]
 
 
+@pytest.mark.on_numpy("MEAN")
 def test_a_mean_whose_total_overflows_int32_is_still_right(backend):
     rows, like = np.int16([[30000], [-30000], [7]]).repeat(2**17, 1), [TensorData("int16", scale=0.01)]
     assert evaluate("MEAN", rows, like=like, constant=[1], backend=backend).tolist() == [30000, -30000, 7]
@@ -91,6 +96,7 @@ def test_the_first_extreme_wins_and_nan_never_does(backend, op, expected):
     ("exclusive", "reverse", "expected"),
     [(False, False, [1, 3, 7]), (True, False, [0, 1, 3]), (False, True, [7, 6, 4]), (True, True, [6, 4, 0])],
 )
+@pytest.mark.on_numpy("CUMSUM")
 def test_running_totals(backend, exclusive, reverse, expected):
     result = evaluate(
         "CUMSUM", np.int32([[1, 2, 4]]), constant=1, exclusive=exclusive, reverse=reverse, backend=backend

@@ -32,7 +32,10 @@ TRUNCATED_CASES = WHOLE_CASES | {
     ),
 }
 ROUNDED_UP = {"two images": {16: 15}, "two channels": {6: 8, 14: 13, 15: 15}}  # today's values, by flat index
-either_size = pytest.mark.parametrize("is_constant", [True, False], ids=["constant size", "run-time size"])
+either_size = pytest.mark.parametrize(
+    "is_constant",
+    [pytest.param(True, id="constant size"), pytest.param(False, id="run-time size", marks=pytest.mark.on_numpy)],
+)
 
 
 def resized(type, shape, values, size, is_constant, **settings):
@@ -58,6 +61,7 @@ def test_floats_are_blended(name, is_constant, backend):
 
 @either_size
 @pytest.mark.parametrize("name", TRUNCATED_CASES)
+@pytest.mark.on_numpy
 def test_uint8_is_truncated_under_legacy_rounding(name, is_constant, backend):
     *case, expected = TRUNCATED_CASES[name]
     assert resized("uint8", *case, is_constant, backend=backend, rounding="legacy") == expected
@@ -81,6 +85,7 @@ def test_each_way_of_placing_pixels(options, first_row, backend):
 
 
 @pytest.mark.parametrize("type", ["float32", "int8", "int64", "bool"])
+@pytest.mark.on_numpy("RESIZE_NEAREST_NEIGHBOR")
 def test_nearest_neighbor_copies_any_type(type, backend):
     image = np.array([1, 0], type).reshape(1, 1, 2, 1)
     out = run_layer("RESIZE_NEAREST_NEIGHBOR", image, np.int32([1, 5]), backend=backend)

@@ -23,6 +23,7 @@ def running_total(initial, name="total"):
     return main.returning(total).to_bytes(initializer)
 
 
+@pytest.mark.on_numpy("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE")
 def test_a_variable_carries_over_until_a_reset(backend):
     interpreter = Interpreter(model_content=running_total(np.float32([10, 20])), backend=backend)
     step = [np.float32([1, 2])]
@@ -31,6 +32,7 @@ def test_a_variable_carries_over_until_a_reset(backend):
     assert run(interpreter, step)[0].tolist() == [11, 22]
 
 
+@pytest.mark.on_numpy("CALL_ONCE", "IF", "READ_VARIABLE")
 def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend):
     main, initializer, branch = GraphBuilder(), GraphBuilder(), GraphBuilder("resource")
     initializer.op("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)])
@@ -66,6 +68,7 @@ def lookup(imports, default, count, key_type="string", value_type="int64"):
     return graph.returning(found, graph.op("HASHTABLE_SIZE", [table], "int64")).to_bytes()
 
 
+@pytest.mark.on_numpy("HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE")
 def test_a_table_keeps_its_first_import_and_the_first_of_equal_keys(backend):
     imports = [(np.array([b"a", b"b", b"a"]), np.int64([1, 2, 3])), (np.array([b"c"]), np.int64([4]))]
     interpreter = Interpreter(model_content=lookup(imports, np.int64([-1]), 3), backend=backend)

@@ -69,6 +69,7 @@ def test_integer_svdf_matches_litert(rng):
     assert_runs_like_litert(m, rng, [state], invokes=6)
 
 
+@pytest.mark.on_numpy("UNIDIRECTIONAL_SEQUENCE_RNN")
 def test_rnn_adds_each_input_to_half_its_state(backend):
     m = SingleOpModel("UNIDIRECTIONAL_SEQUENCE_RNN", backend=backend)
     data = m.add_input(TensorData("float32", [1, 3, 1]))

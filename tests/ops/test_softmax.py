@@ -40,16 +40,19 @@ def test_log_softmax_keeps_what_softmax_loses(backend):
         (10_000, FINE_PROBABILITIES, -32768 + 7),
     ],
 )
+@pytest.mark.on_numpy("SOFTMAX")
 def test_many_equal_logits_give_the_nearest_step(count, output, expected, backend):
     out = run_layer("SOFTMAX", np.zeros((1, count), np.int8), like=LOGITS, output=output, backend=backend, beta=1.0)
     assert out.tolist() == [[expected] * count]
 
 
+@pytest.mark.on_numpy("LOG_SOFTMAX")
 def test_log_softmax_over_a_sum_too_large_for_int32(backend):
     out = run_layer("LOG_SOFTMAX", np.zeros(10_000, np.int8), like=LOGITS, output=LOGARITHMS["int8"], backend=backend)
     assert set(out.tolist()) == {127 - round(16 * np.log(10_000))}
 
 
+@pytest.mark.on_numpy("SOFTMAX")
 def test_int16_logits_on_a_coarse_scale_do_not_overflow(backend):
     settings = {"like": TensorData("int16", scale=10), "output": PROBABILITIES["int16"], "backend": backend}
     out = run_layer("SOFTMAX", np.int16([32767, -32768, 0]), beta=1.0, **settings)
@@ -57,6 +60,7 @@ def test_int16_logits_on_a_coarse_scale_do_not_overflow(backend):
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+@pytest.mark.on_numpy("SOFTMAX")
 def test_an_empty_input_gives_an_empty_output(shape, backend):
     assert run_layer("SOFTMAX", np.zeros(shape, np.float32), backend=backend, beta=1.0).shape == shape
 

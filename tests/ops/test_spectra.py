@@ -42,6 +42,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("case", "expected"), ANSWERS, ids=[case.op for case, _ in ANSWERS])
+@pytest.mark.on_numpy
 def test_gives(backend, case, expected):
     case.assert_gives([expected], backend)
 

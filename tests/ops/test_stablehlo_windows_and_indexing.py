@@ -23,12 +23,14 @@ def result(op, arrays, *bodies, backend="reference", **options):
     return run(Interpreter(model_content=content, backend=backend), arrays)[0].tolist()
 
 
+@pytest.mark.on_numpy("STABLEHLO_GATHER")
 def test_gather_moves_a_window_inside(backend):
     arrays = [[1, 2], [3, 4], [5, 6]], [[1], [9], [-1]]
     assert result("STABLEHLO_GATHER", arrays, backend=backend, slice_sizes=[1, 2], **ROWS) == [[3, 4], [5, 6], [1, 2]]
 
 
 @pytest.mark.parametrize(("op", "wanted"), [(None, [20, 2, 30]), ("STABLEHLO_ADD", [31, 2, 33])])
+@pytest.mark.on_numpy("STABLEHLO_SCATTER")
 def test_scatter_takes_updates_in_order_and_drops_those_outside(backend, op, wanted):
     arrays = [1, 2, 3], [0, 0, 2, 3, -1], [10, 20, 30, 40, 50]
     options = {"index_vector_dim": 1, "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
@@ -50,6 +52,7 @@ def test_pad_spreads_and_crops(low, high, gap, wanted):
     assert result("STABLEHLO_PAD", [[1, 2, 3], 0], **options) == wanted
 
 
+@pytest.mark.on_numpy("REDUCE_WINDOW")
 def test_reduce_window_starts_from_its_initial_value(backend):
     assert result("REDUCE_WINDOW", [[1, 2, 3, 4], 10, [2], [1], [2]], backend=backend, reduce_function="ADD") == [
         14,

@@ -48,6 +48,7 @@ def test_making_a_list(steps, wanted):
     assert results(steps) == wanted
 
 
+@pytest.mark.on_numpy
 def test_reading_a_list_that_another_op_has_edited_a_copy_of(backend):
     def steps(graph, rows):
         rest, last = graph.op("FlexTensorListPopBack", [rows, UNKNOWN], "variant", "float32")
@@ -64,6 +65,7 @@ def test_reading_a_list_that_another_op_has_edited_a_copy_of(backend):
     assert results(steps, backend) == [[5, 6], [1, 2], [[5, 6], [1, 2]], 2, [2], [9, 9, 3, 4], [2, 2]]
 
 
+@pytest.mark.on_numpy
 def test_a_loop_fills_a_list(backend):
     carried = "int32", "variant"
     main, condition, body = GraphBuilder("int32"), GraphBuilder(*carried), GraphBuilder(*carried)

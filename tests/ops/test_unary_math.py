@@ -33,6 +33,7 @@ COLUMN = (1, 1, 4, 1)
         ("ROUND", "float32", (5,), [0.5, 1.5, 2.5, -2.5, 2.6], [0, 2, 2, -2, 3], 0),
     ],
 )
+@pytest.mark.on_numpy("COS", "NEG", "SIGN", "SIN")
 def test_plain_values(backend, op, type, shape, values, expected, tolerance):
     result = evaluate(op, np.array(values, type).reshape(shape), backend=backend)
     assert (result.shape, result.dtype) == (shape, type)
@@ -120,6 +121,7 @@ QUANTIZED = {
 
 
 @pytest.mark.parametrize(("node", "reals", "raw"), QUANTIZED.values(), ids=QUANTIZED)
+@pytest.mark.on_numpy("ABS", "LOG", "RSQRT", "SQRT")
 def test_quantized_values(backend, node, reals, raw):
     values, expected, tolerance = reals
     model = invoked(*node, values, backend)
@@ -140,6 +142,7 @@ def test_abs_saturates_when_the_output_keeps_the_inputs_scale(backend):
         ("RSQRT", int16(COLUMN, 10), int16(COLUMN, 10), [-1, 0, -4, -9]),
     ],
 )
+@pytest.mark.on_numpy("RSQRT")
 def test_roots_refuse_negative_quantized_input_at_invoke(backend, op, data, output, values):
     model = model_of(op, [data], output, backend=backend)
     model.build()

@@ -125,7 +125,9 @@ def test_changes_that_leave_the_bytes_are_allowed(path, change, is_hashed):
         content_digest(model)
     change(path)
     require_unchanged(model)
-    assert content_digest(model) == content_digest(model)
+    digest = content_digest(model)
+    assert digest == content_digest(model)  # asked for late, it may be a random one, but it must not change
+    assert digest == content_digest(load_model(LARGE)) or not is_hashed
     require_unchanged(model)
 
 

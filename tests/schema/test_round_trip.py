@@ -1,4 +1,5 @@
 import mmap
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from featherlite.schema import (
     decode_values,
     encode_flexbuffer,
     load_model,
+    make_options,
     write_model,
 )
 from featherlite.schema.layouts import enum_codes
@@ -24,11 +26,26 @@ def test_writing_what_was_read_gives_the_same_bytes():
         assert write_model(load_model(content)) == content
 
 
+def unusual(op, defaults):
+    """A default is not stored, so it would survive even if nothing were read."""
+
+    def other(value, position):
+        if isinstance(value, bool):
+            return not value
+        if isinstance(value, int | float):
+            return value + position
+        return (1, 0, 1) if value == () else {"": "text", b"": b"bytes"}.get(value, value)
+
+    return make_options(op, **{name: other(value, k) for k, (name, value) in enumerate(defaults.items(), 1)})
+
+
 def test_every_builtins_options_survive():
     g = Sketch()
     for op in sorted(BUILTIN_OPS):
         g.node(op, [], [])
     g.operators = [op for op in g.operators if not any("subgraph" in name for name in op.options)]
+    assert sum(map(bool, (op.options for op in g.operators))) > 50
+    g.operators = [replace(op, options=unusual(op.op, op.options)) for op in g.operators]
     (read,) = load_model(g.to_bytes()).subgraphs
     assert [(op.op, dict(op.options)) for op in read.operators] == [(op.op, dict(op.options)) for op in g.operators]
 

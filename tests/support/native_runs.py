@@ -10,6 +10,7 @@ from featherlite.delegates.native import host, levels
 from featherlite.delegates.native.program import NativeProgram
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
+from support.plans import assert_planned_as_native
 from support.traced_graphs import feed
 
 _FLOAT_TOLERANCE = 1e-4  # of the largest value, or of 1
@@ -91,12 +92,14 @@ def assert_right(graph, rounds):
 
 
 def check(graph, thread_counts=(1,), target=None):
-    """Every output must be the reference's, and must have the same bits for each number of threads."""
+    """Native code must give the reference's outputs, with the same bits for each number of threads."""
     first = None
     for threads in thread_counts:
         try:
             with _last_task_first() if threads > 2 else nullcontext():
-                rounds = run_rounds(native(graph, threads, target), graph)
+                interpreter = native(graph, threads, target)
+                rounds = run_rounds(interpreter, graph)
+            assert_planned_as_native(interpreter, graph)
             assert_right(graph, rounds)
             bits = [array.tobytes() for outputs in rounds for array in outputs]
             first = first or bits

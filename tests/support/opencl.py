@@ -1,5 +1,6 @@
 """Running models on the OpenCL device, which can be made to pass for another kind."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,8 @@ def first_device():
     try:
         return opencl_devices()[0]
     except RuntimeError as error:
+        if not re.search("cannot load pyopencl|no OpenCL driver|no usable device", str(error)):
+            raise
         pytest.skip(str(error), allow_module_level=True)
 
 
@@ -49,6 +52,7 @@ def spy(monkeypatch, owner, name):
 
 def loaded(content, backend="opencl"):
     interpreter = Interpreter(model_content=content, backend=backend)
+    assert backend != "opencl" or "opencl" in {node.backend for node in interpreter.plan()}
     interpreter.allocate_tensors()
     return interpreter
 

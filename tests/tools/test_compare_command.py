@@ -3,6 +3,7 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.commands import compare
+from support.plans import assert_all_native
 from support.small_models import DEMO, STAR, Net, chain, cli, mirror, save
 
 
@@ -30,6 +31,7 @@ def test_the_first_op_at_which_two_roundings_part_is_named(tmp_path):
 
 
 def test_the_back_ends_agree():
+    assert_all_native(Interpreter(DEMO, backend="native"))
     printed = cli("compare", DEMO, STAR, "--backend", "native", "--check")
     assert (printed.status, "all 7 are identical" in printed.out) == (0, True)
 

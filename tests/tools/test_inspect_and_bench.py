@@ -70,6 +70,7 @@ def test_bench_reports_percentiles_memory_and_every_node(backend):
     assert steps == [(1, 4), (2, 4), (3, 4), (4, 4)]
     assert 0 < latency.min_ms <= latency.p50_ms <= latency.p90_ms <= latency.p99_ms
     assert [node.op for node in result.nodes] == ["CONV_2D"] * 4 + ["MEAN", "FULLY_CONNECTED", "SOFTMAX"]
+    assert {node.backend for node in result.nodes} == {backend}
     assert np.sum([node.multiply_adds for node in result.nodes]) == DEMO_WORK + 240
     assert (result.io_bytes, result.litert) == (32 * 32 * 3 + 6, None)
 

@@ -4,6 +4,8 @@ Offsets may point to the same table or vector many times over, so that a small f
 share only buffers and short strings, and what is read from an honest file adds up to no more than the file.
 """
 
+from collections.abc import Sequence
+
 from .errors import ModelError
 from .limits import Limits, excess
 
@@ -20,29 +22,32 @@ class Meter:
         self._repeats_left = _SPARE_REPEATS
         self._seen: set[int] = set()
 
-    def visit(self, position: int) -> None:
-        """Notes that the table at this position is being read."""
-        if position in self._seen:
-            self._repeats_left -= 1
-            if self._repeats_left < 0:
-                raise _aliased()
-        self._seen.add(position)
+    def visit(self, positions: Sequence[int]) -> None:
+        """Notes that the tables at these positions are being read."""
+        before = len(self._seen)
+        self._seen.update(positions)
+        self._repeats_left -= before + len(positions) - len(self._seen)
+        if self._repeats_left < 0:
+            raise _aliased()
 
     def count_tables(self, count: int) -> None:
-        self._tables_left -= count
-        if self._tables_left < 0:
-            raise ModelError(excess(self._limits, "tables", "the file lists too many tables and numbers"))
         self.count_bytes(4 * count)
+        self._take_tables(count)
 
-    def count_numbers(self, count: int, size: int) -> None:
-        if tables := count // _NUMBERS_PER_TABLE:
-            self.count_tables(tables)
-        self.count_bytes(size - 4 * tables)
+    def count_numbers(self, counts: Sequence[int], item_size: int) -> None:
+        """`counts` are the lengths of some vectors."""
+        self.count_bytes(sum(counts) * item_size)
+        self._take_tables(sum([count // _NUMBERS_PER_TABLE for count in counts]))
 
     def count_bytes(self, size: int) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
             raise _aliased()
+
+    def _take_tables(self, count: int) -> None:
+        self._tables_left -= count
+        if self._tables_left < 0:
+            raise ModelError(excess(self._limits, "tables", "the file lists too many tables and numbers"))
 
 
 def _aliased() -> ModelError:

@@ -9,8 +9,13 @@ from .types import Array
 Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Quantization:
+class _Record:
+    def __repr__(self) -> str:  # shared, since `dataclass` would compile one for each class at every import
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantization(_Record):
     """real = scale * (q - zero point). Several scales run along `axis`, each with its own zero point."""
 
     scales: Array  # float32
@@ -18,8 +23,8 @@ class Quantization:
     axis: int = 0
 
 
-@dataclass(frozen=True)
-class BlockQuantization:
+@dataclass(frozen=True, repr=False)
+class BlockQuantization(_Record):
     """Scales for blocks of values. They are tensors of the same subgraph, given by index."""
 
     scales: int
@@ -29,8 +34,8 @@ class BlockQuantization:
     axes: Shape | None = None  # set in the multi-axis form only
 
 
-@dataclass(frozen=True, eq=False)
-class SparseLevel:
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseLevel(_Record):
     """One level of a sparse tensor's index tree: dense with a size, or compressed rows."""
 
     dense_size: int = 0
@@ -38,8 +43,8 @@ class SparseLevel:
     indices: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Sparsity:
+@dataclass(frozen=True, eq=False, repr=False)
+class Sparsity(_Record):
     """A sparse tensor's index tree. It has a level for each axis, and for each axis of its blocks."""
 
     traversal_order: Shape
@@ -47,8 +52,8 @@ class Sparsity:
     levels: tuple[SparseLevel, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class TensorSpec:
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorSpec(_Record):
     """A tensor as the file describes it."""
 
     name: str
@@ -63,8 +68,8 @@ class TensorSpec:
     has_rank: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Operator:
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator(_Record):
     """One use of an op. Its tensors are indices into its subgraph's."""
 
     op: str  # a builtin's name, such as "CONV_2D", or a custom op's
@@ -77,8 +82,8 @@ class Operator:
     version: int = 1
 
 
-@dataclass(frozen=True, eq=False)
-class Subgraph:
+@dataclass(frozen=True, eq=False, repr=False)
+class Subgraph(_Record):
     """Tensors, and the operators on them in the order that they run."""
 
     tensors: tuple[TensorSpec, ...]
@@ -88,8 +93,8 @@ class Subgraph:
     name: str = ""
 
 
-@dataclass(frozen=True, eq=False)
-class Signature:
+@dataclass(frozen=True, eq=False, repr=False)
+class Signature(_Record):
     """A named way in: a subgraph, and names for its input and output tensors."""
 
     key: str
@@ -98,8 +103,8 @@ class Signature:
     outputs: Mapping[str, int]
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(_Record):
     """A whole .tflite file. The first subgraph is the main one."""
 
     subgraphs: tuple[Subgraph, ...]

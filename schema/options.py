@@ -1,12 +1,14 @@
 """An op's options as a read-only mapping, and how a builtin's are stored."""
 
-from collections.abc import ItemsView, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import ItemsView, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from .columns import Columns
 from .errors import ModelError, damaged
 from .layouts import Field, enum_codes, enum_names, layout
-from .tables import Table, TableWriter
+from .tables import TableWriter
 
 
 class MissingOption(ModelError, AttributeError):
@@ -82,12 +84,16 @@ def _blank(field: Field) -> Any:
     return type(field.default)() if field.scalar else b"" if field.element == "uint8" else () if field.element else ""
 
 
-def _stored(table: Table, name: str, field: Field) -> Any:
+def _stored(tables: Columns, name: str, field: Field) -> list[Any]:
+    if _enum_of(name, field):
+        codes = tables.scalars(name)
+        members = {code: _named(name, field, code) for code in dict.fromkeys(codes)}
+        return [members[code] for code in codes]
     if field.scalar:
-        return table.scalar(name)
+        return tables.scalars(name)
     if field.element == "uint8":
-        return table.copy(table.vector(name))
-    return table.numbers(name) if field.element else table.string(name)
+        return tables.copies(tables.vectors(name))
+    return tables.numbers(name) if field.element else tables.strings(name)
 
 
 def _named(name: str, field: Field, value: Any) -> Any:
@@ -99,15 +105,38 @@ def _named(name: str, field: Field, value: Any) -> Any:
     return member
 
 
-def read_options(op: str, operator: Table) -> Options:
-    """A builtin's options. Where the file has no table, LiteRT uses zeros, not the schema's defaults."""
-    if (found := _table_of(op)) is None:
-        return Options()
-    union, kind = found
-    is_present = operator.scalar(f"{union}_type") == enum_codes(_UNIONS[union])[kind]
-    table = operator.table(union, kind) if is_present else None
-    fields = layout(kind).items()
-    return Options({name: _named(name, f, _stored(table, name, f) if table else _blank(f)) for name, f in fields})
+def read_options(operators: Columns, ops: Sequence[str | None]) -> list[Options]:
+    """Each operator's options. `ops` has its builtin's name, or None if it is custom."""
+    zeros = {op: _zeros(op) for op in set(ops)}
+    options = [zeros[op] for op in ops]
+    for union, enum in _UNIONS.items():
+        codes, kinds, users = operators.scalars(f"{union}_type"), enum_names(enum), defaultdict[str, list[int]](list)
+        for index in operators.having(union):
+            if (op := ops[index]) and (kind := kinds.get(codes[index])) and _table_of(op) == (union, kind):
+                users[kind].append(index)
+        for kind, indices in users.items():
+            tables = operators.children_of(indices, union, kind)
+            for index, stored in zip(indices, _read_kind(tables, kind), strict=True):
+                options[index] = stored
+    return options
+
+
+def _read_kind(tables: Columns, kind: str) -> list[Options]:
+    """Options are read-only, so equal ones are shared. Not those with floats, where 0.0 would pass for -0.0."""
+    fields = layout(kind)
+    columns = [_stored(tables, name, field) for name, field in fields.items()]
+    rows = list(zip(*columns, strict=True)) if fields else [()] * len(tables)
+    if any("float32" in (field.scalar, field.element) for field in fields.values()):
+        return [Options(dict(zip(fields, row, strict=True))) for row in rows]
+    distinct = {row: Options(dict(zip(fields, row, strict=True))) for row in set(rows)}
+    return [distinct[row] for row in rows]
+
+
+def _zeros(op: str | None) -> Options:
+    """Where the file has no table, LiteRT uses zeros, not the schema's defaults."""
+    found = _table_of(op) if op else None
+    fields = layout(found[1]) if found else {}
+    return Options({name: _named(name, field, _blank(field)) for name, field in fields.items()})
 
 
 def make_options(op: str, /, **given: Any) -> Options:

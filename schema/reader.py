@@ -1,16 +1,17 @@
 """FlatBuffer bytes to a checked Model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .encodings import read_block_quantization, read_quantization, read_sparsity
+from .columns import Columns
+from .encodings import read_block_quantizations, read_quantizations, read_sparsities
 from .errors import ModelError, damaged
 from .layouts import enum_names
 from .limits import Limits
 from .model import Model, Operator, Signature, Subgraph, TensorSpec
-from .options import Options, read_options
+from .options import read_options
 from .tables import Table
 from .types import Array
 from .validation import validate
@@ -38,9 +39,9 @@ def read_model(content: memoryview, limits: Limits | None = None) -> Model:
     root = Table.root(content, "Model", limits=limits)
     if (version := root.scalar("version")) != VERSION:
         raise ModelError(f"the model has schema version {version}, and only {VERSION} is known. Convert it again.")
-    buffers = [_buffer(table, content) for table in root.tables("buffers", "Buffer")]
+    buffers = _buffers(Columns.listed_in(root, "buffers", "Buffer"), content)
     opcodes = [_opcode(table) for table in root.tables("operator_codes", "OperatorCode")]
-    subgraphs = tuple(_subgraph(table, buffers, opcodes, content) for table in root.tables("subgraphs", "SubGraph"))
+    subgraphs = _subgraphs(Columns.listed_in(root, "subgraphs", "SubGraph"), buffers, opcodes, content)
     if not subgraphs:
         raise damaged("it has no graph")
     entries = root.tables("metadata", "Metadata")
@@ -62,6 +63,12 @@ def _pick(items: Sequence[_T], index: int, what: str) -> _T:
     return items[index]
 
 
+def _require_all(items: Sequence[object], indices: Collection[int], what: str) -> None:
+    if indices:
+        _pick(items, min(indices), what)
+        _pick(items, max(indices), what)
+
+
 def _trailing_bytes(content: memoryview, offset: int, size: int) -> Array | None:
     """Data stored after the FlatBuffer, as files over 2 GB do. Offsets 0 and 1 mean none."""
     if offset <= 1 or size == 0:
@@ -71,11 +78,12 @@ def _trailing_bytes(content: memoryview, offset: int, size: int) -> Array | None
     return np.frombuffer(content, np.uint8, size, offset)
 
 
-def _buffer(table: Table, content: memoryview) -> Array | None:
-    data = table.vector("data")
-    if data is not None and data.size:
-        return data
-    return _trailing_bytes(content, table.scalar("offset"), table.scalar("size"))
+def _buffers(tables: Columns, content: memoryview) -> list[Array | None]:
+    stored = zip(tables.vectors("data"), tables.scalars("offset"), tables.scalars("size"), strict=True)
+    return [
+        data if data is not None and data.size else _trailing_bytes(content, offset, size)
+        for data, offset, size in stored
+    ]
 
 
 def _opcode(table: Table) -> _Opcode:
@@ -84,66 +92,86 @@ def _opcode(table: Table) -> _Opcode:
     return _Opcode(table.string("custom_code") if op == "CUSTOM" else op, op == "CUSTOM", table.scalar("version"))
 
 
-def _subgraph(table: Table, buffers: list[Array | None], opcodes: list[_Opcode], content: memoryview) -> Subgraph:
-    tensors = tuple(_tensor(entry, buffers) for entry in table.tables("tensors", "Tensor"))
-    for tensor in tensors:
-        if blocks := tensor.block_quantization:
-            for index in {blocks.scales, blocks.zero_points} - {-1}:
-                _pick(tensors, index, "tensor")
-    operators = tuple(_operator(entry, opcodes, tensors, content) for entry in table.tables("operators", "Operator"))
-    inputs, outputs = (_indices(table, name, tensors, optional=True) for name in ("inputs", "outputs"))
-    return Subgraph(tensors, operators, inputs, outputs, table.string("name"))
-
-
-def _indices(table: Table, name: str, tensors: Sequence[TensorSpec], optional: bool = False) -> tuple[int, ...]:
-    indices = table.numbers(name)
-    for index in indices:
-        if not 0 <= index < len(tensors) and not (optional and index == -1):
-            _pick(tensors, index, "tensor")
-    return indices
-
-
-def _operator(table: Table, opcodes: list[_Opcode], tensors: Sequence[TensorSpec], content: memoryview) -> Operator:
-    opcode = _pick(opcodes, table.scalar("opcode_index"), "operator code")
-    custom = table.vector("custom_options")
-    if custom is None:
-        offset, size = table.scalar("large_custom_options_offset"), table.scalar("large_custom_options_size")
-        custom = _trailing_bytes(content, offset, size)
-    return Operator(
-        op=opcode.op,
-        inputs=_indices(table, "inputs", tensors, optional=True),
-        outputs=_indices(table, "outputs", tensors),
-        options=Options() if opcode.is_custom else read_options(opcode.op, table),
-        is_custom=opcode.is_custom,
-        custom_options=table.copy(custom),
-        intermediates=_indices(table, "intermediates", tensors),
-        version=opcode.version,
+def _subgraphs(
+    tables: Columns, buffers: list[Array | None], opcodes: list[_Opcode], content: memoryview
+) -> tuple[Subgraph, ...]:
+    """All are read together, since a language model has hundreds that are only a few operators long."""
+    tensor_tables, tensor_parts = tables.joined("tensors", "Tensor")
+    operator_tables, operator_parts = tables.joined("operators", "Operator")
+    tensors, operators = _tensors(tensor_tables, buffers), _operators(operator_tables, opcodes, content)
+    subgraphs = tuple(
+        map(
+            Subgraph,
+            [tensors[part] for part in tensor_parts],
+            [operators[part] for part in operator_parts],
+            tables.numbers("inputs"),
+            tables.numbers("outputs"),
+            tables.strings("name"),
+        )
     )
+    for subgraph in subgraphs:
+        _check_indices(subgraph)
+    return subgraphs
 
 
-def _tensor(table: Table, buffers: list[Array | None]) -> TensorSpec:
-    name, shape, code = table.string("name"), table.numbers("shape"), table.scalar("type")
-    if (type_name := enum_names("TensorType").get(code)) is None:
-        raise damaged(f"tensor {name!r} has the unknown type {code}")
-    if shape and min(shape) < 0:
-        raise damaged(f"tensor {name!r} has the negative shape {list(shape)}")
-    if table.scalar("external_buffer"):
-        raise ModelError(f"tensor {name!r} is stored in another file. Convert the model with its weights inside.")
-    buffer = table.scalar("buffer")
-    quantization = table.table("quantization", "QuantizationParameters")
-    sparsity = table.table("sparsity", "SparsityParameters")
-    return TensorSpec(
-        name=name,
-        type=type_name,
-        shape=shape,
-        shape_signature=table.numbers("shape_signature") or None,
-        quantization=read_quantization(quantization, name, shape) if quantization else None,
-        block_quantization=read_block_quantization(quantization) if quantization else None,
-        sparsity=read_sparsity(sparsity) if sparsity else None,
-        data=_pick(buffers, buffer, "buffer") if buffer else None,
-        is_variable=table.scalar("is_variable"),
-        has_rank=table.scalar("has_rank"),
+def _check_indices(subgraph: Subgraph) -> None:
+    tensors, operators = subgraph.tensors, subgraph.operators
+    blocks = [tensor.block_quantization for tensor in tensors if tensor.block_quantization]
+    optional = {*subgraph.inputs, *subgraph.outputs}.union(
+        *[operator.inputs for operator in operators], *[(block.scales, block.zero_points) for block in blocks]
     )
+    required = {index for operator in operators for index in operator.outputs + operator.intermediates}
+    _require_all(tensors, required | (optional - {-1}), "tensor")
+
+
+def _operators(tables: Columns, opcodes: list[_Opcode], content: memoryview) -> tuple[Operator, ...]:
+    codes = tables.scalars("opcode_index")
+    _require_all(opcodes, codes, "operator code")
+    used = [opcodes[code] for code in codes]
+    trailing = tables.scalars("large_custom_options_offset"), tables.scalars("large_custom_options_size")
+    custom_options = [
+        _trailing_bytes(content, offset, size) if inline is None else inline
+        for inline, offset, size in zip(tables.vectors("custom_options"), *trailing, strict=True)
+    ]
+    columns = (  # in the order of Operator's fields
+        [opcode.op for opcode in used],
+        tables.numbers("inputs"),
+        tables.numbers("outputs"),
+        read_options(tables, [None if opcode.is_custom else opcode.op for opcode in used]),
+        [opcode.is_custom for opcode in used],
+        tables.copies(custom_options),
+        tables.numbers("intermediates"),
+        [opcode.version for opcode in used],
+    )
+    return tuple(map(Operator, *columns))
+
+
+def _tensors(tables: Columns, buffers: list[Array | None]) -> tuple[TensorSpec, ...]:
+    names, shapes, codes = tables.strings("name"), tables.numbers("shape"), tables.scalars("type")
+    type_names = enum_names("TensorType")
+    for name, shape, code, is_external in zip(names, shapes, codes, tables.scalars("external_buffer"), strict=True):
+        if code not in type_names:
+            raise damaged(f"tensor {name!r} has the unknown type {code}")
+        if shape and min(shape) < 0:
+            raise damaged(f"tensor {name!r} has the negative shape {list(shape)}")
+        if is_external:
+            raise ModelError(f"tensor {name!r} is stored in another file. Convert the model with its weights inside.")
+    buffer_indices = tables.scalars("buffer")  # 0 means none
+    _require_all(buffers, set(buffer_indices) - {0}, "buffer")
+    parameters = tables.children("quantization", "QuantizationParameters")
+    columns = (  # in the order of TensorSpec's fields
+        names,
+        [type_names[code] for code in codes],
+        shapes,
+        [signature or None for signature in tables.numbers("shape_signature")],
+        read_quantizations(parameters, names, shapes),
+        read_block_quantizations(parameters),
+        read_sparsities(tables),
+        [buffers[index] if index else None for index in buffer_indices],
+        tables.scalars("is_variable"),
+        tables.scalars("has_rank"),
+    )
+    return tuple(map(TensorSpec, *columns))
 
 
 def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
@@ -152,8 +180,7 @@ def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
 
     def names(field: str) -> dict[str, int]:
         found = {entry.string("name"): entry.scalar("tensor_index") for entry in table.tables(field, "TensorMap")}
-        for tensor in found.values():
-            _pick(tensors, tensor, "tensor")
+        _require_all(tensors, found.values(), "tensor")
         return found
 
     return Signature(table.string("signature_key"), index, names("inputs"), names("outputs"))

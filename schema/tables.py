@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ModelError, damaged
+from .errors import ModelError, damaged, overrun, pointing_outside
 from .layouts import Field, layout
 from .limits import Limits
 from .meter import Meter
@@ -24,11 +24,11 @@ _MOST_VTABLES_KEPT = 1024
 class Table:
     """One table of a FlatBuffer. No method reads outside `content`, and all that they copy is metered.
 
-    Loading spends most of its time here. So bounds are left to `struct`, which raises past the end of the content.
-    It would count a negative position from the end, but only a vtable's can be negative.
+    Bounds are left to `struct`, which raises past the end of the content. It would count a negative position from the
+    end, but only a vtable's can be negative. The kinds that a file has thousands of are read by `Columns`.
     """
 
-    __slots__ = ("_content", "_fields", "_kind", "_meter", "_offsets", "_position", "_vtables")
+    __slots__ = ("_fields", "_kind", "_offsets", "_position", "_vtables", "content", "meter")
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Table:
         fields: Mapping[str, Field],
     ) -> None:
         """The table that the offset at `pointer` leads to. Most tables share a vtable, so `vtables` keeps them."""
-        self._content, self._meter, self._vtables = content, meter, vtables
+        self.content, self.meter, self._vtables = content, meter, vtables
         self._kind, self._fields = kind, fields
         position = pointer
         try:
@@ -48,8 +48,7 @@ class Table:
             vtable = position - _BACK_OFFSET.unpack_from(content, position)[0]
         except _PAST_THE_END:
             raise self._outside(position) from None
-        if kind != "Buffer":  # converters share these, and one costs the same whatever its size
-            meter.visit(position)
+        meter.visit([position])
         offsets = vtables.get((kind, vtable))
         self._position, self._offsets = position, self._read_vtable(vtable) if offsets is None else offsets
 
@@ -67,7 +66,7 @@ class Table:
             return field.default
         position = self._position + self._offsets[name]
         try:
-            return _FORMATS[field.scalar].unpack_from(self._content, position)[0]
+            return _FORMATS[field.scalar].unpack_from(self.content, position)[0]
         except _PAST_THE_END:
             raise self._outside(position) from None
 
@@ -77,7 +76,7 @@ class Table:
         if name not in self._offsets:
             return None
         start, count = self._span(name, _FORMATS[element].size)
-        return np.frombuffer(self._content, element, count, start)
+        return np.frombuffer(self.content, element, count, start)
 
     def numbers(self, name: str) -> tuple[Any, ...]:
         element = self._fields[name].element
@@ -85,43 +84,40 @@ class Table:
             return ()
         size = _FORMATS[element].size
         start, count = self._span(name, size)
-        self._meter.count_numbers(count, count * size)
-        return struct.unpack_from(f"<{count}{_CODES[element]}", self._content, start)
+        self.meter.count_numbers([count], size)
+        return struct.unpack_from(f"<{count}{_CODES[element]}", self.content, start)
 
     def scanned(self, name: str) -> Array | None:
         """As `vector`, for numbers that the loader will go through."""
         vector = self.vector(name)
         if vector is not None:
-            self._meter.count_bytes(vector.size)
+            self.meter.count_bytes(vector.size)
         return vector
-
-    def copy(self, data: Array | None) -> bytes:
-        """A copy of some of the content."""
-        if data is None:
-            return b""
-        self._meter.count_bytes(data.nbytes)
-        return data.tobytes()
 
     def string(self, name: str) -> str:
         if name not in self._offsets:
             return ""
         start, length = self._span(name, 1)
-        self._meter.count_bytes(length)
-        return str(self._content[start : start + length], "utf-8", "replace")
+        self.meter.count_bytes(length)
+        return str(self.content[start : start + length], "utf-8", "replace")
 
     def table(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> "Table | None":
         if name not in self._offsets:
             return None
         pointer = self._position + self._offsets[name]
-        return Table(self._content, self._meter, self._vtables, pointer, kind, fields or layout(kind))
+        return Table(self.content, self.meter, self._vtables, pointer, kind, fields or layout(kind))
 
     def tables(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> list["Table"]:
+        pointers, fields = self.pointers(name), fields or layout(kind)
+        return [Table(self.content, self.meter, self._vtables, pointer, kind, fields) for pointer in pointers]
+
+    def pointers(self, name: str) -> range:
+        """Where the offsets of a list of tables are."""
         if name not in self._offsets:
-            return []
+            return range(0)
         start, count = self._span(name, _OFFSET.size)
-        self._meter.count_tables(count)
-        pointers, fields = range(start, start + _OFFSET.size * count, _OFFSET.size), fields or layout(kind)
-        return [Table(self._content, self._meter, self._vtables, pointer, kind, fields) for pointer in pointers]
+        self.meter.count_tables(count)
+        return range(start, start + _OFFSET.size * count, _OFFSET.size)
 
     def _read_vtable(self, vtable: int) -> dict[str, int]:
         """How far each field that is present lies from the start of the table."""
@@ -129,10 +125,10 @@ class Table:
             raise self._outside(vtable)
         offsets, position = {}, vtable
         try:
-            end = vtable + _SLOT.unpack_from(self._content, vtable)[0]
+            end = vtable + _SLOT.unpack_from(self.content, vtable)[0]
             for name, field in self._fields.items():
                 position = vtable + 4 + 2 * field.slot
-                if position < end and (offset := _SLOT.unpack_from(self._content, position)[0]):
+                if position < end and (offset := _SLOT.unpack_from(self.content, position)[0]):
                     offsets[name] = offset
         except _PAST_THE_END:
             raise self._outside(position) from None
@@ -142,18 +138,18 @@ class Table:
 
     def _span(self, name: str, item_size: int) -> tuple[int, int]:
         """Where a vector's items start, and how many there are."""
-        content, position = self._content, self._position + self._offsets[name]
+        content, position = self.content, self._position + self._offsets[name]
         try:
             position += _OFFSET.unpack_from(content, position)[0]
             start, count = position + 4, _OFFSET.unpack_from(content, position)[0]
         except _PAST_THE_END:
             raise self._outside(position) from None
         if start + count * item_size > len(content):
-            raise damaged(f"{self._kind}.{name} runs past the end, at byte {len(content)}")
+            raise overrun(self._kind, name, len(content))
         return start, count
 
     def _outside(self, position: int) -> ModelError:
-        return damaged(f"a {self._kind} points to byte {position}, outside its {len(self._content)} bytes")
+        return pointing_outside(self._kind, position, len(self.content))
 
 
 class TableWriter:

@@ -26,8 +26,14 @@ def validate(model: Model, file_size: int, limits: Limits) -> None:
 
 
 def _check_sizes(subgraph: Subgraph, limits: Limits) -> None:
+    problems = {  # most tensors have the shape and type of another
+        (shape, type): shape_excess(limits, shape, dtype_of(type).itemsize)
+        for shape, type in {(tensor.shape, tensor.type) for tensor in subgraph.tensors}
+    }
+    if not any(problems.values()):
+        return
     for tensor in subgraph.tensors:
-        problem = shape_excess(limits, tensor.shape, dtype_of(tensor.type).itemsize)
+        problem = problems[tensor.shape, tensor.type]
         if problem and (len(tensor.shape) > limits.rank or not is_mapped(tensor)):
             raise ModelError(f"in {tensor.name!r}, {problem}" if tensor.name else problem)
 
@@ -55,9 +61,10 @@ def _check_dataflow(subgraph: Subgraph) -> None:
             writers[index] = position
     for position, operator in enumerate(subgraph.operators):
         for index in operator.inputs:
-            if writers.get(index, -1) >= position:
-                raise damaged(f"{node(position)} reads {name(index)} before {node(writers[index])} writes it")
-            if lacks_origin(index) and not operator.is_custom:  # accelerators' ops take scratch tensors
+            if index in writers:
+                if writers[index] >= position:
+                    raise damaged(f"{node(position)} reads {name(index)} before {node(writers[index])} writes it")
+            elif lacks_origin(index) and not operator.is_custom:  # accelerators' ops take scratch tensors
                 raise damaged(f"{node(position)} reads {name(index)}, which nothing writes")
     for index in filter(lacks_origin, subgraph.outputs):
         raise damaged(f"nothing writes the output {name(index)}")

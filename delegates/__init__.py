@@ -1,6 +1,6 @@
-"""Faster ways to run a run of prepared nodes."""
+"""The back ends: faster ways to run prepared nodes."""
 
-from .protocol import Block, Delegate, Program
-from .selection import BACKENDS, choose_delegate, is_backend
+from .protocol import Backend, Block, Instance, Memory, Partition, Program
+from .selection import BACKENDS, choose_backend, is_backend
 
-__all__ = ["BACKENDS", "Block", "Delegate", "Program", "choose_delegate", "is_backend"]
+__all__ = ["BACKENDS", "Backend", "Block", "Instance", "Memory", "Partition", "Program", "choose_backend", "is_backend"]

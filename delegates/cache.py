@@ -1,40 +1,54 @@
-"""Compiled code, kept for each user between runs. Whatever goes wrong here costs only a compile."""
+"""Compiled code and plans, kept for each user between runs. Whatever goes wrong here costs only a compile."""
 
-import hashlib
 import os
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
+from hashlib import sha256
 
 DIRECTORY_VARIABLE = "FEATHERLITE_CACHE_DIR"
-MOST_BYTES = 128 * 2**20
-_SHELVES = 256  # each is trimmed by itself, so a write never has to list the whole cache
-_DIGEST_BYTES = hashlib.sha256().digest_size
+_DIGEST_BYTES = sha256().digest_size
+_MOST_FILES_ON_A_SHELF = 256
+_PACKAGES_WITH_A_SAY = ("schema", "kernels", "delegates", "interpreter")
 
 
 def key_of(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+    return sha256("\0".join(parts).encode()).hexdigest()
+
+
+@cache
+def source_digest() -> str:
+    """Stands for every source file that has a say in a plan, so that no two versions of featherlite share one."""
+    root, sources = os.path.dirname(os.path.dirname(__file__)), []
+    for package in _PACKAGES_WITH_A_SAY:
+        for folder, inner, names in os.walk(os.path.join(root, package)):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(names):
+                if name.endswith(".py"):
+                    with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                        sources.append(file.read())
+    # A frozen application has no source to tell its version by, so it shares nothing with other processes.
+    return sha256(b"\0".join(sources) or os.urandom(16)).hexdigest()
 
 
 class Cache:
-    """Files named by `key_of`. Each starts with a digest of its key and contents."""
+    """Files named by `key_of`, each starting with a digest of its key and contents.
 
-    def __init__(self) -> None:
-        chosen = os.environ.get(DIRECTORY_VARIABLE)
-        if not chosen:
-            import platformdirs
+    They are spread over shelves. Each is trimmed by itself, so a write never has to list the whole cache.
+    """
 
-            chosen = platformdirs.user_cache_dir("featherlite", appauthor=False)
-        self._root = Path(chosen) / "code"
+    def __init__(self, folder: str, most_bytes: int, shelves: int) -> None:
+        self._folder, self._shelves, self._shelf_bytes = folder, shelves, most_bytes // shelves
 
     def read(self, key: str) -> bytes | None:
         path = self._path(key)
         try:
             with open(path, "rb") as file:
-                stored = file.read(MOST_BYTES // _SHELVES) if _is_ours(os.fstat(file.fileno())) else b""
+                status = os.fstat(file.fileno())
+                if not _is_ours(status) or status.st_size > self._shelf_bytes:
+                    return None
+                digest, contents = file.read(_DIGEST_BYTES), file.read(status.st_size)
         except OSError:
             return None
-        digest, contents = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         if digest != _digest(key, contents):
             return None
         with suppress(OSError):
@@ -42,33 +56,45 @@ class Cache:
         return contents
 
     def write(self, key: str, contents: bytes) -> None:
-        path = self._path(key)
+        if _DIGEST_BYTES + len(contents) > self._shelf_bytes:
+            return
+        shelf = os.path.dirname(path := self._path(key))
         with suppress(OSError):
-            self._root.mkdir(0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(exist_ok=True)
-            unfinished = path.with_suffix(f".{os.urandom(8).hex()}")
+            os.makedirs(os.path.dirname(shelf), 0o700, exist_ok=True)
+            os.makedirs(shelf, exist_ok=True)
+            unfinished = f"{path}.{os.urandom(8).hex()}"
             with open(unfinished, "xb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(_digest(key, contents) + contents)
             os.replace(unfinished, path)
         with suppress(OSError):
-            _trim(path.parent)
+            self._trim(shelf)
 
-    def _path(self, key: str) -> Path:
-        return self._root / key[:2] / key[2:]
+    def _path(self, key: str) -> str:
+        root = os.environ.get(DIRECTORY_VARIABLE) or _user_cache_folder()
+        return os.path.join(root, self._folder, f"{int(key[:2], 16) % self._shelves:02x}", key)
+
+    def _trim(self, shelf: str) -> None:
+        room = self._shelf_bytes
+        for count, entry in enumerate(sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime)):
+            room -= entry.stat().st_size
+            if room < 0 or count >= _MOST_FILES_ON_A_SHELF:
+                os.unlink(entry.path)
+
+
+KERNELS = Cache("code", most_bytes=64 * 2**20, shelves=64)
+PLANS = Cache("plans", most_bytes=64 * 2**20, shelves=8)
+
+
+def _user_cache_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("featherlite", appauthor=False)
 
 
 def _digest(key: str, contents: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + contents).digest()
+    return sha256(key.encode() + contents).digest()
 
 
 def _is_ours(status: os.stat_result) -> bool:
     """This is code that we will run, so no other user may have written it."""
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
-
-
-def _trim(shelf: Path) -> None:
-    room = MOST_BYTES // _SHELVES
-    for entry in sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime):
-        room -= entry.stat().st_size
-        if room < 0:
-            os.unlink(entry.path)

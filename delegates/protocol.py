@@ -1,14 +1,16 @@
-"""What the interpreter asks of a delegate."""
+"""What the interpreter asks of a back end, and what it gives."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple, Protocol
 
-from ..kernels import Node, Tensor
+from ..kernels import Node, NodePath, Tensor
 from ..schema import Array
+from .ir.memory import Place
+from .weights import Weights
 
 
 class Block(NamedTuple):
-    """A request for memory that is in use from step `first` to step `last`, both included."""
+    """A request for memory that is in use from tick `first` to tick `last`, both included."""
 
     size: int
     first: int
@@ -19,29 +21,52 @@ Planner = Callable[[Sequence[Block]], tuple[list[int], int]]
 """Gives each block an offset, and returns those with the total size."""
 
 
+class Partition(NamedTuple):
+    """Prepared nodes that one back end runs together."""
+
+    nodes: Sequence[Node]
+    visible: Set[Tensor]  # of the tensors that the nodes write, only these have memory and must hold their values
+    shapes_vary: bool = False  # whether the same nodes will probably come again with other sizes
+
+
+class Memory(Protocol):
+    """The interpreter, as a running program sees it."""
+
+    def array_at(self, place: Place) -> Array: ...
+
+    def error_at(self, node: NodePath, message: str) -> Exception:
+        """The error to raise for a failed check."""
+
+
+class Instance(Protocol):
+    """A program bound to memory."""
+
+    def runner(self) -> Callable[[], object]:
+        """What runs the partition, with as little Python around it as can be."""
+
+    def profile(self) -> dict[NodePath, float]:
+        """Runs once, and returns the seconds spent by node. Fused nodes count under one of them."""
+
+
 class Program(Protocol):
-    """A run of nodes, compiled for their current shapes."""
+    """A partition, compiled for its shapes, with its constants. It can be bound any number of times."""
 
     @property
-    def scratch(self) -> Sequence[Block]:
-        """The arena memory it needs, with steps counted from its own start."""
+    def scratch_bytes(self) -> int: ...
 
-    def bind(self, scratch: Sequence[Array]) -> Callable[[], object]:
-        """Takes the memory for each block, once its tensors have theirs, and returns what runs the nodes."""
+    def scratch_blocks(self) -> list[tuple[int, Block]]:
+        """What lies in its scratch, each with its offset."""
 
-    def profile(self) -> dict[int, float]:
-        """Runs once, and returns the seconds spent by node index. Fused nodes count under one of them."""
+    def bind(self, scratch: Array, memory: Memory) -> Instance: ...
 
 
-class Delegate(Protocol):
+class Backend(Protocol):
+    """A `key` stands for the model, the settings and the request, so the answer may be cached under it."""
+
     @property
     def name(self) -> str: ...
 
-    def supports(self, node: Node) -> bool:
-        """Whether it can run this prepared node."""
+    def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
+        """Whether it can run each of these prepared nodes."""
 
-    def compile(self, nodes: Sequence[Node], visible: Set[Tensor], shapes_vary: bool) -> Program:
-        """Of the tensors that the nodes write, only `visible` ones have memory and must hold their values.
-
-        `shapes_vary` says that the same nodes will probably come again with other sizes.
-        """
+    def compile(self, partition: Partition, weights: Weights, key: str | None) -> Program: ...

@@ -1,12 +1,11 @@
-"""From a back end's name to its delegate. llvmlite and pyopencl are loaded only when they are needed."""
+"""From a back end's name to the back end. llvmlite and pyopencl are loaded only when they are needed."""
 
 import warnings
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .native.levels import native_delegate
-from .protocol import Delegate, Planner
+from .protocol import Backend, Planner
 
 if TYPE_CHECKING:
     from .opencl.devices import Device
@@ -19,16 +18,19 @@ def is_backend(name: object) -> bool:
     return name in BACKENDS or (isinstance(name, str) and name.startswith("opencl:"))
 
 
-def choose_delegate(backend: str, threads: int, planner: Planner) -> Delegate | None:
-    """None means NumPy alone. `planner` is for a delegate that has memory of its own to lay out."""
+def choose_backend(backend: str, threads: int, planner: Planner) -> Backend | None:
+    """None means NumPy alone. `planner` lays out its scratch."""
     if not is_backend(backend):
         raise ValueError(f"there is no back end {backend!r}; choose from {', '.join(BACKENDS)}")
     if backend == "reference":
         return None
     if backend.startswith("opencl"):
         return _opencl(backend.partition(":")[2], planner)
+    from .native.backend import NativeBackend
+    from .native.levels import chosen_level
+
     try:
-        return native_delegate(threads)
+        return NativeBackend(chosen_level(), threads, planner)
     except RuntimeError as error:
         if backend != "auto":
             raise
@@ -44,12 +46,12 @@ def opencl_devices() -> list["Device"]:
     return find_devices()
 
 
-def _opencl(device: str, planner: Planner) -> Delegate:
+def _opencl(device: str, planner: Planner) -> Backend:
     _require_pyopencl()
-    from .opencl.delegate import OpenCLDelegate
+    from .opencl.backend import OpenCLBackend
     from .opencl.devices import pick_device
 
-    return OpenCLDelegate(pick_device(device), planner)
+    return OpenCLBackend(pick_device(device), planner)
 
 
 def _require_pyopencl() -> None:

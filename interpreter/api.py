@@ -3,26 +3,20 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
 from ..schema import Array, Limits, default_limits, load_model
-from .access import Access
 from .details import Details, op_details, signature_details, tensor_details
+from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
 from .settings import Delegate, OpResolverType, backend_name, thread_count
 from .signatures import SignatureRunner
-from .snapshot import restore_snapshot, take_snapshot
-
-
-class PlannedNode(NamedTuple):
-    node: int
-    op: str
-    backend: str
+from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
 
 
 class Interpreter:
@@ -72,8 +66,7 @@ class Interpreter:
 
     def plan(self) -> list[PlannedNode]:
         """The nodes that run, in order, each with its back end. Nodes that became constants are left out."""
-        self.allocate_tensors()
-        return [PlannedNode(node.index, node.op, backend) for node, backend in self._graph.backends()]
+        return self._main.plan()
 
     def allocate_tensors(self) -> None:
         """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize."""
@@ -89,7 +82,12 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of a tensor's values. The first read of an intermediate runs the model again, to keep it."""
-        return (self._access_to(subgraph_index) if subgraph_index else self._main).get(tensor_index)
+        if not subgraph_index:
+            return self._main.get(tensor_index)
+        handle = self._handle_of(subgraph_index)
+        if self._runtime.may_be_inlined(subgraph_index) and not handle.tensor(tensor_index).is_constant:
+            self._main.run_without_inlining()
+        return handle.get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that returns a view on the tensor. A view stays live until the tensor's shape changes."""
@@ -113,7 +111,7 @@ class Interpreter:
         return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        tensors = self._access_to(subgraph_index).graph.tensors
+        tensors = self._handle_of(subgraph_index).graph.tensors
         return [self._get_tensor_details(tensor.index, subgraph_index) for tensor in tensors]
 
     def num_subgraphs(self) -> int:
@@ -147,8 +145,8 @@ class Interpreter:
         return op_details(self._graph.nodes[op_index])
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
-        access = self._access_to(subgraph_index)
-        return tensor_details(access.tensor(tensor_index), access.graph.tensors, self._compress_zero_points)
+        handle = self._handle_of(subgraph_index)
+        return tensor_details(handle.tensor(tensor_index), handle.graph.tensors, self._compress_zero_points)
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {signature.key: signature_details(signature) for signature in self._runtime.model.signatures}
@@ -156,28 +154,28 @@ class Interpreter:
     def __getstate__(self) -> tuple[Any, ...]:
         runtime = self._runtime
         with runtime.lock:
-            snapshots = {index: take_snapshot(access) for index, access in self._accesses.items()}
+            snapshots = {index: take_snapshot(handle) for index, handle in self._handles.items()}
             content = bytes(runtime.model.content or b"")
-            return content, self._settings, self._compress_zero_points, snapshots, dict(runtime.resources)
+            return content, self._settings, self._compress_zero_points, snapshots, saved_resources(runtime.context)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         content, self._settings, self._compress_zero_points, snapshots, resources = state
         self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
         for index, snapshot in snapshots.items():
-            restore_snapshot(self._access_to(index), snapshot)
-        self._runtime.resources.update(resources)
+            restore_snapshot(self._handle_of(index), snapshot)
+        restore_resources(self._runtime.context, resources)
 
     def _start(self, runtime: Runtime) -> None:
         self._runtime, self._graph = runtime, runtime.graphs[0]
-        self._main = Access(runtime, self._graph)
-        self._accesses = {0: self._main}
+        self._main = GraphHandle(runtime, self._graph)
+        self._handles = {0: self._main}
 
-    def _access_to(self, index: int) -> Access:
-        if index not in self._accesses:
+    def _handle_of(self, index: int) -> GraphHandle:
+        if index not in self._handles:
             if not 0 <= index < self.num_subgraphs():
                 raise ValueError(f"Invalid subgraph index {index}: the model has {self.num_subgraphs()} subgraphs.")
-            self._accesses.setdefault(index, Access(self._runtime, self._runtime.graphs[index]))
-        return self._accesses[index]
+            self._handles.setdefault(index, GraphHandle(self._runtime, self._runtime.graphs[index]))
+        return self._handles[index]
 
     @cached_property
     def _runner(self) -> Runner:

@@ -11,11 +11,35 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..delegates import Block
-from ..kernels.tensor import ALIGNMENT
+from ..kernels.budget import Budget
+from ..kernels.tensor import ALIGNMENT, aligned_bytes
+from ..schema import Array
 
-_STEPS_PER_BUCKET = 16
-_LONGEST_SHARED_LIFE = 1024  # steps
+_TICKS_PER_BUCKET = 16
+_LONGEST_SHARED_LIFE = 1024  # ticks
 _MOST_NEIGHBOURS = 2048
+_MOST_SPARE_BYTES = 64 << 20
+
+
+class Arena:
+    """One segment's memory. It serves plan after plan, as fresh pages cost far more than a small model's run."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._charged = budget, 0
+        self._memory: Array | None = None
+
+    def take(self, size: int) -> Array:
+        self._budget.exchange(self._charged, size)
+        self._charged, most_spare = size, min(_MOST_SPARE_BYTES, self._budget.limits.memory_bytes // 16)
+        if self._memory is None or not 0 <= self._memory.size - size <= most_spare:
+            self._memory = None  # so that the old and the new are not held at once
+            self._memory = aligned_bytes(size)
+        return self._memory
+
+    def release(self) -> None:
+        """Stops counting it against the limits, until it is taken again."""
+        self._budget.exchange(self._charged, 0)
+        self._charged = 0
 
 
 def plan_arena(blocks: Sequence[Block]) -> tuple[list[int], int]:
@@ -40,7 +64,7 @@ class _SharedSpace:
         self._placed: defaultdict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
 
     def place(self, size: int, first: int, last: int) -> int:
-        buckets = range(first // _STEPS_PER_BUCKET, last // _STEPS_PER_BUCKET + 1)
+        buckets = range(first // _TICKS_PER_BUCKET, last // _TICKS_PER_BUCKET + 1)
         crowds = [self._placed[bucket] for bucket in buckets]
         if sum(map(len, crowds)) > _MOST_NEIGHBOURS:
             offset = max(self.tops[bucket] for bucket in buckets)

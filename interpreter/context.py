@@ -2,45 +2,66 @@
 
 import weakref
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..kernels import Kernel, KernelError, Node, Registry, Rounding, Subgraph
+from ..delegates.ir.memory import Place
+from ..kernels import Kernel, KernelError, NodePath, Registry, Rounding
+from ..kernels.blame import blame
 from ..kernels.budget import Budget
-from ..kernels.registry import find_kernel, is_stock
-from ..schema import Operator
+from ..kernels.registry import find_kernel
+from ..kernels.variables import VariableName, Variables
+from ..schema import Array, Limits, Model, Operator
+from ..schema.values import unpacked_bytes
 from .folding import Folding
+from .profile import Profile
+
+if TYPE_CHECKING:
+    from .graph import Graph
 
 
-@dataclass
 class Context:
-    """Nodes refer to this, so it holds the graphs weakly and the delegate not at all.
+    """Nodes refer to this, so it holds the graphs weakly. Without a cycle, a dropped interpreter is freed at once."""
 
-    Without a cycle, a dropped interpreter frees its memory at once.
-    """
-
-    rounding: Rounding
-    registry: Registry | None
-    preserve_all: bool
-    budget: Budget
-    folding: Folding
-    resources: dict[Hashable, Any] = field(default_factory=dict)
-    graphs: Sequence[weakref.ref[Subgraph]] = ()
+    def __init__(
+        self, model: Model, rounding: Rounding, registry: Registry | None, preserve_all: bool, limits: Limits
+    ) -> None:
+        self.model, self.rounding, self.registry, self.preserve_all = model, rounding, registry, preserve_all
+        unpacked = unpacked_bytes(model)
+        self.budget, self.folding = Budget(limits, used=unpacked), Folding.for_model(model, unpacked)
+        self.variables = Variables()
+        self.resources: dict[Hashable, Any] = {}
+        self.graphs: Sequence[weakref.ref[Graph]] = ()
+        self.profile: Profile | None = None  # set during an invoke that is being timed
+        self.inlines_calls = not preserve_all
 
     def kernel_for(self, operator: Operator) -> Kernel:
         """An unknown op gets a blank kernel, so that the model can be looked at; allocate refuses it."""
         return (find_kernel(operator, self.registry) or Kernel)()
 
-    def subgraph(self, index: int) -> Subgraph:
+    def subgraph(self, index: int) -> "Graph":
         graph = self.graphs[index]() if 0 <= index < len(self.graphs) else None
         if graph is None:
             raise KernelError(f"it calls subgraph {index}, and the model has {len(self.graphs)}")
         return graph
 
+    def array_at(self, place: Place) -> Array:
+        match place:
+            case "tensor", int(subgraph), int(index):
+                return self.subgraph(subgraph).tensors[index].array
+            case "variable", str(type), int(size), *name:
+                return self.variables.named(_variable_name(name)).pinned(type, size)
+            case "header", *name:
+                return self.variables.named(_variable_name(name)).header
+            case "initialized", int(subgraph):
+                return self.variables.is_initialized(subgraph)
+        raise AssertionError(f"there is no place {place}")
 
-class OwningNode(Node):
-    """Kernels keep their own bound methods. Such cycles would hold weights in memory until a full collection."""
+    def error_at(self, node: NodePath, message: str) -> Exception:
+        error: Exception = KernelError(message)
+        for subgraph, index in reversed(node):
+            error = blame(self.subgraph(subgraph).nodes[index], error)
+        return error
 
-    def __del__(self) -> None:
-        if is_stock(self.spec, self.kernel):
-            vars(self.kernel).clear()
+
+def _variable_name(parts: Sequence[Any]) -> Hashable:
+    return parts[0] if len(parts) == 1 else VariableName(*parts)

@@ -35,7 +35,7 @@ def op_details(node: Node) -> Details:
         "op_name": node.op,
         "inputs": _int32(node.spec.inputs),
         "outputs": _int32(node.spec.outputs),
-        "operand_types": [_scalar_type(tensor) for tensor in node.inputs],
+        "operand_types": [_scalar_type(tensor) for tensor in node.slots if tensor],
         "result_types": [_scalar_type(tensor) for tensor in node.outputs],
     }
 

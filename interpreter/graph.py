@@ -1,110 +1,144 @@
 """One subgraph, ready to run.
 
-Allocate prepares nodes in order, up to the first whose output shapes depend on data. Those before it form a stage,
+Allocate prepares nodes in order, up to the first whose output shapes depend on data. Those before it form a segment,
 which is compiled and laid out once. What follows is planned during invoke, and again whenever that node's shapes
-change. Most models are a single stage.
+change. Most models are a single segment.
+
+Whatever changes a shape first drops the segments, and a new one is added only when it is whole. So an interrupt can
+leave a graph unallocated, but never half planned.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, field
-
-import numpy as np
+from functools import partial
+from operator import is_
+from typing import NamedTuple
 
 from .. import schema
-from ..delegates import Delegate
 from ..kernels import Node, Tensor
-from ..schema import Array, Shape
-from .context import Context, OwningNode
-from .preparation import Outcome, prepare_or_fold, run_late
-from .stage import Stage
-from .steps import REFERENCE, seconds_for
+from ..kernels.node import InlinedGraph
+from ..schema import Array, Shape, called_subgraphs
+from .arena import Arena
+from .context import Context
+from .evaluation import REFERENCE
+from .folding import Folding
+from .planning import Compilation, Plans, Shapes
+from .preparation import LateNode, Prepared, prepare_segment, run_late
+from .segments import Segment, SegmentPlan
 
-# Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
-_FREE_REPLANS = 4
-_BYTES_WORTH_COMPILING = 1 << 18
+_LARGEST_CONSTANT_IN_A_KEY = 64
 
 
-@dataclass
-class _Leg:
-    """A stage, and the node that ends it."""
-
-    stage: Stage
-    late: tuple[Node, Outcome] | None
-    late_memory: list[Array] = field(default_factory=list)  # what the next leg was planned on
+class _Planned(NamedTuple):
+    segment: Segment
+    shapes: Shapes | None  # what its plan is kept under
+    late_memory: Sequence[Array]  # the outputs of the late node before it, as it was bound to them
 
 
 class Graph:
-    def __init__(self, spec: schema.Subgraph, context: Context, delegate: Delegate | None) -> None:
-        self.spec = spec
-        self.tensors = [Tensor(index, tensor, context.budget) for index, tensor in enumerate(spec.tensors)]
-        self.inputs = [self.tensors[index] for index in spec.inputs if index >= 0]
-        self.outputs = [self.tensors[index] for index in spec.outputs if index >= 0]
-        self.nodes: list[Node] = [
-            OwningNode(index, operator, self.tensors, context.kernel_for(operator), context)
-            for index, operator in enumerate(spec.operators)
+    def __init__(self, index: int, context: Context, compilation: Compilation) -> None:
+        self.index, self.context, self._compilation = index, context, compilation
+        self.spec = spec = context.model.subgraphs[index]
+        self.tensors = [Tensor(k, tensor, context.budget, index) for k, tensor in enumerate(spec.tensors)]
+        self.inputs = [self.tensors[k] for k in spec.inputs if k >= 0]
+        self.outputs = [self.tensors[k] for k in spec.outputs if k >= 0]
+        self.nodes = [
+            Node(k, operator, self.tensors, context.kernel_for(operator), context, index)
+            for k, operator in enumerate(spec.operators)
         ]
-        self._context, self._delegate = context, delegate
-        self._last_reader = {tensor: node.index for node in self.nodes for tensor in node.inputs}
+        if index in compilation.loop_bodies:
+            from .idioms import steady_list_updates
+
+            steady_list_updates(spec, self.nodes)
+        last_reader = {tensor: node.index for node in self.nodes for tensor in node.inputs}
         self.written = written = {tensor for node in self.nodes for tensor in node.outputs}
-        used = {*self._last_reader, *self.inputs, *self.outputs}
+        for tensor in written.difference(last_reader, self.outputs):
+            tensor.is_read = False
+        used = {*last_reader, *self.inputs, *self.outputs}
         self.sources = [t for t in self.tensors if t in used and t not in written and not t.is_constant]
         self.variables = [tensor for tensor in self.sources if tensor.spec.is_variable]
         self.kept = {*(written if context.preserve_all else self.outputs), *self.sources}
-        self._fixed = {tensor for tensor in self.tensors if tensor.is_constant and tensor not in written}
-        self._folded_for_good: set[Node] = set()
-        self._legs: list[_Leg] = []
-        self._replans = 0
-        self._shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
+        shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
+        self._plans = Plans(index, compilation, last_reader, shapes_vary)
+        self._arenas: defaultdict[int, Arena] = defaultdict(partial(Arena, context.budget))  # by segment
+        self._first: Prepared | None = None  # a called graph is often prepared, and never allocated
+        self._planned: list[_Planned] = []
         self._was_resized = False
-        self._only_call: Callable[[], object] | None = None  # set when the whole graph is one step
+        self._only_call: Callable[[], object] | None = None  # set when the whole graph is one partition
 
     @property
     def is_allocated(self) -> bool:
-        return bool(self._legs)
+        return bool(self._planned)
 
     @property
-    def stages(self) -> list[Stage]:
-        return [leg.stage for leg in self._legs]
+    def segments(self) -> list[Segment]:
+        return [planned.segment for planned in self._planned]
 
     def resize(self, tensor: Tensor, shape: Shape) -> None:
         if shape != tensor.shape:
-            tensor.resize(shape)
-            tensor.drop_memory()
-            self._was_resized = True
+            self.context.budget.check_shape(shape, tensor.dtype.itemsize)
             self.invalidate()
+            self._was_resized = True
+            tensor.drop_memory()
+            tensor.resize(shape)
 
     def invalidate(self) -> None:
-        """Drops the plan. Inputs, outputs and variables keep their memory."""
-        self._legs, self._only_call = [], None
+        """Drops the segments. Inputs, outputs and variables keep their memory."""
+        self._only_call, self._planned, self._first = None, [], None
+        for arena in self._arenas.values():
+            arena.release()
+
+    def forget_plans(self) -> None:
+        """For when something other than a shape is about to change."""
+        self.invalidate()
+        self._plans.clear()
 
     def keep(self, tensors: Set[Tensor]) -> None:
         """Plans again, so that these hold their values after every later invoke."""
+        self.forget_plans()
         before, self.kept = self.kept, self.kept | tensors
-        self.invalidate()
         try:
             self.allocate()
         except RuntimeError:  # they do not fit in memory, which must not cost the user a working plan
+            self.forget_plans()
             self.kept = before
             self.allocate()
             raise
 
     def replace_constant(self, tensor: Tensor, values: Array) -> None:
+        self.forget_plans()
+        self._compilation.has_replaced_constants = True
+        for changed in (*self.written, tensor):
+            changed.origin = None
         tensor.make_constant(values.copy())
-        self._fixed -= {output for node in self._folded_for_good for output in node.outputs}
-        self._folded_for_good.clear()
-        self.invalidate()
+
+    def constant_values(self, index: int) -> Array:
+        """Of a tensor that follows from the file alone. A stored plan may ask before its nodes have been folded."""
+        wanted, nodes = {self.tensors[index]}, []
+        if not self.tensors[index].origin:
+            for node in reversed(self.nodes):
+                if not wanted.isdisjoint(node.outputs):
+                    nodes.append(node)
+                    wanted.update(node.inputs)
+            prepare_segment(reversed(nodes), Folding.unlimited())
+        return self.tensors[index].array
 
     def allocate(self, during_invoke: bool = False) -> None:
-        if self._legs:
+        if self._planned:
             return
         self.allocate_sources()
-        leg = self._plan_leg(0, during_invoke)
-        self._legs = [leg]
-        if leg.late is None and len(leg.stage.steps) == 1:
-            self._only_call = leg.stage.steps[0].run
+        shapes = tuple((tensor.shape, tensor.is_constant) for tensor in (*self.sources, *self.inputs))
+        plan = self._plans.for_shapes(shapes, self._prepare_first, self.kept, is_replan=during_invoke)
+        segment = self._bind(plan, position=0)
+        self._first, self._planned = plan.prepared, [_Planned(segment, shapes, late_memory=())]
+        if segment.late is None and len(segment.runners) == 1:
+            self._only_call = segment.runners[0]
 
     def allocate_sources(self) -> None:
         """Gives memory to inputs and variables. As in LiteRT, variables start afresh after a resize."""
+        for tensor in self.inputs:
+            if not (tensor.is_constant or tensor in self.written or tensor.spec.is_variable):
+                tensor.own_memory()  # it is not among the sources if the file gave it a value that a caller replaces
         for tensor in self.sources:
             is_fresh = self._was_resized or not tensor.has_memory
             tensor.own_memory()
@@ -113,16 +147,22 @@ class Graph:
         self._was_resized = False
 
     def invoke(self) -> None:
-        if self._only_call is not None:
+        profile = self.context.profile
+        if self._only_call is not None and profile is None:
             self._only_call()
             return
-        if not self._legs:
+        if not self._planned:
             raise RuntimeError("the tensors are not allocated: call allocate_tensors() first, and again after a resize")
-        for position, leg in enumerate(self._legs):  # the list grows as legs are planned
-            for step in leg.stage.steps:
-                step.run()
-            if leg.late:
-                self._finish_leg(position, *leg.late)
+        for position, (segment, _, _) in enumerate(self._planned):  # the list grows as segments are planned
+            if profile:
+                segment.run_timed(profile)
+            else:
+                for run in segment.runners:
+                    run()
+            if segment.late and profile:
+                profile.time_node(segment.late.node, partial(self._finish_segment, position, segment.late))
+            elif segment.late:
+                self._finish_segment(position, segment.late)
 
     def reset_variables(self) -> None:
         for tensor in self.variables:
@@ -130,78 +170,78 @@ class Graph:
             _reset(tensor)
 
     def backends(self) -> list[tuple[Node, str]]:
-        """The nodes that run, in order, each with its back end. Those not yet planned count as NumPy's."""
-        found = []
-        for leg in self._legs:
-            found += [(node, step.backend) for step in leg.stage.steps for node in step.nodes]
-            found += [(leg.late[0], REFERENCE)] if leg.late else []
-        if self._legs and (late := self._legs[-1].late):
-            found += [(node, REFERENCE) for node in self.nodes[late[0].index + 1 :]]
+        """The nodes that run, in order, each with its back end. Those that no invoke has reached are foreseen."""
+        backend, found = self._compilation.backend, []
+        name = backend.name if backend else REFERENCE
+        for segment in self.segments:
+            for nodes, _, program in segment.plan.partitions:
+                found += [(node, name if program else REFERENCE) for node in nodes]
+            found += [(segment.late.node, REFERENCE)] if segment.late else []
+        if self._planned and (late := self._planned[-1].segment.late):
+            from .copies import foreseen
+
+            for copy, is_static in foreseen(self, late.node):
+                is_compiled = backend and is_static and backend.supported([copy], key=None)[0]
+                found.append((self.nodes[copy.index], name if is_compiled else REFERENCE))
         return found
 
-    def profile(self) -> dict[int, float]:
-        """Invokes once, and returns the seconds spent by node index."""
-        seconds: dict[int, float] = {}
-        for position, leg in enumerate(self._legs):
-            for step in leg.stage.steps:
-                seconds |= step.profile()
-            if leg.late:
-                seconds[leg.late[0].index] = seconds_for(self._finish_leg, position, *leg.late)
-        return seconds
+    # What control-flow kernels use.
 
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
-        self._fit(input_shapes, during_invoke=False)
-        return None if self._legs[0].late else [tensor.shape for tensor in self.outputs]
+        self._fit(input_shapes)
+        return None if self._prepare_first().late else [tensor.shape for tensor in self.outputs]
 
-    def call(self, inputs: Sequence[Array]) -> list[Array]:
-        self._fit([values.shape for values in inputs], during_invoke=True)
+    def call(self, inputs: Sequence[Array | None]) -> list[Array]:
+        self._fit([t.shape if values is None else values.shape for t, values in zip(self.inputs, inputs, strict=True)])
+        self.allocate(during_invoke=True)
         for tensor, values in zip(self.inputs, inputs, strict=True):
-            if values is not tensor.array:
+            if values is not None and values is not tensor.array:
                 tensor.array[...] = values
         self.invoke()
         return [tensor.array for tensor in self.outputs]
 
-    def _fit(self, shapes: Sequence[Shape], during_invoke: bool) -> None:
+    def inlined(self, arguments: Sequence[Tensor], changing: Set[int]) -> InlinedGraph | None:
+        from .copies import inlined
+
+        return inlined(self, arguments, changing) if self._compilation.may_inline(self.index) else None
+
+    def _fit(self, shapes: Sequence[Shape]) -> None:
         for tensor, shape in zip(self.inputs, shapes, strict=True):
             if shape != tensor.shape:
                 self.resize(tensor, shape)
-                tensor.own_memory()  # it is not among the sources if the file gave it a value
-        self.allocate(during_invoke)
 
-    def _finish_leg(self, position: int, node: Node, outcome: Outcome) -> None:
-        leg = self._legs[position]
-        run_late(node, outcome)
-        memory = [output.array for output in node.outputs]
-        has_next = position + 1 < len(self._legs)
-        if not has_next or any(now is not before for now, before in zip(memory, leg.late_memory, strict=True)):
-            del self._legs[position + 1 :]
-            leg.late_memory = memory
-            self._legs.append(self._plan_leg(node.index + 1, during_invoke=True, is_repeat=has_next))
+    def _prepare_first(self) -> Prepared:
+        if self._first is None:
+            self._first = prepare_segment(self.nodes, self.context.folding)
+        return self._first
 
-    def _prepare_from(self, start: int) -> tuple[list[Node], tuple[Node, Outcome] | None]:
-        """The nodes that will run with known shapes, and the first whose shapes depend on data."""
-        static = []
-        for index in range(start, len(self.nodes)):
-            node = self.nodes[index]
-            outcome = Outcome.FOLDED if node in self._folded_for_good else prepare_or_fold(node, self._context.folding)
-            if outcome is Outcome.STATIC:
-                static.append(node)
-            elif outcome is not Outcome.FOLDED:
-                return static, (node, outcome)
-            elif all(tensor in self._fixed for tensor in node.inputs):
-                self._folded_for_good.add(node)
-                self._fixed.update(node.outputs)
-        return static, None
+    def _bind(self, plan: SegmentPlan, position: int) -> Segment:
+        segment = Segment(plan, self._arenas[position], self.context)
+        for node in plan.numpy_nodes():
+            for callee in map(self.context.subgraph, called_subgraphs(node.spec)):
+                if callee._first:  # so that allocate compiles it, and not the first invoke
+                    callee.allocate()
+        return segment
 
-    @np.errstate(all="ignore")  # prepare and compile do arithmetic on whatever the file holds
-    def _plan_leg(self, start: int, during_invoke: bool, is_repeat: bool = True) -> _Leg:
-        static, late = self._prepare_from(start)
-        self._replans += during_invoke and is_repeat
-        is_restless = during_invoke and self._replans > _FREE_REPLANS
-        delegate, shapes_vary = self._delegate, self._shapes_vary or is_restless
-        if is_restless and sum(tensor.nbytes for node in static for tensor in node.outputs) < _BYTES_WORTH_COMPILING:
-            delegate = None
-        return _Leg(Stage(static, self._last_reader, self.kept, delegate, shapes_vary, self._context.budget), late)
+    def _finish_segment(self, position: int, late: LateNode) -> None:
+        """Runs the node that ends it, and plans the next one if that has other memory to read now."""
+        run_late(*late)
+        memory, is_replan = [output.array for output in late.node.outputs], position + 1 < len(self._planned)
+        if is_replan and all(map(is_, memory, self._planned[position + 1].late_memory)):
+            return
+        del self._planned[position + 1 :]
+        shapes = _with_outputs(self._planned[position].shapes, late.node)
+        prepare = partial(prepare_segment, self.nodes[late.node.index + 1 :], self.context.folding)
+        plan = self._plans.for_shapes(shapes, prepare, self.kept, is_replan)
+        self._planned.append(_Planned(self._bind(plan, position + 1), shapes, memory))
+
+
+def _with_outputs(shapes: Shapes | None, late: Node) -> Shapes | None:
+    """What the next segment's plan depends on. None if that is too much to keep it under."""
+    constants = [output for output in late.outputs if output.is_constant]
+    if shapes is None or any(t.size > _LARGEST_CONSTANT_IN_A_KEY or t.dtype.hasobject for t in constants):
+        return None
+    return *shapes, (late.index, *(t.shape for t in late.outputs), *(t.array.tobytes() for t in constants))
 
 
 def _reset(variable: Tensor) -> None:

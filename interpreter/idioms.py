@@ -1,40 +1,32 @@
-"""Rewrites what converters write in loop bodies, where it would make shapes depend on the loop's counter.
+"""Finds what converters write in loop bodies, where it would make shapes depend on the loop's counter.
 
 "Set item i of a list" arrives as `concatenate(list[:i], item, list[i + 1:])`. The two slices have other sizes at each
-iteration, so the body could never be compiled. DYNAMIC_UPDATE_SLICE gives the same list, and all shapes stay fixed.
+turn, so the body could never be compiled. Those three nodes get kernels that give the same list with fixed shapes.
 """
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..kernels import Registry
-from ..kernels.registry import STOCK, find_kernel
-from ..schema import Model, Operator, Subgraph, TensorSpec, decode_values, make_options
+from ..kernels import Node
+from ..kernels.list_updates import SetItem, UnusedSlice
+from ..kernels.registry import is_stock
+from ..schema import Operator, Subgraph, TensorSpec, decode_values
 
 _RESHAPES = ("RESHAPE", "EXPAND_DIMS")
-_OPS_INVOLVED = (*_RESHAPES, "ADD", "SLICE", "CONCATENATION", "GATHER", "DYNAMIC_UPDATE_SLICE")
+_OPS_INVOLVED = (*_RESHAPES, "ADD", "SLICE", "CONCATENATION")
 
 
-def with_steady_loops(model: Model, registry: Registry | None) -> list[Subgraph]:
-    """The model's subgraphs, with loop bodies rewritten. A user's own kernel must see the nodes that the file has."""
-    if any(find_kernel(Operator(op, (), ()), registry) is not STOCK[op, False] for op in _OPS_INVOLVED):
-        return list(model.subgraphs)
-    operators = (operator for graph in model.subgraphs for operator in graph.operators)
-    bodies = {operator.options.body_subgraph_index for operator in operators if _is(operator, "WHILE")}
-    return [with_list_updates(graph) if index in bodies else graph for index, graph in enumerate(model.subgraphs)]
-
-
-def with_list_updates(graph: Subgraph) -> Subgraph:
-    """An equivalent graph, in which tensors keep their indices. An index outside the list is an error."""
-    matcher, tensors = _Matcher(graph), list(graph.tensors)
-    replacements: dict[Operator, list[Operator]] = {}
-    for operator in graph.operators:
-        if update := matcher.list_update(operator):
-            tensors.append(TensorSpec("list_update_start", "int32", tensors[update.head.inputs[1]].shape))
-            replacements |= {update.head: [], update.tail: [], operator: _operators(update, len(tensors) - 1)}
-    operators = tuple(new for old in graph.operators for new in replacements.get(old, [old]))
-    return replace(graph, tensors=tuple(tensors), operators=operators) if replacements else graph
+def steady_list_updates(graph: Subgraph, nodes: Sequence[Node]) -> None:
+    """An index outside the list is then an error. A user's own kernel for any of these ops leaves all as it is."""
+    if not all(is_stock(node.spec, node.kernel) for node in nodes if node.op in _OPS_INVOLVED):
+        return
+    matcher, by_operator = _Matcher(graph), {node.spec: node for node in nodes}
+    for node in nodes:
+        if update := matcher.list_update(node.spec):
+            by_operator[update.head].kernel, by_operator[update.tail].kernel = UnusedSlice(), UnusedSlice()
+            node.kernel = SetItem()
+            node.inputs = tuple(node.graph_tensors[k] for k in (update.items, update.item, update.position))
 
 
 class _ListUpdate(NamedTuple):
@@ -43,22 +35,6 @@ class _ListUpdate(NamedTuple):
     items: int  # this and the rest are tensors
     item: int
     position: int  # of shape [1]
-    zeros: int  # one for each further axis
-    result: int
-
-
-def _operators(update: _ListUpdate, start: int) -> list[Operator]:
-    """DYNAMIC_UPDATE_SLICE would move a bad index inside, and take an item that is too small.
-
-    So the old item is fetched and joined to the new one, only for the errors that those ops give.
-    """
-    joining, (old,), (both,) = make_options("CONCATENATION"), update.head.outputs, update.tail.outputs
-    return [
-        Operator("GATHER", (update.items, update.position), (old,), make_options("GATHER")),
-        Operator("CONCATENATION", (old, update.item), (both,), joining),
-        Operator("CONCATENATION", (update.position, update.zeros), (start,), joining),
-        Operator("DYNAMIC_UPDATE_SLICE", (update.items, update.item, start), (update.result,)),
-    ]
 
 
 def _is(operator: Operator, *ops: str) -> bool:
@@ -98,7 +74,7 @@ class _Matcher:
             return None
         if not self._are_alike(items, *join.inputs, *join.outputs):
             return None
-        return _ListUpdate(head, tail, items, item, sizes.inputs[0], begin.inputs[1], join.outputs[0])
+        return _ListUpdate(head, tail, items, item, position=sizes.inputs[0])
 
     def _writer(self, tensor: int, inputs: int, *ops: str) -> Operator | None:
         found = self._writers.get(tensor)

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from ..kernels import Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, Signature
-from .access import Access
 from .feeding import converted_values, fits_signature, quantization_of, shape_mismatch
+from .handles import GraphHandle
 
 
 class Outputs(tuple[Array, ...]):
@@ -33,9 +33,9 @@ class Outputs(tuple[Array, ...]):
 class Runner:
     """Feeds, invokes and reads one graph, under its runtime's lock."""
 
-    def __init__(self, access: Access, signature: Signature | None) -> None:
-        self._access = access
-        graph = access.graph
+    def __init__(self, handle: GraphHandle, signature: Signature | None) -> None:
+        self._handle = handle
+        graph = handle.graph
         self._inputs = [t for t in dict.fromkeys(graph.inputs) if not (t.is_constant or t in graph.written)]
         input_names, output_names = (signature.inputs, signature.outputs) if signature else ({}, {})
         named_outputs = (graph.tensors[index] for index in output_names.values())
@@ -47,7 +47,7 @@ class Runner:
         feed = {}
         for tensor, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
             feed[tensor] = converted_values(tensor, value)
-        with self._access.runtime.lock:
+        with self._handle.runtime.lock:
             for tensor, values in feed.items():
                 has_any_rank = not (tensor.spec.shape or tensor.spec.has_rank)
                 if not (values.shape == tensor.shape or has_any_rank or fits_signature(tensor, values.shape)):
@@ -59,15 +59,15 @@ class Runner:
 
     def exchange(self, feed: Mapping[Tensor, Array], outputs: Iterable[Tensor]) -> list[Array]:
         """Resizes the inputs to these values, invokes, and returns copies of the outputs."""
-        access = self._access
-        with access.runtime.lock:
+        handle = self._handle
+        with handle.runtime.lock:
             for tensor, values in feed.items():
-                access.resize(tensor.index, values.shape)
-            access.allocate()
+                handle.resize(tensor.index, values.shape)
+            handle.allocate()
             for tensor, values in feed.items():
-                access.set(tensor.index, values)
-            access.invoke()
-            return [access.get(tensor.index) for tensor in outputs]
+                handle.set(tensor.index, values)
+            handle.invoke()
+            return [handle.get(tensor.index) for tensor in outputs]
 
     def _in_order(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> Sequence[ArrayLike]:
         given = dict(enumerate(arrays))

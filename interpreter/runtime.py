@@ -4,16 +4,14 @@ import threading
 import weakref
 from typing import get_args
 
-from ..delegates import choose_delegate
-from ..kernels import Registry, Rounding
-from ..kernels.budget import Budget
+from ..delegates import choose_backend
+from ..kernels import NodePath, Registry, Rounding
 from ..schema import Limits, Model, ModelError, called_subgraphs, default_limits
-from ..schema.values import unpacked_bytes
 from .arena import plan_arena
 from .context import Context
-from .folding import Folding
 from .graph import Graph
-from .idioms import with_steady_loops
+from .planning import Compilation
+from .profile import Profile
 from .unsupported import require_supported
 
 
@@ -34,15 +32,13 @@ class Runtime:
         self.rounding = rounding
         self.registry = registry
         self.preserve_all = preserve_all
-        self.delegate = choose_delegate(backend, threads, plan_arena)
+        self.backend = choose_backend(backend, threads, plan_arena)
         self.lock = threading.RLock()
-        unpacked = unpacked_bytes(model)
-        self.budget = Budget(limits or default_limits(), used=unpacked)
-        context = Context(rounding, registry, preserve_all, self.budget, Folding(model, unpacked))
-        self.resources = context.resources
+        self.context = context = Context(model, rounding, registry, preserve_all, limits or default_limits())
+        compilation = Compilation(context, self.backend)
+        self.weights, self._compilation = compilation.weights, compilation
         try:
-            specs = with_steady_loops(model, registry) if self.delegate and not preserve_all else model.subgraphs
-            self.graphs = [Graph(spec, context, self.delegate) for spec in specs]
+            self.graphs = [Graph(index, context, compilation) for index in range(len(model.subgraphs))]
         except MemoryError:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]
@@ -54,9 +50,32 @@ class Runtime:
             self._is_supported = True
         graph.allocate()
 
+    def profile(self, graph: Graph) -> dict[NodePath, float]:
+        """Invokes once, and returns the seconds spent in each node."""
+        with self.lock:
+            try:
+                self.context.profile = profile = Profile()
+                graph.invoke()
+            finally:
+                self.context.profile = None
+        return dict(profile.seconds)
+
+    def may_be_inlined(self, subgraph: int) -> bool:
+        return self.backend is not None and self._compilation.may_inline(subgraph)
+
+    def stop_inlining(self) -> None:
+        """From now on called graphs run by themselves, so that their tensors can be read."""
+        allocated = [graph for graph in self.graphs if graph.is_allocated]
+        for graph in self.graphs:
+            graph.forget_plans()
+        self.context.inlines_calls = False
+        for graph in allocated:
+            graph.allocate()
+
     def reset_variables(self) -> None:
         with self.lock:
-            self.resources.clear()
+            self.context.resources.clear()
+            self.context.variables.reset()
             for graph in self.graphs:
                 graph.reset_variables()
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from ..schema import Array
 from .details import Details, signature_details
 from .feeding import exact_values
+from .handles import PlannedNode
 from .runner import Runner
 
 if TYPE_CHECKING:
@@ -23,11 +24,11 @@ class SignatureRunner:
         if signature_key not in signatures:
             raise ValueError(f"Invalid signature_key {signature_key!r}: the model has {list(signatures)}.")
         self._interpreter, self._signature = interpreter, signatures[signature_key]
-        access = interpreter._access_to(self._signature.subgraph)
+        handle = interpreter._handle_of(self._signature.subgraph)
         names = signature_details(self._signature)
-        self._inputs = {name: access.tensor(index) for name, index in names["inputs"].items()}
-        self._outputs = {name: access.tensor(index) for name, index in names["outputs"].items()}
-        self._runner = Runner(access, self._signature)
+        self._inputs = {name: handle.tensor(index) for name, index in names["inputs"].items()}
+        self._outputs = {name: handle.tensor(index) for name, index in names["outputs"].items()}
+        self._runner = Runner(handle, self._signature)
 
     def __call__(self, /, **kwargs: ArrayLike) -> dict[str, Array]:
         """Runs on inputs given by name, each of its tensor's own type. Returns the outputs by name, as stored."""
@@ -45,6 +46,10 @@ class SignatureRunner:
     def run_raw(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """As `Interpreter.run_raw`, for this signature."""
         return self._runner.run(arrays, named, raw=True)
+
+    def plan(self) -> list[PlannedNode]:
+        """As `Interpreter.plan`, for this signature."""
+        return self._interpreter._handle_of(self._signature.subgraph).plan()
 
     def get_input_details(self) -> dict[str, Details]:
         return {name: self._details(tensor.index) for name, tensor in self._inputs.items()}

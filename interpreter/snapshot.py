@@ -1,9 +1,11 @@
 """What a pickled interpreter carries besides its model: shapes, inputs, variables and replaced constants."""
 
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 from ..schema import Array, Shape
-from .access import Access
+from .context import Context
+from .handles import GraphHandle
 
 
 class Snapshot(NamedTuple):
@@ -14,18 +16,38 @@ class Snapshot(NamedTuple):
     is_allocated: bool
 
 
-def take_snapshot(access: Access) -> Snapshot:
-    graph = access.graph
-    held = [tensor for tensor in (*graph.sources, *access.replaced_constants) if tensor.has_memory]
+def take_snapshot(handle: GraphHandle) -> Snapshot:
+    graph = handle.graph
+    held = [tensor for tensor in (*graph.sources, *handle.replaced_constants) if tensor.has_memory]
     shapes = {tensor.index: tensor.shape for tensor in graph.sources}
     return Snapshot(shapes, {tensor.index: tensor.array.copy() for tensor in held}, graph.is_allocated)
 
 
-def restore_snapshot(access: Access, snapshot: Snapshot) -> None:
+def restore_snapshot(handle: GraphHandle, snapshot: Snapshot) -> None:
     for index, shape in snapshot.shapes.items():
-        access.resize(index, shape)
-    access.graph.allocate_sources()
+        handle.resize(index, shape)
+    handle.graph.allocate_sources()
     for index, values in snapshot.values.items():
-        access.set(index, values)
+        handle.set(index, values)
     if snapshot.is_allocated:
-        access.allocate()
+        handle.allocate()
+
+
+def saved_resources(context: Context) -> dict[Hashable, Any]:
+    """All the state that no tensor holds, as one mapping."""
+    saved, variables = dict(context.resources), context.variables
+    for name, variable in variables.by_name.items():
+        if stored := variable.read():
+            saved["variable", name] = stored[0], stored[1].copy()
+    return saved | {("initialized", subgraph): True for subgraph, flag in variables.flags.items() if flag[0]}
+
+
+def restore_resources(context: Context, saved: Mapping[Hashable, Any]) -> None:
+    for key, value in saved.items():
+        match key:
+            case "variable", name:
+                context.variables.named(name).write(*value)
+            case "initialized", int(subgraph):
+                context.variables.is_initialized(subgraph)[0] = True
+            case _:
+                context.resources[key] = value

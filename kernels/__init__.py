@@ -1,7 +1,7 @@
 """What each op means: the registry, and a prepare/eval pair in NumPy for every op."""
 
 from .checks import KernelError
-from .node import Context, Kernel, Node, Rounding, Subgraph
+from .node import Context, Kernel, Node, NodePath, Rounding, Subgraph
 from .registry import Registry
 from .tensor import Tensor, ValueUnknown
 
@@ -10,6 +10,7 @@ __all__ = [
     "Kernel",
     "KernelError",
     "Node",
+    "NodePath",
     "Registry",
     "Rounding",
     "Subgraph",

@@ -1,6 +1,6 @@
 """Another graph of the model, as a function that a kernel calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from operator import is_
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from .. import schema
 from ..schema import Array, Shape
 from .checks import require
-from .node import Node
+from .node import InlinedGraph, Node
 from .tensor import Tensor
 
 
@@ -33,7 +33,8 @@ class Callee:
     """A subgraph whose inputs have been checked against `arguments`. Inputs that it never reads are not copied."""
 
     def __init__(self, node: Node, index: int, arguments: Sequence[Tensor]) -> None:
-        self._index, self._graph = index, node.context.subgraph(index)
+        self.index, self._graph, self._arguments = index, node.context.subgraph(index), arguments
+        self._inlined: list[InlinedGraph | None] = []
         self._inputs, self.outputs = self._graph.inputs, self._graph.outputs
         count = len(self._inputs)
         require(count == len(arguments), f"subgraph {index} takes {count} inputs, and is given {len(arguments)}")
@@ -47,12 +48,12 @@ class Callee:
             require(tensor.type == given, f"input {slot} of subgraph {index} is {tensor.type}, and is given {given}")
         for tensor in self._inputs:
             if tensor.is_constant:  # the argument takes the place of the stored value
-                tensor.is_constant = tensor.is_known = False
+                tensor.is_constant, tensor.is_known, tensor.origin = False, False, None
                 tensor.own_memory()
 
     def require_results(self, types: Sequence[str]) -> None:
         found = [tensor.type for tensor in self.outputs]
-        require(found == list(types), f"subgraph {self._index} returns {found}, and should return {list(types)}")
+        require(found == list(types), f"subgraph {self.index} returns {found}, and should return {list(types)}")
 
     def inherit_quantization(self, arguments: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         """An input or output of the graph that has no quantization takes the caller's."""
@@ -71,9 +72,18 @@ class Callee:
             fitted[slot] = shapes[slot]
         return self._graph.output_shapes(fitted)
 
+    def used_positions(self) -> list[int]:
+        return [slot for slot, _ in self._used]
+
+    def inlined(self, changing: Set[int] = frozenset()) -> InlinedGraph | None:
+        """The graph, prepared for this call alone. Arguments at the positions in `changing` are never constants."""
+        if not self._inlined:
+            self._inlined.append(self._graph.inlined(self._arguments, changing))
+        return self._inlined[0]
+
     def call(self, values: Sequence[Array]) -> list[Array]:
         """The results are the graph's own memory, good until its next call. Call `result_shapes` once first."""
-        given = [tensor.array for tensor in self._inputs]
+        given: list[Array | None] = [None] * len(self._inputs)
         for slot, _ in self._used:
             given[slot] = values[slot]
         return self._graph.call(given)

@@ -1,15 +1,27 @@
 """A node of the op list, and the kernel that gives it meaning."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from .. import schema
-from ..schema import Array, Operator, Options, Shape, decode_flexbuffer
+from ..schema import Array, Model, Operator, Options, Shape, decode_flexbuffer
 from .checks import KernelError
 from .tensor import Tensor
+from .variables import Variables
 
 Rounding = Literal["litert", "micro", "legacy"]
+
+NodePath = tuple[tuple[int, int], ...]
+"""A node as (subgraph, index), after the nodes that call it, outermost first."""
+
+
+class InlinedGraph(NamedTuple):
+    """A prepared copy of a graph, for one call of it."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    nodes: Sequence["Node"]  # those that run
 
 
 class Subgraph(Protocol):
@@ -27,11 +39,17 @@ class Subgraph(Protocol):
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
         """Prepares the graph for these inputs. None means that its output shapes depend on data."""
 
-    def call(self, inputs: Sequence[Array]) -> list[Array]:
-        """Runs the graph. The results are its own memory, good until the next call."""
+    def call(self, inputs: Sequence[Array | None]) -> list[Array]:
+        """Runs the graph. None leaves an input as it is. The results are its own memory, good until the next call."""
 
     def invoke(self) -> None:
         """Runs the graph on what its inputs already hold."""
+
+    def inlined(self, arguments: Sequence[Tensor], changing: Set[int]) -> InlinedGraph | None:
+        """A copy for these arguments, in which the constant ones stay so, but for the positions in `changing`.
+
+        None means that the graph must run by itself.
+        """
 
 
 class Context(Protocol):
@@ -41,8 +59,14 @@ class Context(Protocol):
     def rounding(self) -> Rounding: ...
 
     @property
+    def model(self) -> Model: ...
+
+    @property
+    def variables(self) -> Variables: ...
+
+    @property
     def resources(self) -> dict[Hashable, Any]:
-        """Variables, hash tables and other state that `reset_all_variables` empties."""
+        """Hash tables and other state that `reset_all_variables` empties."""
 
     def subgraph(self, index: int) -> Subgraph: ...
 
@@ -65,8 +89,11 @@ class Kernel:
 class Node:
     """An operator of a graph, with its tensors and its kernel."""
 
-    def __init__(self, index: int, spec: Operator, tensors: Sequence[Tensor], kernel: Kernel, context: Context):
+    def __init__(
+        self, index: int, spec: Operator, tensors: Sequence[Tensor], kernel: Kernel, context: Context, subgraph: int = 0
+    ) -> None:
         self.index = index
+        self.subgraph = subgraph
         self.spec = spec
         self.op = spec.op
         self.kernel = kernel

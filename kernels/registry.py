@@ -87,6 +87,10 @@ def find_kernel(operator: Operator, registry: Registry | None = None) -> type[Ke
     return (registry._own.get(key) if registry else None) or STOCK.get(key)
 
 
+class StandIn(Kernel):
+    """A kernel of ours that takes a stock one's place in a pattern of nodes."""
+
+
 def is_stock(operator: Operator, kernel: Kernel) -> bool:
     """Only a stock kernel may be folded or delegated: we cannot know what a user's does."""
-    return _IMPORTED.get((operator.op, operator.is_custom)) is type(kernel)
+    return _IMPORTED.get((operator.op, operator.is_custom)) is type(kernel) or isinstance(kernel, StandIn)

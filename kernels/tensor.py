@@ -2,13 +2,16 @@
 
 import ctypes
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..schema import Array, Limits, Shape, TensorSpec, decode_values, dtype_of
+from ..schema.types import PACKED_BITS
+from ..schema.values import require_enough_data
 from .budget import Budget
 from .checks import KernelError
 
@@ -41,11 +44,29 @@ def aligned_bytes(size: int) -> Array:
     return raw[start : start + size]
 
 
+class TensorState(NamedTuple):
+    """What prepare decides about an output."""
+
+    shape: Shape
+    is_constant: bool
+    values: Array | None  # of a constant, if they have been worked out
+    made_from: "MadeFrom | None"
+    compute: Callable[[], Array] | None
+
+
 class Tensor:
     """Prepare reads shapes and calls `resize` on outputs. Eval reads and writes `array`."""
 
-    def __init__(self, index: int, spec: TensorSpec, budget: Budget | None = None) -> None:
+    origin: Literal["stored", "folded"] | None = None
+    """Set for a constant whose values follow from the file alone, so that plans and packed weights can name it."""
+    made_from: "MadeFrom | None" = None
+    """Set for a constant whose values are worked out only if `array` is read. A back end may go to the source."""
+    is_read = True
+    """Whether a node reads it, or it is an output of its graph."""
+
+    def __init__(self, index: int, spec: TensorSpec, budget: Budget | None = None, subgraph: int = 0) -> None:
         self.index = index
+        self.subgraph = subgraph
         self.spec = spec
         self.name = spec.name
         self.type = spec.type
@@ -55,13 +76,24 @@ class Tensor:
         self.is_constant = spec.data is not None and not spec.is_variable
         self.is_known = self.is_constant
         self.is_dynamic = False
-        self.array: Array = decode_values(spec) if self.is_constant else NO_MEMORY
+        self._compute: Callable[[], Array] | None = None
+        if self.is_constant:
+            self.origin = "stored"
+        if self.is_constant and spec.type in PACKED_BITS and not spec.sparsity:
+            require_enough_data(spec)
+        else:
+            self.array = decode_values(spec) if self.is_constant else NO_MEMORY
         self._own: Array | None = None
         self._budget = budget or Budget(Limits())
         self._charged = 0
 
     def __repr__(self) -> str:
         return f"{self.type}{list(self.shape)}"
+
+    @cached_property
+    def array(self) -> Array:
+        """An ordinary attribute, but for weights that would grow when unpacked. Those wait until they are read."""
+        return self._compute() if self._compute else decode_values(self.spec)
 
     @property
     def rank(self) -> int:
@@ -77,7 +109,7 @@ class Tensor:
 
     @property
     def has_memory(self) -> bool:
-        return self.array is not NO_MEMORY
+        return vars(self).get("array") is not NO_MEMORY
 
     @property
     def scale(self) -> float:
@@ -120,12 +152,36 @@ class Tensor:
         self.shape = self.array.shape
         self.is_constant = self.is_known = True
 
+    def make_lazy_constant(
+        self, how: Literal["copy", "dequantize"], source: "Tensor", compute: Callable[[], Array]
+    ) -> None:
+        self.made_from, self._compute = (how, source), compute
+        vars(self).pop("array", None)
+        self.freeze()
+
+    def state(self) -> TensorState:
+        values = vars(self).get("array") if self.is_constant else None
+        return TensorState(self.shape, self.is_constant, values, self.made_from, self._compute)
+
+    def restore(self, state: TensorState) -> None:
+        self.shape, self.is_constant, values, self.made_from, self._compute = state
+        self.is_known, self.is_dynamic = self.is_constant, False
+        if values is not None:
+            self.array = values
+        elif self.is_constant:
+            vars(self).pop("array", None)
+
+    def reserve_memory(self) -> None:
+        """Counts the tensor's size against the limits."""
+        self._budget.check_shape(self.shape, self.dtype.itemsize)
+        self._budget.exchange(self._charged, self.nbytes)
+        self._charged = self.nbytes
+
     def own_memory(self) -> None:
         """Gives the tensor memory outside the arena. It stays the same, with its values, while the shape does."""
         if self._own is None or self._own.shape != self.shape:
-            self._budget.check_shape(self.shape, self.dtype.itemsize)
-            self._budget.exchange(self._charged, self.nbytes)
-            self._charged, self._own = self.nbytes, None
+            self.reserve_memory()
+            self._own = None
             self._own = self._blank()
         self.array = self._own
 
@@ -144,3 +200,6 @@ class Tensor:
         """Turns the tensor's own memory into a constant. Whoever caches by identity never sees that array change."""
         self.is_constant = self.is_known = True
         self.is_dynamic, self._own = False, None
+
+
+MadeFrom = tuple[Literal["copy", "dequantize"], Tensor]

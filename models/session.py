@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..delegates.timing import seconds_for
 from ..interpreter import Interpreter
 from ..interpreter.feeding import quantization_of
 from ..interpreter.graph import Graph
-from ..interpreter.steps import seconds_for
 from ..interpreter.unsupported import require_supported
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
@@ -102,7 +102,7 @@ class Session:
 
     @property
     def arena_size(self) -> int:
-        return sum(stage.arena_size for stage in self.graph.stages)
+        return sum(segment.plan.arena_size for segment in self.graph.segments)
 
     def require_supported(self) -> None:
         """For refusing a model before its inputs are read. Allocating has to wait for their shapes."""
@@ -110,7 +110,7 @@ class Session:
 
     def allocate(self) -> None:
         if not self.graph.is_allocated:
-            self.load_ms += seconds_for(self.runtime.allocate, self.graph) * 1000
+            self.load_ms += seconds_for(lambda: self.runtime.allocate(self.graph)) * 1000
 
     def feed(self, inputs: Sequence[Array]) -> None:
         for port, values in zip(self.inputs, inputs, strict=True):

@@ -3,16 +3,17 @@
 import mmap
 import os
 import weakref
-from contextlib import suppress
+from hashlib import sha256
 
 import numpy as np
 
 from .errors import ModelError
-from .model import Model, TensorSpec
+from .model import Model
+from .parallel import map_in_threads
+from .types import Array
 from .writer import write_model
 
 _PIECE = 1 << 21  # every digest depends on this size
-_MOST_THREADS = 8
 _digests: weakref.WeakKeyDictionary[Model, bytes] = weakref.WeakKeyDictionary()
 
 
@@ -32,10 +33,12 @@ class MappedFile(mmap.mmap):
 
     def require_unchanged(self) -> None:
         now, before = os.fstat(self._descriptor), self._status
-        if (now.st_size, now.st_mtime_ns) != (len(self), before.st_mtime_ns):
-            raise self._rewritten()
+        if (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == (len(self), before.st_mtime_ns, before.st_ctime_ns):
+            return
         # A rename, chmod or unlink moves ctime alone. So does a rewrite that puts mtime back, as `cp -p` can.
-        if now.st_ctime_ns != before.st_ctime_ns and self._hash is not None:
+        if now.st_size != len(self) or (self._hash is None and now.st_mtime_ns != before.st_mtime_ns):
+            raise self._rewritten()
+        if self._hash is not None:
             if _hash(memoryview(self)) != self._hash:
                 raise self._rewritten()
             self._status = now
@@ -76,13 +79,13 @@ def content_digest(model: Model) -> bytes:
     return _digests[model]
 
 
-def file_offset(model: Model, tensor: TensorSpec) -> int | None:
-    """Where a constant's stored bytes start in `model.content`. None if they are not in it."""
-    if model.content is None or tensor.data is None:
+def file_offset(model: Model, values: Array | None) -> int | None:
+    """Where an array starts in `model.content`. None unless it is a view on that, in C order."""
+    if model.content is None or values is None or not values.flags.c_contiguous:
         return None
     start = np.frombuffer(model.content, np.uint8).__array_interface__["data"][0]
-    offset: int = tensor.data.__array_interface__["data"][0] - start
-    return offset if 0 <= offset <= len(model.content) - tensor.data.nbytes else None
+    offset: int = values.__array_interface__["data"][0] - start
+    return offset if 0 <= offset <= len(model.content) - values.nbytes else None
 
 
 def _mapped_file(model: Model) -> MappedFile | None:
@@ -92,28 +95,5 @@ def _mapped_file(model: Model) -> MappedFile | None:
 
 def _hash(content: memoryview) -> bytes:
     """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
-    import threading
-    from hashlib import sha256
-
-    starts = range(0, len(content), _PIECE)
-    waiting, hashes = list(reversed(starts)), {}
-
-    def work() -> None:
-        with suppress(IndexError):  # no piece is left
-            while True:
-                start = waiting.pop()
-                hashes[start] = sha256(content[start : start + _PIECE]).digest()
-
-    threads = []
-    with suppress(RuntimeError):  # Pyodide, for one, cannot start threads
-        for _ in range(min(len(starts), os.cpu_count() or 1, _MOST_THREADS) - 1):
-            thread = threading.Thread(target=work)
-            thread.start()
-            threads.append(thread)
-    try:
-        work()
-    finally:
-        waiting.clear()  # so that Ctrl-C does not wait for the rest of the file
-        for thread in threads:
-            thread.join()
-    return sha256(b"".join(hashes[start] for start in starts)).digest()
+    pieces = [content[start : start + _PIECE] for start in range(0, len(content), _PIECE)]
+    return sha256(b"".join(map_in_threads(lambda piece: sha256(piece).digest(), pieces))).digest()

@@ -108,8 +108,8 @@ def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None
 
 
 def _describe(session: Session) -> str:
-    delegate = session.runtime.delegate
-    return f"{delegate.name if delegate else 'reference'} back end, {session.settings.rounding} rounding"
+    backend = session.runtime.backend
+    return f"{backend.name if backend else 'reference'} back end, {session.settings.rounding} rounding"
 
 
 def _outside_values(session: Session, inputs: Sequence[Input], other: str) -> dict[Tensor, tuple[Tensor, Array]]:

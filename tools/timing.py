@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..interpreter.steps import seconds_for
+from ..delegates.timing import seconds_for
+from ..kernels import NodePath
 from ..models.session import Session
 
 Progress = Callable[[int, int], None]
@@ -35,6 +36,13 @@ def measure(call: Callable[[], Any], runs: int, warmups: int, progress: Progress
 
 def node_milliseconds(session: Session, runs: int) -> dict[int, float]:
     """Each node's median time. The session must have been fed."""
-    profiles = [session.graph.profile() for _ in range(runs)]
+    profiles = [_by_outermost(session.runtime.profile(session.graph)) for _ in range(runs)]
     indices: Iterable[int] = profiles[-1]
     return {index: float(np.median([p.get(index, 0.0) for p in profiles])) * 1000 for index in indices}
+
+
+def _by_outermost(seconds: dict[NodePath, float]) -> dict[int, float]:
+    totals: dict[int, float] = {}
+    for path, spent in seconds.items():
+        totals[path[0][1]] = totals.get(path[0][1], 0.0) + spent
+    return totals

@@ -17,27 +17,21 @@ Integer formulas know the range of their values, so that clamps can go and back 
 | convert, bits | To the Expr's type: by value (floats truncate, and must fit), or keeping the bits. |
 | high_mul | (a * b + 2^30) >> 31, in 64 bits. |
 | table | Entry (argument & 255) of the 256 int8 or uint8 values in `value`. |
-| check | The first argument. If the second is false, the run fails with the Failure in `value`. |
+| check | The first argument. If the second is false, the run fails with the message in `value`. |
 | call | The function of `functions.py` named by `value`. |
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...kernels import Node
 from ...schema import Array
 from .memory import View
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
 RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-(2**15), 2**15 - 1)}
 _COMPUTED_AS = {"int8": "int32", "uint8": "int32", "int16": "int32", "int64": "int32"}
-
-
-class Failure(NamedTuple):
-    node: Node
-    problem: str
 
 
 class Expr:
@@ -203,8 +197,8 @@ def table(x: Expr, entries: Array) -> Expr:
     return Expr("table", "int32", (x,), entries, RANGES["int8" if entries.dtype.kind == "i" else "uint8"])
 
 
-def check(x: Expr, condition: Expr, failure: Failure) -> Expr:
-    return Expr("check", x.type, (x, condition), failure, x.range)
+def check(x: Expr, condition: Expr, message: str) -> Expr:
+    return Expr("check", x.type, (x, condition), message, x.range)
 
 
 def call(function: str, x: Expr) -> Expr:
@@ -240,3 +234,8 @@ def rewrite(root: Expr, replace: Callable[[Expr], Expr]) -> Expr:
             new = Expr(old.op, old.type, args, old.value, old.range)
         done[old] = replace(new)
     return done[root]
+
+
+def with_views(root: Expr, change: Callable[[View], View]) -> Expr:
+    """The formula with each load reading `change(view)`."""
+    return rewrite(root, lambda part: load(change(part.value), *part.args) if part.op == "load" else part)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from ...schema import Array
-from .expr import RANGES, Expr, Failure, result, walk
+from .expr import RANGES, Expr, result, walk
 from .functions import FUNCTIONS
 from .memory import View
 
@@ -35,7 +35,7 @@ class Bindings:
         self.gathered: set[int] = set()  # the views that are read at computed offsets
         self.parameters: list[Expr] = []
         self.tables: list[Array] = []
-        self.failures: list[Failure] = []
+        self.failures: list[str] = []
 
     def list_steps(self, formula: Expr) -> Listing:
         """The last step is the formula's value."""

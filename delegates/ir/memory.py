@@ -4,32 +4,45 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...kernels import Tensor
 from ...schema import Array, Shape
+from .constants import ITEM_SIZE, Constant, of_values
 
-ITEM_SIZE = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "int32": 4, "int64": 8, "float32": 4, "float64": 8}
+Kind = Literal["input", "output", "state", "constant", "scratch"]
+"""A function reads its inputs and constants, writes its outputs, and does both to state, which lasts between runs.
+
+Scratch holds nothing before or after a run, so the back end places it where it likes.
+"""
+
+Place = tuple[str | int, ...]
+"""Names memory that the interpreter owns.
+
+("tensor", subgraph, index)        a tensor's memory
+("variable", type, size, *name)    a resource variable's values, while they are of this type and size
+("header", *name)                  the type and shape that the variable has now
+("initialized", subgraph)          whether CALL_ONCE has run this subgraph
+"""
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Dense memory: a tensor's own, constant values, or else a temporary that the delegate places."""
+    """Dense memory. Inputs, outputs and state have a `place`, and constants have a `constant`."""
 
     type: str
     shape: Shape
-    tensor: Tensor | None = None
-    values: Array | None = None
-    is_temporary: bool = field(init=False)
+    kind: Kind = "scratch"
+    place: Place = ()
+    constant: Constant | None = None
     item_size: int = field(init=False)
+    size: int = field(init=False)
     nbytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.is_temporary = self.tensor is None and self.values is None
-        self.item_size = ITEM_SIZE[self.type]
-        self.nbytes = math.prod(self.shape) * self.item_size
+        self.item_size, self.size = ITEM_SIZE[self.type], math.prod(self.shape)
+        self.nbytes = self.size * self.item_size
 
     def view(self) -> "View":
         return View(self, 0, self.shape, dense_strides(self.shape))
@@ -44,16 +57,13 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(strides[::-1])
 
 
-def temporary(type: str, shape: Shape) -> "View":
+def scratch(type: str, shape: Shape) -> "View":
     return Buffer(type, shape).view()
 
 
-def constant(values: Array) -> "View":
-    array = np.asarray(values, order="C")
-    return Buffer(_TYPE_NAMES[array.dtype], array.shape, values=array).view()
-
-
-_TYPE_NAMES = {np.dtype(name): name for name in ITEM_SIZE}
+def constant(values: Array | Constant) -> "View":
+    recipe = values if isinstance(values, Constant) else of_values(np.asarray(values))
+    return Buffer(recipe.type, recipe.shape, "constant", constant=recipe).view()
 
 
 class View(NamedTuple):
@@ -79,12 +89,20 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in order."""
-        return self.offset == 0 and self.is_dense and self.size == math.prod(self.buffer.shape)
+        return self.offset == 0 and self.is_dense and self.size == self.buffer.size
 
     @property
     def has_whole_rows(self) -> bool:
         """Whether it is whole, and its last two axes are its buffer's own."""
         return self.is_whole and self.buffer.shape[-2:] == self.shape[-2:]
+
+    def as_constant(self) -> Constant:
+        """The values that this view on a constant buffer shows."""
+        whole = self.buffer.constant
+        assert whole is not None
+        if self.is_whole and self.shape == whole.shape:
+            return whole
+        return Constant("view", self.type, self.shape, (whole,), (("offset", self.offset), ("strides", self.strides)))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "View":
         """Another view on the buffer, starting `offset` elements after this one."""

@@ -1,20 +1,19 @@
 """The kinds of operation that nodes are lowered to.
 
-Each writes every element of `out` with the value of its formula `expr`, whose loads have the shape of `out`. An
-integer value must fit the type of `out`. No operation reads what it writes, and each element of a temporary is
-written once, before it is read, so operations are free to move as long as they follow what they read.
+A computation writes every element of `out` with the value of its formula `expr`, whose loads have the shape of `out`.
+An integer value must fit the type of `out`. It never reads an element that it writes, unless its buffer has just one.
+Operations take effect in order, and a failed check ends the run before any later change to state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
-from ...kernels import Node
+from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.window import WindowAxis
 from ...schema import Array, Shape
-from .expr import Expr, walk
+from .expr import Expr, walk, with_views
 from .memory import View
 
 Scaling = Multiplier | Array | None
@@ -24,57 +23,86 @@ A Multiplier is applied, and float64 factors are multiplied and rounded half awa
 int16. None leaves the sums as they are.
 """
 
+ViewChange = Callable[[View], View]
+
 
 @dataclass(eq=False, slots=True)
-class Operation:
-    node: Node  # whose time this counts as
+class Computation:
+    node: NodePath  # whose time this counts as
     out: View
     expr: Expr
 
+    def formulas(self) -> tuple[Expr, ...]:
+        return (self.expr,)
+
+    def operands(self) -> tuple[View, ...]:
+        """The views that it reads outside its formulas, constants of a filter aside."""
+        return ()
+
     def sources(self) -> Iterator[View]:
-        """Every view it reads."""
-        return (part.value for part in walk(self.expr) if part.op == "load")
+        """Every view that it reads."""
+        yield from self.operands()
+        yield from (part.value for formula in self.formulas() for part in walk(formula) if part.op == "load")
+
+    def can_fail(self) -> bool:
+        return any(part.op == "check" for formula in self.formulas() for part in walk(formula))
+
+    def with_views(self, change: ViewChange) -> Self:
+        """The same computation, on `change(view)` for each view that it reads or writes."""
+        return replace(self, out=change(self.out), expr=with_views(self.expr, change))
 
 
 @dataclass(eq=False, slots=True)
-class Map(Operation):
+class Map(Computation):
     """Only the formula."""
 
 
 @dataclass(eq=False, slots=True)
-class Reduce(Operation):
+class Update(Computation):
+    """Writes part of a buffer: `out`, moved on by `offset` elements. The formula must keep that inside the buffer."""
+
+    offset: Expr  # int32; its loads have the shape ()
+
+    def formulas(self) -> tuple[Expr, ...]:
+        return self.offset, self.expr
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(Computation.with_views(self, change), offset=with_views(self.offset, change))
+
+
+@dataclass(eq=False, slots=True)
+class Reduce(Computation):
     """`result` combines `term` over the axes where `out` has size 1 and `shape` does not. NaN is never a min or max."""
 
     combine: Literal["add", "min", "max"]
     shape: Shape  # of the loads in `term`
     term: Expr
 
-    def sources(self) -> Iterator[View]:
-        return (part.value for root in (self.term, self.expr) for part in walk(root) if part.op == "load")
+    def formulas(self) -> tuple[Expr, ...]:
+        return self.term, self.expr
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(Computation.with_views(self, change), term=with_views(self.term, change))
 
 
 @dataclass(frozen=True, eq=False)
 class Filter:
-    """The constants of a convolution. One object serves a node for every input size, so it can key a cache."""
+    """The constants of a convolution."""
 
-    weights: Array  # [outputs, height, width, inputs]; float32, or an 8-bit type
-    bias: Array | None = None  # float32 or int32
+    weights: View  # [outputs, height, width, inputs]; float32, float16 or an 8-bit type
+    bias: View | None = None  # [outputs]; float32 or int32
     weight_zero_point: int = 0
     scaling: Scaling = None
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
 
-    @cached_property
-    def transposed(self) -> "Filter":
-        return replace(self, weights=self.weights.swapaxes(1, 2))
-
     @property
     def fits_int8(self) -> bool:
         """Whether the weights are int8 once their zero point is taken off."""
-        return self.weights.dtype.name == "int8" and self.weight_zero_point == 0
+        return self.weights.type == "int8" and self.weight_zero_point == 0
 
 
 @dataclass(eq=False, slots=True)
-class Convolve(Operation):
+class Convolve(Computation):
     """`result` is the scaled bias + sum((source - zero_point) * (weights - weight_zero_point)), over a window.
 
     Views are [batch, height, width, channels], and the channels of `out` are adjacent. Taps outside the source add
@@ -87,13 +115,15 @@ class Convolve(Operation):
     zero_point: int = 0
     is_depthwise: bool = False
 
-    def sources(self) -> Iterator[View]:
-        yield self.source
-        yield from Operation.sources(self)
+    def operands(self) -> tuple[View, ...]:
+        return (self.source,)
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(Computation.with_views(self, change), source=change(self.source))
 
 
 @dataclass(eq=False, slots=True)
-class MatMul(Operation):
+class MatMul(Computation):
     """`result` is the scaled product of [a, b, rows, depth] and [a, b, depth, columns], less their zero points."""
 
     left: View
@@ -101,6 +131,38 @@ class MatMul(Operation):
     zero_points: tuple[int, int] = (0, 0)
     scaling: Scaling = None
 
-    def sources(self) -> Iterator[View]:
-        yield from (self.left, self.right)
-        yield from Operation.sources(self)
+    def operands(self) -> tuple[View, ...]:
+        return self.left, self.right
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(Computation.with_views(self, change), left=change(self.left), right=change(self.right))
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    """Runs one of two bodies."""
+
+    node: NodePath
+    condition: View  # one bool
+    then: "Body"
+    otherwise: "Body"
+
+    def bodies(self) -> tuple["Body", "Body"]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False, slots=True)
+class While:
+    """Runs `test`, which sets the condition, and then `body`, again and again until the condition is false."""
+
+    node: NodePath
+    condition: View  # one bool
+    test: "Body"
+    body: "Body"
+
+    def bodies(self) -> tuple["Body", "Body"]:
+        return self.test, self.body
+
+
+Operation = Computation | If | While
+Body = tuple[Operation, ...]

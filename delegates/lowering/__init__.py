@@ -1,12 +1,11 @@
-"""From prepared nodes to the operations of `ir/`. Every delegate starts here."""
+"""From prepared nodes to the operations of `ir/`. Every back end starts here."""
 
 import importlib
 import pkgutil
 
-from .builder import Memo
 from .rules import can_lower, lower
 
 for _module in pkgutil.iter_modules(__path__):  # importing a file registers its rules
     importlib.import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["Memo", "can_lower", "lower"]
+__all__ = ["can_lower", "lower"]

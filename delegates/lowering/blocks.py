@@ -6,7 +6,7 @@ from ...kernels import Node
 from ...kernels.parameters.movement import BlockBatchParameters
 from ...schema import Shape
 from ..ir.expr import load, parameter
-from ..ir.memory import View, temporary
+from ..ir.memory import View, scratch
 from .builder import Builder
 from .movement import pad
 from .rules import VALUE_TYPES, rule
@@ -20,7 +20,7 @@ def _spatial(builder: Builder, parameters: BlockBatchParameters, type: str, batc
     """New memory for the spatial tensor with its margins, and a view on it whose C order is the batched tensor's."""
     count, batch = len(parameters.blocks), batched[0] // math.prod(parameters.blocks)
     axes, rest = list(zip(batched[1:], parameters.blocks, strict=False)), batched[1 + count :]
-    whole = temporary(type, (batch, *map(math.prod, axes), *rest))
+    whole = scratch(type, (batch, *map(math.prod, axes), *rest))
     split = builder.reshaped(whole, (batch, *(size for axis in axes for size in axis), math.prod(rest)))
     within, between = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
     return whole, split.transposed((*within, 0, *between, 2 * count + 1))

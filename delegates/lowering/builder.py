@@ -1,30 +1,19 @@
-"""Collects the operations for a run of nodes, and knows where each tensor's values are."""
+"""Collects the operations for a partition, and knows where each tensor's values are.
 
-from collections.abc import Callable, Hashable, Sequence, Set
-from typing import Any, Literal, NamedTuple, TypeVar
+A tensor is a value that never changes. So a view on state is never handed out as a tensor's: it is copied, and
+`passes/copies.py` takes the copy away again wherever that is safe.
+"""
 
-from ...kernels import Node, Tensor
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from ...kernels import Context, NodePath, Tensor
 from ...schema import Array, Shape
-from ..ir.expr import Expr, load, result
-from ..ir.memory import Buffer, View, constant, temporary
-from ..ir.operations import Map, Operation, Reduce
-
-_T = TypeVar("_T")
-
-
-class Memo:
-    """Keeps what is derived from a node's constants, for as long as they stay the same: across resizes."""
-
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[list[Array], Any]] = {}
-
-    def get(self, key: Hashable, constants: Sequence[Tensor | None], derive: Callable[[], _T]) -> _T:
-        arrays = [tensor.array for tensor in constants if tensor]
-        kept = self._kept.get(key)
-        if kept is None or any(old is not new for old, new in zip(kept[0], arrays, strict=True)):
-            kept = self._kept[key] = arrays, derive()
-        value: _T = kept[1]
-        return value
+from ..ir.expr import Expr, literal, load, parameter, result
+from ..ir.memory import Buffer, Kind, Place, View, constant, scratch
+from ..ir.operations import Map, Operation, Reduce, Update, While
+from .constants import recipe_of_array, recipe_of_tensor
 
 
 class Tabled(NamedTuple):
@@ -42,29 +31,48 @@ class Padded(NamedTuple):
 
 
 class Builder:
-    def __init__(self, first: Node, visible: Set[Tensor], memo: Memo) -> None:
-        self.node = first  # the one being lowered
-        self.memo = memo
-        self.operations: list[Operation] = []
+    def __init__(self, context: Context, visible: Set[Tensor]) -> None:
+        self.path: NodePath = ()  # of the node being lowered
+        self.operations: list[Operation] = []  # of the body being lowered
         # Where a tensor must end up: its own memory, or inside a concatenation.
-        self.destinations: dict[Tensor, View] = {}
+        self.destinations = {tensor: _memory_of(tensor, "output") for tensor in visible}
         self.tabled: dict[Tensor, Tabled] = {}
         self.padded: dict[Tensor, Padded] = {}
+        self._context = context
         self._views: dict[Tensor, View] = {}
-        for tensor in visible:
-            self.destinations[tensor] = Buffer(tensor.type, tensor.shape, tensor).view()
+        self._states: dict[Place, View] = {}
 
     def view(self, tensor: Tensor) -> View:
         """Where an input's values are."""
         if tensor not in self._views:
-            own = constant(tensor.array) if tensor.is_constant else Buffer(tensor.type, tensor.shape, tensor).view()
+            if tensor.spec.is_variable:
+                return self.copy(self.variable(tensor))
+            is_constant = tensor.is_constant
+            own = constant(recipe_of_tensor(tensor, self._context)) if is_constant else _memory_of(tensor, "input")
             self._views[tensor] = own
         return self._views[tensor]
+
+    def alias(self, tensor: Tensor, view: View) -> None:
+        """Gives an inlined graph's input its argument's values."""
+        self._views[tensor] = view
+
+    def constant(self, values: Array) -> View:
+        """For values that may lie in the model's file, such as scales."""
+        return constant(recipe_of_array(values, self._context.model))
+
+    def variable(self, tensor: Tensor) -> View:
+        """A variable tensor's own memory, for the op that updates it."""
+        return self.state(("tensor", tensor.subgraph, tensor.index), tensor.type, tensor.shape)
+
+    def state(self, place: Place, type: str, shape: Shape) -> View:
+        if place not in self._states:
+            self._states[place] = Buffer(type, shape, "state", place).view()
+        return self.reshaped(self._states[place], shape)
 
     def destination(self, tensor: Tensor) -> View:
         """Where to write an output."""
         if tensor not in self.destinations:
-            self.destinations[tensor] = temporary(tensor.type, tensor.shape)
+            self.destinations[tensor] = scratch(tensor.type, tensor.shape)
         self._views[tensor] = self.destinations[tensor]
         return self.destinations[tensor]
 
@@ -85,30 +93,64 @@ class Builder:
             self._views[tensor] = self.destinations[tensor]
             fill(view)
         else:
-            fill(view := temporary(tensor.type, shape))
+            fill(view := scratch(tensor.type, shape))
             self.define(tensor, view)
 
     def write(self, out: View, formula: Expr) -> None:
-        self.operations.append(Map(self.node, out, formula))
+        self.operations.append(Map(self.path, out, formula))
+
+    def update(self, out: View, offset: Expr, formula: Expr) -> None:
+        self.operations.append(Update(self.path, out, formula, offset))
+
+    def copy(self, view: View) -> View:
+        return self.compute(load(view), view.shape, view.type)
 
     def compute(self, formula: Expr, shape: Shape, type: str | None = None) -> View:
-        """A new temporary that holds the formula's values."""
-        self.write(out := temporary(type or formula.type, shape), formula)
+        """New scratch that holds the formula's values."""
+        self.write(out := scratch(type or formula.type, shape), formula)
         return out
 
     def reduce(self, combine: Literal["add", "min", "max"], term: Expr, shape: Shape, axes: Sequence[int]) -> View:
-        """A new temporary that holds the term combined along `axes`, which keep a size of 1."""
-        out = temporary(term.type, tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
-        self.operations.append(Reduce(self.node, out, result(term.type), combine, shape, term))
+        """New scratch that holds the term combined along `axes`, which keep a size of 1."""
+        out = scratch(term.type, tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
+        self.operations.append(Reduce(self.path, out, result(term.type), combine, shape, term))
         return out
 
     def dense(self, view: View) -> View:
-        return view if view.is_dense else self.compute(load(view), view.shape, view.type)
+        if view.is_dense:
+            return view
+        is_small_constant = view.buffer.constant and view.size <= view.buffer.size
+        return constant(view.as_constant()) if is_small_constant else self.copy(view)
 
     def reshaped(self, view: View, shape: Shape) -> View:
         reshaped = view.reshaped(shape) or self.dense(view).reshaped(shape)
         assert reshaped is not None
         return reshaped
+
+    @contextmanager
+    def inner_body(self) -> Iterator[list[Operation]]:
+        """What is lowered inside goes to the list that this yields."""
+        outer, self.operations = self.operations, []
+        yield self.operations
+        self.operations = outer
+
+    @contextmanager
+    def counted_loop(self, count: int) -> Iterator[Expr]:
+        """What is lowered inside runs `count` times. Yields the turn's number, from 0, with the shape ()."""
+        if count == 1:
+            yield literal(0, "int32")
+            return
+        turn = self.compute(literal(0, "int32"), ())
+        with self.inner_body() as test:
+            goes_on = self.compute(load(turn) < parameter(count), ())
+        with self.inner_body() as body:
+            yield load(turn)
+            self.write(turn, load(turn) + 1)
+        self.operations.append(While(self.path, goes_on, tuple(test), tuple(body)))
+
+
+def _memory_of(tensor: Tensor, kind: Kind) -> View:
+    return Buffer(tensor.type, tensor.shape, kind, ("tensor", tensor.subgraph, tensor.index)).view()
 
 
 def spread(view: View, shape: Shape) -> Expr:
@@ -116,6 +158,9 @@ def spread(view: View, shape: Shape) -> Expr:
     return load(view.broadcast(shape))
 
 
-def along(values: Array, axis: int, shape: Shape) -> Expr:
+def along(values: Array | View, axis: int, shape: Shape) -> Expr:
     """Loads a constant vector that runs along one axis of a shape."""
-    return spread(constant(values.reshape(-1, *[1] * (len(shape) - 1 - axis))), shape)
+    vector = values if isinstance(values, View) else constant(values.reshape(-1))
+    for _ in shape[axis + 1 :]:
+        vector = vector.with_axis(1)
+    return spread(vector, shape)

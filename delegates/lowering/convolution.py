@@ -2,22 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-
-import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
-from ...schema import Array
 from ..ir.memory import View
 from .builder import Builder
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import Source, convolve, has_constant_filter, source_of
+from .weighted import Source, convolve, has_constant_filter, source_of, weights_of
 
 _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
 _MOST_ROWS = 256
@@ -62,17 +57,17 @@ def _accepts_grouped(node: Node, parameters: ConvolutionParameters) -> bool:
 
 @rule(ConvolutionParameters, _accepts_grouped)
 def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    weights = weights_of(builder, parameters)
     if _is_depthwise(node, parameters):
-        return _by_channel(builder, node, parameters, np.asarray)
+        return _by_channel(builder, node, parameters, weights)
     source, window = _source_and_window(builder, parameters)
     inputs, outputs = parameters.weights.shape[3], parameters.units // parameters.groups
 
     def fill(out: View) -> None:
         for group in range(parameters.groups):
             own = source._replace(values=source.values.sliced(3, group * inputs, inputs))
-            units = slice(group * outputs, (group + 1) * outputs)
-            channels = out.sliced(3, units.start, outputs)
-            convolve(builder, parameters, channels, own, window, np.asarray, part=group, units=units)
+            channels = out.sliced(3, group * outputs, outputs)
+            convolve(builder, parameters, channels, own, window, weights, first_unit=group * outputs)
 
     builder.output(node.output, node.output.shape, fill)
 
@@ -86,12 +81,10 @@ def _accepts_depthwise(node: Node, parameters: ConvolutionParameters) -> bool:
     lambda node, parameters: parameters.kind == "depthwise" and _accepts_depthwise(node, parameters),
 )
 def _lower_depthwise_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
-    _by_channel(builder, node, parameters, lambda weights: weights.transpose(3, 1, 2, 0))
+    _by_channel(builder, node, parameters, weights_of(builder, parameters).transposed((3, 1, 2, 0)))
 
 
-def _by_channel(
-    builder: Builder, node: Node, parameters: ConvolutionParameters, arrange: Callable[[Array], Array]
-) -> None:
+def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View) -> None:
     source, window = _source_and_window(builder, parameters)
     values = source.values
     is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
@@ -100,7 +93,7 @@ def _by_channel(
         source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], parameters.units)))
 
     def fill(out: View) -> None:
-        convolve(builder, parameters, out, source, window, arrange, is_depthwise=is_depthwise)
+        convolve(builder, parameters, out, source, window, weights, is_depthwise=is_depthwise)
 
     builder.output(node.output, node.output.shape, fill)
 
@@ -121,20 +114,23 @@ def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
     return first_tap, WindowAxis(axis.outputs, taps, 1, 1, taps - 1 - shift, outputs)
 
 
+def taps_of_phase(weights: View, axis: int, first_tap: int, stride: int) -> View:
+    """Every stride-th tap along one axis, from the last back to `first_tap`."""
+    taps = range(first_tap, weights.shape[axis], stride)
+    return weights.sliced(axis, taps[-1], len(taps), -stride)
+
+
 @rule(ConvolutionParameters, _accepts_transposed)
 def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
     source = source_of(builder, parameters, builder.view(parameters.data), (1, 2, 3))
     rows, columns = parameters.window
-
-    def taps_from(top: int, left: int, weights: Array) -> Array:
-        return weights[:, top :: rows.stride, left :: columns.stride][:, ::-1, ::-1]
+    weights = weights_of(builder, parameters)
 
     def fill(out: View) -> None:
         for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in parameters.window)):
             (top, down), (left, across) = transposed_phase(rows, y), transposed_phase(columns, x)
             pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
-            convolve(
-                builder, parameters, pixels, source, (down, across), partial(taps_from, top, left), part=(top, left)
-            )
+            met = taps_of_phase(taps_of_phase(weights, 1, top, rows.stride), 2, left, columns.stride)
+            convolve(builder, parameters, pixels, source, (down, across), met)
 
     builder.output(node.output, node.output.shape, fill)

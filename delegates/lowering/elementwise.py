@@ -8,7 +8,7 @@ from ...kernels import Node, Tensor
 from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
 from ...kernels.types import EIGHT_BIT
 from ...schema import Array, Shape
-from ..ir.expr import Expr, Failure, check, clamp, load, parameter, table
+from ..ir.expr import Expr, check, clamp, load, parameter, table
 from .builder import Builder, Tabled, spread
 from .formulas import AnyElementwise, formula_of
 from .rules import rule
@@ -55,7 +55,7 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
             *(_operand(builder, tensor, shape, out.shape) for tensor, shape in zip(node.inputs, shapes, strict=True))
         )
     if (lowest := _lowest_input(parameters)) is not None:
-        failure = Failure(node, "the quantized input holds a negative value, which has no square root")
+        failure = "the quantized input holds a negative value, which has no square root"
         data = node.input(0)
         value = check(value, _operand(builder, data, data.shape, out.shape) >= parameter(lowest), failure)
     builder.write(out, value)

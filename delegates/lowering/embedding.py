@@ -1,13 +1,12 @@
 """EMBEDDING_LOOKUP."""
 
-import numpy as np
-
 from ...kernels import Node
 from ...kernels.parameters.indexing import EmbeddingParameters
 from ...schema import Array
 from ..ir.expr import Expr, load
 from ..ir.memory import View, constant
 from .builder import Builder, spread
+from .constants import as_signed, as_type
 from .gather import checked_offset
 from .rules import VALUE_TYPES, rule
 from .updates import INDEX_TYPES
@@ -28,14 +27,12 @@ def _lower_embedding_lookup(builder: Builder, node: Node, parameters: EmbeddingP
     index = spread(builder.reshaped(builder.view(ids), (ids.size, 1, 1)), shape)
 
     def picked(by_row: View) -> Expr:
-        return load(
-            by_row.restrided(shape, (0, *by_row.strides[1:])), checked_offset(node, index, rows, by_row.strides[0])
-        )
+        return load(by_row.restrided(shape, (0, *by_row.strides[1:])), checked_offset(index, rows, by_row.strides[0]))
 
     def of_block(values: Array) -> Expr:
-        return picked(constant(values.astype(np.float32, copy=False)).with_axis(2))
+        return picked(constant(as_type(builder.constant(values).as_constant(), "float32")).with_axis(2))
 
-    source = constant(table.array.view(np.int8)) if parameters.is_signed else builder.view(table)
+    source = constant(as_signed(builder.view(table).as_constant())) if parameters.is_signed else builder.view(table)
     value = picked(builder.reshaped(source, (rows, *shape[1:])))
     if parameters.scales is not None:
         value = value.to("float32")

@@ -9,7 +9,7 @@ from ...kernels.arithmetic import binary
 from ...kernels.arithmetic.rescaling import InputScaling, OutputScaling
 from ...kernels.parameters.elementwise import ElementwiseKind, ElementwiseParameters, SelectParameters
 from ...kernels.parameters.quantize import DequantizeParameters, QuantizeParameters
-from ..ir.expr import RANGES, Expr, Failure, call, check, clamp, fma, literal, maximum, minimum, parameter, select
+from ..ir.expr import RANGES, Expr, call, check, clamp, fma, literal, maximum, minimum, parameter, select
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from .rules import VALUE_TYPES
 
@@ -110,11 +110,9 @@ _QUANTIZED: dict[type, Formula] = {  # each takes the quantized rule, and then t
 }
 
 
-def _floor_division(node: Node, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+def _floor_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """The quotient and the remainder."""
-    divisor = check(
-        select(b.equals(0), literal(1, "int32"), b), ~b.equals(0), Failure(node, "the divisor holds a zero")
-    )
+    divisor = check(select(b.equals(0), literal(1, "int32"), b), ~b.equals(0), "the divisor holds a zero")
     # Dividing by -1 is done apart, as the lowest int32 has no negative to convert back to.
     quotient = select(divisor.equals(-1), -a, a / select(divisor.equals(-1), literal(1, "int32"), divisor))
     rest = a - quotient * divisor
@@ -158,7 +156,7 @@ def _function(node: Node, parameters: ElementwiseParameters) -> Formula | None:
     if kind == "cast":
         return _cast(input_type, node.output.type)
     if kind in ("floor_div", "floor_mod") and input_type == "int32":
-        return lambda a, b: _floor_division(node, a, b)[0 if kind == "floor_div" else 1]
+        return lambda a, b: _floor_division(a, b)[0 if kind == "floor_div" else 1]
     if rule is None:
         found = _BY_TYPE[input_type].get(kind) if kind else None
         return partial(found, parameters) if found else None

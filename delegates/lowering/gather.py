@@ -5,7 +5,7 @@ from functools import reduce
 from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
-from ..ir.expr import Expr, Failure, check, clamp, load, parameter
+from ..ir.expr import Expr, check, clamp, load, parameter
 from .builder import Builder
 from .rules import VALUE_TYPES, rule
 
@@ -14,8 +14,8 @@ def _accepts(node: Node, parameters: Parameters) -> bool:
     return node.output.type in VALUE_TYPES and node.input(1).type in ("int16", "int32", "int64")
 
 
-def checked_offset(node: Node, index: Expr, size: int, stride: int) -> Expr:
-    failure = Failure(node, f"an index is out of range for an axis of size {size}")
+def checked_offset(index: Expr, size: int, stride: int) -> Expr:
+    failure = f"an index is out of range for an axis of size {size}"
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
 
 
@@ -25,7 +25,7 @@ def _lower_gather(builder: Builder, node: Node, parameters: GatherParameters) ->
     axis, batch, shape = parameters.axis, parameters.batch_dims, node.output.shape
     inner, picked = data.strides[axis + 1 :], indices.strides[batch:]
     index_strides = (*indices.strides[:batch], *[0] * (axis - batch), *picked, *[0] * len(inner))
-    offset = checked_offset(node, load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])
+    offset = checked_offset(load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])
     rows = data.restrided(shape, (*data.strides[:axis], *[0] * len(picked), *inner))
     builder.write(builder.destination(node.output), load(rows, offset))
 
@@ -37,6 +37,6 @@ def _lower_gather_nd(builder: Builder, node: Node, parameters: GatherNdParameter
     coordinates = (
         indices.restrided(shape, picked + (0,) * len(inner), k * indices.strides[-1]) for k in range(parameters.depth)
     )
-    offsets = (checked_offset(node, load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
+    offsets = (checked_offset(load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
     rows = data.restrided(shape, (0,) * len(picked) + inner)
     builder.write(builder.destination(node.output), load(rows, reduce(Expr.__add__, offsets)))

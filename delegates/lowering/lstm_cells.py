@@ -11,14 +11,13 @@ from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.gate_curves import ONE, logistic_table, tanh_table
 from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
 from ...kernels.arithmetic.lstm_float import NORM_EPSILON
-from ...kernels.arithmetic.recurrent import real_values
 from ...kernels.parameters.recurrent import IntegerLstmScaling
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter
 from ..ir.integers import quantized, rescale, rounding_shift
 from ..ir.memory import View, constant
 from .builder import Builder, along, spread
-from .products import activated, integer_product, real_product
+from .products import activated, integer_product, real_product, real_weights, stacked
 
 _INT16 = RANGES["int16"]
 
@@ -50,7 +49,7 @@ class RealCell(NamedTuple):
         sums = self._product(rows, *(gate.input_weights for gate in gates))
         if gates[0].norm:
             return sums
-        biases = along(np.concatenate([gate.bias.array for gate in gates]), 3, sums.shape)
+        biases = along(stacked(self.builder, [gate.bias for gate in gates]), 3, sums.shape)
         return self.builder.compute(load(sums) + biases, sums.shape)
 
     def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
@@ -75,10 +74,10 @@ class RealCell(NamedTuple):
     def _gate(self, position: int, sums: View, cell: View) -> Expr:
         gate, total, shape = self.lstm.gates[position], _of_gate(self.lstm, sums, position), cell.shape
         if gate.peephole:
-            total += along(real_values(gate.peephole), 3, shape) * load(cell)
+            total += along(real_weights(self.builder, gate.peephole), 3, shape) * load(cell)
         if gate.norm:
-            total = self._standardized(total, shape) * along(gate.norm.array, 3, shape)
-            total += along(gate.bias.array, 3, shape)
+            total = self._standardized(total, shape) * along(self.builder.view(gate.norm), 3, shape)
+            total += along(self.builder.view(gate.bias), 3, shape)
         return activated(total, self.lstm.activation) if position == CELL else call("logistic", total)
 
     def _standardized(self, x: Expr, shape: Shape) -> Expr:

@@ -1,9 +1,6 @@
 """FULLY_CONNECTED and BATCH_MATMUL. With constant weights, each is a pointwise convolution."""
 
 import math
-from collections.abc import Callable
-
-import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
@@ -11,10 +8,8 @@ from ...kernels.parameters.weighted import (
     BatchMatMulParameters,
     FullyConnectedParameters,
     WeightedParameters,
-    right_matrices,
 )
 from ...kernels.types import EIGHT_BIT
-from ...schema import Array
 from ..ir.expr import result
 from ..ir.memory import View
 from ..ir.operations import MatMul
@@ -28,6 +23,7 @@ from .weighted import (
     pointwise,
     scaling_of,
     source_of,
+    weights_of,
 )
 
 _SHORTEST_LINE = 16  # shorter runs of rows are joined, as they would not fill the tiles
@@ -38,23 +34,24 @@ def _multiply_rows(
     node: Node,
     parameters: WeightedParameters,
     data: View,
-    depth: int,
-    as_matrix: Callable[[Array], Array],
+    matrix: View,
 ) -> None:
+    """`matrix` is [units, depth]."""
+    depth = matrix.shape[1]
     rows = data.size // depth
     line = data.shape[-2] if len(data.shape) > 2 and data.shape[-1] == depth else rows
     leading = (1, rows // line, line) if line >= _SHORTEST_LINE else (1, 1, rows)
     source = source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
 
     def fill(out: View) -> None:
-        convolve(builder, parameters, out, source, pointwise(out), lambda w: as_matrix(w)[:, None, None])
+        convolve(builder, parameters, out, source, pointwise(out), matrix.with_axis(1).with_axis(1))
 
     builder.output(node.output, (*leading, parameters.units), fill)
 
 
 @rule(FullyConnectedParameters, lambda node, parameters: has_constant_filter(parameters) and not parameters.is_shuffled)
 def _lower_fully_connected(builder: Builder, node: Node, parameters: FullyConnectedParameters) -> None:
-    _multiply_rows(builder, node, parameters, builder.view(parameters.data), parameters.depth, np.asarray)
+    _multiply_rows(builder, node, parameters, builder.view(parameters.data), weights_of(builder, parameters))
 
 
 def _has_one_matrix(parameters: BatchMatMulParameters) -> bool:
@@ -77,8 +74,9 @@ def _lower_batch_matmul(builder: Builder, node: Node, parameters: BatchMatMulPar
     data, arithmetic = builder.view(parameters.data), parameters.arithmetic
     data = _last_two_swapped(data) if parameters.adj_x else data
     if _has_one_matrix(parameters):
+        matrix = builder.reshaped(weights_of(builder, parameters), parameters.weights.shape[-2:])
         return _multiply_rows(
-            builder, node, parameters, data, parameters.depth, lambda w: right_matrices(w, parameters.adj_y)
+            builder, node, parameters, data, matrix if parameters.adj_y else _last_two_swapped(matrix)
         )
     weights = (
         _last_two_swapped(builder.view(parameters.weights)) if parameters.adj_y else builder.view(parameters.weights)
@@ -89,7 +87,7 @@ def _lower_batch_matmul(builder: Builder, node: Node, parameters: BatchMatMulPar
     )
 
     def fill(out: View) -> None:
-        product = MatMul(node, out, result("float32"), left, right)
+        product = MatMul(builder.path, out, result("float32"), left, right)
         if isinstance(arithmetic, IntegerArithmetic):
             product.expr, product.scaling = integer_formula(arithmetic), scaling_of(arithmetic)
             product.zero_points = arithmetic.input_zero_point, arithmetic.weight_zero_point

@@ -13,7 +13,7 @@ from ...kernels.parameters.movement import (
     ViewParameters,
 )
 from ..ir.expr import Expr, load, parameter, table
-from ..ir.memory import View, temporary
+from ..ir.memory import View, scratch
 from .builder import Builder, Padded, Tabled, spread
 from .rules import PLACEMENT_PASSES, VALUE_TYPES, rule
 
@@ -22,7 +22,8 @@ def _moves_plain_values(node: Node, parameters: Parameters) -> bool:
     return all(output.type in VALUE_TYPES for output in node.outputs)
 
 
-@rule(ReshapeParameters, _moves_plain_values)
+# The shape is no operand. That of a scalar is an empty tensor.
+@rule(ReshapeParameters, _moves_plain_values, operands=lambda node: (node.input(0), node.output))
 def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) -> None:
     data, output = node.input(0), node.output
     builder.define(output, builder.view(data))
@@ -37,7 +38,7 @@ def _lower_views(builder: Builder, node: Node, parameters: ViewParameters) -> No
         builder.define(output, source.restrided(view.shape, view.strides, view.offset))
 
 
-@rule(FillParameters, _moves_plain_values)
+@rule(FillParameters, _moves_plain_values, operands=lambda node: (node.input(1), node.output))
 def _lower_fill(builder: Builder, node: Node, parameters: FillParameters) -> None:
     builder.define(node.output, builder.reshaped(builder.view(node.input(1)), ()).broadcast(parameters.shape))
 
@@ -59,7 +60,7 @@ def _place_parts_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
     computed = {output for node in nodes for output in node.outputs}
     for node in reversed(nodes):
         if isinstance(parameters := parameters_of(node), JoinParameters):
-            whole = builder.destinations.setdefault(node.output, temporary(node.output.type, node.output.shape))
+            whole = builder.destinations.setdefault(node.output, scratch(node.output.type, node.output.shape))
             for part, place, entries in zip(
                 node.inputs, _places(node, parameters, whole), parameters.tables, strict=True
             ):
@@ -108,7 +109,7 @@ def _lower_mirror_pad(builder: Builder, node: Node, parameters: MirrorPadParamet
     for axis, ((before, after), indices) in enumerate(zip(parameters.paddings, parameters.indices, strict=True)):
         if before or after:
             size = source.shape[axis]
-            out = temporary(source.type, (*source.shape[:axis], len(indices), *source.shape[axis + 1 :]))
+            out = scratch(source.type, (*source.shape[:axis], len(indices), *source.shape[axis + 1 :]))
             for start, count, step in ((0, before, -1), (before, size, 1), (before + size, after, -1)):
                 if count:
                     mirrored = source.sliced(axis, int(indices[start]), count, step)

@@ -4,7 +4,7 @@ from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.normalize import L2NormalizationParameters, LocalResponseParameters, LogSoftmaxParameters
 from ..ir.expr import Expr, call, literal, load, maximum, parameter
-from ..ir.memory import temporary
+from ..ir.memory import scratch
 from .builder import Builder, spread
 from .movement import pad
 from .powers import is_modest, power
@@ -36,7 +36,7 @@ def _lower_log_softmax(builder: Builder, node: Node, parameters: LogSoftmaxParam
 def _lower_local_response_normalization(builder: Builder, node: Node, parameters: LocalResponseParameters) -> None:
     data, radius = builder.view(node.input(0)), parameters.radius
     *leading, channels = shape = data.shape
-    padded = temporary(data.type, (*leading, channels + 2 * radius))
+    padded = scratch(data.type, (*leading, channels + 2 * radius))
     pad(builder, data, padded, [0] * len(leading) + [radius], literal(0, data.type))
     windows = padded.restrided((*leading, 2 * radius + 1, channels), (*padded.strides[:-1], 1, 1))
     squares = builder.reduce("add", load(windows) * load(windows), windows.shape, [len(leading)])

@@ -10,7 +10,7 @@ from ...kernels import Node
 from ...kernels.arithmetic.window import Window
 from ...kernels.parameters.pooling import PoolParameters
 from ..ir.expr import RANGES, Expr, apply, clamp, literal, load, parameter, select
-from ..ir.memory import View, constant, temporary
+from ..ir.memory import View, constant, scratch
 from .builder import Builder, spread
 from .movement import pad
 from .rules import rule
@@ -33,7 +33,7 @@ def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add"
     source, (down, across), shape = builder.view(node.input(0)), window, node.output.shape
     fill = literal(neutral, load(source).type)
     if any(axis.is_padded for axis in window):
-        padded = temporary(source.type, (shape[0], *(a.before + a.size + a.after for a in window), shape[3]))
+        padded = scratch(source.type, (shape[0], *(a.before + a.size + a.after for a in window), shape[3]))
         pad(builder, source, padded, (0, down.before, across.before, 0), fill)
         source = padded
     if down.taps * across.taps <= _MOST_UNROLLED_TAPS:

@@ -7,17 +7,20 @@ import numpy as np
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.activation import real_bounds
 from ...kernels.arithmetic.recurrent import row_scales
-from ..ir.expr import Expr, call, clamp, load, result
-from ..ir.memory import View, constant, temporary
+from ..ir.constants import derived
+from ..ir.expr import Expr, call, clamp, result
+from ..ir.memory import View, constant, scratch
 from ..ir.operations import Convolve, Filter
+from ..weights.makers import concatenated, scaled_by_row
 from .builder import Builder, spread
+from .constants import as_signed
 from .weighted import asymmetric_steps, pointwise, symmetric_steps
 
 
 def has_constant_weights(node: Node, *states: Tensor) -> bool:
     """Whether only input 0 and these states change, each in memory of its own."""
-    data, others = node.input(0), [tensor for tensor in node.inputs[1:] if not tensor.is_constant]
-    return not data.spec.is_variable and len(others) == len(set(states)) == len(states)
+    others = [tensor for tensor in node.inputs[1:] if not tensor.is_constant]
+    return len(others) == len(set(states)) == len(states) and all(state.spec.is_variable for state in states)
 
 
 def activated(x: Expr, activation: str) -> Expr:
@@ -30,7 +33,7 @@ def real_product(builder: Builder, rows: View, weights: Sequence[Tensor], asymme
     if weights[0].type == "float32":
         return _multiply(builder, rows, filter, result("float32"))
     steps, input_scales = (asymmetric_steps if asymmetric else symmetric_steps)(builder, rows, (3,))
-    shape = (*rows.shape[:3], len(filter.weights))
+    shape = (*rows.shape[:3], filter.weights.shape[0])
     weight_scales = constant(np.concatenate([row_scales(tensor) for tensor in weights]))
     real = result("int32").to("float32") * (spread(input_scales, shape) * spread(weight_scales, shape))
     return _multiply(builder, builder.compute(steps, rows.shape, "int16"), filter, real)
@@ -40,22 +43,29 @@ def integer_product(
     builder: Builder, rows: View, zero_point: int, weights: Sequence[Tensor], biases: Sequence[Tensor] = ()
 ) -> View:
     """As `real_product`, for int8 weights. The sums are int32."""
-    if (tensor := rows.buffer.tensor) and tensor.spec.is_variable:
-        # Back ends convert each source once, and a later node may find other values in a variable.
-        rows = builder.compute(load(rows), rows.shape, rows.type)
     return _multiply(builder, rows, _filter(builder, weights, biases), result("int32"), zero_point)
 
 
-def _filter(builder: Builder, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Filter:
-    def stack() -> Filter:
-        matrix = np.concatenate([tensor.array for tensor in weights])[:, None, None]
-        bias = np.concatenate([tensor.array for tensor in biases]) if biases else None
-        return Filter(matrix.view(np.int8) if matrix.dtype == np.uint8 else matrix, bias)
+def real_weights(builder: Builder, tensor: Tensor) -> View:
+    """Float or hybrid weights that multiply value by value."""
+    if tensor.type == "float32":
+        return builder.view(tensor)
+    steps, scales = stacked(builder, [tensor]).as_constant(), builder.constant(row_scales(tensor)).as_constant()
+    return constant(derived(scaled_by_row, "float32", steps.shape, steps, scales))
 
-    return builder.memo.get((builder.node, *weights, *biases), [*weights, *biases], stack)
+
+def stacked(builder: Builder, tensors: Sequence[Tensor]) -> View:
+    """Constant tensors, one after another along their first axis."""
+    parts = [as_signed(builder.view(tensor).as_constant()) for tensor in tensors]
+    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+    return constant(derived(concatenated, parts[0].type, shape, *parts) if len(parts) > 1 else parts[0])
+
+
+def _filter(builder: Builder, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Filter:
+    return Filter(stacked(builder, weights).with_axis(1).with_axis(1), stacked(builder, biases) if biases else None)
 
 
 def _multiply(builder: Builder, rows: View, filter: Filter, formula: Expr, zero_point: int = 0) -> View:
-    out = temporary(formula.type, (*rows.shape[:3], len(filter.weights)))
-    builder.operations.append(Convolve(builder.node, out, formula, rows, pointwise(out), filter, zero_point))
+    out = scratch(formula.type, (*rows.shape[:3], filter.weights.shape[0]))
+    builder.operations.append(Convolve(builder.path, out, formula, rows, pointwise(out), filter, zero_point))
     return out

@@ -2,13 +2,12 @@
 
 from ...kernels import Node
 from ...kernels.arithmetic.activation import type_bounds
-from ...kernels.arithmetic.recurrent import real_values
 from ...kernels.parameters.recurrent import SvdfParameters
 from ..ir.expr import Expr, clamp, load, parameter
 from ..ir.integers import centred, quantized, rescale
-from ..ir.memory import constant, temporary
+from ..ir.memory import scratch
 from .builder import Builder, spread
-from .products import activated, has_constant_weights, integer_product, real_product
+from .products import activated, has_constant_weights, integer_product, real_product, real_weights
 from .rules import rule
 
 
@@ -30,20 +29,20 @@ def _newest(builder: Builder, parameters: SvdfParameters) -> Expr:
     return (steps + parameter(parameters.state_zero_point)) << unused_bits >> unused_bits
 
 
-@rule(SvdfParameters, _accepts, updates_variables=True)
+@rule(SvdfParameters, _accepts)
 def _lower_svdf(builder: Builder, node: Node, parameters: SvdfParameters) -> None:
     (batch, units), (filters, memory) = node.output.shape, parameters.time_weights.shape
-    state = builder.reshaped(builder.view(parameters.state), (batch, filters, memory))
-    past, is_float = temporary(state.type, state.shape), state.type == "float32"
+    state = builder.reshaped(builder.variable(parameters.state), (batch, filters, memory))
+    past, is_float = scratch(state.type, state.shape), state.type == "float32"
     if memory > 1:
         builder.write(past.sliced(2, 0, memory - 1), load(state.sliced(2, 1, memory - 1)))
     builder.write(past.sliced(2, memory - 1, 1), _newest(builder, parameters))
     builder.write(state, load(past))
     shape = (batch, units, parameters.rank * memory)
     values = load(builder.reshaped(past, shape))
-    weights = real_values(parameters.time_weights) if is_float else parameters.time_weights.array
+    weights = real_weights(builder, parameters.time_weights) if is_float else builder.view(parameters.time_weights)
     term = values if is_float else centred(values, parameters.state_zero_point)
-    sums = builder.reduce("add", term * spread(constant(weights.reshape(shape[1:])), shape), shape, [2])
+    sums = builder.reduce("add", term * spread(builder.reshaped(weights, shape[1:]), shape), shape, [2])
     total = load(builder.reshaped(sums, (batch, units)))
     if parameters.bias:
         total += spread(builder.view(parameters.bias), (batch, units))

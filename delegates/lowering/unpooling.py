@@ -7,7 +7,7 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
-from ..ir.expr import Failure, check, clamp, literal, load, parameter, select
+from ..ir.expr import check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
 from .builder import Builder, spread
 from .rules import rule
@@ -38,7 +38,7 @@ def _lower_max_unpooling(builder: Builder, node: Node, parameters: UnpoolParamet
     count, (batch, height, width, channels) = down.taps * across.taps, data.shape
     given = load(indices)
     is_valid = (given >= 0) & (given < parameter(count, given.type))
-    failure = Failure(node, f"an index is out of range for an axis of size {count}")
+    failure = f"an index is out of range for an axis of size {count}"
     places = builder.compute(check(select(is_valid, given, 0).to("int32"), is_valid, failure), indices.shape)
     shape = (batch, height, down.taps, width, across.taps, channels)
     own = constant(np.arange(count, dtype=np.int32).reshape(down.taps, 1, across.taps, 1))

@@ -1,14 +1,14 @@
-"""DYNAMIC_UPDATE_SLICE and ONE_HOT. Nothing stores at a computed place, so each element chooses its own value."""
-
-from functools import reduce
+"""DYNAMIC_UPDATE_SLICE, the item of a list, and ONE_HOT: values that go to a computed place."""
 
 import numpy as np
 
 from ...kernels import Node
 from ...kernels.parameters.indexing import OneHotParameters, UpdateSliceParameters
+from ...kernels.parameters.state import SetItemParameters, UnusedParameters
 from ...schema import Shape
-from ..ir.expr import Expr, clamp, load, parameter, select
+from ..ir.expr import Expr, clamp, literal, load, parameter, select
 from .builder import Builder, along, spread
+from .gather import checked_offset
 from .rules import VALUE_TYPES, rule
 
 INDEX_TYPES = ("int16", "int32", "int64")
@@ -22,17 +22,28 @@ def positions(axis: int, shape: Shape) -> Expr:
 @rule(UpdateSliceParameters, lambda node, _: node.output.type in VALUE_TYPES and node.input(2).type in INDEX_TYPES)
 def _lower_update_slice(builder: Builder, node: Node, parameters: UpdateSliceParameters) -> None:
     data, update, corner = map(builder.view, node.inputs)
-    shape, inside, offsets = data.shape, [], []
-    for axis in (axis for axis, room in enumerate(parameters.room) if room):
-        start = clamp(spread(builder.reshaped(corner.sliced(0, axis, 1), ()), shape), 0, parameters.room[axis])
-        distance = positions(axis, shape) - start
-        nearest = clamp(distance, 0, update.shape[axis] - 1)
-        inside.append(distance.equals(nearest))
-        offsets += [nearest * parameter(update.strides[axis])] if update.strides[axis] else []
-    strides = [0 if room else stride for room, stride in zip(parameters.room, update.strides, strict=True)]
-    new = load(update.restrided(shape, strides), reduce(Expr.__add__, offsets) if offsets else None)
-    value = select(reduce(Expr.__and__, inside), new, load(data)) if inside else new
-    builder.write(builder.destination(node.output), value)
+    if not any(parameters.room):
+        return builder.define(node.output, update)
+    out, offset = builder.destination(node.output), literal(0, "int32")
+    for axis, room in enumerate(parameters.room):
+        if room:
+            start = clamp(load(builder.reshaped(corner.sliced(0, axis, 1), ())), 0, room)
+            offset = start * parameter(out.strides[axis]) + offset
+    builder.write(out, load(data))
+    builder.update(out.restrided(update.shape, out.strides), offset, load(update))
+
+
+@rule(SetItemParameters, lambda node, _: node.output.type in VALUE_TYPES)
+def _lower_set_item(builder: Builder, node: Node, parameters: SetItemParameters) -> None:
+    (items, item, position), out = map(builder.view, parameters), builder.destination(node.output)
+    offset = builder.compute(checked_offset(load(builder.reshaped(position, ())), out.shape[0], out.strides[0]), ())
+    builder.write(out, load(items))
+    builder.update(out.sliced(0, 0, 1), load(offset), load(item))
+
+
+@rule(UnusedParameters, lambda node, _: True, operands=lambda node: ())
+def _lower_unused(builder: Builder, node: Node, parameters: UnusedParameters) -> None:
+    """There is nothing to compute."""
 
 
 @rule(

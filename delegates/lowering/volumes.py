@@ -2,21 +2,19 @@
 
 import itertools
 import math
-from functools import partial
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
-from ...schema import Array
 from ..ir.expr import literal, load
-from ..ir.memory import View, temporary
+from ..ir.memory import View, scratch
 from .builder import Builder
-from .convolution import transposed_phase
+from .convolution import taps_of_phase, transposed_phase
 from .movement import pad
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import Source, convolve, has_constant_filter
+from .weighted import Source, convolve, has_constant_filter, weights_of
 
 _MOST_TAPS = 16  # along an axis. The input is copied once for each tap in depth.
 _MOST_PHASES = 64
@@ -34,7 +32,7 @@ def _stacked_planes(builder: Builder, data: View, deep: WindowAxis) -> Source:
     batch, _, height, width, channels = data.shape
     before = max(deep.before, 0)
     if before or deep.after:
-        padded = temporary(data.type, (batch, before + deep.size + deep.after, height, width, channels))
+        padded = scratch(data.type, (batch, before + deep.size + deep.after, height, width, channels))
         pad(builder, data, padded, (0, before, 0, 0, 0), literal(0, data.type))
         data = padded
     item, plane, row, pixel, channel = data.strides
@@ -46,20 +44,21 @@ def _stacked_planes(builder: Builder, data: View, deep: WindowAxis) -> Source:
     return Source(builder.reshaped(planes, (batch * deep.outputs, height, width, deep.taps * channels)))
 
 
-def _stacked_weights(weights: Array) -> Array:
+def _stacked_weights(builder: Builder, weights: View) -> View:
     """From [depth, height, width, channels, outputs] to a filter for stacked planes."""
-    _, height, width, _, outputs = weights.shape
-    return weights.transpose(4, 1, 2, 0, 3).reshape(outputs, height, width, -1)
+    depth, height, width, channels, outputs = weights.shape
+    return builder.reshaped(weights.transposed((4, 1, 2, 0, 3)), (outputs, height, width, depth * channels))
 
 
 @rule(ConvolutionParameters, lambda node, parameters: parameters.kind == "dense" and _accepts(node, parameters))
 def _lower_conv_3d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
     (deep, down, across), (batch, planes, *image) = parameters.window, node.output.shape
     source = _stacked_planes(builder, builder.view(parameters.data), deep)
+    weights = _stacked_weights(builder, weights_of(builder, parameters))
     builder.output(
         node.output,
         (batch * planes, *image),
-        lambda out: convolve(builder, parameters, out, source, (down, across), _stacked_weights),
+        lambda out: convolve(builder, parameters, out, source, (down, across), weights),
     )
 
 
@@ -79,16 +78,15 @@ def _lower_transposed_conv_3d(builder: Builder, node: Node, parameters: Convolut
     (layers, rows, columns), out = parameters.window, builder.destination(node.output)
     phases = [[transposed_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in parameters.window]
 
-    def taps_from(first: tuple[int, ...], weights: Array) -> Array:
-        met = weights[tuple(slice(tap, None, axis.stride) for tap, axis in zip(first, parameters.window, strict=True))]
-        return _stacked_weights(met[::-1, ::-1, ::-1].swapaxes(3, 4))
-
+    weights = weights_of(builder, parameters).transposed((0, 1, 2, 4, 3))
     for z, (front, deep) in enumerate(phases[0]):
         source = _stacked_planes(builder, builder.view(parameters.data), deep)
         planes = out.sliced(1, z, deep.outputs, layers.stride)
-        images = temporary(out.type, (source.values.shape[0], *out.shape[2:]))
+        images = scratch(out.type, (source.values.shape[0], *out.shape[2:]))
         for (y, (top, down)), (x, (left, across)) in itertools.product(*map(enumerate, phases[1:])):
             pixels = images.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
-            first = front, top, left
-            convolve(builder, parameters, pixels, source, (down, across), partial(taps_from, first), part=first)
+            met = weights
+            for axis, first_tap in enumerate((front, top, left)):
+                met = taps_of_phase(met, axis, first_tap, parameters.window[axis].stride)
+            convolve(builder, parameters, pixels, source, (down, across), _stacked_weights(builder, met))
         builder.write(planes, load(builder.reshaped(images, planes.shape)))

@@ -1,21 +1,20 @@
 """Each kind of arithmetic of convolutions and matrix products, as a source, a filter and a formula."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.linear import BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
-from ...kernels.parameters.weighted import WeightedParameters, bias_values, weight_values
-from ...schema import Array
+from ...kernels.parameters.weighted import WeightedParameters
+from ...schema import Array, Shape
+from ..ir.constants import derived
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, result, select
 from ..ir.integers import quantized, round_half_away
 from ..ir.memory import View, constant
 from ..ir.operations import Convolve, Filter, Scaling
+from ..weights.makers import dequantized_by_block
 from .builder import Builder, spread
+from .constants import as_signed, as_type, before_widening
 
 
 def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
@@ -32,9 +31,15 @@ def has_constant_filter(parameters: WeightedParameters) -> bool:
     return has_plain_arithmetic(parameters) and all(t.is_constant for t in (parameters.weights, parameters.bias) if t)
 
 
-def scaling_of(arithmetic: IntegerArithmetic) -> Scaling:
-    scalings: dict[str, Scaling] = {"multiplier": arithmetic.multiplier, "float64": arithmetic.factors}
-    return scalings.get(arithmetic.requantization)
+def scaling_of(arithmetic: IntegerArithmetic, units: slice = slice(None)) -> Scaling:
+    if arithmetic.requantization == "multiplier":
+        multiplier = arithmetic.multiplier
+        return Multiplier(_of_units(multiplier.mantissa, units), _of_units(multiplier.exponent, units))
+    return _of_units(arithmetic.factors, units) if arithmetic.requantization == "float64" else None
+
+
+def _of_units(values: Array, units: slice) -> Array:
+    return values if values.size == 1 else values[units]
 
 
 def integer_formula(arithmetic: IntegerArithmetic) -> Expr:
@@ -92,62 +97,53 @@ def convolve(
     out: View,
     source: Source,
     window: tuple[WindowAxis, WindowAxis],
-    arrange: Callable[[Array], Array],
+    weights: View,
     *,
-    part: Hashable = None,
-    units: slice = slice(None),
+    first_unit: int = 0,
     is_depthwise: bool = False,
 ) -> None:
-    """`arrange` turns the weight tensor into a filter's weights. A node with several filters names each as a `part`."""
-    arithmetic = parameters.arithmetic
-    constants = parameters.weights, parameters.bias
-    filter = builder.memo.get((builder.node, part), constants, lambda: _filter(parameters, arrange, units))
-    zero_point = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
+    """`weights` is a view on `weights_of`, in a filter's order. `out` has the units from `first_unit` on."""
+    arithmetic, units = parameters.arithmetic, slice(first_unit, first_unit + out.shape[3])
+    weights, bias = weights.sliced(0, first_unit, out.shape[3]), _bias_of(builder, parameters)
+    bias = bias and bias.sliced(0, first_unit, out.shape[3])
+    zero_point, filter = 0, Filter(weights)
     if isinstance(arithmetic, IntegerArithmetic):
-        formula = integer_formula(arithmetic)
+        zero_point, formula = arithmetic.input_zero_point, integer_formula(arithmetic)
+        is_rectified = arithmetic.bounds.low >= arithmetic.output_zero_point
+        filter = Filter(weights, bias, arithmetic.weight_zero_point, scaling_of(arithmetic, units), is_rectified)
+    elif source.scales is None:
+        filter, formula = Filter(weights, bias), clamp(result("float32"), *arithmetic.bounds)
     else:
-        real = (
-            _unscaled(parameters, spread(source.scales, out.shape), out, units) if source.scales else result("float32")
-        )
-        formula = clamp(real, *arithmetic.bounds)
+        real = _unscaled(builder, parameters, spread(source.scales, out.shape), out.shape, units)
+        formula = clamp(real if bias is None else real + spread(bias, out.shape), *arithmetic.bounds)
     builder.operations.append(
-        Convolve(builder.node, out, formula, source.values, window, filter, zero_point, is_depthwise)
+        Convolve(builder.path, out, formula, source.values, window, filter, zero_point, is_depthwise)
     )
 
 
-def _of_units(values: Array, units: slice) -> Array:
-    return values if values.size == 1 else values[units]
-
-
-def _unscaled(parameters: WeightedParameters, input_scale: Expr, out: View, units: slice) -> Expr:
-    arithmetic, bias = parameters.arithmetic, bias_values(parameters.bias)
-    if isinstance(arithmetic, HybridArithmetic):
-        total, scale = (
-            result("int32").to("float32"),
-            spread(constant(_of_units(arithmetic.weight_scales, units)), out.shape),
-        )
-        real = total * scale * input_scale if arithmetic.weight_scale_first else total * (input_scale * scale)
-    else:
-        real = result("float32") * input_scale
-    return real if bias is None else real + spread(constant(bias[units].astype(np.float32)), out.shape)
-
-
-def _filter(parameters: WeightedParameters, arrange: Callable[[Array], Array], units: slice) -> Filter:
-    arithmetic, bias = parameters.arithmetic, bias_values(parameters.bias)
-    weights = weight_values(parameters.data, parameters.weights.array)
+def weights_of(builder: Builder, parameters: WeightedParameters) -> View:
+    """What the constant weights stand for, in the tensor's own shape."""
+    arithmetic, stored = parameters.arithmetic, builder.view(parameters.weights).as_constant()
     if isinstance(arithmetic, BlockwiseArithmetic):
-        return Filter(arrange(arithmetic.real_weights(parameters.weights.array, slice(None)))[units])
-    weights, bias = arrange(weights)[units], None if bias is None else bias[units]
-    if isinstance(arithmetic, HybridArithmetic):
-        return Filter(weights)
+        numbers = (values for values in (arithmetic.scales, arithmetic.zero_points) if values is not None)
+        blocks = (builder.constant(values).as_constant() for values in numbers)
+        return constant(derived(dequantized_by_block, "float32", stored.shape, stored, *blocks))
     if isinstance(arithmetic, FloatArithmetic):
-        return Filter(weights.astype(np.float32, copy=False), None if bias is None else bias.astype(np.float32))
-    mantissa, exponent = arithmetic.multiplier.mantissa, arithmetic.multiplier.exponent
-    own = replace(
-        arithmetic,
-        multiplier=Multiplier(_of_units(mantissa, units), _of_units(exponent, units)),
-        factors=_of_units(arithmetic.factors, units),
-    )
-    is_rectified = arithmetic.bounds.low >= arithmetic.output_zero_point
-    bias = None if bias is None else bias.astype(np.int32)
-    return Filter(weights, bias, arithmetic.weight_zero_point, scaling_of(own), is_rectified)
+        return constant(before_widening(as_type(stored, "float32")))
+    return constant(as_signed(stored) if isinstance(arithmetic, HybridArithmetic) else stored)
+
+
+def _bias_of(builder: Builder, parameters: WeightedParameters) -> View | None:
+    if parameters.bias is None:
+        return None
+    type = "int32" if isinstance(parameters.arithmetic, IntegerArithmetic) else "float32"
+    return builder.reshaped(constant(as_type(builder.view(parameters.bias).as_constant(), type)), (parameters.units,))
+
+
+def _unscaled(builder: Builder, parameters: WeightedParameters, input_scale: Expr, shape: Shape, units: slice) -> Expr:
+    arithmetic = parameters.arithmetic
+    if not isinstance(arithmetic, HybridArithmetic):
+        return result("float32") * input_scale
+    total = result("int32").to("float32")
+    scale = spread(builder.constant(_of_units(arithmetic.weight_scales, units)), shape)
+    return total * scale * input_scale if arithmetic.weight_scale_first else total * (input_scale * scale)

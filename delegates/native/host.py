@@ -1,14 +1,13 @@
 """What this CPU can run."""
 
 import ctypes
-import os
 import sys
 from functools import cache
 from typing import Any, NamedTuple
 
+from .levels import LEVEL_VARIABLE
 from .targets import LEVELS, Target
 
-LEVEL_VARIABLE = "FEATHERLITE_ISA"
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 _WINDOWS_DOT_PRODUCT = 43
 
@@ -40,6 +39,8 @@ def _host() -> tuple[Machine, list[Target]]:
     llvm = load_llvm()
     triple = llvm.get_process_triple()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
+    if architecture not in ("x86_64", "aarch64"):
+        raise RuntimeError(f"the native back end runs on x86-64 and 64-bit Arm, and this is {architecture}.")
     try:
         flags = llvm.get_host_cpu_features()
         features, text = {name for name, is_there in flags.items() if is_there}, flags.flatten()
@@ -48,7 +49,13 @@ def _host() -> tuple[Machine, list[Target]]:
     if architecture == "aarch64":
         features |= {"neon", "dotprod"} if _has_arm_dot_products() else {"neon"}
     levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
-    return Machine(triple, llvm.get_host_cpu_name(), text), levels
+    return Machine(_elf_triple(architecture), llvm.get_host_cpu_name(), text), levels
+
+
+def _elf_triple(architecture: str) -> str:
+    """Kernels call nothing, so all that a system decides is how their arguments arrive. `emit/elf.py` reads ELF."""
+    is_windows = sys.platform == "win32" and architecture == "x86_64"
+    return f"{architecture}-pc-windows-msvc-elf" if is_windows else f"{architecture}-unknown-linux-gnu"
 
 
 def _has_arm_dot_products() -> bool:
@@ -65,9 +72,9 @@ def host_levels() -> list[Target]:
     return _host()[1]
 
 
-def allowed_levels() -> list[Target]:
-    """The host's levels, from the one that the environment names if it does."""
-    levels, wanted = host_levels(), os.environ.get(LEVEL_VARIABLE)
+def allowed_levels(wanted: str | None) -> list[Target]:
+    """The host's levels, from this one down."""
+    levels = host_levels()
     names = [level.name for level in levels]
     if wanted and wanted not in names:
         raise ValueError(f"{LEVEL_VARIABLE} is {wanted!r}, and this CPU has only {', '.join(names)}")
@@ -77,7 +84,8 @@ def allowed_levels() -> list[Target]:
 def machine_for(target: Target) -> Machine:
     """The best level is tuned for this very CPU. A lower one gets nothing beyond its own instructions."""
     host, levels = _host()
-    own = ",".join(f"+{feature}" for feature in target.features)
+    reserved = ["reserve-x18"] * host.triple.startswith("aarch64")  # macOS and Windows keep that register
+    own = ",".join(f"+{feature}" for feature in (*target.features, *reserved))
     if target == levels[0]:
         return host._replace(features=",".join(filter(None, (host.features, own))))
     return Machine(host.triple, "x86-64" if host.triple.startswith("x86_64") else "generic", own)

@@ -1,41 +1,84 @@
-"""Chooses the instruction level: the best that this CPU has, and that gives the right answers on it."""
+"""Chooses the instruction level: the best that this CPU has, and that gives the right answers on it.
 
+The choice is cached where the CPU can be recognized without LLVM, which a warm start then never loads.
+"""
+
+import os
+import sys
 import warnings
+from contextlib import suppress
 from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
 
-from ..cache import Cache, key_of
-from .delegate import NativeDelegate
-from .host import allowed_levels
-from .jit import compiler_for
-from .self_check import first_wrong_op
-from .targets import Target
-from .workers import usable_cores
+import numpy as np
 
+from ..cache import KERNELS, key_of, source_digest
+from .executable import Executable
+
+LEVEL_VARIABLE = "FEATHERLITE_ISA"
+_CHANGING_FIELDS = ("cpu MHz", "bogomips", "BogoMIPS")
 _PASSED = b"passed"
 
 
-def native_delegate(threads: int) -> NativeDelegate:
-    """More threads than cores would only spin in one another's way."""
-    target = next(filter(_is_trusted, allowed_levels()), None)
-    if target is None:
-        raise RuntimeError("generated code gives wrong answers on this CPU. Please report this, with the CPU's name.")
-    return NativeDelegate(target, min(threads, usable_cores()))
+class Level(NamedTuple):
+    name: str
+    identity: str  # stands for all that decides its machine code
+
+
+def chosen_level() -> Level:
+    """Raises RuntimeError if this process cannot run generated code."""
+    return _level_for(os.environ.get(LEVEL_VARIABLE) or None)
 
 
 @cache
-def _is_trusted(target: Target) -> bool:
-    if target.is_proven:
+def _level_for(wanted: str | None) -> Level:
+    Executable(bytes(1))
+    host = _host_fingerprint()
+    key = key_of("level", source_digest(), host, wanted or "")
+    if host and (stored := KERNELS.read(key)):
+        return Level(*stored.decode().split())
+    level, is_first_choice = _best_level(wanted)
+    if host and is_first_choice:  # a level that fails is warned of in every process
+        KERNELS.write(key, " ".join(level).encode())
+    return level
+
+
+def _host_fingerprint() -> str:
+    """Empty where there is none. NumPy asks the CPU itself, so its part tells an emulator from the machine under it."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+            import llvmlite
+
+            first_core = [line for line in takewhile(str.strip, file) if not line.startswith(_CHANGING_FIELDS)]
+            return repr((llvmlite.__version__, first_core, np._core._multiarray_umath.__cpu_features__))  # type: ignore[attr-defined]
+    return ""
+
+
+def _best_level(wanted: str | None) -> tuple[Level, bool]:
+    from .compiler import compiler_for
+    from .host import allowed_levels
+
+    for position, target in enumerate(allowed_levels(wanted)):
+        level = Level(target.name, compiler_for(target).identity)
+        if target.is_proven or _passes_self_check(level):
+            return level, position == 0
+    raise RuntimeError("generated code gives wrong answers on this CPU. Please report this, with the CPU's name.")
+
+
+def _passes_self_check(level: Level) -> bool:
+    key = key_of(level.identity, "self-check")
+    if KERNELS.read(key) == _PASSED:
         return True
-    disk, key = Cache(), key_of(compiler_for(target).identity, "self-check")
-    if disk.read(key) == _PASSED:
-        return True
+    from .self_check import first_wrong_op
+
     try:
-        op = first_wrong_op(NativeDelegate(target, threads=1))
+        op = first_wrong_op(level)
         problem = op and f"gets {op} wrong"
     except RuntimeError as error:
         problem = f"is refused by this LLVM ({error})"
     if problem:
-        warnings.warn(f"featherlite: {target.name} code {problem}, so it is not used.", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"featherlite: {level.name} code {problem}, so it is not used.", RuntimeWarning, stacklevel=2)
         return False
-    disk.write(key, _PASSED)
+    KERNELS.write(key, _PASSED)
     return True

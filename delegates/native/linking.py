@@ -1,118 +1,203 @@
-"""Turns a schedule into the tables of addresses that the driver and the kernels walk."""
+"""Turns a schedule and its kernels' machine code into a plan.
 
-from collections.abc import Mapping, Sequence
+While it works, an address is one number: `base * _BASE_SPAN + offset`. So the usual arithmetic on addresses holds,
+and they are taken apart only at the end.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 import numpy as np
 
-from ...kernels.tensor import ALIGNMENT, address_of, aligned_bytes
+from ...kernels import NodePath
+from ...kernels.tensor import ALIGNMENT
 from ...schema import Array
-from ..ir.expr import Failure
+from ..ir.constants import Constant, derived, of_values
 from ..ir.memory import Buffer
-from .codegen.frame import WORD, Spec, pack_words
-from .planning import Schedule
-from .planning.rows import row_length
-from .planning.schedule import Pass
-from .row_pointers import Column, row_pointers
-from .stages import Access, Stage
+from ..protocol import Planner
+from ..weights.makers import filled
+from .emit.driver import RunSpec, ServeSpec
+from .emit.emitter import COLUMNS, PARAMETER, Spec, pack_words
+from .instructions import END, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, JUMP_UNLESS, PARALLEL, WORD
+from .launch import Launch, Operand
+from .plan import CODE, FIRST_PLACE, FLAGS, NUMBER, SCRATCH, WORDS, Failure, Plan
+from .row_pointers import NO_RING, Column, row_pointers
+from .schedule import Jump, Label, Phase, Schedule
+from .schedule.rows import row_length
+from .schedule.tasks import Call, RowTable
 from .targets import Target
 
-_NO_RING = 2**62
+_BASE_SPAN = 2**40
 
 
-class Linked:
-    """Holds every array that its addresses point into. The records are those of `codegen/driver.py`."""
+def kernels_of(schedule: Schedule) -> list[Spec]:
+    """All the code that the schedule needs, in the order that `link` lays it out."""
+    is_threaded = any(isinstance(item, Phase) and len(item.tasks) > 1 for item in schedule.items)
+    drivers: list[Spec] = [RunSpec(), ServeSpec()] if is_threaded else [RunSpec()]
+    return list(dict.fromkeys([*drivers, *(table.launch.kernel for table in schedule.tables)]))
 
-    def __init__(
-        self, schedule: Schedule, scratch: Sequence[Array], kernels: Mapping[Spec, int], target: Target
-    ) -> None:
-        self._target = target
-        self._held: list[Array] = []
-        self._addresses = {
-            buffer: self._hold(memory) for buffer, memory in zip(schedule.lifetimes, scratch, strict=True)
-        }
-        self._padding: dict[tuple[str, float], tuple[int, int]] = {}
-        stages = list(dict.fromkeys(each.stage for each in schedule.passes))
-        self.failures: list[Failure] = [failure for stage in stages for failure in stage.bindings.failures]
-        self.flags = bytearray(len(self.failures))
-        words, tables = self._words(stages), self._tables(schedule.passes)
-        heads = {stage: (kernels[stage.kernel], words[stage]) for stage in stages}
-        tasks = [task for phase in schedule.phases for task in phase]
-        self.calls = [
-            (*heads[over.stage], tables[over][0] + (rows.start - over.rows.start) * tables[over][1], len(rows))
-            for task in tasks
-            for over, rows in task
-        ]
-        self.nodes = [over.stage.node for task in tasks for over, _ in task]
-        task_records = self._records(self._hold(np.array(self.calls, np.int64)), 4, tasks)
-        self.phases = self._records(task_records, 2, schedule.phases)
 
-    def _hold(self, array: Array) -> int:
-        self._held.append(array)
-        return address_of(array) if array.size else 0
+def link(schedule: Schedule, code: Mapping[Spec, bytes], target: Target, planner: Planner) -> Plan:
+    return _Linker(schedule, code, target, planner).plan()
 
-    def _records(self, first: int, words_each: int, lists: Sequence[Sequence[object]]) -> int:
-        """An (address, count) record for each list, whose items lie one after another from `first`."""
-        records = []
-        for items in lists:
-            records.append((first, len(items)))
-            first += len(items) * words_each * WORD
-        return self._hold(np.array(records, np.int64))
 
-    def _words(self, stages: list[Stage]) -> dict[Stage, int]:
+def _address(base: int, offset: int = 0) -> int:
+    return base * _BASE_SPAN + offset
+
+
+class _Linker:
+    def __init__(self, schedule: Schedule, code: Mapping[Spec, bytes], target: Target, planner: Planner) -> None:
+        self._schedule, self._code, self._target = schedule, code, target
+        self._kernels = dict(zip(code, accumulate(map(len, code.values()), initial=0), strict=False))
+        self._scratch_offsets, self._scratch_bytes = planner(list(schedule.lifetimes.values()))
+        self._launches = list(dict.fromkeys(table.launch for table in schedule.tables))
+        buffers = [operand.buffer for launch in self._launches for operand in launch.operands]
+        buffers += [item.unless.buffer for item in schedule.items if isinstance(item, Jump) and item.unless]
+        self._places = list(dict.fromkeys(buffer for buffer in buffers if buffer.place))
+        self._addresses = {buffer: _address(FIRST_PLACE + k) for k, buffer in enumerate(self._places)}
+        self._addresses |= zip(schedule.lifetimes, (_address(SCRATCH, at) for at in self._scratch_offsets), strict=True)
+        self._constants: dict[Constant, int] = {}
+        self._failures = [Failure(each.node, text) for each in self._launches for text in each.bindings.failures]
+        counts = (len(launch.bindings.failures) for launch in self._launches)
+        self._first_flags = dict(zip(self._launches, accumulate(counts, initial=_address(FLAGS)), strict=False))
+
+    def plan(self) -> Plan:
+        schedule = self._schedule
+        program, tasks = self._in_order()
+        first_task = _address(WORDS, len(program) * INSTRUCTION_BYTES)
+        first_kernel_word = len(program) * INSTRUCTION_WORDS + 2 * len(tasks)
+        kernel_words, word_addresses = self._kernel_words(_address(WORDS, first_kernel_word * WORD))
+        pointers, line_addresses = self._row_tables(_address(WORDS, (first_kernel_word + len(kernel_words)) * WORD))
+        head: list[int] = []
+        nodes: list[NodePath] = []
+        for item in program:
+            if isinstance(item, Call):
+                launch, lines = item.table.launch, line_addresses[item.table]
+                kernel, first_line = _address(CODE, self._kernels[launch.kernel]), item.rows[0] - item.table.rows[0]
+                head += kernel, word_addresses[launch], lines[first_line], len(item.rows)
+            else:
+                head += [PARALLEL, first_task + item[1] * 2 * WORD, *item[2:]] if item[0] == PARALLEL else item
+            nodes.append(item.table.launch.node if isinstance(item, Call) else ())
+        words = np.concatenate(
+            [np.array([*head, *(w for task in tasks for w in task), *kernel_words], np.int64), pointers]
+        )
+        bases = (words + _BASE_SPAN // 2) // _BASE_SPAN
+        bases[first_kernel_word + PARAMETER : first_kernel_word + len(kernel_words) : COLUMNS] = NUMBER
+        blocks = [(at, *block) for at, block in zip(self._scratch_offsets, schedule.lifetimes.values(), strict=True)]
+        return Plan(
+            code=b"".join(self._code.values()),
+            serve=self._kernels.get(ServeSpec()),
+            words=words - bases * _BASE_SPAN,
+            bases=bases.astype(np.int32),
+            places=tuple((buffer.place, buffer.nbytes) for buffer in self._places),
+            constants=tuple(self._constants),
+            scratch=np.array(blocks, np.int64).reshape(-1, 4),
+            scratch_bytes=self._scratch_bytes,
+            has_loops=any(isinstance(item, Jump) and item.cycles for item in schedule.items),
+            nodes=tuple(nodes),
+            failures=tuple(self._failures),
+        )
+
+    def _in_order(self) -> tuple[list[Call | list[int]], list[tuple[int, int]]]:
+        """The instructions, with the calls of shared tasks after the END; and each such task's first call and count."""
+        program: list[Call | list[int]] = []
+        jumps: list[tuple[list[int], Label]] = []
+        shared: list[list[Call]] = []
+        positions, end = {}, Label()
+
+        def jump(opcode: int, target: Label, argument: int) -> None:
+            program.append(instruction := [opcode, 0, argument, 0])
+            jumps.append((instruction, target))
+
+        for item in (*self._schedule.items, end):
+            if isinstance(item, Label):
+                positions[item] = _address(WORDS, len(program) * INSTRUCTION_BYTES)
+            elif isinstance(item, Phase):
+                if len(item.tasks) == 1:
+                    program += item.tasks[0]
+                else:
+                    program.append([PARALLEL, len(shared), len(item.tasks), item.helpers])
+                    shared += item.tasks
+                for launch in dict.fromkeys(call.table.launch for task in item.tasks for call in task):
+                    for flag in self._flags(launch):
+                        jump(JUMP_IF, end, flag)
+            elif item.unless:
+                jump(JUMP_UNLESS, item.target, self._start_of(item.unless.buffer) + item.unless.offset)
+            else:
+                jump(JUMP, item.target, item.cycles)
+        program.append([END, 0, 0, 0])
+        for instruction, target in jumps:
+            instruction[1] = positions[target]
+        tasks = []
+        for task in shared:
+            tasks.append((_address(WORDS, len(program) * INSTRUCTION_BYTES), len(task)))
+            program += task
+        return program, tasks
+
+    def _flags(self, launch: Launch) -> range:
+        return range(self._first_flags[launch], self._first_flags[launch] + len(launch.bindings.failures))
+
+    def _kernel_words(self, start: int) -> tuple[list[int], dict[Launch, int]]:
         words: list[int] = []
-        starts, flag = [], self._hold(np.frombuffer(self.flags, np.uint8))
-        for stage in stages:
-            bindings = stage.bindings
-            tables = [self._hold(self._target.table_bytes(entries)) for entries in bindings.tables]
-            starts.append(len(words))
-            words += pack_words(stage.sizes, bindings.parameters, tables, range(flag, flag + len(bindings.failures)))
-            flag += len(bindings.failures)
-        base = self._hold(np.array(words, np.int64))
-        return {stage: base + WORD * start for stage, start in zip(stages, starts, strict=True)}
+        addresses = {}
+        for launch in self._launches:
+            tables = [self._constant(of_values(self._target.table_bytes(each))) for each in launch.bindings.tables]
+            addresses[launch] = start + WORD * len(words)
+            words += pack_words(launch.sizes, launch.bindings.parameters, tables, self._flags(launch))
+        return words, addresses
 
-    def _address(self, buffer: Buffer) -> int:
-        if (address := self._addresses.get(buffer)) is None:
-            array = buffer.values if buffer.tensor is None else buffer.tensor.array
-            if array is None or array.nbytes != buffer.nbytes or not array.flags.c_contiguous:
-                raise AssertionError(f"{buffer.type}{list(buffer.shape)} does not have the memory it was compiled for")
-            address = self._addresses[buffer] = self._hold(array)
-        return address
-
-    def _padding_row(self, access: Access) -> int:
-        """The address of a row that holds only the access's padding value, as do its borders."""
-        assert access.border is not None
-        buffer, (left, right, fill) = access.buffer, access.border
-        length = left + row_length(buffer) + right + ALIGNMENT
-        if self._padding.get((buffer.type, fill), (0, 0))[1] < length:
-            row = aligned_bytes(length * buffer.item_size).view(buffer.type)
-            row[...] = fill
-            self._padding[buffer.type, fill] = self._hold(row), length
-        return self._padding[buffer.type, fill][0] + max(access.shift, 0) * buffer.item_size
-
-    def _placement(self, access: Access, over: Pass) -> tuple[int, ...]:
-        """Base, depth, pitch, first row, batch step and row step. Row r is at base + r % depth * pitch."""
-        buffer, item = access.buffer, access.buffer.item_size
-        if (ring := over.rings.get(buffer)) is None:
-            return self._address(buffer) + access.shift * item, _NO_RING, item, *access[1:4]
-        length = row_length(buffer)
-        first, start = divmod(access.offset, length)
-        base = self._address(ring.memory) + ring.lead + (start + access.shift) * item
-        return base, ring.depth, ring.pitch, first, access.batch_step // length, access.row_step // length
-
-    def _tables(self, passes: list[Pass]) -> dict[Pass, tuple[int, int]]:
-        """The address of each pass's table, and the size of a line."""
+    def _row_tables(self, start: int) -> tuple[Array, dict[RowTable, range]]:
+        """All the pointers, and the addresses of each table's lines."""
         columns: list[Column] = []
-        places, size = [], 0
-        for over in passes:
-            stage, rows, entry = over.stage, over.rows, size
-            slots = sum([len(access.taps) for access in stage.accesses])
-            for access in stage.accesses:
-                padding = self._padding_row(access) if access.border else 0
-                common = (*self._placement(access, over), access.stride, access.height, padding, stage.height, slots)
-                for tap in access.taps:
-                    columns.append((*common, tap, rows.start, len(rows), entry))
-                    entry += 1
-            places.append((size, slots))
-            size += slots * len(rows)
-        base = self._hold(row_pointers(columns, size))
-        return {over: (base + WORD * start, WORD * slots) for over, (start, slots) in zip(passes, places, strict=True)}
+        lines, size = {}, 0
+        for table in self._schedule.tables:
+            slots = sum([len(operand.taps) for operand in table.launch.operands])
+            columns += self._columns(table, slots, first_entry=size)
+            lines[table] = range(start + WORD * size, start + WORD * (size + slots * len(table.rows)), WORD * slots)
+            size += slots * len(table.rows)
+        return row_pointers(columns, size), lines
+
+    def _columns(self, table: RowTable, slots: int, first_entry: int) -> Iterator[Column]:
+        entry = first_entry
+        for operand in table.launch.operands:
+            buffer, item = operand.buffer, operand.buffer.item_size
+            if ring := table.rings.get(buffer):
+                unit, depth, pitch = row_length(buffer), ring.depth, ring.pitch
+                base = self._start_of(ring.memory) + ring.lead
+            else:
+                base, unit, depth, pitch = self._start_of(buffer), 1, NO_RING, item
+            padding = self._padding_row(operand)
+            for tap in operand.taps:
+                yield Column(
+                    base=base + (operand.offset % unit + operand.shift) * item,
+                    depth=depth,
+                    pitch=pitch,
+                    first_row=operand.offset // unit,
+                    batch_step=operand.batch_step // unit,
+                    row_step=operand.row_step // unit,
+                    stride=operand.stride,
+                    tap=tap,
+                    source_height=operand.height,
+                    padding=padding,
+                    launch_height=table.launch.height,
+                    start=table.rows.start,
+                    lines=len(table.rows),
+                    slots=slots,
+                    entry=entry,
+                )
+                entry += 1
+
+    def _start_of(self, buffer: Buffer) -> int:
+        return self._constant(buffer.constant) if buffer.constant else self._addresses[buffer]
+
+    def _constant(self, constant: Constant) -> int:
+        return self._constants.setdefault(constant, _address(FIRST_PLACE + len(self._places) + len(self._constants)))
+
+    def _padding_row(self, operand: Operand) -> int:
+        """The address of a row that holds only the operand's padding value, as do its borders."""
+        if operand.border is None:
+            return 0
+        buffer, (left, right, fill) = operand.buffer, operand.border
+        length = 1 << (left + row_length(buffer) + right + ALIGNMENT).bit_length()  # so that many layers share one
+        row = derived(filled, buffer.type, (length,), value=fill)
+        return self._constant(row) + max(operand.shift, 0) * buffer.item_size

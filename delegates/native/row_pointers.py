@@ -1,35 +1,35 @@
-"""Fills the tables of row pointers, for all slots of all stages at once."""
+"""Fills the tables of row pointers, for all slots of all launches at once."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...schema import Array
 
-_ENTRIES_AT_ONCE = 2**15  # each takes some 200 bytes of temporaries
-
-Column = tuple[int, ...]
-"""One slot of one table: the fields of `_Columns`, as a plain tuple, which is much quicker to make."""
+NO_RING = 2**62
+_ENTRIES_AT_ONCE = 2**13  # each takes some 200 bytes while it is worked out
 
 
-class _Columns(NamedTuple):
-    base: Array  # row r of the buffer is at base + r % depth * pitch
-    depth: Array
-    pitch: Array
-    first_row: Array
-    batch_step: Array
-    row_step: Array
-    stride: Array
-    source_height: Array
-    padding: Array  # the address for rows outside the source
-    stage_height: Array
-    slots: Array  # in a line of the table
-    tap: Array
-    start: Array  # the stage's row in the first line
-    lines: Array
-    entry: Array  # where the first line's pointer goes
+class Column(NamedTuple):
+    """One slot of one table. Each field is an int, or within this file an array of them."""
+
+    base: Any  # row r of the buffer is at base + r % depth * pitch
+    depth: Any
+    pitch: Any
+    first_row: Any
+    batch_step: Any
+    row_step: Any
+    stride: Any
+    tap: Any
+    source_height: Any
+    padding: Any  # the address for rows outside the source
+    launch_height: Any
+    start: Any  # the launch's row in the first line
+    lines: Any
+    slots: Any  # in a line of the table
+    entry: Any  # where the first line's pointer goes
 
 
 def row_pointers(columns: Sequence[Column], size: int) -> Array:
@@ -42,11 +42,13 @@ def row_pointers(columns: Sequence[Column], size: int) -> Array:
 def _in_pieces(columns: Sequence[Column]) -> Iterator[list[Column]]:
     piece: list[Column] = []
     entries = 0
-    for *fixed, slots, tap, start, lines, entry in columns:
-        for done in range(0, lines, _ENTRIES_AT_ONCE):
-            count = min(lines - done, _ENTRIES_AT_ONCE)
-            piece.append((*fixed, slots, tap, start + done, count, entry + done * slots))
-            if (entries := entries + count) >= _ENTRIES_AT_ONCE:
+    for column in columns:
+        for done in range(0, column.lines, _ENTRIES_AT_ONCE):
+            lines, part = min(column.lines - done, _ENTRIES_AT_ONCE), column
+            if lines < column.lines:
+                part = column._replace(start=column.start + done, lines=lines, entry=column.entry + done * column.slots)
+            piece.append(part)
+            if (entries := entries + lines) >= _ENTRIES_AT_ONCE:
                 yield piece
                 piece, entries = [], 0
     if piece:
@@ -55,10 +57,10 @@ def _in_pieces(columns: Sequence[Column]) -> Iterator[list[Column]]:
 
 def _fill(table: Array, columns: Sequence[Column]) -> None:
     fields = np.fromiter(chain.from_iterable(columns), np.int64).reshape(len(columns), -1).T
-    lines = _Columns(*fields).lines
-    each = _Columns(*fields.repeat(lines, axis=1))
+    lines = Column(*fields).lines
+    each = Column(*fields.repeat(lines, axis=1))
     line = np.arange(each.lines.size) - (lines.cumsum() - lines).repeat(lines)
-    image, y = np.divmod(each.start + line, each.stage_height)
+    image, y = np.divmod(each.start + line, each.launch_height)
     y = y * each.stride + each.tap
     inside = each.base + (each.first_row + image * each.batch_step + y * each.row_step) % each.depth * each.pitch
     table[each.entry + line * each.slots] = np.where((y >= 0) & (y < each.source_height), inside, each.padding)

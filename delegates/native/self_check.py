@@ -1,67 +1,86 @@
 """Runs a few small ops both ways, which between them use every instruction that a target supplies."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
 
-from ...kernels import Node, Rounding, Subgraph, Tensor
+from ...kernels import Node, NodePath, Rounding, Subgraph, Tensor
 from ...kernels.registry import STOCK
-from ...kernels.tensor import aligned_bytes
-from ...schema import Array, Operator, Quantization, Shape, TensorSpec, make_options
-from ..protocol import Delegate
+from ...kernels.tensor import ALIGNMENT, aligned_bytes
+from ...kernels.variables import Variables
+from ...schema import Array, Limits, Model, Operator, Quantization, Shape, TensorSpec, make_options
+from ..ir.memory import Place
+from ..protocol import Block, Partition
+from ..weights import Weights
+from .backend import NativeBackend
+from .levels import Level
 
 _CHANNELS = 51  # at every vector width: a pair of registers, a single one, and part of another
 _IMAGE = (1, 3, 2, _CHANNELS)
 _WINDOW: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
 
 
-class _NoGraph:
+class _LoneNode:
+    """Takes the interpreter's place, for a node that is in no graph."""
+
     rounding: Rounding = "litert"
 
-    @property
-    def resources(self) -> dict[Hashable, Any]:
-        return {}
+    def __init__(self, op: str, inputs: list[Tensor], output: Tensor, **options: Any) -> None:
+        self.model, self.variables = Model(subgraphs=()), Variables()
+        self.resources: dict[Hashable, Any] = {}
+        self._tensors = {tensor.index: tensor for tensor in (*inputs, output)}
+        operator = Operator(op, tuple(range(len(inputs))), (len(inputs),), make_options(op, **options))
+        self.node = Node(0, operator, [*inputs, output], STOCK[op, False](), self)
+        self.node.kernel.prepare(self.node)
+        output.own_memory()
 
     def subgraph(self, index: int) -> Subgraph:
         raise KeyError(index)
 
+    def array_at(self, place: Place) -> Array:
+        return self._tensors[int(place[-1])].array
 
-def first_wrong_op(delegate: Delegate) -> str | None:
-    return next((node.op for node in _nodes(np.random.default_rng(0)) if not _agrees(delegate, node)), None)
+    def error_at(self, node: NodePath, message: str) -> Exception:
+        return RuntimeError(message)
+
+    def agrees(self, backend: NativeBackend) -> bool:
+        node, weights = self.node, Weights(self.model, Limits(), lambda _, index: self._tensors[index].array)
+        program = backend.compile(Partition([node], {node.output}), weights, key=None)
+        program.bind(aligned_bytes(program.scratch_bytes), self).runner()()
+        generated = node.output.array.copy()
+        node.kernel.eval(node)
+        return bool(np.allclose(generated, node.output.array, rtol=0, atol=1e-3))
 
 
-def _nodes(rng: "np.random.Generator") -> Iterator[Node]:
+def first_wrong_op(level: Level) -> str | None:
+    backend = NativeBackend(level, threads=1, planner=_side_by_side)
+    return next((lone.node.op for lone in _nodes(np.random.default_rng(0)) if not lone.agrees(backend)), None)
+
+
+def _side_by_side(blocks: Sequence[Block]) -> tuple[list[int], int]:
+    *offsets, total = accumulate((block.size + -block.size % ALIGNMENT for block in blocks), initial=0)
+    return offsets, total
+
+
+def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
+    numbers = count()
+
     def tensor(shape: Shape, scale: float = 0, zero_point: int = 0, is_constant: bool = False) -> Tensor:
         """Random int8 values, or floats if there is no scale."""
         values = rng.integers(-128, 128, shape, np.int8) if scale else rng.uniform(-1, 1, shape).astype(np.float32)
         quantization = Quantization(np.array([scale], np.float32), np.array([zero_point])) if scale else None
-        made = Tensor(0, TensorSpec("", values.dtype.name, shape, quantization=quantization))
+        made = Tensor(next(numbers), TensorSpec("", values.dtype.name, shape, quantization=quantization))
         made.array, made.is_constant = values, is_constant
         return made
 
     weights = partial(tensor, is_constant=True)
     image, dense, depthwise = tensor(_IMAGE, 0.05, -7), (_CHANNELS, 3, 3, _CHANNELS), (1, 3, 3, _CHANNELS)
     rectified = _WINDOW | {"fused_activation_function": "RELU"}
-    yield _node("CONV_2D", [image, weights(dense, 0.01)], tensor((), 0.7, 3), **_WINDOW)
-    yield _node("DEPTHWISE_CONV_2D", [image, weights(depthwise, 0.01)], tensor((), 0.1, -90), **rectified)
-    yield _node("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
-    yield _node("TANH", [image], tensor((), 1 / 128))
-    yield _node("CONV_2D", [tensor(_IMAGE), weights(dense)], tensor(()), **_WINDOW)
-
-
-def _node(op: str, inputs: list[Tensor], output: Tensor, **options: Any) -> Node:
-    operator = Operator(op, tuple(range(len(inputs))), (len(inputs),), make_options(op, **options))
-    node = Node(0, operator, [*inputs, output], STOCK[op, False](), _NoGraph())
-    node.kernel.prepare(node)
-    output.own_memory()
-    return node
-
-
-def _agrees(delegate: Delegate, node: Node) -> bool:
-    program = delegate.compile([node], {node.output}, shapes_vary=False)
-    program.bind([aligned_bytes(block.size) for block in program.scratch])()
-    generated: Array = node.output.array.copy()
-    node.kernel.eval(node)
-    return bool(np.allclose(generated, node.output.array, rtol=0, atol=1e-3))
+    yield _LoneNode("CONV_2D", [image, weights(dense, 0.01)], tensor((), 0.7, 3), **_WINDOW)
+    yield _LoneNode("DEPTHWISE_CONV_2D", [image, weights(depthwise, 0.01)], tensor((), 0.1, -90), **rectified)
+    yield _LoneNode("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
+    yield _LoneNode("TANH", [image], tensor((), 1 / 128))
+    yield _LoneNode("CONV_2D", [tensor(_IMAGE), weights(dense)], tensor(()), **_WINDOW)

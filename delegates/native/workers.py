@@ -8,22 +8,18 @@ from contextlib import suppress
 
 from ...kernels.tensor import address_of, aligned_bytes
 from ...schema import Array
-from .codegen.driver import MAILBOX_BYTES, ServeSpec
-from .jit import Code, Compiler
+from .executable import Executable
+from .instructions import MAILBOX_BYTES
 
 _SPINS = 20_000  # some hundreds of microseconds: enough to bridge the gap between invokes in a loop
 _Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class _Worker:
-    """Holds its code and mailboxes itself, as it can outlive its pool by one spin."""
+    """Holds its code and its team's memory itself, as it can outlive its pool by one spin."""
 
-    def __init__(self, code: Code, mailboxes: Array, index: int) -> None:
-        self._code, self._mailboxes, self._index = code, mailboxes, index
+    def __init__(self, code: Executable, serve: int, team: Array, number: int) -> None:
+        self._code, self._serve, self._team, self._number = code, serve, team, number
         self._alarm = threading.Lock()
         self._is_dismissed = False
         self.is_awake = True
@@ -39,36 +35,37 @@ class _Worker:
         self.wake()
 
     def _work(self) -> None:
-        serve, first = _Serve(self._code.address), address_of(self._mailboxes)
+        serve, team = _Serve(self._code.address + self._serve), address_of(self._team)
         while self._alarm.acquire() and not self._is_dismissed:
-            serve(first + self._index * MAILBOX_BYTES, first, _SPINS)
+            serve(team + self._number * MAILBOX_BYTES, team, _SPINS)
             self.is_awake = False
 
 
 class Workers:
     """The threads that help one interpreter. They start at the first run that has work for them."""
 
-    def __init__(self, count: int, compiler: Compiler) -> None:
-        self._count, self._compiler = count, compiler
-        self._memory = aligned_bytes(max(count, 1) * MAILBOX_BYTES)
-        self.mailboxes = address_of(self._memory)
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._memory = aligned_bytes((1 + count) * MAILBOX_BYTES)
+        self.team = address_of(self._memory)
         self._threads: list[_Worker] = []
         self._process: int | None = None
         weakref.finalize(self, _dismiss, self._threads)
 
-    def wake(self) -> None:
+    def wake(self, code: Executable, serve: int) -> None:
+        """Any plan's copy of the workers' function will do, so they keep the first."""
         if self._process != os.getpid():  # a forked child has none of its parent's threads
-            self._start()
+            self._start(code, serve)
         for worker in self._threads:
             if not worker.is_awake:
                 worker.wake()
 
-    def _start(self) -> None:
-        self._process, code = os.getpid(), self._compiler.load([ServeSpec()])[ServeSpec()]
+    def _start(self, code: Executable, serve: int) -> None:
         self._threads.clear()
+        self._process = os.getpid()
         with suppress(RuntimeError):  # where no thread can start, the caller does all the work
-            for index in range(self._count):
-                self._threads.append(_Worker(code, self._memory, index))
+            for number in range(1, self._count + 1):
+                self._threads.append(_Worker(code, serve, self._memory, number))
 
 
 def _dismiss(threads: list[_Worker]) -> None:

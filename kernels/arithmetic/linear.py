@@ -104,11 +104,17 @@ class BlockwiseArithmetic:
 
     def real_weights(self, weights: Array, units: slice) -> Array:
         """Some rows of [units, depth] weights, as float32."""
-        blocks = weights[units].astype(np.float32).reshape(*self.scales[units].shape, self.block_size)
-        if self.zero_points is not None:
-            blocks -= self.zero_points[units, :, None].astype(np.float32)
-        blocks *= self.scales[units, :, None].astype(np.float32)
-        return blocks.reshape(weights[units].shape)
+        zero_points = None if self.zero_points is None else self.zero_points[units]
+        return blockwise_real_weights(weights[units], self.scales[units], zero_points)
+
+
+def blockwise_real_weights(steps: Array, scales: Array, zero_points: Array | None) -> Array:
+    """[units, depth] weights as float32, from a scale for each block: [units, blocks]."""
+    blocks = steps.astype(np.float32).reshape(*scales.shape, -1)
+    if zero_points is not None:
+        blocks -= zero_points[:, :, None].astype(np.float32)
+    blocks *= scales[:, :, None].astype(np.float32)
+    return blocks.reshape(steps.shape)
 
 
 Arithmetic = FloatArithmetic | IntegerArithmetic | HybridArithmetic | BlockwiseArithmetic

@@ -72,7 +72,11 @@ def real_values(tensor: Tensor) -> Array:
     """Float or hybrid weights, as floats. Old converters stored int8 weights under the name uint8."""
     if tensor.type == "float32":
         return tensor.array
-    return np.asarray((tensor.array.view(np.int8).T * row_scales(tensor)).T)
+    return times_row_scales(tensor.array.view(np.int8), row_scales(tensor))
+
+
+def times_row_scales(steps: Array, scales: Array) -> Array:
+    return np.asarray((steps.T * scales).T)
 
 
 class Stacked(Generic[_T]):

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from ...schema import Array, Shape
 from ..callee import Callee, reachable_from
 from ..checks import require, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.state import BranchParameters, CallOnceParameters, WhileParameters
 from ..registry import builtin
 
 
-class _Caller(Kernel):
+class _Caller(DescribedKernel):
     stateful = True  # what it calls may have effects, or never end: it must not run during allocate
 
     @staticmethod
@@ -52,6 +54,9 @@ class While(_Caller):
         # Then nothing can resize either graph while the loop runs, so their memory stays where it is.
         self.is_steady = keeps_shapes and answers is not None and condition not in reachable_from(node, body)
 
+    def describe(self, node: Node) -> WhileParameters:
+        return WhileParameters(self.condition, self.body)
+
     def eval(self, node: Node) -> None:
         values = [tensor.array for tensor in node.inputs]
         run_body, goes_on = self.body.call, self.condition.call(values)[0]
@@ -83,6 +88,10 @@ class _Branching(_Caller):
             branch.inherit_quantization(self.arguments, node.outputs)
         first, *others = (branch.result_shapes([t.shape for t in self.arguments]) for branch in self.branches)
         self.declare(node, first if all(other == first for other in others) else None)
+
+    def describe(self, node: Node) -> BranchParameters:
+        selector = node.input(0) if len(self.branches) > 1 else None
+        return BranchParameters(selector, self.branches, self.arguments)
 
     def run_branch(self, node: Node, position: int) -> None:
         self.deliver(node, self.branches[position].call([tensor.array for tensor in self.arguments]))
@@ -136,12 +145,16 @@ class CallOnce(_Caller):
         index = node.options.init_subgraph_index
         self.initializer = Callee(node, index, node.expect_inputs(0))
         self.initializer.require_results([])
-        self.done = "initialized", index  # by graph, because several signatures share one initializer
+        self.initializer.result_shapes([])
+        self.is_done = node.context.variables.is_initialized(index)  # several signatures may share one initializer
+
+    def describe(self, node: Node) -> CallOnceParameters:
+        return CallOnceParameters(self.initializer)
 
     def eval(self, node: Node) -> None:
-        if self.done not in node.context.resources:
+        if not self.is_done[0]:
             self.initializer.call([])
-            node.context.resources[self.done] = True
+            self.is_done[0] = True
 
 
 def _is_true(condition: Array) -> bool:

@@ -1,32 +1,21 @@
-"""VAR_HANDLE, READ_VARIABLE and ASSIGN_VARIABLE. The values live in the context's resources."""
-
-from collections.abc import Hashable
-from dataclasses import dataclass
+"""VAR_HANDLE, READ_VARIABLE and ASSIGN_VARIABLE. The values live in the context's variables."""
 
 import numpy as np
 
 from ..checks import KernelError, require, require_type
 from ..node import Kernel, Node
+from ..parameters import DescribedKernel
+from ..parameters.state import AssignVariableParameters, ReadVariableParameters
 from ..registry import builtin
 from ..tensor import Tensor
+from ..variables import VariableName, unset_problem
 
-
-@dataclass(frozen=True)
-class _Variable:
-    container: str
-    name: str
-
-    def __str__(self) -> str:
-        return repr(self.name)
+_Variable = VariableName  # the name that stored pickles have for it
 
 
 def _require_handle(handle: Tensor) -> None:
     require_type(handle, ("resource", "int32"), "the handle")  # early converters numbered their variables
     require(handle.size == 1, f"the handle has shape {list(handle.shape)}, and should be one value")
-
-
-def _key(handle: Tensor) -> Hashable:
-    return "variable", handle.array.item()
 
 
 @builtin("VAR_HANDLE")
@@ -38,12 +27,12 @@ class VarHandle(Kernel):
         require_type(node.output, ["resource"], "the output")
         _require_handle(node.output)
         node.output.make_constant(
-            np.full(node.output.shape, _Variable(node.options.container, node.options.shared_name))
+            np.full(node.output.shape, VariableName(node.options.container, node.options.shared_name))
         )
 
 
 @builtin("ASSIGN_VARIABLE")
-class AssignVariable(Kernel):
+class AssignVariable(DescribedKernel):
     """Stores a tensor in a variable, where it stays between invokes."""
 
     stateful = True
@@ -52,13 +41,17 @@ class AssignVariable(Kernel):
         _require_handle(node.expect_inputs(2)[0])
         node.expect_outputs(0)
 
+    def describe(self, node: Node) -> AssignVariableParameters | None:
+        handle = node.input(0)
+        return AssignVariableParameters(handle.array.item()) if handle.is_constant else None
+
     def eval(self, node: Node) -> None:
         handle, value = node.inputs
-        node.context.resources[_key(handle)] = value.type, value.array.copy()
+        node.context.variables.named(handle.array.item()).write(value.type, value.array)
 
 
 @builtin("READ_VARIABLE")
-class ReadVariable(Kernel):
+class ReadVariable(DescribedKernel):
     """Reads what was last stored in a variable."""
 
     stateful = True
@@ -69,14 +62,15 @@ class ReadVariable(Kernel):
         if -1 in (declared.shape_signature or ()) or not (declared.shape or declared.has_rank):
             node.output.make_dynamic()
 
+    def describe(self, node: Node) -> ReadVariableParameters | None:
+        handle = node.input(0)
+        return ReadVariableParameters(handle.array.item()) if handle.is_constant else None
+
     def eval(self, node: Node) -> None:
         handle, output = node.inputs[0], node.output
-        stored = node.context.resources.get(_key(handle))
+        stored = node.context.variables.named(handle.array.item()).read()
         if stored is None:
-            raise KernelError(
-                f"variable {handle.array.item()} is read before anything is stored in it. "
-                "If the model has a signature that initializes it, run that first."
-            )
+            raise KernelError(unset_problem(handle.array.item()))
         type_name, values = stored
         if type_name != output.type or not (output.is_dynamic or values.size == output.array.size):
             raise KernelError(

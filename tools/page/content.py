@@ -94,12 +94,12 @@ def _statistics(tensor: Tensor, may_clip: bool) -> _Json:
 
 
 def _arena(graph: Graph) -> list[_Json]:
-    """Each tensor's place, and the nodes that it lives from and to. Each stage's arena lies above the last."""
+    """Each tensor's place, and the nodes that it lives from and to. Each segment's arena lies above the last."""
     blocks, base = [], 0
-    for stage in graph.stages:
-        nodes = [node.index for step in stage.steps for node in step.nodes]
-        for tensor, offset, (size, first, last) in stage.placements:
+    for plan in (segment.plan for segment in graph.segments):
+        nodes = [node.index for node in plan.prepared.static]
+        for tensor, offset, (size, first, last) in plan.placements:
             span = {"first": nodes[first], "last": nodes[last] if last < len(nodes) else len(graph.nodes) - 1}
             blocks.append({"tensor": tensor and tensor.index, "offset": base + offset, "size": size, **span})
-        base += stage.arena_size
+        base += plan.arena_size
     return blocks

@@ -1,6 +1,6 @@
 """64-bit NEON, with and without the dot-product instructions."""
 
-from ..llvm import Value
+from ..emit.llvm import Value
 from .base import Target
 
 

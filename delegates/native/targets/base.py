@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....schema import Array
-from ..llvm import BITS, Function, Value
+from ..emit.llvm import BITS, Function, Value
+from ..packing import pair_order
 
 Pair = tuple[Value, Value]
 """Int64 constants for the even lanes of a register of int32, and for its odd lanes."""
@@ -44,8 +45,8 @@ class Target:
         return total + _lane_sums(wide * b.bits_as("i8").resized("i32"), 4)
 
     def pair_order(self) -> Array:
-        """Where `pack` puts each lane of its two arguments: four from one, four from the other, as x86 does."""
-        return np.arange(2 * self.lanes).reshape(-1, 2, 4).transpose(1, 0, 2).reshape(2, -1)
+        """Where `pack` puts each lane of its two arguments."""
+        return pair_order(self.lanes)
 
     def pack(self, first: Value, second: Value) -> Value:
         """Two registers of int32, saturated into one of int16, in `pair_order`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ....schema import Array
-from ..llvm import Function, Value
+from ..emit.llvm import Function, Value
 from .base import Target, odd_lanes
 
 _INSTRUCTIONS = {
@@ -88,8 +88,8 @@ _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 LEVELS = (
-    X86("avx512-vnni", 512, 32, "uint8", (*_AVX512, "avx512vnni"), "x86_64"),
-    X86("avx512", 512, 32, None, _AVX512, "x86_64"),
+    X86("avx512-vnni", 512, 32, "uint8", (*_AVX512, "avx512vnni"), "x86_64", is_proven=True),
+    X86("avx512", 512, 32, None, _AVX512, "x86_64", is_proven=True),
     X86("avx2-vnni", 256, 16, "uint8", (*_AVX2, "avxvnni"), "x86_64"),
     X86("avx2", 256, 16, None, _AVX2, "x86_64", is_proven=True),
 )

@@ -1,0 +1,120 @@
+"""Checks the rules that passes and back ends rely on. A broken one is our fault, never the model's."""
+
+import numpy as np
+
+from ...schema import Shape
+from .expr import Expr, walk
+from .function import Function
+from .memory import Buffer, View
+from .operations import Body, Computation, Convolve, If, MatMul, Reduce, Update
+from .printing import path_text
+
+_INTEGER_TYPES = ("int8", "uint8", "int16", "int32", "int64")
+_SAME_TYPE_OPS = ("add", "sub", "mul", "div", "fma", "min", "max", "clamp", "lt", "le", "eq", "and", "or", "xor")
+
+
+class InvalidFunction(AssertionError):
+    pass
+
+
+def verify(function: Function) -> None:
+    _verify_body(function.body, written=set())
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise InvalidFunction(problem)
+
+
+def _verify_body(body: Body, written: set[Buffer]) -> None:
+    """Adds to `written` what is sure to have been written by the end."""
+    for operation in body:
+        try:
+            if isinstance(operation, Computation):
+                _verify_computation(operation, written)
+            elif isinstance(operation, If):
+                _verify_condition(operation.condition, written)
+                after_then, after_otherwise = set(written), set(written)
+                _verify_body(operation.then, after_then)
+                _verify_body(operation.otherwise, after_otherwise)
+                written |= after_then & after_otherwise
+            else:
+                _verify_body(operation.test, written)
+                _verify_condition(operation.condition, written)
+                _verify_body(operation.body, after_body := set(written))
+                # A loop may fill a buffer a part at a time. Only its author knows that it runs at all.
+                written |= after_body & {each.out.buffer for each in operation.body if isinstance(each, Update)}
+        except InvalidFunction as error:
+            raise InvalidFunction(f"the {type(operation).__name__} of {path_text(operation.node)}: {error}") from None
+
+
+def _verify_condition(condition: View, written: set[Buffer]) -> None:
+    _require(condition.type == "bool" and condition.size == 1, "its condition is not one bool")
+    _verify_read(condition, written)
+
+
+def _verify_read(view: View, written: set[Buffer]) -> None:
+    _verify_view(view)
+    _require(view.buffer in written or view.buffer.kind not in ("scratch", "output"), "it reads what nothing wrote")
+
+
+def _verify_view(view: View) -> None:
+    buffer, axes = view.buffer, list(zip(view.shape, view.strides, strict=True))
+    _require(all(size > 0 and (size > 1 or not stride) for size, stride in axes), "a view has an ill-formed axis")
+    reaches = [(size - 1) * stride for size, stride in axes]
+    lowest, highest = (view.offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
+    _require(lowest >= 0 and highest < buffer.size, f"a view spans {lowest} to {highest} of {buffer.size} elements")
+    _require(bool(buffer.place) == (buffer.kind in ("input", "output", "state")), "a buffer's place belies its kind")
+    _require(bool(buffer.constant) == (buffer.kind == "constant"), "a buffer's values belie its kind")
+
+
+def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
+    out = operation.out
+    _verify_view(out)
+    _require(out.buffer.kind not in ("input", "constant"), f"it writes a buffer of kind {out.buffer.kind}")
+    _require(all(size == 1 or step for size, step in zip(out.shape, out.strides, strict=True)), "it writes twice")
+    for view in operation.sources():
+        _verify_read(view, written)
+        is_apart = view.buffer is not out.buffer or not _overlap(view, out)
+        _require(is_apart or view.buffer.size == 1, "it reads what it writes")
+    stored = "int32" if out.type in _INTEGER_TYPES else out.type
+    _require(operation.expr.type == stored, f"it stores {operation.expr.type} values as {out.type}")
+    _verify_formula(operation.expr, out.shape, has_result=isinstance(operation, Reduce | Convolve | MatMul))
+    _verify_shapes(operation)
+    written.add(out.buffer)
+
+
+def _overlap(a: View, b: View) -> bool:
+    anchor = np.zeros(a.buffer.size, np.uint8)  # never touched, so it takes no memory
+    first, second = (np.ndarray(view.shape, np.uint8, anchor, view.offset, view.strides) for view in (a, b))
+    return bool(np.shares_memory(first, second))
+
+
+def _verify_shapes(operation: Computation) -> None:
+    shape = operation.out.shape
+    if isinstance(operation, Update):
+        _require(operation.offset.type == "int32", "its offset is not an integer")
+        _verify_formula(operation.offset, (), has_result=False)
+    elif isinstance(operation, Reduce):
+        _verify_formula(operation.term, operation.shape, has_result=False)
+        _require(all(kept in (1, size) for kept, size in zip(shape, operation.shape, strict=True)), "its shapes differ")
+    elif isinstance(operation, Convolve):
+        (down, across), (batch, height, width, inputs) = operation.window, operation.source.shape
+        weights = (shape[3], down.taps, across.taps, 1 if operation.is_depthwise else inputs)
+        _verify_view(operation.filter.weights)
+        _require(operation.filter.weights.shape == weights, f"its weights are not {list(weights)}")
+        _require((down.size, across.size) == (height, width), "its window does not fit its source")
+        _require(shape[:3] == (batch, down.outputs, across.outputs), "its window does not fit its output")
+    elif isinstance(operation, MatMul):
+        depth = operation.left.shape[3]
+        expected = (*shape[:3], depth), (*shape[:2], depth, shape[3])
+        _require((operation.left.shape, operation.right.shape) == expected, "its shapes differ")
+
+
+def _verify_formula(formula: Expr, shape: Shape, has_result: bool) -> None:
+    for part in walk(formula):
+        if part.op == "load":
+            _require(part.value.shape == shape, f"it loads {list(part.value.shape)} for {list(shape)}")
+        _require(has_result or part.op != "result", "it uses a result, and has none")
+        alike = part.args if part.op in _SAME_TYPE_OPS else part.args[1:] if part.op == "select" else ()
+        _require(len({arg.type for arg in alike}) <= 1, f"the arguments of {part.op} differ in type")

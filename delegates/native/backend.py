@@ -1,0 +1,58 @@
+"""The native back end. With a plan in the cache, it imports nothing that lowers, schedules or compiles."""
+
+from collections.abc import Sequence
+
+from ...kernels import Node
+from ...schema.parallel import usable_cores
+from ..cache import PLANS, key_of
+from ..dump import is_dumping
+from ..ir.constants import largest_literal
+from ..protocol import Partition, Planner
+from ..weights import Weights
+from .instance import NativeProgram
+from .levels import Level
+from .plan import Plan, decode_plan, encode_plan
+from .workers import Workers
+
+_LARGEST_STORED_LITERAL = 2**18  # a larger one may be made from the model's weights, which the cache never holds
+
+
+class NativeBackend:
+    name = "native"
+
+    def __init__(self, level: Level, threads: int, planner: Planner) -> None:
+        self.level, self._planner = level, planner
+        self._threads = min(threads, usable_cores())  # more would only spin in one another's way
+        self._workers = Workers(self._threads - 1)
+
+    def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
+        key = self._key(key, "supported")
+        if key and (stored := PLANS.read(key)) is not None:
+            return list(map(bool, stored))
+        from ..lowering import can_lower
+
+        answers = [can_lower(node) for node in nodes]
+        if key:
+            PLANS.write(key, bytes(answers))
+        return answers
+
+    def compile(self, partition: Partition, weights: Weights, key: str | None) -> NativeProgram:
+        key = self._key(key, "plan")
+        if key and (stored := PLANS.read(key)):
+            return NativeProgram(decode_plan(stored), weights, self._workers)
+        plan = self.plan(partition)
+        program = NativeProgram(plan, weights, self._workers)  # which raises if the file has changed meanwhile
+        if key and max(map(largest_literal, plan.constants), default=0) <= _LARGEST_STORED_LITERAL:
+            PLANS.write(key, encode_plan(plan))
+        return program
+
+    def plan(self, partition: Partition) -> Plan:
+        from ..lowering import lower
+        from .pipeline import make_plan
+        from .targets import LEVELS
+
+        target = LEVELS[self.level.name]
+        return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner)
+
+    def _key(self, key: str | None, kind: str) -> str | None:
+        return key_of(kind, key, self.level.identity, str(self._threads)) if key and not is_dumping() else None

@@ -1,0 +1,86 @@
+"""From specs to machine code: remembered, read from the cache, or compiled now on all cores."""
+
+import ctypes
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from ...schema.parallel import map_in_threads
+from ..cache import KERNELS, key_of, source_digest
+from .emit.elf import machine_code
+from .emit.emitter import Spec
+from .host import Machine, load_llvm, machine_for
+from .targets import Target
+
+_MOST_REMEMBERED = 512
+_ATTRIBUTES = '"min-legal-vector-width"="512" "no-builtins" "no-jump-tables"="true"'
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # so that no child starts in the middle of another thread's compile
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def module_text(spec: Spec, target: Target) -> str:
+    return spec.generate(target).text("kernel", _ATTRIBUTES)
+
+
+def target_machine(machine: Machine) -> Any:
+    target = load_llvm().Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.cpu, machine.features, opt=2, reloc="pic", codemodel="small")
+
+
+class Compiler:
+    """One for each target, shared by the whole process. Only LLVM's code generator runs, no optimizer."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._machine = machine_for(target)
+        self.identity = key_of(source_digest(), str(load_llvm().llvm_version_info), repr(target), *self._machine)
+        self._remembered: OrderedDict[Spec, bytes] = OrderedDict()
+        self._idle_generators: list[Any] = []
+
+    def machine_code(self, specs: Iterable[Spec]) -> dict[Spec, bytes]:
+        with _lock:
+            wanted = dict.fromkeys(specs)
+            keys = {spec: key_of(self.identity, repr(spec)) for spec in wanted if spec not in self._remembered}
+            found = {spec: KERNELS.read(keys[spec]) if spec in keys else self._remembered.pop(spec) for spec in wanted}
+            missing = [spec for spec, code in found.items() if code is None]
+            made = dict(zip(missing, map_in_threads(lambda s: self._compile(s, keys[s]), missing), strict=True))
+            codes = {spec: code or made[spec] for spec, code in found.items()}
+            self._remembered.update(codes)
+            while len(self._remembered) > _MOST_REMEMBERED:
+                self._remembered.popitem(last=False)
+            return codes
+
+    def _compile(self, spec: Spec, key: str) -> bytes:
+        llvm, text = load_llvm(), module_text(spec, self.target)
+        try:
+            generator = self._idle_generators.pop()
+        except IndexError:
+            generator = target_machine(self._machine)
+        # A context of its own, because threads cannot share one, and LLVM never frees the types and constants in it.
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = self._machine.triple
+            module.verify()
+            code = machine_code(_object_file(generator, module))
+        self._idle_generators.append(generator)
+        KERNELS.write(key, code)
+        return code
+
+
+def _object_file(generator: Any, module: Any) -> bytes:
+    """As `generator.emit_object`, but outside the one lock that llvmlite holds around every call to LLVM."""
+    ffi = load_llvm().ffi
+    with ffi.OutputString() as error:
+        memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(generator, module, 1, error)
+        if not memory:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(memory), ffi.lib.LLVMPY_GetBufferSize(memory))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(memory)
+
+
+compiler_for = cache(Compiler)

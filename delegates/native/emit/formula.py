@@ -1,0 +1,188 @@
+"""A formula's steps, as vector instructions."""
+
+from collections.abc import Callable, Collection
+from functools import cache
+
+from ...ir.listing import Listing, Step, function_listing
+from .emitter import Emitter
+from .llvm import Value
+
+STORED_KIND = {
+    "bool": "i8",
+    "int8": "i8",
+    "uint8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+    "float32": "float",
+    "float64": "double",
+}
+_KIND = STORED_KIND | {"bool": "i1"}
+_NARROW = ("int8", "uint8", "int16")
+_RESULT = -1  # stands for `result` among the indices of views
+
+Read = Callable[[int, Value | None], Value]
+"""Loads the view with this index, as it is stored, moved on by the given offsets if any."""
+
+_function_listing = cache(function_listing)
+
+
+class Formula:
+    """Evaluates one listing again and again, on vectors of `lanes`.
+
+    Views in `uniform` are the same in every lane: `read` gives one lane for them, and what depends only on them is
+    computed once. What depends on neither `result` nor a view in `changing` is kept from one evaluation to the next.
+    Integers that fit stay in 16-bit lanes where that is natural, as twice as many fit a register.
+    """
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        steps: Listing,
+        lanes: int,
+        uniform: Collection[int] = (),
+        changing: Collection[int] = (),
+    ) -> None:
+        self._emitter, self._steps, self._lanes = emitter, steps, lanes
+        self._is_vector: list[bool] = []
+        self._changes: list[bool] = []
+        for step in steps:
+            source = step.value if step.op == "load" else _RESULT if step.op == "result" else None
+            self._is_vector.append(source not in (None, *uniform) or any(self._is_vector[k] for k in step.args))
+            self._changes.append(source in (_RESULT, *changing) or any(self._changes[k] for k in step.args))
+        self._known: dict[tuple[int, str], Value] = {}
+        self._result: Value | None = None
+        self._read: Read = _no_loads
+
+    def hoist(self, read: Read) -> None:
+        """Computes here what later evaluations can keep, so that it stays outside their loop."""
+        self._read = read
+        for index, step in enumerate(self._steps):
+            if not self._changes[index]:
+                for kind in (_KIND[step.type], "i16")[: 1 + (step.stored in _NARROW)]:
+                    self._spread(index, kind, self._lanes)  # LLVM drops the forms that go unused
+
+    def evaluate(self, read: Read, stored: str, result: Value | None = None) -> Value:
+        """The formula's value, in the kind that stores this type."""
+        self._known = {key: value for key, value in self._known.items() if not self._changes[key[0]]}
+        self._read, self._result = read, result
+        last = len(self._steps) - 1
+        if stored == "bool":
+            return self._as(last, "i1").splat(self._lanes).resized("i8", signed=False)
+        return self._as(last, STORED_KIND[stored]).splat(self._lanes)
+
+    def _spread(self, index: int, kind: str, lanes: int) -> Value:
+        if (step := self._steps[index]).op == "literal":
+            return self._emitter.f.constant(step.value, kind, lanes)
+        if (index, f"{lanes} x {kind}") not in self._known:
+            self._known[index, f"{lanes} x {kind}"] = self._as(index, kind).splat(lanes)
+        return self._known[index, f"{lanes} x {kind}"]
+
+    def _as(self, index: int, kind: str) -> Value:
+        if (index, kind) not in self._known:
+            self._known[index, kind] = self._compute(index, self._steps[index], kind)
+        return self._known[index, kind]
+
+    def _compute(self, index: int, step: Step, kind: str) -> Value:
+        lanes = self._lanes if self._is_vector[index] else 1
+        if step.op == "literal":
+            return self._emitter.f.constant(step.value, kind, 1)
+        if step.op == "parameter":
+            return self._emitter.parameter(step.value, kind).splat(1)
+        if step.op == "result":
+            assert self._result is not None
+            return self._result.resized(kind)
+        if step.op in ("load", "table"):
+            return self._from_memory(index, step, kind)
+        if kind == "i16" and (narrow := self._in_16_bits(step, lanes)):
+            return narrow
+        if kind != _KIND[step.type]:
+            return self._as(index, "i16" if kind == "i8" else "i32").resized(kind)
+        return self._apply(step, [self._spread(k, _KIND[self._steps[k].type], lanes) for k in step.args])
+
+    def _from_memory(self, index: int, step: Step, kind: str) -> Value:
+        if (index, "stored") not in self._known:
+            if step.op == "table":
+                stored = self._emitter.target.lookup(self._as(step.args[0], "i8"), self._emitter.table(step.value))
+            else:
+                stored = self._read(step.value, self._as(step.args[0], "i32") if step.args else None)
+            self._known[index, "stored"] = stored
+        stored = self._known[index, "stored"]
+        if kind == "i1":
+            return stored.compare("ne", 0)
+        if (stored.kind, kind) == ("i64", "i32"):
+            stored = stored.max(-(2**31)).min(2**31 - 1)
+        return stored.resized(kind, signed=step.stored != "uint8")
+
+    def _in_16_bits(self, step: Step, lanes: int) -> Value | None:
+        if step.stored != "int16" or step.op not in ("add", "clamp"):
+            return None
+        fits = [self._steps[k].stored in _NARROW for k in step.args]
+        if step.op == "add" and not all(fits):
+            return None
+        first = (
+            self._as(step.args[0], "i16") if fits[0] else self._emitter.target.saturate16(self._as(step.args[0], "i32"))
+        )
+        return self._apply(step, [first.splat(lanes), *(self._spread(k, "i16", lanes) for k in step.args[1:])])
+
+    def _apply(self, step: Step, args: list[Value]) -> Value:
+        x, f = args[0], self._emitter.f
+        match step.op:
+            case "convert":
+                return _converted(x, _KIND[step.type])
+            case "bits":
+                return x.bits_as(_KIND[step.type])
+            case "high_mul":
+                return self._emitter.target.high_mul(*args)
+            case "call":
+                return Formula(self._emitter, _function_listing(step.value), x.lanes).evaluate(_no_loads, step.type, x)
+            case "check":
+                holds = f.call(f"llvm.vector.reduce.and.{args[1].suffix}", [args[1]], "i1")
+                with f.when(holds ^ 1):
+                    self._emitter.flag(step.value).store(f.constant(1, "i8"))
+                return x
+        return _PLAIN_OPS[step.op](*args)
+
+
+def _no_loads(view: int, offsets: Value | None) -> Value:
+    raise AssertionError("this formula has no memory to read")
+
+
+def _converted(x: Value, kind: str) -> Value:
+    if x.kind == "i1":
+        return x.select(x.f.constant(1, kind, x.lanes), 0)
+    if not x.is_float:
+        return x.convert("sitofp", kind)
+    return x.convert({"i32": "fptosi", "double": "fpext", "float": "fptrunc"}[kind], kind)
+
+
+def _divided(a: Value, b: Value) -> Value:
+    """Integers go through doubles, which are exact here and have vector division."""
+    if a.is_float:
+        return a.binary("fdiv", b)
+    return _converted(_converted(a, "double").binary("fdiv", _converted(b, "double")), "i32")
+
+
+_PLAIN_OPS: dict[str, Callable[..., Value]] = {
+    "add": Value.__add__,
+    "sub": Value.__sub__,
+    "mul": Value.__mul__,
+    "div": _divided,
+    "neg": lambda x: x.f.emit(f"fneg {x}", x.kind, x.lanes) if x.is_float else x.like(0) - x,
+    "abs": lambda x: x.intrinsic("fabs") if x.is_float else x.max(x.like(0) - x),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "fma": lambda a, b, c: a.intrinsic("fmuladd", b, c),
+    "min": Value.min,
+    "max": Value.max,
+    "clamp": lambda x, low, high: x.max(low).min(high),
+    "lt": lambda a, b: a.compare("slt", b),
+    "le": lambda a, b: a.compare("sle", b),
+    "eq": lambda a, b: a.compare("eq", b),
+    "and": lambda a, b: a.binary("and", b),
+    "or": lambda a, b: a.binary("or", b),
+    "xor": Value.__xor__,
+    "select": Value.select,
+    "shl": Value.__lshift__,
+    "shr": Value.__rshift__,
+    "clz": lambda x: x.intrinsic("ctlz", x.f.constant(0, "i1")),
+}

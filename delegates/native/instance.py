@@ -1,0 +1,115 @@
+"""A plan with its code and constants loaded, and then bound to memory: one native call."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...kernels import NodePath
+from ...kernels.tensor import address_of
+from ...schema import Array
+from ..protocol import Block, Memory
+from ..timing import seconds_for
+from ..weights import Weights
+from . import packing  # noqa: F401  # a plan's recipes name its makers
+from .executable import Executable
+from .instructions import END, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
+from .plan import CODE, FIRST_PLACE, FLAGS, SCRATCH, WORDS, Plan
+from .workers import Workers
+
+_LEAST_SECONDS = 1e-8
+_Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_Job = ctypes.c_int64 * 2
+_executables: WeakValueDictionary[bytes, Executable] = WeakValueDictionary()
+
+
+class NativeProgram:
+    """It never changes, and holds no memory that a run writes."""
+
+    def __init__(self, plan: Plan, weights: Weights, workers: Workers) -> None:
+        self.plan, self.workers, self.scratch_bytes = plan, workers, plan.scratch_bytes
+        self.code = _executables.get(plan.code) or _executables.setdefault(plan.code, Executable(plan.code))
+        self._constants = weights.arrays(plan.constants)
+        self.addresses = np.array([0] * (FIRST_PLACE + len(plan.places)) + list(map(address_of, self._constants)))
+        self.addresses[CODE] = self.code.address
+
+    def scratch_blocks(self) -> list[tuple[int, Block]]:
+        return [(offset, Block(*block)) for offset, *block in self.plan.scratch.tolist()]
+
+    def bind(self, scratch: Array, memory: Memory) -> "NativeInstance":
+        return NativeInstance(self, scratch, memory)
+
+
+class NativeInstance:
+    """Holds every array that its words point into."""
+
+    def __init__(self, program: NativeProgram, scratch: Array, memory: Memory) -> None:
+        plan, self._program, self._memory = program.plan, program, memory
+        self._words, self._flags = np.empty_like(plan.words), bytearray(len(plan.failures))
+        arrays = {WORDS: self._words, SCRATCH: scratch, FLAGS: np.frombuffer(self._flags, np.uint8)}
+        for base, (place, size) in enumerate(plan.places, FIRST_PLACE):
+            array = arrays[base] = memory.array_at(place)
+            if array.nbytes != size or not array.flags.c_contiguous:
+                raise AssertionError(f"{place} does not have the memory that it was compiled for")
+        addresses = program.addresses.copy()
+        addresses[list(arrays)] = [address_of(array) if array.size else 0 for array in arrays.values()]
+        np.add(plan.words, addresses.take(plan.bases), out=self._words)
+        self._entry = int(addresses[WORDS])
+        self._driver = _Run(program.code.address)
+        self._driver.needs = program, arrays  # type: ignore[attr-defined]  # `run` may outlive this object
+        self._start = partial(self._driver, _Job(self._entry, program.workers.team))
+
+    def runner(self) -> Callable[[], object]:
+        plan = self._program.plan
+        return self._run_attended if plan.has_loops or plan.failures or plan.serve is not None else self._start
+
+    def _run_attended(self) -> None:
+        program, flags = self._program, self._flags
+        if flags:
+            flags[:] = bytes(len(flags))
+        if program.plan.serve is not None:
+            program.workers.wake(program.code, program.plan.serve)
+        position = self._start()
+        while position:  # a long loop comes back now and then, so that Python can see a Ctrl-C
+            position = self._driver(_Job(position, program.workers.team))
+        if flags:
+            self._raise_if_failed()
+
+    def _raise_if_failed(self) -> None:
+        if (flag := self._flags.find(1)) >= 0:
+            raise self._memory.error_at(*self._program.plan.failures[flag])
+
+    def profile(self) -> dict[NodePath, float]:
+        """On one thread, so the times add up to the work done and not to the time it takes."""
+        self._flags[:] = bytes(len(self._flags))
+        alone = np.full(2 * INSTRUCTION_WORDS, END, np.int64)
+        run = partial(self._driver, _Job(address_of(alone), self._program.workers.team))
+        overhead = min(seconds_for(run) for _ in range(5))
+        seconds: defaultdict[NodePath, float] = defaultdict(float)
+        for index in self._calls():
+            alone[:INSTRUCTION_WORDS] = self._instruction(index)
+            seconds[self._program.plan.nodes[index]] += max(seconds_for(run) - overhead, _LEAST_SECONDS)
+        self._raise_if_failed()
+        return dict(seconds)
+
+    def _instruction(self, index: int) -> list[int]:
+        words: list[int] = self._words[index * INSTRUCTION_WORDS :][:INSTRUCTION_WORDS].tolist()
+        return words
+
+    def _calls(self) -> Iterator[int]:
+        """Walks the instructions as the driver does, and yields the index of each call for the caller to make."""
+        index = 0
+        while (instruction := self._instruction(index))[0] != END:
+            opcode, address, argument, _ = instruction
+            index += 1
+            if opcode == PARALLEL:
+                tasks = self._words[(address - self._entry) // WORD :][: 2 * argument].reshape(-1, 2)
+                for first, count in tasks.tolist():
+                    yield from range(start := (first - self._entry) // INSTRUCTION_BYTES, start + count)
+            elif self._program.plan.nodes[index - 1]:
+                yield index - 1
+            elif opcode == JUMP or bool(ctypes.c_byte.from_address(argument).value) == (opcode == JUMP_IF):
+                index = (address - self._entry) // INSTRUCTION_BYTES

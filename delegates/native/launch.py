@@ -1,0 +1,104 @@
+"""A launch: a kernel, with the memory that each row of its output writes and reads."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...kernels import NodePath
+from ..ir.listing import Bindings
+from ..ir.memory import Buffer, View
+from .emit.emitter import Spec
+
+
+class Border(NamedTuple):
+    """The padding that a window needs around the rows it reads. All sizes count elements."""
+
+    left: int
+    right: int
+    fill: float
+
+
+class Operand(NamedTuple):
+    """For each tap, row y of image n has `span` values at offset + n*batch_step + (y*stride + tap)*row_step.
+
+    Each tap is one of the kernel's slots. It reads padding where y*stride + tap is outside range(height).
+    """
+
+    buffer: Buffer
+    offset: int
+    batch_step: int
+    row_step: int
+    span: int | None  # None if it may reach anywhere
+    height: int
+    stride: int = 1
+    taps: range = range(1)
+    border: Border | None = None
+    shift: int = 0  # from the start of a row to where its first window starts
+
+    @classmethod
+    def of_image(cls, view: View) -> "Operand":
+        """For a view of [batch, height, width, channels]."""
+        (_, height, width, channels), (batch_step, row_step, across, inner) = view.shape, view.strides
+        span = (width - 1) * across + (channels - 1) * inner + 1 if min(across, inner) >= 0 else None
+        return cls(view.buffer, view.offset, batch_step, row_step, span, height)
+
+    @classmethod
+    def of_whole(cls, view: View, height: int = 1) -> "Operand":
+        """For memory that every row uses alike."""
+        return cls(view.buffer, view.offset, batch_step=0, row_step=0, span=None, height=height)
+
+    @property
+    def needs_border(self) -> bool:
+        return self.border is not None and self.border.left + self.border.right > 0
+
+
+class Split(NamedTuple):
+    """How threads can share a launch that has one row: by dividing one of its kernel's counts."""
+
+    size: int  # which of the sizes
+    least: int  # the smallest count that a piece may have
+    steps: list[int]  # how far each operand moves for each unit of the count, in elements
+    last_only: int | None = None  # a size that only the last piece keeps
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Launch:
+    node: NodePath
+    kernel: Spec
+    sizes: list[int]
+    bindings: Bindings
+    out: Operand
+    inputs: list[Operand]
+    batch: int = 1
+    height: int = 1
+    cycles: float = 0  # a rough estimate, for all rows
+    split: Split | None = None
+
+    @property
+    def operands(self) -> list[Operand]:
+        """In the order of the kernel's slots."""
+        return [self.out, *self.inputs]
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.height
+
+    def pieces(self, most: int) -> list["Launch"]:
+        """Launches that between them do this one's work, with the same bits."""
+        if self.split is None or most < 2:
+            return [self]
+        size, least, steps, last_only = self.split
+        total = self.sizes[size]
+        count = max(min(most, total // least), 1)
+        pieces = []
+        for start, stop in pairwise(total * k // count for k in range(count + 1)):
+            sizes = self.sizes.copy()
+            sizes[size] = stop - start
+            if last_only is not None and stop < total:
+                sizes[last_only] = 0
+            out, *inputs = (
+                operand._replace(offset=operand.offset + start * step)
+                for operand, step in zip(self.operands, steps, strict=True)
+            )
+            pieces.append(replace(self, sizes=sizes, out=out, inputs=inputs))
+        return pieces

@@ -1,0 +1,59 @@
+"""The depthwise convolution kernel. A block is one register of the source."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from ...ir.constants import ITEM_SIZE
+from ..emit.emitter import slot
+from ..emit.formula import STORED_KIND
+from ..emit.llvm import Value
+from ..packing import Tap, tap_pairs
+from .tiles import Sums, Tile, TiledSpec
+
+
+@dataclass(frozen=True)
+class DepthwiseSpec(TiledSpec):
+    taps_across: int
+    tap_step: int  # in bytes
+
+    def accumulate(self, tile: Tile) -> Sums:
+        target, item = tile.emitter.target, ITEM_SIZE[self.source.type]
+        offset = tile.source_offset + tile.block * (self.blocking.block_size * item)
+        rows = [slot(tile.source_slots, y).at(offset) for y in range(self.source.rows)]
+        size = target.bits // 8
+
+        @cache
+        def values(y: int, position: int) -> Value:
+            return rows[y].load_part(STORED_KIND[self.source.type], tile.channels, size // item, position)
+
+        def place(pixel: int, tap: Tap) -> tuple[int, int]:
+            return tap[0], pixel * self.source.step + tap[1] * self.tap_step
+
+        if self.source.type == "float32":
+            sums = [totals[0] for totals in self.biases(tile, 1)]
+            for y in range(self.source.rows):
+                weights = [
+                    tile.weights.load("float", target.lanes, (y * self.taps_across + x) * size)
+                    for x in range(self.taps_across)
+                ]
+                # In the order of memory, so that each value is loaded once and is soon finished with.
+                uses = sorted(
+                    (place(pixel, (y, x)), pixel, x) for pixel in range(tile.pixels) for x in range(self.taps_across)
+                )
+                for where, pixel, x in uses:
+                    sums[pixel] = values(*where).intrinsic("fmuladd", weights[x], sums[pixel])
+            return [[total] for total in sums]
+
+        @cache
+        def paired(first: tuple[int, int], second: tuple[int, int], half: int) -> Value:
+            return target.interleave(values(*first), values(*second), half)
+
+        halves = [list(totals) for totals in self.biases(tile, 2)]
+        pairs = list(enumerate(tap_pairs(self.source.rows, self.taps_across)))
+        for first, second, pixel, index in sorted(
+            (place(pixel, a), place(pixel, b), pixel, index) for pixel in range(tile.pixels) for index, (a, b) in pairs
+        ):
+            for half in range(2):
+                factors = tile.weights.load("i16", 2 * target.lanes, (2 * index + half) * size)
+                halves[pixel][half] = target.dot_pairs(halves[pixel][half], paired(first, second, half), factors)
+        return halves

@@ -1,0 +1,134 @@
+"""The layouts in which microkernels read their constants. `select/` writes the recipes that name these makers."""
+
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from ...schema import Array
+from ..weights.makers import maker
+
+LANE = 4
+"""Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
+
+Method = Literal["none", "rectified", "shrinking", "any", "float64"]
+"""How sums are scaled. With a right shift s >= 1, both of a Multiplier's roundings fit in one step ("shrinking"):
+
+    (x * m + 2^30 + 2^(s + 30) - (2^31 if x < 0 else 0)) >> (31 + s)
+
+Under a ReLU the last term cannot matter ("rectified"). Any other Multiplier is applied as it is defined.
+"""
+
+CONSTANT_REGISTERS: dict[Method, int] = {"none": 1, "rectified": 6, "shrinking": 6, "any": 5, "float64": 3}
+"""How many registers of constants one register of sums needs, its bias included."""
+
+Tap = tuple[int, int]
+_WEIGHTS_AT_ONCE = 2**17  # so that the copies made on the way stay in cache
+
+
+@cache
+def pair_order(lanes: int) -> Array:
+    """Where each lane of two registers goes when they are packed into one: four from each in turn, as on x86."""
+    return np.arange(2 * lanes).reshape(-1, 2, 4).transpose(1, 0, 2).reshape(2, -1)
+
+
+def tap_pairs(height: int, width: int) -> list[tuple[Tap, Tap]]:
+    """Covers a window with pairs of taps, since integer products are summed two at a time.
+
+    Neighbouring pixels share the pairs of a column, so those come first. An odd last row is paired sideways. If a tap
+    is left over, its pair starts with a tap that is already counted, which must get a weight of zero there.
+    """
+    pairs = [((y, x), (y + 1, x)) for y in range(0, height - 1, 2) for x in range(width)]
+    if height % 2:
+        y = height - 1
+        pairs += [((y, x), (y, x + 1)) for x in range(0, width - 1, 2)]
+        pairs += [((y, max(width - 2, 0)), (y, width - 1))] * (width % 2)
+    return pairs
+
+
+def _lane_channels(channels: int, registers: int, lanes: int, block: int, is_paired: bool) -> Array:
+    """The channel in each lane, as [registers, lanes]. Lanes past the last channel repeat it, and are never stored.
+
+    Within each block of registers, pairs hold their channels in `pair_order`.
+    """
+    order = np.arange(registers * lanes).reshape(registers, lanes)
+    if is_paired and (firsts := [k for k in range(registers - 1) if k % block % 2 == 0 and k % block + 1 < block]):
+        pairs = np.array(firsts)[:, None]
+        order[pairs + np.arange(2)] = pairs[:, None] * lanes + pair_order(lanes)
+    return np.minimum(order, channels - 1)
+
+
+@maker
+def channel_constants(
+    out: Array, bias: Array, *scaling: Array, method: Method, lanes: int, block: int, is_paired: bool
+) -> None:
+    """[register of sums, bytes]: its bias, then what `microkernels/scaling.py` reads."""
+    channels = _lane_channels(bias.size, len(out), lanes, block, is_paired)
+    parts, factors = [bias[channels]], [values.reshape(-1).take(channels, mode="clip") for values in scaling]
+    if method == "any":
+        mantissa, exponent = factors
+        shifts = np.clip(exponent, 0, 31), np.maximum(-exponent - 1, 0), exponent < 0
+        parts += [values.astype(np.int32) for values in (mantissa, *shifts)]
+    elif method in ("rectified", "shrinking"):
+        mantissa, shift = factors[0].astype(np.int64), np.maximum(-factors[1].astype(np.int64), 1)
+        addend = 2**30 + (1 << (shift + 30))
+        parts += [mantissa[:, ::2], mantissa[:, 1::2], addend[:, ::2], addend[:, 1::2], (shift - 1).astype(np.int32)]
+    else:
+        parts += factors
+    np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1, out=out)
+
+
+@maker
+def bias_less_zero_point(out: Array, bias: Array, weights: Array, *, zero_point: int) -> None:
+    """For a source that keeps its zero point. The sums wrap, as the kernel's do."""
+    out[...] = bias - np.int32(zero_point) * weights.sum(axis=(1, 2, 3), dtype=np.int32)
+
+
+def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
+    """[outputs, values], with zeros to make each run of the window a multiple of this many values."""
+    outputs, rows = weights.shape[:2]
+    flat = weights.reshape(outputs, rows * runs, -1)
+    if spare := -flat.shape[2] % multiple:
+        flat = np.concatenate([flat, np.full((outputs, rows * runs, spare), zero, flat.dtype)], axis=2)
+    return np.ascontiguousarray(flat).reshape(outputs, -1)
+
+
+@maker
+def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paired: bool, zero_point: int) -> None:
+    """Each block of registers is [step, register, lane], where a lane holds one step's weights for one channel."""
+    registers, steps, lanes, per_lane = out.shape
+    channels = _lane_channels(len(weights), registers, lanes, block, is_paired)
+    whole, at_once = registers - registers % block, block * max(_WEIGHTS_AT_ONCE // (block * out[0].size), 1)
+    spans = [(start, min(start + at_once, whole), block) for start in range(0, whole, at_once)]
+    for start, stop, size in spans + [(whole, registers, registers - whole)] * (whole < registers):
+        stored = _runs(weights[channels[start:stop].reshape(-1)], runs, per_lane, zero_point)
+        lane_type = f"i{per_lane * stored.itemsize}"  # lanes move whole, and widen last
+        moved = stored.view(lane_type).reshape(-1, size * lanes, steps).transpose(0, 2, 1)
+        part = out[start:stop].reshape(-1)
+        if stored.dtype == out.dtype:
+            part.view(lane_type).reshape(moved.shape)[...] = moved
+        else:
+            part[...] = moved.copy().view(stored.dtype).reshape(-1)
+        if zero_point:
+            part -= zero_point
+
+
+@maker
+def narrow_weights(out: Array, weights: Array, *, runs: int) -> None:
+    """[step, channel, lane], where the lanes run along the window."""
+    _, channels, lanes = out.shape
+    out[...] = _runs(weights, runs, lanes).reshape(channels, -1, lanes).transpose(1, 0, 2)
+
+
+@maker
+def depthwise_weights(out: Array, weights: Array, *, zero_point: int) -> None:
+    """Floats are [block, tap, 1, lane, 1]. Integers are [block, pair of taps, register, lane, tap of the pair]."""
+    blocks, _, block, lanes, _ = out.shape
+    count, height, width, _ = weights.shape
+    taps = weights.reshape(count, -1, 1).astype(out.dtype) - zero_point
+    if block == 2:
+        order = [y * width + x for pair in tap_pairs(height, width) for y, x in pair]
+        is_first = [tap not in order[:position] for position, tap in enumerate(order)]
+        taps = (taps[:, order, 0] * is_first).reshape(count, -1, 2)
+    channels = _lane_channels(count, blocks * block, lanes, block, is_paired=block == 2)
+    out[...] = taps[channels.reshape(blocks, block, lanes)].transpose(0, 3, 1, 2, 4)

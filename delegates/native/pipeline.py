@@ -1,0 +1,58 @@
+"""From a function to a plan: the passes, selection, scheduling, code generation and linking, in that order."""
+
+from functools import partial
+from itertools import accumulate
+
+from ..dump import Dump
+from ..ir.function import Function, computations
+from ..ir.operations import Operation
+from ..passes import Pass, run_passes
+from ..passes.copies import remove_copies
+from ..passes.dead_code import remove_dead_code
+from ..passes.fusion import fuse
+from ..passes.winograd import use_winograd
+from ..protocol import Planner
+from .compiler import compiler_for, module_text
+from .emit.emitter import Spec
+from .launch import Launch
+from .linking import kernels_of, link
+from .plan import Plan
+from .plan_text import plan_text
+from .schedule import Schedule
+from .select import add_feeds, select_launch, wants_epilogue
+from .targets import Target
+
+
+def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
+    passes: dict[str, Pass] = {
+        "dead_code": remove_dead_code,
+        "copies": remove_copies,
+        "feeds": partial(add_feeds, target=target),
+        "fusion": partial(fuse, wants_epilogue=wants_epilogue),
+    }
+    if not shapes_vary:  # its many operations would make each new size slow to plan
+        passes["winograd"] = use_winograd
+    return passes
+
+
+def make_plan(function: Function, target: Target, threads: int, shapes_vary: bool, planner: Planner) -> Plan:
+    dump = Dump(function.name)
+    function = run_passes(function, passes_for(target, shapes_vary), dump)
+    launches: dict[Operation, Launch] = {
+        operation: select_launch(operation, target, shapes_vary) for operation in computations(function.body)
+    }
+    schedule = Schedule(function, launches, threads)
+    code = compiler_for(target).machine_code(kernels_of(schedule))
+    plan = link(schedule, code, target, planner)
+    dump.write("kernels.ll", lambda: _kernels_text(code, target))
+    dump.write("plan.txt", lambda: plan_text(plan, _kernel_names(code)))
+    return plan
+
+
+def _kernel_names(code: dict[Spec, bytes]) -> dict[int, str]:
+    names = (f"kernel {number} ({type(spec).__name__.removesuffix('Spec')})" for number, spec in enumerate(code))
+    return dict(zip(accumulate(map(len, code.values()), initial=0), names, strict=False))
+
+
+def _kernels_text(code: dict[Spec, bytes], target: Target) -> str:
+    return "\n".join(f"; kernel {number}: {spec!r}\n{module_text(spec, target)}" for number, spec in enumerate(code))

@@ -1,0 +1,72 @@
+"""A plan: one partition, compiled, as plain data that holds no real address. It can be stored, shared and printed."""
+
+import json
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels import NodePath
+from ...schema import Array
+from ..ir.constants import Constant
+from ..ir.memory import Place
+
+NUMBER, CODE, WORDS, SCRATCH, FLAGS, FIRST_PLACE = range(6)
+"""What a word can be relative to. The plan's places follow, and then its constants."""
+
+_LENGTH_BYTES = 8
+
+
+class Failure(NamedTuple):
+    node: NodePath
+    message: str
+
+
+class Plan(NamedTuple):
+    code: bytes  # the driver's `run` comes first
+    serve: int | None  # where the workers' function is in `code`, if any phase is shared between threads
+    words: Array  # int64: the instructions, then tasks, the kernels' words, and their tables of row pointers
+    bases: Array  # int32: what each word is relative to
+    places: tuple[tuple[Place, int], ...]  # the interpreter's memory that it uses, each with its size in bytes
+    constants: tuple[Constant, ...]
+    scratch: Array  # int64 [block, (offset, size, first tick, last tick)]
+    scratch_bytes: int
+    has_loops: bool
+    nodes: tuple[NodePath, ...]  # for each instruction; empty for one that is not a call
+    failures: tuple[Failure, ...]  # for each flag
+
+
+def encode_plan(plan: Plan) -> bytes:
+    """The length of a JSON header, that header, and the bytes that it refers to by number."""
+    blobs: list[bytes] = []
+
+    def blob(value: bytes | Array) -> dict[str, Any]:
+        blobs.append(value if isinstance(value, bytes) else value.tobytes())
+        kind = {} if isinstance(value, bytes) else {"type": value.dtype.name, "shape": value.shape}
+        return {"blob": len(blobs) - 1, **kind}
+
+    fields = json.dumps(plan, default=blob, separators=(",", ":"))
+    header = f"[{json.dumps(list(map(len, blobs)))},{fields}]".encode()
+    return b"".join([len(header).to_bytes(_LENGTH_BYTES, "little"), header, *blobs])
+
+
+def decode_plan(stored: bytes) -> Plan:
+    start = _LENGTH_BYTES + int.from_bytes(stored[:_LENGTH_BYTES], "little")
+    sizes, fields = json.loads(stored[_LENGTH_BYTES:start])
+    blobs = [stored[first:stop] for first, stop in pairwise(accumulate(sizes, initial=start))]
+
+    def frozen(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple([frozen(item) if isinstance(item, list | dict) else item for item in value])
+        data = blobs[value["blob"]]
+        return np.ndarray(value["shape"], value["type"], data) if "type" in value else data
+
+    plan = Plan(*frozen(fields))
+    return plan._replace(
+        constants=tuple(map(_constant, plan.constants)), failures=tuple(Failure(*each) for each in plan.failures)
+    )
+
+
+def _constant(fields: tuple[Any, ...]) -> Constant:
+    maker, type, shape, inputs, arguments = fields
+    return Constant(maker, type, shape, tuple(map(_constant, inputs)), arguments)

@@ -1,0 +1,67 @@
+"""Shares a group's rows between threads, and cuts each share into bands whose data fits in cache."""
+
+from typing import NamedTuple
+
+from ...ir.memory import Buffer
+from .groups import CYCLES_WORTH_A_THREAD, Group
+from .rows import row_count
+
+_BAND_BYTES = 384 * 1024
+
+
+class Share(NamedTuple):
+    """One thread's part of a group."""
+
+    edges: list[list[int]]  # for each member: its first row, then where each band ends
+    depths: dict[Buffer, int]  # how many rows of each private buffer are needed at once
+
+
+def share_out(group: Group, threads: int) -> list[Share]:
+    launches = [member.launch for member in group.members]
+    rows = max(member.launch.rows for member in group.members if member.output not in group.private)
+    count = max(min(threads, rows, int(sum(launch.cycles for launch in launches) / CYCLES_WORTH_A_THREAD)), 1)
+    touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
+    # Each band reads all the weights again, so it should bring at least as much data.
+    band_bytes = max(_BAND_BYTES, sum(member.weight_bytes for member in group.members))
+    bands = max(min(sum(buffer.nbytes for buffer in touched) // band_bytes, rows) // count, 1)
+    if count == bands == 1:
+        return [
+            Share([[0, launch.rows] for launch in launches], {buffer: row_count(buffer) for buffer in group.private})
+        ]
+    return [_share(group, share * bands, bands, count * bands) for share in range(count)]
+
+
+def _share(group: Group, first_band: int, bands: int, all_bands: int) -> Share:
+    """Works back from the rows that the group must deliver to those that each earlier launch must have made."""
+    wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
+    oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
+    edges: list[list[int]] = []
+    for member in reversed(group.members):
+        buffer, rows = member.output, member.launch.rows
+        own = wanted.get(buffer)
+        if buffer not in group.private:
+            own = _union(own, [rows * band // all_bands for band in range(first_band, first_band + bands + 1)])
+        own = own or [0] * (bands + 1)
+        edges.append(own)
+        if own[0] == own[-1]:
+            continue
+        for operand, row_map in member.reads:
+            if row_map:
+                low = row_map.lowest(own[0])
+                needed = [low] + [row_map.highest(stop - 1) + 1 if stop > own[0] else low for stop in own[1:]]
+                wanted[operand.buffer] = _union(wanted.get(operand.buffer), needed)
+                in_use = [row_map.lowest(min(start, own[-1] - 1)) for start in own[:-1]]
+                oldest[operand.buffer] = list(map(min, in_use, oldest.get(operand.buffer, in_use)))
+    edges.reverse()
+    depths = dict.fromkeys(group.private, 1)
+    for member, own in zip(group.members, edges, strict=True):
+        if member.output in group.private:
+            in_use = list(map(min, own, oldest.get(member.output, own[:-1])))
+            depths[member.output] = max(depths[member.output], *map(int.__sub__, own[1:], in_use))
+    return Share(edges, depths)
+
+
+def _union(a: list[int] | None, b: list[int]) -> list[int]:
+    if a is None or a[0] == a[-1]:
+        return b
+    return a if b[0] == b[-1] else [min(a[0], b[0]), *map(max, a[1:], b[1:])]

@@ -1,0 +1,185 @@
+"""Cuts the list of launches into groups.
+
+Within a group, rows flow from launch to launch a band at a time, and what passes between them is private to each
+thread: it needs only a short ring of rows, which stays in cache and can carry a border of padding. Between groups,
+buffers are whole and all threads meet. Longer groups save traffic, but threads recompute the rows where their windows
+overlap, and weights are read again for each band. So a group grows up to a budget, and is cut where least crosses.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from ...ir.listing import Bindings
+from ...ir.memory import Buffer, View, scratch
+from ..launch import Launch, Operand
+from ..microkernels.border import CopyRowsSpec
+from .rows import RowMap, row_length, row_map, writes_in_step
+
+_MOST_LAUNCHES = 16
+_MOST_WINDOWS = 3
+_MOST_WEIGHTS = 256 * 1024
+_MOST_OVERLAP = 0.15  # the share of a thread's rows that it may compute for a neighbour's sake
+_WIDEST_COPY = 64  # bytes
+CYCLES_WORTH_A_THREAD = 6000
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """A launch, with the rows that each of its operands to computed memory uses."""
+
+    launch: Launch
+    is_in_step: bool
+    reads: list[tuple[Operand, RowMap | None]]
+
+    @classmethod
+    def of(cls, launch: Launch) -> "Member":
+        reads = [(operand, row_map(launch, operand)) for operand in launch.inputs if not operand.buffer.constant]
+        return cls(launch, writes_in_step(launch, row_map(launch, launch.out)), reads)
+
+    @property
+    def output(self) -> Buffer:
+        return self.launch.out.buffer
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(operand.buffer.nbytes for operand in self.launch.inputs if operand.buffer.constant)
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    members: list[Member]
+    private: set[Buffer]
+
+
+def form_groups(launches: Sequence[Launch], threads: int, local: Set[Buffer], overwritten: Set[Buffer]) -> list[Group]:
+    """`local` has the scratch whose values never leave these launches."""
+    members = [Member.of(launch) for launch in launches]
+    spans = _spans(members)
+    crossing = _crossing_bytes(members, spans)
+    groups, start = [], 0
+    while start < len(members):
+        stop, is_forced = _furthest(members, start, threads, overwritten)
+        if not is_forced:
+            stop = min(range(stop, _earliest(members, start, stop) - 1, -1), key=crossing.__getitem__)
+        own = members[start:stop]
+        private = {
+            m.output for m in own if m.output in local and start <= spans[m.output][0] <= spans[m.output][1] < stop
+        }
+        private &= {
+            operand.buffer for m in own for operand, _ in m.reads
+        }  # one that nothing reads is there for a check
+        # Only the rows that are read of a private buffer are computed, and a check must see them all.
+        private -= {m.output for m in own if not m.is_in_step or m.launch.bindings.failures}
+        private -= {operand.buffer for m in own for operand, rows in m.reads if rows is None}
+        groups.append(_with_room_for_borders(Group(own, private)))
+        start = stop
+    return groups
+
+
+def _spans(members: list[Member]) -> dict[Buffer, list[int]]:
+    """The first and last position that touches each buffer that is written."""
+    spans: dict[Buffer, list[int]] = {}
+    for position, member in enumerate(members):
+        spans.setdefault(member.output, [position, position])[1] = position
+        for operand, _ in member.reads:
+            if operand.buffer in spans:
+                spans[operand.buffer][1] = position
+    return spans
+
+
+def _crossing_bytes(members: list[Member], spans: dict[Buffer, list[int]]) -> list[int]:
+    """For a cut before each position. A buffer that needs a border would have to be copied, so it counts thrice."""
+    bordered = {operand.buffer for member in members for operand, _ in member.reads if operand.needs_border}
+    changes = [0] * (len(members) + 1)
+    for buffer, (first, last) in spans.items():
+        weight = buffer.nbytes * (3 if buffer in bordered else 1)
+        changes[first + 1] += weight
+        changes[last + 1] -= weight
+    return list(accumulate(changes))
+
+
+def _halo(member: Member) -> float:
+    """The share of its source's rows that two neighbouring bands both read."""
+    return max(
+        (max(a.taps[-1] - a.taps[0] + 1 - a.stride, 0) / (a.height * member.launch.batch) for a, _ in member.reads),
+        default=0,
+    )
+
+
+def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[Buffer]) -> tuple[int, bool]:
+    """Where a group from `start` must stop, and whether that is for more than its budget."""
+    in_step: defaultdict[Buffer, bool] = defaultdict(lambda: True)
+    windows, weights, overlap = 0, 0, 0.0
+    for position in range(start, len(members)):
+        member = members[position]
+        # Before a buffer is overwritten, every read of its old values must be over.
+        if member.output in overwritten or _is_split(member.launch, threads):
+            return max(position, start + 1), True
+        fed = [(operand, rows) for operand, rows in member.reads if operand.buffer in in_step]
+        if not all(rows and in_step[operand.buffer] for operand, rows in fed):
+            return position, True
+        halo = _halo(member)
+        windows, weights = windows + (halo > 0), weights + member.weight_bytes
+        overlap += halo * (threads - 1) * (windows > 1)
+        is_over = (
+            windows > _MOST_WINDOWS or overlap > _MOST_OVERLAP or (halo > 0 and windows > 1 and weights > _MOST_WEIGHTS)
+        )
+        if is_over or position - start == _MOST_LAUNCHES:
+            return position, False
+        in_step[member.output] &= member.is_in_step
+    return len(members), True
+
+
+def _earliest(members: list[Member], start: int, stop: int) -> int:
+    """A group reaches at least past its first window, or it would save nothing."""
+    return next((position + 1 for position in range(start, stop) if _halo(members[position])), start + 1)
+
+
+def _is_split(launch: Launch, threads: int) -> bool:
+    """Threads share a single row in pieces, which needs a group of its own."""
+    return threads > 1 and launch.rows == 1 and launch.split is not None and launch.cycles > 2 * CYCLES_WORTH_A_THREAD
+
+
+def _with_room_for_borders(group: Group) -> Group:
+    """Only a private buffer can have a border, of one value. A window on any other reads a private copy."""
+    members: list[Member] = []
+    private = set(group.private)
+    fills: dict[Buffer, float] = {}
+    copies: dict[tuple[Buffer, float], Buffer] = {}
+
+    def with_room(launch: Launch, operand: Operand) -> Operand:
+        if not (operand.border and operand.needs_border):
+            return operand
+        buffer, fill = operand.buffer, operand.border.fill
+        if buffer in private and fills.setdefault(buffer, fill) == fill:
+            return operand
+        if (buffer, fill) not in copies:
+            members.append(copy := Member.of(_copy_of_rows(launch, operand)))
+            private.add(copies.setdefault((buffer, fill), copy.output))
+        return operand._replace(buffer=copies[buffer, fill])
+
+    for member in group.members:
+        launch = member.launch
+        if any(operand.needs_border for operand in launch.inputs):
+            member = Member.of(replace(launch, inputs=[with_room(launch, operand) for operand in launch.inputs]))
+        members.append(member)
+    return Group(members, private)
+
+
+def _copy_of_rows(reader: Launch, source: Operand) -> Launch:
+    buffer = source.buffer
+    out = scratch(buffer.type, (reader.batch, source.height, *buffer.shape[-2:]))
+    row_bytes = row_length(buffer) * buffer.item_size
+    return Launch(
+        node=reader.node,
+        kernel=CopyRowsSpec(chunk=min(1 << (row_bytes.bit_length() - 1), _WIDEST_COPY)),
+        sizes=[row_bytes],
+        bindings=Bindings(),
+        out=Operand.of_image(out),
+        inputs=[Operand.of_image(View(buffer, 0, out.shape, out.strides))],
+        batch=reader.batch,
+        height=source.height,
+        cycles=buffer.nbytes / 32,
+    )

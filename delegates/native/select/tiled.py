@@ -1,0 +1,237 @@
+"""Chooses the microkernel for a convolution or a matrix product, and the layout of its constants."""
+
+import numpy as np
+
+from ....kernels.arithmetic.fixed_point import Multiplier
+from ...ir.constants import ITEM_SIZE, Constant, derived, of_values
+from ...ir.listing import Bindings
+from ...ir.memory import constant
+from ...ir.operations import Computation, Convolve, MatMul, Scaling
+from ...weights.makers import converted, filled
+from .. import packing
+from ..launch import Border, Launch, Operand, Split
+from ..microkernels import tiles
+from ..microkernels.dense import DenseSpec, NarrowSpec, Runs
+from ..microkernels.depthwise import DepthwiseSpec
+from ..microkernels.scaling import method_for
+from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
+from ..packing import CONSTANT_REGISTERS, LANE, Method
+from ..targets import Target
+from .tiling import dense_tiling, tile_counts, tile_sizes
+
+_CACHED_WEIGHTS = 20 * 1024
+_DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
+_DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
+
+
+def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool) -> Launch:
+    convolution = _Convolution(operation, target, shapes_vary)
+    if operation.is_depthwise:
+        return convolution.depthwise()
+    has_few_channels = 4 * convolution.channels <= target.lanes + 4 and convolution.runs.length >= target.lanes
+    return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense()
+
+
+class _Convolution:
+    def __init__(self, operation: Convolve, target: Target, shapes_vary: bool) -> None:
+        source, (down, across), filter = operation.source, operation.window, operation.filter
+        self.operation, self.target, self.weights = operation, target, filter.weights.as_constant()
+        _, _, width, self.channels = operation.out.shape
+        self.width = None if shapes_vary and width > 1 else width
+        self.is_float, self.method = source.type == "float32", method_for(filter.scaling, filter.is_rectified)
+        self.pixel, item = source.strides[2] or source.shape[3], source.buffer.item_size
+        self.source = Source(source.type, rows=down.taps, step=across.stride * self.pixel * item)
+        self.tap_step = across.dilation * self.pixel * item
+        runs = 1 if self.tap_step == source.shape[3] * item else across.taps
+        self.runs = Runs(runs, length=source.shape[3] * across.taps // runs, step=self.tap_step if runs > 1 else 0)
+        self.dense_steps = down.taps * runs * -(-self.runs.length * item // LANE)
+        self.bindings = Bindings()
+
+    def depthwise(self) -> Launch:
+        target, (down, across) = self.target, self.operation.window
+        steps = down.taps * across.taps if self.is_float else len(packing.tap_pairs(down.taps, across.taps))
+        block = 1 if self.is_float else 2
+        # Float sums are many, to hide their latency. Integer ones have little to hide, and much code each.
+        most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
+        kernel = DepthwiseSpec(
+            source=self.source,
+            blocking=_blocking(tile_sizes(self.width, most), self.channels, block * target.lanes),
+            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=not self.is_float),
+            weights_step=steps * block * target.bits // 8,
+            taps_across=across.taps,
+            tap_step=self.tap_step,
+        )
+        blocks, zero_point = -(-self.channels // (block * target.lanes)), self.operation.filter.weight_zero_point
+        shape = blocks, steps, block, target.lanes, block
+        weights = derived(packing.depthwise_weights, self.source.type, shape, self.weights, zero_point=zero_point)
+        return self._launch(kernel, weights, steps, registers=blocks * block, block=block)
+
+    def narrow(self) -> Launch:
+        channels, lanes, runs = self.channels, self.target.lanes, self.runs
+        most = min((self.target.registers - 2 - channels) // channels, 8)
+        kernel = NarrowSpec(
+            source=self.source,
+            blocking=_blocking(tile_sizes(self.width, most), channels, channels),
+            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=False),
+            weights_step=0,
+            runs=runs,
+        )
+        shape = self.source.rows * runs.count_per_row * -(-runs.length // lanes), channels, lanes
+        weights = derived(packing.narrow_weights, "float32", shape, self.weights, runs=runs.count_per_row)
+        return self._launch(kernel, weights, self.dense_steps, registers=1, block=1)
+
+    def dense(self) -> Launch:
+        target, filter, steps, (down, across) = (
+            self.target,
+            self.operation.filter,
+            self.dense_steps,
+            self.operation.window,
+        )
+        registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
+        sizes, block = dense_tiling(target, self.width, registers, steps, self.is_float)
+        as_bytes = self.source.type == "int16" and filter.fits_int8 and sizes[0] <= 2 and self.width == sizes[0]
+        weights = derived(
+            packing.dense_weights,
+            "int8" if as_bytes or self.source.type == "uint8" else self.source.type,
+            (registers, steps, target.lanes, LANE // ITEM_SIZE[self.source.type]),
+            self.weights,
+            block=block,
+            runs=self.runs.count_per_row,
+            is_paired=is_paired,
+            zero_point=filter.weight_zero_point,
+        )
+        kernel = DenseSpec(
+            source=self.source,
+            blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
+            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired),
+            weights_step=weights.nbytes // registers * block,
+            runs=self.runs,
+            depth_step=None,
+            unroll=_unroll(sizes[0] * block),
+            has_byte_weights=as_bytes,
+            prefetches=weights.nbytes > _DISTANT_WEIGHTS and down.outputs * across.outputs > sizes[0],
+        )
+        return self._launch(kernel, weights, steps, registers, block)
+
+    def _launch(self, kernel: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
+        operation = self.operation
+        constants = _constants(self._bias(), operation.filter.scaling, kernel, self.target, registers, block)
+        whole = Operand.of_whole(constant(weights), height=operation.out.shape[1])
+        return _launch(operation, self.target, kernel, self.bindings, constants, whole, self._windows(), steps)
+
+    def _bias(self) -> Constant:
+        type, shape, given = "float32" if self.is_float else "int32", (self.channels,), self.operation.filter.bias
+        bias = derived(filled, type, shape, value=0) if given is None else given.as_constant()
+        if bias.type != type:
+            bias = derived(converted, type, shape, bias)
+        if zero_point := self.operation.zero_point:
+            bias = derived(packing.bias_less_zero_point, type, shape, bias, self.weights, zero_point=zero_point)
+        return bias
+
+    def _windows(self) -> Operand:
+        (down, across), pixel = self.operation.window, self.pixel
+        border = Border(left=max(across.before, 0) * pixel, right=across.after * pixel, fill=self.operation.zero_point)
+        return Operand.of_image(self.operation.source)._replace(
+            stride=down.stride,
+            taps=range(-down.before, down.extent - down.before, down.dilation),
+            border=border if down.is_padded or across.is_padded else None,
+            shift=-across.before * pixel,
+        )
+
+
+def product_launch(operation: MatMul, target: Target) -> Launch:
+    left, right, (_, _, width, channels) = operation.left, operation.right, operation.out.shape
+    item, bindings = left.buffer.item_size, Bindings()
+    steps, registers = -(-left.shape[3] * item // LANE), -(-channels // target.lanes)
+    sizes, block = dense_tiling(target, width, registers, steps, left.type == "float32")
+    kernel = DenseSpec(
+        source=Source(left.type, rows=1, step=left.strides[2] * item),
+        blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE > _CACHED_WEIGHTS),
+        epilogue=_epilogue(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
+        weights_step=block * target.bits // 8,
+        runs=Runs(count_per_row=1, length=left.shape[3], step=0),
+        depth_step=right.strides[2] * item,
+        unroll=_unroll(sizes[0] * block),
+    )
+    constants = _constants(derived(filled, "int32", (1,), value=0), operation.scaling, kernel, target, registers, block)
+    return _launch(
+        operation, target, kernel, bindings, constants, Operand.of_image(right), Operand.of_image(left), steps
+    )
+
+
+def _launch(
+    operation: Computation,
+    target: Target,
+    kernel: TiledSpec,
+    bindings: Bindings,
+    constants: Constant,
+    weights: Operand,
+    source: Operand,
+    steps: int,
+) -> Launch:
+    out, blocking = operation.out, kernel.blocking
+    batch, height, width, channels = out.shape
+    views, tile, split = [out, *bindings.views], blocking.tile_sizes[0], None
+    if source.border is None and width > channels // 4:
+        moves = [
+            *(tile * view.strides[2] for view in views),
+            0,
+            0,
+            tile * kernel.source.step // source.buffer.item_size,
+        ]
+        split = Split(tiles.BIG_TILES, least=1, steps=moves, last_only=tiles.SMALL_TILES)
+    elif source.border is None and isinstance(kernel, DenseSpec):
+        constants_step = blocking.block_size // target.lanes * kernel.constants_step(target)
+        moves = [blocking.block_size * view.strides[3] for view in views]
+        moves += [constants_step, kernel.weights_step // weights.buffer.item_size, 0]
+        split = Split(tiles.BLOCKS, least=1, steps=moves, last_only=tiles.HAS_TAIL)
+    return Launch(
+        node=operation.node,
+        kernel=kernel,
+        sizes=[*tile_counts(width, blocking.tile_sizes), channels // blocking.block_size, int(blocking.tail_size > 0)],
+        bindings=bindings,
+        out=Operand.of_image(out),
+        inputs=[*map(Operand.of_image, bindings.views), Operand.of_whole(constant(constants), height), weights, source],
+        batch=batch,
+        height=height,
+        cycles=out.size / target.lanes * (steps / 2 + 2) + weights.buffer.nbytes / 16,
+        split=split,
+    )
+
+
+def _constants(
+    bias: Constant, scaling: Scaling, kernel: TiledSpec, target: Target, registers: int, block: int
+) -> Constant:
+    if isinstance(scaling, Multiplier):
+        factors = [of_values(scaling.mantissa.astype(np.int32)), of_values(scaling.exponent.astype(np.int16))]
+    else:
+        factors = [] if scaling is None else [of_values(scaling.astype(np.float64))]
+    method, is_paired = kernel.epilogue.scaling, kernel.epilogue.is_paired
+    return derived(
+        packing.channel_constants,
+        "uint8",
+        (registers, CONSTANT_REGISTERS[method] * target.bits // 8),
+        bias,
+        *factors,
+        method=method,
+        lanes=target.lanes,
+        block=block if is_paired else 1,
+        is_paired=is_paired,
+    )
+
+
+def _epilogue(operation: Computation, bindings: Bindings, scaling: Method, is_paired: bool) -> Epilogue:
+    formula = bindings.list_steps(operation.expr)
+    operands = [
+        PixelOperand(view.type, pixel_step=view.strides[2] * view.buffer.item_size, has_channels=view.strides[3] == 1)
+        for view in (operation.out, *bindings.views)
+    ]
+    return Epilogue(tuple(operands), formula, scaling, is_paired)
+
+
+def _blocking(tile_sizes: tuple[int, int], channels: int, block: int, blocks_outside: bool = False) -> Blocking:
+    return Blocking(tile_sizes, min(block, channels), channels % block if channels > block else 0, blocks_outside)
+
+
+def _unroll(sums: int) -> int:
+    return 1 if sums >= 8 else 2 if sums >= 4 else 4

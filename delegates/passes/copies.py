@@ -1,0 +1,98 @@
+"""Removes copies of whole buffers, by giving both sides the same memory.
+
+Lowering treats every tensor as a value that never changes, so it copies a variable to read it, a list to update one
+item, and each result of a loop's body to where the next turn reads it. This pass is what makes those work in place.
+"""
+
+from collections.abc import Iterator
+
+from ..ir.function import Function, computations, rewrite_bodies
+from ..ir.memory import Buffer, View
+from ..ir.operations import Body, Computation, Map, Operation
+from .uses import Scopes, Uses, can_stop_the_run, has_position_in
+
+_MOST_USES = 256  # of a buffer that takes on another's, which keeps a long chain of copies from taking quadratic time
+
+
+def remove_copies(function: Function) -> Function:
+    if not any(map(_copied_buffer, computations(function.body))):
+        return function
+    scopes = Scopes(function)
+    return rewrite_bodies(function, lambda body: _Merging(body, scopes).run())
+
+
+def _copied_buffer(operation: Operation) -> Buffer | None:
+    if not isinstance(operation, Map) or operation.expr.op != "load" or operation.expr.args:
+        return None
+    source: View = operation.expr.value
+    return source.buffer if source.is_whole and operation.out.is_whole and source.type == operation.out.type else None
+
+
+class _Merging:
+    def __init__(self, body: Body, scopes: Scopes) -> None:
+        self._body, self._scopes = body, scopes
+        uses = Uses(body)
+        self._sources, self._reads, self._writes = uses.sources, uses.reads, uses.writes
+        self._stops = [position for position, operation in enumerate(body) if can_stop_the_run(operation)]
+        self._merged: dict[Buffer, Buffer] = {}
+        self._removed: set[int] = set()
+
+    def run(self) -> Iterator[Operation]:
+        for position, operation in enumerate(self._body):
+            if isinstance(operation, Map) and (copied := _copied_buffer(operation)):
+                self._try_to_remove(position, self._final(copied), self._final(operation.out.buffer))
+        for position, operation in enumerate(self._body):
+            if position not in self._removed:
+                yield self._on_merged_buffers(operation, position)
+
+    def _try_to_remove(self, copy: int, source: Buffer, target: Buffer) -> None:
+        if source is target or max(len(self._reads[source]), len(self._reads[target])) > _MOST_USES:
+            return
+        if self._can_read_source_instead(copy, source, target):
+            self._merge(target, into=source, copies={copy})
+        elif copies := self._copies_saved_by_writing_target(copy, source, target):
+            self._merge(source, into=target, copies=copies)
+
+    def _can_read_source_instead(self, copy: int, source: Buffer, target: Buffer) -> bool:
+        writes = self._writes[target]
+        if not self._scopes.is_local(target) or writes[0] != copy:
+            return False
+        if len(writes) == 1:
+            return not has_position_in(self._writes[source], copy, max(self._reads[target], default=copy))
+        # The copy is changed later, so the source must be finished with.
+        return self._scopes.is_local(source) and max(self._reads[source][-1], self._writes[source][-1]) <= copy
+
+    def _copies_saved_by_writing_target(self, copy: int, source: Buffer, target: Buffer) -> set[int]:
+        """Those that go if the source's values are computed straight into the target. None if that is unsafe."""
+        writes = self._writes[source]
+        if not self._scopes.is_local(source) or writes[-1] > copy:
+            return set()
+        first, saved = writes[0], {copy}
+        if (origin := _copied_buffer(self._body[first])) and self._final(origin) is target:
+            # The source began as a copy of the target. Both may be read until the source first changes.
+            if has_position_in(self._writes[target], first, copy - 1):
+                return set()
+            first, saved = writes[1] if len(writes) > 1 else copy, {copy, first}
+        is_in_use = any(has_position_in(uses[target], first, copy - 1) for uses in (self._reads, self._writes))
+        changes_too_soon = has_position_in(self._writes[target], copy + 1, self._reads[source][-1])
+        is_exposed = target.kind == "state" and has_position_in(self._stops, first, copy)
+        return set() if is_in_use or changes_too_soon or is_exposed else saved
+
+    def _merge(self, buffer: Buffer, into: Buffer, copies: set[int]) -> None:
+        self._merged[buffer] = into
+        self._removed |= copies
+        for uses in (self._reads, self._writes):
+            uses[into] = sorted({*uses[into], *uses.pop(buffer, ())} - copies)
+
+    def _final(self, buffer: Buffer) -> Buffer:
+        while buffer in self._merged:
+            buffer = self._merged[buffer]
+        return buffer
+
+    def _on_merged_buffers(self, operation: Operation, position: int) -> Operation:
+        """A local buffer is in no inner body, so only computations change."""
+        if not isinstance(operation, Computation):
+            return operation
+        if self._merged.keys().isdisjoint([operation.out.buffer, *self._sources[position]]):
+            return operation
+        return operation.with_views(lambda view: view._replace(buffer=self._final(view.buffer)))

@@ -1,0 +1,119 @@
+"""Merges each elementwise computation with those that feed only it, so that the values between never reach memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...schema import Shape
+from ..ir.expr import Expr, rewrite, walk, with_views
+from ..ir.function import Function, buffers_written, rewrite_bodies
+from ..ir.memory import Buffer, View
+from ..ir.operations import Body, Computation, Map, Operation, Reduce, Update
+from .uses import Scopes, Uses, has_position_in
+
+_LARGEST_FORMULA = 96
+
+WantsEpilogue = Callable[[Computation, Map], bool]
+"""Whether a back end wants a convolution, product or reduction to end in this Map's formula and output."""
+
+
+def fuse(function: Function, wants_epilogue: WantsEpilogue) -> Function:
+    scopes = Scopes(function)
+    return rewrite_bodies(function, lambda body: _Fusion(body, scopes, wants_epilogue).run())
+
+
+class _Fusion:
+    """Operations are known by position. A merged one takes the position of its last part."""
+
+    def __init__(self, body: Body, scopes: Scopes, wants_epilogue: WantsEpilogue) -> None:
+        self._scopes, self._wants_epilogue = scopes, wants_epilogue
+        self._operations = dict(enumerate(body))
+        uses = Uses(body)
+        self._sources, self._writers = uses.sources, uses.writes
+        self._readers = {buffer: set(positions) for buffer, positions in uses.reads.items()}
+        self._effects = [position for position, operation in enumerate(body) if _has_lasting_effect(operation)]
+
+    def run(self) -> list[Operation]:
+        for position in range(len(self._sources)):
+            while self._merge_one(position):
+                pass
+        return list(self._operations.values())
+
+    def _merge_one(self, position: int) -> bool:
+        consumer = self._operations[position]
+        if not isinstance(consumer, Map | Update | Reduce):
+            return False
+        feeders = {self._writers[b][0]: feeder for b in self._sources[position] if (feeder := self._only_feeder(b))}
+        # Maps go first, as nothing merges into a convolution's formula afterwards. Then the latest feeder.
+        for origin, feeder in sorted(feeders.items(), key=lambda item: (not isinstance(item[1], Map), -item[0])):
+            if self._can_move(feeder, origin, position) and (merged := self._merged(feeder, consumer)):
+                del self._operations[origin]
+                self._sources[position].remove(feeder.out.buffer)
+                self._sources[position] |= self._sources[origin]
+                for buffer in self._sources[origin]:
+                    self._readers[buffer].remove(origin)
+                    self._readers[buffer].add(position)
+                self._operations[position] = merged
+                return True
+        return False
+
+    def _only_feeder(self, buffer: Buffer) -> Computation | None:
+        """What writes all of a buffer that has one reader."""
+        if not self._scopes.is_local(buffer) or len(self._writers[buffer]) != 1 or len(self._readers[buffer]) != 1:
+            return None
+        writer = self._operations[self._writers[buffer][0]]
+        return writer if isinstance(writer, Computation) and writer.out.is_whole else None
+
+    def _can_move(self, feeder: Computation, origin: int, destination: int) -> bool:
+        """What it reads must not change on the way, and its error must come before any lasting effect."""
+        for buffer in self._sources[origin]:
+            last = destination - 1 if buffer.size == 1 and isinstance(feeder, Map) else destination
+            if has_position_in(self._writers[buffer], origin + 1, last):
+                return False
+        return not (has_position_in(self._effects, origin, destination) and feeder.can_fail())
+
+    def _merged(self, feeder: Computation, consumer: Computation) -> Computation | None:
+        buffer = feeder.out.buffer
+        formula = consumer.term if isinstance(consumer, Reduce) else consumer.expr
+        parts = list(walk(formula))
+        if any(part.args or not part.value.is_whole for part in parts if _loads(part, buffer)):
+            return None
+        if len(parts) + sum(1 for _ in walk(feeder.expr)) > _LARGEST_FORMULA:
+            return None
+        if any(_loads(part, buffer) for other in consumer.formulas() if other is not formula for part in walk(other)):
+            return None
+        if isinstance(consumer, Map):
+            out, outer = consumer.out.reshaped(feeder.out.shape), _reshaped(formula, feeder.out.shape)
+            if out is not None and outer is not None:
+                epilogue = Map(consumer.node, out, _substituted(outer, buffer, feeder.expr))
+                if isinstance(feeder, Map):
+                    return epilogue
+                is_wanted = not isinstance(feeder, Update) and self._wants_epilogue(feeder, epilogue)
+                return replace(feeder, out=out, expr=epilogue.expr) if is_wanted else None
+        shape = consumer.shape if isinstance(consumer, Reduce) else consumer.out.shape
+        if not isinstance(feeder, Map) or (inner := _reshaped(feeder.expr, shape)) is None:
+            return None
+        merged = _substituted(formula, buffer, inner)
+        return replace(consumer, term=merged) if isinstance(consumer, Reduce) else replace(consumer, expr=merged)
+
+
+def _has_lasting_effect(operation: Operation) -> bool:
+    return not isinstance(operation, Computation) or any(b.kind == "state" for b in buffers_written(operation))
+
+
+def _loads(part: Expr, buffer: Buffer) -> bool:
+    return part.op == "load" and part.value.buffer is buffer
+
+
+def _substituted(formula: Expr, buffer: Buffer, value: Expr) -> Expr:
+    return rewrite(formula, lambda part: value if _loads(part, buffer) else part)
+
+
+def _reshaped(formula: Expr, shape: Shape) -> Expr | None:
+    """The formula with its loads under another shape, if they all have one."""
+    views: dict[View, View] = {}
+    for part in walk(formula):
+        if part.op == "load" and part.value.shape != shape:
+            if (view := part.value.reshaped(shape)) is None:
+                return None
+            views[part.value] = view
+    return with_views(formula, views.__getitem__) if views else formula

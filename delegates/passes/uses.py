@@ -1,0 +1,55 @@
+"""Where the operations of one body read and write each buffer. Passes that move or merge work share this."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ..ir.function import Function, all_operations, buffers_read, buffers_written, computations
+from ..ir.memory import Buffer
+from ..ir.operations import Body, Computation, Operation
+
+
+def has_position_in(positions: Sequence[int], first: int, last: int) -> bool:
+    """Whether one of these sorted positions is from `first` to `last`, both included."""
+    index = bisect_left(positions, first)
+    return index < len(positions) and positions[index] <= last
+
+
+class Uses:
+    """Positions count the body's own operations. An `If` or a `While` does all that its bodies do."""
+
+    def __init__(self, body: Body) -> None:
+        self.sources = [buffers_read(operation) for operation in body]
+        self.reads: defaultdict[Buffer, list[int]] = defaultdict(list)
+        self.writes: defaultdict[Buffer, list[int]] = defaultdict(list)
+        for position, operation in enumerate(body):
+            for buffer in self.sources[position]:
+                self.reads[buffer].append(position)
+            for buffer in buffers_written(operation):
+                self.writes[buffer].append(position)
+
+
+def can_stop_the_run(operation: Operation) -> bool:
+    """By a failed check, or by a loop that is interrupted."""
+    return not isinstance(operation, Computation) or operation.can_fail()
+
+
+class Scopes:
+    """Tells which scratch buffers belong to one body alone, so that their values never cross its ends."""
+
+    def __init__(self, function: Function) -> None:
+        self._shared: set[Buffer] = set()  # mentioned by the operations of more than one body
+        inner = (each.bodies() for each in all_operations(function.body) if not isinstance(each, Computation))
+        if bodies := [body for pair in inner for body in pair]:
+            counts = Counter(buffer for body in (function.body, *bodies) for buffer in _mentioned(body))
+            self._shared = {buffer for buffer, count in counts.items() if count > 1}
+            controls = (each for each in all_operations(function.body) if not isinstance(each, Computation))
+            self._shared |= {each.condition.buffer for each in controls}
+
+    def is_local(self, buffer: Buffer) -> bool:
+        return buffer.kind == "scratch" and buffer not in self._shared
+
+
+def _mentioned(body: Body) -> set[Buffer]:
+    own = computations(operation for operation in body if isinstance(operation, Computation))
+    return {view.buffer for operation in own for view in (operation.out, *operation.sources())}

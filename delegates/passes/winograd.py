@@ -1,0 +1,92 @@
+"""Halves the multiplies of float convolutions that are three rows tall, by Winograd's F(4, 3) down the columns.
+
+Four output rows come from six input rows. Those are mixed into six others (by depthwise convolutions), each of which
+meets a filter one row tall; the six results are mixed into the four outputs. One dimension keeps the error within a
+few times that of the plain sum, and needs no kernel of its own.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ...kernels.arithmetic.window import WindowAxis
+from ..ir.constants import derived
+from ..ir.expr import Expr, fma, load, result, rewrite
+from ..ir.function import Function, rewrite_computations
+from ..ir.memory import View, constant, scratch
+from ..ir.operations import Computation, Convolve, Filter, Map
+from ..weights.makers import mixed_rows
+
+_ROWS = 4
+_MIX_INPUTS = (  # the first row, the step between rows, and their factors
+    (0, 2, (4, -5, 1)),
+    (1, 1, (-4, -4, 1, 1)),
+    (1, 1, (4, -4, -1, 1)),
+    (1, 1, (-2, -1, 2, 1)),
+    (1, 1, (2, -1, -2, 1)),
+    (1, 2, (4, -5, 1)),
+)
+_MIX_TAPS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_WITH_BIAS = 1  # the one result that every output row takes as it is
+_FEWEST_CHANNELS = 16  # in and out; with fewer, the mixing costs what it saves
+_FEWEST_PIXELS = 48  # the filters are twice as large, so each must serve enough pixels
+
+
+def use_winograd(function: Function) -> Function:
+    return rewrite_computations(function, lambda op: _parts(op) if isinstance(op, Convolve) and _pays(op) else [op])
+
+
+def _parts(whole: Convolve) -> Iterator[Computation]:
+    (down, across), (batch, height, width, channels) = whole.window, whole.out.shape
+    tiles, (_, _, source_width, depth) = -(-height // _ROWS), whole.source.shape
+    plain, results = result("float32"), []
+    for index, (first, step, factors) in enumerate(_MIX_INPUTS):
+        mixed = scratch("float32", (batch, tiles, source_width, depth))
+        window = WindowAxis(down.size, len(factors), _ROWS, step, down.before - first, tiles)
+        mixer = constant(np.array(factors, np.float32)[:, None, None]).broadcast((depth, len(factors), 1, 1))
+        yield Convolve(
+            whole.node,
+            mixed,
+            plain,
+            whole.source,
+            (window, WindowAxis.pointwise(source_width)),
+            Filter(mixer),
+            is_depthwise=True,
+        )
+        results.append(scratch("float32", (batch, tiles, width, channels)))
+        filter = _mixed_filter(whole.filter, index)
+        yield Convolve(whole.node, results[-1], plain, mixed, (WindowAxis.pointwise(tiles), across), filter)
+    for row in range(_ROWS):
+        count = len(range(row, height, _ROWS))
+        own = partial(View.sliced, axis=1, start=row, count=count, step=_ROWS)
+        total = _mixed_output(row, *(load(view.sliced(1, 0, count)) for view in results))
+        yield Map(whole.node, own(whole.out), rewrite(whole.expr, partial(_for_rows, total, own)))
+
+
+def _pays(operation: Convolve) -> bool:
+    (down, across), source, (_, height, width, channels) = operation.window, operation.source, operation.out.shape
+    is_plain = (
+        source.type == "float32" and not operation.is_depthwise and (down.taps, down.stride, down.dilation) == (3, 1, 1)
+    )
+    is_large = (
+        min(source.shape[3], channels) >= _FEWEST_CHANNELS and across.taps >= 3 and height * width >= _FEWEST_PIXELS
+    )
+    fills_tiles = -height % _ROWS <= height // 4
+    return is_plain and is_large and fills_tiles and source.has_whole_rows
+
+
+def _mixed_filter(filter: Filter, index: int) -> Filter:
+    outputs, _, width, depth = filter.weights.shape
+    shape, factors = (outputs, 1, width, depth), tuple(_MIX_TAPS[index].tolist())
+    weights = derived(mixed_rows, "float32", shape, filter.weights.as_constant(), factors=factors)
+    return Filter(constant(weights), filter.bias if index == _WITH_BIAS else None)
+
+
+def _mixed_output(row: int, first: Expr, a: Expr, b: Expr, c: Expr, d: Expr, last: Expr) -> Expr:
+    total = fma(c - d, 2.0**row, a - b) if row % 2 else fma(c + d, 2.0**row, a + b)
+    return total + first if row == 0 else total + last if row == _ROWS - 1 else total
+
+
+def _for_rows(total: Expr, own: "partial[View]", part: Expr) -> Expr:
+    return total if part.op == "result" else load(own(part.value)) if part.op == "load" else part

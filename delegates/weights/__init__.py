@@ -1,0 +1,5 @@
+"""The one owner of constants: it makes each recipe of `ir/constants.py` once, for all who run the same file."""
+
+from .store import Weights
+
+__all__ = ["Weights"]

@@ -1,0 +1,69 @@
+"""The functions that recipes can name. Each fills `out` from the recipe's inputs and arguments."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ...kernels.arithmetic.linear import blockwise_real_weights
+from ...kernels.arithmetic.quantization import dequantize
+from ...schema import Array, Quantization
+from ...schema.values import unpack_bits
+
+_F = TypeVar("_F", bound=Callable[..., None])
+MAKERS: dict[str, Callable[..., None]] = {}
+
+
+def maker(function: _F) -> _F:
+    """Lets a recipe name this function. Its module must be one that a warm start imports."""
+    MAKERS[function.__name__] = function
+    return function
+
+
+@maker
+def converted(out: Array, values: Array) -> None:
+    out[...] = values
+
+
+@maker
+def reinterpreted(out: Array, values: Array) -> None:
+    out[...] = values.view(out.dtype)
+
+
+@maker
+def concatenated(out: Array, *parts: Array) -> None:
+    np.concatenate(parts, out=out)
+
+
+@maker
+def unpacked(out: Array, packed: Array, *, type_name: str) -> None:
+    """Integers of two or four bits, each in a byte of its own."""
+    out[...] = unpack_bits(packed, type_name, out.size).reshape(out.shape)
+
+
+@maker
+def dequantized(out: Array, steps: Array, scales: Array, zero_points: Array, *, axis: int) -> None:
+    out[...] = dequantize(steps, Quantization(scales, zero_points, axis))
+
+
+@maker
+def dequantized_by_block(out: Array, steps: Array, scales: Array, zero_points: Array | None = None) -> None:
+    out[...] = blockwise_real_weights(steps, scales, zero_points)
+
+
+@maker
+def scaled_by_row(out: Array, steps: Array, scales: Array) -> None:
+    from ...kernels.arithmetic.recurrent import times_row_scales  # few models need it
+
+    out[...] = times_row_scales(steps, scales)
+
+
+@maker
+def mixed_rows(out: Array, weights: Array, *, factors: tuple[float, ...]) -> None:
+    """A filter's rows, each times its factor, added into one row."""
+    out[:, 0] = sum(weights[:, row] * np.float64(factor) for row, factor in enumerate(factors) if factor)
+
+
+@maker
+def filled(out: Array, *, value: float) -> None:
+    out[...] = value

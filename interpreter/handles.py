@@ -1,0 +1,171 @@
+"""What a user can do with one graph: set, get, view and resize its tensors, and invoke it.
+
+Intermediate tensors share the arena, or never reach memory at all. To read one, we keep it from then on and run the
+graph again, which is only right if nothing has changed since the last invoke. That is tracked here.
+"""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels import Tensor
+from ..kernels.tensor import NO_MEMORY
+from ..schema import Array, Shape
+from ..schema.types import PACKED_BITS
+from .details import outward_dtype
+from .feeding import exact_values, fits_signature, label, shape_mismatch
+from .graph import Graph
+from .runtime import Runtime
+
+_KEPT_ONE_AT_A_TIME = 3  # whoever reads more is walking the graph, and should not wait for a new plan each time
+
+
+class PlannedNode(NamedTuple):
+    node: int
+    op: str
+    backend: str
+
+
+class GraphHandle:
+    def __init__(self, runtime: Runtime, graph: Graph) -> None:
+        self.runtime, self.graph = runtime, graph
+        self.replaced_constants: set[Tensor] = set()
+        self._is_current = False  # whether another invoke would see what the last one saw
+        self._has_run = False
+        self._viewed: dict[Tensor, bytes] = {}  # inputs that can change behind our back, as the last invoke saw them
+        self._times_kept = 0
+        self._inputs = {t.index: t for t in graph.inputs if _is_plain(t) and not t.is_constant}
+        self._outputs = {t.index: t for t in graph.outputs if _is_plain(t)}
+
+    def allocate(self) -> None:
+        self.runtime.allocate(self.graph)
+
+    def invoke(self) -> None:
+        self._is_current = False
+        self.graph.invoke()
+        self._is_current = self._has_run = True
+        if self._viewed:
+            self._viewed = {tensor: tensor.array.tobytes() for tensor in self._viewed}
+
+    def set(self, index: int, value: ArrayLike) -> None:
+        tensor = self._inputs.get(index)
+        if tensor is not None and type(value) is np.ndarray:
+            memory = tensor.array
+            if value.dtype is memory.dtype and value.shape == memory.shape:
+                memory[...] = value
+                self._is_current = False
+                return
+        self._set_checked(self.tensor(index), value)
+
+    def get(self, index: int) -> Array:
+        tensor = self._outputs.get(index)
+        if tensor is not None and tensor.array is not NO_MEMORY:
+            return tensor.array.copy()
+        return self._memory(self.tensor(index)).copy()
+
+    def view(self, index: int) -> Array:
+        tensor = self.tensor(index)
+        if self._is_hidden(tensor) and self.graph.is_allocated and not self._has_run:
+            self._keep(tensor)
+        view = self._memory(tensor)
+        if tensor.is_constant or tensor.dtype.hasobject:
+            view.flags.writeable = False  # back ends hold copies of constants, and objects need checking
+        elif tensor not in self.graph.written and tensor not in self._viewed:
+            self._viewed[tensor] = tensor.array.tobytes()
+        return view
+
+    def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
+        tensor = self.tensor(index, RuntimeError)
+        if shape == tensor.shape or tensor in self.graph.written:  # scripts resize outputs too; allocate decides those
+            return
+        problem = f"Cannot resize {label(tensor)} from {list(tensor.shape)} to {list(shape)}"
+        if tensor.is_constant:
+            raise RuntimeError(f"{problem}: it is a constant.")
+        if min(shape, default=0) < 0:
+            raise RuntimeError(f"{problem}: give the real size of every axis.")
+        if strict and not fits_signature(tensor, shape):
+            signature = list(tensor.spec.shape_signature or tensor.spec.shape)
+            raise RuntimeError(f"{problem}: with strict=True, only the axes marked -1 in {signature} may change.")
+        self.graph.resize(tensor, shape)
+        self._is_current = self._has_run = False
+
+    def tensor(self, index: int, error: type[Exception] = ValueError) -> Tensor:
+        if not 0 <= operator.index(index) < len(self.graph.tensors):
+            raise error(f"Invalid tensor index {index}: the graph has {len(self.graph.tensors)} tensors.")
+        return self.graph.tensors[index]
+
+    def plan(self) -> list[PlannedNode]:
+        self.allocate()
+        return [PlannedNode(node.index, node.op, backend) for node, backend in self.graph.backends()]
+
+    def _set_checked(self, tensor: Tensor, value: ArrayLike) -> None:
+        values = exact_values(tensor, value)
+        if values.shape != tensor.shape:
+            raise shape_mismatch(tensor, values)
+        if tensor in self.graph.written and (tensor.is_constant or tensor not in self.graph.kept):
+            raise ValueError(f"Cannot set {label(tensor)}: the model computes it, and would overwrite the value.")
+        self._is_current = False
+        if tensor.is_constant:
+            was_allocated = self.graph.is_allocated
+            self.graph.replace_constant(tensor, values)
+            self.replaced_constants.add(tensor)
+            if was_allocated:
+                self.allocate()
+        elif tensor.has_memory:
+            tensor.array[...] = values
+        else:
+            raise ValueError(f"Cannot set {label(tensor)}: {self._why_no_memory(tensor)}.")
+
+    def _memory(self, tensor: Tensor) -> Array:
+        """A new view on the tensor's values."""
+        if self._is_hidden(tensor) and self.graph.is_allocated:
+            self._recompute(tensor)
+        if self._is_hidden(tensor) or not tensor.has_memory:
+            raise ValueError(f"Cannot read {label(tensor)}: {self._why_no_memory(tensor)}.")
+        return tensor.array.view() if tensor.dtype.hasobject else tensor.array.view(outward_dtype(tensor))
+
+    def _is_hidden(self, tensor: Tensor) -> bool:
+        return tensor not in self.graph.kept and tensor in self.graph.written and not tensor.is_constant
+
+    def _why_no_memory(self, tensor: Tensor) -> str:
+        if not self.graph.is_allocated:
+            return "it is unallocated. Call allocate_tensors() first"
+        if tensor in self.graph.written:
+            return "its shape depends on the data. Call invoke() first"
+        return "the model never uses it, so it has no memory"
+
+    def _recompute(self, tensor: Tensor) -> None:
+        if obstacle := self._obstacle_to_running_again():
+            raise ValueError(
+                f"Cannot read {label(tensor)}: it is an intermediate that was not kept, and {obstacle}. "
+                "Pass experimental_preserve_all_tensors=True to Interpreter to keep them all."
+            )
+        self._keep(tensor)
+        self.invoke()
+
+    def run_without_inlining(self) -> None:
+        """Gives the tensors of called graphs their values, if the last invoke can be repeated."""
+        is_repeatable = self._obstacle_to_running_again() is None
+        self.runtime.stop_inlining()
+        if is_repeatable:
+            self.invoke()
+
+    def _obstacle_to_running_again(self) -> str | None:
+        if not self._has_run:
+            return "invoke() has not computed it yet"
+        if self.runtime.is_stateful(self.graph):
+            return "the model has state or random ops, so running it again would give another value"
+        if not self._is_current or any(tensor.array.tobytes() != seen for tensor, seen in self._viewed.items()):
+            return "an input has changed since the last invoke() that succeeded"
+        return None
+
+    def _keep(self, tensor: Tensor) -> None:
+        self._times_kept += 1
+        self.graph.keep({tensor} if self._times_kept <= _KEPT_ONE_AT_A_TIME else self.graph.written)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its values go in and out as they are."""
+    return not (tensor.dtype.hasobject or tensor.type in PACKED_BITS or outward_dtype(tensor) != tensor.dtype)

@@ -1,0 +1,98 @@
+"""Resource variables, and which initializers have run. Generated code reads and writes the same memory as NumPy."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..schema import Array, Shape, dtype_of
+from .tensor import aligned_bytes
+
+TYPE, SIZE, RANK, SHAPE = range(4)
+"""Positions in a variable's header."""
+HEADER_SIZE = SHAPE + 64
+UNSET, _ELSEWHERE = 0, 1
+"""Type codes for a variable that has no value, and for one whose value no generated code can use."""
+TYPE_CODES = {name: code for code, name in enumerate(("float32", "int32", "int16", "int8", "uint8", "bool"), start=2)}
+_TYPES = {code: name for name, code in TYPE_CODES.items()}
+
+
+@dataclass(frozen=True)
+class VariableName:
+    container: str
+    name: str
+
+    def __str__(self) -> str:
+        return repr(self.name)
+
+
+def header_for(type: str, shape: Shape) -> list[int]:
+    return [TYPE_CODES[type], int(np.prod(shape)), len(shape), *shape]
+
+
+def unset_problem(name: Hashable) -> str:
+    return (
+        f"variable {name} is read before anything is stored in it. "
+        "If the model has a signature that initializes it, run that first."
+    )
+
+
+class Variable:
+    """Each store may change its type and shape, which `header` describes.
+
+    Generated code needs an address that holds, so there is memory for each type and size that a plan has asked for.
+    A value of any other kind is kept as an ordinary array.
+    """
+
+    def __init__(self) -> None:
+        self.header = np.zeros(HEADER_SIZE, np.int32)
+        self._pinned: dict[tuple[str, int], Array] = {}
+        self._elsewhere: tuple[str, Array] | None = None
+
+    def pinned(self, type: str, size: int) -> Array:
+        if (type, size) not in self._pinned:
+            dtype = dtype_of(type)
+            self._pinned[type, size] = aligned_bytes(size * dtype.itemsize).view(dtype)
+        if self.header[TYPE] == _ELSEWHERE and (held := self._elsewhere) and (held[0], held[1].size) == (type, size):
+            self.write(*held)
+        return self._pinned[type, size]
+
+    def write(self, type: str, values: Array) -> None:
+        if (memory := self._pinned.get((type, values.size))) is None:
+            self._elsewhere = type, values.copy()
+            self.header[TYPE] = _ELSEWHERE
+        else:
+            memory[...] = values.reshape(-1)
+            self.header[: SHAPE + values.ndim] = header_for(type, values.shape)
+            self._elsewhere = None
+
+    def read(self) -> tuple[str, Array] | None:
+        """The type and the values, which are good until the next store."""
+        code, size, rank = self.header[:SHAPE].tolist()
+        if code not in _TYPES:
+            return None if code == UNSET else self._elsewhere
+        return _TYPES[code], self._pinned[_TYPES[code], size].reshape(self.header[SHAPE : SHAPE + rank])
+
+    def reset(self) -> None:
+        self.header[TYPE], self._elsewhere = UNSET, None
+
+
+class Variables:
+    """All of one interpreter's. A variable's name is a VariableName, or a number from an early converter."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[Hashable, Variable] = {}
+        self.flags: dict[int, Array] = {}
+
+    def named(self, name: Hashable) -> Variable:
+        return self.by_name.get(name) or self.by_name.setdefault(name, Variable())
+
+    def is_initialized(self, subgraph: int) -> Array:
+        """One bool, which CALL_ONCE sets."""
+        return self.flags[subgraph] if subgraph in self.flags else self.flags.setdefault(subgraph, np.zeros(1, bool))
+
+    def reset(self) -> None:
+        for flag in self.flags.values():
+            flag[0] = False
+        for variable in self.by_name.values():
+            variable.reset()

@@ -1,0 +1,46 @@
+"""Spreads work that releases the GIL over the cores that this process may use."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_MOST_THREADS = 16
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """The caller works too, and does it all where no thread can start, as in Pyodide. No thread outlives the call."""
+    waiting, threads = list(reversed(range(len(items)))), []
+    results: dict[int, _Result] = {}
+
+    def work() -> None:
+        while True:
+            try:
+                index = waiting.pop()
+            except IndexError:
+                return
+            results[index] = function(items[index])
+
+    def help_out() -> None:
+        with suppress(Exception):  # the caller does that item again, and so raises its error
+            work()
+
+    try:
+        with suppress(RuntimeError):
+            for _ in range(min(len(items), usable_cores(), _MOST_THREADS) - 1):
+                thread = threading.Thread(target=help_out, name="featherlite-helper")
+                thread.start()
+                threads.append(thread)
+        work()
+    finally:
+        waiting.clear()  # so that Ctrl-C does not wait for the rest
+        for thread in threads:
+            thread.join()
+    return [results[index] if index in results else function(item) for index, item in enumerate(items)]

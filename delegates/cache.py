@@ -12,22 +12,22 @@ _PACKAGES_WITH_A_SAY = ("schema", "kernels", "delegates", "interpreter")
 
 
 def key_of(*parts: str) -> str:
-    return sha256("\0".join(parts).encode()).hexdigest()
+    return sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 @cache
 def source_digest() -> str:
-    """Stands for every source file that has a say in a plan, so that no two versions of featherlite share one."""
-    root, sources = os.path.dirname(os.path.dirname(__file__)), []
-    for package in _PACKAGES_WITH_A_SAY:
-        for folder, inner, names in os.walk(os.path.join(root, package)):
-            inner[:] = sorted(set(inner) - {"__pycache__"})
-            for name in sorted(names):
-                if name.endswith(".py"):
-                    with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                        sources.append(file.read())
+    """Stands for every source file that has a say in a plan. Like Python's own bytecode, it goes by size and time."""
+    root, files = os.path.dirname(os.path.dirname(__file__)), []
+    folders = [os.path.join(root, package) for package in _PACKAGES_WITH_A_SAY]
+    for folder in filter(os.path.isdir, folders):  # the list grows
+        for entry in os.scandir(folder):
+            if entry.name.endswith(".py"):
+                files.append(f"{entry.path} {entry.stat().st_size} {int(entry.stat().st_mtime)}")
+            elif entry.name != "__pycache__" and entry.is_dir():
+                folders.append(entry.path)
     # A frozen application has no source to tell its version by, so it shares nothing with other processes.
-    return sha256(b"\0".join(sources) or os.urandom(16)).hexdigest()
+    return key_of(*sorted(files)) if files else os.urandom(_DIGEST_BYTES).hex()
 
 
 class Cache:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
 from ..schema import Array, Limits, default_limits, load_model
+from ..schema.garbage import collector_paused
 from .details import Details, op_details, signature_details, tensor_details
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
@@ -47,10 +48,10 @@ class Interpreter:
     ) -> None:
         backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
         threads, limits = thread_count(num_threads), limits or default_limits()
-        model = load_model(_source(model_path, model_content), limits)
         self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
-        self._start(Runtime(model, *self._settings))
+        with collector_paused():
+            self._start(Runtime(load_model(_source(model_path, model_content), limits), *self._settings))
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """Runs the model on inputs given by position or name. It is safe to call from several threads.

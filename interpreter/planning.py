@@ -10,6 +10,7 @@ from ..delegates.weights import Weights
 from ..kernels import KernelError, Node, Tensor
 from ..kernels.registry import is_stock
 from ..schema import Array, content_digest
+from ..schema.garbage import collector_paused
 from .context import Context
 from .partitioning import compile_partitions, on_numpy
 from .preparation import Prepared
@@ -90,7 +91,10 @@ class Plans:
             self._recent.move_to_end(shapes)
             plan.restore()
             return plan
-        prepared = prepare()
+        with collector_paused():
+            return self._new_plan(shapes, prepare(), kept, is_replan)
+
+    def _new_plan(self, shapes: Shapes | None, prepared: Prepared, kept: Set[Tensor], is_replan: bool) -> SegmentPlan:
         self._replans += is_replan
         keeps_changing = is_replan and self._replans > _FREE_REPLANS
         try:

@@ -1,21 +1,17 @@
 """A model as plain, frozen data. Everything the reader returns has been checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from .options import Options
+from .records import record
 from .types import Array
 
 Shape = tuple[int, ...]
 
 
-class _Record:
-    def __repr__(self) -> str:  # shared, since `dataclass` would compile one for each class at every import
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Quantization(_Record):
+@record
+class Quantization:
     """real = scale * (q - zero point). Several scales run along `axis`, each with its own zero point."""
 
     scales: Array  # float32
@@ -23,8 +19,8 @@ class Quantization(_Record):
     axis: int = 0
 
 
-@dataclass(frozen=True, repr=False)
-class BlockQuantization(_Record):
+@record
+class BlockQuantization:
     """Scales for blocks of values. They are tensors of the same subgraph, given by index."""
 
     scales: int
@@ -34,8 +30,8 @@ class BlockQuantization(_Record):
     axes: Shape | None = None  # set in the multi-axis form only
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SparseLevel(_Record):
+@record
+class SparseLevel:
     """One level of a sparse tensor's index tree: dense with a size, or compressed rows."""
 
     dense_size: int = 0
@@ -43,8 +39,8 @@ class SparseLevel(_Record):
     indices: Array | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Sparsity(_Record):
+@record
+class Sparsity:
     """A sparse tensor's index tree. It has a level for each axis, and for each axis of its blocks."""
 
     traversal_order: Shape
@@ -52,8 +48,8 @@ class Sparsity(_Record):
     levels: tuple[SparseLevel, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TensorSpec(_Record):
+@record
+class TensorSpec:
     """A tensor as the file describes it."""
 
     name: str
@@ -68,8 +64,8 @@ class TensorSpec(_Record):
     has_rank: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Operator(_Record):
+@record
+class Operator:
     """One use of an op. Its tensors are indices into its subgraph's."""
 
     op: str  # a builtin's name, such as "CONV_2D", or a custom op's
@@ -82,8 +78,8 @@ class Operator(_Record):
     version: int = 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Subgraph(_Record):
+@record
+class Subgraph:
     """Tensors, and the operators on them in the order that they run."""
 
     tensors: tuple[TensorSpec, ...]
@@ -93,8 +89,8 @@ class Subgraph(_Record):
     name: str = ""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Signature(_Record):
+@record
+class Signature:
     """A named way in: a subgraph, and names for its input and output tensors."""
 
     key: str
@@ -103,8 +99,8 @@ class Signature(_Record):
     outputs: Mapping[str, int]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model(_Record):
+@record
+class Model:
     """A whole .tflite file. The first subgraph is the main one."""
 
     subgraphs: tuple[Subgraph, ...]

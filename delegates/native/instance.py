@@ -16,7 +16,7 @@ from ..timing import seconds_for
 from ..weights import Weights
 from . import packing  # noqa: F401  # a plan's recipes name its makers
 from .executable import Executable
-from .instructions import END, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
+from .instructions import CLEAR, DONE, END, FAILED, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
 from .plan import CODE, FIRST_PLACE, FLAGS, SCRATCH, WORDS, Plan
 from .workers import Workers
 
@@ -63,20 +63,24 @@ class NativeInstance:
         self._start = partial(self._driver, _Job(self._entry, program.workers.team))
 
     def runner(self) -> Callable[[], object]:
-        plan = self._program.plan
-        return self._run_attended if plan.has_loops or plan.failures or plan.serve is not None else self._start
+        program, start, finish = self._program, self._start, self._finish
+        plan, wake = program.plan, program.workers.wake
 
-    def _run_attended(self) -> None:
-        program, flags = self._program, self._flags
-        if flags:
-            flags[:] = bytes(len(flags))
-        if program.plan.serve is not None:
-            program.workers.wake(program.code, program.plan.serve)
-        position = self._start()
-        while position:  # a long loop comes back now and then, so that Python can see a Ctrl-C
-            position = self._driver(_Job(position, program.workers.team))
-        if flags:
-            self._raise_if_failed()
+        def run() -> None:
+            if status := start():
+                finish(status)
+
+        def run_with_workers() -> None:
+            wake(program.code, plan.serve)
+            if status := start():
+                finish(status)
+
+        return run_with_workers if plan.serve else run if plan.has_loops or plan.failures else start
+
+    def _finish(self, status: int) -> None:
+        while status not in (DONE, FAILED):  # a long loop comes back now and then, so that Python can see a Ctrl-C
+            status = self._driver(_Job(status, self._program.workers.team))
+        self._raise_if_failed()
 
     def _raise_if_failed(self) -> None:
         if (flag := self._flags.find(1)) >= 0:
@@ -84,7 +88,6 @@ class NativeInstance:
 
     def profile(self) -> dict[NodePath, float]:
         """On one thread, so the times add up to the work done and not to the time it takes."""
-        self._flags[:] = bytes(len(self._flags))
         alone = np.full(2 * INSTRUCTION_WORDS, END, np.int64)
         run = partial(self._driver, _Job(address_of(alone), self._program.workers.team))
         overhead = min(seconds_for(run) for _ in range(5))
@@ -111,5 +114,7 @@ class NativeInstance:
                     yield from range(start := (first - self._entry) // INSTRUCTION_BYTES, start + count)
             elif self._program.plan.nodes[index - 1]:
                 yield index - 1
+            elif opcode == CLEAR:
+                ctypes.memset(address, 0, argument)
             elif opcode == JUMP or bool(ctypes.c_byte.from_address(argument).value) == (opcode == JUMP_IF):
                 index = (address - self._entry) // INSTRUCTION_BYTES

@@ -18,7 +18,19 @@ from ..protocol import Planner
 from ..weights.makers import filled
 from .emit.driver import RunSpec, ServeSpec
 from .emit.emitter import COLUMNS, PARAMETER, Spec, pack_words
-from .instructions import END, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, JUMP_UNLESS, PARALLEL, WORD
+from .instructions import (
+    CLEAR,
+    DONE,
+    END,
+    FAILED,
+    INSTRUCTION_BYTES,
+    INSTRUCTION_WORDS,
+    JUMP,
+    JUMP_IF,
+    JUMP_UNLESS,
+    PARALLEL,
+    WORD,
+)
 from .launch import Launch, Operand
 from .plan import CODE, FIRST_PLACE, FLAGS, NUMBER, SCRATCH, WORDS, Failure, Plan
 from .row_pointers import NO_RING, Column, row_pointers
@@ -86,7 +98,7 @@ class _Linker:
         blocks = [(at, *block) for at, block in zip(self._scratch_offsets, schedule.lifetimes.values(), strict=True)]
         return Plan(
             code=b"".join(self._code.values()),
-            serve=self._kernels.get(ServeSpec()),
+            serve=self._kernels.get(ServeSpec(), 0),
             words=words - bases * _BASE_SPAN,
             bases=bases.astype(np.int32),
             places=tuple((buffer.place, buffer.nbytes) for buffer in self._places),
@@ -103,13 +115,15 @@ class _Linker:
         program: list[Call | list[int]] = []
         jumps: list[tuple[list[int], Label]] = []
         shared: list[list[Call]] = []
-        positions, end = {}, Label()
+        positions, failed = {}, Label()
+        if self._failures:
+            program.append([CLEAR, _address(FLAGS), len(self._failures), 0])
 
         def jump(opcode: int, target: Label, argument: int) -> None:
             program.append(instruction := [opcode, 0, argument, 0])
             jumps.append((instruction, target))
 
-        for item in (*self._schedule.items, end):
+        for item in self._schedule.items:
             if isinstance(item, Label):
                 positions[item] = _address(WORDS, len(program) * INSTRUCTION_BYTES)
             elif isinstance(item, Phase):
@@ -120,12 +134,15 @@ class _Linker:
                     shared += item.tasks
                 for launch in dict.fromkeys(call.table.launch for task in item.tasks for call in task):
                     for flag in self._flags(launch):
-                        jump(JUMP_IF, end, flag)
+                        jump(JUMP_IF, failed, flag)
             elif item.unless:
                 jump(JUMP_UNLESS, item.target, self._start_of(item.unless.buffer) + item.unless.offset)
             else:
                 jump(JUMP, item.target, item.cycles)
-        program.append([END, 0, 0, 0])
+        program.append([END, DONE, 0, 0])
+        if self._failures:
+            positions[failed] = _address(WORDS, len(program) * INSTRUCTION_BYTES)
+            program.append([END, FAILED, 0, 0])
         for instruction, target in jumps:
             instruction[1] = positions[target]
         tasks = []

@@ -24,7 +24,7 @@ class Failure(NamedTuple):
 
 class Plan(NamedTuple):
     code: bytes  # the driver's `run` comes first
-    serve: int | None  # where the workers' function is in `code`, if any phase is shared between threads
+    serve: int  # where the workers' function is in `code`; 0 if no phase is shared between threads
     words: Array  # int64: the instructions, then tasks, the kernels' words, and their tables of row pointers
     bases: Array  # int32: what each word is relative to
     places: tuple[tuple[Place, int], ...]  # the interpreter's memory that it uses, each with its size in bytes

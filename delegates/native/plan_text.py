@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..ir.printing import constant_text, path_text, place_text
-from .instructions import END, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
+from .instructions import CLEAR, END, FAILED, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
 from .plan import CODE, Plan
 
 
@@ -29,7 +29,9 @@ def plan_text(plan: Plan, kernel_names: dict[int, str]) -> str:
 
 def _control_text(plan: Plan, opcode: int, arguments: Sequence[int], tested: str) -> str:
     if opcode == END:
-        return "end"
+        return "fail" if arguments[0] == FAILED else "end"
+    if opcode == CLEAR:
+        return f"clear {arguments[1]} flags"
     if opcode == PARALLEL:
         tasks = plan.words[arguments[0] // WORD :][: 2 * arguments[1]].reshape(-1, 2) // (INSTRUCTION_BYTES, 1)
         return "in parallel: " + ", ".join(f"{first} to {first + count - 1}" for first, count in tasks.tolist())

@@ -1,10 +1,9 @@
 """Quantized arithmetic on two inputs. Each rule maps raw values, as int64, to the output's raw values."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ...schema import Array
+from ...schema.records import record
 from ..tensor import Tensor
 from .activation import Bounds
 from .fixed_point import Multiplier, high_mul, high_mul16, rounding_shift, saturating_shift
@@ -24,7 +23,7 @@ def truncating_divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedSum:
     first: InputScaling
     second: InputScaling
@@ -35,7 +34,7 @@ class QuantizedSum:
         return self.output(self.first(a) + self.sign * self.second(b))
 
 
-@dataclass(frozen=True)
+@record
 class PowerOfTwoSum:
     """An int16 sum whose scales are all powers of two, so that shifting right is all the rescaling it needs."""
 
@@ -49,7 +48,7 @@ class PowerOfTwoSum:
         return clamp(total, self.bounds)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedSquaredDifference:
     first: InputScaling
     second: InputScaling
@@ -59,7 +58,7 @@ class QuantizedSquaredDifference:
         return self.output(np.square(self.first(a) - self.second(b)))
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedProduct:
     first_zero_point: int
     second_zero_point: int
@@ -69,7 +68,7 @@ class QuantizedProduct:
         return self.output((a - self.first_zero_point) * (b - self.second_zero_point))
 
 
-@dataclass(frozen=True)
+@record
 class NarrowingProduct:
     """int16 by int16 into 8 bits. LiteRT takes the inputs as Q15 and the output as Q7, whatever their scales."""
 
@@ -80,7 +79,7 @@ class NarrowingProduct:
         return clamp(rounding_shift(high_mul16(a, b), 8) + self.zero_point, self.bounds)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedQuotient:
     """Multiplies by the divisor's reciprocal, with both moved up to fill 32 bits."""
 
@@ -101,7 +100,7 @@ class QuantizedQuotient:
         return self.output.finish(steps)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedPrelu:
     input_zero_point: int
     alpha_zero_point: int

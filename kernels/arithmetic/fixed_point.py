@@ -1,11 +1,10 @@
 """Multiplying integers by real numbers the way LiteRT does. Values are int32 numbers held in int64 arrays."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
+from ...schema.records import record
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
@@ -42,7 +41,7 @@ def saturating_shift(x: ArrayLike, bits: ArrayLike) -> Array:
     return np.asarray(np.clip(np.asarray(x, np.int64) << np.asarray(bits, np.int64), INT32_MIN, INT32_MAX))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Multiplier:
     """A real number, or one for each channel of the last axis, as mantissa * 2**(exponent - 31)."""
 

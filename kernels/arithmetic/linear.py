@@ -3,12 +3,12 @@
 Each starts from sums of inputs times weights, with the units (output channels) on the last axis.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ...schema import Array
+from ...schema.records import record
 from .activation import Bounds, store_clamped
 from .estimates import bands, can_estimate, store_estimated
 from .fixed_point import Multiplier, round_half_away
@@ -18,7 +18,7 @@ Requantization = Literal["multiplier", "wide_multiplier", "float64", "none"]
 float64; or as it is."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FloatArithmetic:
     """out = clamp(sum(x * w) + bias), computed in float32, or in float64 for float64 tensors."""
 
@@ -31,7 +31,7 @@ class FloatArithmetic:
         store_clamped(sums, self.bounds, out)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class IntegerArithmetic:
     """out = clamp(requantize(sum((x - input_zero_point) * (w - weight_zero_point)) + bias) + output_zero_point)."""
 
@@ -69,7 +69,7 @@ class IntegerArithmetic:
                 return total
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class HybridArithmetic:
     """out = clamp(float32(sum(step * w)) * (input scale * weight scale) + bias), for `quantize_rows` of the input.
 
@@ -93,7 +93,7 @@ class HybridArithmetic:
             out[...] = np.tanh(out) if self.function == "TANH" else np.signbit(out)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BlockwiseArithmetic:
     """Hybrid with asymmetric rows, where each run of `block_size` weights along the depth has its own scale."""
 

@@ -1,9 +1,9 @@
 """The tensors of an LSTM layer by name, and the step that every arithmetic takes through them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ...schema import Array
+from ...schema.records import record
 from ..checks import require, require_rank
 from ..tensor import Tensor
 from .recurrent import Product, require_shape, require_state
@@ -12,7 +12,7 @@ FORGET, CELL, OUTPUT, INPUT = range(4)
 """Positions in `Lstm.gates`. The input gate comes last, because it may be absent."""
 
 
-@dataclass(frozen=True)
+@record
 class Gate:
     """activation(norm(input_weights @ x + aux_weights @ aux + recurrent_weights @ h + peephole * c) + bias)"""
 
@@ -24,7 +24,7 @@ class Gate:
     aux_weights: Tensor | None = None  # [cells, aux inputs]
 
 
-@dataclass(frozen=True)
+@record
 class Lstm:
     """c = clip(forget * c + input * cell); h = clip(projection(output * activation(c))).
 

@@ -1,12 +1,12 @@
 """The two ends of a quantized op: from raw inputs to a working scale, and from there to the output."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
+from ...schema.records import record
 from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, quantized_bounds
@@ -35,7 +35,7 @@ def clamp(values: ArrayLike, bounds: Bounds) -> Array:
     return np.asarray(np.minimum(np.maximum(values, bounds.low), bounds.high))
 
 
-@dataclass(frozen=True)
+@record
 class InputScaling:
     """Brings an input to a scale that it shares with another. The shift keeps bits that rounding would lose."""
 
@@ -47,7 +47,7 @@ class InputScaling:
         return self.multiplier.apply((raw - self.zero_point) << self.left_shift)
 
 
-@dataclass(frozen=True)
+@record
 class OutputScaling:
     """Brings a result to the output's scale, zero point and range."""
 

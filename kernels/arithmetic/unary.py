@@ -1,11 +1,11 @@
 """Quantized functions of one input. Each rule maps raw values, as int64, to the output's raw values."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ...schema import Array
+from ...schema.records import record
 from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, type_bounds
@@ -34,7 +34,7 @@ class Tabulated:
         return lookup16(self.table, raw) if self.is_interpolated else self.table.take(raw & 255)
 
 
-@dataclass(frozen=True)
+@record
 class Rescaled:
     """The same real number on the output's scale, inside its bounds."""
 
@@ -45,7 +45,7 @@ class Rescaled:
         return self.output(raw - self.input_zero_point)
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedLeakyRelu:
     input_zero_point: int
     positive: OutputScaling
@@ -57,7 +57,7 @@ class QuantizedLeakyRelu:
         return np.where(x >= 0, self.positive(x), self.positive.finish(self.alpha_sign * self.negative.apply(x)))
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedHardSwish:
     """x times a ramp from 0 at x = -3 to 1 at x = 3, all in int16."""
 

@@ -1,16 +1,16 @@
 """Reductions."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schema import Array
+from ...schema.records import record
 from ..arithmetic.fixed_point import INT32_MAX, round_half_away
 from ..arithmetic.rescaling import OutputScaling
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedTotal:
     """The output is `output(sum of the raw values - input_zero_point * count)`."""
 

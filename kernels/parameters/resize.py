@@ -1,12 +1,12 @@
 """RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ...schema import Array
+from ...schema.records import record
 from ..arithmetic.fixed_point import round_half_away
 
 BilinearForm = Literal["float", "fixed", "rounded", "truncated"]  # the last two are uint8's, in float32
@@ -22,7 +22,7 @@ class Blend(NamedTuple):
     fraction: Array  # may lie outside [0, 1] at an edge, where low is high
 
 
-@dataclass(frozen=True)
+@record
 class ResizeAxis:
     """Where each output of one axis lies in the input. The arrays are made when first read."""
 

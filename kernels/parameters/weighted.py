@@ -1,12 +1,12 @@
 """Convolutions and matrix products."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ...schema import Array, Shape
+from ...schema.records import record
 from ..arithmetic.linear import Arithmetic
 from ..arithmetic.window import Window
 from ..tensor import Tensor
@@ -30,7 +30,7 @@ def right_matrices(weights: Array, adj_y: bool) -> Array:
     return matrices.reshape(matrices.shape[-2:]) if math.prod(weights.shape[:-2]) == 1 else matrices
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WeightedParameters:
     """Every output is a sum of inputs times weights, plus a bias, then clamped."""
 
@@ -41,7 +41,7 @@ class WeightedParameters:
     arithmetic: Arithmetic
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConvolutionParameters(WeightedParameters):
     """The data is [batch, *spatial, channels]. The layout of the weights depends on the kind:
 
@@ -57,7 +57,7 @@ class ConvolutionParameters(WeightedParameters):
     groups: int  # of a dense convolution; otherwise 1
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FullyConnectedParameters(WeightedParameters):
     """The weights are [units, depth]."""
 
@@ -66,7 +66,7 @@ class FullyConnectedParameters(WeightedParameters):
     is_shuffled: bool  # then the weights are stored in tiles, and there is a second output
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BatchMatMulParameters(WeightedParameters):
     """`data` is the left side and `weights` the right, whether or not it is constant."""
 

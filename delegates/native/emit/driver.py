@@ -12,7 +12,7 @@ asleep, late, or lost in a fork; and a worker touches a plan only while the call
 
 from dataclasses import dataclass
 
-from ..instructions import END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
+from ..instructions import CLEAR, END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
 from ..targets import Target
 from .llvm import Function, Value
 
@@ -24,7 +24,7 @@ _IS_ON, _NEXT_TASK, _PHASE = 0, 8 * WORD, 9 * WORD  # idle workers watch the fir
 
 @dataclass(frozen=True)
 class RunSpec:
-    """run(job), where a job is (first instruction, team). Returns where to go on from, or zero at the end."""
+    """run(job), where a job is (first instruction, team). Returns a status, or else where to go on from."""
 
     def generate(self, target: Target) -> Function:
         f = Function("ptr")
@@ -44,7 +44,9 @@ class RunSpec:
         with f.when(opcode.compare("eq", PARALLEL), then=fetch):
             _share_out(target, instruction, team)
         with f.when(opcode.compare("eq", END), then=leave):
-            position.store(f.constant(0, "i64"))
+            position.store(_word(instruction, 1))
+        with f.when(opcode.compare("eq", CLEAR), then=fetch), f.loop(_word(instruction, 2)) as byte:
+            _word(instruction, 1, "ptr").at(byte.index).store(f.constant(0, "i8"))
         with f.when(opcode.compare("eq", JUMP), then=fetch):
             position.store(_word(instruction, 1))
             fuel.store(left := fuel.load("i64") - _word(instruction, 2))

@@ -1,6 +1,6 @@
 """What the interpreter asks of a back end, and what it gives."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 from ..kernels import Node, NodePath, Tensor
@@ -27,6 +27,7 @@ class Partition(NamedTuple):
     nodes: Sequence[Node]
     visible: Set[Tensor]  # of the tensors that the nodes write, only these have memory and must hold their values
     shapes_vary: bool = False  # whether the same nodes will probably come again with other sizes
+    carried: Mapping[Tensor, Tensor] = {}  # outputs whose values go into the memory of an input, for the next run
 
 
 class Memory(Protocol):

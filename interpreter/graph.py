@@ -9,7 +9,7 @@ leave a graph unallocated, but never half planned.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from operator import is_
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from .arena import Arena
 from .context import Context
 from .evaluation import REFERENCE
 from .folding import Folding
+from .partitioning import Liveness
 from .planning import Compilation, Plans, Shapes
 from .preparation import LateNode, Prepared, prepare_segment, run_late
 from .segments import Segment, SegmentPlan
@@ -59,7 +60,8 @@ class Graph:
         self.variables = [tensor for tensor in self.sources if tensor.spec.is_variable]
         self.kept = {*(written if context.preserve_all else self.outputs), *self.sources}
         shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
-        self._plans = Plans(index, compilation, last_reader, shapes_vary)
+        self._plans, self._last_reader = Plans(index, compilation, shapes_vary), last_reader
+        self._carried: Mapping[Tensor, Tensor] = {}
         self._arenas: defaultdict[int, Arena] = defaultdict(partial(Arena, context.budget))  # by segment
         self._first: Prepared | None = None  # a called graph is often prepared, and never allocated
         self._planned: list[_Planned] = []
@@ -73,6 +75,10 @@ class Graph:
     @property
     def segments(self) -> list[Segment]:
         return [planned.segment for planned in self._planned]
+
+    @property
+    def _liveness(self) -> Liveness:
+        return Liveness(self._last_reader, self.kept, self._carried)
 
     def resize(self, tensor: Tensor, shape: Shape) -> None:
         if shape != tensor.shape:
@@ -105,6 +111,23 @@ class Graph:
             self.allocate()
             raise
 
+    def carry(self, inputs: Mapping[Tensor, Tensor], memory: Mapping[Tensor, Array]) -> None:
+        """Makes state of some inputs, such as a KV cache: each invoke leaves in them the values of an output.
+
+        `inputs` goes by output, and `memory` by input. Other graphs may be given the same memory. The outputs
+        themselves are not to be read: where it can, a back end changes the input in place and never writes them.
+        """
+        if any(
+            output not in self.written or output.type != given.type
+            for output, given in inputs.items()
+            if output is not given
+        ):
+            raise ValueError("each state's output should be computed by the graph, and have the type of its input")
+        self.forget_plans()
+        for tensor, array in memory.items():
+            tensor.adopt_memory(array)
+        self._carried = {output: given for output, given in inputs.items() if output is not given}
+
     def replace_constant(self, tensor: Tensor, values: Array) -> None:
         self.forget_plans()
         self._compilation.has_replaced_constants = True
@@ -128,10 +151,10 @@ class Graph:
             return
         self.allocate_sources()
         shapes = tuple((tensor.shape, tensor.is_constant) for tensor in (*self.sources, *self.inputs))
-        plan = self._plans.for_shapes(shapes, self._prepare_first, self.kept, is_replan=during_invoke)
+        plan = self._plans.for_shapes(shapes, self._prepare_first, self._liveness, is_replan=during_invoke)
         segment = self._bind(plan, position=0)
         self._first, self._planned = plan.prepared, [_Planned(segment, shapes, late_memory=())]
-        if segment.late is None and len(segment.runners) == 1:
+        if segment.late is None and len(segment.runners) == 1 and not self._carried_by_copying():
             self._only_call = segment.runners[0]
 
     def allocate_sources(self) -> None:
@@ -163,6 +186,9 @@ class Graph:
                 profile.time_node(segment.late.node, partial(self._finish_segment, position, segment.late))
             elif segment.late:
                 self._finish_segment(position, segment.late)
+        if self._carried:
+            for output in self._carried_by_copying():
+                self._carried[output].array[...] = output.array
 
     def reset_variables(self) -> None:
         for tensor in self.variables:
@@ -205,6 +231,9 @@ class Graph:
 
         return inlined(self, arguments, changing) if self._compilation.may_inline(self.index) else None
 
+    def _carried_by_copying(self) -> list[Tensor]:
+        return [output for output in self._carried if output.has_memory]
+
     def _fit(self, shapes: Sequence[Shape]) -> None:
         for tensor, shape in zip(self.inputs, shapes, strict=True):
             if shape != tensor.shape:
@@ -232,7 +261,7 @@ class Graph:
         del self._planned[position + 1 :]
         shapes = _with_outputs(self._planned[position].shapes, late.node)
         prepare = partial(prepare_segment, self.nodes[late.node.index + 1 :], self.context.folding)
-        plan = self._plans.for_shapes(shapes, prepare, self.kept, is_replan)
+        plan = self._plans.for_shapes(shapes, prepare, self._liveness, is_replan)
         self._planned.append(_Planned(self._bind(plan, position + 1), shapes, memory))
 
 

@@ -1,18 +1,18 @@
 """Makes a graph's segment plans, and keeps them by shape: in memory here, and on disk through the back end."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Set
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
 from ..delegates import Backend
 from ..delegates.dump import is_dumping
 from ..delegates.weights import Weights
-from ..kernels import KernelError, Node, Tensor
+from ..kernels import KernelError
 from ..kernels.registry import is_stock
 from ..schema import Array, content_digest
 from ..schema.garbage import collector_paused
 from .context import Context
-from .partitioning import compile_partitions, on_numpy
+from .partitioning import Liveness, compile_partitions, on_numpy
 from .preparation import Prepared
 from .segments import SegmentPlan
 
@@ -72,10 +72,8 @@ class Compilation:
 class Plans:
     """One graph's. A segment is known by `shapes`: those of the graph's sources, and of each late node before it."""
 
-    def __init__(
-        self, subgraph: int, compilation: Compilation, last_reader: Mapping[Tensor, int], shapes_vary: bool
-    ) -> None:
-        self._subgraph, self._compilation, self._last_reader = subgraph, compilation, last_reader
+    def __init__(self, subgraph: int, compilation: Compilation, shapes_vary: bool) -> None:
+        self._subgraph, self._compilation = subgraph, compilation
         self._shapes_vary = shapes_vary
         self._recent: OrderedDict[Shapes, SegmentPlan] = OrderedDict()
         self._replans = 0
@@ -84,7 +82,7 @@ class Plans:
         self._recent.clear()
 
     def for_shapes(
-        self, shapes: Shapes | None, prepare: Callable[[], Prepared], kept: Set[Tensor], is_replan: bool
+        self, shapes: Shapes | None, prepare: Callable[[], Prepared], liveness: Liveness, is_replan: bool
     ) -> SegmentPlan:
         """Leaves the segment's tensors and nodes prepared for it. `is_replan` says that an invoke is waiting."""
         if shapes is not None and (plan := self._recent.get(shapes)):
@@ -92,39 +90,37 @@ class Plans:
             plan.restore()
             return plan
         with collector_paused():
-            return self._new_plan(shapes, prepare(), kept, is_replan)
+            return self._new_plan(shapes, prepare(), liveness, is_replan)
 
-    def _new_plan(self, shapes: Shapes | None, prepared: Prepared, kept: Set[Tensor], is_replan: bool) -> SegmentPlan:
+    def _new_plan(self, shapes: Shapes | None, prepared: Prepared, liveness: Liveness, is_replan: bool) -> SegmentPlan:
         self._replans += is_replan
         keeps_changing = is_replan and self._replans > _FREE_REPLANS
         try:
-            plan = self._plan(prepared, shapes, kept, keeps_changing)
+            plan = self._plan(prepared, shapes, liveness, keeps_changing)
         except KernelError:  # the weights of other plans may have left no room
             if not self._recent:
                 raise
             self.clear()
-            plan = self._plan(prepared, shapes, kept, keeps_changing)
+            plan = self._plan(prepared, shapes, liveness, keeps_changing)
         if shapes is not None and self._compilation.has_only_stock_kernels and not is_dumping():
             self._recent[shapes] = plan
             if len(self._recent) > _MOST_PLANS:
                 self._recent.popitem(last=False)
         return plan
 
-    def _plan(self, prepared: Prepared, shapes: Shapes | None, kept: Set[Tensor], keeps_changing: bool) -> SegmentPlan:
-        nodes, compilation, last_reader = prepared.static, self._compilation, self._last_reader
+    def _plan(self, prepared: Prepared, shapes: Shapes | None, liveness: Liveness, keeps_changing: bool) -> SegmentPlan:
+        nodes, compilation, (last_reader, kept, carried) = prepared.static, self._compilation, liveness
         is_small = keeps_changing and sum(t.nbytes for node in nodes for t in node.outputs) < _BYTES_WORTH_COMPILING
         if compilation.backend is None or is_small or not nodes:
             return SegmentPlan(prepared, [on_numpy(nodes)] if nodes else [], last_reader, kept)
 
-        def is_needed_after(tensor: Tensor, node: Node) -> bool:
-            return tensor in kept or last_reader.get(tensor, -1) > node.index
-
-        request = self._subgraph, shapes, sorted(tensor.index for tensor in kept), [node.index for node in nodes]
+        needs = sorted(t.index for t in kept), sorted((output.index, given.index) for output, given in carried.items())
+        request = self._subgraph, shapes, needs, [node.index for node in nodes]
         partitions = compile_partitions(
             nodes,
             compilation.backend,
             compilation.weights,
-            is_needed_after,
+            liveness,
             shapes_vary=self._shapes_vary or keeps_changing,
             key=None if shapes is None or keeps_changing else compilation.disk_key(repr(request)),
         )

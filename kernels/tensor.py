@@ -185,6 +185,11 @@ class Tensor:
             self._own = self._blank()
         self.array = self._own
 
+    def adopt_memory(self, array: Array) -> None:
+        """As `own_memory`, with an array of the tensor's shape and type that others may share."""
+        assert (array.shape, array.dtype) == (self.shape, self.dtype) and array.flags.c_contiguous
+        self.array = self._own = array
+
     def _blank(self) -> Array:
         if not self.dtype.hasobject:
             return aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)

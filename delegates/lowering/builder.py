@@ -4,7 +4,7 @@ A tensor is a value that never changes. So a view on state is never handed out a
 `passes/copies.py` takes the copy away again wherever that is safe.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -31,14 +31,14 @@ class Padded(NamedTuple):
 
 
 class Builder:
-    def __init__(self, context: Context, visible: Set[Tensor]) -> None:
+    def __init__(self, context: Context, visible: Set[Tensor], carried: Mapping[Tensor, Tensor]) -> None:
         self.path: NodePath = ()  # of the node being lowered
         self.operations: list[Operation] = []  # of the body being lowered
         # Where a tensor must end up: its own memory, or inside a concatenation.
         self.destinations = {tensor: _memory_of(tensor, "output") for tensor in visible}
         self.tabled: dict[Tensor, Tabled] = {}
         self.padded: dict[Tensor, Padded] = {}
-        self._context = context
+        self._context, self._carried = context, carried
         self._views: dict[Tensor, View] = {}
         self._states: dict[Place, View] = {}
 
@@ -51,6 +51,16 @@ class Builder:
             own = constant(recipe_of_tensor(tensor, self._context)) if is_constant else _memory_of(tensor, "input")
             self._views[tensor] = own
         return self._views[tensor]
+
+    def read_carried(self) -> None:
+        """Comes first, as these inputs' memory changes on the way."""
+        for tensor in self._carried.values():
+            self._views[tensor] = self.copy(self.variable(tensor))
+
+    def write_carried(self, outputs: Sequence[Tensor]) -> None:
+        for output in outputs:
+            if output in self._carried:
+                self.write(self.variable(self._carried[output]), load(self.view(output)))
 
     def alias(self, tensor: Tensor, view: View) -> None:
         """Gives an inlined graph's input its argument's values."""

@@ -67,7 +67,10 @@ def can_lower(node: Node) -> bool:
 def lower(partition: Partition) -> Function:
     """The operations, in order and not yet fused, that give every visible tensor its values."""
     first, last = partition.nodes[0], partition.nodes[-1]
-    builder = Builder(first.context, {tensor for tensor in partition.visible if is_ordinary(tensor)})
+    builder = Builder(first.context, set(filter(is_ordinary, partition.visible)), partition.carried)
+    builder.path = ((first.subgraph, first.index),)
+    builder.read_carried()
+    builder.path = ()
     lower_nodes(builder, partition.nodes)
     return Function(f"subgraph{first.subgraph}_nodes{first.index}to{last.index}", tuple(builder.operations))
 
@@ -82,4 +85,5 @@ def lower_nodes(builder: Builder, nodes: Sequence[Node]) -> None:
         assert found is not None
         builder.path = (*callers, (node.subgraph, node.index))
         found.lower(builder, node, parameters)
+        builder.write_carried(node.outputs)
     builder.path = callers

@@ -67,16 +67,17 @@ class Weights:
         return out
 
     @cached_property
-    def _file(self) -> object:
+    def file_identity(self) -> object:
+        """Equal for all who run the same file. With a recipe, it stands for that constant's values."""
         return object() if self._model.content is None else content_digest(self._model)
 
     def _shared(self, constant: Constant) -> Array:
-        if (array := _made.get((self._file, constant))) is None:
+        if (array := _made.get((self.file_identity, constant))) is None:
             if constant.maker in MAKERS:
                 array = self.values(constant)
             else:
                 (array := _blank(constant))[...] = self.values(constant)
-            _made[self._file, constant] = array
+            _made[self.file_identity, constant] = array
         return array
 
     def _require_room(self, more: int) -> None:

@@ -1,1 +1,1 @@
-"""Runs nodes on an OpenCL device. Importing any module here but `codegen` and `traits` needs pyopencl."""
+"""Runs nodes on an OpenCL device. What builds kernels or touches the device needs pyopencl; `codegen` does not."""

@@ -1,19 +1,20 @@
-"""Builds kernels for one device. Each is built once in a process, and built programs are kept on disk."""
+"""Builds kernels for one device. Each is built once in a process, and built programs are kept on KERNELS."""
 
 import threading
 import zlib
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import pyopencl as cl
 
-from ..cache import Cache, key_of
+from ..cache import KERNELS, key_of
 from .codegen.prelude import prelude
 from .devices import Device
 from .errors import ELSEWHERE, explained
+from .traits import Traits
 
 _MOST_KEPT = 2048
 _KERNELS_PER_PROGRAM = 16  # so that its binary fits an entry of the cache
@@ -37,8 +38,7 @@ class Compiler:
             batch = max(len(missing), 1) if self.device.traits.caches_builds else _KERNELS_PER_PROGRAM
             for start in range(0, len(missing), batch):
                 together = missing[start : start + batch]
-                text = "".join(f"\n__kernel void {_name(source)}{source}" for source in together)
-                self._built.update(dict.fromkeys(together, self._program(prelude(self.device.traits) + text)))
+                self._built.update(dict.fromkeys(together, self._program(program_text(together, self.device.traits))))
             kernels = [cl.Kernel(self._built[source], _name(source)) for source in sources]
             for source in sources:
                 self._built.move_to_end(source)
@@ -49,15 +49,15 @@ class Compiler:
     def _program(self, text: str) -> cl.Program:
         if self.device.traits.caches_builds:
             return self._build(text)
-        disk, key = Cache(), key_of(self.device.name, self.device.driver, *self._options, text)
-        if stored := disk.read(key):
+        key = key_of(self.device.name, self.device.driver, *self._options, text)
+        if stored := KERNELS.read(key):
             with suppress(cl.Error, zlib.error):  # a driver may refuse its own older binaries
                 program = cl.Program(self.context, [self.device.handle], [zlib.decompress(stored)])
                 program.build(self._options)
                 return program
         program = self._build(text)
         with suppress(cl.Error):
-            disk.write(key, zlib.compress(program.binaries[0]))
+            KERNELS.write(key, zlib.compress(program.binaries[0]))
         return program
 
     def _build(self, text: str) -> cl.Program:
@@ -75,6 +75,11 @@ class Compiler:
 @cache
 def compiler_for(device: Device) -> Compiler:
     return Compiler(device)
+
+
+def program_text(sources: Iterable[str], traits: Traits) -> str:
+    kernels = (f"\n__kernel void {_name(source)}{source}" for source in dict.fromkeys(sources))
+    return prelude(traits) + "".join(kernels)
 
 
 def _name(source: str) -> str:

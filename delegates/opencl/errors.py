@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
+from .devices import Device
+
 ELSEWHERE = 'pick another device (`featherlite devices` lists them), or use backend="auto"'
 
 
@@ -13,6 +15,15 @@ def too_little_memory(device: str, problem: str) -> RuntimeError:
         f"the OpenCL device {device} has too little memory: {problem}. "
         f"Use a smaller batch or input, close other programs that use the device, {ELSEWHERE}."
     )
+
+
+def require_room(device: Device, what: str, size: int, beside: int = 0) -> None:
+    """For one buffer of `size` bytes, with `beside` bytes in others."""
+    name, traits = device.name, device.traits
+    if size > traits.largest_buffer:
+        raise too_little_memory(name, f"{what} takes {size:,} bytes, and a buffer holds {traits.largest_buffer:,}")
+    if size + beside > traits.memory:
+        raise too_little_memory(name, f"the model takes {size + beside:,} bytes, and it has {traits.memory:,}")
 
 
 @contextmanager

@@ -1,38 +1,38 @@
-"""Lays out a program's arena on the device.
+"""Lays out a function's buffers in an arena on the device.
 
-| inputs | variables, failure flags | outputs | temporaries, placed by the planner |
-|------------- upload --------------|
-         |-------------- download ------------|
+| inputs, state that is only read | first failure, state that changes | outputs | scratch, placed by the planner |
+|------------------------------ upload -------------------------------|
+                                  |----------------- download ------------------|
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable
 
-from ...kernels import Tensor
+from ..ir.function import Function, computations
 from ..ir.memory import Buffer
-from ..protocol import Block, Planner
-from .codegen.writer import LINE, Launch
+from ..protocol import Planner
+from .codegen.writer import FIRST_FAILURE, LINE
+from .lifetimes import lifetimes_in
 
 
-class Layout:
-    def __init__(self, launches: Sequence[Launch], visible: Set[Tensor], planner: Planner) -> None:
-        lifetimes = _lifetimes(launches)
-        written = {launch.out for launch in launches}
-        tensors = [buffer for buffer in lifetimes if buffer.tensor]
-        self.flags = {flag: failure for launch in launches for flag, failure in launch.failures.items()}
-        inputs = [buffer for buffer in tensors if buffer not in written]
-        outputs = [buffer for buffer in tensors if buffer in written and buffer.tensor in visible]
-        variables = [buffer for buffer in tensors if buffer in written and buffer.tensor not in visible]
+class ArenaLayout:
+    def __init__(self, function: Function, planner: Planner) -> None:
+        blocks = {buffer: block._replace(size=_whole_lines(buffer)) for buffer, block in lifetimes_in(function).items()}
+        written = {operation.out.buffer for operation in computations(function.body)}
+        self.read_only = [buffer for buffer in blocks if buffer.place and buffer not in written]
+        self.changing_state = [buffer for buffer in blocks if buffer.kind == "state" and buffer in written]
+        self.outputs = [buffer for buffer in blocks if buffer.kind == "output" and buffer in written]
         self.offsets: dict[Buffer, int] = {}
         self.size = 0
-        after_inputs, after_flags, self.transferred = map(self._append, (inputs, [*variables, *self.flags], outputs))
-        self.upload, self.download = slice(0, after_flags), slice(after_inputs, self.transferred)
-        self.sent, self.received = [*inputs, *variables], [*variables, *outputs]
-        temporaries = [buffer for buffer in lifetimes if buffer not in self.offsets]
-        offsets, size = planner([lifetimes[buffer] for buffer in temporaries])
-        self.offsets |= {buffer: self.size + offset for buffer, offset in zip(temporaries, offsets, strict=True)}
+        download_start = self._append(self.read_only)
+        self.upload = slice(0, self._append([FIRST_FAILURE, *self.changing_state]))
+        self.download = slice(download_start, self._append(self.outputs))
+        scratch = [buffer for buffer in blocks if buffer.kind == "scratch"]
+        offsets, size = planner([blocks[buffer] for buffer in scratch])
+        self.offsets |= {buffer: self.size + offset for buffer, offset in zip(scratch, offsets, strict=True)}
         self.size += size
 
     def _append(self, buffers: Iterable[Buffer]) -> int:
+        """Returns where they end."""
         for buffer in buffers:
             self.offsets[buffer] = self.size
             self.size += _whole_lines(buffer)
@@ -41,12 +41,3 @@ class Layout:
 
 def _whole_lines(buffer: Buffer) -> int:
     return buffer.nbytes + -buffer.nbytes % LINE
-
-
-def _lifetimes(launches: Sequence[Launch]) -> dict[Buffer, Block]:
-    blocks: dict[Buffer, Block] = {}
-    for step, launch in enumerate(launches):
-        for buffer in launch.memory:
-            if isinstance(buffer, Buffer) and buffer.values is None:
-                blocks[buffer] = Block(_whole_lines(buffer), blocks[buffer].first if buffer in blocks else step, step)
-    return blocks

@@ -1,112 +1,90 @@
-"""A compiled run of nodes: one upload, its kernels in order, and one download."""
+"""A plan with its kernels built and its constants uploaded."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import pyopencl as cl
 
-from ...kernels import KernelError, Node
-from ...kernels.blame import blame
+from ...kernels import NodePath
 from ...schema import Array
-from ..ir.memory import Buffer
-from ..protocol import Block
-from .codegen.writer import LINE, Launch, Memory
+from ..ir.constants import Constant
+from ..ir.memory import View
+from ..ir.operations import Body, Computation, If, Operation
+from ..protocol import Block, Memory
+from ..weights import Weights
+from .codegen.writer import LINE, Launch
+from .commands import Branch, Commands, Enqueue, Loop
 from .compiler import Compiler
-from .errors import explained
-from .layout import Layout
-from .uploads import DeviceMemory
-
-
-class _Call(NamedTuple):
-    node: Node
-    kernel: cl.Kernel  # with its arguments set
-    items: tuple[int]
-    group: tuple[int]
+from .errors import require_room
+from .instance import OpenCLInstance
+from .pipeline import OpenCLPlan
+from .uploads import Upload, upload
+from .workspace import Workspace
 
 
 class OpenCLProgram:
-    def __init__(
-        self,
-        launches: Sequence[Launch],
-        layout: Layout,
-        compiler: Compiler,
-        memory: DeviceMemory,
-        queue: cl.CommandQueue,
-    ) -> None:
-        self.scratch = [Block(layout.transferred, 0, 0)]  # mirrors the start of the device's arena
-        self._layout, self._queue, self._device = layout, queue, compiler.device
-        used = dict.fromkeys(each for launch in launches for each in launch.memory)
-        self._constants = {each: _uploaded(each, memory) for each in used if each not in layout.offsets}
-        self._arena = memory.arena(layout.size)
-        kernels = compiler.kernels([launch.source for launch in launches])
-        self._calls = [self._call(launch, kernel) for launch, kernel in zip(launches, kernels, strict=True)]
+    """It has no arena of its own, and keeps neither the plan nor any constant's values on the host."""
 
-    def bind(self, scratch: Sequence[Array]) -> Callable[[], object]:
-        (self._mirror,), layout = scratch, self._layout
-        self._sent, self._received = (list(map(self._pair, buffers)) for buffers in (layout.sent, layout.received))
-        self._flags = [(self._mirrored(flag), failure) for flag, failure in layout.flags.items()]
-        return self._run
+    def __init__(self, plan: OpenCLPlan, weights: Weights, compiler: Compiler, workspace: Workspace) -> None:
+        self.layout, self.failures, self.device, self.workspace = plan.layout, plan.failures, compiler.device, workspace
+        self.scratch_bytes = plan.layout.download.stop  # which mirror the start of the device's arena
+        launches = plan.launches
+        constants = dict.fromkeys(b.constant for launch in launches.values() for b in launch.buffers if b.constant)
+        uploads = {constant: upload(constant, weights, compiler) for constant in constants}
+        require_room(self.device, "the arena", plan.layout.size, beside=sum(constant.nbytes for constant in constants))
+        self._uploads = list(uploads.values())
+        self._arena_arguments: list[tuple[cl.Kernel, int]] = []
+        self._arena_generation: int | None = None
+        kernels = compiler.kernels([launch.source for launch in launches.values()])
+        enqueues: dict[Computation, Enqueue] = {}
+        for (operation, launch), kernel in zip(launches.items(), kernels, strict=True):
+            self._set_arguments(kernel, launch, uploads)
+            enqueues[operation] = self._enqueue(operation.node, kernel, launch)
+        self.commands = self._commands(plan.body, enqueues)
 
-    def profile(self) -> dict[int, float]:
-        """The kernels' times by the device's clock, which leaves out transfers and the gaps between kernels."""
-        seconds: defaultdict[int, float] = defaultdict(float)
-        with explained(self._device.name):
-            queue = cl.CommandQueue(self._queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            for call, event in zip(self._calls, self._execute(queue), strict=True):
-                seconds[call.node.index] += (event.profile.end - event.profile.start) * 1e-9
-        return dict(seconds)
+    def scratch_blocks(self) -> list[tuple[int, Block]]:
+        return [(0, Block(size=self.scratch_bytes, first=0, last=0))]
 
-    def _call(self, launch: Launch, kernel: cl.Kernel) -> _Call:
-        buffers = [self._constants.get(each, self._arena) for each in launch.memory]
-        lines = [self._layout.offsets.get(each, 0) // LINE if isinstance(each, Buffer) else 0 for each in launch.memory]
-        arguments: list[cl.Buffer | np.int32] = [*buffers, *map(np.int32, lines + launch.numbers)]
-        for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
+    def bind(self, scratch: Array, memory: Memory) -> OpenCLInstance:
+        return OpenCLInstance(self, scratch, memory)
+
+    def attach_arena(self) -> cl.Buffer:
+        """Returns the workspace's arena, with the kernels pointed at it."""
+        arena = self.workspace.arena()
+        if self._arena_generation != self.workspace.generation:
+            for kernel, position in self._arena_arguments:
+                kernel.set_arg(position, arena)
+            self._arena_generation = self.workspace.generation
+        return arena
+
+    def _set_arguments(self, kernel: cl.Kernel, launch: Launch, uploads: Mapping[Constant, Upload]) -> None:
+        for position, buffer in enumerate(launch.buffers):
+            if buffer.constant:
+                kernel.set_arg(position, uploads[buffer.constant].memory)
+            else:
+                self._arena_arguments.append((kernel, position))
+        lines = [0 if buffer.constant else self.layout.offsets[buffer] // LINE for buffer in launch.buffers]
+        for position, number in enumerate(lines + launch.numbers, start=len(launch.buffers)):
+            kernel.set_arg(position, np.int32(number))
+
+    def _enqueue(self, node: NodePath, kernel: cl.Kernel, launch: Launch) -> Enqueue:
         # A kernel that needs many registers allows smaller groups than its device does.
-        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
-        group = min(self._device.traits.group, 1 << (allowed.bit_length() - 1))
+        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+        group = min(self.device.traits.group, 1 << (allowed.bit_length() - 1))
         teams = max(group // launch.team, 1)
-        return _Call(launch.node, kernel, (-(-launch.items // teams) * group,), (group,))
+        return Enqueue(node=node, kernel=kernel, items=(-(-launch.items // teams) * group,), group=(group,))
 
-    def _mirrored(self, buffer: Buffer) -> Array:
-        start = self._layout.offsets[buffer]
-        return self._mirror[start : start + buffer.nbytes]
+    def _commands(self, body: Body, enqueues: Mapping[Computation, Enqueue]) -> Commands:
+        def command_for(operation: Operation) -> Enqueue | Branch | Loop:
+            if isinstance(operation, Computation):
+                return enqueues[operation]
+            condition = self._offset_of(operation.condition)
+            first, second = (self._commands(inner, enqueues) for inner in operation.bodies())
+            if isinstance(operation, If):
+                return Branch(condition, then=first, otherwise=second)
+            return Loop(condition, test=first, body=second)
 
-    def _pair(self, buffer: Buffer) -> tuple[Array, Array]:
-        assert buffer.tensor is not None
-        return buffer.tensor.array, self._mirrored(buffer).view(buffer.tensor.dtype).reshape(buffer.shape)
+        return tuple(map(command_for, body))
 
-    def _run(self) -> None:
-        with explained(self._device.name):
-            self._execute(self._queue)
-
-    def _execute(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        upload, download = self._layout.upload, self._layout.download
-        for values, mirrored in self._sent:
-            mirrored[...] = values
-        for flag, _ in self._flags:
-            flag[0] = 0
-        # pyopencl waits for a transfer when its event is dropped, so the event is held until the end.
-        pending = []
-        if upload.stop:
-            pending.append(cl.enqueue_copy(queue, self._arena, self._mirror[upload], is_blocking=False))
-        events = [cl.enqueue_nd_range_kernel(queue, call.kernel, call.items, call.group) for call in self._calls]
-        if download.start < download.stop:
-            cl.enqueue_copy(queue, self._mirror[download], self._arena, src_offset=download.start)
-        self._raise_if_failed()
-        for values, mirrored in self._received:
-            values[...] = mirrored
-        return events
-
-    def _raise_if_failed(self) -> None:
-        for flag, (node, problem) in self._flags:
-            if flag[0]:
-                raise blame(node, KernelError(problem))
-
-
-def _uploaded(constant: Memory, memory: DeviceMemory) -> cl.Buffer:
-    if isinstance(constant, Buffer):
-        return memory.constant(constant.values, None, lambda: np.asarray(constant.values))
-    return memory.constant(constant.filter, constant.block, constant.values)
+    def _offset_of(self, view: View) -> int:
+        return self.layout.offsets[view.buffer] + view.offset * view.buffer.item_size

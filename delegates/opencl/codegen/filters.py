@@ -1,40 +1,38 @@
-"""A filter's constants as the kernels read them: packed weights, and the bias and scaling as part of the formula."""
+"""A filter's constants as the kernels read them: packed weights, and the bias and scaling as part of the epilogue."""
 
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+import math
 
 import numpy as np
 
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ....schema import Array
+from ...ir.constants import derived
 from ...ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, rewrite
 from ...ir.integers import high_mul
-from ...ir.memory import constant
+from ...ir.memory import Buffer, constant
 from ...ir.operations import Convolve, Filter, MatMul, Scaling
-
-_ROWS: WeakKeyDictionary[Filter, Array] = WeakKeyDictionary()  # the same array each time, so it is uploaded once
-
-
-class Packed(NamedTuple):
-    """Weights less their zero point, as [blocks, taps and inputs, `block` outputs]. The last block may overlap."""
-
-    filter: Filter
-    block: int
-
-    @property
-    def type(self) -> str:
-        return "float32" if self.filter.weights.dtype.kind == "f" else "int8" if self.filter.fits_int8 else "int16"
-
-    def values(self) -> Array:
-        weights = self.filter.weights.reshape(len(self.filter.weights), -1)
-        starts = np.minimum(np.arange(0, len(weights), self.block), len(weights) - self.block)
-        blocks = weights[starts[:, None] + np.arange(self.block)]
-        if self.filter.weight_zero_point:
-            blocks = blocks.astype(np.int16) - self.filter.weight_zero_point
-        return np.ascontiguousarray(blocks.transpose(0, 2, 1), self.type)
+from ...weights.makers import maker
 
 
-def from_sums(operation: Convolve | MatMul) -> Expr:
+def packed_weights(filter: Filter, block: int) -> Buffer:
+    weights, zero_point = filter.weights.as_constant(), filter.weight_zero_point
+    type = "float32" if weights.type.startswith("float") else "int8" if filter.fits_int8 else "int16"
+    outputs, *inner = weights.shape
+    shape = (-(-outputs // block), math.prod(inner), block)
+    return constant(derived(output_blocks, type, shape, weights, zero_point=zero_point)).buffer
+
+
+@maker
+def output_blocks(out: Array, weights: Array, *, zero_point: int) -> None:
+    """Weights less their zero point, as [blocks, taps and inputs, outputs of a block]. The last block may overlap."""
+    rows, block = weights.reshape(len(weights), -1), out.shape[2]
+    out[:-1] = rows[: (len(out) - 1) * block].reshape(-1, block, rows.shape[1]).transpose(0, 2, 1)
+    out[-1] = rows[-block:].T
+    if zero_point:
+        out -= zero_point
+
+
+def epilogue_of(operation: Convolve | MatMul) -> Expr:
     """The operation's formula, with a `result` that is only the sum of the products."""
     shape = operation.out.shape
     sums = result("float32" if is_float(operation) else "int32")
@@ -42,9 +40,9 @@ def from_sums(operation: Convolve | MatMul) -> Expr:
         scaling = operation.scaling
     else:
         scaling, bias = operation.filter.scaling, operation.filter.bias
-        sums = sums if bias is None else sums + load(constant(bias).broadcast(shape))
+        sums = sums if bias is None else sums + load(bias.broadcast(shape))
     if scaling is not None:
-        table = constant(_rows_of(operation, scaling))
+        table = constant(_rows(scaling, channels=shape[3]))
         rows = [load(table.sliced(0, row, 1).broadcast(shape)) for row in range(3)]
         scaled = _multiplied(sums, *rows) if isinstance(scaling, Multiplier) else apply("float64_product", sums, *rows)
         sums = clamp(scaled, *RANGES["int16"])
@@ -59,14 +57,6 @@ def _multiplied(x: Expr, mantissa: Expr, left: Expr, right: Expr) -> Expr:
     """As `Multiplier.apply`, with shifts that differ by channel."""
     product, rounds = high_mul(x << left, mantissa), minimum(right, 1)
     return (((product + ((product >> 31) & -rounds)) >> (right - rounds)) + rounds) >> rounds
-
-
-def _rows_of(operation: Convolve | MatMul, scaling: Scaling) -> Array:
-    if isinstance(operation, MatMul):
-        return _rows(scaling, operation.out.shape[3])
-    if operation.filter not in _ROWS:
-        _ROWS[operation.filter] = _rows(scaling, operation.out.shape[3])
-    return _ROWS[operation.filter]
 
 
 def _rows(scaling: Scaling, channels: int) -> Array:

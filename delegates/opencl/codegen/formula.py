@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.expr import Expr
 from ...ir.listing import Bindings, Listing, Step, function_listing
 from ...ir.memory import constant
-from .access import Place
+from .indexing import Indexer
 from .prelude import divides_exactly
 from .values import COMPUTED, STORED, Value, of_lanes, vector
 from .writer import Writer
@@ -41,38 +41,38 @@ class Formula:
         self._steps = self._bindings.list_steps(expr)
         self.views = self._bindings.views
 
-    def at(self, place: Place, result: Value | None = None) -> Value:
-        return self._run(self._steps, place, result)
+    def at(self, indexer: Indexer, result: Value | None = None) -> Value:
+        return self._run(self._steps, indexer, result)
 
-    def _run(self, steps: Listing, place: Place, result: Value | None) -> Value:
+    def _run(self, steps: Listing, indexer: Indexer, result: Value | None) -> Value:
         values: list[Value] = []
         for step in steps:
             args = [values[k] for k in step.args]
             if step.op == "convert" and steps[step.args[0]].type == "bool":
                 args = [args[0]._replace(code=f"({args[0]} & 1)")]
-            value = result if step.op == "result" else self._step(step, args, place)
+            value = result if step.op == "result" else self._step(step, args, indexer)
             assert value is not None
-            values.append(place.writer.let(value))
+            values.append(indexer.writer.let(value))
         return values[-1]
 
-    def _step(self, step: Step, args: Sequence[Value], place: Place) -> Value:
-        writer, bindings = place.writer, self._bindings
+    def _step(self, step: Step, args: Sequence[Value], indexer: Indexer) -> Value:
+        writer, bindings = indexer.writer, self._bindings
         match step.op:
             case "literal":
                 return _number(step.value, step.type, None)
             case "parameter":
                 return _number(bindings.parameters[step.value].value, step.type, writer)
             case "load":
-                return _widened(place.load(bindings.views[step.value], *args), step)
+                return _widened(indexer.load(bindings.views[step.value], *args), step)
             case "table":
                 entries, index = writer.pointer(constant(bindings.tables[step.value]).buffer), args[0]
                 picked = (f"{entries}[{index.lane(k)} & 255]" for k in range(index.lanes))
                 return of_lanes(STORED[step.stored], picked).to("int")
             case "check":
-                writer.line(f"if (!all({args[1]})) {writer.flag(bindings.failures[step.value])} = 1;")
+                writer.fail_unless(f"all({args[1]})", bindings.failures[step.value])
                 return args[0]
             case "call":
-                return self._run(function_listing(step.value), place, args[0])
+                return self._run(function_listing(step.value), indexer, args[0])
         lanes = max(arg.lanes for arg in args)
         return _arithmetic(writer, step.op, COMPUTED[step.type], [arg.spread(lanes) for arg in args])
 

@@ -37,6 +37,7 @@ class Team(NamedTuple):
     member: str = "0"
     size: str = "1"
     spacing: str = "1"
+    is_spare: str = "0"  # whether the team has no point of its own
 
 
 class Point(NamedTuple):
@@ -85,19 +86,20 @@ def combine_team(writer: Writer, team: Team, total: Value, combine: Callable[[st
         writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
         other = f"totals[get_local_id(0) + apart * {team.spacing}]"
         writer.line(f"if ({team.member} < apart) {own} = {combine(own, other)};")
-    writer.line(f"if ({team.member} != 0) return;")
+    writer.line(f"if ({team.member} != 0 || {team.is_spare}) return;")
     writer.line(f"{total} = {own};")
 
 
 def _join_team(writer: Writer, total: str, team: int, is_adjacent: bool) -> tuple[Value, Team]:
-    """All must reach the barriers, so spare teams repeat the last point."""
+    """All must reach the barriers, so spare teams repeat the last point, and store nothing."""
     item, group = writer.let("(int)get_local_id(0)"), writer.let("(int)get_local_size(0)")
     size = writer.let(f"min({writer.size(team)}, {group})")
     teams = writer.let(f"{group} / {size}")
     member = writer.let(f"{item} % {size}" if is_adjacent else f"{item} / {teams}")
     number = f"{item} / {size}" if is_adjacent else f"{item} % {teams}"
-    point = writer.let(f"min((int)get_group_id(0) * {teams} + {number}, {total} - 1)")
-    return point, Team(member.code, size.code, "1" if is_adjacent else teams.code)
+    wanted = writer.let(f"(int)get_group_id(0) * {teams} + {number}")
+    point, spacing = writer.let(f"min({wanted}, {total} - 1)"), "1" if is_adjacent else teams.code
+    return point, Team(member=member.code, size=size.code, spacing=spacing, is_spare=f"{wanted} >= {total}")
 
 
 def _split(writer: Writer, point: Value, counts: Sequence[str]) -> list[str]:

@@ -1,14 +1,14 @@
-"""Kernels for Map and Reduce."""
+"""Kernels for Map, Update and Reduce."""
 
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import reduce
 
-from ...ir.operations import Operation, Reduce
-from .access import Axis, Place, axes_of, merged
+from ...ir.operations import Computation, Reduce, Update
 from .formula import Formula
 from .grid import Span, combine_team, grid, team_size
+from .indexing import Axis, Indexer, axes_of, merged
 from .values import COMPUTED, Value, lanes_for
 from .writer import Writer
 
@@ -20,19 +20,21 @@ _START = {
 _COMBINE = {"add": "({0} + {1})", "min": "({1} < {0} ? {1} : {0})", "max": "({1} > {0} ? {1} : {0})"}
 
 
-def write_map(writer: Writer, operation: Operation) -> None:
+def write_map(writer: Writer, operation: Computation) -> None:
+    """An Update is a Map whose stores are moved on by an offset."""
     formula, out = Formula(operation.expr), operation.out
     axes = merged(sorted(axes_of(out.shape, [out, *formula.views]), key=lambda axis: -abs(axis.strides[out])))
     lanes = lanes_for(axes[-1].size, writer.traits.lanes)
+    offset = Formula(operation.offset).at(Indexer(writer, indices={})) if isinstance(operation, Update) else None
     with grid(writer, _spans(axes, lanes)) as point:
-        place = Place(writer, dict(zip(axes, point.starts, strict=True)), lanes)
-        place.store(out, formula.at(place))
+        indexer = Indexer(writer, dict(zip(axes, point.starts, strict=True)), lanes)
+        indexer.store(out, formula.at(indexer), offset)
 
 
 def write_reduce(writer: Writer, operation: Reduce) -> None:
     """Vectors run along whichever axis is closer in memory: one that is kept, or one that is reduced."""
-    term, formula, out = Formula(operation.term), Formula(operation.expr), operation.out
-    axes = axes_of(operation.shape, [out, *formula.views, *term.views])
+    term, epilogue, out = Formula(operation.term), Formula(operation.expr), operation.out
+    axes = axes_of(operation.shape, [out, *epilogue.views, *term.views])
     kept = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size > 1)
     reduced = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size == 1)
     is_across = _distance(reduced[-1], term) < _distance(kept[-1], term)
@@ -50,12 +52,12 @@ def write_reduce(writer: Writer, operation: Reduce) -> None:
             for k, (axis, span) in enumerate(zip(reduced, loops, strict=True)):
                 share = (team.member, team.size) if k == shared else ("0", "1")
                 inner[axis] = f"{stack.enter_context(writer.loop(writer.size(span.points), *share))} * {span.step}"
-            value = term.at(Place(writer, outer | inner if is_across else inner | outer, total.lanes))
+            value = term.at(Indexer(writer, outer | inner if is_across else inner | outer, total.lanes))
             writer.line(f"{total} = {combine(total, value.spread(total.lanes).bits_as(total.type))};")
         total = _across_lanes(writer, total, combine) if is_across else total
         combine_team(writer, team, total, combine)
-        place = Place(writer, outer, kept_lanes)
-        place.store(out, formula.at(place, total.bits_as(COMPUTED[operation.term.type])))
+        indexer = Indexer(writer, outer, kept_lanes)
+        indexer.store(out, epilogue.at(indexer, total.bits_as(COMPUTED[operation.term.type])))
 
 
 def _spans(axes: list[Axis], lanes: int) -> list[Span]:

@@ -9,9 +9,9 @@ import numpy as np
 from ....kernels.arithmetic.window import WindowAxis
 from ...ir.memory import constant
 from ...ir.operations import Convolve, MatMul
-from .access import Axis, Place, axes_of, merged
-from .filters import Packed, from_sums, is_float
+from .filters import epilogue_of, is_float, packed_weights
 from .formula import Formula
+from .indexing import Axis, Indexer, axes_of, merged
 from .tiles import Sums, choose_tile, tiled
 from .values import STORED, Value, vector_at
 from .writer import Writer
@@ -20,9 +20,9 @@ _WIDEST_TILED_WINDOW = 7  # a depthwise row is unrolled, for every pixel of the 
 
 
 def write_dense(writer: Writer, operation: Convolve) -> None:
-    formula, source, out = Formula(from_sums(operation)), operation.source, operation.out
+    epilogue, source, out = Formula(epilogue_of(operation)), operation.source, operation.out
     is_pointwise = all(axis.taps == 1 and not axis.before and not axis.after for axis in operation.window)
-    views = [out, *formula.views]
+    views = [out, *epilogue.views]
     if is_pointwise:  # rows can then be joined, which fills the tiles
         steps = (1, *(axis.stride for axis in operation.window), 0)
         pixels = source.restrided(out.shape, [a * b for a, b in zip(source.strides, steps, strict=True)])
@@ -34,9 +34,9 @@ def write_dense(writer: Writer, operation: Convolve) -> None:
     with tiled(writer, axes, tile, is_float(operation), source.shape[3]) as sums:
         weights = _Weights(writer, operation, sums)
         if is_pointwise:
-            places = (Place(writer, sums.indices(pixel)) for pixel in range(tile.pixels))
+            indexers = (Indexer(writer, sums.indices(pixel)) for pixel in range(tile.pixels))
             pointer = writer.pointer(source.buffer)
-            rows = [_row(writer, operation, f"{pointer} + ({place.position(pixels)})") for place in places]
+            rows = [_row(writer, operation, f"{pointer} + ({indexer.position(pixels)})") for indexer in indexers]
             _sum_depth(writer, operation, sums, rows, weights, "0")
         else:
             across = operation.window[1]
@@ -45,13 +45,13 @@ def write_dense(writer: Writer, operation: Convolve) -> None:
                 with writer.loop(taps) as x:
                     rows = [row_at(f"{pixel} * {stride} + {x} * {dilation}") for pixel in range(tile.pixels)]
                     _sum_depth(writer, operation, sums, rows, weights, f"{y} * {taps} + {x}")
-        sums.finish(formula, out)
+        sums.finish(epilogue, out)
 
 
 def write_depthwise(writer: Writer, operation: Convolve) -> None:
     """Each pixel of the source is loaded once for all the outputs in the tile that see it."""
-    formula, across, out = Formula(from_sums(operation)), operation.window[1], operation.out
-    axes = axes_of(out.shape, [out, *formula.views])
+    epilogue, across, out = Formula(epilogue_of(operation)), operation.window[1], operation.out
+    axes = axes_of(out.shape, [out, *epilogue.views])
     tile = choose_tile(writer, axes, most_pixels=4 if across.taps <= _WIDEST_TILED_WINDOW else 1, most_vectors=1)
     uses: dict[int, list[tuple[int, int]]] = {}
     for pixel in range(tile.pixels):
@@ -66,15 +66,15 @@ def write_depthwise(writer: Writer, operation: Convolve) -> None:
                 value = sums.operand(vector_at(row_at(str(column)), channel, type, tile.lanes), zero_point)
                 for pixel, x in uses[column]:
                     sums.add(pixel, 0, value, taps[x])
-        sums.finish(formula, out)
+        sums.finish(epilogue, out)
 
 
 def write_matmul(writer: Writer, operation: MatMul) -> None:
-    formula, out, depth = Formula(from_sums(operation)), operation.out, operation.left.shape[3]
+    epilogue, out, depth = Formula(epilogue_of(operation)), operation.out, operation.left.shape[3]
     # Each factor as it is at the first step of the depth, spread over the output.
     left = operation.left.sliced(3, 0, 1).broadcast(out.shape)
     right = operation.right.sliced(2, 0, 1).broadcast(out.shape)
-    axes = axes_of(out.shape, [out, *formula.views, left, right])
+    axes = axes_of(out.shape, [out, *epilogue.views, left, right])
     left_depth, right_depth = (
         Axis(depth, {left: operation.left.strides[3]}),
         Axis(depth, {right: operation.right.strides[2]}),
@@ -83,13 +83,13 @@ def write_matmul(writer: Writer, operation: MatMul) -> None:
     with tiled(writer, axes, tile, is_float(operation), depth) as sums:
         left_zero, right_zero = map(writer.number, operation.zero_points)
         with _shared_loop(writer, sums, writer.size(depth)) as k:
-            places = [Place(writer, {right_depth: k} | sums.indices(0, v), tile.lanes) for v in range(tile.vectors)]
-            columns = [sums.operand(place.load(right), right_zero) for place in places]
+            indexers = [Indexer(writer, {right_depth: k} | sums.indices(0, v), tile.lanes) for v in range(tile.vectors)]
+            columns = [sums.operand(indexer.load(right), right_zero) for indexer in indexers]
             for pixel in range(tile.pixels):
-                value = sums.operand(Place(writer, {left_depth: k} | sums.indices(pixel)).load(left), left_zero)
+                value = sums.operand(Indexer(writer, {left_depth: k} | sums.indices(pixel)).load(left), left_zero)
                 for vector, column in enumerate(columns):
                     sums.add(pixel, vector, value, column)
-        sums.finish(formula, out)
+        sums.finish(epilogue, out)
 
 
 class _Weights:
@@ -99,10 +99,11 @@ class _Weights:
         outputs, *inner = operation.filter.weights.shape
         self._sums, tile, point = sums, sums.tile, sums.point
         if writer.traits.is_cpu:
-            packed, self._stride = Packed(operation.filter, tile.channels), str(tile.channels)
+            packed, self._stride = packed_weights(operation.filter, block=tile.channels), str(tile.channels)
             start = f"(size_t){point.steps[-1]} * {writer.size(math.prod(inner) * tile.channels)}"
         else:
-            packed, self._stride, start = Packed(operation.filter, outputs), writer.size(outputs), point.starts[-1]
+            packed, self._stride = packed_weights(operation.filter, block=outputs), writer.size(outputs)
+            start = point.starts[-1]
         self._type = STORED[packed.type]
         self._pointer = writer.let(f"{writer.pointer(packed)} + {start}", f"__global const {self._type}*").code
 

@@ -1,4 +1,4 @@
-"""Register tiles: a few pixels by a few vectors of channels, summed together and then passed through the formula."""
+"""Register tiles: a few pixels by a few vectors of channels, summed together and then passed through the epilogue."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...ir.memory import View
-from .access import Axis, Place
 from .formula import Formula
 from .grid import Point, Span, combine_team, grid, team_size
+from .indexing import Axis, Indexer
 from .values import Value, lanes_for
 from .writer import Writer
 
@@ -61,15 +61,15 @@ class Sums:
         update = f"MULTIPLY_ADD({a}, {b}, {total})" if self._type == "float" else f"{a} * {b} + {total}"
         self._writer.line(f"{total} = {update};")
 
-    def finish(self, formula: Formula, out: View) -> None:
+    def finish(self, epilogue: Formula, out: View) -> None:
         """On a CPU the loop stays rolled, which builds several times faster. Elsewhere it must stay in registers."""
         writer, count, vectors = self._writer, len(self._sums), self.tile.vectors
         combine_team(writer, self.point.team, self._sums[0], "({} + {})".format)
         writer.line(f"{self._sums[0].c_type} sums[] = {{{', '.join(map(str, self._sums))}}};")
         with writer.loop(str(count), unroll=1 if writer.traits.is_cpu else count) as k:
-            place = Place(writer, self.indices(f"{k} / {vectors}", f"{k} % {vectors}"), self.tile.lanes)
+            indexer = Indexer(writer, self.indices(f"{k} / {vectors}", f"{k} % {vectors}"), self.tile.lanes)
             total = Value(f"sums[{k}]", self._type, self.tile.lanes)
-            place.store(out, formula.at(place, total if self._type == "float" else total.bits_as("int")))
+            indexer.store(out, epilogue.at(indexer, total if self._type == "float" else total.bits_as("int")))
 
 
 @contextmanager

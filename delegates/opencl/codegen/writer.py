@@ -4,44 +4,50 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ....kernels import KernelError, Node
-from ....kernels.blame import blame
-from ...ir.expr import INT32_RANGE, Failure
+from ....kernels import NodePath
+from ...ir.expr import INT32_RANGE
 from ...ir.memory import Buffer
-from ...ir.operations import Operation
+from ...ir.operations import Computation
+from ...ir.printing import path_text
 from ..traits import Traits
-from .filters import Packed
 from .values import STORED, Value
 
 LINE = 64
 """Buffers start on a line of this many bytes, and their offsets count lines, so an arena can exceed 2 GiB."""
 
-Memory = Buffer | Packed
+FIRST_FAILURE = Buffer("int32", ())
+"""Zero as a run starts. The first check that fails leaves its number here, counted from 1."""
+
 _POINTER_BYTES = 12  # with its offset
 
 
-class Launch(NamedTuple):
-    """The kernel's arguments are a device buffer for each of `memory`, an offset in each, and `numbers`."""
+class Failure(NamedTuple):
+    node: NodePath
+    message: str
 
-    node: Node
+
+class Launch(NamedTuple):
+    """The kernel's arguments are device memory for each of `buffers`, an offset in each, and `numbers`."""
+
     source: str
-    memory: list[Memory]
+    buffers: list[Buffer]
     numbers: list[int]
-    out: Buffer
     items: int
     team: int  # how many work items would like to share each item
-    failures: dict[Buffer, Failure]  # by the byte that reports each
 
 
 class Writer:
-    def __init__(self, operation: Operation, traits: Traits, work: int, is_specialized: bool) -> None:
+    """It adds its kernel's checks to `failures`, which all kernels of a function share."""
+
+    def __init__(
+        self, operation: Computation, traits: Traits, failures: list[Failure], work: int, is_specialized: bool
+    ) -> None:
         self.traits, self.work, self.is_specialized = traits, work, is_specialized
         self.items = self.team = 1
-        self._node, self._out = operation.node, operation.out.buffer
-        self._pointers: dict[tuple[Memory, bool], str] = {}
+        self._node, self._out, self._failures = operation.node, operation.out.buffer, failures
+        self._pointers: dict[Buffer, str] = {}
         self._numbers: list[int] = []
         self._sizes: dict[Hashable, str] = {}
-        self._failures: dict[Buffer, Failure] = {}
         self._lines: list[str] = []
         self._depth, self._names = 1, 0
 
@@ -77,7 +83,8 @@ class Writer:
     def number(self, value: int) -> str:
         """An int that is given at run time, so kernels that differ only in it are one."""
         if not INT32_RANGE[0] <= value <= INT32_RANGE[1]:
-            raise blame(self._node, KernelError("it has more elements than OpenCL kernels index; use a smaller batch"))
+            problem = "has more elements than OpenCL kernels index; use a smaller batch"
+            raise RuntimeError(f"{path_text(self._node)} {problem}")
         self._numbers.append(value)
         return f"n{len(self._numbers) - 1}"
 
@@ -89,19 +96,24 @@ class Writer:
             self._sizes[key] = self.number(value)
         return self._sizes[key]
 
-    def pointer(self, memory: Memory, writes: bool = False) -> str:
-        return self._pointers.setdefault((memory, writes), f"p{len(self._pointers)}")
+    def pointer(self, buffer: Buffer) -> str:
+        return self._pointers.setdefault(buffer, f"p{len(self._pointers)}")
 
-    def flag(self, failure: Failure) -> str:
-        """The byte that reports this failure."""
-        self._failures[flag := Buffer("uint8", ())] = failure
-        return f"*{self.pointer(flag, writes=True)}"
+    def fail_unless(self, condition: str, message: str) -> None:
+        """Work items may race here, but then each has a true failure to report."""
+        self._failures.append(Failure(self._node, message))
+        first = self.pointer(FIRST_FAILURE)
+        self.line(f"if (!{condition} && !*{first}) *{first} = {self.number(len(self._failures))};")
+
+    def return_if_failed(self) -> None:
+        self.line(f"if (*{self.pointer(FIRST_FAILURE)}) return;")
 
     def launch(self) -> Launch:
         parameters, start = [], []
-        for (memory, writes), name in self._pointers.items():
-            # No operation reads an element that it writes, so pointers into the one arena do not alias.
-            parameters.append(f"__global {'' if writes else 'const '}{STORED[memory.type]}* restrict {name}")
+        for buffer, name in self._pointers.items():
+            # Each buffer has one pointer, and buffers that are in use together lie apart, so no pointers alias.
+            qualifier = "" if buffer in (self._out, FIRST_FAILURE) else "const "
+            parameters.append(f"__global {qualifier}{STORED[buffer.type]}* restrict {name}")
             start.append(f"  {name} += (size_t){name}_line * ({LINE} / sizeof *{name});")
         parameters += [f"int {name}_line" for name in self._pointers.values()]
         # Numbers that the device has no room for become literals.
@@ -109,5 +121,6 @@ class Writer:
         parameters += [f"int n{k}" for k in range(len(self._numbers[:room]))]
         start += [f"  const int n{k} = (int){value}L;" for k, value in enumerate(self._numbers) if k >= room]
         source = "\n".join([f"({', '.join(parameters)}) {{", *start, *self._lines, "}\n"])
-        memories, numbers = [memory for memory, _ in self._pointers], self._numbers[:room]
-        return Launch(self._node, source, memories, numbers, self._out, self.items, self.team, self._failures)
+        return Launch(
+            source=source, buffers=list(self._pointers), numbers=self._numbers[:room], items=self.items, team=self.team
+        )

@@ -1,4 +1,4 @@
-"""Axes that several views share, and reading and writing those views at one place on them."""
+"""Axes that several views share, and reading and writing those views at one point on them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     return joined or [Axis(1, {})]
 
 
-class Place(NamedTuple):
+class Indexer(NamedTuple):
     """An index on each of some axes. Vectors run along the last of them."""
 
     writer: Writer
@@ -54,9 +54,10 @@ class Place(NamedTuple):
         first, offset = self.writer.let(index), offset or Value("0", "int")
         return of_lanes(type, (f"{pointer}[{first} + {k} * {step} + {offset.lane(k)}]" for k in range(self.lanes)))
 
-    def store(self, view: View, value: Value) -> None:
+    def store(self, view: View, value: Value, offset: Value | None = None) -> None:
         writer, step = self.writer, self._lane_step(view)
-        pointer, first = writer.pointer(view.buffer, writes=True), writer.let(self.position(view))
+        pointer, index = writer.pointer(view.buffer), self.position(view)
+        first = writer.let(index if offset is None else f"{index} + {offset}")
         if view.type == "bool":
             value = value._replace(code=f"({value} & 1)")
         stored = writer.let(value.to(STORED[view.type]).spread(self.lanes))

@@ -1,0 +1,35 @@
+"""The OpenCL back end."""
+
+from collections.abc import Sequence
+
+from ...kernels import Node
+from ..lowering import can_lower, lower
+from ..protocol import Partition, Planner
+from ..weights import Weights
+from .compiler import compiler_for
+from .devices import Device
+from .errors import explained
+from .exactness import is_exact_on
+from .pipeline import make_plan
+from .program import OpenCLProgram
+from .workspace import Workspace
+
+
+class OpenCLBackend:
+    """One interpreter's. It keeps built kernels on disk and not plans, so it has no use for a `key`."""
+
+    name = "opencl"
+
+    def __init__(self, device: Device, planner: Planner) -> None:
+        self._device, self._planner = device, planner
+        self._compiler = compiler_for(device)
+        with explained(device.name):
+            self._workspace = Workspace(self._compiler.context)
+
+    def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
+        return [can_lower(node) and is_exact_on(self._device.traits, node) for node in nodes]
+
+    def compile(self, partition: Partition, weights: Weights, key: str | None) -> OpenCLProgram:
+        plan = make_plan(lower(partition), self._device.traits, self._planner, shapes_vary=partition.shapes_vary)
+        with explained(self._device.name):
+            return OpenCLProgram(plan, weights, self._compiler, self._workspace)

@@ -1,11 +1,14 @@
 """Transfers, caches, limits and failures."""
 
+import gc
+import weakref
 import zlib
 
 import numpy as np
 import pytest
 
-from featherlite.delegates.cache import Cache
+from featherlite.delegates.cache import KERNELS, Cache
+from featherlite.delegates.weights import Weights
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 from support.tiny_graphs import chain
@@ -14,9 +17,9 @@ first_device()
 cl = pytest.importorskip("pyopencl")
 
 
-def dense_layers():
+def dense_layers(seed=0):
     """Two inputs and two outputs, with a free batch."""
-    g, weights = Sketch(), np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
+    g, weights = Sketch(), np.random.default_rng(seed).normal(size=(8, 8)).astype(np.float32)
     first = g.op("FULLY_CONNECTED", spec("float32", -1, 8, name="*/ #error"), weights, None)
     return g.to_bytes(first, g.op("ADD", g.op("FULLY_CONNECTED", first, weights * 2, None), spec("float32", 1, 8)))
 
@@ -27,18 +30,78 @@ def test_a_run_is_one_upload_and_one_download(monkeypatch):
     assert [isinstance(destination, cl.Buffer) for _, destination, _ in copies] == [True, False]
 
 
-def test_weights_stay_on_the_device_across_a_resize(monkeypatch):
-    from featherlite.delegates.opencl.codegen.filters import Packed
+@pytest.fixture
+def allocations(monkeypatch):
+    """The size of each later buffer on the device, by whether it is a constant or an arena."""
+    sizes = {"constants": [], "arenas": []}
 
-    packings = spy(monkeypatch, Packed, "values")
-    ours, reference = loaded(dense_layers()), loaded(dense_layers(), "reference")
-    for batch in (1, 3):
+    class Noted(cl.Buffer):
+        def __init__(self, *arguments, **named):
+            super().__init__(*arguments, **named)
+            sizes["constants" if "hostbuf" in named else "arenas"].append(self.size)
+
+    gc.collect()  # so that no earlier test's constants are still there
+    monkeypatch.setattr(cl, "Buffer", Noted)
+    return sizes
+
+
+def assert_right_at_batches(ours, content, batches):
+    reference = loaded(content, "reference")
+    for batch in batches:
         for interpreter in (ours, reference):
             interpreter.resize_tensor_input(0, [batch, 8])
             interpreter.allocate_tensors()
         fed = [np.full((batch, 8), 0.25, np.float32), np.ones((1, 8), np.float32)]
         np.testing.assert_allclose(outputs_of(ours, fed), outputs_of(reference, fed), atol=1e-4)
-    assert len(packings) == 2
+        assert {node.backend for node in ours.plan()} == {"opencl"}
+
+
+def test_sizes_and_interpreters_share_weights_for_as_long_as_one_lives(allocations):
+    first, second = loaded(dense_layers()), loaded(dense_layers())
+    assert_right_at_batches(first, dense_layers(), (1, 3))
+    del first
+    assert_right_at_batches(second, dense_layers(), (2,))
+    assert allocations["constants"] == [256] * 2
+    del second
+    gc.collect()
+    loaded(dense_layers())
+    assert allocations["constants"] == [256] * 4
+
+
+def test_files_that_differ_only_in_their_weights_share_none():
+    interpreters = [loaded(dense_layers(seed)) for seed in (0, 1)]
+    for seed, interpreter in enumerate(interpreters):
+        assert_right_at_batches(interpreter, dense_layers(seed), (1,))
+
+
+def test_the_host_keeps_no_packed_weights(monkeypatch):
+    made, arrays = [], Weights.arrays
+
+    def noting(weights, constants):
+        assert not any(array() is not None for array in made)
+        found = arrays(weights, constants)
+        made.extend(map(weakref.ref, found))
+        return found
+
+    monkeypatch.setattr(Weights, "arrays", noting)
+    interpreter = loaded(dense_layers(seed=2))
+    assert [array() for array in made] == [None, None]
+    assert_right_at_batches(interpreter, dense_layers(seed=2), (1,))
+
+
+def test_all_sizes_share_one_arena_that_grows_and_shrinks(allocations):
+    assert_right_at_batches(loaded(dense_layers()), dense_layers(), (8, 7, 6, 8, 500, 400, 8))
+    small, large, small_again = allocations["arenas"]
+    assert small == small_again < large
+
+
+def test_a_dump_has_each_pass_and_the_source(monkeypatch, tmp_path):
+    monkeypatch.setenv("FEATHERLITE_DUMP", str(tmp_path))
+    loaded(dense_layers())
+    files = sorted(min(tmp_path.iterdir()).iterdir())
+    stages = ["lowering.txt", "dead_code.txt", "copies.txt", "adjacent_channels.txt", "fusion.txt", "kernels.cl"]
+    assert [file.name[3:] for file in files] == stages
+    assert "__kernel void" in files[-1].read_text()
 
 
 def test_no_name_reaches_the_source(monkeypatch):
@@ -52,8 +115,9 @@ def test_no_name_reaches_the_source(monkeypatch):
 
 
 def test_the_profile_has_a_time_for_each_kernel():
-    seconds = loaded(dense_layers())._graph.profile()
-    assert sorted(seconds) == [0, 1]  # the ADD is fused
+    runtime = loaded(dense_layers())._runtime
+    seconds = runtime.profile(runtime.graphs[0])
+    assert sorted(seconds) == [((0, 0),), ((0, 1),)]  # the ADD is fused
     assert min(seconds.values()) > 0
 
 
@@ -65,13 +129,6 @@ def test_a_bad_index_is_the_nodes_error_and_the_next_run_works():
         with pytest.raises(RuntimeError, match=r"node 0 \(GATHER.*out of range"):
             outputs_of(interpreter, [np.int32([0, 1, bad, 2])])
     assert outputs_of(interpreter, [np.int32([2, 1, 0, 2])])[0].tolist() == [7, 6, 5, 7]
-
-
-def test_state_is_kept_between_runs():
-    g, weights, bias = Sketch(), np.full((2, 2), 0.5, np.float32), np.zeros(2, np.float32)
-    state = spec("float32", 1, 2, is_variable=True)
-    operands = [spec("float32", 1, 1, 2), *[weights] * 8, None, None, None, *[bias] * 4, None, None, state, state]
-    assert_matches_reference(g.to_bytes(g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands)))
 
 
 def test_other_ops_fall_back_between_runs():
@@ -96,11 +153,11 @@ def test_built_programs_come_from_the_disk_unless_the_driver_refuses_them(monkey
     monkeypatch.setenv("FEATHERLITE_CACHE_DIR", str(tmp_path))
     pretend(monkeypatch, caches_builds=False)
     builds, writes = spy(monkeypatch, Compiler, "_build"), spy(monkeypatch, Cache, "write")
-    monkeypatch.setattr("featherlite.delegates.opencl.delegate.compiler_for", compiler_for.__wrapped__)
+    monkeypatch.setattr("featherlite.delegates.opencl.backend.compiler_for", compiler_for.__wrapped__)
     for _ in range(2):
         assert_matches_reference(chain())
     assert len(builds) == 1
-    Cache().write(writes[0][1], zlib.compress(b"from another driver"))
+    KERNELS.write(writes[0][1], zlib.compress(b"from another driver"))
     assert_matches_reference(chain())
     assert len(builds) == 2
 

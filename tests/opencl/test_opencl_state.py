@@ -169,7 +169,7 @@ def test_what_a_loop_reads_outlasts_the_scratch_of_every_turn():
     assert_matches_reference(main.returning(results[1]).to_bytes(condition, body))
 
 
-def test_a_sum_that_a_team_adds_to_its_own_output_counts_once(monkeypatch):
+def test_a_loop_adds_up_sums_that_a_team_shares(monkeypatch):
     pretend(monkeypatch, **BARE_GPU)
     rows = np.arange(3 * 33, dtype=np.int32).reshape(3, 33)
 

@@ -8,6 +8,7 @@ from featherlite import Interpreter
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+os.environ["FEATHERLITE_VERIFY"] = "1"
 _NATIVE_INTERPRETERS = pytest.StashKey[list]()
 
 

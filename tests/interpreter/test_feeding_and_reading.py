@@ -155,7 +155,6 @@ def test_a_constant_changes_through_set_tensor_only(backend):
 
 
 @pytest.mark.parametrize(("model", "x"), [(lstm(), X), (accumulator(), X[0])], ids=["lstm", "resource variable"])
-@pytest.mark.on_numpy("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE")
 def test_state_carries_over_into_a_pickle_and_resets_exactly(model, x, backend):
     interpreter = ready(model, backend)
     first = interpreter.run(x).tolist()

@@ -55,7 +55,6 @@ def test_a_body_that_sets_an_item_is_all_native(expand):
 
 
 @pytest.mark.parametrize(("first", "stop"), [(3, 6), (-2, 1)])
-@pytest.mark.on_numpy("WHILE")
 def test_an_index_outside_the_list_is_an_error(first, stop, backend):
     with pytest.raises(RuntimeError, match="out of range" if backend == "native" else "out of range|does not fit"):
         run(Interpreter(model_content=loop(), backend=backend), arguments(first, stop))
@@ -95,7 +94,6 @@ def test_a_steady_loop_carries_strings_bools_and_empty_tensors(backend):
     assert [result.tolist() for result in results] == [3, [b"b", b"a"], [False, True], []]
 
 
-@pytest.mark.on_numpy("WHILE")
 def test_two_loops_share_their_graphs_at_different_sizes(backend):
     small, large = ("float32", (2,)), ("float32", (3,))
     main, condition, body = GraphBuilder(small, large), GraphBuilder("int32", small), GraphBuilder("int32", small)

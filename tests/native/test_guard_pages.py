@@ -10,14 +10,14 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are
 
 _FAULT = """
 from unittest import mock
-from featherlite.delegates.native import linking
+from featherlite.delegates.native import instance
 from support.edge_graphs import EDGE_GRAPHS
 from support.guard_pages import guarding
 from support.native_runs import check
 
-address_of = linking.address_of
+address_of = instance.address_of
 shifted = lambda array: address_of(array) + {shift} * (array.dtype == "float32" and array.ndim == 4)
-with guarding({side!r}, {shortfall}), mock.patch.object(linking, "address_of", shifted):
+with guarding({side!r}, {shortfall}), mock.patch.object(instance, "address_of", shifted):
     check(EDGE_GRAPHS["float convolution"]())
 """
 

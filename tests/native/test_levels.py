@@ -7,11 +7,12 @@ from functools import cache
 import pytest
 
 from featherlite import Interpreter
-from featherlite.delegates.native import host, jit
+from featherlite.delegates.native import host
+from featherlite.delegates.native.compiler import Compiler
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
 from support.assembly import assembly, inner_loops, kernels_of, library_calls, vector_spills
 from support.edge_graphs import EDGE_GRAPHS
-from support.native_runs import EMULATED, assert_right, offering, run_rounds
+from support.native_runs import EMULATED, assert_right, offering, run_rounds, without_stored_plans
 
 # For each level: a CPU that has it, and the instructions for products of floats, of int8s and of uint8s.
 _EXPECTED = {
@@ -62,9 +63,10 @@ def test_calls_and_spills_are_recognized():
 
 @pytest.fixture
 def levels_used(monkeypatch):
-    used, load = set(), jit.Compiler.load
-    monkeypatch.setattr(jit.Compiler, "load", lambda self, specs: used.add(self.target.name) or load(self, specs))
-    return used
+    used, code = set(), Compiler.machine_code
+    monkeypatch.setattr(Compiler, "machine_code", lambda self, specs: used.add(self.target.name) or code(self, specs))
+    with without_stored_plans():
+        yield used
 
 
 def _run_a_graph(levels_used):

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter, Kernel, Registry
-from featherlite.delegates.native import jit
-from featherlite.delegates.native.delegate import NativeDelegate
+from featherlite.delegates.native import compiler
+from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.targets import PLAIN
-from featherlite.interpreter.arena import plan_arena
 from featherlite.kernels.registry import STOCK
 from support.assembly import kernels_of
 from support.child import output_of
@@ -21,8 +20,8 @@ from support.traced_graphs import TracedGraph, feed, integers, quantization
 @pytest.fixture
 def scratch_of(monkeypatch):
     """Checks that a graph runs right as one native program, and gives the bytes that it needs beside its outputs."""
-    programs, compile = [], NativeDelegate.compile
-    monkeypatch.setattr(NativeDelegate, "compile", lambda *a, **k: programs.append(compile(*a, **k)) or programs[-1])
+    programs, compile = [], NativeBackend.compile
+    monkeypatch.setattr(NativeBackend, "compile", lambda *a, **k: programs.append(compile(*a, **k)) or programs[-1])
 
     def measure(graph):
         interpreter = native(graph)
@@ -30,7 +29,7 @@ def scratch_of(monkeypatch):
         assert_right(graph, run_rounds(interpreter, graph))
         assert [node.backend for node in interpreter.plan()] == ["native"] * len(graph.steps)
         (program,) = programs
-        return plan_arena(program.scratch)[1]
+        return program.scratch_bytes
 
     return measure
 
@@ -140,7 +139,7 @@ def test_a_users_kernel_is_never_delegated(base):
 
 def test_no_name_from_a_model_reaches_generated_code():
     def sources(graph):
-        return [repr(spec) + jit.module_text(spec, PLAIN, "kernel") for spec in kernels_of(graph, PLAIN)]
+        return [repr(spec) + compiler.module_text(spec, PLAIN) for spec in kernels_of(graph, PLAIN)]
 
     for name in ("float convolution", "int8 depthwise", "int8 table", "curves", "pools and picks"):
         graph = EDGE_GRAPHS[name]()

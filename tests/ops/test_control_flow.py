@@ -35,13 +35,11 @@ def doubling(body, x):
 
 @pytest.mark.parametrize("op", ["WHILE", "STABLEHLO_WHILE"])
 @pytest.mark.parametrize(("count", "wanted"), [(0, [[0, 2], [1, 1]]), (6, [[8, 18], [13, 29]])])
-@pytest.mark.on_numpy("STABLEHLO_WHILE", "WHILE")
 def test_a_loop_carries_its_values(backend, op, count, wanted):
     content = countdown([PAIR, PAIR], fibonacci, op)
     assert results(content, np.int32(count), np.int32([0, 2]), np.int32([1, 1]), backend=backend)[1:] == wanted
 
 
-@pytest.mark.on_numpy("WHILE")
 def test_a_body_may_return_its_inputs_in_another_order(backend):
     content = countdown([PAIR] * 3, lambda body, a, b, c: (b, c, a))
     values = np.int32([[1, 2], [3, 4], [5, 6]])
@@ -92,12 +90,11 @@ def test_the_branches_of_an_if_may_differ_in_shape(backend, condition, wanted):
 
 
 @pytest.mark.parametrize(("index", "wanted"), [(0, [3, 8]), (1, [4, 6]), (2, [-2, -2]), (3, [-2, -2]), (-2, [-2, -2])])
-def test_case_takes_the_last_branch_when_out_of_range(index, wanted):
+def test_case_takes_the_last_branch_when_out_of_range(backend, index, wanted):
     content = branches("STABLEHLO_CASE", "int32", ["ADD", "MUL", "SUB"], branch_subgraph_indices=[2, 1, 3])
-    assert results(content, np.int32(index), *np.int32([[1, 2], [3, 4]])) == [wanted]
+    assert results(content, np.int32(index), *np.int32([[1, 2], [3, 4]]), backend=backend) == [wanted]
 
 
-@pytest.mark.on_numpy("STABLEHLO_COMPOSITE")
 def test_two_composites_may_share_a_graph_at_different_shapes(backend):
     main = GraphBuilder(("float32", [1]), ("float32", [3]))
     main.returning(*(main.op("STABLEHLO_COMPOSITE", [k], "float32", decomposition_subgraph_index=1) for k in (0, 1)))
@@ -106,13 +103,13 @@ def test_two_composites_may_share_a_graph_at_different_shapes(backend):
 
 
 @pytest.mark.parametrize(("position", "wanted"), [(0, [-1, -2]), (1, [-3, -4])])
-def test_an_argument_replaces_a_constant_input_whether_or_not_it_is_read(position, wanted):
+def test_an_argument_replaces_a_constant_input_whether_or_not_it_is_read(backend, position, wanted):
     graph = GraphBuilder(PAIR)
     graph.inputs += (graph.constant(np.int32([9, 9])),)
     graph.returning(graph.op("NEG", [graph.inputs[position]], PAIR))
     values = np.int32([[1, 2], [3, 4]])
     content = one_op("STABLEHLO_COMPOSITE", values, PAIR, decomposition_subgraph_index=1).to_bytes(graph)
-    assert results(content, *values) == [wanted]
+    assert results(content, *values, backend=backend) == [wanted]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,6 @@ def running_total(initial, name="total"):
     return main.returning(total).to_bytes(initializer)
 
 
-@pytest.mark.on_numpy("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE")
 def test_a_variable_carries_over_until_a_reset(backend):
     interpreter = Interpreter(model_content=running_total(np.float32([10, 20])), backend=backend)
     step = [np.float32([1, 2])]
@@ -32,7 +31,6 @@ def test_a_variable_carries_over_until_a_reset(backend):
     assert run(interpreter, step)[0].tolist() == [11, 22]
 
 
-@pytest.mark.on_numpy("CALL_ONCE", "IF", "READ_VARIABLE")
 def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend):
     main, initializer, branch = GraphBuilder(), GraphBuilder(), GraphBuilder("resource")
     initializer.op("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)])

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from featherlite.schema import ModelError, content_digest, file_offset, load_model, require_unchanged
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from featherlite.schema import ModelError, content_digest, decode_values, file_offset, load_model, require_unchanged
+from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain
 
 WEIGHTS = np.arange(5 << 18, dtype=np.float32)  # enough to be mapped, and hashed in three pieces
@@ -111,6 +111,16 @@ def test_a_rewrite_that_hides_its_time_is_found_by_the_digest(path):
             require_unchanged(model)
 
 
+def test_a_touched_file_is_allowed_only_if_its_bytes_are_known(path):
+    hashed, unhashed = load_model(path), load_model(path)
+    digest = content_digest(hashed)
+    os.utime(path, (0, path.stat().st_mtime + 10))
+    require_unchanged(hashed)
+    assert content_digest(hashed) == digest
+    with pytest.raises(ModelError, match="was modified"):
+        require_unchanged(unhashed)
+
+
 def test_a_model_never_takes_the_digest_of_what_overwrote_it(path):
     model = load_model(path)
     flip(path, 1 << 20, keep_mtime=True)
@@ -141,6 +151,7 @@ def test_a_dropped_model_closes_its_file(path):
 
 def test_a_constant_is_found_in_the_file(path):
     for model in (load_model(path), load_model(LARGE)):
-        weights, fed = model.subgraphs[0].tensors[:2]
+        weights = decode_values(model.subgraphs[0].tensors[0])
         assert file_offset(model, weights) == LARGE.index(WEIGHTS.tobytes())
-        assert file_offset(model, fed) is file_offset(model, constant(np.float32([1]))) is None
+        assert file_offset(model, weights[3:]) == file_offset(model, weights) + 12
+        assert file_offset(model, None) is file_offset(model, weights[::2]) is file_offset(model, WEIGHTS) is None

@@ -7,9 +7,9 @@ from unittest import mock
 
 import llvmlite.binding as llvm
 
-from featherlite.delegates.native import jit
+from featherlite.delegates.native import compiler
 from featherlite.delegates.native.host import Machine
-from support.native_runs import native
+from support.native_runs import native, without_stored_plans
 
 _BRANCH = re.compile(r"^\s+(?:j\w+|b(?:\.\w+)?|[ct]bn?z)\s.*?(\.?LBB\w+)$", re.MULTILINE)
 
@@ -20,9 +20,9 @@ def kernels_of(graph, level):
 
     def note(_, specs):
         wanted.extend(specs := list(specs))
-        return dict.fromkeys(specs, jit.Code(1, None))
+        return dict.fromkeys(specs, bytes(1))
 
-    with mock.patch.object(jit.Compiler, "load", note):
+    with without_stored_plans(), mock.patch.object(compiler.Compiler, "machine_code", note):
         native(graph, target=replace(level, is_proven=True)).allocate_tensors()
     return list(dict.fromkeys(wanted))
 
@@ -31,13 +31,13 @@ def kernels_of(graph, level):
 def _machine(level, cpu, triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return jit.target_machine(Machine(triple, cpu, ",".join(f"+{feature}" for feature in level.features)))
+    return compiler.target_machine(Machine(triple, cpu, ",".join(f"+{feature}" for feature in level.features)))
 
 
 @cache
 def assembly(spec, level, cpu, system="unknown-linux-gnu"):
     triple = f"{level.architecture or 'x86_64'}-{system}"
-    with llvm.parse_assembly(jit.module_text(spec, level, "kernel")) as module:
+    with llvm.parse_assembly(compiler.module_text(spec, level)) as module:
         module.triple = triple
         module.verify()
         return _machine(level, cpu, triple).emit_assembly(module)

@@ -3,69 +3,103 @@
 import ctypes
 import mmap
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
 
-from featherlite.delegates.native import linking
-from featherlite.delegates.native.delegate import NativeDelegate
+from featherlite.delegates.native.instance import NativeProgram
+from featherlite.delegates.weights import Weights
+from featherlite.interpreter import runtime
+from featherlite.interpreter.context import Context
+from featherlite.kernels import variables
+from support.native_runs import without_stored_plans
 
 _GUARD = 64 * mmap.PAGESIZE  # wide enough that a stray row does not jump over it
 _JUNK = 0xFF  # NaN as a float, so that a value that was never written shows in the answers
 
 
+def _spread(sizes, side):
+    """Offsets that give each size its own pages, with its "start" or "end" against a guard; and the total."""
+    offsets, total = [], _GUARD
+    for size in sizes:
+        room = size + -size % mmap.PAGESIZE
+        offsets.append(total + (room - size) * (side == "end"))
+        total += room + _GUARD
+    return offsets, total
+
+
+def _memory(total, blocks):
+    """Only the pages of these blocks, each an (offset, size), can be touched."""
+    memory = np.frombuffer(mmap.mmap(-1, total, mmap.MAP_PRIVATE), np.uint8)
+    _protect(memory, 0)
+    for offset, size in blocks:
+        pages = memory[offset - offset % mmap.PAGESIZE : offset + size + -(offset + size) % mmap.PAGESIZE]
+        _protect(pages, mmap.PROT_READ | mmap.PROT_WRITE)
+        pages[:] = _JUNK
+    return memory
+
+
+def _protect(pages, access):
+    if ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size), access):
+        raise OSError("mprotect failed")
+
+
 def guarded(array, side):
     """A copy whose "start" or "end" touches a guard."""
-    room = array.nbytes + -array.nbytes % mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD, mmap.MAP_PRIVATE), np.uint8)
-    for start in (0, _GUARD + room):
-        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(_GUARD), 0):
-            raise OSError("mprotect failed")
-    start = _GUARD + (room - array.nbytes) * (side == "end")
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    (start,), total = _spread([array.nbytes], side)
+    copy = _memory(total, [(start, array.nbytes)])[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
-class _GuardedProgram:
-    def __init__(self, program, tensors, side, shortfall):
-        self._program, self._tensors, self._side, self._shortfall = program, tensors, side, shortfall
-        self.scratch, self.profile = program.scratch, program.profile
-
-    def bind(self, scratch):
-        for tensor in self._tensors:
-            if tensor.has_memory and not tensor.is_constant and not _is_guarded(tensor.array):
-                tensor.array = tensor._own = guarded(tensor.array, self._side)
-        blocks = [np.full(max(block.size - self._shortfall, 1), _JUNK, np.uint8) for block in self.scratch]
-        hold = linking.Linked._hold
-
-        def hold_guarded(linked, array):
-            """Constants, padding and tables of addresses. Flags are written, and read back from where they are."""
-            is_shared = _is_guarded(array) or _owner(array) is getattr(linked, "flags", None)
-            return hold(linked, array if is_shared else guarded(array, self._side))
-
-        with mock.patch.object(linking.Linked, "_hold", hold_guarded):
-            return self._program.bind([guarded(block, self._side) for block in blocks])
-
-
-def _owner(array):
+def _is_guarded(array):
     while isinstance(array, np.ndarray) and array.base is not None:
         array = array.base
-    return array.obj if isinstance(array, memoryview) else array
+    return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)
 
 
-def _is_guarded(array):
-    return isinstance(_owner(array), mmap.mmap)
+def _guard_place(context, place, side):
+    """Whoever owns the memory takes a guarded copy in its place."""
+    if _is_guarded(array := context.array_at(place)):
+        return
+    copy = guarded(array, side)
+    if place[0] == "tensor":
+        tensor = context.subgraph(place[1]).tensors[place[2]]
+        tensor.array = tensor._own = copy
+    elif place[0] == "initialized":
+        context.variables.flags[place[1]] = copy
+    else:
+        (variable,) = (each for each in context.variables.by_name.values() if each.header is array)
+        variable.header = copy
 
 
 @contextmanager
 def guarding(side, shortfall=0):
-    """Programs compiled inside get guarded memory. `shortfall` takes bytes from each scratch block."""
-    compile = NativeDelegate.compile
+    """Interpreters made and run inside get guarded memory. `shortfall` takes bytes from each scratch block."""
+    bind, arrays, guard = NativeProgram.bind, Weights.arrays, partial(guarded, side=side)
 
-    def compile_guarded(delegate, nodes, *arguments, **keywords):
-        tensors = {tensor for node in nodes for tensor in (*node.inputs, *node.outputs)}
-        return _GuardedProgram(compile(delegate, nodes, *arguments, **keywords), tensors, side, shortfall)
+    def shortened(size):
+        return max(size - shortfall, 1)
 
-    with mock.patch.object(NativeDelegate, "compile", compile_guarded):
+    def bind_guarded(program, scratch, memory):
+        if not isinstance(memory, Context):  # a level's self-check
+            return bind(program, scratch, memory)
+        plan = program.plan
+        for place, _ in plan.places:
+            _guard_place(memory, place, side)
+        blocks = [(offset, shortened(size)) for offset, size, _, _ in plan.scratch.tolist()]
+        with mock.patch.object(np, "empty_like", guard):
+            instance = bind(program, _memory(plan.scratch_bytes, blocks), memory)
+        used = instance._words, *program._constants, *(memory.array_at(place) for place, _ in plan.places)
+        assert all(map(_is_guarded, used))
+        return instance
+
+    with (
+        without_stored_plans(),
+        mock.patch.object(runtime, "plan_arena", lambda blocks: _spread([shortened(b.size) for b in blocks], side)),
+        mock.patch.object(Weights, "arrays", lambda *arguments: list(map(guard, arrays(*arguments)))),
+        mock.patch.object(variables, "aligned_bytes", lambda size: guard(np.zeros(size, np.uint8))),
+        mock.patch.object(NativeProgram, "bind", bind_guarded),
+    ):
         yield

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import os
 import sys
 import traceback
 from contextlib import nullcontext
@@ -10,13 +11,15 @@ from support.guard_pages import guarding
 from support.native_runs import RUNNABLE, check
 from support.random_graphs import random_graph
 
+_GUARD_HELP = "where guard pages go; only with none do blocks of scratch share memory, which tests their lifetimes"
+
 
 def _arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0:1000", help="FIRST:STOP")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 3])
     parser.add_argument("--level", choices=RUNNABLE, help="by default, the one that an interpreter would choose")
-    parser.add_argument("--guard", choices=["start", "end"], nargs="+", default=[None], help="use guard pages")
+    parser.add_argument("--guard", choices=["start", "end", "none"], nargs="+", default=["none"], help=_GUARD_HELP)
     parser.add_argument("--edges", action="store_true", help="also run the graphs of edge cases")
     parser.add_argument("--verbose", action="store_true", help="name each graph first, to find one that crashes")
     return parser.parse_args()
@@ -32,6 +35,7 @@ def _graphs(arguments):
 
 def main():
     faulthandler.enable()
+    os.environ["FEATHERLITE_VERIFY"] = "1"
     arguments, count, failed = _arguments(), 0, []
     for name, graph in _graphs(arguments):
         count += 1
@@ -39,7 +43,7 @@ def main():
             print(name, flush=True)
         try:
             for side in arguments.guard:
-                with guarding(side) if side else nullcontext():
+                with nullcontext() if side == "none" else guarding(side):
                     check(graph, arguments.threads, RUNNABLE.get(arguments.level))
         except Exception:
             print(f"{name} FAILED\n{traceback.format_exc(limit=-4)}", flush=True)

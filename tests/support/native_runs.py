@@ -1,13 +1,13 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 
 from featherlite import Interpreter
-from featherlite.delegates.native import host, levels
-from featherlite.delegates.native.program import NativeProgram
+from featherlite.delegates.native import backend, host, levels, pipeline, targets
+from featherlite.delegates.native.schedule import Phase
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.plans import assert_planned_as_native
@@ -44,27 +44,46 @@ EMULATED = {target.name: target for target in map(_stand_in, LEVELS.values())}
 RUNNABLE = {target.name: target for target in host.host_levels()} | EMULATED
 
 
+class _Levels(dict):
+    """Lists the real levels, and also finds by name those that tests have offered."""
+
+    def __missing__(self, name):
+        return _offered[name]
+
+
+_offered = {}
+targets.LEVELS = _Levels(LEVELS)  # for good, as an interpreter looks its level up whenever it makes a plan
+
+
 @contextmanager
-def offering(*targets):
+def offering(*offered):
     """Interpreters made inside choose from these levels, if any are given, and may have more threads than cores."""
-    with (
-        mock.patch.object(levels, "allowed_levels", (lambda: targets) if targets else levels.allowed_levels),
-        mock.patch.object(levels, "usable_cores", lambda: 64),
-    ):
+    _offered.update({target.name: target for target in offered})
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(backend, "usable_cores", lambda: 64))
+        if offered:
+            patches.enter_context(mock.patch.object(host, "allowed_levels", lambda _: offered))
+            patches.enter_context(mock.patch.object(levels, "_level_for", lambda _: levels._best_level(None)[0]))
         yield
+
+
+def without_stored_plans():
+    """For whatever changes how plans are made: it must neither be given an ordinary plan, nor leave its own behind."""
+    return mock.patch.object(backend.NativeBackend, "_key", lambda *_: None)
 
 
 @contextmanager
 def _last_task_first():
     """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one."""
-    start = NativeProgram.__init__
+    link = pipeline.link
 
-    def start_reversed(program, schedule, *arguments):
-        for phase in schedule.phases:
-            phase.reverse()
-        start(program, schedule, *arguments)
+    def link_reversed(schedule, *arguments):
+        for item in schedule.items:
+            if isinstance(item, Phase):
+                item.tasks.reverse()
+        return link(schedule, *arguments)
 
-    with mock.patch.object(NativeProgram, "__init__", start_reversed):
+    with without_stored_plans(), mock.patch.object(pipeline, "link", link_reversed):
         yield
 
 

@@ -12,7 +12,7 @@ _LONGEST_INTEGER_SOFTMAX = 4095
 
 
 def _may_run_on_numpy(op, reads, writes, options, rounding):
-    """The known gaps, stated apart from the delegate's own rules so that a new gap fails."""
+    """The known gaps, stated apart from the back end's own rules so that a new gap fails."""
     data, types = reads[0], {tensor.type for tensor in (writes if op in _INDEXED_OPS else reads) if tensor}
     if "int64" in types or ("int16" in types and op not in _INT16_OPS):
         return True
@@ -33,7 +33,7 @@ def _may_run_on_numpy(op, reads, writes, options, rounding):
 
 
 def assert_planned_as_native(interpreter, graph):
-    """For a traced graph, once it has run: until then, what follows a node of unknown shape counts as NumPy's."""
+    """For a traced graph."""
     plan = interpreter.plan()
     assert [node.op for node in plan] == [step[0] for step in graph.steps]
     on_numpy = [node for node in plan if node.backend != "native"]

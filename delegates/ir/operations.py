@@ -130,6 +130,7 @@ class MatMul(Computation):
     right: View
     zero_points: tuple[int, int] = (0, 0)
     scaling: Scaling = None
+    is_paired: bool = False  # `right` is [a, b, depth / 2, columns * 2]: each column's next two values side by side
 
     def operands(self) -> tuple[View, ...]:
         return self.left, self.right

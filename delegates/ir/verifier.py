@@ -107,7 +107,8 @@ def _verify_shapes(operation: Computation) -> None:
         _require(shape[:3] == (batch, down.outputs, across.outputs), "its window does not fit its output")
     elif isinstance(operation, MatMul):
         depth = operation.left.shape[3]
-        expected = (*shape[:3], depth), (*shape[:2], depth, shape[3])
+        right = (-(-depth // 2), 2 * shape[3]) if operation.is_paired else (depth, shape[3])
+        expected = (*shape[:3], depth), (*shape[:2], *right)
         _require((operation.left.shape, operation.right.shape) == expected, "its shapes differ")
 
 

@@ -53,7 +53,7 @@ class _Feeds:
         else:
             left = self._converted(node, left, "int16", operation.zero_points[0])
             right = _in_pairs(node, right, operation.zero_points[1], self._operations)
-        return replace(operation, left=left, right=right, zero_points=(0, 0))
+        return replace(operation, left=left, right=right, zero_points=(0, 0), is_paired=left.type != "float32")
 
     def _converted(self, node: NodePath, view: View, type: str = "float32", shift: int = 0) -> View:
         if (view, type, shift) not in self._conversions or view.buffer in self._overwritten:

@@ -28,7 +28,7 @@ ViewChange = Callable[[View], View]
 
 @dataclass(eq=False, slots=True)
 class Computation:
-    node: NodePath  # whose time this counts as
+    node: NodePath  # whose time this counts as, and which a failed check names
     out: View
     expr: Expr
 

@@ -46,6 +46,10 @@ class _Fusion:
         # Maps go first, as nothing merges into a convolution's formula afterwards. Then the latest feeder.
         for origin, feeder in sorted(feeders.items(), key=lambda item: (not isinstance(item[1], Map), -item[0])):
             if self._can_move(feeder, origin, position) and (merged := self._merged(feeder, consumer)):
+                failing = {part.node for part in (feeder, consumer) if part.can_fail()}
+                if len(failing) > 1:  # an error names its operation's node, and there is room for one
+                    continue
+                merged.node = next(iter(failing), merged.node)
                 del self._operations[origin]
                 self._sources[position].remove(feeder.out.buffer)
                 self._sources[position] |= self._sources[origin]

@@ -57,7 +57,7 @@ class Context:
         raise AssertionError(f"there is no place {place}")
 
     def error_at(self, node: NodePath, message: str) -> Exception:
-        error: Exception = KernelError(message)
+        error: Exception = KernelError(self.variables.filled_in(message))
         for subgraph, index in reversed(node):
             error = blame(self.subgraph(subgraph).nodes[index], error)
         return error

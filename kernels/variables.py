@@ -37,6 +37,15 @@ def unset_problem(name: Hashable) -> str:
     )
 
 
+def mismatch_problem(name: Hashable, wanted: object) -> str:
+    """Generated code cannot know what the variable will hold, so `Variables.filled_in` adds that."""
+    return f"variable {name} holds {_blank_for(name)}, and is read as {wanted}"
+
+
+def _blank_for(name: Hashable) -> str:
+    return f"<the value of {name!r}>"
+
+
 class Variable:
     """Each store may change its type and shape, which `header` describes.
 
@@ -90,6 +99,12 @@ class Variables:
     def is_initialized(self, subgraph: int) -> Array:
         """One bool, which CALL_ONCE sets."""
         return self.flags[subgraph] if subgraph in self.flags else self.flags.setdefault(subgraph, np.zeros(1, bool))
+
+    def filled_in(self, problem: str) -> str:
+        for name, variable in self.by_name.items():
+            if _blank_for(name) in problem and (stored := variable.read()):
+                return problem.replace(_blank_for(name), f"{stored[0]}{list(stored[1].shape)}")
+        return problem
 
     def reset(self) -> None:
         for flag in self.flags.values():

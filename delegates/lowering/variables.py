@@ -6,7 +6,17 @@ import numpy as np
 
 from ...kernels import Node, Tensor
 from ...kernels.parameters.state import AssignVariableParameters, ReadVariableParameters
-from ...kernels.variables import HEADER_SIZE, SIZE, TYPE, TYPE_CODES, UNSET, VariableName, header_for, unset_problem
+from ...kernels.variables import (
+    HEADER_SIZE,
+    SIZE,
+    TYPE,
+    TYPE_CODES,
+    UNSET,
+    VariableName,
+    header_for,
+    mismatch_problem,
+    unset_problem,
+)
 from ..ir.expr import check, load, parameter
 from ..ir.memory import View, constant
 from .builder import Builder
@@ -48,6 +58,6 @@ def _lower_read_variable(builder: Builder, node: Node, parameters: ReadVariableP
     header, memory = _memory(builder, name, output)
     code, size = (load(header.sliced(0, field, 1)) for field in (TYPE, SIZE))
     is_alike = code.equals(parameter(TYPE_CODES[output.type])) & size.equals(parameter(output.size))
-    mismatch = f"variable {name} holds a value of another type or size, and is read as {output}"
+    mismatch = mismatch_problem(name, output)
     builder.compute(check(check(code, ~code.equals(UNSET), unset_problem(name)), is_alike, mismatch), (1,))
     builder.write(builder.destination(output), load(memory))

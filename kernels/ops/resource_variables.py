@@ -8,7 +8,7 @@ from ..parameters import DescribedKernel
 from ..parameters.state import AssignVariableParameters, ReadVariableParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..variables import VariableName, unset_problem
+from ..variables import VariableName, mismatch_problem, unset_problem
 
 _Variable = VariableName  # the name that stored pickles have for it
 
@@ -73,9 +73,7 @@ class ReadVariable(DescribedKernel):
             raise KernelError(unset_problem(handle.array.item()))
         type_name, values = stored
         if type_name != output.type or not (output.is_dynamic or values.size == output.array.size):
-            raise KernelError(
-                f"variable {handle.array.item()} holds {type_name}{list(values.shape)}, and is read as {output}"
-            )
+            raise KernelError(node.context.variables.filled_in(mismatch_problem(handle.array.item(), output)))
         if output.is_dynamic:
             output.assign(values)
         else:

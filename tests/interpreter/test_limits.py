@@ -124,7 +124,7 @@ def test_memory_is_flat_while_shapes_keep_changing(traced):
     for _ in range(3):
         for count in range(40):
             interpreter.run(np.ones(count * 100))
-        sizes.append((traced()[0], interpreter._runtime.budget.used))
+        sizes.append((traced()[0], interpreter._runtime.context.budget.used))
     assert sizes[2][0] - sizes[1][0] < 20_000
     assert sizes[2][1] == sizes[1][1]
 

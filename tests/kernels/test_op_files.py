@@ -5,6 +5,8 @@ import importlib
 import pickle
 import pkgutil
 
+import pytest
+
 from featherlite import Kernel, Registry
 from featherlite.kernels import ops, registry
 from featherlite.schema import Operator
@@ -24,6 +26,7 @@ def test_the_table_lists_each_stock_op_once_under_its_own_file():
     assert sorted(listed) == sorted(registered)
 
 
+@pytest.mark.parametrize("backend", ["reference", "native"])  # the fixture cannot see into another process
 def test_a_model_imports_only_the_files_of_its_ops(backend):
     code = f"""
         import sys

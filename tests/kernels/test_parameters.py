@@ -53,6 +53,7 @@ def test_a_users_subclass_has_no_parameters():
     assert parameters_of(evaluated_node(model, kernel=Mine())) is None
 
 
+@pytest.mark.on_numpy("SOFTMAX")
 def test_a_users_subclass_reads_and_sets_fields_as_attributes(backend):
     registry = Registry()
 

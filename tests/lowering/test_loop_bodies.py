@@ -3,11 +3,10 @@ import pytest
 
 import featherlite
 from featherlite import Interpreter
-from featherlite.interpreter.idioms import with_list_updates
 from featherlite.kernels.ops.slices import Slice
-from featherlite.schema import load_model
 from support.graphs import GraphBuilder
 from support.oracle import assert_same, run
+from support.plans import assert_all_native
 
 LIST, ITEM = ("float32", (5, 2, 3)), ("float32", (2, 3))
 INTS = np.int32
@@ -40,15 +39,16 @@ def arguments(first, stop, item=ITEM):
     return [INTS(first), INTS(stop), np.arange(30, dtype=np.float32).reshape(LIST[1]), np.ones(item[1], np.float32)]
 
 
-def body_plan(interpreter):
-    interpreter.allocate_tensors()
-    return [(node.op, backend) for node, backend in interpreter._runtime.graphs[2].backends()]
+def body_ops(interpreter):
+    """The names of the kernels that the body's nodes have."""
+    return [type(node.kernel).__name__ for node in interpreter._runtime.graphs[2].nodes]
 
 
 @pytest.mark.parametrize("expand", ["RESHAPE", "EXPAND_DIMS"])
 def test_a_body_that_sets_an_item_is_all_native(expand):
     native, reference = (Interpreter(model_content=loop(expand=expand), backend=b) for b in ("native", "reference"))
-    assert {backend for _, backend in body_plan(native)} == {"native"}
+    assert_all_native(native)
+    assert body_ops(native).count("UnusedSlice") == 2
     for first, stop in ((0, 5), (1, 3), (4, 5), (2, 2)):
         assert_same(run(native, arguments(first, stop)), run(reference, arguments(first, stop)), 0)
     assert run(native, arguments(1, 4))[2][:, 0, 0].tolist() == [0, 2, 4, 8, 24]
@@ -69,16 +69,14 @@ def test_an_item_that_is_too_small_is_an_error(backend):
 
 @pytest.mark.parametrize("difference", [{"step": 2}, {"keeps_head": True}])
 def test_a_body_that_only_looks_alike_is_left_alone(difference):
-    body = load_model(loop(**difference)).subgraphs[2]
-    assert with_list_updates(body) is body
+    assert body_ops(Interpreter(model_content=loop(**difference), backend="native")).count("Slice") == 2
 
 
 def test_a_replaced_kernel_and_preserved_tensors_get_the_files_own_nodes():
     registry = featherlite.Registry()
     registry.builtin("SLICE")(type("OwnSlice", (Slice,), {}))
-    for settings in ({"registry": registry}, {"experimental_preserve_all_tensors": True}):
-        plan = body_plan(Interpreter(model_content=loop(), backend="native", **settings))
-        assert [op for op, _ in plan].count("SLICE") == 2
+    for settings, kernel in (({"registry": registry}, "OwnSlice"), ({"experimental_preserve_all_tensors": True}, "Slice")):
+        assert body_ops(Interpreter(model_content=loop(), backend="native", **settings)).count(kernel) == 2
 
 
 @pytest.mark.on_numpy("WHILE")

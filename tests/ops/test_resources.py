@@ -52,9 +52,9 @@ def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend
         (np.float32([0]), "total", r"holds float32\[1\]"),
     ],
 )
-def test_a_variable_that_cannot_be_read_says_why(initial, name, message):
+def test_a_variable_that_cannot_be_read_says_why(backend, initial, name, message):
     with pytest.raises(RuntimeError, match=message):
-        run(Interpreter(model_content=running_total(initial, name)), [np.float32([1, 2])])
+        run(Interpreter(model_content=running_total(initial, name), backend=backend), [np.float32([1, 2])])
 
 
 def lookup(imports, default, count, key_type="string", value_type="int64"):

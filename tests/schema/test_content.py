@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from featherlite.schema import ModelError, content_digest, decode_values, file_offset, load_model, require_unchanged
+from featherlite.schema import ModelError, content, content_digest, decode_values, file_offset, load_model, require_unchanged
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain
 
@@ -75,7 +75,7 @@ def test_a_model_built_in_memory_has_its_files_digest():
 
 def test_hashing_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
     calls, sha256 = [], hashlib.sha256
-    monkeypatch.setattr(hashlib, "sha256", lambda data: calls.append(len(data)) or sha256(data))
+    monkeypatch.setattr(content, "sha256", lambda data: calls.append(len(data)) or sha256(data))
     model = load_model(path)
     require_unchanged(model)
     assert not calls

@@ -140,6 +140,7 @@ class TracedGraph:
         except RuntimeError as error:
             raise Unsuitable(str(error)) from error
         need(all(0 < array.size <= self.most_elements for arrays in results for array in arrays))
+        need(len({tuple(array.ndim for array in arrays) for arrays in results}) == 1)
         for tensor, rounds in zip(writes, zip(*results, strict=True), strict=True):
             tensor.spec, tensor.rounds = replace(tensor.spec, shape=rounds[0].shape), list(rounds)
             tensor.is_exact = all(each.is_exact for each in fed) and (exact or type != "float32")

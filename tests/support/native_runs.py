@@ -1,6 +1,6 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
@@ -73,8 +73,11 @@ def without_stored_plans():
 
 
 @contextmanager
-def _last_task_first():
+def with_tasks_reversed(is_wanted):
     """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one."""
+    if not is_wanted:
+        yield
+        return
     link = pipeline.link
 
     def link_reversed(schedule, *arguments):
@@ -115,7 +118,7 @@ def check(graph, thread_counts=(1,), target=None):
     first = None
     for threads in thread_counts:
         try:
-            with _last_task_first() if threads > 2 else nullcontext():
+            with with_tasks_reversed(threads > 2):
                 interpreter = native(graph, threads, target)
                 rounds = run_rounds(interpreter, graph)
             assert_planned_as_native(interpreter, graph)

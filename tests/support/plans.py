@@ -1,5 +1,7 @@
 """Which nodes must run as native code. A fall back to NumPy gives right answers, so only the plan shows it."""
 
+from support.traced_graphs import TracedGraph
+
 _INT16_OPS = {
     *("ADD", "SUB", "QUANTIZE", "DEQUANTIZE", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_NEAREST_NEIGHBOR"),
     *("CONCATENATION", "PACK", "UNPACK", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE", "RESHAPE", "PAD", "GATHER"),
@@ -13,6 +15,8 @@ _LONGEST_INTEGER_SOFTMAX = 4095
 
 def _may_run_on_numpy(op, reads, writes, options, rounding):
     """The known gaps, stated apart from the back end's own rules so that a new gap fails."""
+    if callees := [value for value in options.values() if isinstance(value, TracedGraph)]:
+        return any(_may_run_on_numpy(*step, rounding) for callee in callees for step in callee.steps)
     data, types = reads[0], {tensor.type for tensor in (writes if op in _INDEXED_OPS else reads) if tensor}
     if "int64" in types or ("int16" in types and op not in _INT16_OPS):
         return True

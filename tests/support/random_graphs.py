@@ -1,15 +1,17 @@
 """Seeded random graphs of many ops, with awkward shapes."""
 
 from contextlib import suppress
+from copy import copy
 
 import numpy as np
 
-from support import random_layers, random_moves
+from support import random_calls, random_layers, random_moves
 from support.oracle import random_values
-from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, quantization
+from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, need, quantization
 
-_LAYERS = random_layers.LAYERS | random_moves.LAYERS
-_TRUNK = random_layers.TRUNK | random_moves.TRUNK
+_LAYERS = random_layers.LAYERS | random_moves.LAYERS | random_calls.LAYERS
+_TRUNK = random_layers.TRUNK | random_moves.TRUNK | dict.fromkeys(random_calls.LAYERS, 1)
+_DEEPEST = 2
 _EXTREMES = {
     "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 2**31, -(2**31), 0.5, -1.5],
     "int32": [0, 1, -1, 2**31 - 1, -(2**31), 2**30],
@@ -21,11 +23,39 @@ class RandomGraph(TracedGraph):
     """A traced graph with the dice that layers use."""
 
     most_elements = 200_000
+    has_all_inputs = False
 
     def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.depth = np.random.default_rng(seed), 0
         varies, self.is_extreme = self.chance(0.25), self.chance(0.15)
         super().__init__(4 if varies else 2, varies, self.pick(["litert"] * 4 + ["micro", "legacy"]))
+        self.is_trunk = self.chance(0.35)
+
+    def callee(self, arguments):
+        """A new graph with the same dice, whose inputs have these tensors' values."""
+        need(self.depth < _DEEPEST)
+        callee = copy(self)
+        callee.has_all_inputs = False
+        TracedGraph.__init__(callee, self.round_count, self.shapes_vary, self.rounding)
+        for argument in arguments:
+            callee.input(argument.rounds, argument.quantization).is_exact = argument.is_exact
+        callee.depth += 1
+        callee.has_all_inputs = True
+        return callee
+
+    def input(self, rounds, quantization=None):
+        need(not self.has_all_inputs)
+        return super().input(rounds, quantization)
+
+    def grow(self, count):
+        """Adds layers until it has this many ops."""
+        layers, last = _TRUNK if self.is_trunk else _LAYERS, self.tensors[-1]
+        # A called graph with an LSTM has state of its own, so it is not inlined.
+        menu = [layer for layer, n in layers.items() for _ in range(n) if not self.depth or layer != random_layers.lstm]
+        while len(self.steps) < count:
+            with suppress(Unsuitable), np.errstate(all="ignore"):
+                last = self.pick(menu)(self, last if self.chance(0.75) else self.recent())
+        return self
 
     def chance(self, probability):
         return bool(self.rng.random() < probability)
@@ -66,7 +96,7 @@ class RandomGraph(TracedGraph):
 
     def operand(self, type, shapes, scales):
         """A new constant or input, with one shape for each round."""
-        if len(set(shapes)) == 1 and self.chance(0.6):
+        if len(set(shapes)) == 1 and (self.chance(0.6) or self.has_all_inputs):
             return constant(self.values(type, shapes[0]), scales)
         return self.input([self.values(type, shape) for shape in shapes], scales)
 
@@ -95,15 +125,10 @@ def _first_shapes(graph, is_large):
 def random_graph(seed, most_ops=12):
     """A third are trunks of windows on large images, which the planner cuts into bands and rings."""
     graph = RandomGraph(seed)
-    is_trunk = graph.chance(0.35)
     type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16", "int32"])
-    values = [graph.values(type, shape) for shape in _first_shapes(graph, is_trunk)]
-    last = graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
-    layers = _TRUNK if is_trunk else _LAYERS
-    menu, count = [layer for layer, weight in layers.items() for _ in range(weight)], graph.between(2, most_ops)
-    while len(graph.steps) < count:
-        with suppress(Unsuitable), np.errstate(all="ignore"):
-            last = graph.pick(menu)(graph, last if graph.chance(0.75) else graph.recent())
+    values = [graph.values(type, shape) for shape in _first_shapes(graph, graph.is_trunk)]
+    graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
+    graph.grow(graph.between(2, most_ops))
     read = {tensor for _, reads, _, _ in graph.steps for tensor in reads}
     written = [tensor for _, _, writes, _ in graph.steps for tensor in writes]
     return graph.returning(*(t for t in written if t is written[-1] or graph.chance(0.1 if t in read else 0.9)))

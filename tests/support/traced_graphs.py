@@ -98,17 +98,29 @@ def feed(interpreter, arrays):
 
 
 def _file(steps, inputs, outputs):
-    indices = {tensor: k for k, tensor in enumerate(inputs)}
+    graphs = []
+    _add_graph(graphs, steps, inputs, outputs)
+    return write_model(Model(tuple(graphs)))
+
+
+def _add_graph(graphs, steps, inputs, outputs):
+    """Returns its index. An option that is a TracedGraph becomes the index of that graph."""
+    indices, position = {tensor: k for k, tensor in enumerate(inputs)}, len(graphs)
+    graphs.append(None)
 
     def index(tensor):
         return -1 if tensor is None else indices.setdefault(tensor, len(indices))
 
-    operators = tuple(
-        Operator(op, tuple(map(index, reads)), tuple(map(index, writes)), make_options(op, **options))
-        for op, reads, writes, options in steps
-    )
+    def stored(value):
+        return _add_graph(graphs, value.steps, value.inputs, value.outputs) if isinstance(value, TracedGraph) else value
+
+    operators = []
+    for op, reads, writes, options in steps:
+        options = make_options(op, **{name: stored(value) for name, value in options.items()})
+        operators.append(Operator(op, tuple(map(index, reads)), tuple(map(index, writes)), options))
     ends = tuple(map(index, inputs)), tuple(map(index, outputs))
-    return write_model(Model((Subgraph(tuple(tensor.spec for tensor in indices), operators, *ends),)))
+    graphs[position] = Subgraph(tuple(tensor.spec for tensor in indices), tuple(operators), *ends)
+    return position
 
 
 class TracedGraph:
@@ -129,9 +141,13 @@ class TracedGraph:
         return made
 
     def op(self, op, reads, like, *, exact=True, count=1, **options):
-        """`like` is a tensor or a (type, quantization). `exact` says that the op adds no rounding of its own choice."""
-        type, scales = (like.type, like.quantization) if isinstance(like, Traced) else like
-        writes = [Traced(TensorSpec("", type, (), quantization=scales)) for _ in range(count)]
+        """`like` is a tensor or a (type, quantization), or a list with one for each output.
+
+        `exact` says that the op adds no rounding of its own choice.
+        """
+        likes = like if isinstance(like, list) else [like] * count
+        kinds = [(each.type, each.quantization) if isinstance(each, Traced) else each for each in likes]
+        writes = [Traced(TensorSpec("", type, (), quantization=scales)) for type, scales in kinds]
         fed = list(dict.fromkeys(tensor for tensor in reads if tensor and tensor.rounds))
         step = op, reads, writes, options
         probe = Interpreter(model_content=_file([step], fed, writes), backend="reference", rounding=self.rounding)
@@ -143,12 +159,12 @@ class TracedGraph:
         need(len({tuple(array.ndim for array in arrays) for arrays in results}) == 1)
         for tensor, rounds in zip(writes, zip(*results, strict=True), strict=True):
             tensor.spec, tensor.rounds = replace(tensor.spec, shape=rounds[0].shape), list(rounds)
-            tensor.is_exact = all(each.is_exact for each in fed) and (exact or type != "float32")
+            tensor.is_exact = all(each.is_exact for each in fed) and (exact or tensor.type != "float32")
             # A last bit of difference could flip an integer, and in large floats it could outgrow any tolerance.
-            need(tensor.is_exact or (type == "float32" and all(np.abs(array).max() < 30 for array in rounds)))
+            need(tensor.is_exact or (tensor.type == "float32" and all(np.abs(array).max() < 30 for array in rounds)))
         self.steps.append(step)
         self.tensors += writes
-        return writes[0] if count == 1 else writes
+        return writes if isinstance(like, list) or count > 1 else writes[0]
 
     def returning(self, *outputs):
         self.outputs = list(outputs)
@@ -161,7 +177,7 @@ class TracedGraph:
     def to_bytes(self):
         return _file(self.steps, self.inputs, self.outputs)
 
-    def __str__(self):
+    def __repr__(self):
         def name(tensor):
             if tensor is None:
                 return "-"

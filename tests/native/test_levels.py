@@ -42,8 +42,7 @@ def test_convolutions_use_the_levels_own_products_and_keep_sums_in_registers(lev
     for type, instruction in zip(("float", "int8", "uint8"), _EXPECTED[level][1:], strict=True):
         loops = [body for body in inner_loops(_assembly(f"{type} convolution", level)) if re.search(instruction, body)]
         assert loops, f"no loop has {instruction}"
-        allowed = int((level, type) == ("neon-dot", "uint8"))  # its tiles are sized for SDOT, which needs no shuffles
-        assert max(len(vector_spills(body)) for body in loops) <= allowed
+        assert not [spill for body in loops for spill in vector_spills(body)]
 
 
 @pytest.mark.parametrize("level", LEVELS)

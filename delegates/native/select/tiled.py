@@ -88,7 +88,7 @@ class _Convolution:
             self.operation.window,
         )
         registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
-        sizes, block = dense_tiling(target, self.width, registers, steps, self.is_float)
+        sizes, block = dense_tiling(target, self.width, registers, steps, self.source.type)
         as_bytes = self.source.type == "int16" and filter.fits_int8 and sizes[0] <= 2 and self.width == sizes[0]
         weights = derived(
             packing.dense_weights,
@@ -143,7 +143,7 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
     left, right, (_, _, width, channels) = operation.left, operation.right, operation.out.shape
     item, bindings = left.buffer.item_size, Bindings()
     steps, registers = -(-left.shape[3] * item // LANE), -(-channels // target.lanes)
-    sizes, block = dense_tiling(target, width, registers, steps, left.type == "float32")
+    sizes, block = dense_tiling(target, width, registers, steps, left.type)
     kernel = DenseSpec(
         source=Source(left.type, rows=1, step=left.strides[2] * item),
         blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE > _CACHED_WEIGHTS),

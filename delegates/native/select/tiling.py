@@ -33,9 +33,10 @@ def tile_counts(width: int, sizes: tuple[int, int]) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=4096)
-def dense_tiling(target: Target, width: int | None, registers: int, steps: int, is_float: bool) -> Tiling:
-    """`registers` hold all the channels of one pixel, and each sum takes `steps` multiply-adds."""
-    spare = 1 + (0 if is_float else target.dot_temporaries)
+def dense_tiling(target: Target, width: int | None, registers: int, steps: int, type: str) -> Tiling:
+    """`registers` hold all the channels of one pixel, and each sum takes `steps` multiply-adds of this type."""
+    is_float = type == "float32"
+    spare = 1 + (0 if is_float else target.dot_temporaries(type))
     candidates = []
     for block in range(1, min(registers, target.registers // 2) + 1):
         room = min(
@@ -44,17 +45,18 @@ def dense_tiling(target: Target, width: int | None, registers: int, steps: int, 
         most = max(min(room // block, _MOST_PIXELS), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
-            candidates.append((_row_cycles(target, tiling, width or 64, registers, steps, is_float), -limit, tiling))
+            candidates.append((_row_cycles(target, tiling, width or 64, registers, steps, type), -limit, tiling))
     return min(candidates)[2]
 
 
-def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, steps: int, is_float: bool) -> float:
+def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, steps: int, type: str) -> float:
     tiles = [
         (size, count) for size, count in zip(tiling.pixels, tile_counts(width, tiling.pixels), strict=True) if size
     ]
     whole, tail = divmod(registers, tiling.registers)
     blocks = [(tiling.registers, whole), (tail, 1)][: 1 + bool(tail)]
-    is_fused = is_float or not target.dot_temporaries
+    is_float = type == "float32"
+    is_fused = is_float or not target.dot_temporaries(type)
     total = 0.0
     for pixels, tile_count in tiles:
         for block, block_count in blocks:

@@ -5,9 +5,8 @@ from .base import Target
 
 
 class Neon(Target):
-    @property
-    def dot_temporaries(self) -> int:
-        return 0 if self.byte_feed else 2
+    def dot_temporaries(self, type: str) -> int:
+        return 0 if type == self.byte_feed else 2
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
         """Two SMLALs. A tile's sums share the shuffles, and those of a splat or an interleave fold away."""

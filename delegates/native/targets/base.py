@@ -30,9 +30,8 @@ class Target:
         """Of 32 bits."""
         return self.bits // 32
 
-    @property
-    def dot_temporaries(self) -> int:
-        """The registers that an integer dot product needs beyond its operands."""
+    def dot_temporaries(self, type: str) -> int:
+        """The registers that a dot product of this integer type needs beyond its operands."""
         return 1
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:

@@ -17,8 +17,7 @@ _ROW = 16  # entries that one byte shuffle chooses from
 
 
 class X86(Target):
-    @property
-    def dot_temporaries(self) -> int:
+    def dot_temporaries(self, type: str) -> int:
         return 0 if self.byte_feed else 1
 
     def _instruction(self, name: str, kind: str, lanes: int, *arguments: Value) -> Value:

@@ -1,8 +1,6 @@
 import gc
 import tracemalloc
 import weakref
-from _thread import interrupt_main
-from threading import Timer
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from featherlite.schema import write_model
 from featherlite.tools.fuzzing import graphs as fuzz_graphs
 from featherlite.tools.fuzzing.bombs import BOMBS
 from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.interrupts import stopped_by_ctrl_c
 from support.tiny_graphs import chain, ready
 
 
@@ -74,11 +73,8 @@ def test_a_large_constant_expression_runs_instead_of_being_stored():
 @pytest.mark.on_numpy("WHILE")
 def test_ctrl_c_stops_an_endless_loop_and_the_next_run_works(backend):
     interpreter = ready(fuzz_graphs.counting_loop(3), backend)
-    timer = Timer(0.05, interrupt_main)
-    with pytest.raises(KeyboardInterrupt):
-        timer.start()
+    with stopped_by_ctrl_c():
         interpreter.run([0], [0], [0])
-    timer.join()
     assert interpreter.run([0], [1], [0])[2].tolist() == [0, 1, 1, 1]
 
 

@@ -7,6 +7,7 @@ from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import RUNNABLE, check
 from support.random_graphs import random_graph
+from support.random_programs import RandomProgram, check_program
 from support.traced_graphs import TracedGraph, integers, quantization
 
 # What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.
@@ -16,6 +17,11 @@ _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS i
 @pytest.mark.parametrize("seed", range(16))
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_program_on_one_thread_and_several(seed):
+    check_program(RandomProgram(seed), thread_counts=(1, 3))
 
 
 @pytest.mark.parametrize("level", _LEVELS)

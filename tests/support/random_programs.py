@@ -94,10 +94,12 @@ class _Scope:
 
     def check(self):
         """Now and then, it divides by zero or picks a row that is not there."""
+        count = self.g.apply("ADD", self.some(COUNT), self.g.read("n", COUNT))  # a constant would fail in allocate
+        digit = self.g.apply("FLOOR_MOD", count, ints(9))
         if self.rng.random() < 0.5:
-            return [self.g.apply("FLOOR_DIV", self.some(COUNT), self.g.apply("SUB", self.below(9), ints(7)))]
+            return [self.g.apply("FLOOR_DIV", self.some(COUNT), self.g.apply("SUB", digit, ints(7)))]
         rows = self.rng.permutation(self.shape[1]).astype(np.int32)
-        beyond = self.g.apply("FLOOR_DIV", self.below(9), ints(8))
+        beyond = self.g.apply("FLOOR_DIV", digit, ints(8))
         return [self.g.apply("GATHER", self.image(), self.g.op("ADD", rows, beyond, out="int32"), axis=1)]
 
     def read(self):

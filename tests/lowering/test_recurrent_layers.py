@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData
-from support.lowered import assert_native_and_right
+from support.lowered import assert_native_and_right, floats
+from support.oracle import assert_same
+from support.programs import assert_one_native_call, native_interpreter
+from support.tiny_graphs import ready
 from support.recurrent import add_each, add_lstm_weights, add_weights, decimal_scale
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -96,3 +99,21 @@ def test_integer_svdf(type, power, zero_point, rng):
     state = m.add_variable_input(TensorData(type, [BATCH, 8 * CELLS], **quantization))
     m.add_output(TensorData("int8", scale=0.23, zero_point=9))
     assert_native_and_right(m, rng, states=[state], invokes=12)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_long_lstm_is_a_loop_whose_plan_does_not_grow(threads, rng):
+    sizes = set()
+    for steps in (50, 2000):
+        m = SingleOpModel(SEQUENCE, fused_activation_function="TANH", time_major=True)
+        m.add_input(TensorData("float32", [steps, BATCH, DEPTH]))
+        add_lstm_weights(m, rng, "float32", DEPTH, CELLS, 0, coupled=False, peephole=False)
+        for _ in range(2):
+            m.add_variable_input(TensorData("float32", [BATCH, CELLS]))
+        m.add_output("float32")
+        native, reference = native_interpreter(m.to_bytes(), threads), ready(m.to_bytes())
+        assert_one_native_call(native)
+        x = floats(rng, steps, BATCH, DEPTH)
+        assert_same([native.run(x)], [reference.run(x)], 1e-4)
+        sizes.add(native._graph.segments[0].plan.partitions[0].program.plan.words.size)
+    assert max(sizes) < 1.2 * min(sizes)

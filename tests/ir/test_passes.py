@@ -1,0 +1,127 @@
+"""Each pass on functions written by hand. Random programs check the answers of them all together."""
+
+from functools import partial
+
+import pytest
+
+from featherlite.delegates.ir.expr import literal, load, result
+from featherlite.delegates.ir.function import buffers_read
+from featherlite.delegates.ir.operations import If, Map, Reduce, Update, While
+from featherlite.delegates.passes.copies import remove_copies
+from featherlite.delegates.passes.dead_code import remove_dead_code
+from featherlite.delegates.passes.fusion import fuse
+from support.functions import NODE, after, branch, checked, copy, function, loop, set_item, view, write
+
+X, Y, Z, STATE = view("input"), view("output"), view("output"), view("state")
+A, B, C = view(), view(), view()
+OTHER_NODE = ((0, 1),)
+fusion = partial(fuse, wants_epilogue=lambda *_: True)
+
+
+def negated(out, source):
+    return write(out, -load(source))
+
+
+def test_what_nothing_needs_goes_with_all_that_fed_it():
+    needed = [negated(C, X), negated(Y, C)]
+    assert after(remove_dead_code, negated(A, X), branch(negated(B, A)), *needed) == needed
+
+
+def test_checks_state_and_conditions_are_needed():
+    condition = view(type="bool", shape=())
+    body = [negated(A, X), checked(B, A), negated(STATE, X), write(condition, literal(True, "bool"))]
+    assert after(remove_dead_code, *body, If(NODE, condition, (), ())) == body
+
+
+def test_a_loop_stays_even_if_nothing_in_it_is_needed():
+    (left,) = remove_dead_code(function(loop(negated(A, X)))).body
+    assert (type(left), left.body) == (While, ())
+
+
+def test_state_is_updated_in_place():
+    (update,) = after(remove_copies, copy(A, STATE), copy(B, A), set_item(B), copy(STATE, B))
+    assert (type(update), update.out.buffer) == (Update, STATE.buffer)
+
+
+def test_what_a_loop_carries_is_updated_in_place():
+    body = loop(copy(B, A), set_item(B), copy(C, B), copy(A, C))
+    _, update, _ = after(remove_copies, copy(A, X), body, copy(Y, A))
+    assert (type(update), update.out.buffer) == (Update, A.buffer)
+
+
+def test_state_is_read_and_written_without_copies():
+    (read,) = after(remove_copies, copy(A, STATE), negated(Y, A))
+    (written,) = after(remove_copies, negated(A, X), copy(STATE, A))
+    assert (buffers_read(read), written.out) == ({STATE.buffer}, STATE)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param([copy(A, STATE), negated(STATE, X), negated(Y, A)], id="the old value is read after a store"),
+        pytest.param([copy(A, STATE), branch(negated(STATE, X)), negated(Y, A)], id="a branch may store"),
+        pytest.param([copy(A, STATE), negated(STATE, A)], id="a store would read what it writes"),
+        pytest.param([copy(A, STATE), loop(negated(STATE, X), negated(Y, A))], id="a loop reads the old value"),
+        pytest.param([negated(A, X), negated(Y, STATE), copy(STATE, A)], id="the old value is read before the store"),
+        pytest.param([negated(A, STATE), copy(STATE, A)], id="the new value is made from the old"),
+        pytest.param([copy(A, X), set_item(A), negated(Y, A)], id="an input would change"),
+        pytest.param([negated(A, X), copy(B, A), set_item(B), write(Y, load(A) + load(B))], id="both are read"),
+        pytest.param([negated(A, X), checked(B, X), copy(STATE, A)], id="a check comes before the store"),
+        pytest.param([checked(A, X), copy(STATE, A)], id="the value itself is checked"),
+        pytest.param([negated(A, X), loop(), copy(STATE, A)], id="a loop before the store may be interrupted"),
+        pytest.param([copy(A.sliced(0, 3, 4, -1), X), negated(Y, A)], id="the order changes"),
+    ],
+)
+def test_a_copy_stays_where(body):
+    assert remove_copies(function(*body)).body[0].out == body[0].out
+    assert len(after(remove_copies, *body)) == len(after(lambda unchanged: unchanged, *body))
+
+
+def test_swapping_two_carried_values_keeps_one_of_them_aside():
+    first, second = view(), view()
+    swap = loop(copy(first, B), copy(second, A), copy(A, first), copy(B, second))
+    _, _, aside, moved, back = after(remove_copies, copy(A, X), negated(B, X), swap)
+    assert [buffers_read(each) for each in (aside, moved, back)] == [{moved.out.buffer}, {back.out.buffer}, {aside.out.buffer}]
+
+
+@pytest.mark.parametrize("inside", [lambda *body: body, lambda *body: [loop(*body)], lambda *body: [branch(*body)]])
+def test_a_chain_becomes_one_operation_in_any_body(inside):
+    (fused,) = after(fusion, *inside(negated(A, X), negated(B, A), negated(STATE, B)))
+    assert (fused.out, buffers_read(fused)) == (STATE, {X.buffer})
+
+
+def test_fusion_passes_a_loop_and_a_store_that_it_has_nothing_to_do_with():
+    *_, fused = left = after(fusion, negated(A, X), loop(negated(STATE, X)), negated(Y, A))
+    assert (len(left), buffers_read(fused)) == (2, {X.buffer})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param([negated(A, X), negated(Y, A), negated(Z, A)], id="a value has two readers"),
+        pytest.param([negated(Y, X), negated(Z, Y)], id="the value is an output"),
+        pytest.param([negated(A, STATE), negated(STATE, X), negated(Y, A)], id="state changes on the way"),
+        pytest.param([negated(A, STATE), loop(negated(STATE, X)), negated(Y, A)], id="a loop changes it on the way"),
+        pytest.param([negated(A, STATE), negated(STATE, A)], id="it would read what it writes"),
+        pytest.param([negated(A, X), loop(negated(Y, A))], id="the reader is in a loop"),
+        pytest.param([negated(A, X), loop(negated(Y, A), negated(A, Y))], id="the next turn reads the value"),
+        pytest.param([checked(A, X), negated(STATE, X), negated(Y, A)], id="a check would come after a store"),
+        pytest.param([checked(A, X), negated(STATE, A)], id="a check would come during a store"),
+        pytest.param([checked(A, X), checked(Y, A, OTHER_NODE)], id="two nodes have checks"),
+        pytest.param([negated(A, X), set_item(A), negated(Y, A)], id="the value is updated"),
+    ],
+)
+def test_nothing_is_fused_where(body):
+    assert after(fusion, *body) == after(lambda unchanged: unchanged, *body)
+
+
+def test_a_fused_check_keeps_its_node():
+    for body in ([checked(A, X, OTHER_NODE), negated(Y, A)], [negated(A, X), checked(Y, A, OTHER_NODE)]):
+        assert [fused.node for fused in after(fusion, *body)] == [OTHER_NODE]
+
+
+@pytest.mark.parametrize(("is_wanted", "kinds"), [(True, [Reduce]), (False, [Reduce, Map])])
+def test_the_back_end_decides_on_an_epilogue(is_wanted, kinds):
+    total, out = view(shape=(1,)), view("output", shape=(1,))
+    body = negated(A, X), Reduce(NODE, total, result("int32"), "add", A.shape, load(A)), negated(out, total)
+    assert list(map(type, after(partial(fuse, wants_epilogue=lambda *_: is_wanted), *body))) == kinds

@@ -23,7 +23,6 @@ def running_total(initial, name="total"):
     return main.returning(total).to_bytes(initializer)
 
 
-@pytest.mark.on_numpy("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE")
 def test_a_variable_carries_over_until_a_reset(backend):
     interpreter = Interpreter(model_content=running_total(np.float32([10, 20])), backend=backend)
     step = [np.float32([1, 2])]
@@ -32,7 +31,6 @@ def test_a_variable_carries_over_until_a_reset(backend):
     assert run(interpreter, step)[0].tolist() == [11, 22]
 
 
-@pytest.mark.on_numpy("CALL_ONCE", "IF", "READ_VARIABLE")
 def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend):
     main, initializer, branch = GraphBuilder(), GraphBuilder(), GraphBuilder("resource")
     initializer.op("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)])
@@ -54,9 +52,9 @@ def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend
         (np.float32([0]), "total", r"holds float32\[1\]"),
     ],
 )
-def test_a_variable_that_cannot_be_read_says_why(initial, name, message):
+def test_a_variable_that_cannot_be_read_says_why(backend, initial, name, message):
     with pytest.raises(RuntimeError, match=message):
-        run(Interpreter(model_content=running_total(initial, name)), [np.float32([1, 2])])
+        run(Interpreter(model_content=running_total(initial, name), backend=backend), [np.float32([1, 2])])
 
 
 def lookup(imports, default, count, key_type="string", value_type="int64"):

@@ -74,9 +74,13 @@ class NativeInstance:
             program.workers.wake(program.code, program.plan.serve)
         position = self._start()
         while position:  # a long loop comes back now and then, so that Python can see a Ctrl-C
-            position = self._driver(_Job(position, program.workers.team))
+            position = self.resume(position)
         if flags:
             self._raise_if_failed()
+
+    def resume(self, position: int) -> int:
+        """Goes on from a pause in a loop. Returns where it paused next, or zero at the end."""
+        return int(self._driver(_Job(position, self._program.workers.team)))
 
     def _raise_if_failed(self) -> None:
         if (flag := self._flags.find(1)) >= 0:

@@ -164,8 +164,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     reached, seen = Counter[str](), set[tuple[str, str]]()
     with closing(Worker(arguments.backend, arguments.patience)) as worker:
         for name, content, origin in _files(arguments):
-            step, problems = worker.attempt(content, origin)
-            reached[step] += 1
+            outcome, problems = worker.attempt(content, origin)
+            reached[outcome] += 1
             for kind, where, message in problems:
                 if (kind, where) not in seen:
                     seen.add((kind, where))
@@ -174,8 +174,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                     (path := arguments.save / f"{name}.tflite").write_bytes(content)
                     print(f"{kind} at {where!a}: {message[:200]!a} ({path})", flush=True)
     findings = sum(arguments.strict or kind != UNCHECKED for kind, _ in seen)
-    steps = ", ".join(f"{count} {step}" for step, count in reached.most_common())
-    print(f"{reached.total()} files in {time.monotonic() - started:.0f} s on {arguments.backend} ({steps})")
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in reached.most_common())
+    print(f"{reached.total()} files in {time.monotonic() - started:.0f} s on {arguments.backend} ({outcomes})")
     print(f"{findings} findings, and {len(seen) - findings} unchecked exceptions")
     return int(findings > 0)
 

@@ -4,9 +4,11 @@ from random import Random
 
 import pytest
 
+from featherlite import Interpreter
 from featherlite.kernels.registry import STOCK
+from featherlite.schema import write_model
 from featherlite.tools import fuzz
-from featherlite.tools.fuzzing.graphs import graph_models
+from featherlite.tools.fuzzing.graphs import fixed_shape_loop, graph_models
 from featherlite.tools.fuzzing.mutations import mutant
 from featherlite.tools.fuzzing.trial import Trial
 from support.tiny_graphs import chain
@@ -37,8 +39,16 @@ def test_a_trial_notices_a_careless_kernel(monkeypatch, error, kind):
 
 
 def test_a_trial_notices_an_accidental_value_error(monkeypatch):
-    monkeypatch.setattr("featherlite.interpreter.stage.plan_arena", lambda blocks: ())
+    monkeypatch.setattr("featherlite.interpreter.segments.plan_arena", lambda blocks: ())
     assert Trial(chain(), "reference").problems[0].kind == "stray"
+
+
+def test_a_trial_stops_a_loop_that_never_ends(backend):
+    content = write_model(fixed_shape_loop(2**31 - 1, increment=0))
+    if backend == "native":
+        assert Interpreter(model_content=content, backend=backend).plan() == [(0, "WHILE", "native")]
+    trial = Trial(content, backend)
+    assert (trial.reached, trial.problems) == ("allocated", [])
 
 
 def test_a_worker_that_dies_or_hangs_is_a_finding_and_is_replaced(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from .sketch import Sketch, constant, spec
 def graph_models() -> Iterator[Model]:
     yield from map(classifier, ("float32", "int8", "uint8", "hybrid"))
     yield from (counting_loop(3), branches(), accumulator(), hash_table(), data_dependent(), encoded_weights())
-    yield from (tensor_list(), *windowed_reductions())
+    yield from (fixed_shape_loop(3), tensor_list(), *windowed_reductions())
 
 
 def classifier(kind: str) -> Model:
@@ -39,6 +39,19 @@ def counting_loop(limit: int) -> Model:
     results = body.op("ADD", counter, step, out="int32"), step, body.op("CONCATENATION", items, np.ones(1, np.float32))
     outputs = main.node("WHILE", carried, carried, cond_subgraph_index=1, body_subgraph_index=2)
     return Model((main.graph(*outputs), condition.graph(goes_on), body.graph(*results)))
+
+
+def fixed_shape_loop(limit: int, increment: int = 1) -> Model:
+    """Counts from its input to `limit`, and multiplies a vector each turn. No shape changes, so it can be compiled."""
+    carried = [spec("int32", 1), spec("float32", 1, 4)]
+    main, condition, body = Sketch(), Sketch(), Sketch()
+    counter, _ = map(condition.add, carried)
+    goes_on = condition.op("LESS", counter, ints(limit), out="bool")
+    counter, vector = map(body.add, carried)
+    counter = body.op("ADD", counter, ints(increment), out="int32")
+    vector = body.op("FULLY_CONNECTED", vector, np.full((4, 4), 0.25, np.float32), None)
+    outputs = main.node("WHILE", carried, carried, cond_subgraph_index=1, body_subgraph_index=2)
+    return Model((main.graph(*outputs), condition.graph(goes_on), body.graph(counter, vector)))
 
 
 def branches() -> Model:

@@ -4,15 +4,16 @@ import dis
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 
+from ...delegates.native.instance import NativeInstance
 from ...interpreter import Interpreter
 from ...interpreter.graph import Graph
 from ...kernels import Tensor
@@ -24,6 +25,7 @@ from .mutations import integer
 LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
 UNCHECKED = "unchecked"
 _GRAPH_CALLS_BEFORE_CTRL_C = 60
+_PAUSES_BEFORE_CTRL_C = 2  # a native loop calls no graph, and pauses about every 50 million cycles
 _FOLDERS = [Path(__file__).resolve().parents[2] / name for name in ("schema", "kernels", "delegates", "interpreter")]
 
 
@@ -38,7 +40,7 @@ class _CtrlC(KeyboardInterrupt):
 
 
 class Trial:
-    """`reached` is the furthest step that succeeded: "refused", "loaded", "allocated" or "invoked"."""
+    """`reached` is how far it got: "refused", "loaded", "allocated" or "invoked"."""
 
     def __init__(self, content: bytes, backend: str) -> None:
         self.reached = "refused"
@@ -53,7 +55,8 @@ class Trial:
         """Each action goes on from whatever state the last one's failure left."""
         graph, rng = interpreter._graph, self._rng
         run = partial(self._run, interpreter)
-        actions: list[Callable[[], object]] = [interpreter.get_tensor_details, interpreter._get_ops_details, run]
+        actions: list[Callable[[], object]] = [interpreter.get_tensor_details, interpreter._get_ops_details]
+        actions += [interpreter.plan, run]
         extras: list[list[Callable[[], object]]] = [
             [run],
             [interpreter.reset_all_variables, interpreter.invoke],
@@ -99,20 +102,28 @@ class Trial:
 
     @contextmanager
     def _judging(self) -> Iterator[None]:
-        calls, invoke = iter(range(_GRAPH_CALLS_BEFORE_CTRL_C)), Graph.invoke
-
-        def counted(graph: Graph) -> None:
-            if next(calls, None) is None:
-                raise _CtrlC
-            invoke(graph)
-
         try:
-            with patch.object(Graph, "invoke", counted):
+            with (
+                _ctrl_c_after(_GRAPH_CALLS_BEFORE_CTRL_C, Graph, "invoke"),
+                _ctrl_c_after(_PAUSES_BEFORE_CTRL_C, NativeInstance, "resume"),
+            ):
                 yield
         except _CtrlC:
             pass
         except Exception as error:
             self.problems += filter(None, [judge(error)])
+
+
+def _ctrl_c_after(count: int, owner: type, name: str) -> AbstractContextManager[object]:
+    """Counts the calls of a method, and not seconds, so that a trial goes the same way each time."""
+    calls, method = iter(range(count)), getattr(owner, name)
+
+    def counted(*arguments: Any) -> Any:
+        if next(calls, None) is None:
+            raise _CtrlC
+        return method(*arguments)
+
+    return patch.object(owner, name, counted)
 
 
 def judge(error: BaseException) -> Problem | None:

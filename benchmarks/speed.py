@@ -22,9 +22,10 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 from featherlite import Interpreter
 from featherlite.commands import inspect
+from featherlite.delegates.native.compiler import compiler_for
+from featherlite.delegates.native.emit.llvm import Function
+from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
-from featherlite.delegates.native.jit import compiler_for
-from featherlite.delegates.native.llvm import Function
 from featherlite.delegates.native.targets import Target
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
@@ -55,7 +56,8 @@ class _PeakSpec:
 def peak(is_float: bool) -> float:
     """One core's multiply-adds a second, with the instructions that exact results allow."""
     target, spec = allowed_levels()[0], _PeakSpec(is_float)
-    code, memory = compiler_for(target).load([spec])[spec], (ctypes.c_char * (64 * (_SUMS + 1)))()
+    code = Executable(compiler_for(target).machine_code([spec])[spec])
+    memory = (ctypes.c_char * (64 * (_SUMS + 1)))()
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
     per_lane = 1 if is_float else 4 if target.byte_feed else 2
     return _TURNS * _SUMS * target.lanes * per_lane / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))

@@ -28,7 +28,7 @@ def _load(path: Path) -> tuple[float, int]:
     interpreter = Interpreter(path, backend="native")
     interpreter.allocate_tensors()
     seconds, graph = time.perf_counter() - started, interpreter._graph
-    return seconds, sum(stage.arena_size for stage in graph.stages) + sum(tensor.nbytes for tensor in graph.kept)
+    return seconds, sum(segment.plan.arena_size for segment in graph.segments) + sum(t.nbytes for t in graph.kept)
 
 
 def load(path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
-from ..schema import Array, Limits, default_limits, load_model
+from ..schema import Array, Limits, Signature, default_limits, load_model
 from .details import Details, op_details, signature_details, tensor_details
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
@@ -164,6 +164,11 @@ class Interpreter:
         for index, snapshot in snapshots.items():
             restore_snapshot(self._handle_of(index), snapshot)
         restore_resources(self._runtime.context, resources)
+
+    def _open_signature(self, choose: Callable[[Sequence[Signature]], Signature]) -> tuple[Signature, Runner]:
+        """The commands' way in. `choose` is given the model's signatures, and may make one up if none will do."""
+        signature = choose(self._runtime.model.signatures)
+        return signature, Runner(self._handle_of(signature.subgraph), signature)
 
     def _start(self, runtime: Runtime) -> None:
         self._runtime, self._graph = runtime, runtime.graphs[0]

@@ -34,7 +34,7 @@ class Runner:
     """Feeds, invokes and reads one graph, under its runtime's lock."""
 
     def __init__(self, handle: GraphHandle, signature: Signature | None) -> None:
-        self._handle = handle
+        self.handle = handle
         graph = handle.graph
         self._inputs = [t for t in dict.fromkeys(graph.inputs) if not (t.is_constant or t in graph.written)]
         input_names, output_names = (signature.inputs, signature.outputs) if signature else ({}, {})
@@ -47,7 +47,7 @@ class Runner:
         feed = {}
         for tensor, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
             feed[tensor] = converted_values(tensor, value)
-        with self._handle.runtime.lock:
+        with self.handle.runtime.lock:
             for tensor, values in feed.items():
                 has_any_rank = not (tensor.spec.shape or tensor.spec.has_rank)
                 if not (values.shape == tensor.shape or has_any_rank or fits_signature(tensor, values.shape)):
@@ -59,15 +59,22 @@ class Runner:
 
     def exchange(self, feed: Mapping[Tensor, Array], outputs: Iterable[Tensor]) -> list[Array]:
         """Resizes the inputs to these values, invokes, and returns copies of the outputs."""
-        handle = self._handle
+        handle = self.handle
         with handle.runtime.lock:
-            for tensor, values in feed.items():
-                handle.resize(tensor.index, values.shape)
-            handle.allocate()
-            for tensor, values in feed.items():
-                handle.set(tensor.index, values)
+            self.set_inputs(feed)
             handle.invoke()
             return [handle.get(tensor.index) for tensor in outputs]
+
+    def set_inputs(self, feed: Mapping[Tensor, Array]) -> None:
+        """The first half of `exchange`, for a caller that invokes many times on the same values."""
+        self.allocate_for(feed)
+        for tensor, values in feed.items():
+            self.handle.set(tensor.index, values)
+
+    def allocate_for(self, feed: Mapping[Tensor, Array]) -> None:
+        for tensor, values in feed.items():
+            self.handle.resize(tensor.index, values.shape)
+        self.handle.allocate()
 
     def _in_order(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> Sequence[ArrayLike]:
         given = dict(enumerate(arrays))

@@ -59,9 +59,9 @@ class Predictor:
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""
         feed = self.feed(inputs)
-        steps = iter(feed)
-        first = next(steps)
-        if next(steps, None):
+        frame_sets = iter(feed)
+        first = next(frame_sets)
+        if next(frame_sets, None):
             self.session.notes.assume(f"only the first frame is used: {first.main.source}")
         return feed.values(first)
 
@@ -73,19 +73,19 @@ class Predictor:
             session.notes.warn("the labels were not used, as the outputs do not look like classes (--task)")
         state: dict[Port, Array] = {}
         has_memory = session.is_stateful
-        for count, step in enumerate(feed):
+        for count, frames in enumerate(feed):
             if has_memory and (count == 0 or session.settings.reset):
                 session.runtime.reset_variables()
-            stored = dict(zip(session.outputs, session.run(feed.values(step, state)), strict=True))
+            stored = dict(zip(session.outputs, session.run(feed.values(frames, state)), strict=True))
             real = {port: real_values(port.tensor, values) for port, values in stored.items()}
             if not session.settings.reset:
                 state = {port: to_stored(real[output], port) for port, output in feed.state.items()}
                 if count == 1 and (has_memory or state):
                     session.notes.assume("the model's state carries over from frame to frame (--reset clears it)")
             self._warn_of_nan(real)
-            for source, outputs in _by_sample(step.main, real):
-                found = task.decode([outputs[port.name] for port in task.outputs], step.main.view)
-                yield Prediction(source, task.name, found, outputs, task, step.main.view)
+            for source, outputs in _by_sample(frames.main, real):
+                found = task.decode([outputs[port.name] for port in task.outputs], frames.main.view)
+                yield Prediction(source, task.name, found, outputs, task, frames.main.view)
 
     def _task(self, state: frozenset[Port]) -> Task:
         if state not in self._tasks:

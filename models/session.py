@@ -9,7 +9,6 @@ import numpy as np
 from ..delegates.timing import seconds_for
 from ..interpreter import Interpreter
 from ..interpreter.feeding import quantization_of
-from ..interpreter.graph import Graph
 from ..interpreter.unsupported import require_supported
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
@@ -65,7 +64,7 @@ class Session:
     def __init__(self, source: FilePath | bytes, settings: Settings, keep_all: bool = False) -> None:
         started = time.perf_counter()
         path, content = (None, source) if isinstance(source, bytes) else (source, None)
-        self.interpreter = Interpreter(
+        interpreter = Interpreter(
             path,
             content,
             num_threads=settings.threads,
@@ -75,18 +74,17 @@ class Session:
             registry=settings.registry,
         )
         self.settings, self.notes = settings, Notes()
-        self.runtime = self.interpreter._runtime
+        self.signature, self._runner = interpreter._open_signature(self._choose_signature)
+        self.runtime, self.graph = self._runner.handle.runtime, self._runner.handle.graph
         self.model = self.runtime.model
         self.metadata = self._read_metadata()
-        self.signature = self._choose_signature(settings.signature)
-        self.graph: Graph = self.runtime.graphs[self.signature.subgraph]
         described = self.metadata if self.signature.subgraph == 0 else Metadata()
         inputs = _ports(self.graph.inputs, self.signature.inputs, described.inputs)
         self.inputs = [port for port in inputs if not port.tensor.is_constant]
         self.outputs = _ports(self.graph.outputs, self.signature.outputs, described.outputs)
         self._writers = {tensor: node for node in self.graph.nodes for tensor in node.outputs}
         for port in self.inputs:
-            self.graph.resize(port.tensor, port.trial_shape)
+            self._runner.handle.resize(port.tensor.index, port.trial_shape)
         self.load_ms = (time.perf_counter() - started) * 1000
         """Reading the model, and then preparing and compiling it for each shape so far."""
 
@@ -95,9 +93,8 @@ class Session:
         """Whether one run leaves something behind for the next."""
         return self.runtime.is_stateful(self.graph)
 
-    @property
     def backends(self) -> dict[int, str]:
-        """By node index. Nodes that became constants are left out."""
+        """By node index, without the nodes that became constants. Those that no run has reached are prepared anew."""
         return {node.index: backend for node, backend in self.graph.backends()}
 
     @property
@@ -110,20 +107,21 @@ class Session:
 
     def allocate(self) -> None:
         if not self.graph.is_allocated:
-            self.load_ms += seconds_for(lambda: self.runtime.allocate(self.graph)) * 1000
+            self.load_ms += seconds_for(self._runner.handle.allocate) * 1000
 
     def feed(self, inputs: Sequence[Array]) -> None:
-        for port, values in zip(self.inputs, inputs, strict=True):
-            self.graph.resize(port.tensor, values.shape)
-        self.allocate()
-        for port, values in zip(self.inputs, inputs, strict=True):
-            port.tensor.array[...] = values
+        self._runner.set_inputs(self._allocated_for(inputs))
+
+    def invoke(self) -> None:
+        """Runs on what was fed last."""
+        self._runner.handle.invoke()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """From stored values to stored values."""
-        self.feed(inputs)
-        self.graph.invoke()
-        return [port.tensor.array.copy() for port in self.outputs]
+        outputs = [port.tensor for port in self.outputs]
+        results = self._runner.exchange(self._allocated_for(inputs), outputs)
+        # The interpreter hands out float8 as raw bytes.
+        return [values.view(tensor.dtype) for tensor, values in zip(outputs, results, strict=True)]
 
     def origin(self, port: Port) -> tuple[Node | None, Tensor]:
         """The node that computed an output, and what it wrote, looking through changes of type and shape."""
@@ -139,6 +137,14 @@ class Session:
         node, _ = self.origin(port)
         return node.op if node else ""
 
+    def _allocated_for(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+        """The values by tensor. The runner would allocate by itself, but that time belongs in `load_ms`."""
+        pairs = zip(self.inputs, inputs, strict=True)
+        feed = {port.tensor: values for port, values in pairs if port.tensor not in self.graph.written}
+        if not self.graph.is_allocated or any(values.shape != tensor.shape for tensor, values in feed.items()):
+            self.load_ms += seconds_for(lambda: self._runner.allocate_for(feed)) * 1000
+        return feed
+
     def _read_metadata(self) -> Metadata:
         try:
             return read_metadata(self.model)
@@ -146,8 +152,8 @@ class Session:
             self.notes.warn("the model's metadata is damaged, and was left out")
             return Metadata()
 
-    def _choose_signature(self, key: str | None) -> Signature:
-        signatures = {signature.key: signature for signature in self.model.signatures}
+    def _choose_signature(self, offered: Sequence[Signature]) -> Signature:
+        key, signatures = self.settings.signature, {signature.key: signature for signature in offered}
         listed = ", ".join(map(repr, signatures)) or "none"
         if key is not None:
             if key not in signatures:

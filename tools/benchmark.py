@@ -1,29 +1,18 @@
 """`bench`: load time, latency, memory, and the time of each op."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..models.inputs import Input
 from ..models.predictor import Predictor
 from ..models.session import Session
 from ..models.settings import FilePath, Settings
-from ..schema import Shape
-from .costs import multiply_adds
 from .inspection import weight_bytes
+from .node_times import NodeTime, time_nodes
 from .peer import litert_timing, litert_version
-from .timing import Latency, Progress, measure, node_milliseconds
+from .timing import Latency, Progress, measure
 
 _MOST_PROFILED_RUNS = 10
-
-
-@dataclass(frozen=True)
-class NodeTime:
-    node: int
-    op: str
-    shape: Shape  # of its first output
-    backend: str
-    multiply_adds: int
-    ms: float  # nodes that a back end fuses count under one of them
 
 
 @dataclass(frozen=True)
@@ -41,10 +30,12 @@ class Benchmark:
     weight_bytes: int
     arena_bytes: int
     io_bytes: int  # inputs, outputs and variables, which lie outside the arena
-    nodes: list[NodeTime]
+    nodes: list[NodeTime]  # of the signature's own graph
     litert: LiteRTBench | None
     assumed: list[str]
     warnings: list[str]
+    called_nodes: list[NodeTime] = field(default_factory=list)  # of loops' bodies, branches and composites
+    packed_bytes: int = 0  # the back end's own layouts of the weights
 
 
 def bench(
@@ -62,8 +53,9 @@ def bench(
     session = Session(model, Settings(**settings))
     values = Predictor(session).first_values(inputs)
     session.feed(values)
-    latency = measure(session.graph.invoke, runs, warmups, progress)
-    nodes, peer = _profile(session, min(runs, _MOST_PROFILED_RUNS)), None
+    latency = measure(session.invoke, runs, warmups, progress)
+    nodes, called_nodes = time_nodes(session, min(runs, _MOST_PROFILED_RUNS))
+    peer = None
     if litert and (version := litert_version()):
         try:
             peer = LiteRTBench(version, *litert_timing(session, values, runs, warmups))
@@ -80,19 +72,6 @@ def bench(
         litert=peer,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
+        called_nodes=called_nodes,
+        packed_bytes=session.runtime.weights.packed_bytes,
     )
-
-
-def _profile(session: Session, runs: int) -> list[NodeTime]:
-    times = node_milliseconds(session, runs)
-    return [
-        NodeTime(
-            node.index,
-            node.op,
-            node.outputs[0].shape if node.outputs else (),
-            backend,
-            multiply_adds(node),
-            times.get(node.index, 0.0),
-        )
-        for node, backend in session.graph.backends()
-    ]

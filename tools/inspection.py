@@ -118,7 +118,7 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         metadata={name: text for name, text in (texts | {"converter": model.description}).items() if text},
         packed_files=packed_names(model),
         ops=ops,
-        backends=dict(Counter(session.backends.values())),
+        backends=dict(Counter(session.backends().values())),
         unsupported=_missing_ops(session),
         problem=problem,
         assumed=list(session.notes.assumed),

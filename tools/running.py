@@ -69,6 +69,6 @@ def _quick_bench(session: Session) -> QuickBench:
     """On the last frame, which the inputs still hold."""
     summaries = [summarize(port, real_values(port.tensor, port.tensor.array)) for port in session.outputs[:1]]
     largest, position = (summaries[0].max, summaries[0].argmax) if summaries else (None, None)
-    mean_ms = measure(session.graph.invoke, _RUNS, _WARMUPS).mean_ms
-    backends = sorted({backend for _, backend in session.graph.backends()})
+    mean_ms = measure(session.invoke, _RUNS, _WARMUPS).mean_ms
+    backends = sorted(set(session.backends().values()))
     return QuickBench(largest, position, session.load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads, backends)

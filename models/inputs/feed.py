@@ -28,15 +28,15 @@ _Named = tuple[str | None, _Source]
 
 
 @dataclass(frozen=True)
-class Step:
+class FrameSet:
     """One run's frames, by input. State inputs are left to whoever runs the model."""
 
-    frames: Mapping[Port, Frame]
+    by_port: Mapping[Port, Frame]
 
     @property
     def main(self) -> Frame:
         """The frame that the answer is about."""
-        frames = list(self.frames.values()) or [Frame("no input", np.empty(0))]
+        frames = list(self.by_port.values()) or [Frame("no input", np.empty(0))]
         return next((frame for frame in frames if frame.view), frames[0])
 
 
@@ -53,9 +53,9 @@ class Feed:
         for port, output in self.state.items():
             self._session.notes.assume(f"input {port.name!r} is state: it starts at zero, then takes {output.name!r}")
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[FrameSet]:
         if not self._sources:
-            yield self._random_step()
+            yield self._random_frames()
             return
         streams = {port: self._frames(port) for port in self._session.inputs if port in self._sources}
         heads = {port: list(islice(stream, 2)) for port, stream in streams.items()}
@@ -68,22 +68,22 @@ class Feed:
                 if frames:
                     raise ValueError(f"input {next(iter(frames)).name!r} has more frames than the other inputs")
                 return
-            yield Step(frames | still)
+            yield FrameSet(frames | still)
 
-    def values(self, step: Step, state: Mapping[Port, Array] | None = None) -> list[Array]:
+    def values(self, frames: FrameSet, state: Mapping[Port, Array] | None = None) -> list[Array]:
         """Stored values for every input, in the model's order. State that is not given is zero."""
-        known = {**(state or {}), **{port: frame.values for port, frame in step.frames.items()}}
+        known = {**(state or {}), **{port: frame.values for port, frame in frames.by_port.items()}}
         return [known[port] if port in known else zeros(port) for port in self._session.inputs]
 
     def _frames(self, port: Port) -> Iterator[Frame]:
         for source in self._sources[port]:
             yield from self._reader.frames(source if isinstance(source, File | Values) else File.read(source), port)
 
-    def _random_step(self) -> Step:
+    def _random_frames(self) -> FrameSet:
         rng, ports = np.random.default_rng(0), [port for port in self._session.inputs if port not in self.state]
         if ports:
             self._session.notes.assume("no input was given, so the model runs on seeded random data")
-        return Step({port: Frame("random data", random_values(port, rng)) for port in ports})
+        return FrameSet({port: Frame("random data", random_values(port, rng)) for port in ports})
 
     def _entries(self, given: Input) -> list[_Named]:
         if isinstance(given, Mapping):

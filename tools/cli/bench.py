@@ -1,11 +1,13 @@
 """`featherlite bench`."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Option
 
-from ..benchmark import Benchmark, NodeTime, bench
+from ..benchmark import Benchmark, bench
+from ..node_times import NodeTime
 from ..timing import Latency
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import counted, milliseconds, progress_bar, say, show_json, show_notes, size, table
@@ -32,14 +34,11 @@ def command(
         return
     _show_latency(result)
     say()
-    weights, arena, rest = map(size, (result.weight_bytes, result.arena_bytes, result.io_bytes))
-    say(f"memory: {weights} of weights, {arena} of arena, {rest} of inputs, outputs and state")
+    _show_memory(result)
     say()
-    _show_ops(result.nodes)
+    _show_ops([*result.nodes, *result.called_nodes])
     say()
-    nodes = result.nodes if every_node else sorted(result.nodes, key=lambda node: -node.ms)[:_SLOWEST_SHOWN]
-    rows = [(node.node, node.op, list(node.shape), node.backend, milliseconds(node.ms), _rate(node)) for node in nodes]
-    table(rows, "><<<>>", header=("node", "op", "output", "back end", "time", "GMAC/s"))
+    _show_nodes(result, every_node)
     show_notes(result)
 
 
@@ -58,16 +57,54 @@ def _show_latency(result: Benchmark) -> None:
         say(f"At the median, featherlite is {max(ratio, 1 / ratio):.2f} times as {'fast' if ratio >= 1 else 'slow'}.")
 
 
+def _show_memory(result: Benchmark) -> None:
+    weights, arena, rest = map(size, (result.weight_bytes, result.arena_bytes, result.io_bytes))
+    packed = f"{size(result.packed_bytes)} of packed weights, " if result.packed_bytes else ""
+    say(f"memory: {weights} of weights, {packed}{arena} of arena, {rest} of inputs, outputs and state")
+
+
 def _show_ops(nodes: list[NodeTime]) -> None:
-    counts = Counter((node.op, node.backend) for node in nodes)
-    times = {key: sum(node.ms for node in nodes if (node.op, node.backend) == key) for key in counts}
-    total = sum(times.values()) or 1
+    """Each node counts with its own time only, so that a body's is not counted again under its caller."""
+    times = defaultdict[tuple[str, str], list[float]](list)
+    for node in nodes:
+        times[node.op, node.backend].append(node.own_ms)
+    total = sum(node.own_ms for node in nodes) or 1
     rows = [
-        (*key, counts[key], milliseconds(ms), f"{ms / total:.1%}")
-        for key, ms in sorted(times.items(), key=lambda item: -item[1])
+        (*key, len(each), milliseconds(sum(each)), f"{sum(each) / total:.1%}")
+        for key, each in sorted(times.items(), key=lambda item: -sum(item[1]))
     ]
     table(rows, "<<>>>", header=("op", "back end", "count", "time", "share"))
 
 
+def _show_nodes(result: Benchmark, every_node: bool) -> None:
+    def row(node: NodeTime, ms: float, depth: int = 0) -> tuple[object, ...]:
+        is_called = node.subgraph != result.nodes[0].subgraph
+        number = f"{node.subgraph}:{node.node}" if is_called else node.node
+        return number, "  " * depth + node.op, list(node.shape), node.backend, milliseconds(ms), _rate(node)
+
+    if every_node:
+        rows = [row(node, node.ms, depth) for node, depth in _under_callers(result)]
+    else:
+        slowest = sorted([*result.nodes, *result.called_nodes], key=lambda node: -node.own_ms)[:_SLOWEST_SHOWN]
+        rows = [row(node, node.own_ms) for node in slowest]
+    table(rows, "><<<>>", header=("node", "op", "output", "back end", "time", "GMAC/s"))
+
+
+def _under_callers(result: Benchmark) -> Iterator[tuple[NodeTime, int]]:
+    """Every node once, with its depth. A called graph's nodes follow the first node that calls it."""
+    unlisted = defaultdict[int, list[NodeTime]](list)
+    for node in result.called_nodes:
+        unlisted[node.subgraph].append(node)
+
+    def walk(nodes: list[NodeTime], depth: int) -> Iterator[tuple[NodeTime, int]]:
+        for node in nodes:
+            yield node, depth
+            for subgraph in node.calls:
+                yield from walk(unlisted.pop(subgraph, []), depth + 1)
+
+    return walk(result.nodes, depth=0)
+
+
 def _rate(node: NodeTime) -> str:
-    return f"{node.multiply_adds / node.ms / 1e6:.1f}" if node.multiply_adds and node.ms else ""
+    """Not known for a node that repeats, as its turns are not counted."""
+    return f"{node.multiply_adds / node.ms / 1e6:.1f}" if node.multiply_adds and node.ms and not node.repeats else ""

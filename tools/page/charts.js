@@ -2,11 +2,12 @@
 
 const MOST_OPS_CHARTED = 6;
 
-function drawTimeByOp(graph) {
+// Each node counts with its own time only, so that a body's is not counted again under its caller.
+function drawTimeByOp(graphs) {
   const groups = new Map();
-  for (const node of graph.rows.filter((each) => each.backend)) {
+  for (const node of graphs.flatMap((graph) => graph.nodes).filter((each) => each.backend)) {
     const group = groups.get(node.op) ?? { op: node.op, kind: kindOf(node), count: 0, ms: 0 };
-    groups.set(node.op, { ...group, count: group.count + 1, ms: group.ms + (node.ms ?? 0) });
+    groups.set(node.op, { ...group, count: group.count + 1, ms: group.ms + (node.ownMs ?? 0) });
   }
   const ranked = [...groups.values()].sort((a, b) => b.ms - a.ms);
   if (ranked.length > MOST_OPS_CHARTED) {

@@ -50,8 +50,8 @@ function kindOf(node) {
 
 // Gives a graph `rows`, and each tensor its `writer` and `readers`. Nodes that became constants get no row.
 function connect(graph) {
-  const border = (op, inputs, outputs) => ({ op, inputs, outputs, options: {} });
-  const isFolded = (node) => node.outputs.length && node.outputs.every((k) => graph.tensors[k].constant);
+  const border = (op, inputs, outputs) => ({ op, inputs, outputs, options: {}, calls: [] });
+  const isFolded = (node) => !node.ms && node.outputs.length && node.outputs.every((k) => graph.tensors[k].constant);
   graph.rows = [
     ...graph.inputs.map((k) => border("input", [], [k])),
     ...graph.nodes.filter((node) => !isFolded(node)),

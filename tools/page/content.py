@@ -11,10 +11,10 @@ from ...interpreter.graph import Graph
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.quantization import integer_range
 from ...models.session import Session, real_values
-from ...schema import Array
+from ...schema import Array, called_subgraphs
 from ..costs import multiply_adds
+from ..node_times import NodeTime, time_nodes
 from ..plain import explain
-from ..timing import node_milliseconds
 
 _Json = dict[str, Any]
 _PROFILED_RUNS = 5
@@ -25,7 +25,7 @@ _LONGEST_OPTION = 120
 
 def page_content(session: Session, values: Sequence[Array]) -> _Json:
     """For one run on these stored `values`. A model that cannot run still gets its graph."""
-    shown, times, arena = session, dict[int, float](), list[_Json]()
+    shown, times, arena = session, list[NodeTime](), list[_Json]()
     if session.graph.is_allocated:
         # A back end fuses nodes and hides the tensors between them, so ranges and the arena come from NumPy.
         content, on_numpy = bytes(session.model.content or b""), replace(session.settings, backend="reference")
@@ -33,13 +33,16 @@ def page_content(session: Session, values: Sequence[Array]) -> _Json:
             planned, kept = Session(content, on_numpy), Session(content, on_numpy, keep_all=True)
             for each in (session, planned, kept):
                 each.run(values)
-            shown, times, arena = kept, node_milliseconds(session, _PROFILED_RUNS), _arena(planned.graph)
+            nodes, called_nodes = time_nodes(session, _PROFILED_RUNS)
+            shown, times, arena = kept, nodes + called_nodes, _arena(planned.graph)
         except (ValueError, RuntimeError) as error:
             session.notes.warn(f"the page has no times or ranges, as the model failed on this input: {explain(error)}")
     graphs = [_graph(graph, has_run=graph is shown.graph and shown is not session) for graph in shown.runtime.graphs]
-    backends = session.backends
-    for node in graphs[session.signature.subgraph]["nodes"]:
-        node |= {"ms": times.get(node["index"]), "backend": backends.get(node["index"])}
+    for time in times:
+        graphs[time.subgraph]["nodes"][time.node] |= {"ms": time.ms, "ownMs": time.own_ms, "backend": time.backend}
+    if not times:
+        for index, backend in session.backends().items():
+            graphs[session.graph.index]["nodes"][index]["backend"] = backend
     notes = {"assumed": list(session.notes.assumed), "warnings": list(session.notes.warnings)}
     return {"graphs": graphs, "main": session.signature.subgraph, "arena": arena, **notes}
 
@@ -66,6 +69,7 @@ def _node(node: Node) -> _Json:
         "inputs": [tensor.index for tensor in node.inputs],
         "outputs": [tensor.index for tensor in node.outputs],
         "options": options,
+        "calls": list(dict.fromkeys(called_subgraphs(node.spec))),
         "multiplyAdds": multiply_adds(node),
     }
 
@@ -94,7 +98,10 @@ def _statistics(tensor: Tensor, may_clip: bool) -> _Json:
 
 
 def _arena(graph: Graph) -> list[_Json]:
-    """Each tensor's place, and the nodes that it lives from and to. Each segment's arena lies above the last."""
+    """Each tensor's place, and the nodes that it lives from and to. Each segment's arena lies above the last.
+
+    The graph must run on NumPy, where the arena's clock ticks once for each node and there is no scratch.
+    """
     blocks, base = [], 0
     for plan in (segment.plan for segment in graph.segments):
         nodes = [node.index for node in plan.prepared.static]

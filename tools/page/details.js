@@ -29,11 +29,19 @@ function tensorCard(tensor, neighbours, direction, choose) {
   );
 }
 
-function showDetails(graph, node, choose) {
-  const facts = [node.backend, node.ms && duration(node.ms), node.multiplyAdds && `${amount(node.multiplyAdds)} multiply-adds`];
+function subgraphLink(index, open) {
+  const button = html("button", "", `Subgraph ${index} ${report.graphs[index].name}`);
+  button.onclick = () => open(report.graphs[index]);
+  return html("p", "", button);
+}
+
+function showDetails(graph, node, choose, open) {
+  const time = node.ms && duration(node.ms) + (node.ownMs < node.ms ? " with what it calls" : "");
+  const facts = [node.backend, time, node.multiplyAdds && `${amount(node.multiplyAdds)} multiply-adds`];
   const tensors = (indices) => indices.map((k) => graph.tensors[k]);
   const options = Object.entries(node.options).flatMap(([name, value]) => [html("dt", "", name), html("dd", "", value)]);
   const parts = {
+    Calls: node.calls.map((index) => subgraphLink(index, open)),
     Outputs: tensors(node.outputs).map((tensor) => tensorCard(tensor, tensor.readers, "to", choose)),
     Inputs: tensors(node.inputs).map((tensor) => tensorCard(tensor, tensor.writer ? [tensor.writer] : [], "from", choose)),
     Options: options.length ? [html("dl", "", ...options)] : [],

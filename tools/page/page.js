@@ -36,7 +36,7 @@ function select(node) {
   const edges = currentGraph.edges.filter((edge) => edge.writer === node || edge.reader === node);
   const blocks = node.outputs.map((k) => currentGraph.tensors[k].block);
   for (const element of [node.element, ...edges.map((edge) => edge.element), ...blocks]) element?.classList.add("chosen");
-  showDetails(currentGraph, node, goTo);
+  showDetails(currentGraph, node, goTo, showGraph);
 }
 
 function goTo(node, graph = currentGraph) {
@@ -73,6 +73,6 @@ byId("scroller").onkeydown = (event) => {
   goTo(next);
 };
 showOverview();
-drawTimeByOp(mainGraph);
+drawTimeByOp(report.graphs);
 drawArena(mainGraph, (node) => goTo(node, mainGraph));
 showGraph(mainGraph);

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from featherlite.commands import bench, inspect
+from featherlite.schema import write_model
 from featherlite.tools import benchmark
+from featherlite.tools.fuzzing.graphs import data_dependent
 from support.small_models import DEMO, STAR, Net, cli, mirror, running_total, save
 
 DEMO_WORK = 16 * 16 * 16 * 27 + 8 * 8 * 24 * 144 + 8 * 8 * 32 * 216 + 4 * 4 * 40 * 288
@@ -61,18 +63,35 @@ def test_inspect_tells_which_size_it_took_for_free_axes():
     assert "[1, 64, 3]" in report.assumed[0]
 
 
+def test_inspect_counts_the_nodes_after_one_whose_shape_depends_on_data():
+    """GREATER and WHERE, and then GATHER_ND and MUL. SHAPE and FILL become constants."""
+    assert inspect(write_model(data_dependent()), backend="reference").backends == {"reference": 4}
+
+
 def test_bench_reports_percentiles_memory_and_every_node(backend):
-    steps = []
+    reports = []
     result = bench(
-        DEMO, STAR, runs=3, warmups=1, litert=False, backend=backend, progress=lambda *step: steps.append(step)
+        DEMO, STAR, runs=3, warmups=1, litert=False, backend=backend, progress=lambda *told: reports.append(told)
     )
     latency = result.latency
-    assert steps == [(1, 4), (2, 4), (3, 4), (4, 4)]
+    assert reports == [(1, 4), (2, 4), (3, 4), (4, 4)]
     assert 0 < latency.min_ms <= latency.p50_ms <= latency.p90_ms <= latency.p99_ms
     assert [node.op for node in result.nodes] == ["CONV_2D"] * 4 + ["MEAN", "FULLY_CONNECTED", "SOFTMAX"]
     assert {node.backend for node in result.nodes} == {backend}
     assert np.sum([node.multiply_adds for node in result.nodes]) == DEMO_WORK + 240
     assert (result.io_bytes, result.litert) == (32 * 32 * 3 + 6, None)
+
+
+def test_bench_reports_packed_weights_once_however_many_nodes_use_them(tmp_path):
+    net = Net()
+    last, matrix = net.input("x", (8, 128)), net.constant(np.eye(128))
+    for k in range(4):
+        last = net.op("FULLY_CONNECTED", [last, matrix, -1], net.tensor(f"y{k}", (8, 128)))
+    command = "bench", save(tmp_path / "m", net.build(last)), "--runs", 1, "--no-litert", "--backend"
+    native, reference = (json.loads(cli(*command, name, "--json").out) for name in ("native", "reference"))
+    assert native["weight_bytes"] <= native["packed_bytes"] < 2 * native["weight_bytes"]
+    assert reference["packed_bytes"] == 0
+    assert f"{native['packed_bytes'] / 1024:.1f} KiB of packed weights" in cli(*command, "native").out
 
 
 def test_bench_stands_beside_litert():

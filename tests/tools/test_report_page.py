@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from featherlite.commands import inspect
+from featherlite.interpreter.runtime import Runtime
+from support.calling_models import composite_in_a_loop, product_or_softmax
 from support.small_models import DEMO, STAR, Net, chain, running_total
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -30,8 +32,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
 
-    def open_report(model, *inputs):
-        inspect(model, *inputs, html=path, backend="reference")
+    def open_report(model, *inputs, backend="reference"):
+        inspect(model, *inputs, html=path, backend=backend)
         page.goto(path.as_uri())
         return page
 
@@ -82,6 +84,26 @@ def test_names_stay_text_even_in_a_model_that_cannot_run(show):
     assert cells(page, 1)[1:4] == [name, "float32[1]", "no kernel"]
     assert name in page.locator("#alerts").inner_text()
     assert page.locator("img").count() == 0
+
+
+def test_a_caller_leads_to_its_body_whose_ops_have_times(show, backend):
+    page = show(composite_in_a_loop(), backend=backend)
+    assert "with what it calls" in page.locator("#details").inner_text()
+    page.get_by_role("button", name="Subgraph 2").click()
+    page.locator("tbody tr", has_text="STABLEHLO_COMPOSITE").click()
+    page.get_by_role("button", name="Subgraph 3").click()
+    assert cells(page, 1)[:4] == ["0", "FULLY_CONNECTED", "float32[1, 4]", backend]
+    assert cells(page, 1)[4].endswith("s")
+
+
+def test_the_chart_counts_each_op_as_itself_and_a_branch_not_taken_has_no_time(show, monkeypatch):
+    monkeypatch.setattr(Runtime, "profile", lambda runtime, graph: {((0, 0),): 0.001, ((0, 0), (1, 0)): 0.004})
+    page = show(product_or_softmax(), {"choice": np.array([True])}, np.ones((1, 4)))
+    chart = [text.split()[0] for text in page.locator("#by-op > span").all_inner_texts()]
+    assert chart == ["FULLY_CONNECTED", "4", "IF", "1"]
+    assert page.locator("#figures dd").first.inner_text() == cells(page, 2)[4] == "5 ms"
+    page.select_option("#subgraph", index=2)
+    assert cells(page, 1)[1:5] == ["SOFTMAX", "float32[1, 4]", "", ""]
 
 
 def test_each_subgraph_can_be_seen(show):

@@ -30,9 +30,9 @@ function tensorCard(tensor, neighbours, direction, choose) {
 }
 
 function subgraphLink(index, open) {
-  const button = html("button", "", `Subgraph ${index} ${report.graphs[index].name}`);
+  const button = html("button", "", `Subgraph ${index}`);
   button.onclick = () => open(report.graphs[index]);
-  return html("p", "", button);
+  return button;
 }
 
 function showDetails(graph, node, choose, open) {

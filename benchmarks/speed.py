@@ -26,6 +26,7 @@ from featherlite.delegates.native.compiler import compiler_for
 from featherlite.delegates.native.emit.llvm import Function
 from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
+from featherlite.delegates.native.levels import chosen_level
 from featherlite.delegates.native.targets import Target
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
@@ -55,7 +56,7 @@ class _PeakSpec:
 @cache
 def peak(is_float: bool) -> float:
     """One core's multiply-adds a second, with the instructions that exact results allow."""
-    target, spec = allowed_levels()[0], _PeakSpec(is_float)
+    target, spec = allowed_levels(chosen_level().name)[0], _PeakSpec(is_float)
     code = Executable(compiler_for(target).machine_code([spec])[spec])
     memory = (ctypes.c_char * (64 * (_SUMS + 1)))()
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
@@ -111,7 +112,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    level, floats, integers = allowed_levels()[0].name, peak(True) / 1e9, peak(False) / 1e9
+    level, floats, integers = chosen_level().name, peak(True) / 1e9, peak(False) / 1e9
     print(f"Level {level}. One core peaks at {floats:.0f} G float and {integers:.0f} G integer multiply-adds a second.")
     print("\n| model | ours, ms | XNNPACK, ms | ratio | share of peak |\n|---|--:|--:|--:|--:|")
     ratios = [_measure(path, arguments.threads) for path in arguments.models]

@@ -79,8 +79,12 @@ class NativeInstance:
 
     def _finish(self, status: int) -> None:
         while status not in (DONE, FAILED):  # a long loop comes back now and then, so that Python can see a Ctrl-C
-            status = self._driver(_Job(status, self._program.workers.team))
+            status = self.resume(status)
         self._raise_if_failed()
+
+    def resume(self, position: int) -> int:
+        """Goes on from a pause in a loop. Returns where it paused next, or DONE or FAILED at the end."""
+        return int(self._driver(_Job(position, self._program.workers.team)))
 
     def _raise_if_failed(self) -> None:
         if (flag := self._flags.find(1)) >= 0:

@@ -81,7 +81,11 @@ def test_swapping_two_carried_values_keeps_one_of_them_aside():
     first, second = view(), view()
     swap = loop(copy(first, B), copy(second, A), copy(A, first), copy(B, second))
     _, _, aside, moved, back = after(remove_copies, copy(A, X), negated(B, X), swap)
-    assert [buffers_read(each) for each in (aside, moved, back)] == [{moved.out.buffer}, {back.out.buffer}, {aside.out.buffer}]
+    assert [buffers_read(each) for each in (aside, moved, back)] == [
+        {moved.out.buffer},
+        {back.out.buffer},
+        {aside.out.buffer},
+    ]
 
 
 @pytest.mark.parametrize("inside", [lambda *body: body, lambda *body: [loop(*body)], lambda *body: [branch(*body)]])

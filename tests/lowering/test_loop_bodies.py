@@ -75,7 +75,10 @@ def test_a_body_that_only_looks_alike_is_left_alone(difference):
 def test_a_replaced_kernel_and_preserved_tensors_get_the_files_own_nodes():
     registry = featherlite.Registry()
     registry.builtin("SLICE")(type("OwnSlice", (Slice,), {}))
-    for settings, kernel in (({"registry": registry}, "OwnSlice"), ({"experimental_preserve_all_tensors": True}, "Slice")):
+    for settings, kernel in (
+        ({"registry": registry}, "OwnSlice"),
+        ({"experimental_preserve_all_tensors": True}, "Slice"),
+    ):
         assert body_ops(Interpreter(model_content=loop(), backend="native", **settings)).count(kernel) == 2
 
 

@@ -71,7 +71,10 @@ def test_a_warm_start_imports_nothing_that_lowers_schedules_or_compiles(folder, 
 
 
 def scaled(factor, size=2):
-    return program(lambda g, x: [g.apply("LEAKY_RELU", x, alpha=factor), np.zeros(size, "f")][: 1 + (size > 2)], spec("float32", 1, 2))
+    return program(
+        lambda g, x: [g.apply("LEAKY_RELU", x, alpha=factor), np.zeros(size, "f")][: 1 + (size > 2)],
+        spec("float32", 1, 2),
+    )
 
 
 @pytest.mark.parametrize("size", [2, 2**20], ids=["read", "mapped"])
@@ -111,7 +114,9 @@ def test_each_number_of_threads_and_each_level_has_its_own_plan(made):
 
 
 def test_a_replaced_constant_neither_gets_a_stored_plan_nor_leaves_one(folder):
-    content = program(lambda g, x: [g.op("FULLY_CONNECTED", x, g.apply("NEG", np.float32([[1, 1]])))], spec("float32", 1, 2))
+    content = program(
+        lambda g, x: [g.op("FULLY_CONNECTED", x, g.apply("NEG", np.float32([[1, 1]])))], spec("float32", 1, 2)
+    )
     changed, untouched = native_interpreter(content), native_interpreter(content)
     assert changed.run(X).tolist() == untouched.run(X).tolist() == [[-3]]
     for factor in (2, 5):
@@ -198,7 +203,9 @@ def test_the_cache_holds_no_weights(form, is_called, made, folder):
 
     content, x = program(main, spec("float32", 1, 32)), np.eye(1, 32, dtype=np.float32)
     for _ in range(2):
-        assert native_interpreter(content).run(x)[0].tolist() == (values[0] if form == "folded" else values[:, 0]).tolist()
+        assert (
+            native_interpreter(content).run(x)[0].tolist() == (values[0] if form == "folded" else values[:, 0]).tolist()
+        )
     stored = b"".join(path.read_bytes() for path in files(folder / "plans"))
     pairs = [matrix[k, :4].astype(type) for matrix in (values, values.T) for k in range(32) for type in ("f2", "f4")]
     assert len(made) == 1

@@ -41,10 +41,18 @@ def test_a_large_window_slides_along_its_variable(threads):
         g.once(lambda g: g.assign("past", np.zeros((300, 256), np.int32)))
         joined = g.op("CONCATENATION", g.read("past", spec("int32", 300, 256)), x, out="int32")
         g.assign("past", g.op("SLICE", joined, ints(100, 0), ints(300, 256), out="int32"))
-        return [g.op("REDUCE_MAX", g.op("SLICE", joined, ints(0, 0), ints(100, 256), out="int32"), ints(0, 1), out="int32")]
+        return [
+            g.op("REDUCE_MAX", g.op("SLICE", joined, ints(0, 0), ints(100, 256), out="int32"), ints(0, 1), out="int32")
+        ]
 
     rounds = ([np.full((100, 256), k, np.int32)] for k in range(1, 6))
-    assert native_outcomes(program(stream, spec("int32", 100, 256)), *rounds, threads=threads) == [[0], [0], [0], [1], [2]]
+    assert native_outcomes(program(stream, spec("int32", 100, 256)), *rounds, threads=threads) == [
+        [0],
+        [0],
+        [0],
+        [1],
+        [2],
+    ]
 
 
 def test_a_variable_may_change_its_type_and_size_between_runs():
@@ -53,7 +61,9 @@ def test_a_variable_may_change_its_type_and_size_between_runs():
         g.case(kind, [lambda g, value=value: g.assign("v", value) for value in values])
         return g.branch(is_read, lambda g: [g.read("v", PAIR)], lambda g: [ints(0, 0)])
 
-    rounds = ([ints(kind), np.array([is_read])] for kind, is_read in ((0, True), (1, True), (2, False), (2, True), (3, True)))
+    rounds = (
+        [ints(kind), np.array([is_read])] for kind, is_read in ((0, True), (1, True), (2, False), (2, True), (3, True))
+    )
     first, as_floats, unread, longer, reshaped = native_outcomes(program(main, COUNT, FLAG), *rounds)
     assert (first, unread, reshaped) == ([[1, 2]], [[0, 0]], [[3, 4]])
     assert "'v' holds float32[2], and is read as int32[2]" in as_floats and "holds int32[3]" in longer
@@ -80,9 +90,7 @@ def test_signatures_share_a_variable_across_sizes_and_back_ends():
 
 
 def test_a_value_that_numpy_stored_is_there_for_code_compiled_later():
-    content = with_signatures(
-        store=(lambda g, x: g.assign("v", x), PAIR), load=(lambda g: [g.read("v", PAIR)],)
-    )
+    content = with_signatures(store=(lambda g, x: g.assign("v", x), PAIR), load=(lambda g: [g.read("v", PAIR)],))
     first = native_interpreter(content)
     first.get_signature_runner("store")(x0=ints(5, 6))
     second = copy.deepcopy(first)

@@ -9,7 +9,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from featherlite.schema import ModelError, content, content_digest, decode_values, file_offset, load_model, require_unchanged
+from featherlite.schema import (
+    ModelError,
+    content,
+    content_digest,
+    decode_values,
+    file_offset,
+    load_model,
+    require_unchanged,
+)
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain
 

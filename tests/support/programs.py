@@ -97,7 +97,9 @@ def with_signatures(**entries):
     graphs, signatures = [None] * len(entries), []
     for index, (key, (function, *inputs)) in enumerate(entries.items()):
         graph = graphs[index] = _built(graphs, function, inputs)
-        names = ({f"{side}{k}": t for k, t in enumerate(ends)} for side, ends in (("x", graph.inputs), ("y", graph.outputs)))
+        names = (
+            {f"{side}{k}": t for k, t in enumerate(ends)} for side, ends in (("x", graph.inputs), ("y", graph.outputs))
+        )
         signatures.append(Signature(key, index, *names))
     return write_model(Model(tuple(graphs), tuple(signatures)))
 

@@ -42,7 +42,9 @@ class _Scope:
     def part(self, axis, start, size):
         begin, sizes = [0] * 4, list(self.shape)
         begin[axis], sizes[axis] = start, size
-        return self.g.op("SLICE", self.image(), ints(*begin), ints(*sizes), out=replace(self.maker.image, shape=tuple(sizes)))
+        return self.g.op(
+            "SLICE", self.image(), ints(*begin), ints(*sizes), out=replace(self.maker.image, shape=tuple(sizes))
+        )
 
     def grow(self, count):
         steps = [self.arithmetic] * 3 + [self.move, self.shift, self.update, self.window, self.reduce, self.check]
@@ -89,7 +91,9 @@ class _Scope:
     def reduce(self):
         axes = self.pick([(1, 2), (3,)])
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(self.shape))
-        largest = self.g.op("REDUCE_MAX", self.image(), ints(*axes), out=replace(self.maker.image, shape=shape), keep_dims=True)
+        largest = self.g.op(
+            "REDUCE_MAX", self.image(), ints(*axes), out=replace(self.maker.image, shape=shape), keep_dims=True
+        )
         return [self.g.apply("SUB", self.image(), largest)]
 
     def check(self):

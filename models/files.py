@@ -18,7 +18,7 @@ class File:
     @classmethod
     def read(cls, path: FilePath) -> "File":
         if Path(path).is_dir():
-            raise ValueError(f"{path} is a folder. Name a file; `featherlite batch` runs a folder of inputs.")
+            raise ValueError(f"{path} is a folder. Name a file.")
         try:
             return cls(str(path), Path(path).read_bytes())
         except OSError as error:

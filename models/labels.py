@@ -1,21 +1,16 @@
-"""Names for class numbers, from a text, CSV or JSON file."""
+"""Names for class numbers, from a file or packed in the model, and lined up with the model's classes."""
 
-import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ..schema.metadata import packed_file, packed_names
 from .files import File, naming
-from .rows import read_rows
+from .label_documents import from_document, parse_label_map, parse_literal, parse_yaml
+from .label_tables import NAME_HEADING, Names, from_lines, from_table
 from .session import Port, Session
 from .settings import Notes
 
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\.?\s+|$)(.*)")
-_WHOLE = re.compile(r"\d{1,9}(\.0+)?")
-_NAME_HEADING = re.compile(r"((class|display|label|category)[ _]?)?names?|labels?", re.IGNORECASE)
-_UNUSED = ("", "???")
 _BACKGROUND = re.compile(r"|\?\?\?|_*background_*|dummy", re.IGNORECASE)
 _IMAGENET_CLASSES = 1000
 
@@ -25,11 +20,17 @@ class Labels:
     source: str
     names: Mapping[int, str]
     is_numbered: bool  # by the file itself, and not by counting its lines
+    doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
 
     def for_classes(self, count: int, notes: Notes) -> Mapping[int, str]:
         """The names, lined up with a model that has `count` classes."""
         names, size = self.names, max(self.names) + 1
         written = [name for name in names.values() if name]
+        if self.doubtful_line:
+            notes.assume(
+                f"the numbers in {self.source} are class numbers, and not part of the names. To keep them, write "
+                f'the labels as a JSON list: ["{self.doubtful_line[:40]}", ...]'
+            )
         if size == count:
             return names
         if not self.is_numbered and len(written) == count:
@@ -37,6 +38,9 @@ class Labels:
         mismatch = f"{self.source} has {len(names)} labels for {count} classes"
         if size == count + 1 and 0 not in names:
             notes.assume(f"{self.source} counts from 1, and the model from 0")
+            return _shifted(names, -1)
+        if size == count + 1 and not self.is_numbered and NAME_HEADING.fullmatch(names[0]):
+            notes.assume(f"{mismatch}, so its first line is a heading")
             return _shifted(names, -1)
         if size == count + 1 and (count == _IMAGENET_CLASSES or _BACKGROUND.fullmatch(names[0])):
             notes.assume(f"{mismatch}, so its first is a background class that the model lacks")
@@ -50,18 +54,25 @@ class Labels:
 
 def read_labels(file: File) -> Labels:
     with naming(file.name):
-        text = file.text()
-        if file.suffix == ".json" or re.match(r'\s*(\{\s*"|\[\s*")', text):
-            names, is_numbered = _from_json(file.json())
-        elif text.startswith("{'"):  # a Python dictionary, as Ultralytics packs
-            names, is_numbered = _from_json(_literal(text))
-        elif file.suffix in (".csv", ".tsv"):
-            names, is_numbered = _from_table([row.cells for row in read_rows(text, ";\t,")])
-        else:
-            names, is_numbered = _from_lines([line.strip() for line in text.rstrip().splitlines()])
-        if not any(names.values()):
+        names = _read_names(file)
+        if not any(names.by_number.values()):
             raise ValueError("it holds no labels")
-        return Labels(file.name, names, is_numbered)
+        return Labels(file.name, *names)
+
+
+def _read_names(file: File) -> Names:
+    """The content tells the format where it can, as many are saved as .txt."""
+    text = file.text()
+    if file.suffix == ".json":
+        return from_document(file.json())
+    if file.suffix in (".yaml", ".yml") or re.search(r"^names ?:[ \t]*([\[{#\r]|$)", text, re.MULTILINE):
+        return from_document(parse_yaml(text))
+    if file.suffix == ".pbtxt" or re.search(r"^[ \t]*item\s{0,9}:? ?\{", text, re.MULTILINE):
+        return from_document(parse_label_map(text))
+    if literal := re.match(r"""\s*(?:\w+ ?= ?)?(?=\{\s*["'\d]|[\[(]\s*["'{])""", text):
+        is_json = not literal[0].strip() and re.match(r'\s*(\{\s*"|\[\s*["{])', text)
+        return from_document(file.json() if is_json else parse_literal(text[literal.end() :]))
+    return from_table(text) if file.suffix in (".csv", ".tsv") else from_lines(text)
 
 
 def packed_labels(session: Session, outputs: list[Port]) -> Labels | None:
@@ -83,57 +94,3 @@ def packed_labels(session: Session, outputs: list[Port]) -> Labels | None:
 
 def _shifted(names: Mapping[int, str], by: int) -> dict[int, str]:
     return {number + by: name for number, name in names.items() if number + by >= 0}
-
-
-def _from_table(rows: list[list[str]]) -> tuple[dict[int, str], bool]:
-    """The header tells which column has the names. Without one, it is the last."""
-    start = next((k + 1 for k, row in enumerate(rows) if any(map(_NAME_HEADING.fullmatch, row))), 0)
-    headings, rows = rows[start - 1] if start else [], rows[start:]
-    width = max(map(len, [headings, *rows]))
-    columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
-    if len(rows) == 1 and not start and not _WHOLE.fullmatch(rows[0][0]):
-        return dict(enumerate(rows[0])), False
-    named = [k for k, heading in enumerate(headings) if _NAME_HEADING.fullmatch(heading)]
-    names = columns.pop(named[-1] if named else -1) if columns else []
-    for column in columns:
-        if all(map(_WHOLE.fullmatch, column)):
-            return {int(float(number)): name for number, name in zip(column, names, strict=True)}, True
-    return dict(enumerate(names)), False
-
-
-def _from_lines(lines: list[str]) -> tuple[dict[int, str], bool]:
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line not in _UNUSED]
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    # Names may start with a number too: "20 mph", "30 mph", or "1 euro", "2 euro".
-    if numbered and len(numbered) == len(matches) and min(numbered) <= 1 < len({*numbered.values()}):
-        return numbered, True
-    return dict(enumerate(lines)), False
-
-
-def _from_json(value: Any) -> tuple[dict[int, str], bool]:
-    if isinstance(value, dict):
-        value = next(
-            (value[k] for k in ("names", "id2label", "labels") if isinstance(value.get(k), dict | list)), value
-        )
-    if isinstance(value, list):
-        return dict(enumerate(map(_name, value))), False
-    if isinstance(value, dict) and all(isinstance(number, int) and number >= 0 for number in value.values()):
-        return {number: name for name, number in value.items()}, True
-    if isinstance(value, dict) and all(str(key).isdecimal() for key in value):
-        return {int(key): _name(name) for key, name in value.items()}, True
-    raise ValueError('labels in JSON are a list of names, or a map such as {"0": "cat"} or {"cat": 0}')
-
-
-def _name(value: Any) -> str:
-    if isinstance(value, list) and value:
-        value = value[-1]  # Keras lists a WordNet id, and then the name
-    if isinstance(value, dict | list):
-        raise ValueError(f"a label should be text, and one is {str(value)[:40]}")
-    return "" if value is None else str(value).strip()
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError("it starts like a dictionary, and is not one") from error

@@ -13,7 +13,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_rows(text: str, delimiters: str) -> list[Row]:
+def read_rows(text: str, delimiters: str, skipped_lines: int = 0) -> list[Row]:
     """Without comments, empty rows, or empty cells at the end of a row.
 
     The delimiter is the first of `delimiters` in the last line that has a digit, since a title may hold any of them.
@@ -28,7 +28,7 @@ def read_rows(text: str, delimiters: str) -> list[Row]:
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not _COMMENT.match(cells[0]):
+            if cells and not _COMMENT.match(cells[0]) and reader.line_num > skipped_lines:
                 rows.append(Row(reader.line_num, cells))
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num} is not CSV: {error}") from error

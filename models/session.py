@@ -1,7 +1,7 @@
 """One signature of one model, with its inputs and outputs under the names that a person knows them by."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,8 @@ class Session:
             registry=settings.registry,
         )
         self.settings, self.notes = settings, Notes()
+        self.progress: Callable[[int, int], None] = lambda done, total: None
+        """Is told how many frames of the inputs have been read, and of how many."""
         self.signature, self._runner = interpreter._open_signature(self._choose_signature)
         self.runtime, self.graph = self._runner.handle.runtime, self._runner.handle.graph
         self.model = self.runtime.model

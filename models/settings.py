@@ -30,6 +30,7 @@ class Settings:
     sample_rate: int | None = None
     shape: Sequence[int] | None = None
     dtype: str | None = None
+    skip_rows: int | None = None
     reset: bool = False
 
     task: TaskName | None = None
@@ -44,6 +45,8 @@ class Settings:
         for name in ("threads", "top", "sample_rate"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
+        if (self.skip_rows or 0) < 0:
+            raise ValueError(f"--skip-rows must be at least 0, not {self.skip_rows}")
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
         if self.preset and (self.mean is not None or self.std is not None):

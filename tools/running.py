@@ -1,6 +1,7 @@
 """`run`: from a user's files to answers."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..models.session import Session, real_values
 from ..models.settings import FilePath, Settings
 from ..models.tasks.summary import summarize
 from .saving import Saver
-from .timing import measure
+from .timing import Progress, measure
 
 _WARMUPS = _RUNS = 10
 
@@ -42,24 +43,27 @@ def run(
     output: FilePath | None = None,
     bench: bool = False,
     each: Callable[[Prediction], None] | None = None,
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Run:
     """Runs a model on files or arrays, and decodes its outputs.
 
-    `output` saves a drawing or the arrays. `bench` also times the model. If `each` is given, predictions go to it as
-    they come and are not kept, so a long stream takes constant memory.
+    `output` saves a drawing, a video or the arrays. `bench` also times the model. If `each` is given, predictions go to
+    it as they come and are not kept, so a long stream takes constant memory. `progress` is told of the frames read.
     """
     session = Session(model, Settings(**settings))
+    session.progress = progress or session.progress
     sources = [
         model,
         *(item for given in inputs for item in (given.values() if isinstance(given, Mapping) else [given])),
     ]
     saver = None if output is None else Saver(output, len(session.outputs), sources)
     predictions: list[Prediction] = []
-    for prediction in Predictor(session).predict(inputs):
-        (each or predictions.append)(prediction)
-        if saver:
-            saver.add(prediction)
+    with closing(saver) if saver else nullcontext():
+        for prediction in Predictor(session).predict(inputs):
+            (each or predictions.append)(prediction)
+            if saver:
+                saver.add(prediction)
     written = saver.finish() if saver else []
     timing = _quick_bench(session) if bench else None
     return Run(predictions, timing, written, list(session.notes.assumed), list(session.notes.warnings))

@@ -1,15 +1,18 @@
-"""Writes what `run` found: pictures with the answer drawn on, or the output arrays."""
+"""Writes what `run` found: pictures or a video with the answer drawn on, or the output arrays."""
 
 import os
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 
 import numpy as np
 
+from ..models.inputs.folders import files_of
 from ..models.predictor import Prediction
 from ..models.settings import FilePath
 from ..schema import Array
+from .video_writer import SUFFIXES as VIDEOS
+from .video_writer import VideoWriter
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
 _ARRAYS = (".npy", ".npz")
@@ -17,33 +20,50 @@ _ARRAYS = (".npy", ".npz")
 
 def check_destination(path: FilePath, sources: Iterable[object]) -> None:
     """Refuses, before any work is done, a path that cannot be written or that would replace one of `sources`."""
-    target = Path(path)
+    _check_target(Path(path), _identities(sources))
+
+
+def _check_target(target: Path, being_read: Set[tuple[int, int]]) -> None:
     if not target.parent.is_dir():
         raise ValueError(f"cannot write {target}: there is no folder {target.parent}")
     if target.is_dir():
         raise ValueError(f"cannot write {target}: it is a folder")
-    names = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
-    for name in (*names, *(name.partition("=")[2] for name in names)):
-        if target.exists() and os.path.exists(name) and target.samefile(name):
-            raise ValueError(f"{target} is also being read, and would be lost. Write to another name.")
+    if target.exists() and _identity(target) in being_read:
+        raise ValueError(f"{target} is also being read, and would be lost. Write to another name.")
+
+
+def _identities(sources: Iterable[object]) -> set[tuple[int, int]]:
+    """Of the files that these paths, folders, patterns and NAME=PATH pairs stand for."""
+    given = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
+    names = filter(None, (*given, *(name.partition("=")[2] for name in given)))
+    return {_identity(path) for name in names for path in files_of(name) or [name] if os.path.exists(path)}
+
+
+def _identity(path: FilePath) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 class Saver:
     """With several frames, pictures are numbered from 1, and arrays gain a first axis."""
 
     def __init__(self, path: FilePath, output_count: int, sources: Sequence[object]) -> None:
-        self._path, self._sources = Path(path), sources
+        self._path, self._being_read = Path(path), _identities(sources)
         self._suffix = self._path.suffix.lower()
-        if self._suffix not in (*_PICTURES, *_ARRAYS):
-            raise ValueError(f"--output must end in one of {', '.join((*_PICTURES, *_ARRAYS))}; for JSON, use --json")
+        if self._suffix not in (known := (*_PICTURES, *VIDEOS, *_ARRAYS)):
+            raise ValueError(f"--output must end in one of {', '.join(known)}; for JSON, use --json")
         if self._suffix == ".npy" and output_count != 1:
             raise ValueError(f"the model has {output_count} outputs, and .npy holds one array. Use .npz.")
-        check_destination(path, sources)
+        _check_target(self._path, self._being_read)
+        self._video = VideoWriter(self._path) if self._suffix in VIDEOS else None
         self._arrays: dict[str, list[Array]] = {}
         self._waiting: Prediction | None = None  # its name depends on whether another follows
         self._written: list[str] = []
 
     def add(self, prediction: Prediction) -> None:
+        if self._video:
+            self._video.add(prediction.draw(), prediction._view.timing if prediction._view else None)
+            return
         if self._suffix in _ARRAYS:
             for name, values in prediction.outputs.items():
                 self._arrays.setdefault(name, []).append(values.astype(bytes) if values.dtype.hasobject else values)
@@ -51,8 +71,15 @@ class Saver:
         self._draw(is_numbered=True)
         self._waiting = prediction
 
+    def close(self) -> None:
+        """Keeps a video's frames so far, even if the run did not finish."""
+        if self._video:
+            self._video.close()
+
     def finish(self) -> list[str]:
         """The files that were written."""
+        if self._video:
+            return [str(self._path)]
         if self._suffix in _PICTURES:
             self._draw(is_numbered=bool(self._written))
             return self._written
@@ -70,7 +97,7 @@ class Saver:
     def _draw(self, is_numbered: bool) -> None:
         if self._waiting:
             path = self._path.with_stem(f"{self._path.stem}-{len(self._written) + 1:04}") if is_numbered else self._path
-            check_destination(path, self._sources)
+            _check_target(path, self._being_read)
             self._waiting.draw().save(path)
             self._written.append(str(path))
 

@@ -1,6 +1,7 @@
-"""Arrays from .npy, .npz, JSON and raw files."""
+"""Arrays from .npy, .npz, JSON, JSON Lines and raw files."""
 
 import io
+import json
 import math
 import zipfile
 import zlib
@@ -22,6 +23,28 @@ def read_numpy(file: File) -> Array | dict[str, Array]:
         return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded.files}
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError("it is damaged, or not plain arrays saved by numpy.save or numpy.savez") from error
+
+
+def read_json_lines(text: str) -> Any:
+    """As one document with a frame for each line: a list or, if the lines are objects, a list for each key."""
+    lines: dict[int, Any] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            lines |= {number: json.loads(line)} if line.strip() else {}
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"line {number} is not valid JSON: {getattr(error, 'msg', error)}") from error
+    first = next(iter(lines.values()), None)
+    for number, value in lines.items():
+        if _outline(value) != _outline(first):
+            raise ValueError(f"line {number} has {_outline(value)}, and the first has {_outline(first)}")
+    values = list(lines.values())
+    return {key: [value[key] for value in values] for key in first} if isinstance(first, dict) else values
+
+
+def _outline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"the keys {', '.join(sorted(value))}"
+    return f"a list of {len(value)}" if isinstance(value, list) else "a single value"
 
 
 def from_json(value: Any) -> Array:

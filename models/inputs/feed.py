@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,16 +17,28 @@ from ..session import Port
 from ..settings import FilePath
 from .arrays import from_json
 from .fitting import random_values, zeros
+from .folders import files_of, in_natural_order
 from .frame import Frame
 from .matching import deal, find_input, likely_state, pair_state
-from .pictures import is_picture
-from .reading import Reader, Values, unpack
+from .pictures import is_picture, layout_of
+from .reading import CONTAINER_SUFFIXES, Reader, Values, unpack
+from .video import is_video
 
 Input = FilePath | File | Array | Mapping[str, FilePath | Array]
-"""A path, "NAME=PATH", numbers written as JSON, an array, or a mapping from input names to paths or arrays."""
+"""A path or pattern, "NAME=PATH", numbers written as JSON, an array, or a mapping from input names to those."""
 
-_Source = FilePath | File | Values  # a path is not opened until its turn comes
+
+@dataclass(frozen=True)
+class _Folder:
+    """The files of a folder or a pattern, which all go to one input."""
+
+    name: str  # of the first
+    paths: Sequence[str]
+
+
+_Source = FilePath | File | Values | _Folder  # a path is not opened until its turn comes
 _Named = tuple[str | None, _Source]
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,27 @@ class Feed:
         return [known[port] if port in known else zeros(port) for port in self._session.inputs]
 
     def _frames(self, port: Port) -> Iterator[Frame]:
-        for source in self._sources[port]:
-            yield from self._reader.frames(source if isinstance(source, File | Values) else File.read(source), port)
+        sources = [
+            each
+            for source in self._sources[port]
+            for each in (source.paths if isinstance(source, _Folder) else [source])
+        ]
+        done = 0
+        for position, source in enumerate(sources, 1):
+            for number, frame in enumerate(self._reader.frames(self._opened(source, port), port), 1):
+                done += 1
+                # Each file that is still to come is taken for one frame.
+                total = done + max(0, frame.file_frames - number) + len(sources) - position
+                if total > 1:
+                    self._session.progress(done, total)
+                yield frame
+
+    def _opened(self, source: FilePath | File | Values, port: Port) -> Path | File | Values:
+        if isinstance(source, File | Values):
+            return source
+        if os.fspath(source).lower().endswith(CONTAINER_SUFFIXES):
+            return _part_for(port, port.name, list(unpack(File.read(source))), source)
+        return Path(source) if is_video(os.fspath(source)) and port.tensor.type != "string" else File.read(source)
 
     def _random_frames(self) -> FrameSet:
         rng, ports = np.random.default_rng(0), [port for port in self._session.inputs if port not in self.state]
@@ -98,11 +131,7 @@ class Feed:
             raise self._no_such_input(name)
         if port.tensor.type == "string" and isinstance(given, str) and not os.path.exists(given):
             return name, Values("text", np.array(given))
-        contents = self._contents(given)
-        chosen = [part for key, part in contents if len(contents) == 1 or find_input(key or "", [port])]
-        if len(chosen) != 1:
-            raise ValueError(f"{given} holds several arrays, and none is named {name!r}")
-        return name, chosen[0]
+        return name, _part_for(port, name, self._contents(given), given)
 
     def _contents(self, given: FilePath | File | Array) -> list[_Named]:
         if isinstance(given, File):
@@ -111,9 +140,21 @@ class Feed:
             return [(None, Values("array", np.asarray(given)))]
         if not os.path.exists(given) and (values := _written_out(os.fspath(given))):
             return [(None, values)]
-        if os.path.isfile(given) and not os.fspath(given).lower().endswith((".npz", ".json")):
+        if os.path.isfile(given) and not os.fspath(given).lower().endswith(CONTAINER_SUFFIXES):
             return [(None, given)]
+        if (paths := files_of(os.fspath(given))) is not None:
+            return [(None, self._folder(os.fspath(given), paths))]
         return list(unpack(File.read(given)))
+
+    def _folder(self, name: str, paths: list[str]) -> _Folder:
+        if not paths:
+            raise ValueError(f"found no files in {name}. To search its subfolders too, use `featherlite batch`.")
+        pictures = [path for path in paths if _shows_pictures(path)]
+        if 0 < len(pictures) < len(paths) and any(map(layout_of, self._session.inputs)):
+            other = next(path for path in paths if not _shows_pictures(path))
+            self._session.notes.warn(f"only the pictures in {name} were run, and not files such as {other}")
+            paths = pictures
+        return _Folder(paths[0], paths)
 
     def _assign(self, entries: list[_Named]) -> dict[Port, list[_Source]]:
         ports = self._session.inputs
@@ -128,13 +169,35 @@ class Feed:
                 raise self._no_such_input(name)
         if not unnamed:
             return named
-        names = [source.name if isinstance(source, File | Values) else os.fspath(source) for source in unnamed]
+        names = [
+            source.name if isinstance(source, File | Values | _Folder) else os.fspath(source) for source in unnamed
+        ]
+        if (
+            len(names) > len(ports)
+            and names == sorted(names) != in_natural_order(names)
+            and all(map(os.path.isfile, names))
+        ):
+            self._session.notes.warn(
+                "the files ran in the order given, where 10 comes before 2. For natural order, give their folder, "
+                "or put the pattern in quotes."
+            )
         free, state = [port for port in ports if port not in named], list(likely_state(ports, self._session.outputs))
-        return named | deal(unnamed, free, state, are_pictures=all(map(is_picture, names)))
+        return named | deal(unnamed, free, state, are_pictures=all(map(_shows_pictures, names)))
 
     def _no_such_input(self, name: str) -> ValueError:
         names = ", ".join(repr(port.name) for port in self._session.inputs) or "none"
         return ValueError(f"the model has no input {name!r}; it has {names}")
+
+
+def _shows_pictures(name: str) -> bool:
+    return is_picture(name) or is_video(name)
+
+
+def _part_for(port: Port, name: str, contents: Sequence[tuple[str | None, _Part]], origin: object) -> _Part:
+    chosen = [part for key, part in contents if len(contents) == 1 or find_input(key or "", [port])]
+    if len(chosen) != 1:
+        raise ValueError(f"{origin} holds several arrays, and none is named {name!r}")
+    return chosen[0]
 
 
 def _written_out(text: str) -> Values | None:

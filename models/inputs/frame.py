@@ -12,3 +12,4 @@ class Frame:
     values: Array  # in the input's own type
     view: View | None = None
     samples: int = 1  # how many lie along the first axis, each with an answer of its own
+    file_frames: int = 1  # how many its file has, or 0 if that is not known

@@ -1,16 +1,15 @@
-"""Opens pictures, and fits them to an input's size and layout."""
+"""Fits pictures to an input's size and layout."""
 
-import io
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from ...schema import Array, Shape
-from ..files import File
 from ..session import Port
 from ..settings import Resize
 
@@ -38,6 +37,21 @@ class Layout:
         return pixels[None] if "N" in self.order else pixels
 
 
+class Timing(NamedTuple):
+    """When a frame of a video or an animation is shown."""
+
+    seconds: Fraction
+    rate: Fraction  # frames a second
+
+
+class Still(NamedTuple):
+    """One picture of a file, upright, in 8-bit RGBA or RGB."""
+
+    picture: Image.Image
+    file_frames: int  # how many the file has, or 0 if it does not say
+    timing: Timing | None
+
+
 @dataclass(frozen=True)
 class View:
     """A picture, and the part of it that the model sees, in its pixels. A letterbox sees beyond the edges."""
@@ -47,6 +61,7 @@ class View:
     top: float
     width: float
     height: float
+    timing: Timing | None = None
 
     def point(self, x: float, y: float) -> tuple[float, float]:
         """From fractions of the model's input to pixels of the picture."""
@@ -80,22 +95,6 @@ def layout_of(port: Port) -> Layout | None:
         case _:
             return None
     return None if 1 in (layout.height, layout.width) else layout
-
-
-def open_picture(file: File) -> Image.Image:
-    """Upright, in 8-bit RGBA or RGB."""
-    try:
-        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(file.content)))
-        if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
-            picture = Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
-        elif picture.mode == "F":
-            levels = np.nan_to_num(np.asarray(picture))
-            picture = Image.fromarray(np.rint(levels * (255 if levels.max() <= 1 else 1)).clip(0, 255).astype(np.uint8))
-        return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    except UnidentifiedImageError as error:
-        raise ValueError("it is not a picture that Pillow can read. Convert it to PNG or JPEG.") from error
-    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise ValueError(f"the picture cannot be read: {error}") from error
 
 
 def input_size(layout: Layout, picture: Image.Image, chosen: Shape | None) -> tuple[int, int]:

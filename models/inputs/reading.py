@@ -1,7 +1,8 @@
 """From one file or array to the frames of one input."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -9,15 +10,20 @@ from ...schema import Array
 from ..files import File, naming
 from ..session import Port, Session
 from ..settings import Notes, Preset, Resize
-from .arrays import from_json, named_dtype, read_numpy, read_raw, reshaped
+from .arrays import from_json, named_dtype, read_json_lines, read_numpy, reshaped
 from .fitting import exactly, split_frames, to_stored
+from .flattening import note_flattening
+from .formats import suffix_by_content
 from .frame import Frame
-from .pictures import fit_picture, input_size, is_picture, layout_of, open_picture
+from .number_files import is_stated_raw, read_numbers
+from .picture_files import picture_stills
+from .pictures import Layout, Still, fit_picture, input_size, is_picture, layout_of
 from .scaling import choose_scaling
 from .sound import is_sound, sound_windows
-from .tables import read_table
+from .video import is_video, video_stills
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+CONTAINER_SUFFIXES = (".npz", ".json", ".jsonl", ".ndjson")
+"""Of the files that may name the inputs that their parts are for."""
 _DONE = {"stretch": "stretched", "crop": "cropped", "letterbox": "letterboxed"}
 
 
@@ -37,27 +43,47 @@ class Reader:
     resize: Resize = "stretch"
     preset: Preset | None = None
 
-    def frames(self, source: File | Values, port: Port) -> Iterator[Frame]:
-        with naming(source.name):
-            if isinstance(source, File) and is_picture(source.name) and port.tensor.type != "string":
-                yield self._picture(source, port)
+    def frames(self, source: File | Values | Path, port: Port) -> Iterator[Frame]:
+        """A path is that of a video, which is not read whole."""
+        name, notes = str(source) if isinstance(source, Path) else source.name, self.session.notes
+        with naming(name):
+            if isinstance(source, Path):
+                yield from self._pictures(name, video_stills(source, notes), port)
                 return
+            if isinstance(source, File) and port.tensor.type != "string":
+                kind = self._telling_name(source)
+                if is_picture(kind) or is_video(kind):
+                    stills = video_stills(source, notes) if is_video(kind) else picture_stills(source, notes)
+                    yield from self._pictures(name, stills, port)
+                    return
             settings = self.session.settings
             if settings.preset or settings.mean is not None or settings.std is not None:
                 self.session.notes.warn(
                     "--preset, --mean and --std scale pictures only; other inputs go in as they are"
                 )
-            if isinstance(source, File) and is_sound(source.name):
+            if isinstance(source, File) and is_sound(self._telling_name(source)):
                 for time, window in sound_windows(source, self.session, port):
                     yield Frame(f"{source.name}, {time}", to_stored(window, port))
             else:
                 yield from self._numbers(source, port)
 
-    def _picture(self, file: File, port: Port) -> Frame:
-        settings, notes, layout = self.session.settings, self.session.notes, layout_of(port)
-        if layout is None:
-            raise ValueError(f"it is a picture, and input {port} does not have the shape of one")
-        picture, resize = open_picture(file), settings.resize or self.resize
+    def _telling_name(self, file: File) -> str:
+        """Its name, with the suffix that its content calls for if its own tells nothing."""
+        is_told = is_picture(file.name) or is_sound(file.name) or is_video(file.name)
+        if is_told or is_stated_raw(file, self.session.settings):
+            return file.name
+        return f"file{suffix_by_content(file.content) or file.suffix}"
+
+    def _pictures(self, name: str, stills: Iterator[Still], port: Port) -> Iterator[Frame]:
+        if (layout := layout_of(port)) is None:
+            raise ValueError(f"it is a picture or a video, and input {port} does not have the shape of a picture")
+        for number, still in enumerate(stills, 1):
+            source = name if still.file_frames == 1 else f"{name}, frame {number}"
+            yield self._picture(source, still, layout, port)
+
+    def _picture(self, source: str, still: Still, layout: Layout, port: Port) -> Frame:
+        settings, notes = self.session.settings, self.session.notes
+        picture, resize = still.picture, settings.resize or self.resize
         width, height = input_size(layout, picture, tuple(settings.shape or ()))
         pixels, view = fit_picture(picture, (width, height), layout.channels, resize)
         scaling, origin = choose_scaling(self.session, port, layout, self.preset)
@@ -72,38 +98,39 @@ class Reader:
         if "N" in layout.order and port.shape[0] > 1:
             notes.assume(f"the picture is repeated, to fill a batch of {port.shape[0]}")
             values = np.repeat(values, port.shape[0], axis=0)
-        return Frame(file.name, values, view)
+        return Frame(source, values, replace(view, timing=still.timing), file_frames=still.file_frames)
 
     def _numbers(self, source: File | Values, port: Port) -> Iterator[Frame]:
         settings, notes = self.session.settings, self.session.notes
         values = source.array if isinstance(source, Values) else self._array(source, port)
         if settings.dtype and values.dtype.kind in "biuf":
             values = exactly(values, named_dtype(settings.dtype))
-        frames = split_frames(reshaped(values, settings.shape), port, notes)
+        values = reshaped(values, settings.shape)
+        frames = split_frames(values, port, notes)
+        note_flattening(values.shape, port, self.session)
         is_stored = values.dtype == port.tensor.dtype and values.dtype.kind in "iu"
         stored = frames if is_stored else to_stored(frames, port, notes)
         is_batch = len(port.shape) > 1 and port.shape[0] == 1
         for number in range(len(stored)):
             frame = stored[number, ...]
             name = f"{source.name}, frame {number + 1}" if len(stored) > 1 else source.name
-            yield Frame(name, frame, samples=len(frame) if is_batch else 1)
+            yield Frame(name, frame, samples=len(frame) if is_batch else 1, file_frames=len(stored))
 
     def _array(self, file: File, port: Port) -> Array:
         if port.tensor.type == "string" and file.suffix != ".npy":
             return np.array(file.content, object)
-        if file.suffix in _TABLE_SUFFIXES:
-            return read_table(file.text(), self.session.notes)
-        if file.suffix == ".npy":
-            return np.asarray(read_numpy(file))
-        return read_raw(file, port, self.session.settings, self.session.notes)
+        return read_numbers(file, port, self.session.settings, self.session.notes)
 
 
 def unpack(file: File) -> list[tuple[str | None, File | Values]]:
     """What a file holds, with the name of the input that each part is for. Only .npz and JSON give names."""
     with naming(file.name):
-        if file.suffix not in (".npz", ".json"):
+        if file.suffix not in CONTAINER_SUFFIXES:
             return [(None, file)]
-        content = read_numpy(file) if file.suffix == ".npz" else file.json()
+        if file.suffix == ".npz":
+            content = read_numpy(file)
+        else:
+            content = file.json() if file.suffix == ".json" else read_json_lines(file.text())
         if not isinstance(content, dict):
             return [(None, Values(file.name, from_json(content)))]
         if not content:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Class
+from .drawing import Canvas
 from .task import Task, rounded
 
 
@@ -29,3 +31,9 @@ class Classes(Task):
         scores = values[0].ravel().astype(float)
         best = np.argsort(-scores, kind="stable")[: self.settings.top].tolist()
         return [Class(number, self.label(number, scores.size), rounded(scores[number])) for number in best]
+
+    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
+        canvas = Canvas(view.picture)
+        for line, found in enumerate(self.decode(values, view)):
+            canvas.legend(line, f"{found.score:.2f} {found.label or f'#{found.number}'}", found.number)
+        return canvas.picture

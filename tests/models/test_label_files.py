@@ -1,4 +1,5 @@
 import io
+import json
 import zipfile
 
 import numpy as np
@@ -8,6 +9,16 @@ from featherlite.commands import inspect, run
 from featherlite.schema import Model, load_model, metadata, write_model
 from featherlite.schema.metadata import Metadata, TensorMetadata, read_metadata, write_with_metadata
 from support.small_models import Net, answering, save
+
+LABEL_MAP = r"""# item { id: 9 }
+item { id: 1, name: 'cat' keypoints { id: 7 label: "ear" } }
+item {
+  name: "/m/{2}"
+  display_name: "big dog"
+  id: 2
+}
+item { name: "\303\251l\303\251phant" id: 3 }
+"""
 
 
 def classifier(count, **packed):
@@ -33,6 +44,31 @@ def names(result):
         ("a.csv", "Animals\nName;id;seen\néléphant;2.0;no;\ncat;0.0;yes;\nbig dog;1.0;yes;\n"),
         ("a.csv", "0,cat\n1,big dog\n2,éléphant\n"),
         ("a.csv", "cat,big dog,éléphant"),
+        ("a.csv", "cat,0\nbig dog,1\néléphant,2\n"),
+        ("a.txt", "éléphant,2\ncat,0\nbig dog,1\n"),
+        ("a.txt", "cat: 0\néléphant: 2\nbig dog: 1\n"),
+        ("a.txt", "cat 1\nbig dog 2\néléphant 3\n"),
+        ("a.txt", '0,"cat"\n1,"big dog"\n2,"éléphant"\n'),
+        ("a.txt", "id name\n0 cat\n1 big dog\n2 éléphant\n"),
+        ("a.txt", "Label\ncat\nbig dog\néléphant\n"),
+        ("a.txt", "ClassId,SignName\n0,cat\n1,big dog\n2,éléphant\n"),
+        ("a.csv", "ClassId,SignName\n0,cat\n1,big dog\n2,éléphant\n"),
+        ("a.csv", "Nummer;Tier\n0;cat\n1;big dog\n2;éléphant\n"),
+        ("a.csv", "name,label\ncat,0\nbig dog,1\néléphant,2\n"),
+        ("a.csv", "count,name\n40,cat\n7,big dog\n7,éléphant\n"),
+        ("a.csv", "count,animal,id\n2,cat,0\n1,big dog,1\n0,éléphant,2\n"),
+        ("a.csv", ",0\n0,cat\n1,big dog\n2,éléphant\n"),
+        ("data.yaml", "train: ../images\nnc: 3\nnames: ['cat', big dog, éléphant]  # classes\n"),
+        ("data.yml", "names:\n  2: éléphant\n  0: cat\n  1: big dog\ndownload: |\n  1: no\n"),
+        ("a.txt", "nc: 3\r\nnames:\r\n- cat\r\n- big dog\r\n- éléphant\r\n"),
+        ("a.txt", "{0: 'cat',\n 1: \"big dog\",\n 2: 'éléphant'}\n"),
+        ("a.txt", "CLASSES = ('cat', 'big dog', 'éléphant')"),
+        ("a.pbtxt", LABEL_MAP),
+        ("a.txt", LABEL_MAP),
+        (
+            "a.json",
+            '{"categories": [{"id": 3, "name": "éléphant"}, {"id": 1, "name": "cat"}, {"id": 2, "name": "big dog"}]}',
+        ),
         ("a.json", '["cat", "big dog", "éléphant"]'),
         ("a.json", '{"1": ["n2", "big dog"], "0": ["n1", "cat"], "2": ["n3", "éléphant"]}'),
         ("a.json", '{"éléphant": 2, "cat": 0, "big dog": 1}'),
@@ -51,6 +87,9 @@ def test_each_class_keeps_its_own_name(tmp_path, name, text):
         ("0 cat\n3 dog\n", ["cat", None, None, "dog"]),
         ("20 mph\n30 mph\n50 km\n70 km\n", ["20 mph", "30 mph", "50 km", "70 km"]),
         ("1 euro\n2 euro\n5 euro\n10 euro\n", ["1 euro", "2 euro", "5 euro", "10 euro"]),
+        ("1 euro\n1 cent\n2 euro\n2 cent\n", ["1 euro", "1 cent", "2 euro", "2 cent"]),
+        ("Grade 1\nGrade 2\nGrade 3\nGrade 4\n", ["Grade 1", "Grade 2", "Grade 3", "Grade 4"]),
+        ("names: [yes, no, on, 010]", ["yes", "no", "on", "010"]),
         ("3\n2\n1\n0\n", ["3", "2", "1", "0"]),
     ],
 )
@@ -75,11 +114,29 @@ def test_any_other_mismatch_is_a_warning(tmp_path, text, wanted):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [(b"", "no labels"), (b"caf\xe9", "not UTF-8"), (b'{"a": "b"}', "a list of")]
+    ("text", "cause"),
+    [
+        (b"", "no labels"),
+        (b"caf\xe9", "not UTF-8"),
+        (b'{"a": "b"}', "a list of"),
+        (b"0: cat\n1: dog\n1: cow", "class 1 is both 'dog' and 'cow'"),
+        (b"id,name\n0,cat\n,dog\n2,cow", "line 3 has no class number"),
+        (b"names: [cat, dog", "not valid YAML"),
+        (b"{0: 'cat', 1: dog}", "Python list or dictionary"),
+        (b"item { name: 'cat' }", "label map"),
+    ],
 )
 def test_a_bad_label_file_is_named(tmp_path, text, cause):
     with pytest.raises(ValueError, match=f"a.txt: .*{cause}"):
         run(classifier(3), labels=save(tmp_path / "a.txt", text))
+
+
+def test_numbers_that_might_be_part_of_the_names_are_noted_with_a_way_to_keep_them(tmp_path):
+    fingers = ["1 finger", "2 fingers", "3 fingers"]
+    result = run(classifier(3), labels=save(tmp_path / "a.txt", "\n".join(fingers)))
+    assert names(result) == ["finger", "fingers", "fingers"]
+    assert any('To keep them, write the labels as a JSON list: ["1 finger", ...]' in note for note in result.assumed)
+    assert names(run(classifier(3), labels=save(tmp_path / "a.txt", json.dumps(fingers)))) == fingers
 
 
 def with_zip(model, content, compression=zipfile.ZIP_DEFLATED):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,20 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
     [
         ("t.csv", "a,b,c\n1,,3\n", "line 2, column 2 is empty"),
         ("t.csv", "1,2,3\n#N/A,2,3\n", "line 2, column 1 is '#N/A'"),
+        ("t.csv", "a,b,c\nNA,NA,NA\n1,2,3\n", "line 2, column 1 is 'NA'"),
+        ("t.csv", "a,b,c\n5%,3%,1%\n1,2,3\n", "line 2, column 1 is '5%'"),
+        ("t.csv", "a,b,c\n5 kg,3 kg,1 kg\n1,2,3\n", "line 2, column 1 is '5 kg'"),
+        ("t.csv", "Title\n\na,b,c\n\nlow,,null\n1,2,3\n", "line 5, column 1 is 'low'"),
+        ("t.csv", "$5,$3,$1\n1,2,3\n", "line 1, column 1 is .*--skip-rows 1"),
+        ("t.jsonl", "[1,2,3]\n\n[1,2\n", "line 3 is not valid JSON"),
+        ("t.jsonl", "[1,2,3]\n[1,2]\n", "line 2 has a list of 2, and the first has a list of 3"),
+        ("t.h", "float a[] = {1, 2, 3};\nfloat b[] = {4};", "C source with 2 whole arrays"),
+        ("t.h", "float a[] = {1, 2, GAIN};", "holds 'GAIN'"),
+        ("t.h", "unsigned char a[] = {0x89, 0x50, 0x4e, 0x47, 13, 10};", "a whole .png file"),
+        ("t.dat", "some words, and not one number", "it is text"),
+        ("t.dat", "1 2 3 4".encode("utf-16"), "UTF-16 text"),
+        ("t.xlsx", b"PK\3\4" + bytes(8), "a spreadsheet"),
+        ("t.pkl", pickle.dumps([1, 2, 3]), "a Python pickle"),
         ("t.csv", "1,2,x\n1,2,3\n", "line 1, column 3 is 'x'"),
         ("t.csv", "1,2,3\n4,5\n", "line 2 has 2 values, and line 1 has 3"),
         ("t.csv", "1,234;2;3\n", "decimals or thousands"),
@@ -56,7 +72,7 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
         ("t.npy", np.array([{}, {}, {}]), "not plain arrays"),
         ("t.npz", b"PK\3\4", "damaged"),
         ("t.npy", np.complex64([1, 2, 3]), "complex"),
-        ("t.bin", b"12345", r"has 5 bytes, and float32\[1, 3\] takes 12"),
+        ("t.bin", bytes(5), r"has 5 bytes, and float32\[1, 3\] takes 12"),
     ],
 )
 def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, cause):
@@ -67,6 +83,66 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, cause):
 def test_the_order_of_named_columns_is_told(tmp_path):
     [note] = run(mirror((1, 2)), save(tmp_path / "t.csv", "Title\nwidth,length\n1,2")).assumed
     assert note.endswith("as they stand: width, length")
+
+
+def test_a_second_row_of_words_is_left_out_with_a_warning(tmp_path):
+    [warning] = run(mirror((1, 2)), save(tmp_path / "t.csv", "a,b\nerror,error\n1,2")).warnings
+    assert "lines 1 to 2 were left out" in warning
+
+
+def test_a_header_of_numbers_is_warned_of_and_can_be_skipped(tmp_path):
+    model, spectra = mirror((1, 3)), save(tmp_path / "t.csv", "400,410,420\n0.5,0.25,1\n")
+    assert "--skip-rows 1" in run(model, spectra).warnings[0]
+    assert frames(model, spectra, skip_rows=1) == [[0.5, 0.25, 1]]
+    assert run(model, spectra, skip_rows=0).warnings == []
+    assert frames(model, save(tmp_path / "t.csv", "0,1,2\n0.5,1,2"), skip_rows=0) == [[0, 1, 2], [0.5, 1, 2]]
+    assert frames(model, save(tmp_path / "t.csv", "400nm,410nm,420nm\n1,2,3")) == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.jsonl", "[1.5, -2, 300]\r\n\r\n[0.25, 5, 6]\r\n"),
+        ("t.ndjson", '{"x": [1.5, -2, 300]}\n{"x": [0.25, 5, 6]}'),
+        ("t.log", "[1.5, -2, 300]\n[0.25, 5, 6]\n"),
+        ("t.txt", "[[1.5, -2, 300],\n [0.25, 5, 6]]"),
+        ("t", "1.5 -2 300\n0.25 5 6\n"),
+        (
+            "t.h",
+            "#include <a.h>\n// int b[] = {1};\nconst float a[2][3] PROGMEM = {{1.5f, -2, 3e2}, /* b */ {.25F, 05, 0x6u},};",
+        ),
+    ],
+)
+def test_numbers_in_any_text_are_read_as_text(tmp_path, name, text):
+    assert frames(mirror((1, 3)), save(tmp_path / name, text)) == ROWS
+
+
+def test_text_that_happens_to_have_the_size_of_the_input_is_still_text(tmp_path):
+    assert frames(mirror((1, 3)), save(tmp_path / "t.dat", "1.5 2.5 3.5\n")) == [[1.5, 2.5, 3.5]]
+    assert frames(mirror((1, 4), "uint8"), save(tmp_path / "t.bin", "1 2\n"), dtype="uint8") == [list(b"1 2\n")]
+
+
+def test_raw_values_that_happen_to_be_printable_are_still_raw(tmp_path):
+    assert frames(mirror((1, 1)), save(tmp_path / "t.dat", b"abc?")) == np.frombuffer(b"abc?", "<f4").tolist()
+    result = run(mirror((1, 20), "uint8"), save(tmp_path / "t.dat", b"1" * 20))
+    assert (result.predictions[0].outputs["y"] == ord("1")).all()
+    assert "printable" in result.warnings[0]
+
+
+@pytest.mark.parametrize("text", ["const int8_t x[3] = {12, 0, -4};", "unsigned char x[] = {0x0c, 0x00, 0xfc};"])
+def test_a_c_array_of_bytes_holds_stored_values(tmp_path, text):
+    assert frames(mirror((1, 3), "int8", (0.5, 10)), save(tmp_path / "x.cc", text)) == [[1, -5, -7]]
+
+
+def test_flattening_is_noted_and_a_model_that_reshapes_otherwise_is_warned_of():
+    net = Net()
+    shape = net.constant([1, 49, 40, 1], "int32")
+    model = net.build(net.op("RESHAPE", [net.input("x", (1, 1960)), shape], net.tensor("y", (1, 49, 40, 1))))
+    right, wrong, flat = (run(model, np.zeros(shape)) for shape in ((49, 40), (40, 49), (2, 1960)))
+    assert ("[49, 40] were flattened row by row" in right.assumed[0], right.warnings) == (True, [])
+    assert "[40, 49] were flattened row by row" in wrong.warnings[0]
+    assert "reshapes them to [49, 40]. Transpose them." in wrong.warnings[0]
+    assert flat.assumed == flat.warnings == []
 
 
 def test_arrays_come_from_every_kind_of_file(tmp_path):

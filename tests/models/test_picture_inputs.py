@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,6 +37,40 @@ def orange(tmp_path):
 )
 def test_every_kind_of_picture_becomes_rgb(tmp_path, name, picture, colour):
     assert (fed(mirror((1, 2, 2, 3), "uint8"), save(tmp_path / name, picture)) == colour).all()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])
+def test_a_picture_needs_no_suffix(tmp_path, format):
+    Image.new("RGB", (4, 4), ORANGE).save(tmp_path / "download", format)
+    np.testing.assert_allclose(fed(mirror((1, 2, 2, 3), "uint8"), tmp_path / "download")[0, 0, 0], ORANGE, atol=3)
+
+
+def deep_colour_png(level):
+    """One pixel. Pillow cannot write 16-bit colour."""
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(b"\0" + level.to_bytes(2) * 3),
+        b"IEND",
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "warning"),
+    [
+        ("a.png", Image.new("I;16", (4, 4), 4095), "a small part of its 16-bit range"),
+        ("a.png", deep_colour_png(4095), "a small part of its 16-bit range"),
+        ("a.tif", Image.new("F", (4, 4), 4095), "outside 0 to 255, which were clipped"),
+        ("a.tif", Image.new("I", (4, 4), -1000), "outside 0 to 65535, which were clipped"),
+        ("a.png", Image.new("I;16", (4, 4), 40000), ""),
+        ("a.png", deep_colour_png(40000), ""),
+        ("a.png", Image.new("L", (4, 4), 15), ""),
+    ],
+    ids=range(7),
+)
+def test_a_picture_that_does_not_fill_or_fit_its_range_is_warned_of(tmp_path, name, picture, warning):
+    warnings = run(mirror((1, 2, 2, 3), "uint8"), save(tmp_path / name, picture)).warnings
+    assert warning in warnings[0] if warning else warnings == []
 
 
 def test_a_phone_photo_is_turned_upright(tmp_path):

@@ -17,7 +17,7 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="INPUT",
-        help="Pictures, sounds, CSV, JSON, .npy, .npz or raw files; NAME=FILE picks an input. Default: random data.",
+        help="Pictures, videos, sounds, tables, arrays or a folder; NAME=FILE picks an input. Default: random data.",
         show_default=False,
     ),
 ]
@@ -67,9 +67,10 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
             _list_of(int, "1,3,224,224"),
         ),
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
+        "skip_rows": (int | None, "Lines above a table's data. Default: those with no number.", {"metavar": "N"}),
     },
     "Reading outputs": {
-        "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
+        "labels": (str | None, "Class names, as text, CSV, JSON or YAML. Default: the model's.", {"metavar": "FILE"}),
         "task": (TaskName | None, "What the outputs mean. Default: judged from the model.", {}),
         "top": (int, "How many classes to list.", {}),
         "threshold": (float, "The lowest score of a box or a keypoint.", {}),

@@ -1,5 +1,6 @@
 """`featherlite run`, and `run-model`."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -10,8 +11,9 @@ from ...models.predictor import Prediction
 from ...models.tasks.answers import Class, Detection, Finding, Keypoint, Segment, Summary
 from ..plain import plain
 from ..running import QuickBench, run
+from ..video_writer import SUFFIXES as VIDEOS
 from .options import AsJson, Inputs, Model, with_settings
-from .terminal import counted, milliseconds, remark, say, show_json, show_notes, table
+from .terminal import counted, milliseconds, progress_bar, remark, say, show_json, show_notes, table
 
 _DRAWN_TASKS = ("ssd", "yolov5", "yolov8", "mask", "pose")
 
@@ -22,21 +24,26 @@ def command(
     inputs: Inputs = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="Save a drawing (.png, .jpg) or the arrays (.npy, .npz)."),
+        Option("--output", "-o", metavar="FILE", help="Save a drawing (.png, .jpg, .mp4) or arrays (.npy, .npz)."),
     ] = None,
     bench: Annotated[bool, Option("--bench", help="Also print the load time, and the mean of 10 warm runs.")] = False,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Run a model on pictures, sounds, tables or arrays, and print what it found.
+    """Run a model on pictures, videos, sounds, tables or arrays, and print what it found.
 
-    Several files, or the rows of a table, are successive frames.
+    Several files, a folder, or the rows of a table, are successive frames.
     """
     rows: list[object] = []
     printer = _Printer(settings["threshold"])
     each = (lambda prediction: rows.append(plain(prediction))) if as_json else printer.add
+    # A terminal shows the answers or the progress bar, as the one would scroll the other away.
+    shows_answers = sys.stdout.isatty() and not as_json
+    if shows_answers and output and output.lower().endswith(VIDEOS):
+        shows_answers, each = False, lambda prediction: None
     try:
-        result = run(model, *inputs or (), output=output, bench=bench, each=each, **settings)
+        with progress_bar("frames", is_wanted=not shows_answers) as progress:
+            result = run(model, *inputs or (), output=output, bench=bench, each=each, progress=progress, **settings)
     finally:
         printer.flush()
     if as_json:

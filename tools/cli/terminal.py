@@ -57,11 +57,11 @@ def table(rows: Iterable[Sequence[object]], align: str, header: Sequence[str] = 
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Progress]:
+def progress_bar(title: str, is_wanted: bool = True) -> Iterator[Progress]:
     """Shown only on a terminal, and cleared at the end."""
     console = Console(stderr=True)
     columns = bars.TextColumn(title), bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
-    is_hidden = not console.is_terminal
+    is_hidden = not (is_wanted and console.is_terminal)
     with bars.Progress(
         *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4, disable=is_hidden
     ) as bar:

@@ -5,24 +5,26 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 
+from ...models.inputs.folders import is_clutter
 from ...models.settings import FilePath
 
 
 def find_files(source: FilePath) -> Iterator[str]:
-    """A file, the files under a folder, or those that a pattern matches. Hidden files are passed over."""
+    """A file, the files under a folder, or those that a pattern matches. Hidden and system files are passed over."""
     path = os.fspath(source)
     if os.path.isdir(path):
         yield from _files_under(path)
     elif os.path.exists(path):
         yield path
     else:
-        yield from filter(os.path.isfile, glob.iglob(os.path.expanduser(path), recursive=True))
+        matches = filter(os.path.isfile, glob.iglob(os.path.expanduser(path), recursive=True))
+        yield from (match for match in matches if not is_clutter(os.path.basename(match)))
 
 
 def _files_under(folder: str) -> Iterator[str]:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith("."):
+            if is_clutter(entry.name):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from _files_under(entry.path)

@@ -1,0 +1,131 @@
+"""Class names from lines of text and from CSV, with or without their numbers."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .rows import Row, read_rows
+
+NAME_HEADING = re.compile(r"[\w ]{0,20}?[ _]?names?|(class[ _]?)?labels?|class(es)?|category|species", re.IGNORECASE)
+_NUMBER_HEADING = re.compile(
+    r"((class|label|category)[ _]?)?(id|idx|index|no\.?|nr|num(ber)?|code|#)|class|label|target|", re.IGNORECASE
+)
+_NUMBER_FIRST = re.compile(r"(\d{1,9})(\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?|$)(.*)")
+_NUMBER_LAST = re.compile(r"(.*?[^\s:,;=|])(\s*[:,;=|]\s*|\s+)(\d{1,9})")
+_WHOLE = re.compile(r"\d{1,9}([.,]0+)?")
+_UNUSED = ("", "???")
+_LONGEST_NUMBERED_LINE = 1000
+
+
+class Names(NamedTuple):
+    by_number: dict[int, str]
+    is_numbered: bool  # by the file itself, and not by counting its lines
+    doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
+
+
+def numbered(pairs: Iterable[tuple[int, str]], doubtful_line: str = "") -> Names:
+    names: dict[int, str] = {}
+    for number, name in pairs:
+        if names.setdefault(number, name) != name:
+            raise ValueError(f"class {number} is both {names[number][:40]!r} and {name[:40]!r}. Give it one name.")
+    return Names(names, True, doubtful_line)
+
+
+def counted(names: Iterable[str]) -> Names:
+    return Names(dict(enumerate(names)), False)
+
+
+def from_lines(text: str) -> Names:
+    lines = [line.strip() for line in text.rstrip().splitlines()]
+    written = [line for line in lines if line not in _UNUSED]
+    if any(len(line) > _LONGEST_NUMBERED_LINE for line in written):
+        return counted(lines)
+    if any(_is_header(re.split(r"\s*[,;\t]\s*", line.replace('"', ""))) for line in written[:5]):
+        return from_table(text)
+    if written and _is_header(written[0].split()):
+        del written[0]
+    return _number_first(written) or _number_last(written) or counted(lines)
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    names, numbers = (
+        {k for k, cell in enumerate(cells) if heading.fullmatch(cell)} for heading in (NAME_HEADING, _NUMBER_HEADING)
+    )
+    return bool(names and numbers) and len(names | numbers) > 1
+
+
+def _number_first(lines: Sequence[str]) -> Names | None:
+    """Names may start with a number too: "20 mph" and "30 mph", or "1 euro" and "2 euro"."""
+    matches = [match for line in lines if (match := _NUMBER_FIRST.fullmatch(line))]
+    pairs = [(int(match[1]), _unquoted(match[3])) for match in matches]
+    if len(pairs) < max(2, len(lines)) or min(pairs)[0] > 1 or len({name for _, name in pairs}) < 2:
+        return None
+    if matches[0][2] != " ":
+        return numbered(pairs)
+    return numbered(pairs, doubtful_line=lines[0]) if len(dict(pairs)) == len(pairs) else None
+
+
+def _number_last(lines: Sequence[str]) -> Names | None:
+    """Names may end with a number too: "Grade 1" and "Grade 2"."""
+    matches = [match for line in lines if (match := _NUMBER_LAST.fullmatch(line))]
+    pairs = [(int(match[3]), _unquoted(match[1])) for match in matches]
+    if len(pairs) < max(2, len(lines)) or len({name for _, name in pairs}) < len(pairs):
+        return None
+    if matches[0][2] != " ":
+        return numbered(pairs) if min(pairs)[0] <= 1 else None
+    return numbered(pairs, doubtful_line=lines[0]) if _counts_up([number for number, _ in pairs]) else None
+
+
+def _counts_up(numbers: Sequence[int]) -> bool:
+    """From 0 or 1, in any order."""
+    return min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers)))
+
+
+def _unquoted(name: str) -> str:
+    match = re.fullmatch(r"""(["'])(.*)\1,?""", name)
+    return match[2] if match else name
+
+
+def from_table(text: str) -> Names:
+    headings, rows = _split_header(read_rows(text, ";\t|,"))
+    if len(rows) == 1 and not headings and not _WHOLE.fullmatch(rows[0].cells[0]):
+        return counted(rows[0].cells)
+    if not rows:
+        return counted([])
+    width = max(len(row.cells) for row in rows)
+    heading = dict.fromkeys(range(width), "") | dict(enumerate(headings))
+    columns = [[row.cells[k] if k < len(row.cells) else "" for row in rows] for k in range(width)]
+    whole = [k for k, column in enumerate(columns) if all(map(_WHOLE.fullmatch, column))]
+    worded = [k for k, column in enumerate(columns) if any(re.search(r"[^\W\d_]", cell) for cell in column)]
+    stated = [k for k in range(width) if heading[k] and _NUMBER_HEADING.fullmatch(heading[k])]
+    # The header tells which column has the names. Without one, it is the last that has words.
+    name = max(
+        worded or range(width),
+        key=lambda k: ("name" in heading[k].lower(), bool(NAME_HEADING.fullmatch(heading[k])), k not in stated, k),
+    )
+    numbers = {k: [int(re.split("[.,]", cell)[0]) for cell in columns[k]] for k in whole if k != name}
+    likely = [k for k in stated if k in numbers] + [k for k in numbers if _counts_up(numbers[k]) or not headings]
+    if likely:
+        return numbered(zip(numbers[likely[0]], columns[name], strict=True))
+    for k in range(width):
+        odd = [row.line for row, cell in zip(rows, columns[k], strict=True) if not _WHOLE.fullmatch(cell)]
+        if k != name and (k in stated or not headings) and 0 < len(odd) <= len(rows) / 2:
+            raise ValueError(f"line {odd[0]} has no class number in column {k + 1}, and other lines have one")
+    return counted(columns[name])
+
+
+def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """The header is the row above the first that has a number. In a table of words alone, its own words show it."""
+    if (
+        rows
+        and rows[0].cells in (["0", "1"], ["", "0"], ["", "0", "1"])
+        and not all(map(_WHOLE.fullmatch, rows[-1].cells))
+    ):
+        return [""] * len(rows[0].cells), rows[1:]  # pandas numbers the columns that have no names
+    has_number = [any(map(_WHOLE.fullmatch, row.cells)) for row in rows]
+    first = has_number.index(True) if any(has_number) else len(rows)
+    if 0 < first < len(rows) and has_number[-1] and len(rows[first].cells) > 1:
+        return rows[first - 1].cells, rows[first:]
+    headed = (k for k, row in enumerate(rows[:5]) if any(map(NAME_HEADING.fullmatch, row.cells)) and not has_number[k])
+    header = next(headed, None)
+    return ([], rows) if header is None else (rows[header].cells, rows[header + 1 :])

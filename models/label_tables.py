@@ -12,7 +12,8 @@ _NUMBER_HEADING = re.compile(
 )
 _NUMBER_FIRST = re.compile(r"(\d{1,9})(\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?|$)(.*)")
 _NUMBER_LAST = re.compile(r"(.*?[^\s:,;=|])(\s*[:,;=|]\s*|\s+)(\d{1,9})")
-_WHOLE = re.compile(r"\d{1,9}([.,]0+)?")
+_WHOLE = re.compile(r"\d{1,9}([.,]0+)?|\d(\.\d{1,20})?e\+0\d", re.IGNORECASE)  # as 3, 3.0 or NumPy's 3.000e+00
+_NO_NUMBER = re.compile(r"nan|n/?a|null|inf|#\w.*", re.IGNORECASE)
 _UNUSED = ("", "???")
 _LONGEST_NUMBERED_LINE = 1000
 
@@ -96,14 +97,14 @@ def from_table(text: str) -> Names:
     heading = dict.fromkeys(range(width), "") | dict(enumerate(headings))
     columns = [[row.cells[k] if k < len(row.cells) else "" for row in rows] for k in range(width)]
     whole = [k for k, column in enumerate(columns) if all(map(_WHOLE.fullmatch, column))]
-    worded = [k for k, column in enumerate(columns) if any(re.search(r"[^\W\d_]", cell) for cell in column)]
+    worded = [k for k, column in enumerate(columns) if k not in whole and re.search(r"[^\W\d_]", "".join(column))]
     stated = [k for k in range(width) if heading[k] and _NUMBER_HEADING.fullmatch(heading[k])]
     # The header tells which column has the names. Without one, it is the last that has words.
     name = max(
         worded or range(width),
         key=lambda k: ("name" in heading[k].lower(), bool(NAME_HEADING.fullmatch(heading[k])), k not in stated, k),
     )
-    numbers = {k: [int(re.split("[.,]", cell)[0]) for cell in columns[k]] for k in whole if k != name}
+    numbers = {k: [round(float(cell.replace(",", "."))) for cell in columns[k]] for k in whole if k != name}
     likely = [k for k in stated if k in numbers] + [k for k in numbers if _counts_up(numbers[k]) or not headings]
     if likely:
         return numbered(zip(numbers[likely[0]], columns[name], strict=True))
@@ -125,7 +126,9 @@ def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     has_number = [any(map(_WHOLE.fullmatch, row.cells)) for row in rows]
     first = has_number.index(True) if any(has_number) else len(rows)
     if 0 < first < len(rows) and has_number[-1] and len(rows[first].cells) > 1:
-        return rows[first - 1].cells, rows[first:]
+        while first and any(map(_NO_NUMBER.fullmatch, rows[first - 1].cells)):  # a label that lost its number
+            first -= 1
+        return rows[first - 1].cells if first else [], rows[first:]
     headed = (k for k, row in enumerate(rows[:5]) if any(map(NAME_HEADING.fullmatch, row.cells)) and not has_number[k])
     header = next(headed, None)
     return ([], rows) if header is None else (rows[header].cells, rows[header + 1 :])

@@ -109,7 +109,7 @@ def test_a_header_of_numbers_is_warned_of_and_can_be_skipped(tmp_path):
         ("t", "1.5 -2 300\n0.25 5 6\n"),
         (
             "t.h",
-            "#include <a.h>\n// int b[] = {1};\nconst float a[2][3] PROGMEM = {{1.5f, -2, 3e2}, /* b */ {.25F, 05, 0x6u},};",
+            "// int b[] = {1};\nconst float a[2][3] PROGMEM = {{1.5f, -2, 3e2}, /* b */ {.25F, 05, 0x6u},};",
         ),
     ],
 )

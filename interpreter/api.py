@@ -86,8 +86,8 @@ class Interpreter:
         if not subgraph_index:
             return self._main.get(tensor_index)
         handle = self._handle_of(subgraph_index)
-        if self._runtime.may_be_inlined(subgraph_index) and not handle.tensor(tensor_index).is_constant:
-            self._main.run_without_inlining()
+        if self._runtime.may_be_inlined(subgraph_index) and not (tensor := handle.tensor(tensor_index)).is_constant:
+            self._main.run_without_inlining(tensor)
         return handle.get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:

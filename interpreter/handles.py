@@ -145,12 +145,17 @@ class GraphHandle:
         self._keep(tensor)
         self.invoke()
 
-    def run_without_inlining(self) -> None:
-        """Gives the tensors of called graphs their values, if the last invoke can be repeated."""
-        is_repeatable = self._obstacle_to_running_again() is None
+    def run_without_inlining(self, wanted: Tensor) -> None:
+        """Gives the tensors of called graphs their values, by repeating the last invoke."""
+        obstacle = self._obstacle_to_running_again()
         self.runtime.stop_inlining()
-        if is_repeatable:
+        if obstacle is None:
             self.invoke()
+        elif self._has_run:
+            raise ValueError(
+                f"Cannot read {label(wanted)}: its graph ran as part of its caller, and {obstacle}. "
+                "It can be read after the next invoke()."
+            )
 
     def _obstacle_to_running_again(self) -> str | None:
         if not self._has_run:

@@ -21,6 +21,7 @@ class _ModelWriter:
     def __init__(self) -> None:
         self._out = TableWriter()
         self._buffers = [self._out.table("Buffer")]  # buffer 0 is always empty
+        self._buffer_numbers: dict[int, int] = {}
         self._opcodes: dict[tuple[str, bool, int], int] = {}
 
     def write(self, model: Model) -> bytes:
@@ -42,8 +43,10 @@ class _ModelWriter:
     def _buffer(self, data: Array | None) -> int:
         if data is None:
             return 0
-        self._buffers.append(self._out.table("Buffer", data=data))
-        return len(self._buffers) - 1
+        if id(data) not in self._buffer_numbers:  # tensors with one array share it, as signatures do their weights
+            self._buffer_numbers[id(data)] = len(self._buffers)
+            self._buffers.append(self._out.table("Buffer", data=data))
+        return self._buffer_numbers[id(data)]
 
     def _opcode(self, op: str, is_custom: bool, version: int) -> int:
         code = enum_codes("BuiltinOperator")["CUSTOM" if is_custom else op]

@@ -63,7 +63,7 @@ def test_an_index_outside_the_list_is_an_error(first, stop, backend):
 @pytest.mark.on_numpy
 def test_an_item_that_is_too_small_is_an_error(backend):
     item = ("float32", (2, 2))
-    with pytest.raises(RuntimeError, match="cannot join"):
+    with pytest.raises(RuntimeError, match=r"cannot join|the item to put in it is"):
         run(Interpreter(model_content=loop(item=item), backend=backend), arguments(0, 5, item))
 
 

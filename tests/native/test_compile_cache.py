@@ -1,4 +1,3 @@
-import io
 import os
 import shutil
 import threading
@@ -131,13 +130,14 @@ def test_the_key_covers_the_generator_the_level_and_the_cpu(monkeypatch):
     assert len(set(identities)) == len(identities)
 
 
-@pytest.mark.parametrize("edited", ["dense.py", "x86.py", "fusion.py", "convolution.py", "graph.py", "content.py"])
-def test_the_digest_of_the_source_follows_each_file(edited, monkeypatch):
-    def open_edited(path, *_, **__):
-        return io.BytesIO(Path(path).read_bytes() + b"#" * (Path(path).name == name))
-
-    monkeypatch.setattr(cache, "open", open_edited, raising=False)
-    name = None
-    assert cache.source_digest.__wrapped__() == cache.source_digest()
-    name = edited
-    assert cache.source_digest.__wrapped__() != cache.source_digest()
+@pytest.mark.parametrize("edited", ["x86.py", "linear.py", "graph.py", "content.py"])
+def test_the_digest_of_the_source_follows_each_file(edited, monkeypatch, tmp_path):
+    for package in ("delegates", "interpreter", "kernels", "schema"):
+        source = Path(cache.__file__).parent.parent / package
+        shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "delegates" / "cache.py"))
+    before = cache.source_digest.__wrapped__()
+    assert cache.source_digest.__wrapped__() == before
+    with next(tmp_path.rglob(edited)).open("a") as file:
+        file.write("#")
+    assert cache.source_digest.__wrapped__() != before

@@ -109,7 +109,7 @@ def test_each_number_of_threads_and_each_level_has_its_own_plan(made):
         for threads, levels in ((1, []), (3, []), (1, [EMULATED["emulated-plain"]])):
             with offering(*levels):
                 assert (native_interpreter(content, threads).run(x) == 4).all()
-    assert [plan.serve is not None for plan in made] == [False, True, False]
+    assert [plan.serve > 0 for plan in made] == [False, True, False]
     assert made[0].code != made[2].code
 
 
@@ -170,7 +170,8 @@ def test_a_bad_plan_file_costs_only_time(harm, made, folder):
     for path in files(folder / "plans"):
         _HARMS[harm](path)
     for _ in range(2):
-        assert (interpreter := native_interpreter(chain())).run(X).tolist() == [[4, 8]]
+        interpreter = native_interpreter(chain())
+        assert interpreter.run(X).tolist() == [[4, 8]]
         assert_all_native(interpreter)
     assert len(made) == (3 if harm == "unwritable" else 2)
 
@@ -178,7 +179,8 @@ def test_a_bad_plan_file_costs_only_time(harm, made, folder):
 @pytest.mark.skipif(not hasattr(os, "getuid"), reason="files have no POSIX owners here")
 def test_a_plan_of_another_user_is_not_run(made, monkeypatch):
     native_interpreter(chain()).run(X)
-    monkeypatch.setattr(os, "getuid", lambda me=os.getuid(): me + 1)
+    another = os.getuid() + 1
+    monkeypatch.setattr(os, "getuid", lambda: another)
     assert native_interpreter(chain()).run(X).tolist() == [[4, 8]]
     assert len(made) == 2
 

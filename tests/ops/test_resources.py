@@ -31,6 +31,7 @@ def test_a_variable_carries_over_until_a_reset(backend):
     assert run(interpreter, step)[0].tolist() == [11, 22]
 
 
+@pytest.mark.on_numpy("IF", "READ_VARIABLE")  # a handle that is passed as an argument
 def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend):
     main, initializer, branch = GraphBuilder(), GraphBuilder(), GraphBuilder("resource")
     initializer.op("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)])

@@ -33,7 +33,7 @@ COLUMN = (1, 1, 4, 1)
         ("ROUND", "float32", (5,), [0.5, 1.5, 2.5, -2.5, 2.6], [0, 2, 2, -2, 3], 0),
     ],
 )
-@pytest.mark.on_numpy("NEG", "SIGN")
+@pytest.mark.on_numpy("NEG", "SIGN", "SIN", "COS")
 def test_plain_values(backend, op, type, shape, values, expected, tolerance):
     result = evaluate(op, np.array(values, type).reshape(shape), backend=backend)
     assert (result.shape, result.dtype) == (shape, type)

@@ -1,4 +1,4 @@
-"""Writes models with control flow and variables as nested Python functions, and compares their runs on two back ends."""
+"""Writes models with control flow and variables as nested Python functions, and compares back ends on them."""
 
 from dataclasses import replace
 

@@ -100,7 +100,8 @@ def data_dependent() -> Model:
     """Doubles the positive values of a vector, and drops the rest."""
     g = Sketch()
     x = g.add(spec("float32", -1))
-    kept = g.op("GATHER_ND", x, g.op("WHERE", g.op("GREATER", x, np.zeros(1, np.float32), out="bool"), out="int64"))
+    is_positive = g.op("GREATER", x, np.zeros(1, np.float32), out="bool")
+    kept = g.op("GATHER_ND", x, g.op("WHERE", is_positive, out=spec("int64", -1, 1)))
     twos = g.op("FILL", g.op("SHAPE", kept, out="int32", out_type="int32"), np.array(2, np.float32))
     return Model((g.graph(g.op("MUL", kept, twos)),))
 

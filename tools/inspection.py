@@ -84,7 +84,8 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
         problem = explain(error)
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
-        Path(html).write_text(render_page(title, _describe(session, problem), session, values), encoding="utf-8")
+        page = render_page(title, _describe(session, problem), session, values, is_random=not inputs)
+        Path(html).write_text(page, encoding="utf-8")
     return _describe(session, problem)
 
 

@@ -13,12 +13,12 @@ from .content import page_content
 
 __all__ = ["render_page"]
 
-_SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "page.js")
+_SCRIPTS = ("common.js", "model.js", "edges.js", "table.js", "charts.js", "details.js", "overview.js", "page.js")
 
 
-def render_page(title: str, overview: object, session: Session, values: Sequence[Array]) -> str:
+def render_page(title: str, overview: object, session: Session, values: Sequence[Array], is_random: bool) -> str:
     """Text from the model reaches the page only as JSON, and its script only ever shows it as text."""
-    data = {"title": title, "overview": overview, **page_content(session, values)}
+    data = {"title": title, "overview": overview, "isRandom": is_random, **page_content(session, values)}
     script = "\n".join(map(_asset, _SCRIPTS))
     return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),

@@ -1,5 +1,7 @@
 // The panel beside the graph: one node's options and tensors.
 
+const MOST_LINKS = 12;
+
 function histogram(counts) {
   const picture = svg("svg", { viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: "none", role: "img" });
   picture.setAttribute("aria-label", "How the values are spread over their range");
@@ -10,45 +12,74 @@ function histogram(counts) {
   return picture;
 }
 
-function tensorCard(tensor, neighbours, direction, choose) {
+function nameOf(tensor) {
+  if (tensor.short === tensor.name) return html("p", "name", tensor.name);
+  return html("details", "", html("summary", "name", tensor.short), html("p", "faint", tensor.name));
+}
+
+function clippingOf({ clipped, clippedLow, clippedHigh }) {
+  if (!clipped) return null;
+  const ends = [clippedLow && `${percent(clippedLow)} at the low end`, clippedHigh && `${percent(clippedHigh)} at the high end`];
+  const text = `Clipped: ${ends.filter(Boolean).join(", ")}${report.isRandom ? ", on random input" : ""}`;
+  return html("p", clipped >= NOTABLE_CLIPPING ? "alarm" : "faint", text);
+}
+
+function links(nodes, preposition) {
+  const more = nodes.length > MOST_LINKS ? [html("span", "faint", `and ${nodes.length - MOST_LINKS} more`)] : [];
+  return [...nodes.slice(0, MOST_LINKS).map((node) => link(`${preposition} ${title(node)}`.trim(), node)), ...more];
+}
+
+function tensorCard(tensor, neighbours, preposition) {
   const quantization = tensor.scales > 1 ? `${tensor.scales} scales` : tensor.scales && `scale ${brief(tensor.scale)}, zero point ${tensor.zeroPoint}`;
-  const links = neighbours.map((node) => {
-    const button = html("button", "", `${direction} ${node.index ?? ""} ${node.op}`);
-    button.onclick = () => choose(node);
-    return button;
-  });
   return html(
     "div", "tensor",
-    html("p", "op", tensor.name),
+    nameOf(tensor),
+    tensor.aliases && html("p", "", `In the signature: ${tensor.aliases.join(", ")}`),
     html("p", "faint", typeOf(tensor), tensor.constant ? ", constant" : ""),
     html("p", "faint", quantization),
     tensor.histogram && histogram(tensor.histogram),
-    html("p", "faint", [rangeOf(tensor), tensor.clipped && `${percent(tensor.clipped)} clipped`].filter(Boolean).join(" · ")),
+    html("p", "faint", rangeOf(tensor)),
+    clippingOf(tensor),
     tensor.notFinite ? html("p", "alarm", `${tensor.notFinite} values are NaN or infinite`) : null,
-    ...links,
+    ...links(neighbours, preposition),
   );
 }
 
-function subgraphLink(index, open) {
-  const button = html("button", "", `Subgraph ${index}`);
-  button.onclick = () => open(report.graphs[index]);
-  return button;
+function callLine({ graph, role, turns }) {
+  const facts = joined([role, turns != null && (turns ? counted(turns, "turn") : "did not run")]);
+  return html("p", "", link(`Subgraph ${graph.index}`, graph.first), html("span", "faint", facts));
 }
 
-function showDetails(graph, node, choose, open) {
+// What to do about a node that has no kernel, or why a node has no time.
+function remarkOn(node) {
+  if (node.isMissing) {
+    const { problem } = report.overview;
+    const advice = "it blocks only the signatures that reach it. To add a kernel, subclass featherlite.Kernel and register it in a featherlite.Registry.";
+    return html("p", "notice", `No kernel: ${problem?.includes(node.op) ? problem : advice}`);
+  }
+  if (node.host) return html("p", "", "Fused into ", link(`${node.host.graph === node.graph ? "node" : "its caller,"} ${title(node.host)}`, node.host));
+  return node.isFolded ? html("p", "", "Its inputs are known beforehand, so it became a constant and never runs.") : "";
+}
+
+function showDetails(node) {
+  if (!node) return byId("details-body").replaceChildren(html("p", "faint", "No node is selected."));
   const time = node.ms && duration(node.ms) + (node.ownMs < node.ms ? " with what it calls" : "");
-  const facts = [node.backend, time, node.multiplyAdds && `${amount(node.multiplyAdds)} multiply-adds`];
-  const tensors = (indices) => indices.map((k) => graph.tensors[k]);
+  const turns = node.graph.turns > 1 && node.index != null && counted(node.graph.turns, "turn");
+  const work = node.allMultiplyAdds || node.multiplyAdds;
   const options = Object.entries(node.options).flatMap(([name, value]) => [html("dt", "", name), html("dd", "", value)]);
   const parts = {
-    Calls: node.calls.map((index) => subgraphLink(index, open)),
-    Outputs: tensors(node.outputs).map((tensor) => tensorCard(tensor, tensor.readers, "to", choose)),
-    Inputs: tensors(node.inputs).map((tensor) => tensorCard(tensor, tensor.writer ? [tensor.writer] : [], "from", choose)),
+    Calls: node.calls.map(callLine),
+    "Its time includes": links(node.hosted, ""),
     Options: options.length ? [html("dl", "", ...options)] : [],
+    Outputs: node.outputs.map((tensor) => tensorCard(tensor, tensor.readers, "to")),
+    Inputs: node.inputs.map((tensor) => tensorCard(tensor, tensor.writer ? [tensor.writer] : [], "from")),
   };
-  byId("details").replaceChildren(
-    html("h2", "", node.index == null ? `Model ${node.op}` : `Node ${node.index}: ${node.op}`),
-    html("p", "faint", facts.filter(Boolean).join(" · ")),
-    ...Object.entries(parts).flatMap(([title, items]) => (items.length ? [html("h3", "", title), ...items] : [])),
+  const owner = node.graph === mainGraph ? "Model" : `Subgraph ${node.graph.index}`;
+  byId("details-body").replaceChildren(
+    html("h2", "", node.index == null ? `${owner} ${node.op}` : `Node ${node.index}: ${node.op}`),
+    html("p", "faint", joined([node.graph !== mainGraph && node.index != null && owner, node.backend, turns, time, work && `${amount(work)} multiply-adds`])),
+    remarkOn(node),
+    ...Object.entries(parts).map(([heading, items]) => (items.length ? html("div", "", html("h3", "", heading), ...items) : "")),
   );
+  byId("details").scrollTop = 0;
 }

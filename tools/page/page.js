@@ -1,78 +1,131 @@
-// Fills the page in, and answers clicks and keys.
+// Answers clicks and keys. All that the user has chosen is `view`, which the controls, the table and the address show.
 
-const mainGraph = report.graphs[report.main];
-let currentGraph, currentNode;
+let view; // { graph, find, order, isReversed, node }
+let shown = []; // the nodes in the table
+let marked = []; // the elements that show which node is selected
 
-function showOverview() {
-  const { overview } = report;
-  const time = sum(mainGraph.nodes.map((node) => node.ms ?? 0));
-  const figures = {
-    "Time in ops": time && duration(time),
-    Ops: sum(overview.ops.map((op) => op.count)),
-    "Multiply-adds": amount(overview.multiply_adds),
-    Weights: bytes(overview.weight_bytes),
-    "Arena, with scratch": overview.arena_bytes != null && bytes(overview.arena_bytes),
-    State: overview.stateful ? "stateful" : Object.keys(overview.state_inputs).length ? "in inputs" : "none",
-  };
-  document.title = `${report.title} · featherlite`;
-  byId("title").textContent = report.title;
-  byId("about").textContent = [overview.quantization, overview.metadata.description].filter(Boolean).join(" · ");
-  for (const [name, value] of Object.entries(figures).filter(([, each]) => each)) {
-    byId("figures").append(html("div", "", html("dt", "", name), html("dd", "", value)));
-  }
-  const alerts = [overview.problem && `Cannot run: ${overview.problem}`, ...report.warnings].filter(Boolean);
-  byId("alerts").append(...alerts.map((text) => html("p", "", text)));
-  byId("notes").append(...report.assumed.map((text) => html("p", "", `Assumed: ${text}`)));
+function viewInAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const graph = report.graphs[parseInt(given.get("subgraph"))] ?? mainGraph;
+  const order = (given.get("sort") ?? "").replace(/^-/, "");
+  const isKnown = Object.hasOwn(SORT_KEYS, order);
+  const node = graph.everyRow.find((each) => each.id === given.get("node"));
+  return { graph, find: given.get("find") ?? "", order: isKnown ? order : "run", isReversed: isKnown && given.get("sort")[0] === "-", node };
 }
 
-function refresh() {
-  showRows(currentGraph, byId("search").value.trim().toLowerCase(), byId("order").value);
+// Going to another subgraph is a step that the browser's Back undoes.
+function writeAddress(isNewStep = false) {
+  const { graph, find, order, isReversed, node } = view;
+  const sort = (isReversed ? "-" : "") + order;
+  const parts = { subgraph: graph !== mainGraph && String(graph.index), find, sort: sort !== "run" && sort, node: node?.id };
+  const hash = `#${new URLSearchParams(Object.entries(parts).filter(([, value]) => value))}`;
+  if (hash !== location.hash) history[isNewStep ? "pushState" : "replaceState"](null, "", location.href.split("#")[0] + hash);
+}
+
+// Without a node that is in the table, it selects the first.
+function show(newView) {
+  view = newView;
+  if (byId("search").value !== view.find) byId("search").value = view.find;
+  byId("order").value = view.order;
+  shown = showRows(view);
+  const isPlain = shown === view.graph.rows;
+  select(shown.includes(view.node) ? view.node : isPlain && shown.includes(view.graph.first) ? view.graph.first : shown[0]);
 }
 
 function select(node) {
-  for (const element of document.querySelectorAll(".chosen")) element.classList.remove("chosen");
-  currentNode?.element.classList.remove("chosen"); // a search may have taken it off the page
-  currentNode = node;
-  const edges = currentGraph.edges.filter((edge) => edge.writer === node || edge.reader === node);
-  const blocks = node.outputs.map((k) => currentGraph.tensors[k].block);
-  for (const element of [node.element, ...edges.map((edge) => edge.element), ...blocks]) element?.classList.add("chosen");
-  showDetails(currentGraph, node, goTo, showGraph);
+  Object.assign(view, { node, graph: node?.graph ?? view.graph });
+  byId("subgraph").selectedIndex = view.graph.index;
+  for (const element of marked) element.classList.remove("chosen");
+  marked = node ? [node.element, ...(node.edges ?? []), ...node.outputs.map((tensor) => tensor.block)].filter(Boolean) : [];
+  for (const element of marked) element.classList.add("chosen");
+  showDetails(node);
+  if (!node) return;
+  const scroller = byId("scroller");
+  const [top, height] = [node.element.offsetTop, node.element.offsetHeight];
+  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + height - scroller.clientHeight), top - height); // the heading takes a row
 }
 
-function goTo(node, graph = currentGraph) {
-  if (graph !== currentGraph) showGraph(graph);
-  if (!graph.shown.includes(node)) {
-    byId("search").value = "";
-    refresh();
-  }
+const revealRow = () => view.node?.element.scrollIntoView({ block: "nearest" });
+
+function change(changes) {
+  const isNewStep = changes.graph != null && changes.graph !== view.graph;
+  show({ ...view, node: null, ...changes });
+  writeAddress(isNewStep);
+  revealRow();
+}
+
+// In a narrow window the details are a sheet over the table, and only then does this change anything.
+function openDetails(isOpen) {
+  document.body.classList.toggle("details-open", isOpen);
+  revealRow();
+}
+
+function choose(node) {
   select(node);
-  node.element.scrollIntoView({ block: "nearest" });
+  writeAddress();
+  openDetails(true);
 }
 
-function showGraph(graph) {
-  currentGraph = graph;
-  byId("subgraph").selectedIndex = report.graphs.indexOf(graph);
-  graph.gutter = drawEdges(graph);
-  const slowest = most(graph.rows.map((node) => node.ms ?? 0));
-  for (const node of graph.rows) node.element = Object.assign(nodeRow(node, slowest), { onclick: () => select(node) });
-  refresh();
-  byId("details").replaceChildren();
-  if (graph.rows.length) select(graph.rows.find((node) => node.index != null) ?? graph.rows[0]);
+function goTo(node) {
+  const hadFocus = byId("details").contains(document.activeElement);
+  if (shown.includes(node) && node.graph === view.graph) choose(node);
+  else change({ graph: node.graph, find: "", node });
+  byId(hadFocus ? "details" : "scroller").focus({ preventScroll: true }); // the link itself may be gone
 }
 
-report.graphs.forEach(connect);
-byId("subgraph").append(...report.graphs.map((graph, k) => html("option", "", `Subgraph ${k} ${graph.name}`)));
-byId("subgraph").hidden = report.graphs.length < 2;
-byId("subgraph").onchange = (event) => showGraph(report.graphs[event.target.selectedIndex]);
-byId("search").oninput = byId("order").onchange = refresh;
-byId("scroller").onkeydown = (event) => {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  const next = step && currentGraph.shown[currentGraph.shown.indexOf(currentNode) + step];
-  if (!next) return;
+function moveByKey(event) {
+  const page = Math.max(1, Math.floor(byId("scroller").clientHeight / pixels("--row")) - 2);
+  const step = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[event.key];
+  if (!step || event.altKey || !shown.length) return;
   event.preventDefault();
-  goTo(next);
-};
+  select(shown[Math.min(Math.max(shown.indexOf(view.node) + step, 0), shown.length - 1)]);
+  revealRow();
+  if (!event.repeat) writeAddress(); // browsers limit how often; a key that is held writes it when let go
+}
+
+function leaveDetails() {
+  openDetails(false);
+  byId("scroller").focus({ preventScroll: true });
+}
+
+function listen() {
+  byId("subgraph").onchange = (event) => change({ graph: report.graphs[event.target.selectedIndex], find: "" });
+  byId("order").onchange = (event) => change({ order: event.target.value, isReversed: false });
+  byId("search").oninput = ({ target }) => change({ find: target.value, node: target.value ? null : view.node });
+  byId("search").onkeydown = (event) => {
+    if (event.key === "Enter") byId("scroller").focus();
+    else if (event.key.startsWith("Arrow")) moveByKey(event);
+  };
+  for (const heading of document.querySelectorAll("th[data-order]")) {
+    const { order } = heading.dataset;
+    heading.onclick = () => change({ order, isReversed: order === view.order && !view.isReversed });
+  }
+  byId("scroller").onkeydown = (event) => {
+    if (event.key !== "Enter" || event.target !== byId("scroller")) return moveByKey(event);
+    event.preventDefault();
+    openDetails(true);
+    byId("details").focus();
+  };
+  byId("graph-section").onkeyup = (event) => /^(Arrow|Page)/.test(event.key) && writeAddress();
+  byId("close").onclick = leaveDetails;
+  document.onkeydown = (event) => {
+    if (event.target === byId("search")) return;
+    if (event.key === "Escape") leaveDetails();
+    if (event.key === "/") {
+      event.preventDefault();
+      byId("search").select();
+    }
+  };
+  // On coming back, a browser may put what it remembers in the controls.
+  window.onpageshow = window.onhashchange = () => {
+    show(viewInAddress());
+    if (location.hash) document.querySelector("main").scrollIntoView();
+  };
+  matchMedia("(max-width: 600px)").onchange = () => show(view); // the rows change height there
+}
+
+byId("subgraph").append(...report.graphs.map((graph) => html("option", "", `Subgraph ${graph.index} ${graph.name}`)));
+byId("subgraph").hidden = report.graphs.length < 2;
 showOverview();
-drawTimeByOp(report.graphs);
-drawArena(mainGraph, (node) => goTo(node, mainGraph));
-showGraph(mainGraph);
+show(viewInAddress());
+listen();

@@ -1,0 +1,56 @@
+"""Watches one run on NumPy, node by node, called graphs included."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from ...interpreter.profile import Profile
+from ...kernels import Node, Tensor
+from ...models.session import Session
+from ...schema import Array
+from ..costs import multiply_adds
+from .clamping import count_clamped
+from .ranges import Ranges
+
+MOST_TURNS_MEASURED = 100  # measuring a small node's values takes far longer than running it
+
+
+class Observer(Profile):
+    """The interpreter hands a profile each node to run, which is when its tensors hold their values."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._running = session, list[Node]()
+        self._last_node: dict[int, int] = {}  # by subgraph
+        self.turns = Counter[int]()  # by subgraph
+        self.calls = Counter[tuple[Node, int]]()  # by caller and subgraph
+        self.multiply_adds = Counter[Node]()  # of all turns
+        self.ranges = defaultdict[Tensor, Ranges](Ranges)
+
+    def run(self, values: Sequence[Array]) -> None:
+        session = self._session
+        session.feed(values)
+        for tensor in session.graph.inputs:
+            self.ranges[tensor].add(tensor)
+        session.runtime.context.profile = self
+        session.invoke()
+
+    def time_node(self, node: Node, run: Callable[[], object]) -> None:
+        if node.index <= self._last_node.get(node.subgraph, node.index):
+            self._start_turn(node.subgraph)
+        self._last_node[node.subgraph] = node.index
+        self._running.append(node)
+        run()
+        self._running.pop()
+        self.multiply_adds[node] += multiply_adds(node)
+        if self.turns[node.subgraph] <= MOST_TURNS_MEASURED:
+            for output in node.outputs:
+                self.ranges[output].add(output, count_clamped(node, output))
+
+    def _start_turn(self, subgraph: int) -> None:
+        self.turns[subgraph] += 1
+        if self._running:
+            self.calls[self._running[-1], subgraph] += 1
+            if self.turns[subgraph] <= MOST_TURNS_MEASURED:
+                graph = self._session.runtime.graphs[subgraph]
+                for tensor in set(graph.inputs).intersection(t for node in graph.nodes for t in node.inputs):
+                    self.ranges[tensor].add(tensor)  # a caller passes on only the arguments that are read

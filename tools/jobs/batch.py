@@ -12,6 +12,7 @@ from typing import Any
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
+from ...schema.parallel import usable_cores
 from ..saving import check_destination
 from ..timing import Progress
 from .job import Job, Outcome
@@ -61,7 +62,7 @@ def batch(
         files = len(todo)
         errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
         resumed = files - len(todo)
-        width = min(workers or max(1, _cores() // session.settings.threads), max(1, len(todo)))
+        width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
             for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
                 file.write(results.line_for(name, outcome))
@@ -103,7 +104,3 @@ def _gather(notes: Notes, more: Notes) -> None:
     for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
         if len(kept) < _MOST_NOTES:
             kept |= new
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -15,7 +15,7 @@ from .details import Details, op_details, signature_details, tensor_details
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
-from .settings import Delegate, OpResolverType, backend_name, thread_count
+from .settings import Delegate, OpResolverType, backend_name, rounding_name, thread_count
 from .signatures import SignatureRunner
 from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
 
@@ -23,8 +23,8 @@ from .snapshot import restore_resources, restore_snapshot, saved_resources, take
 class Interpreter:
     """Runs a .tflite model. It takes the place of `ai_edge_litert.interpreter.Interpreter`, and adds `run`.
 
-    `backend` is "auto", "reference", "native" or "opencl"; `rounding` is "litert", "micro" or "legacy". The
-    experimental arguments that tune LiteRT's delegates are accepted, and have no effect.
+    `backend` is "auto", "reference", "native" or "opencl"; `rounding` is "auto", "litert", "micro" or "legacy".
+    The experimental arguments that tune LiteRT's delegates are accepted, and have no effect.
     """
 
     def __init__(
@@ -42,11 +42,12 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         backend: str | None = None,
-        rounding: Rounding = "litert",
+        rounding: Rounding = "auto",
         registry: Registry | None = None,
         limits: Limits | None = None,
     ) -> None:
         backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
+        rounding = rounding_name(rounding, experimental_op_resolver_type)
         threads, limits = thread_count(num_threads), limits or default_limits()
         self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points

@@ -7,10 +7,11 @@ from enum import Enum
 from numbers import Integral
 
 from ..delegates import BACKENDS, is_backend
+from ..kernels import Rounding
 
 
 class OpResolverType(Enum):
-    """`BUILTIN_REF` means the reference back end. The others leave the choice as it is."""
+    """`BUILTIN_REF` means the reference back end, and LiteRT's reference arithmetic. The others change nothing."""
 
     AUTO = 0
     BUILTIN = 1
@@ -53,6 +54,10 @@ def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, reso
     if delegates:
         return delegates[0].backend
     return "reference" if resolver.name == "BUILTIN_REF" else os.environ.get("FEATHERLITE_BACKEND") or "auto"
+
+
+def rounding_name(rounding: Rounding, resolver: OpResolverType) -> Rounding:
+    return "litert" if rounding == "auto" and resolver.name == "BUILTIN_REF" else rounding
 
 
 def thread_count(num_threads: object) -> int:

@@ -10,7 +10,7 @@ from .checks import KernelError
 from .tensor import Tensor
 from .variables import Variables
 
-Rounding = Literal["litert", "micro", "legacy"]
+Rounding = Literal["auto", "litert", "micro", "legacy"]
 
 NodePath = tuple[tuple[int, int], ...]
 """A node as (subgraph, index), after the nodes that call it, outermost first."""
@@ -115,7 +115,12 @@ class Node:
 
     @property
     def rounding(self) -> Rounding:
-        return self.context.rounding
+        """Whose arithmetic to match. "auto" is "litert" here, as it differs only in `has_asymmetric_inputs`."""
+        return "litert" if self.context.rounding == "auto" else self.context.rounding
+
+    def has_asymmetric_inputs(self, in_reference: bool) -> bool:
+        """For a dynamic-range product that XNNPACK runs, given what LiteRT's reference kernel would do."""
+        return in_reference or self.context.rounding == "auto"
 
     @property
     def output(self) -> Tensor:

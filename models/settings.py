@@ -19,7 +19,7 @@ class Settings:
 
     backend: str | None = None
     threads: int = 1
-    rounding: Rounding = "litert"
+    rounding: Rounding = "auto"
     registry: Registry | None = None
     signature: str | None = None
 

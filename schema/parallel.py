@@ -14,7 +14,7 @@ _MOST_THREADS = 16
 
 
 def usable_cores() -> int:
-    """How many threads can run all the time. A quota rounds down, as a process that passes it is stopped for a while."""
+    """How many threads can run all the time. A quota rounds down, as a process that passes it is throttled."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, int(min(cores, cpu_quota())))
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..delegates import BACKENDS, is_backend
 from ..interpreter.feeding import quantization_of
 from ..kernels import Node, Rounding, Tensor
+from ..kernels.arithmetic.linear import HybridArithmetic
 from ..models.files import File, naming
 from ..models.inputs import Input
 from ..models.inputs.arrays import read_numpy
@@ -86,6 +87,8 @@ def compare(
     if not differences:
         raise ValueError(f"{name} has no tensor in common with the model, by name or by shape")
     first = next((difference for difference in differences if difference.diverges), None)
+    if first and other in ("litert-reference", "litert-optimized") and _follows_xnnpack(left, first.node):
+        left.notes.warn(f"{first.op} quantizes its input as XNNPACK does; --rounding litert follows {other} instead")
     return Comparison(_describe(left), name, allowed, first, differences, [*left.notes.assumed], [*left.notes.warnings])
 
 
@@ -105,6 +108,11 @@ def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None
     if len(others) > 1 or (fields and others and (others[0] in KERNELS or others[0].lower().endswith(".npz"))):
         raise ValueError(f"--against cannot be all of {', '.join(changes)} at once")
     return replace(settings, **fields), others[0] if others else None
+
+
+def _follows_xnnpack(session: Session, node: int) -> bool:
+    arithmetic = getattr(session.graph.nodes[node].kernel, "arithmetic", None)
+    return session.settings.rounding == "auto" and isinstance(arithmetic, HybridArithmetic)
 
 
 def _describe(session: Session) -> str:

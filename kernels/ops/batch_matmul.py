@@ -50,7 +50,8 @@ class BatchMatMul(WeightedSum):
         return self.rescaling(node, output, activation, self.weights.zero_point)
 
     def hybrid_arithmetic(self, node: Node, activation: str) -> HybridArithmetic:
-        return HybridArithmetic(node.options.asymmetric_quantize_inputs, self.weight_scales(), UNBOUNDED)
+        asymmetric = node.has_asymmetric_inputs(in_reference=node.options.asymmetric_quantize_inputs)
+        return HybridArithmetic(asymmetric, self.weight_scales(), UNBOUNDED)
 
     def as_matrix(self, weights: Array) -> Array:
         return right_matrices(weights, self.adj_y)

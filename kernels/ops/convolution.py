@@ -139,7 +139,8 @@ class Conv2D(DenseConvolution):
     def hybrid_arithmetic(self, node: Node, activation: str) -> HybridArithmetic:
         scales = self.weight_scales()
         is_per_channel = bool((scales != scales[0]).any()) or self.groups > 1
-        return HybridArithmetic(is_per_channel, scales, real_bounds(activation), weight_scale_first=is_per_channel)
+        asymmetric = node.has_asymmetric_inputs(in_reference=is_per_channel)
+        return HybridArithmetic(asymmetric, scales, real_bounds(activation), weight_scale_first=is_per_channel)
 
 
 class UnitsLast(Convolution):

@@ -72,9 +72,8 @@ class FullyConnected(WeightedSum):
         if blocks := self.weights.spec.block_quantization:
             scales, zero_points = block_parameters(node, self.weights, blocks)
             return BlockwiseArithmetic(blocks.block_size, scales, zero_points, real_bounds(activation))
-        arithmetic = HybridArithmetic(
-            node.options.asymmetric_quantize_inputs, self.weight_scales(), real_bounds(activation)
-        )
+        asymmetric = node.has_asymmetric_inputs(in_reference=node.options.asymmetric_quantize_inputs)
+        arithmetic = HybridArithmetic(asymmetric, self.weight_scales(), real_bounds(activation))
         if activation in ("TANH", "SIGN_BIT"):
             return replace(arithmetic, function="TANH" if activation == "TANH" else "SIGN_BIT")
         return arithmetic

@@ -40,7 +40,7 @@ def assert_matches_litert(model, inputs, backend="reference", relative=1e-5, ker
     """`model` is a SingleOpModel or a file's bytes."""
     content = model if isinstance(model, bytes) else model.to_bytes()
     wanted = run(litert(content, kernels), inputs)
-    assert_same(run(Interpreter(model_content=content, backend=backend), inputs), wanted, relative)
+    assert_same(run(Interpreter(model_content=content, backend=backend, rounding="litert"), inputs), wanted, relative)
 
 
 def random_values(rng, type, shape):

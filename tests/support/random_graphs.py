@@ -28,7 +28,7 @@ class RandomGraph(TracedGraph):
     def __init__(self, seed):
         self.rng, self.depth = np.random.default_rng(seed), 0
         varies, self.is_extreme = self.chance(0.25), self.chance(0.15)
-        super().__init__(4 if varies else 2, varies, self.pick(["litert"] * 4 + ["micro", "legacy"]))
+        super().__init__(4 if varies else 2, varies, self.pick(["auto", "auto", "litert", "litert", "micro", "legacy"]))
         self.is_trunk = self.chance(0.35)
 
     def callee(self, arguments):

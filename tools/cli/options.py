@@ -48,7 +48,12 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
             {"parser": _backend, "metavar": "NAME"},
         ),
         "threads": (int, "Threads for one run of the model.", {}),
-        "rounding": (Rounding, "Whose integer arithmetic to match: LiteRT's, TFLite Micro's, or that of 2017.", {}),
+        "rounding": (
+            Rounding,
+            "Whose arithmetic to match: LiteRT's reference kernels', TFLite Micro's, or that of 2017. "
+            "auto is litert, but with XNNPACK's more accurate dynamic-range inputs.",
+            {},
+        ),
         "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),
     },
     "Reading inputs": {

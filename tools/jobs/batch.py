@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,7 @@ def batch(
         session.allocate()  # a model that cannot run is one error, and not one for each file
     job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
     check_destination(output, [model, session.settings.labels])
+    job = _with_rounding_of(Path(output), job, session.notes)
     results = Results(Path(output), job.digest)
     with closing(Worklist()) as todo:
         todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
@@ -72,6 +73,15 @@ def batch(
                 if progress:
                     progress(done, files)
     return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _with_rounding_of(output: Path, job: Job, notes: Notes) -> Job:
+    """Results that were begun with "litert", which once was the default, go on with it."""
+    earlier = replace(job, settings=replace(job.settings, rounding="litert"))
+    if job.settings.rounding != "auto" or not Results(output, earlier.digest).was_begun():
+        return job
+    notes.assume(f"--rounding litert, with which {output} was begun")
+    return earlier
 
 
 def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object]) -> Iterator[tuple[str, str, str]]:

@@ -34,7 +34,7 @@ class Job:
     def digest(self) -> str:
         """Equal for jobs that give the same answers. Defaults are left out, so that a new setting changes nothing."""
         defaults, given = (
-            plain(Settings()),
+            plain(Settings(rounding="litert")),  # the default of the first results
             plain(replace(self.settings, **{name: getattr(Settings, name) for name in _CANNOT_CHANGE_THE_ANSWER})),
         )
         chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])

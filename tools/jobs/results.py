@@ -18,6 +18,7 @@ FORMAT = 1
 _COLUMNS = ("format", "job", "file", "error", "label", "number", "score", "predictions")
 _CSV_HEADER = ",".join(_COLUMNS).encode() + b"\n"
 _JSON_START = b'{"format": '
+_FIRST_ROW_BYTES = 4096  # enough to reach its job
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
@@ -36,6 +37,13 @@ class Results:
     def key_of(self, name: str) -> str:
         """The name as `resume` will give it back."""
         return _cell(name) if self._is_csv else name
+
+    def was_begun(self) -> bool:
+        """Whether the first row, even a half-written one, is this job's."""
+        if not self._path.is_file():
+            return False
+        with self._path.open("rb") as file:
+            return self._job.encode() in file.read(_FIRST_ROW_BYTES)
 
     def resume(self) -> Iterator[tuple[str, bool]]:
         """The key of each finished file, and whether it failed. After the last, the file is fit to append to."""

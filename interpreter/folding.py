@@ -14,7 +14,8 @@ _BYTES_FOR_A_COPY = 2**16
 
 def folds_lazily(node: Node) -> bool:
     """Widened weights are only worked out if NumPy needs them. A back end packs them straight from the file."""
-    return node.op == "DEQUANTIZE" and not node.spec.is_custom and node.output.type == "float32"
+    is_widening = node.op == "DEQUANTIZE" and not node.spec.is_custom and node.output.type == "float32"
+    return is_widening and not node.input(0).spec.block_quantization
 
 
 class Folding:

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..schema import Array, Shape
+from .arithmetic.chunks import map_in_chunks
 from .checks import KernelError, require, require_quantized, require_same_type, require_type
 from .node import Node
 from .parameters import DescribedKernel, Parameters
@@ -105,7 +106,7 @@ class Elementwise(DescribedKernel):
             return self._look_up(arrays) if self._is_worth_a_table(arrays) else self._apply_rule(arrays)
 
     def eval(self, node: Node) -> None:
-        node.output.array[...] = self.compute(*(tensor.array for tensor in node.inputs))
+        map_in_chunks(self.compute, *(tensor.array for tensor in node.inputs), out=node.output.array)
 
     def describe(self, node: Node) -> Parameters:
         return self.common_parameters()

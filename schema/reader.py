@@ -159,13 +159,14 @@ def _tensors(tables: Columns, buffers: list[Array | None]) -> tuple[TensorSpec, 
     buffer_indices = tables.scalars("buffer")  # 0 means none
     _require_all(buffers, set(buffer_indices) - {0}, "buffer")
     parameters = tables.children("quantization", "QuantizationParameters")
+    affine, blocks = read_quantizations(parameters, names, shapes), read_block_quantizations(parameters)
     columns = (  # in the order of TensorSpec's fields
         names,
         [type_names[code] for code in codes],
         shapes,
         [signature or None for signature in tables.numbers("shape_signature")],
-        read_quantizations(parameters, names, shapes),
-        read_block_quantizations(parameters),
+        [None if overriding else plain for plain, overriding in zip(affine, blocks, strict=True)],
+        blocks,
         read_sparsities(tables),
         [buffers[index] if index else None for index in buffer_indices],
         tables.scalars("is_variable"),

@@ -1,14 +1,15 @@
 """CONV_2D, DEPTHWISE_CONV_2D and CONV_3D."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import ClassVar
 
 import numpy as np
 
-from ...schema import Array, Options, Shape
+from ...schema import Array, Options
 from ..arithmetic.activation import real_bounds
+from ..arithmetic.chunks import chunks
 from ..arithmetic.hybrid import QuantizedRows, quantize_rows
 from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix
@@ -89,7 +90,7 @@ class DenseConvolution(Convolution):
         patch = (*(axis.taps for axis in self.window), values.shape[-1])
         live_cells: tuple[EllipsisType | slice, ...] = (..., *live, slice(None))
         sums = np.empty((*positions, self.units), matrix.dtype)
-        for block in _blocks(positions, max(_PATCH_VALUES // max(math.prod(patch), 1), _FEWEST_PATCHES)):
+        for block in chunks(positions, max(_PATCH_VALUES // max(math.prod(patch), 1), _FEWEST_PATCHES)):
             target = sums[block]
             patches = np.zeros((*target.shape[:-1], *patch), matrix.dtype)
             patches[live_cells] = windows[block]
@@ -105,14 +106,6 @@ class DenseConvolution(Convolution):
         by_group = patches.reshape(count, taps, self.groups, -1).transpose(2, 0, 1, 3).reshape(self.groups, count, -1)
         sums: Array = by_group @ matrix.values.reshape(self.groups, self.units // self.groups, -1).mT
         return sums.swapaxes(0, 1).reshape(count, self.units)
-
-
-def _blocks(shape: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
-    """Indices that cut an array of this shape into blocks of at most `most` elements."""
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
-    step = most // math.prod(shape[axis + 1 :])
-    for outer in np.ndindex(shape[:axis]):
-        yield from ((*outer, slice(start, start + step)) for start in range(0, shape[axis], step))
 
 
 @builtin("CONV_2D")

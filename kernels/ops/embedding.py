@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.blocks import block_parameters
+from ..arithmetic.blocks import BlockGrid, block_parameters
 from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
 from ..checks import KernelError, require, require_rank, require_same_type, require_type
 from ..node import Kernel, Node
@@ -27,6 +27,8 @@ def _require_ids(ids: Tensor, role: str = "the id tensor") -> None:
 class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
     """Picks rows of a table by id, and dequantizes them if the table has a scale for itself, each row or each block."""
 
+    grid: BlockGrid | None = None  # then it takes the place of `parameters`
+
     def prepare(self, node: Node) -> None:
         ids, table = node.expect_inputs(2)
         _require_ids(ids)
@@ -36,22 +38,24 @@ class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
         else:
             require_type(table, _QUANTIZED_TABLES, f"the table for a {node.output.type} output")
             require_type(node.output, FLOATS, f"the output for a {table.type} table")
-            blocks = table.spec.block_quantization
-            scales, zero_points = block_parameters(node, table, blocks) if blocks else _by_row(table)
-            # Early converters stored symmetric int8 weights under the type uint8.
-            is_signed = table.type == "uint8" and not blocks and zero_points is None
-            self.parameters = EmbeddingParameters(scales, zero_points, is_signed)
+            self.grid = BlockGrid.of(node, table)
+            self.parameters = EmbeddingParameters() if self.grid else _dequantizing(node, table)
         node.output.resize((ids.size, *table.shape[1:]))
+
+    def describe(self, node: Node) -> EmbeddingParameters | None:
+        return None if self.grid else self.parameters
 
     @property
     def is_hybrid(self) -> bool:
-        return self.parameters.scales is not None
+        return self.parameters.scales is not None or self.grid is not None
 
     def eval(self, node: Node) -> None:
         table, output = node.input(1), node.output
         ids = in_range(node.input(0).array, table.shape[0], "id")
         scales, zero_points, is_signed = self.parameters
-        if scales is None:
+        if self.grid:
+            self.grid.store_rows(table.array, ids, output.array)
+        elif scales is None:
             table.array.view(output.dtype).take(ids, 0, output.array, mode="clip")
         elif output.size:
             rows = table.array.take(ids, 0).reshape(len(ids), scales.shape[1], -1)
@@ -60,6 +64,14 @@ class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
                 steps -= zero_points[ids, :, None]
             steps *= scales[ids, :, None]
             output.array[...] = steps.reshape(output.shape)
+
+
+def _dequantizing(node: Node, table: Tensor) -> EmbeddingParameters:
+    blocks = table.spec.block_quantization
+    scales, zero_points = block_parameters(node, table, blocks) if blocks else _by_row(table)
+    # Early converters stored symmetric int8 weights under the type uint8.
+    is_signed = table.type == "uint8" and not blocks and zero_points is None
+    return EmbeddingParameters(scales, zero_points, is_signed)
 
 
 def _by_row(table: Tensor) -> tuple[Array, Array | None]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.activation import real_bounds
-from ..arithmetic.blocks import block_parameters
+from ..arithmetic.block_products import BlockProduct, FourBitInputProduct, QuantSpec, grid_product
+from ..arithmetic.blocks import BlockGrid, block_parameters
 from ..arithmetic.linear import Arithmetic, BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix, unit_chunks
-from ..checks import require, require_rank, require_type
+from ..checks import KernelError, require, require_rank, require_type
 from ..node import Node
 from ..parameters.weighted import FullyConnectedParameters
 from ..registry import builtin
@@ -29,6 +30,7 @@ class FullyConnected(WeightedSum):
     rows: int
     depth: int
     is_shuffled: bool  # then the stored weights need `weight_values`, and there is a second output
+    block_product: BlockProduct | None = None  # then it takes the place of `arithmetic`
 
     def prepare(self, node: Node) -> None:
         self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)
@@ -40,12 +42,22 @@ class FullyConnected(WeightedSum):
         require(fits, f"the input has shape {list(shape)}, and the weights take rows of {self.depth}")
         self.is_shuffled = node.options.weights_format != "DEFAULT"
         output = self._prepare_shuffled(node) if self.is_shuffled else node.output
-        self.choose_arithmetic(node, output, units, activation)
-        require(
-            activation not in ("TANH", "SIGN_BIT") or isinstance(self.arithmetic, HybridArithmetic),
-            f"{activation} can be fused only with float input and integer weights; make it an op of its own",
-        )
+        if not node.options.quant_spec and (grid := BlockGrid.of(node, self.weights)):
+            self.set_units(units)
+            self.block_product = grid_product(node, grid, activation)
+        else:
+            self._choose_plain_or_specified(node, output, units, activation)
         output.resize((*shape[:-1], units) if node.options.keep_num_dims else (self.rows, units))
+
+    def _choose_plain_or_specified(self, node: Node, output: Tensor, units: int, activation: str) -> None:
+        spec = QuantSpec.of(node) if node.options.quant_spec else None
+        self.choose_arithmetic(node, output, units, activation)
+        if isinstance(self.arithmetic, HybridArithmetic):
+            self.block_product = spec and FourBitInputProduct(spec, self.arithmetic)
+        elif activation in ("TANH", "SIGN_BIT"):
+            raise KernelError(
+                f"{activation} can be fused only with float input and integer weights; make it an op of its own"
+            )
 
     def _prepare_shuffled(self, node: Node) -> Tensor:
         output, workspace = node.expect_outputs(2)
@@ -94,6 +106,10 @@ class FullyConnected(WeightedSum):
         return matrix.product(values)
 
     def eval(self, node: Node) -> None:
+        if self.block_product:
+            out = node.output.array.reshape(self.rows, self.units)
+            self.block_product.store(self.input_values(), self.weights.array, self.bias_values(), out)
+            return
         if isinstance(self.arithmetic, BlockwiseArithmetic):
             self._eval_blockwise(self.arithmetic, node.output.array.reshape(self.rows, self.units))
             return
@@ -102,7 +118,9 @@ class FullyConnected(WeightedSum):
             tiles = self.data.array.reshape(self.rows, self.depth // _TILE_DEPTH, _TILE_DEPTH).swapaxes(0, 1)
             node.outputs[1].array.reshape(tiles.shape)[...] = tiles ^ _SIGN_BIT
 
-    def describe(self, node: Node) -> FullyConnectedParameters:
+    def describe(self, node: Node) -> FullyConnectedParameters | None:
+        if self.block_product:
+            return None
         return FullyConnectedParameters(
             self.data, self.weights, self.bias, self.units, self.arithmetic, self.rows, self.depth, self.is_shuffled
         )

@@ -6,6 +6,8 @@ import numpy as np
 
 from ...schema import Array, Quantization
 from ..arithmetic.activation import Bounds
+from ..arithmetic.blocks import BlockGrid
+from ..arithmetic.chunks import chunks, map_in_chunks
 from ..arithmetic.fixed_point import Multiplier, round_half_away
 from ..arithmetic.quantization import integer_range
 from ..arithmetic.tables import every_byte, lookup8
@@ -35,6 +37,17 @@ def _affine_quantization(tensor: Tensor, role: str) -> Quantization:
     return quantization
 
 
+def _convert_in_chunks(parameters: QuantizeParameters | DequantizeParameters, values: Array, out: Array) -> None:
+    whole = parameters.quantization
+    if whole is None or whole.scales.size == 1:
+        map_in_chunks(parameters.compute, values, out=out)
+        return
+    for chunk in chunks(out.shape):
+        channels = chunk[whole.axis] if whole.axis < len(chunk) else slice(None)
+        own = Quantization(whole.scales[channels], whole.zero_points[channels], whole.axis)
+        out[chunk] = parameters._replace(quantization=own).compute(values[chunk])
+
+
 @builtin("QUANTIZE")
 class Quantize(ParameterizedKernel[QuantizeParameters]):
     """Turns floats into quantized integers, or moves integers to another scale and type."""
@@ -60,24 +73,37 @@ class Quantize(ParameterizedKernel[QuantizeParameters]):
         if data.dtype.itemsize == 1:  # 256 results, then a lookup, cost less than one result for each value
             lookup8(self.parameters.compute(every_byte(data.dtype)), data.array, output.array)
         else:
-            output.array[...] = self.parameters.compute(data.array)
+            _convert_in_chunks(self.parameters, data.array, output.array)
 
 
 @builtin("DEQUANTIZE")
 class Dequantize(ParameterizedKernel[DequantizeParameters]):
     """Turns quantized integers, float16 or float8 into float32."""
 
+    grid: BlockGrid | None = None  # then it takes the place of `parameters`
+
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
         require_type(data, (*_INTEGERS, "float16", "bfloat16", *_FLOAT8))
         require_type(node.output, FLOATS, "the output")
-        self.parameters = DequantizeParameters(
-            _affine_quantization(data, "the input") if data.type in _INTEGERS else None
+        self.grid = BlockGrid.of(node, data)
+        require(
+            self.grid or not data.spec.block_quantization,
+            "the input has scales by block or along several axes, which needs a block_shape here, as in LiteRT",
         )
+        is_affine = data.type in _INTEGERS and not self.grid
+        self.parameters = DequantizeParameters(_affine_quantization(data, "the input") if is_affine else None)
         node.output.resize(data.shape)
 
+    def describe(self, node: Node) -> DequantizeParameters | None:
+        return None if self.grid else self.parameters
+
     def eval(self, node: Node) -> None:
-        node.output.array[...] = self.parameters.compute(node.input(0).array)
+        values, out = node.input(0).array, node.output.array
+        if self.grid:
+            self.grid.store_rows(values, np.arange(len(values)), out)
+        else:
+            _convert_in_chunks(self.parameters, values, out)
 
 
 @builtin("FAKE_QUANT")
@@ -101,8 +127,11 @@ class FakeQuant(Kernel):
         node.output.resize(data.shape)
 
     def eval(self, node: Node) -> None:
-        above = np.clip(node.input(0).array, *self.bounds) - self.bounds.low
-        node.output.array[...] = round_half_away(above * (1 / self.step)) * self.step + self.bounds.low
+        map_in_chunks(self._rounded, node.input(0).array, out=node.output.array)
+
+    def _rounded(self, values: Array) -> Array:
+        above = np.clip(values, *self.bounds) - self.bounds.low
+        return round_half_away(above * (1 / self.step)) * self.step + self.bounds.low
 
 
 @builtin("DENSIFY")

@@ -42,10 +42,13 @@ class WeightedSum(DescribedKernel):
         self.data, self.weights, self.bias = node.input(data_slot), node.input(weights_slot), node.optional(bias_slot)
         require_type(self.data, FLOATS + QUANTIZED)
 
-    def choose_arithmetic(self, node: Node, output: Tensor, units: int, activation: str) -> None:
+    def set_units(self, units: int) -> None:
         self.units = units
         if self.bias and self.bias.size != units:
             raise KernelError(f"the bias has {self.bias.size} values, and should have {units}: one for each channel")
+
+    def choose_arithmetic(self, node: Node, output: Tensor, units: int, activation: str) -> None:
+        self.set_units(units)
         if self.data.type in QUANTIZED:
             require_type(self.weights, _WEIGHT_TYPES[self.data.type], f"with {self.data.type} input, the weights' type")
             if self.bias:

@@ -24,7 +24,7 @@ class ParameterizedKernel(DescribedKernel, Generic[_P]):
 
     parameters: _P
 
-    def describe(self, node: Node) -> _P:
+    def describe(self, node: Node) -> _P | None:
         return self.parameters
 
     # Users' subclasses may read and set the record's fields as attributes. Stock kernels may not, so mypy is not told.

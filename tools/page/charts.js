@@ -56,7 +56,7 @@ function showPeak() {
   };
   const rest = alive.slice(MOST_TENSORS_LISTED);
   byId("peak").append(
-    html("p", "", html("b", "", `Peak: ${bytes(peakBytes)}`), " at ", link(`node ${title(node)}`, node), `with ${counted(alive.length, "tensor")} alive`),
+    html("p", "", html("b", "", `Peak: ${bytes(peakBytes)}`), " at ", link(`node ${title(node)}`, node), ` with ${counted(alive.length, "tensor")} alive`),
     html("ul", "", ...alive.slice(0, MOST_TENSORS_LISTED).map(line)),
     rest.length ? html("details", "", html("summary", "", `${rest.length} more`), html("ul", "", ...rest.map(line))) : "",
   );

@@ -13,7 +13,6 @@ from ...schema import Array, Model, called_subgraphs, make_options
 from ..costs import multiply_adds
 from ..node_times import NodeTime, time_nodes
 from ..plain import explain
-from .fused import fused_into
 from .memory import arena_use
 from .observer import MOST_TURNS_MEASURED, Observer
 from .ranges import Ranges
@@ -39,7 +38,7 @@ def page_content(session: Session, values: Sequence[Array]) -> _Json:
         except (ValueError, RuntimeError) as error:
             session.notes.warn(f"the page has no times or ranges, as the model failed on this input: {explain(error)}")
     graphs = [_graph(graph, session.model, observer) for graph in shown.runtime.graphs]
-    _add_times(graphs, shown, times)
+    _add_times(graphs, session, times)
     if not times:
         for index, backend in session.backends().items():
             graphs[session.graph.index]["nodes"][index]["backend"] = backend
@@ -55,15 +54,14 @@ def page_content(session: Session, values: Sequence[Array]) -> _Json:
     }
 
 
-def _add_times(graphs: Sequence[_Json], shown: Session, times: Sequence[NodeTime]) -> None:
-    compiled: dict[int, dict[Node, float]] = {}
+def _add_times(graphs: Sequence[_Json], session: Session, times: Sequence[NodeTime]) -> None:
     for time in times:
         graphs[time.subgraph]["nodes"][time.node] |= {"ms": time.ms, "ownMs": time.own_ms, "backend": time.backend}
-        if time.backend != REFERENCE:
-            compiled.setdefault(time.subgraph, {})[shown.runtime.graphs[time.subgraph].nodes[time.node]] = time.ms
-    for subgraph, ms in compiled.items():
-        for node, host in fused_into(list(ms), timed={node for node in ms if ms[node]}).items():
-            graphs[subgraph]["nodes"][node.index]["fusedInto"] = host.index
+    if compiled := {(time.subgraph, time.node): time.ms for time in times if time.backend != REFERENCE}:
+        from .fused import fused_into  # it loads the compiler
+
+        for (subgraph, index), host in fused_into(session.runtime, compiled).items():
+            graphs[subgraph]["nodes"][index]["fusedInto"] = host
 
 
 def _graph(graph: Graph, model: Model, observer: Observer | None) -> _Json:

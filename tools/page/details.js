@@ -57,7 +57,7 @@ function remarkOn(node) {
     const advice = "it blocks only the signatures that reach it. To add a kernel, subclass featherlite.Kernel and register it in a featherlite.Registry.";
     return html("p", "notice", `No kernel: ${problem?.includes(node.op) ? problem : advice}`);
   }
-  if (node.host) return html("p", "", "Fused into ", link(`${node.host.graph === node.graph ? "node" : "its caller,"} ${title(node.host)}`, node.host));
+  if (node.host) return html("p", "", "Fused into ", link(`node ${numberFrom(node.graph, node.host)} ${node.host.op}`, node.host));
   return node.isFolded ? html("p", "", "Its inputs are known beforehand, so it became a constant and never runs.") : "";
 }
 

@@ -1,54 +1,113 @@
 """Finds the node whose time includes that of a fused one.
 
-A back end reports only which nodes took time. The rest follows from the graph, since back ends fuse in two ways: a
-formula becomes the epilogue of the product or reduction that feeds only it, and anything else is done by its reader.
+A back end reports only which nodes took time. So its passes are run again here, to see where the others' work went.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
+import numpy as np
+
+from ...delegates import Backend, Partition
+from ...delegates.ir.function import Function, buffers_read, computations
+from ...delegates.ir.memory import Buffer
+from ...delegates.lowering import lower
+from ...delegates.passes import Pass
+from ...interpreter.preparation import prepare
+from ...interpreter.runtime import Runtime
 from ...kernels import Node, Tensor
-from ..costs import multiply_adds
 
-_REDUCES = re.compile(r"MEAN|SUM|REDUCE_.*|.*_POOL_2D")
-_ONLY_MOVES = re.compile(
-    r"RESHAPE|SQUEEZE|EXPAND_DIMS|TRANSPOSE|(STRIDED_)?SLICE|SPLIT(_V)?|UNPACK|PAD(V2)?|REVERSE_V2"
-)
+Key = tuple[int, int]  # a subgraph, and a node of it
 _JOINS = ("CONCATENATION", "PACK")  # their parts are computed in their places
 
 
-def fused_into(nodes: Sequence[Node], timed: Set[Node]) -> dict[Node, Node]:
-    """For each of one graph's compiled `nodes` that took no time of its own, if any near it did."""
+def fused_into(runtime: Runtime, ms: Mapping[Key, float]) -> dict[Key, Key]:
+    """`ms` has the time of each node that a back end compiled. Those with none get a host that has some."""
+    timed = {key for key in ms if ms[key]}
+    moves = {key: host for function, passes in _compiled(runtime) for key, host in _moves(function, passes)}
+    hosts = {key: key for key in timed}
+    for key in ms.keys() - timed:
+        host, seen = key, set[Key]()
+        while host not in timed and host in moves and host not in seen:
+            seen.add(host)
+            host = moves[host]
+        if host in timed:
+            hosts[key] = host
+    for graph in runtime.graphs:
+        _add_views([node for node in graph.nodes if _key(node) in ms], hosts)
+    return {key: host for key, host in hosts.items() if key not in timed}
+
+
+def _key(node: Node) -> Key:
+    return node.subgraph, node.index
+
+
+def _compiled(runtime: Runtime) -> Iterator[tuple[Function, Iterable[Pass]]]:
+    for graph in runtime.graphs:
+        shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in graph.inputs)
+        for nodes, visible, program in (each for segment in graph.segments for each in segment.plan.partitions):
+            if program and runtime.backend:
+                yield _lowered(nodes, set(visible), shapes_vary), _passes(runtime.backend, shapes_vary)
+
+
+@np.errstate(all="ignore")
+def _lowered(nodes: Sequence[Node], visible: Set[Tensor], shapes_vary: bool) -> Function:
+    for node in nodes:
+        prepare(node)  # it may last have been prepared for other shapes
+    return lower(Partition(nodes, visible, shapes_vary))
+
+
+def _passes(backend: Backend, shapes_vary: bool) -> Iterable[Pass]:
+    if backend.name == "opencl":
+        from ...delegates.opencl.pipeline import _PASSES
+
+        return _PASSES.values()
+    from ...delegates.native.levels import chosen_level
+    from ...delegates.native.pipeline import passes_for
+    from ...delegates.native.targets import LEVELS
+
+    return passes_for(LEVELS[chosen_level().name], shapes_vary).values()
+
+
+def _moves(function: Function, passes: Iterable[Pass]) -> Iterator[tuple[Key, Key]]:
+    """Each node whose last operation a pass takes away, with the node that then writes what it wrote or fed."""
+    for run in passes:
+        before = list(computations(function.body))
+        with np.errstate(all="ignore"):
+            function = run(function)
+        after = list(computations(function.body))
+        remaining = {operation.node[-1] for operation in after}
+        writers = defaultdict[Buffer, list[Key]](list)
+        for operation in after:
+            writers[operation.out.buffer].append(operation.node[-1])
+        staying = {(operation.out.buffer, operation.node[-1]) for operation in before}
+        next_host: dict[Buffer, Key] = {}
+        for operation in reversed(before):
+            key, buffer = operation.node[-1], operation.out.buffer
+            # Of several writers, as into a concatenation, it is the latest newcomer that is no later than this node.
+            found = [each for each in writers[buffer] if each == key or (buffer, each) not in staying]
+            host = max(found, key=lambda each: (each <= key, each), default=next_host.get(buffer))
+            if host is not None:
+                next_host |= dict.fromkeys(buffers_read(operation), host)
+                if key not in remaining:
+                    yield key, host
+
+
+def _add_views(nodes: Sequence[Node], hosts: dict[Key, Key]) -> None:
+    """For nodes that became no operation, such as a RESHAPE, a PAD, or part of a table. Their reader does the work."""
     writers = {tensor: node for node in nodes for tensor in node.outputs}
     readers = defaultdict[Tensor, list[Node]](list)
     for node in nodes:
-        for tensor in dict.fromkeys(node.inputs):
+        for tensor in node.inputs:
             readers[tensor].append(node)
 
-    def feeders(node: Node) -> list[Node]:
-        return sorted({writers[t] for t in node.inputs if t in writers}, key=lambda each: -each.index)
+    def take_host(node: Node, neighbours: Iterable[Node]) -> None:
+        if host := next((hosts[key] for key in map(_key, neighbours) if key in hosts), None):
+            hosts.setdefault(_key(node), host)
 
-    def followers(node: Node) -> list[Node]:
-        return [reader for tensor in node.outputs for reader in readers[tensor]]
-
-    def feeds_only(feeder: Node, node: Node) -> bool:
-        """Directly, or also through a node between, as in x * logistic(x)."""
-        return all(each is node or (each not in timed and followers(each) == [node]) for each in followers(feeder))
-
-    untimed = [node for node in nodes if node not in timed]
-    epilogue_of = {node: node for node in timed if multiply_adds(node) or _REDUCES.fullmatch(node.op)}
-    for node in untimed:
-        hosts = [epilogue_of[each] for each in feeders(node) if each in epilogue_of and feeds_only(each, node)]
-        if hosts and node.op not in _JOINS and (node.op == "RESHAPE" or not _ONLY_MOVES.fullmatch(node.op)):
-            epilogue_of[node] = max(hosts, key=lambda host: host.index)
-    found = {node: node for node in timed} | epilogue_of
-    for node in reversed(untimed):
-        hosts = [found[each] for each in followers(node) if each in found]
-        if hosts and node not in found and node.op not in _JOINS:
-            found[node] = hosts[0]
-    for node in untimed:
-        hosts = [found[each] for each in (*feeders(node), *followers(node)) if each in found]
-        if hosts and node not in found:
-            found[node] = hosts[0]
-    return {node: found[node] for node in untimed if node in found}
+    for node in reversed(nodes):
+        if node.op not in _JOINS:
+            take_host(node, (reader for tensor in node.outputs for reader in readers[tensor]))
+    for node in nodes:
+        take_host(node, (writers[tensor] for tensor in reversed(node.inputs) if tensor in writers))
+        take_host(node, (reader for tensor in node.outputs for reader in readers[tensor]))

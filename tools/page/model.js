@@ -48,12 +48,10 @@ function connect(graph, index) {
     node.isMissing = node.index != null && report.overview.unsupported.includes(node.op);
     node.isFolded = node.index != null && !node.ms && node.outputs.length > 0 && node.outputs.every((tensor) => tensor.constant);
     node.mostClipped = node.outputs.filter((tensor) => tensor.clipped != null).sort((a, b) => b.clipped - a.clipped)[0];
-    node.host = graph.nodes[node.fusedInto];
   }
   graph.rows = graph.everyRow.filter((node) => !node.isFolded);
   graph.first = graph.rows.find((node) => node.index != null) ?? graph.everyRow[0];
   for (const node of graph.rows) {
-    node.host?.hosted.push(node);
     for (const tensor of node.outputs) tensor.writer = node;
     for (const tensor of new Set(node.inputs)) tensor.readers.push(node);
   }
@@ -62,11 +60,10 @@ function connect(graph, index) {
 report.graphs.forEach(connect);
 for (const node of report.graphs.flatMap((graph) => graph.nodes)) {
   node.calls = node.calls.filter((call) => (call.graph = report.graphs[call.subgraph])?.first);
+  node.host = node.fusedInto && report.graphs[node.fusedInto[0]].nodes[node.fusedInto[1]];
+  node.host?.hosted.push(node);
   for (const call of node.calls) call.graph.callers.push({ ...call, node });
 }
-// A loop's counter, for one, is worked out by the loop itself.
-for (const graph of report.graphs.filter((each) => each.callers.length === 1)) {
-  for (const node of graph.nodes.filter((each) => each.ms === 0 && each.backend !== "reference")) node.host ??= graph.callers[0].node;
-}
 const slowest = most(report.graphs.flatMap((graph) => graph.nodes.map((node) => node.ms ?? 0)));
+const numberFrom = (graph, node) => (node.graph === graph ? node.id : `${node.graph.index}:${node.id}`);
 const title = (node) => (node.index == null ? `${node.op} ${node.layer}` : `${node.index} ${node.op}`);

@@ -44,7 +44,7 @@ function search(query) {
 
 function timeCell(node) {
   if (node.ms) return [html("span", "figure", duration(node.ms)), bar(kindOf(node), `${(40 * node.ms) / slowest}px`)];
-  if (node.host) return [html("span", "faint", `fused → ${node.host.graph === node.graph ? node.host.index : "caller"}`)];
+  if (node.host) return [html("span", "faint", `fused → ${numberFrom(node.graph, node.host)}`)];
   if (node.ms === 0) return [html("span", "faint", "no work")];
   return node.isMissing ? [html("span", "alarm narrow-only", "no kernel")] : [];
 }

@@ -11,18 +11,19 @@ _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _BIAS = 127
 _SIGN = -(2**31)
 
-# Near-minimax fits of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, and of erfc(x) * e^(x^2) / t with t = 1 / (1 + x / 2).
+# A near-minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 _EXP_SERIES = (0.00139336504, 0.00836318012, 0.0416664649, 0.16666577, 0.500000001)
-_ERFC_SERIES = (
-    -0.0579435811,
-    0.27935907,
-    -0.476999494,
-    0.267113867,
-    -0.0195887597,
-    0.199927214,
-    0.24374696,
-    0.282294008,
-    0.282090683,
+# Likewise of (2^r - 1) / r for |r| <= 1 / 2, and of (log2(tail(a)) + 1) / a, where tail is the normal distribution's.
+_EXP2_SERIES = (0.00132647423, 0.00967151798, 0.0555073376, 0.24022242, 0.693146978)
+_TAIL_SERIES = (
+    -1.00122534e-06,
+    1.78216382e-05,
+    -8.84024772e-05,
+    -0.000356003582,
+    0.0073203333,
+    -0.0526494368,
+    -0.459167062,
+    -1.15110874,
 )
 # Cephes's fits of (sin(r) - r) / r^3 and (cos(r) - 1 + r^2 / 2) / r^4, in powers of r^2, for |r| <= pi / 4.
 _SIN_SERIES = (-1.9515295891e-4, 8.3321608736e-3, -1.6666654611e-1)
@@ -39,7 +40,7 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _with_sign_of(magnitude: Expr, x: Expr) -> Expr:
+def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
     return (magnitude.bits_as("int32") | (x.bits_as("int32") & _SIGN)).bits_as("float32")
 
 
@@ -84,13 +85,21 @@ def _logistic(x: Expr) -> Expr:
 
 def _tanh(x: Expr) -> Expr:
     e = _expm1_of_negative(abs(x) * -2.0)
-    return _with_sign_of(abs(e / (e + 2.0)), x)
+    return with_sign_of(abs(e / (e + 2.0)), x)
 
 
-def _erfc(x: Expr) -> Expr:
-    t = 1.0 / fma(abs(x), 0.5, 1.0)
-    tail = _polynomial(t, _ERFC_SERIES) * t * _exp_of_negative(-(x * x))
-    return select(x < 0.0, 2.0 - tail, tail)
+def _exp2_of_negative(x: Expr) -> Expr:
+    """For x <= 0, to two parts in 10^7. Answers too small for a normal float become zero."""
+    x = maximum(x, -float(_BIAS))
+    shifted = x + (_ROUNDER + _BIAS)
+    r = x - (shifted - (_ROUNDER + _BIAS))
+    return _polynomial(r, (*_EXP2_SERIES, 1.0)) * _power_of_two(shifted.bits_as("int32"))
+
+
+def _gelu(x: Expr) -> Expr:
+    """relu(x) - |x| * tail(|x|), to within 10^-7. By 13.5 the tail is zero."""
+    size = minimum(abs(x), 13.5)
+    return fma(-size, _exp2_of_negative(_polynomial(size, (*_TAIL_SERIES, -1.0))), maximum(x, 0.0))
 
 
 def _log(x: Expr) -> Expr:
@@ -162,7 +171,7 @@ def _cos(x: Expr) -> Expr:
 def _round(x: Expr) -> Expr:
     """Ties go to even."""
     size = abs(x)
-    return select(size < 2.0**23, _with_sign_of(size + 2.0**23 - 2.0**23, x), x)
+    return select(size < 2.0**23, with_sign_of(size + 2.0**23 - 2.0**23, x), x)
 
 
 def _floor(x: Expr) -> Expr:
@@ -176,7 +185,8 @@ FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "expm1_of_negative": _expm1_of_negative,
     "logistic": _logistic,
     "tanh": _tanh,
-    "erfc": _erfc,
+    "gelu": _gelu,
+    "exp2_of_negative": _exp2_of_negative,
     "log": _log,
     "sin": _sin,
     "cos": _cos,

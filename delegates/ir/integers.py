@@ -1,8 +1,11 @@
 """The kernels' fixed-point rules, as formulas. The numbers come from the kernels' prepare."""
 
+import numpy as np
+
 from ...kernels.arithmetic.activation import Bounds
 from ...kernels.arithmetic.fixed_point import Multiplier
 from .expr import Expr, Operand, apply, clamp, literal, parameter, select
+from .functions import with_sign_of
 
 
 def high_mul(a: Expr, b: Operand) -> Expr:
@@ -40,7 +43,13 @@ def quantized(steps: Expr, zero_point: int, bounds: Bounds) -> Expr:
 
 def round_half_away(x: Expr, limit: float = 2.0**30) -> Expr:
     """The nearest int32 to a float, within plus or minus `limit`. NaN gives zero."""
-    safe = select(x.equals(x), clamp(x, -limit, limit), 0)
-    whole = safe.to("int32")
-    fraction = safe - whole.to(x.type)
-    return whole + (fraction + fraction).to("int32")
+    return nearest_integer(select(x.equals(x), clamp(x, -limit, limit), 0))
+
+
+def nearest_integer(x: Expr) -> Expr:
+    """For a float that fits int32. Ties go away from zero; a whole half would round up the float just under a tie."""
+    just_under_half = literal(float(np.nextafter(0.5, 0, dtype=x.type)), x.type)
+    signed = (
+        with_sign_of(just_under_half, x) if x.type == "float32" else select(x < 0.0, -just_under_half, just_under_half)
+    )
+    return (x + signed).to("int32")

@@ -4,6 +4,7 @@ Operations with equal listings can share generated code. A listing holds no text
 """
 
 from collections.abc import Hashable
+from functools import cache
 from typing import Any, NamedTuple
 
 from ...schema import Array
@@ -70,6 +71,7 @@ class Bindings:
         return part.value, stored
 
 
+@cache
 def function_listing(name: str) -> Listing:
     """The steps of a `call`. Its argument is the `result` step."""
     return Bindings().list_steps(FUNCTIONS[name](result("float32")))

@@ -109,6 +109,32 @@ class View(NamedTuple):
         steps = tuple([stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)])
         return View(self.buffer, self.offset + offset, tuple(shape), steps)
 
+    def picked(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> "View | None":
+        """What these strides would pick from a dense copy of this view. None if one of them crosses several axes."""
+        if self.is_dense:
+            return self.restrided(shape, strides, offset)
+        start = [int(index) for index in np.unravel_index(offset, self.shape)]
+        lowest, highest, steps, dense = start.copy(), start.copy(), [], dense_strides(self.shape)
+        for size, stride in zip(shape, strides, strict=True):
+            if size == 1 or stride == 0:
+                steps.append(0)
+                continue
+            axis = next(k for k, unit in enumerate(dense) if 0 < unit <= abs(stride))
+            step, rest = divmod(stride, dense[axis])
+            (highest if step > 0 else lowest)[axis] += step * (size - 1)
+            if rest or lowest[axis] < 0 or highest[axis] >= self.shape[axis]:
+                return None
+            steps.append(step * self.strides[axis])
+        return self.restrided(shape, steps, sum(map(int.__mul__, start, self.strides)))
+
+    def memory_order(self) -> tuple[int, ...] | None:
+        """The order of axes, if it is another than their own, under which this view is all of its buffer."""
+        if self.size != self.buffer.size or self.is_dense:
+            return None
+        moving = iter(sorted((k for k, size in enumerate(self.shape) if size > 1), key=lambda k: -self.strides[k]))
+        order = tuple([next(moving) if size > 1 else k for k, size in enumerate(self.shape)])
+        return order if self.transposed(order).is_whole else None
+
     def broadcast(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self

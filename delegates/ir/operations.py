@@ -94,6 +94,8 @@ class Filter:
     weight_zero_point: int = 0
     scaling: Scaling = None
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
+    # [outputs, blocks]; floats. Each run of an output's integer weights then has a scale, and `result` is float32.
+    block_scales: View | None = None
 
     @property
     def fits_int8(self) -> bool:
@@ -137,6 +139,52 @@ class MatMul(Computation):
 
     def with_views(self, change: ViewChange) -> Self:
         return replace(Computation.with_views(self, change), left=change(self.left), right=change(self.right))
+
+
+@dataclass(eq=False, slots=True)
+class Softmax(Computation):
+    """`result` is the softmax of beta * source along the last axis, in float32. `passes/softmax.py` writes it out."""
+
+    source: View
+    beta: float = 1.0
+
+    def operands(self) -> tuple[View, ...]:
+        return (self.source,)
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(Computation.with_views(self, change), source=change(self.source))
+
+
+@dataclass(eq=False, slots=True)
+class Attend(Computation):
+    """`result` is the mean of the values, weighted by the softmax of each query's scores. All is float32.
+
+    Views are [a, b, rows, channels]: a row of `queries` and of `out` for each query, and of `keys` and `values` for each
+    key. The formula is only `result`.
+    """
+
+    queries: View
+    keys: View
+    values: View
+    score: Expr  # of a `result` that is one query times one key; its loads are [a, b, queries, keys]
+    # int32 [a, b, queries, 1]: the first key, and the one after the last, that can have any weight.
+    visible: tuple[View, View] | None = None
+
+    def formulas(self) -> tuple[Expr, ...]:
+        return self.score, self.expr
+
+    def operands(self) -> tuple[View, ...]:
+        return self.queries, self.keys, self.values, *(self.visible or ())
+
+    def with_views(self, change: ViewChange) -> Self:
+        return replace(
+            Computation.with_views(self, change),
+            queries=change(self.queries),
+            keys=change(self.keys),
+            values=change(self.values),
+            score=with_views(self.score, change),
+            visible=self.visible and (change(self.visible[0]), change(self.visible[1])),
+        )
 
 
 @dataclass(eq=False, slots=True)

@@ -6,7 +6,7 @@ from ...schema import Shape
 from .expr import Expr, walk
 from .function import Function
 from .memory import Buffer, View
-from .operations import Body, Computation, Convolve, If, MatMul, Reduce, Update
+from .operations import Attend, Body, Computation, Convolve, If, Map, MatMul, Reduce, Softmax, Update
 from .printing import path_text
 
 _INTEGER_TYPES = ("int8", "uint8", "int16", "int32", "int64")
@@ -79,7 +79,7 @@ def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
         _require(is_apart or view.buffer.size == 1, "it reads what it writes")
     stored = "int32" if out.type in _INTEGER_TYPES else out.type
     _require(operation.expr.type == stored, f"it stores {operation.expr.type} values as {out.type}")
-    _verify_formula(operation.expr, out.shape, has_result=isinstance(operation, Reduce | Convolve | MatMul))
+    _verify_formula(operation.expr, out.shape, has_result=not isinstance(operation, Map | Update))
     _verify_shapes(operation)
     written.add(out.buffer)
 
@@ -105,6 +105,13 @@ def _verify_shapes(operation: Computation) -> None:
         _require(operation.filter.weights.shape == weights, f"its weights are not {list(weights)}")
         _require((down.size, across.size) == (height, width), "its window does not fit its source")
         _require(shape[:3] == (batch, down.outputs, across.outputs), "its window does not fit its output")
+    elif isinstance(operation, Softmax):
+        _require(operation.source.shape == shape, "its shapes differ")
+    elif isinstance(operation, Attend):
+        keys, depth = operation.keys.shape[2:]
+        _verify_formula(operation.score, (*shape[:3], keys), has_result=True)
+        shapes = operation.queries.shape, operation.keys.shape[:2], operation.values.shape
+        _require(shapes == ((*shape[:3], depth), shape[:2], (*shape[:2], keys, shape[3])), "its shapes differ")
     elif isinstance(operation, MatMul):
         depth = operation.left.shape[3]
         right = (-(-depth // 2), 2 * shape[3]) if operation.is_paired else (depth, shape[3])

@@ -4,9 +4,9 @@ A tensor is a value that never changes. So a view on state is never handed out a
 `passes/copies.py` takes the copy away again wherever that is safe.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ...kernels import Context, NodePath, Tensor
 from ...schema import Array, Shape
@@ -14,6 +14,8 @@ from ..ir.expr import Expr, literal, load, parameter, result
 from ..ir.memory import Buffer, Kind, Place, View, constant, scratch
 from ..ir.operations import Map, Operation, Reduce, Update, While
 from .constants import recipe_of_array, recipe_of_tensor
+
+_Made = TypeVar("_Made")
 
 
 class Tabled(NamedTuple):
@@ -41,6 +43,7 @@ class Builder:
         self._context, self._carried = context, carried
         self._views: dict[Tensor, View] = {}
         self._states: dict[Place, View] = {}
+        self._made_once: dict[Hashable, Any] = {}
 
     def view(self, tensor: Tensor) -> View:
         """Where an input's values are."""
@@ -126,6 +129,13 @@ class Builder:
         self.operations.append(Reduce(self.path, out, result(term.type), combine, shape, term))
         return out
 
+    def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """Shares work that follows from tensors' views alone, within one body and those inside it."""
+        if key not in self._made_once:
+            self._made_once[key] = make()
+        made: _Made = self._made_once[key]
+        return made
+
     def dense(self, view: View) -> View:
         if view.is_dense:
             return view
@@ -140,9 +150,10 @@ class Builder:
     @contextmanager
     def inner_body(self) -> Iterator[list[Operation]]:
         """What is lowered inside goes to the list that this yields."""
-        outer, self.operations = self.operations, []
+        outer = self.operations, self._made_once
+        self.operations, self._made_once = [], self._made_once.copy()
         yield self.operations
-        self.operations = outer
+        self.operations, self._made_once = outer
 
     @contextmanager
     def counted_loop(self, count: int) -> Iterator[Expr]:

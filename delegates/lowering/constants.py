@@ -38,11 +38,11 @@ def _made_from(tensor: Tensor, how: str, source: Tensor, context: Context) -> Co
     if source.dtype.kind == "f":
         return as_type(stored, tensor.type)
     assert source.quantization is not None
-    scales, zero_points = (
-        recipe_of_array(values, context.model)
-        for values in (source.quantization.scales, source.quantization.zero_points)
+    scales, zero_points = source.quantization.scales, source.quantization.zero_points
+    numbers = (
+        recipe_of_array(values, context.model) for values in (scales, zero_points)[: 1 + bool(zero_points.any())]
     )
-    return derived(dequantized, tensor.type, tensor.shape, stored, scales, zero_points, axis=source.quantization.axis)
+    return derived(dequantized, tensor.type, tensor.shape, stored, *numbers, axis=source.quantization.axis)
 
 
 def as_type(constant: Constant, type: str) -> Constant:

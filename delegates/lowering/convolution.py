@@ -5,14 +5,14 @@ import math
 from dataclasses import replace
 
 from ...kernels import Node
-from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
 from ..ir.memory import View
 from .builder import Builder
+from .hybrid import Window, with_padding
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import Source, convolve, has_constant_filter, source_of, weights_of
+from .weighted import convolve, dense_source_of, has_constant_filter, source_of, weights_of
 
 _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
 _MOST_ROWS = 256
@@ -31,17 +31,14 @@ def _reads_few_rows(batch: int, down: WindowAxis, across: WindowAxis) -> bool:
     return down.taps <= _MOST_ROWS and batch * (1 if is_column else down.outputs * down.taps) <= _MOST_ROW_READS
 
 
-def _source_and_window(
-    builder: Builder, parameters: ConvolutionParameters
-) -> tuple[Source, tuple[WindowAxis, WindowAxis]]:
-    """A PAD just before becomes part of the window."""
+def _data_and_window(builder: Builder, parameters: ConvolutionParameters) -> tuple[View, Window]:
+    """A PAD just before becomes part of the window. Zeros do not change how a hybrid op quantizes."""
     data, (down, across) = builder.view(parameters.data), parameters.window
-    padded = builder.padded.get(parameters.data)
-    if padded and isinstance(parameters.arithmetic, FloatArithmetic | IntegerArithmetic):
+    if padded := builder.padded.get(parameters.data):
         data = padded.source
         down = replace(down, size=data.shape[1], before=down.before + padded.before[0])
         across = replace(across, size=data.shape[2], before=across.before + padded.before[1])
-    return source_of(builder, parameters, data, row_axes=(1, 2, 3)), (down, across)
+    return data, (down, across)
 
 
 def _is_depthwise(node: Node, parameters: ConvolutionParameters) -> bool:
@@ -60,7 +57,8 @@ def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParamete
     weights = weights_of(builder, parameters)
     if _is_depthwise(node, parameters):
         return _by_channel(builder, node, parameters, weights)
-    source, window = _source_and_window(builder, parameters)
+    data, window = _data_and_window(builder, parameters)
+    source, window = with_padding(builder, dense_source_of(builder, parameters, data, row_axes=(1, 2, 3)), window)
     inputs, outputs = parameters.weights.shape[3], parameters.units // parameters.groups
 
     def fill(out: View) -> None:
@@ -85,7 +83,8 @@ def _lower_depthwise_conv_2d(builder: Builder, node: Node, parameters: Convoluti
 
 
 def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View) -> None:
-    source, window = _source_and_window(builder, parameters)
+    data, window = _data_and_window(builder, parameters)
+    source = source_of(builder, parameters, data, row_axes=(1, 2, 3))
     values = source.values
     is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
     if is_depthwise and (multiplier := parameters.units // values.shape[3]) > 1:

@@ -8,7 +8,7 @@ from ...kernels import Node, Tensor
 from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
 from ...kernels.types import EIGHT_BIT
 from ...schema import Array, Shape
-from ..ir.expr import Expr, check, clamp, load, parameter, table
+from ..ir.expr import Expr, check, clamp, load, parameter, table, walk, with_views
 from .builder import Builder, Tabled, spread
 from .formulas import AnyElementwise, formula_of
 from .rules import rule
@@ -40,7 +40,7 @@ def _accepts(node: Node, parameters: AnyElementwise) -> bool:
 
 
 def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise) -> None:
-    out, tabled = builder.destination(node.output), _tabulate(builder, node, parameters)
+    shape, tabled = node.output.shape, _tabulate(builder, node, parameters)
     if tabled:
         builder.tabled[node.output] = tabled
     if tabled and node.output.type in EIGHT_BIT:
@@ -52,13 +52,24 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
         if isinstance(parameters, SelectParameters):
             shapes[0] = parameters.condition_shape
         value = formula(
-            *(_operand(builder, tensor, shape, out.shape) for tensor, shape in zip(node.inputs, shapes, strict=True))
+            *(_operand(builder, tensor, own, shape) for tensor, own in zip(node.inputs, shapes, strict=True))
         )
     if (lowest := _lowest_input(parameters)) is not None:
         failure = "the quantized input holds a negative value, which has no square root"
         data = node.input(0)
-        value = check(value, _operand(builder, data, data.shape, out.shape) >= parameter(lowest), failure)
-    builder.write(out, value)
+        value = check(value, _operand(builder, data, data.shape, shape) >= parameter(lowest), failure)
+    _write_in_memory_order(builder, node.output, value)
+
+
+def _write_in_memory_order(builder: Builder, output: Tensor, value: Expr) -> None:
+    """Exports from PyTorch transpose before and after many ops. Those cancel if the result stays as its inputs lie."""
+    views = (part.value for part in walk(value) if part.op == "load" and not part.value.buffer.constant)
+    orders = {view.memory_order() for view in views if view.buffer.size >= output.size}
+    if output in builder.destinations or len(orders) != 1 or (order := orders.pop()) is None:
+        return builder.write(builder.destination(output), value)
+    shape = tuple([output.shape[axis] for axis in order])
+    out = builder.compute(with_views(value, lambda view: view.transposed(order)), shape, output.type)
+    builder.define(output, out.transposed(np.argsort(order).tolist()))
 
 
 for _record in get_args(AnyElementwise):

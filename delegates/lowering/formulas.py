@@ -53,7 +53,7 @@ _ON_FLOATS: _Table = _ON_32_BITS | {
     "logistic": lambda _, x: call("logistic", x),
     "tanh": lambda _, x: call("tanh", x),
     "elu": lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
-    "gelu": lambda _, x: x * 0.5 * call("erfc", x * -math.sqrt(0.5)),
+    "gelu": lambda _, x: call("gelu", x),
     "approximate_gelu": lambda _, x: _approximate_gelu(x),
     "sin": lambda _, x: call("sin", x),
     "cos": lambda _, x: call("cos", x),

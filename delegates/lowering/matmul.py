@@ -17,12 +17,12 @@ from .builder import Builder
 from .rules import rule
 from .weighted import (
     convolve,
+    dense_source_of,
     has_constant_filter,
     has_plain_arithmetic,
     integer_formula,
     pointwise,
     scaling_of,
-    source_of,
     weights_of,
 )
 
@@ -41,7 +41,7 @@ def _multiply_rows(
     rows = data.size // depth
     line = data.shape[-2] if len(data.shape) > 2 and data.shape[-1] == depth else rows
     leading = (1, rows // line, line) if line >= _SHORTEST_LINE else (1, 1, rows)
-    source = source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
+    source = dense_source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
 
     def fill(out: View) -> None:
         convolve(builder, parameters, out, source, pointwise(out), matrix.with_axis(1).with_axis(1))

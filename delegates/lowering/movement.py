@@ -33,9 +33,12 @@ def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) 
 
 @rule(ViewParameters, _moves_plain_values)
 def _lower_views(builder: Builder, node: Node, parameters: ViewParameters) -> None:
-    source = builder.dense(builder.view(node.input(parameters.data_slot)))
+    source = builder.view(node.input(parameters.data_slot))
     for view, output in zip(parameters.views, node.outputs, strict=True):
-        builder.define(output, source.restrided(view.shape, view.strides, view.offset))
+        if (seen := source.picked(view.shape, view.strides, view.offset)) is None:
+            source = builder.dense(source)
+            seen = source.restrided(view.shape, view.strides, view.offset)
+        builder.define(output, seen)
 
 
 @rule(FillParameters, _moves_plain_values, operands=lambda node: (node.input(1), node.output))
@@ -55,11 +58,17 @@ def _places(node: Node, parameters: JoinParameters, whole: View) -> list[View]:
     return places
 
 
+def _is_repeat(node: Node, parameters: JoinParameters) -> bool:
+    """Whether it joins one tensor to itself, as each layer of a language model does its mask."""
+    is_plain = not parameters.is_new_axis and all(entries is None for entries in parameters.tables)
+    return is_plain and len(set(node.inputs)) == 1 < len(node.inputs)
+
+
 def _place_parts_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
     """From the last concatenation back, so that nested ones share the outermost's memory."""
     computed = {output for node in nodes for output in node.outputs}
     for node in reversed(nodes):
-        if isinstance(parameters := parameters_of(node), JoinParameters):
+        if isinstance(parameters := parameters_of(node), JoinParameters) and not _is_repeat(node, parameters):
             whole = builder.destinations.setdefault(node.output, scratch(node.output.type, node.output.shape))
             for part, place, entries in zip(
                 node.inputs, _places(node, parameters, whole), parameters.tables, strict=True
@@ -73,6 +82,11 @@ PLACEMENT_PASSES.append(_place_parts_in_joins)
 
 @rule(JoinParameters, _moves_plain_values)
 def _lower_join(builder: Builder, node: Node, parameters: JoinParameters) -> None:
+    if _is_repeat(node, parameters):
+        once, axis = builder.view(node.input(0)), parameters.axis
+        repeated = once.with_axis(axis).broadcast((*once.shape[:axis], len(node.inputs), *once.shape[axis:]))
+        joined = builder.once(("repeated", repeated), lambda: builder.reshaped(repeated, node.output.shape))
+        return builder.define(node.output, joined)
     places = _places(node, parameters, builder.destination(node.output))
     for part, place, entries in zip(node.inputs, places, parameters.tables, strict=True):
         if builder.destinations.get(part) != place:

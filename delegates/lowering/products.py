@@ -14,7 +14,8 @@ from ..ir.operations import Convolve, Filter
 from ..weights.makers import concatenated, scaled_by_row
 from .builder import Builder, spread
 from .constants import as_signed
-from .weighted import asymmetric_steps, pointwise, symmetric_steps
+from .hybrid import as_centred
+from .weighted import pointwise
 
 
 def has_constant_weights(node: Node, *states: Tensor) -> bool:
@@ -32,11 +33,12 @@ def real_product(builder: Builder, rows: View, weights: Sequence[Tensor], asymme
     filter = _filter(builder, weights, [])
     if weights[0].type == "float32":
         return _multiply(builder, rows, filter, result("float32"))
-    steps, input_scales = (asymmetric_steps if asymmetric else symmetric_steps)(builder, rows, (3,))
+    steps, input_scales, _ = as_centred(builder, rows, (3,), asymmetric)
+    assert input_scales is not None
     shape = (*rows.shape[:3], filter.weights.shape[0])
     weight_scales = constant(np.concatenate([row_scales(tensor) for tensor in weights]))
     real = result("int32").to("float32") * (spread(input_scales, shape) * spread(weight_scales, shape))
-    return _multiply(builder, builder.compute(steps, rows.shape, "int16"), filter, real)
+    return _multiply(builder, steps, filter, real)
 
 
 def integer_product(

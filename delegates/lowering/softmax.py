@@ -7,9 +7,10 @@ from ...kernels.arithmetic.fixed_point import INT32_MAX
 from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
 from ...kernels.parameters.normalize import SUM_BITS, SoftmaxParameters
 from ...kernels.types import EIGHT_BIT
-from ..ir.expr import RANGES, Expr, apply, call, clamp, load, minimum, parameter, select
+from ..ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, select
 from ..ir.integers import high_mul, rounding_shift
 from ..ir.memory import constant
+from ..ir.operations import Softmax
 from .builder import Builder, spread
 from .rules import rule
 
@@ -36,13 +37,9 @@ def _reciprocal(total: Expr) -> Expr:
 def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
     data, out = builder.view(node.input(0)), builder.destination(node.output)
     shape, last = data.shape, [len(data.shape) - 1]
-    largest = spread(builder.reduce("max", load(data), shape, last), shape)
     if parameters.exponentials is None:
-        logits = load(data) - largest
-        scaled = logits if parameters.beta == 1 else logits * parameter(parameters.beta, "float32")
-        exponentials = load(builder.compute(call("exp_of_negative", scaled), shape))
-        totals = builder.reduce("add", exponentials, shape, last)
-        return builder.write(out, exponentials * spread(builder.compute(1.0 / load(totals), totals.shape), shape))
+        return builder.operations.append(Softmax(builder.path, out, result("float32"), data, parameters.beta))
+    largest = spread(builder.reduce("max", load(data), shape, last), shape)
     by_distance = constant(parameters.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
     # The mask changes nothing, unless another thread writes the input while it is being read.
     exponentials = load(builder.compute(load(by_distance, (largest - load(data)) & 255), shape))

@@ -11,10 +11,11 @@ from ..ir.expr import literal, load
 from ..ir.memory import View, scratch
 from .builder import Builder
 from .convolution import taps_of_phase, transposed_phase
+from .hybrid import Source
 from .movement import pad
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import Source, convolve, has_constant_filter, weights_of
+from .weighted import convolve, has_constant_filter, weights_of
 
 _MOST_TAPS = 16  # along an axis. The input is copied once for each tap in depth.
 _MOST_PHASES = 64

@@ -1,20 +1,20 @@
 """Each kind of arithmetic of convolutions and matrix products, as a source, a filter and a formula."""
 
-from typing import NamedTuple
-
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.linear import BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import WeightedParameters
 from ...schema import Array, Shape
 from ..ir.constants import derived
-from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, result, select
-from ..ir.integers import quantized, round_half_away
+from ..ir.expr import RANGES, Expr, clamp, load, result
+from ..ir.integers import quantized
 from ..ir.memory import View, constant
 from ..ir.operations import Convolve, Filter, Scaling
+from ..weights.filters import weight_sums_of
 from ..weights.makers import dequantized_by_block
 from .builder import Builder, spread
 from .constants import as_signed, as_type, before_widening
+from .hybrid import Source, as_bytes, as_centred
 
 
 def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
@@ -53,42 +53,25 @@ def pointwise(source: View) -> tuple[WindowAxis, WindowAxis]:
     return WindowAxis.pointwise(height), WindowAxis.pointwise(width)
 
 
-class Source(NamedTuple):
-    """A convolution's input. That of a hybrid op is quantized, and has the scales that undo it."""
-
-    values: View
-    scales: View | None = None
-
-
 def source_of(builder: Builder, parameters: WeightedParameters, data: View, row_axes: tuple[int, ...]) -> Source:
-    """A hybrid op gives one scale to each stretch along `row_axes`."""
+    """For any convolution. A hybrid op gives one scale to each stretch along `row_axes`."""
+    arithmetic = parameters.arithmetic
+    if isinstance(arithmetic, HybridArithmetic):
+        return as_centred(builder, data, row_axes, arithmetic.asymmetric)
+    return dense_source_of(builder, parameters, data, row_axes)
+
+
+def dense_source_of(builder: Builder, parameters: WeightedParameters, data: View, row_axes: tuple[int, ...]) -> Source:
+    """As `source_of`, but faster. It may keep its zero points, so a window on it needs `with_padding`."""
     arithmetic = parameters.arithmetic
     if isinstance(arithmetic, FloatArithmetic | IntegerArithmetic):
         return Source(data)
-    is_asymmetric = isinstance(arithmetic, BlockwiseArithmetic) or arithmetic.asymmetric
-    steps, scales = (asymmetric_steps if is_asymmetric else symmetric_steps)(builder, data, row_axes)
-    if isinstance(arithmetic, BlockwiseArithmetic):
-        return Source(builder.compute(steps.to("float32"), data.shape), scales)
-    return Source(builder.compute(steps, data.shape, "int16"), scales)
-
-
-def symmetric_steps(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
-    found = builder.reduce("max", abs(load(data)), data.shape, axes)
-    largest = builder.compute(select(load(found) > 0.0, load(found), 127.0), found.shape)
-    steps = clamp(round_half_away(load(data) * (127.0 / spread(largest, data.shape))), -127, 127)
-    return steps, builder.compute(load(largest) / 127.0, found.shape)
-
-
-def asymmetric_steps(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View]:
-    lowest, highest = (builder.reduce(end, load(data), data.shape, axes) for end in ("min", "max"))
-    low, high = minimum(load(lowest), 0.0), maximum(load(highest), 0.0)
-    scale = select(low < high, (high - low).to("float64") / 255.0, 1.0)
-    below, above = low.to("float64") / scale, high.to("float64") / scale
-    offset = round_half_away(select(128.0 - below < above + 127.0, -128.0 - below, 127.0 - above))
-    scales = builder.compute(scale.to("float32"), lowest.shape)
-    zero_point = spread(builder.compute(clamp(offset, -128, 127), lowest.shape), data.shape)
-    steps = round_half_away(load(data) * (1.0 / spread(scales, data.shape)))
-    return minimum(maximum(steps, -128 - zero_point), 127 - zero_point), scales
+    if isinstance(arithmetic, HybridArithmetic):
+        return as_bytes(builder, data, row_axes, arithmetic.asymmetric)
+    if arithmetic.zero_points is None:
+        return as_bytes(builder, data, row_axes, asymmetric=True)
+    steps = as_centred(builder, data, row_axes, asymmetric=True)
+    return steps._replace(values=builder.compute(load(steps.values).to("float32"), data.shape))
 
 
 def convolve(
@@ -114,7 +97,9 @@ def convolve(
     elif source.scales is None:
         filter, formula = Filter(weights, bias), clamp(result("float32"), *arithmetic.bounds)
     else:
-        real = _unscaled(builder, parameters, spread(source.scales, out.shape), out.shape, units)
+        if isinstance(arithmetic, BlockwiseArithmetic) and arithmetic.zero_points is None:
+            filter = Filter(weights, block_scales=builder.constant(arithmetic.scales))
+        real = _real_sums(builder, parameters, source, filter, out.shape, units)
         formula = clamp(real if bias is None else real + spread(bias, out.shape), *arithmetic.bounds)
     builder.operations.append(
         Convolve(builder.path, out, formula, source.values, window, filter, zero_point, is_depthwise)
@@ -124,9 +109,8 @@ def convolve(
 def weights_of(builder: Builder, parameters: WeightedParameters) -> View:
     """What the constant weights stand for, in the tensor's own shape."""
     arithmetic, stored = parameters.arithmetic, builder.view(parameters.weights).as_constant()
-    if isinstance(arithmetic, BlockwiseArithmetic):
-        numbers = (values for values in (arithmetic.scales, arithmetic.zero_points) if values is not None)
-        blocks = (builder.constant(values).as_constant() for values in numbers)
+    if isinstance(arithmetic, BlockwiseArithmetic) and arithmetic.zero_points is not None:
+        blocks = (builder.constant(values).as_constant() for values in (arithmetic.scales, arithmetic.zero_points))
         return constant(derived(dequantized_by_block, "float32", stored.shape, stored, *blocks))
     if isinstance(arithmetic, FloatArithmetic):
         return constant(before_widening(as_type(stored, "float32")))
@@ -140,10 +124,19 @@ def _bias_of(builder: Builder, parameters: WeightedParameters) -> View | None:
     return builder.reshaped(constant(as_type(builder.view(parameters.bias).as_constant(), type)), (parameters.units,))
 
 
-def _unscaled(builder: Builder, parameters: WeightedParameters, input_scale: Expr, shape: Shape, units: slice) -> Expr:
+def _real_sums(
+    builder: Builder, parameters: WeightedParameters, source: Source, filter: Filter, shape: Shape, units: slice
+) -> Expr:
+    """The sums of a hybrid op, with its input's quantization undone."""
     arithmetic = parameters.arithmetic
+    assert source.scales is not None
+    total, input_scale = (
+        result("int32" if isinstance(arithmetic, HybridArithmetic) else "float32"),
+        spread(source.scales, shape),
+    )
+    if source.zero_points is not None:
+        total -= spread(source.zero_points, shape).to(total.type) * spread(constant(weight_sums_of(filter)), shape)
     if not isinstance(arithmetic, HybridArithmetic):
-        return result("float32") * input_scale
-    total = result("int32").to("float32")
-    scale = spread(builder.constant(_of_units(arithmetic.weight_scales, units)), shape)
+        return total * input_scale
+    total, scale = total.to("float32"), spread(builder.constant(_of_units(arithmetic.weight_scales, units)), shape)
     return total * scale * input_scale if arithmetic.weight_scale_first else total * (input_scale * scale)

@@ -73,6 +73,7 @@ class Launch:
     height: int = 1
     cycles: float = 0  # a rough estimate, for all rows
     split: Split | None = None
+    workspace: Buffer | None = None  # one of the inputs, of which each task gets its own
 
     @property
     def operands(self) -> list[Operand]:

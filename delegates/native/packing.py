@@ -1,5 +1,7 @@
 """The layouts in which microkernels read their constants. `select/` writes the recipes that name these makers."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 from typing import Literal
 
@@ -79,9 +81,9 @@ def channel_constants(
 
 
 @maker
-def bias_less_zero_point(out: Array, bias: Array, weights: Array, *, zero_point: int) -> None:
-    """For a source that keeps its zero point. The sums wrap, as the kernel's do."""
-    out[...] = bias - np.int32(zero_point) * weights.sum(axis=(1, 2, 3), dtype=np.int32)
+def bias_less_zero_point(out: Array, bias: Array, weight_sums: Array, *, zero_point: int) -> None:
+    """For a source that keeps its zero point. Integer sums wrap, as the kernel's do."""
+    out[...] = bias - out.dtype.type(zero_point) * weight_sums
 
 
 def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
@@ -93,24 +95,75 @@ def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
     return np.ascontiguousarray(flat).reshape(outputs, -1)
 
 
+def _spans(registers: int, block: int, register_size: int) -> Iterator[tuple[slice, int]]:
+    """Covers the registers a few blocks at a time, each span with the size of its blocks."""
+    whole, at_once = registers - registers % block, block * max(_WEIGHTS_AT_ONCE // (block * register_size), 1)
+    yield from ((slice(start, min(start + at_once, whole)), block) for start in range(0, whole, at_once))
+    if whole < registers:
+        yield slice(whole, registers), registers - whole
+
+
+def _rows(values: Array, channels: Array) -> Array:
+    """Copies nothing where the channels are in order."""
+    first, count = channels.flat[0], channels.size
+    is_in_order = np.array_equal(channels.reshape(-1), np.arange(first, first + count))
+    return values[first : first + count] if is_in_order else values[channels.reshape(-1)]
+
+
 @maker
 def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paired: bool, zero_point: int) -> None:
     """Each block of registers is [step, register, lane], where a lane holds one step's weights for one channel."""
     registers, steps, lanes, per_lane = out.shape
     channels = _lane_channels(len(weights), registers, lanes, block, is_paired)
-    whole, at_once = registers - registers % block, block * max(_WEIGHTS_AT_ONCE // (block * out[0].size), 1)
-    spans = [(start, min(start + at_once, whole), block) for start in range(0, whole, at_once)]
-    for start, stop, size in spans + [(whole, registers, registers - whole)] * (whole < registers):
-        stored = _runs(weights[channels[start:stop].reshape(-1)], runs, per_lane, zero_point)
+    for span, size in _spans(registers, block, out[0].size):
+        stored = _runs(_rows(weights, channels[span]), runs, per_lane, zero_point)
         lane_type = f"i{per_lane * stored.itemsize}"  # lanes move whole, and widen last
         moved = stored.view(lane_type).reshape(-1, size * lanes, steps).transpose(0, 2, 1)
-        part = out[start:stop].reshape(-1)
+        part = out[span].reshape(-1)
         if stored.dtype == out.dtype:
             part.view(lane_type).reshape(moved.shape)[...] = moved
         else:
             part[...] = moved.copy().view(stored.dtype).reshape(-1)
         if zero_point:
             part -= zero_point
+
+
+@maker
+def word_weights(
+    out: Array, stored: Array, *scales: Array, outputs: int, bits: int, per_step: int, block: int, is_paired: bool
+) -> None:
+    """For weights that stay as narrow as the file has them. `out` is [registers, lanes, bytes of one channel].
+
+    Each block of registers is [word, register, lane], where a word has 32 bits. With scales, each run of words that
+    shares them is followed by its [register, lane] of those, in their own type.
+    """
+    registers, lanes, channel_bytes = out.shape
+    channels = _lane_channels(outputs, registers, lanes, block, is_paired)
+    runs, words = scales[0].shape[1] if scales else 1, stored.reshape(outputs, -1).view(np.uint32)
+    for span, size in _spans(registers, block, out[0].size):
+        own, width = _in_step_order(_rows(words, channels[span]), bits, per_step), size * lanes
+        part = out[span].reshape(-1, runs, width * channel_bytes // runs)
+        run_bytes = own.shape[1] // runs * width * LANE
+        moved = own.reshape(len(part), width, runs, -1).transpose(0, 2, 3, 1)
+        part[..., :run_bytes].view(np.uint32).reshape(moved.shape)[...] = moved
+        for values in scales:
+            factors = _rows(values, channels[span]).reshape(len(part), width, runs)
+            part[..., run_bytes:].view(values.dtype)[...] = factors.transpose(0, 2, 1)
+
+
+def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
+    """Moves fields, so that the `per_step` weights of step k are the k-th field of each of a word's `per_step` parts."""
+    count, masks = 8 * LANE // bits, defaultdict[int, int](int)
+    for field in range(count):
+        step, part = divmod(field, per_step)
+        masks[(part * (count // per_step) + step - field) * bits] |= (1 << bits) - 1 << field * bits
+    if len(masks) == 1:
+        return words
+    moved, some = np.zeros_like(words), np.empty_like(words)
+    for distance, mask in masks.items():
+        np.bitwise_and(words, mask, out=some)
+        moved |= (np.left_shift if distance > 0 else np.right_shift)(some, abs(distance), out=some)
+    return moved
 
 
 @maker

@@ -7,9 +7,13 @@ from ..dump import Dump
 from ..ir.function import Function, computations
 from ..ir.operations import Operation
 from ..passes import Pass, run_passes
+from ..passes.attention import find_attention
+from ..passes.blocks import widen_blocks
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
 from ..passes.fusion import fuse
+from ..passes.lines import fold_into_lines
+from ..passes.softmax import expand_softmax
 from ..passes.winograd import use_winograd
 from ..protocol import Planner
 from .compiler import compiler_for, module_text
@@ -19,7 +23,7 @@ from .linking import kernels_of, link
 from .plan import Plan
 from .plan_text import plan_text
 from .schedule import Schedule
-from .select import add_feeds, select_launch, wants_epilogue
+from .select import add_feeds, has_attention_kernel, has_blockwise_kernel, select_launch, wants_epilogue
 from .targets import Target
 
 
@@ -27,11 +31,15 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
+        "attention": partial(find_attention, has_kernel=has_attention_kernel),
+        "softmax": expand_softmax,
+        "blocks": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "feeds": partial(add_feeds, target=target),
         "fusion": partial(fuse, wants_epilogue=wants_epilogue),
     }
-    if not shapes_vary:  # its many operations would make each new size slow to plan
+    if not shapes_vary:  # these would make each new size slow to plan
         passes["winograd"] = use_winograd
+        passes["lines"] = fold_into_lines
     return passes
 
 

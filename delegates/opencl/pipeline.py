@@ -8,9 +8,11 @@ from ..dump import Dump
 from ..ir.function import Function, computations
 from ..ir.operations import Body, Computation
 from ..passes import Pass, run_passes
+from ..passes.blocks import widen_blocks
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
 from ..passes.fusion import fuse
+from ..passes.softmax import expand_softmax
 from ..protocol import Planner
 from .adjacent_channels import make_channels_adjacent
 from .codegen import launch_for, wants_epilogue
@@ -22,6 +24,8 @@ from .traits import Traits
 _PASSES: Mapping[str, Pass] = {
     "dead_code": remove_dead_code,
     "copies": remove_copies,
+    "softmax": expand_softmax,
+    "blocks": widen_blocks,
     "adjacent_channels": make_channels_adjacent,
     "fusion": partial(fuse, wants_epilogue=wants_epilogue),
 }

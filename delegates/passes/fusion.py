@@ -77,6 +77,8 @@ class _Fusion:
 
     def _merged(self, feeder: Computation, consumer: Computation) -> Computation | None:
         buffer = feeder.out.buffer
+        if isinstance(consumer, Map) and not isinstance(feeder, Map):
+            consumer = _reading_in_order(consumer, buffer)
         formula = consumer.term if isinstance(consumer, Reduce) else consumer.expr
         parts = list(walk(formula))
         if any(part.args or not part.value.is_whole for part in parts if _loads(part, buffer)):
@@ -106,6 +108,13 @@ def _has_lasting_effect(operation: Operation) -> bool:
 
 def _loads(part: Expr, buffer: Buffer) -> bool:
     return part.op == "load" and part.value.buffer is buffer
+
+
+def _reading_in_order(operation: Map, buffer: Buffer) -> Map:
+    """A Map that transposes the buffer as it reads can do so as it writes instead."""
+    view = next(part.value for part in walk(operation.expr) if _loads(part, buffer))
+    order = view.memory_order()
+    return operation if order is None else operation.with_views(lambda each: each.transposed(order))
 
 
 def _substituted(formula: Expr, buffer: Buffer, value: Expr) -> Expr:

@@ -1,6 +1,7 @@
 """The functions that recipes can name. Each fills `out` from the recipe's inputs and arguments."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...schema import Array, Quantization
 from ...schema.values import unpack_bits
 
 _F = TypeVar("_F", bound=Callable[..., None])
+_BYTES_AT_ONCE = 2**17  # so that the copies made on the way stay in cache
 MAKERS: dict[str, Callable[..., None]] = {}
 
 
@@ -42,7 +44,8 @@ def unpacked(out: Array, packed: Array, *, type_name: str) -> None:
 
 
 @maker
-def dequantized(out: Array, steps: Array, scales: Array, zero_points: Array, *, axis: int) -> None:
+def dequantized(out: Array, steps: Array, scales: Array, zero_points: Array | None = None, *, axis: int) -> None:
+    zero_points = np.zeros(scales.shape, np.int64) if zero_points is None else zero_points
     out[...] = dequantize(steps, Quantization(scales, zero_points, axis))
 
 
@@ -56,6 +59,22 @@ def scaled_by_row(out: Array, steps: Array, scales: Array) -> None:
     from ...kernels.arithmetic.recurrent import times_row_scales  # few models need it
 
     out[...] = times_row_scales(steps, scales)
+
+
+@maker
+def weight_sums(out: Array, weights: Array, block_scales: Array | None = None, *, bits: int) -> None:
+    """Each output's sum. With fewer than 8 `bits`, the weights are bytes that hold several signed ones each."""
+    at_once = max(_BYTES_AT_ONCE * len(out) // weights.size, 1)
+    rows = weights.reshape(len(out), -1)
+    for part in (slice(start, start + at_once) for start in range(0, len(out), at_once)):
+        values = rows[part]
+        if bits < 8:  # each field goes to the top of a byte, and comes down with its sign
+            values = reduce(np.add, ((values * (1 << up)).view(np.int8) >> 8 - bits for up in range(0, 8, bits)))
+        if block_scales is None:
+            values.sum(axis=1, dtype=np.int32, out=out[part])
+        else:
+            blocks = values.reshape(len(values), block_scales.shape[1], -1).astype(np.float32)
+            out[part] = (np.einsum("ijk->ij", blocks) * block_scales[part].astype(np.float64)).sum(axis=1)
 
 
 @maker

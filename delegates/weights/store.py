@@ -61,6 +61,8 @@ class Weights:
                 whole = np.ascontiguousarray(self.values(constant.inputs[0]))
                 strides = [stride * whole.itemsize for stride in arguments["strides"]]
                 return np.ndarray(constant.shape, constant.type, whole, arguments["offset"] * whole.itemsize, strides)
+        if (made := _made.get((self.file_identity, constant))) is not None:
+            return made
         out = _blank(constant)
         with np.errstate(all="ignore"):
             MAKERS[constant.maker](out, *map(self.values, constant.inputs), **arguments)

@@ -1,7 +1,6 @@
 """A formula's steps, as vector instructions."""
 
 from collections.abc import Callable, Collection
-from functools import cache
 
 from ...ir.listing import Listing, Step, function_listing
 from .emitter import Emitter
@@ -14,6 +13,7 @@ STORED_KIND = {
     "int16": "i16",
     "int32": "i32",
     "int64": "i64",
+    "float16": "half",
     "float32": "float",
     "float64": "double",
 }
@@ -23,8 +23,6 @@ _RESULT = -1  # stands for `result` among the indices of views
 
 Read = Callable[[int, Value | None], Value]
 """Loads the view with this index, as it is stored, moved on by the given offsets if any."""
-
-_function_listing = cache(function_listing)
 
 
 class Formula:
@@ -52,7 +50,7 @@ class Formula:
             self._changes.append(source in (_RESULT, *changing) or any(self._changes[k] for k in step.args))
         self._known: dict[tuple[int, str], Value] = {}
         self._result: Value | None = None
-        self._read: Read = _no_loads
+        self._read: Read = no_loads
 
     def hoist(self, read: Read) -> None:
         """Computes here what later evaluations can keep, so that it stays outside their loop."""
@@ -135,7 +133,7 @@ class Formula:
             case "high_mul":
                 return self._emitter.target.high_mul(*args)
             case "call":
-                return Formula(self._emitter, _function_listing(step.value), x.lanes).evaluate(_no_loads, step.type, x)
+                return Formula(self._emitter, function_listing(step.value), x.lanes).evaluate(no_loads, step.type, x)
             case "check":
                 holds = f.call(f"llvm.vector.reduce.and.{args[1].suffix}", [args[1]], "i1")
                 with f.when(holds ^ 1):
@@ -144,7 +142,7 @@ class Formula:
         return _PLAIN_OPS[step.op](*args)
 
 
-def _no_loads(view: int, offsets: Value | None) -> Value:
+def no_loads(view: int, offsets: Value | None) -> Value:
     raise AssertionError("this formula has no memory to read")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
 _INTRINSIC_SUFFIX = {"float": "f32", "double": "f64"}
 _FLOAT_TESTS = {"slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge", "eq": "oeq"}
 
@@ -91,6 +91,10 @@ class Value:
 
     def convert(self, op: str, kind: str) -> "Value":
         return self.f.emit(f"{op} {self} to {type_text(kind, self.lanes)}", kind, self.lanes)
+
+    def as_float(self) -> "Value":
+        """From a signed integer or a half."""
+        return self if self.kind == "float" else self.convert("fpext" if self.kind == "half" else "sitofp", "float")
 
     def resized(self, kind: str, signed: bool = True) -> "Value":
         """An integer, extended or cut to another width."""

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 from ...ir.constants import ITEM_SIZE
-from ..emit.emitter import Emitter
+from ..emit.emitter import Emitter, slot
+from ..emit.formula import STORED_KIND
 from ..emit.llvm import Value
+from ..emit.shuffles import across_lanes
 from ..instructions import WORD
 from ..packing import LANE
 from ..targets import Target
-from .prefetch import Prefetcher
+from .prefetch import Fetch, Prefetcher, fetch_ahead
+from .storage import Storage
 from .tiles import BIG_TILES, SMALL_TILES, Sums, Tile, TiledSpec
 
 _SHORT_SUM = 32
+_SUMS_IN_FLIGHT = 6
+_PRODUCTS_IN_A_TURN = 12  # of a loop, so that its own instructions count for little
 _Step = Callable[[Sums, Value, Value], Sums]
 
 
@@ -74,62 +80,105 @@ def _repeat(
 class DenseSpec(_RunsSpec):
     """Lanes run along output channels. Each lane of the source is spread across a register."""
 
+    storage: Storage
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
-    unroll: int
-    has_byte_weights: bool = False  # int16 weights kept as int8, for when reading them takes longer than using them
-    prefetches: bool = False
+    fetch: Fetch = "never"
 
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
-        if not self.prefetches:
+        if self.fetch != "next block":
             return None
         tiles = (emitter.size(BIG_TILES) + emitter.size(SMALL_TILES)) * emitter.rows
-        return Prefetcher(tiles, self.weights_step // (self.source.rows * self.runs.count_per_row * self._steps))
+        return Prefetcher(tiles, self.weights_step // (self.source.rows * self.runs.count_per_row * self._loads))
 
     @property
-    def _steps(self) -> int:
-        """In one run."""
-        return -(-self.runs.length * ITEM_SIZE[self.source.type] // LANE)
+    def _loads(self) -> int:
+        """Of each register's weights, in one run."""
+        return -(-self.runs.length * ITEM_SIZE[self.source.type] // (LANE * self.storage.steps_per_load))
 
     @property
     def loops_over_epilogue(self) -> bool:
-        return (
-            self.epilogue.scaling != "none"
-            and self.source.rows * self.runs.count_per_row * self.runs.length > _SHORT_SUM
-        )
+        is_long = self.source.rows * self.runs.count_per_row * self.runs.length > _SHORT_SUM
+        return (self.epilogue.scaling != "none" and is_long) or self.epilogue.is_costly
 
     def accumulate(self, tile: Tile) -> Sums:
-        target = tile.emitter.target
-        kind, size = (
-            "float" if self.source.type == "float32" else "i32",
-            target.bits // (16 if self.has_byte_weights else 8),
-        )
-        steps = self._steps
-        depth_step = tile.registers * size if self.depth_step is None else self.depth_step
+        def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
+            return self._add_products(tile, sums, source, weights, self._loads)
 
-        def weights_at(pointer: Value, register: int) -> Value:
-            if self.has_byte_weights:
-                return pointer.load("i8", size, register * size).resized("i16")
-            there = target.lanes if self.depth_step is None else tile.channels - register * target.lanes
-            return pointer.load_part(kind, min(there, target.lanes), target.lanes, register * size)
+        biases, excess = self.biases(tile, tile.registers), self.storage.excess_bits
+        if not excess:
+            return self._over_runs(tile, biases, run)
+        sums = self._over_runs(tile, self._zeros(tile), run)
+        return [[(total >> excess) + bias for total, bias in zip(totals, biases[0], strict=True)] for totals in sums]
+
+    def _zeros(self, tile: Tile) -> Sums:
+        return [[tile.emitter.f.constant(0, self._kind, tile.emitter.target.lanes)] * tile.registers] * tile.pixels
+
+    @property
+    def _kind(self) -> str:
+        return "float" if self.source.type == "float32" else "i32"
+
+    def _add_products(self, tile: Tile, sums: Sums, source: Value, weights: Value, loads: int) -> tuple[Sums, Value]:
+        """Returns the new sums, and the address after these weights."""
+        target, storage, pixels = tile.emitter.target, self.storage, tile.pixels
+        size = storage.load_bytes(target)
+        depth_step = tile.registers * size if self.depth_step is None else self.depth_step
+        # A sum waits for its last step, so a small tile keeps several sets of sums, and takes turns among them.
+        sets = min(-(-_SUMS_IN_FLIGHT // (pixels * tile.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1)
+
+        def factors_at(pointer: Value, register: int) -> list[Value]:
+            if self.depth_step is None:
+                return storage.load(target, pointer.at(register * size))
+            there = min(tile.channels - register * target.lanes, target.lanes)
+            return [pointer.load_part(self._kind, there, target.lanes, register * size)]
 
         def step(sums: Sums, source: Value, weights: Value) -> Sums:
-            factors, updated = [weights_at(weights, k) for k in range(tile.registers)], []
-            for pixel, totals in enumerate(sums):
-                value = source.load(kind, offset=pixel * self.source.step).splat(target.lanes)
-                updated.append([self._dot(target, total, value, w) for total, w in zip(totals, factors, strict=True)])
-            return updated
+            if self.fetch == "ahead":
+                fetch_ahead(weights, depth_step)
+            by_step = zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True)
+            for k, factors in enumerate(by_step):
+                updated = []
+                for pixel, totals in enumerate(sums[:pixels]):
+                    value = source.load(self._kind, offset=pixel * self.source.step + k * LANE).splat(target.lanes)
+                    updated.append([self._dot(target, *pair, value) for pair in zip(totals, factors, strict=True)])
+                sums = sums[pixels:] + updated
+            return sums
 
-        def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
-            fetch = tile.prefetcher.take(steps) if tile.prefetcher else None
-            sums = _repeat(sums, source, weights, steps, (LANE, depth_step), self.unroll, step, fetch)
-            return sums, weights.at(steps * depth_step)
+        fetch = tile.prefetcher.take(loads) if tile.prefetcher else None
+        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
+        steps = LANE * storage.steps_per_load, depth_step
+        sums = _repeat(sums + self._zeros(tile) * (sets - 1), source, weights, loads, steps, unroll, step, fetch)
+        totals = [[reduce(Value.__add__, each) for each in zip(*sums[k::pixels], strict=True)] for k in range(pixels)]
+        return totals, weights.at(loads * depth_step)
 
-        return self._over_runs(tile, self.biases(tile, tile.registers), run)
-
-    def _dot(self, target: Target, total: Value, value: Value, weights: Value) -> Value:
+    def _dot(self, target: Target, total: Value, weights: Value, value: Value) -> Value:
         if self.source.type == "float32":
             return value.intrinsic("fmuladd", weights, total)
         return (target.dot_pairs if self.source.type == "int16" else target.dot_quads)(total, value, weights)
+
+
+@dataclass(frozen=True)
+class BlockwiseSpec(DenseSpec):
+    """Each run of `block_size` weights is summed as integers, and then added to float sums with its own scale."""
+
+    block_size: int = 0
+    scale_type: str = "float32"
+
+    def accumulate(self, tile: Tile) -> Sums:
+        f, lanes, kind = tile.emitter.f, tile.emitter.target.lanes, STORED_KIND[self.scale_type]
+        blocks, scale_bytes = self.runs.length // self.block_size, lanes * ITEM_SIZE[self.scale_type]
+        source = slot(tile.source_slots, 0).at(tile.source_offset)
+        zeros = [f.constant(0, "float", lanes)] * (tile.pixels * tile.registers)
+        with f.loop(blocks, [tile.weights, *zeros]) as loop:
+            values = source.at(loop.index * (self.block_size * ITEM_SIZE[self.source.type]))
+            sums, scales = self._add_products(tile, self._zeros(tile), values, loop.carried[0], self._loads // blocks)
+            factors = [scales.load(kind, lanes, k * scale_bytes).as_float() for k in range(tile.registers)]
+            terms = zip(_flat(sums), factors * tile.pixels, loop.carried[1:], strict=True)
+            totals = [part.as_float().intrinsic("fmuladd", factor, total) for part, factor, total in terms]
+            loop.carried = [scales.at(tile.registers * scale_bytes), *totals]
+        unit = f.constant(2.0**-self.storage.excess_bits, "float", lanes)
+        biases = [bias.bits_as("float") for bias in _flat(self.biases(tile, tile.registers))]
+        pairs = zip(loop.carried[1:], biases, strict=True)
+        return _rows([total.intrinsic("fmuladd", unit, bias) for total, bias in pairs], tile.registers)
 
 
 @dataclass(frozen=True)
@@ -158,13 +207,10 @@ class NarrowSpec(_RunsSpec):
 
         partial_sums = self._over_runs(tile, [[f.constant(0, "float", lanes)] * tile.channels] * tile.pixels, run)
         bias = self.biases(tile, 1)[0][0].part(0, 1 << (tile.channels - 1).bit_length())
-        return [[f.vector([_lane_total(x) for x in pixel]).part(0, bias.lanes) + bias] for pixel in partial_sums]
-
-
-def _lane_total(x: Value) -> Value:
-    while x.lanes > 1:
-        x = x.part(0, x.lanes // 2) + x.part(x.lanes // 2, x.lanes // 2)
-    return x.lane(0)
+        return [
+            [f.vector([across_lanes(x, Value.__add__).lane(0) for x in pixel]).part(0, bias.lanes) + bias]
+            for pixel in partial_sums
+        ]
 
 
 def _flat(sums: Sums) -> list[Value]:

@@ -14,6 +14,7 @@ from ...ir.listing import Listing
 from ..emit.emitter import Emitter, slot
 from ..emit.formula import STORED_KIND, Formula
 from ..emit.llvm import Function, Value
+from ..emit.shuffles import across_lanes
 from ..targets import Target
 
 Spacing = Literal["same", "adjacent", "strided"]
@@ -88,10 +89,7 @@ class _Nest:
             self._write(here[0], formula.evaluate(partial(self._read, here, spec.lanes), spec.operands[0].type, total))
 
     def _reduce_across_lanes(self, reduction: Reduction, pointers: list[Value]) -> None:
-        total = self._reduce(reduction, pointers)
-        while total.lanes > 1:
-            half = total.lanes // 2
-            total = _combine(reduction, total.part(0, half), total.part(half, half))
+        total = across_lanes(self._reduce(reduction, pointers), partial(_combine, reduction))
         formula = Formula(self.emitter, self.spec.formula, 1, self.uniform)
         pointers[0].store(formula.evaluate(partial(self._read, pointers, 1), self.spec.operands[0].type, total))
 

@@ -1,11 +1,28 @@
-"""Fetches the next block's weights while this block's are in use, so that large layers do not wait for memory."""
+"""Fetches weights before they are needed, so that large layers do not wait for memory."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from ..emit.llvm import Value
 
+Fetch = Literal["never", "ahead", "next block"]
+"""Weights that are used once are fetched a little ahead. While a block serves many tiles, the next block is fetched."""
+
 _LINE = 64
+_AHEAD = 4096
 _READ, _SECOND_CACHE, _DATA = 0, 2, 1  # the arguments of llvm.prefetch, which never faults
+
+
+def fetch(address: Value) -> None:
+    f = address.f
+    f.call(
+        "llvm.prefetch.p0", [address, *(f.constant(number, "i32") for number in (_READ, _SECOND_CACHE, _DATA))], "void"
+    )
+
+
+def fetch_ahead(address: Value, size: int) -> None:
+    for line in range(0, size, _LINE):
+        fetch(address.at(_AHEAD + line))
 
 
 class Prefetcher:
@@ -20,7 +37,6 @@ class Prefetcher:
 
     def take(self, steps: int) -> Callable[[Value], object]:
         """Claims the fetches for some steps, and returns what issues the one for a step."""
-        f, first = self._position.f, self._position.load("ptr")
+        first = self._position.load("ptr")
         self._position.store(first.at(self._advance * steps))
-        how = [f.constant(number, "i32") for number in (_READ, _SECOND_CACHE, _DATA)]
-        return lambda step: f.call("llvm.prefetch.p0", [first.at(step * self._advance), *how], "void")
+        return lambda step: fetch(first.at(step * self._advance))

@@ -22,6 +22,8 @@ from .prefetch import Prefetcher
 BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL = range(4)
 """A tiled kernel's sizes."""
 
+_SHORT_FORMULA = 20  # in steps
+
 Sums = list[list[Value]]
 """By pixel, then by register of channels."""
 
@@ -52,6 +54,10 @@ class Epilogue(NamedTuple):
     formula: Listing
     scaling: Method
     is_paired: bool  # whether two registers of sums hold their channels in the target's `pair_order`
+
+    @property
+    def is_costly(self) -> bool:
+        return len(self.formula) > _SHORT_FORMULA or any(step.op == "call" for step in self.formula)
 
 
 class Tile(NamedTuple):

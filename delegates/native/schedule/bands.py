@@ -7,6 +7,7 @@ from .groups import CYCLES_WORTH_A_THREAD, Group
 from .rows import row_count
 
 _BAND_BYTES = 384 * 1024
+_WEIGHTS_PER_CYCLE = 1.5  # bytes
 
 
 class Share(NamedTuple):
@@ -19,11 +20,13 @@ class Share(NamedTuple):
 def share_out(group: Group, threads: int) -> list[Share]:
     launches = [member.launch for member in group.members]
     rows = max(member.launch.rows for member in group.members if member.output not in group.private)
-    count = max(min(threads, rows, int(sum(launch.cycles for launch in launches) / CYCLES_WORTH_A_THREAD)), 1)
+    cycles = sum(launch.cycles for launch in launches)
+    count = max(min(threads, rows, int(cycles / CYCLES_WORTH_A_THREAD)), 1)
     touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
-    # Each band reads all the weights again, so it should bring at least as much data.
-    band_bytes = max(_BAND_BYTES, sum(member.weight_bytes for member in group.members))
-    bands = max(min(sum(buffer.nbytes for buffer in touched) // band_bytes, rows) // count, 1)
+    data, weights = sum(buffer.nbytes for buffer in touched), sum(member.weight_bytes for member in group.members)
+    # Each band reads all the weights again, so it should bring as much data, or enough work to hide the wait.
+    affordable = int(max(data, cycles * _WEIGHTS_PER_CYCLE) / max(weights, 1))
+    bands = max(min(data // _BAND_BYTES, affordable, rows) // count, 1)
     if count == bands == 1:
         return [
             Share([[0, launch.rows] for launch in launches], {buffer: row_count(buffer) for buffer in group.private})

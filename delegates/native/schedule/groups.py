@@ -44,7 +44,9 @@ class Member:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(operand.buffer.nbytes for operand in self.launch.inputs if operand.buffer.constant)
+        return sum(
+            operand.buffer.nbytes for operand in self.launch.inputs if operand.buffer.constant and not operand.row_step
+        )
 
 
 @dataclass(eq=False, slots=True)

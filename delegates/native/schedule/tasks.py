@@ -1,6 +1,6 @@
 """Turns a group into tasks: lists of calls that threads can run side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,12 +55,17 @@ def tasks_of(group: Group, threads: int) -> list[Task]:
 
 
 def _single_call(launch: Launch) -> Call:
-    return Call(RowTable(launch, range(1), rings={}), range(1))
+    return Call(RowTable(launch, range(1), rings=_workspaces([launch])), range(1))
+
+
+def _workspaces(launches: Iterable[Launch]) -> dict[Buffer, Ring]:
+    return {launch.workspace: _ring(launch.workspace, depth=1, border=None) for launch in launches if launch.workspace}
 
 
 def _task(group: Group, share: Share) -> Task:
     borders = _borders(group)
     rings = {buffer: _ring(buffer, depth, borders.get(buffer)) for buffer, depth in share.depths.items()}
+    rings |= _workspaces(member.launch for member in group.members)
     bands: list[Task] = [[] for _ in share.edges[0][1:]]
     for member, edges in zip(group.members, share.edges, strict=True):
         if edges[0] == edges[-1]:

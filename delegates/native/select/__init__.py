@@ -1,14 +1,16 @@
 """Selection: which microkernel runs each computation, on what memory."""
 
-from ...ir.operations import Computation, Convolve, MatMul
+from ...ir.operations import Attend, Computation, Convolve, MatMul
 from ..launch import Launch
 from ..targets import Target
+from .attention import attention_launch, has_attention_kernel
 from .epilogues import wants_epilogue
 from .feeds import add_feeds
 from .loops import loops_launch
+from .storage import has_blockwise_kernel
 from .tiled import convolution_launch, product_launch
 
-__all__ = ["add_feeds", "select_launch", "wants_epilogue"]
+__all__ = ["add_feeds", "has_attention_kernel", "has_blockwise_kernel", "select_launch", "wants_epilogue"]
 
 
 def select_launch(operation: Computation, target: Target, shapes_vary: bool) -> Launch:
@@ -16,4 +18,6 @@ def select_launch(operation: Computation, target: Target, shapes_vary: bool) -> 
         return convolution_launch(operation, target, shapes_vary)
     if isinstance(operation, MatMul):
         return product_launch(operation, target)
+    if isinstance(operation, Attend):
+        return attention_launch(operation, target)
     return loops_launch(operation, target, shapes_vary)

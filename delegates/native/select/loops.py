@@ -14,11 +14,10 @@ from ..launch import Launch, Operand, Split
 from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing
 from ..targets import Target
 
-_SHORTEST_ROW = 64  # below this, a loop in the kernel is cheaper than a line in the table
+_SHORTEST_ROW = 32  # below this, a loop in the kernel is cheaper than a line in the table
 _LONG = 1024  # what a size that keeps changing is taken to be
 _LANES_IF_VARYING = 16
 _INSTRUCTIONS = {"literal": 0, "parameter": 0, "result": 0, "bits": 0, "high_mul": 8, "call": 20, "div": 8, "sqrt": 8}
-_TABLE_INSTRUCTIONS = 48
 _SPACING: dict[int, Spacing] = {0: "same", 1: "adjacent"}
 
 
@@ -135,20 +134,21 @@ def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, in
     # Narrow vectors suit more sizes, and each other width would be a new kernel to compile.
     size, most = (axis.size, 4 * target.lanes) if axis.is_fixed else (_LONG, _LANES_IF_VARYING)
     most = min(most, axis.size)
-    return _cheapest(size, most, len(axis.strides), scattered, axis.is_reduced, traits, target.lanes)
+    return _cheapest(size, most, len(axis.strides), scattered, axis.is_reduced, traits, target)
 
 
 @lru_cache(maxsize=4096)
 def _cheapest(
-    size: int, most: int, views: int, scattered: int, is_reduced: bool, traits: _Traits, per_register: int
+    size: int, most: int, views: int, scattered: int, is_reduced: bool, traits: _Traits, target: Target
 ) -> tuple[float, int]:
+    per_register = target.lanes
     # Wider vectors fill registers of narrow values, and give a reduction several sums to work on at once.
     registers = 4 if traits.tables else 1 if scattered else 4 if traits.instructions <= 3 else 2
     costs = []
     for lanes in (1 << bits for bits in range(min(most, registers * per_register).bit_length())):
         used = -(-lanes // per_register)
         work = (traits.instructions + 1) * (max(used, 2) * 0.4 if traits.is_narrow else used)
-        turn = work + traits.tables * _TABLE_INSTRUCTIONS + 3 * scattered * lanes + 3
+        turn = work + traits.tables * target.lookup_instructions + 3 * scattered * lanes + 3
         setup = 6 + 2 * views + (8 + 3 * lanes.bit_length()) * is_reduced
         costs.append(((-(-size // lanes) * turn + setup) / size / 3, lanes))
     return min(costs)

@@ -3,24 +3,29 @@
 import numpy as np
 
 from ....kernels.arithmetic.fixed_point import Multiplier
-from ...ir.constants import ITEM_SIZE, Constant, derived, of_values
+from ...ir.constants import Constant, derived, of_values
 from ...ir.listing import Bindings
 from ...ir.memory import constant
 from ...ir.operations import Computation, Convolve, MatMul, Scaling
+from ...weights.filters import weight_sums_of
 from ...weights.makers import converted, filled
 from .. import packing
 from ..launch import Border, Launch, Operand, Split
 from ..microkernels import tiles
-from ..microkernels.dense import DenseSpec, NarrowSpec, Runs
+from ..microkernels.dense import BlockwiseSpec, DenseSpec, NarrowSpec, Runs
 from ..microkernels.depthwise import DepthwiseSpec
+from ..microkernels.prefetch import Fetch
 from ..microkernels.scaling import method_for
+from ..microkernels.storage import Storage
 from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
 from ..packing import CONSTANT_REGISTERS, LANE, Method
 from ..targets import Target
-from .tiling import dense_tiling, tile_counts, tile_sizes
+from .storage import is_large_matrix, packed_weights, scale_type, storage_for
+from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
 
 _CACHED_WEIGHTS = 20 * 1024
 _DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
+_USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 
 
@@ -81,36 +86,28 @@ class _Convolution:
         return self._launch(kernel, weights, self.dense_steps, registers=1, block=1)
 
     def dense(self) -> Launch:
-        target, filter, steps, (down, across) = (
-            self.target,
-            self.operation.filter,
-            self.dense_steps,
-            self.operation.window,
-        )
+        target, filter, steps = self.target, self.operation.filter, self.dense_steps
         registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
-        sizes, block = dense_tiling(target, self.width, registers, steps, self.source.type)
-        as_bytes = self.source.type == "int16" and filter.fits_int8 and sizes[0] <= 2 and self.width == sizes[0]
-        weights = derived(
-            packing.dense_weights,
-            "int8" if as_bytes or self.source.type == "uint8" else self.source.type,
-            (registers, steps, target.lanes, LANE // ITEM_SIZE[self.source.type]),
-            self.weights,
-            block=block,
-            runs=self.runs.count_per_row,
-            is_paired=is_paired,
-            zero_point=filter.weight_zero_point,
+        is_matrix = is_large_matrix(self.operation)
+        storage = storage_for(self.operation, target)
+        shape = DenseShape(
+            registers, steps, self.source.type, storage.temporaries, is_blockwise=bool(filter.block_scales)
         )
-        kernel = DenseSpec(
-            source=self.source,
-            blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
-            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired),
-            weights_step=weights.nbytes // registers * block,
-            runs=self.runs,
-            depth_step=None,
-            unroll=_unroll(sizes[0] * block),
-            has_byte_weights=as_bytes,
-            prefetches=weights.nbytes > _DISTANT_WEIGHTS and down.outputs * across.outputs > sizes[0],
-        )
+        # A large matrix gets one layout for any number of rows, such as a prompt's and a single token's.
+        block = dense_tiling(target, _USUAL_WIDTH, shape).registers if is_matrix else None
+        sizes, block = dense_tiling(target, self.width, shape, block)
+        weights = packed_weights(filter, storage, target, self.runs.count_per_row, steps, block, is_paired)
+        pixels = self.operation.out.size // self.channels
+        fetch: Fetch = "never"
+        if weights.nbytes > _DISTANT_WEIGHTS or (is_matrix and pixels <= sizes[0]):
+            fetch = "next block" if pixels > sizes[0] else "ahead"
+        blocking = _blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS)
+        epilogue = _epilogue(self.operation, self.bindings, self.method, is_paired)
+        common = self.source, blocking, epilogue, weights.nbytes // registers * block, self.runs, storage, None, fetch
+        kernel = DenseSpec(*common)
+        if filter.block_scales:
+            block_size = self.runs.length // filter.block_scales.shape[1]
+            kernel = BlockwiseSpec(*common, block_size=block_size, scale_type=scale_type(filter.block_scales, target))
         return self._launch(kernel, weights, steps, registers, block)
 
     def _launch(self, kernel: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
@@ -120,12 +117,15 @@ class _Convolution:
         return _launch(operation, self.target, kernel, self.bindings, constants, whole, self._windows(), steps)
 
     def _bias(self) -> Constant:
-        type, shape, given = "float32" if self.is_float else "int32", (self.channels,), self.operation.filter.bias
+        filter, shape = self.operation.filter, (self.channels,)
+        type, given = "float32" if self.is_float or filter.block_scales else "int32", filter.bias
         bias = derived(filled, type, shape, value=0) if given is None else given.as_constant()
         if bias.type != type:
             bias = derived(converted, type, shape, bias)
         if zero_point := self.operation.zero_point:
-            bias = derived(packing.bias_less_zero_point, type, shape, bias, self.weights, zero_point=zero_point)
+            bias = derived(
+                packing.bias_less_zero_point, type, shape, bias, weight_sums_of(filter), zero_point=zero_point
+            )
         return bias
 
     def _windows(self) -> Operand:
@@ -143,15 +143,15 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
     left, right, (_, _, width, channels) = operation.left, operation.right, operation.out.shape
     item, bindings = left.buffer.item_size, Bindings()
     steps, registers = -(-left.shape[3] * item // LANE), -(-channels // target.lanes)
-    sizes, block = dense_tiling(target, width, registers, steps, left.type)
+    sizes, block = dense_tiling(target, width, DenseShape(registers, steps, left.type))
     kernel = DenseSpec(
         source=Source(left.type, rows=1, step=left.strides[2] * item),
         blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE > _CACHED_WEIGHTS),
         epilogue=_epilogue(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
         weights_step=block * target.bits // 8,
         runs=Runs(count_per_row=1, length=left.shape[3], step=0),
+        storage=Storage(left.type, left.type),
         depth_step=right.strides[2] * item,
-        unroll=_unroll(sizes[0] * block),
     )
     constants = _constants(derived(filled, "int32", (1,), value=0), operation.scaling, kernel, target, registers, block)
     return _launch(
@@ -231,7 +231,3 @@ def _epilogue(operation: Computation, bindings: Bindings, scaling: Method, is_pa
 
 def _blocking(tile_sizes: tuple[int, int], channels: int, block: int, blocks_outside: bool = False) -> Blocking:
     return Blocking(tile_sizes, min(block, channels), channels % block if channels > block else 0, blocks_outside)
-
-
-def _unroll(sums: int) -> int:
-    return 1 if sums >= 8 else 2 if sums >= 4 else 4

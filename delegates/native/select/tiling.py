@@ -32,24 +32,36 @@ def tile_counts(width: int, sizes: tuple[int, int]) -> tuple[int, int]:
     return width - count * small, count * big - width
 
 
+class DenseShape(NamedTuple):
+    registers: int  # that hold all the channels of one pixel
+    steps: int  # multiply-adds in each sum
+    type: str  # of the source
+    temporaries: int = 0  # registers for each register of weights, to widen them
+    is_blockwise: bool = False  # then each sum has an integer register and a float one
+
+
 @lru_cache(maxsize=4096)
-def dense_tiling(target: Target, width: int | None, registers: int, steps: int, type: str) -> Tiling:
-    """`registers` hold all the channels of one pixel, and each sum takes `steps` multiply-adds of this type."""
-    is_float = type == "float32"
-    spare = 1 + (0 if is_float else target.dot_temporaries(type))
+def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_block: int | None = None) -> Tiling:
+    is_float = shape.type == "float32"
+    spare = 1 + (0 if is_float else target.dot_temporaries(shape.type)) + bool(shape.temporaries)
+    most_sums = _MOST_SUMS if shape.steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
+    blocks = range(
+        1,
+        min(shape.registers, target.registers // (2 + shape.temporaries + shape.is_blockwise) - bool(shape.temporaries))
+        + 1,
+    )
     candidates = []
-    for block in range(1, min(registers, target.registers // 2) + 1):
-        room = min(
-            target.registers - spare - block, _MOST_SUMS if steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
-        )
+    for block in [only_block] if only_block else blocks:
+        room = min(target.registers - spare - block * (1 + shape.temporaries), most_sums) // (1 + shape.is_blockwise)
         most = max(min(room // block, _MOST_PIXELS), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
-            candidates.append((_row_cycles(target, tiling, width or 64, registers, steps, type), -limit, tiling))
+            candidates.append((_row_cycles(target, tiling, width or 64, shape), -limit, tiling))
     return min(candidates)[2]
 
 
-def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, steps: int, type: str) -> float:
+def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -> float:
+    registers, steps, type, temporaries, _ = shape
     tiles = [
         (size, count) for size, count in zip(tiling.pixels, tile_counts(width, tiling.pixels), strict=True) if size
     ]
@@ -62,7 +74,7 @@ def _row_cycles(target: Target, tiling: Tiling, width: int, registers: int, step
         for block, block_count in blocks:
             sums, loads, weight_bytes = pixels * block, pixels + block, block * target.bits // 8
             step = max(
-                sums / 2,  # two multipliers
+                (sums + block * temporaries) / 2,  # two multipliers
                 4 if is_fused else 1,  # each sum waits for its last step
                 (sums * (1 if is_fused else 2) + loads + 3) / 5,  # instructions issued
                 weight_bytes / 20 if weight_bytes * steps > _FIRST_CACHE or pixels == width else 0,

@@ -30,6 +30,11 @@ class Target:
         """Of 32 bits."""
         return self.bits // 32
 
+    @property
+    def widens_halves(self) -> bool:
+        """Whether float16 becomes float32 in one instruction. Elsewhere LLVM would call a library."""
+        return self.architecture is not None
+
     def dot_temporaries(self, type: str) -> int:
         """The registers that a dot product of this integer type needs beyond its operands."""
         return 1
@@ -74,6 +79,11 @@ class Target:
     def table_bytes(self, entries: Array) -> Array:
         """The 256 entries, as `lookup` wants them in memory."""
         return entries.view(np.uint8)
+
+    @property
+    def lookup_instructions(self) -> int:
+        """Roughly, for one register of bytes."""
+        return 48
 
     def lookup(self, indices: Value, table: Value) -> Value:
         """The table's entry for each byte."""

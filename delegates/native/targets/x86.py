@@ -83,10 +83,30 @@ class X86(Target):
         anchor.f.call("llvm.x86.sse2.pause", [], "void")
 
 
-_AVX2 = ("avx2", "fma")
+class WithBytePermutes(X86):
+    """AVX-512's VBMI looks in 128 entries at once."""
+
+    def table_bytes(self, entries: Array) -> Array:
+        return entries.view(np.uint8)
+
+    def _lookup(self, indices: Value, table: Value) -> Value:
+        rows = [table.load("i8", 64, start) for start in range(0, 256, 64)]
+        low, high = (
+            indices.f.call("llvm.x86.avx512.vpermi2var.qi.512", [first, indices, second], "i8", 64)
+            for first, second in (rows[:2], rows[2:])
+        )
+        return indices.compare("slt", 0).select(high, low)
+
+    @property
+    def lookup_instructions(self) -> int:
+        return 6
+
+
+_AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 LEVELS = (
+    WithBytePermutes("avx512-vbmi", 512, 32, "uint8", (*_AVX512, "avx512vnni", "avx512vbmi"), "x86_64", is_proven=True),
     X86("avx512-vnni", 512, 32, "uint8", (*_AVX512, "avx512vnni"), "x86_64", is_proven=True),
     X86("avx512", 512, 32, None, _AVX512, "x86_64", is_proven=True),
     X86("avx2-vnni", 256, 16, "uint8", (*_AVX2, "avxvnni"), "x86_64"),

@@ -1,0 +1,150 @@
+"""Attention for a few queries, as when a language model decodes. Its time goes to reading the keys and values once.
+
+Lanes run along whichever axis of those is adjacent in memory. The keys come in blocks of one register. A last block
+that would run past the end is moved back, and its repeated keys get no weight.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..emit.emitter import Emitter
+from ..emit.llvm import Function, Value
+from ..emit.shuffles import across_lanes, lane_totals
+from ..targets import Target
+from .attention import FLOAT, LOWEST, AttentionSpec, Line, exponential
+from .prefetch import fetch
+
+
+@dataclass(frozen=True)
+class FewQueriesSpec(AttentionSpec):
+    """The workspace holds the scores, and then their exponentials, as [block, query, lane]."""
+
+    def generate(self, target: Target) -> Function:
+        emitter = Emitter(target)
+        with self.each_line(emitter) as line:
+            _Writer(self, emitter, line).write()
+        return emitter.f
+
+
+class _Block(NamedTuple):
+    key: Value  # the first
+    repeated: Value  # how many of its keys belong to the block before
+    scores: Value  # their address
+    carried: list[Value]  # to be changed in place
+
+
+class _Writer:
+    def __init__(self, spec: FewQueriesSpec, emitter: Emitter, line: Line) -> None:
+        self.spec, self.emitter, self.f, self.line = spec, emitter, emitter.f, line
+        self.lanes, self.rows, self.size = spec.lanes, range(spec.rows), spec.lanes * FLOAT
+        self.zero = self.f.constant(0, "float", spec.lanes)
+        self.most_sums = emitter.target.registers // 2
+
+    def write(self) -> None:
+        highest = self._write_scores()
+        with self._each_block([self.zero] * len(self.rows)) as block:
+            for row in self.rows:
+                shares = exponential(
+                    self.emitter, block.scores.load("float", self.lanes, row * self.size), highest[row]
+                )
+                block.scores.store(shares, row * self.size)
+                block.carried[row] += shares
+        totals = [across_lanes(total, Value.__add__) for total in block.carried]
+        reciprocals = [total.like(1).binary("fdiv", total) for total in totals]
+        if self.spec.values.column_step == FLOAT:
+            self._weigh_by_channel(reciprocals)
+        else:
+            self._weigh_by_key(reciprocals)
+
+    def _write_scores(self) -> list[Value]:
+        spec, scorer = self.spec, self.spec.scorer(self.emitter, is_by_query=False)
+        with self._each_block([self.zero.like(LOWEST)] * len(self.rows)) as block:
+            keys = self.line.keys.at(block.key * spec.keys.row_step)
+            products = self._products_by_depth(keys) if spec.keys.column_step == FLOAT else self._products_by_key(keys)
+            is_new = self.f.counting(self.lanes).compare("sge", block.repeated.resized("i32").splat(self.lanes))
+            for row, product in zip(self.rows, products, strict=True):
+                scores = is_new.select(
+                    spec.scored(scorer, self.line, product, row, block.key, is_by_query=False), -float("inf")
+                )
+                block.scores.store(scores, row * self.size)
+                block.carried[row] = block.carried[row].max(scores)
+        return [across_lanes(highest, Value.max).splat(self.lanes) for highest in block.carried]
+
+    def _products_by_depth(self, keys: Value) -> list[Value]:
+        """The block's keys stay in the fastest cache from one query to the next."""
+        products = []
+        for row in self.rows:
+            with self.f.loop(self.spec.depth * FLOAT, [self.zero] * self.lanes, self.size) as depth:
+                query = self.line.queries.at(depth.index).load("float", self.lanes, row * self.spec.queries.row_step)
+                own = (
+                    keys.at(depth.index).load("float", self.lanes, k * self.spec.keys.row_step)
+                    for k in range(self.lanes)
+                )
+                depth.carried = [query.intrinsic("fmuladd", *pair) for pair in zip(own, depth.carried, strict=True)]
+            products.append(lane_totals(depth.carried))
+        return products
+
+    def _products_by_key(self, keys: Value) -> list[Value]:
+        with self.f.loop(self.spec.depth, [self.zero] * len(self.rows)) as depth:
+            vector = keys.at(depth.index * self.spec.keys.column_step).load("float", self.lanes)
+            queries = self.line.queries.at(depth.index * FLOAT)
+            factors = (
+                queries.load("float", offset=row * self.spec.queries.row_step).splat(self.lanes) for row in self.rows
+            )
+            depth.carried = [vector.intrinsic("fmuladd", *pair) for pair in zip(factors, depth.carried, strict=True)]
+        return depth.carried
+
+    def _weigh_by_channel(self, reciprocals: list[Value]) -> None:
+        spec, key_step = self.spec, self.spec.values.row_step
+        registers = self._tile(spec.channels // self.lanes)
+        with self.f.loop(spec.channels * FLOAT, step=registers * self.size) as tiles:
+            with self._each_block([self.zero] * (len(self.rows) * registers)) as block:
+                with self.f.loop(self.lanes, block.carried) as keys:
+                    values = self.line.values.at(tiles.index).at((block.key + keys.index) * key_step)
+                    vectors = [values.load("float", self.lanes, k * self.size) for k in range(registers)]
+                    shares = block.scores.at(keys.index * FLOAT)
+                    factors = [shares.load("float", offset=row * self.size).splat(self.lanes) for row in self.rows]
+                    keys.carried = _with_products(keys.carried, factors, vectors)
+                block.carried[:] = keys.carried
+            for position, total in enumerate(block.carried):
+                row, k = divmod(position, registers)
+                self.line.out.at(tiles.index).store(
+                    total * reciprocals[row].splat(self.lanes), row * spec.out.row_step + k * self.size
+                )
+
+    def _weigh_by_key(self, reciprocals: list[Value]) -> None:
+        spec, channel_step = self.spec, self.spec.values.column_step
+        count = self._tile(spec.channels)
+        with self.f.loop(spec.channels, step=count) as tiles:
+            with self._each_block([self.zero] * (len(self.rows) * count)) as block:
+                values = self.line.values.at(tiles.index * channel_step).at(block.key * FLOAT)
+                vectors = [values.load("float", self.lanes, k * channel_step) for k in range(count)]
+                for k in range(count):  # each channel's values are a short run of their own, which no CPU would foresee
+                    fetch(values.at((count + k) * channel_step))
+                shares = [block.scores.load("float", self.lanes, row * self.size) for row in self.rows]
+                block.carried[:] = _with_products(block.carried, shares, vectors)
+            for position, total in enumerate(block.carried):
+                row, k = divmod(position, count)
+                mean = across_lanes(total, Value.__add__) * reciprocals[row]
+                self.line.out.at(tiles.index * FLOAT).store(mean, row * spec.out.row_step + k * FLOAT)
+
+    def _tile(self, total: int) -> int:
+        """As many sums for each query as fit in registers, and divide the total."""
+        return max(size for size in range(1, min(self.most_sums // len(self.rows), 4) + 1) if total % size == 0)
+
+    @contextmanager
+    def _each_block(self, carried: list[Value]) -> Iterator[_Block]:
+        """Blocks start at fixed places, so a query's bits do not depend on what its neighbours see."""
+        start = self.line.first.binary("and", -self.lanes)
+        with self.f.loop(self.line.stop - start, carried, self.lanes) as loop:
+            key = (start + loop.index).min(self.emitter.size(0) - self.lanes)
+            scores = self.line.workspace.at(loop.index * (len(self.rows) * FLOAT))
+            loop.carried = list(loop.carried)
+            yield _Block(key, start + loop.index - key, scores, loop.carried)
+
+
+def _with_products(sums: list[Value], by_row: list[Value], by_column: list[Value]) -> list[Value]:
+    pairs = ((a, b) for a in by_row for b in by_column)
+    return [a.intrinsic("fmuladd", b, total) for (a, b), total in zip(pairs, sums, strict=True)]

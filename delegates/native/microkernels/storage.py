@@ -1,0 +1,54 @@
+"""Weights that are narrower in memory than in the product, and how a register of them is widened."""
+
+from typing import NamedTuple
+
+from ....schema.types import PACKED_BITS
+from ...ir.constants import ITEM_SIZE
+from ..emit.formula import STORED_KIND
+from ..emit.llvm import Value
+from ..targets import Target
+
+
+class Storage(NamedTuple):
+    """Weights of a byte or more are widened as they are loaded. Smaller ones fill a register with several steps' worth."""
+
+    type: str  # of a weight in memory
+    source_type: str  # of the values that it meets
+
+    @property
+    def bits(self) -> int:
+        return PACKED_BITS.get(self.type) or 8 * ITEM_SIZE[self.type]
+
+    @property
+    def steps_per_load(self) -> int:
+        return self._source_bits // self.bits if self.bits < 8 else 1
+
+    @property
+    def excess_bits(self) -> int:
+        """x86 cannot shift bytes, so fields stay at the top of theirs, and the sums are too large by this many bits."""
+        return 8 - self.bits if self._source_bits == 8 else 0
+
+    @property
+    def temporaries(self) -> int:
+        return int(self.bits < 8)
+
+    def load_bytes(self, target: Target) -> int:
+        return target.bits // 8 * self.bits * self.steps_per_load // self._source_bits
+
+    def load(self, target: Target, address: Value) -> list[Value]:
+        """One register of weights for each of the next steps."""
+        kind, count = f"i{self._source_bits}", target.bits // self._source_bits
+        if self.bits >= 8:
+            stored = address.load(STORED_KIND[self.type], count)
+            return [stored.as_float() if self.source_type == "float32" else stored.resized(kind)]
+        shifts = reversed(range(0, self._source_bits, self.bits))  # that bring each field to the top
+        if self._source_bits == 8:
+            words, tops = address.load("i32", target.lanes), (0xFF << self.excess_bits & 0xFF) * 0x01010101 - 2**32
+            return [(words << shift).binary("and", tops) for shift in shifts]
+        words = address.load(kind, count)
+        fields = [(words << shift) >> self._source_bits - self.bits for shift in shifts]
+        return [field.as_float() for field in fields] if self.source_type == "float32" else fields
+
+    @property
+    def _source_bits(self) -> int:
+        return 8 * ITEM_SIZE[self.source_type]

@@ -1,0 +1,92 @@
+"""Chooses the attention kernel, and cuts the queries into lines."""
+
+import math
+
+import numpy as np
+
+from ....schema import Array
+from ...ir.listing import Bindings
+from ...ir.memory import Buffer, View, constant
+from ...ir.operations import Attend
+from ..launch import Launch, Operand
+from ..microkernels.attention import FLOAT, Matrix
+from ..microkernels.few_queries import FewQueriesSpec
+from ..microkernels.many_queries import ManyQueriesSpec
+from ..targets import Target
+
+_WIDEST_REGISTER = 16  # in lanes
+_MOST_FEW_QUERIES = 4  # in a line
+_MOST_LINES = 2**12
+_MOST_TILE = 12
+
+
+def has_attention_kernel(operation: Attend) -> bool:
+    """Odd sizes would leave few queries with a lane or two, and plain products do better."""
+    a, b, rows, _ = operation.out.shape
+    if rows >= _WIDEST_REGISTER:
+        return a * b * rows <= _MOST_LINES * _WIDEST_REGISTER
+    return a * b * rows <= _MOST_LINES and _lanes_for_few(operation, _WIDEST_REGISTER) >= 4
+
+
+def has_many_queries(operation: Attend, target: Target) -> bool:
+    return operation.out.shape[2] >= target.lanes
+
+
+def _lanes_for_few(operation: Attend, most: int) -> int:
+    keys, depth = operation.keys.shape[2:]
+    return math.gcd(most, depth, operation.out.shape[3], 1 << keys.bit_length() - 1)
+
+
+def attention_launch(operation: Attend, target: Target) -> Launch:
+    bindings, (a, b, rows, channels), (keys, depth) = Bindings(), operation.out.shape, operation.keys.shape[2:]
+    score, visible = bindings.list_steps(operation.score), operation.visible or ()
+    out, queries, key_matrix, values = map(_matrix, (operation.out, *operation.operands()[:3]))
+    visible_step = _matrix(visible[0]).row_step if visible else None
+    common = out, queries, key_matrix, values, tuple(map(_matrix, bindings.views)), score, visible_step, depth, channels
+    kernel: ManyQueriesSpec | FewQueriesSpec
+    if has_many_queries(operation, target):
+        registers = min(
+            range(1, min(rows // target.lanes, target.registers // 8) + 1), key=lambda n: _cost(rows, n, target)
+        )
+        tile = min((target.registers - 2 - registers) // registers, _MOST_TILE, keys)
+        spec = ManyQueriesSpec(*common, rows=registers * target.lanes, lanes=target.lanes, tile=tile)
+        kernel, workspace_bytes = spec, spec.workspace_bytes
+    else:
+        lanes, per_line = _lanes_for_few(operation, target.lanes), -(-rows // -(-rows // _MOST_FEW_QUERIES))
+        kernel, workspace_bytes = FewQueriesSpec(*common, rows=per_line, lanes=lanes), (keys + lanes) * per_line * FLOAT
+    views = [operation.out, *operation.operands(), *bindings.views]
+    offsets = _line_offsets(views, kernel.rows)
+    lines, workspace = len(offsets), Buffer("uint8", (workspace_bytes,))
+    out_operand, *inputs = (Operand.of_whole(view, lines) for view in (*views, workspace.view()))
+    return Launch(
+        node=operation.node,
+        kernel=kernel,
+        sizes=[keys],
+        bindings=bindings,
+        out=out_operand,
+        inputs=[*inputs, Operand.of_image(constant(offsets.reshape(1, lines, 1, -1)))],
+        height=lines,
+        cycles=a * b * keys * (depth + channels) * max(rows / target.lanes / 2, 0.25),
+        workspace=workspace,
+    )
+
+
+def _cost(rows: int, registers: int, target: Target) -> float:
+    """A last line is moved back over queries that are already done, and a narrow one loads more for each product."""
+    return -(-rows // (registers * target.lanes)) * (registers + 0.25)
+
+
+def _matrix(view: View) -> Matrix:
+    return Matrix(view.type, *(stride * view.buffer.item_size for stride in view.strides[2:]))
+
+
+def _line_offsets(views: list[View], rows_in_line: int) -> Array:
+    """In bytes, as [line, view]. The third and fourth views are the keys and values, which all queries share."""
+    a, b, rows, _ = views[0].shape
+    starts = np.minimum(np.arange(0, rows, rows_in_line), rows - rows_in_line)
+    positions = np.stack(np.meshgrid(np.arange(a), np.arange(b), starts, indexing="ij"), axis=-1).reshape(-1, 3)
+    steps = [
+        np.array([*view.strides[:2], 0 if k in (2, 3) else view.strides[2]]) * view.buffer.item_size
+        for k, view in enumerate(views)
+    ]
+    return np.asarray(positions @ np.array(steps).T, np.int64)

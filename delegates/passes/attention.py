@@ -1,0 +1,160 @@
+"""Finds a product, elementwise work on its scores, a softmax and a second product, and makes them one Attend."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...kernels import NodePath
+from ..ir.expr import Expr, literal, load, maximum, minimum, parameter, result, rewrite, select, walk
+from ..ir.function import Function, all_operations, overwritten_buffers, rewrite_bodies
+from ..ir.listing import Bindings
+from ..ir.memory import Buffer, View, constant, scratch
+from ..ir.operations import Attend, Body, Computation, Map, MatMul, Operation, Reduce, Softmax
+from .uses import Scopes, Uses, has_position_in
+
+_HIDDEN_BY = 1e8  # a mask this far below its row's highest leaves an exponential of zero, for any sane score
+_LOWEST = float(np.finfo(np.float32).min)
+_FEWEST_KEYS_TO_SKIP = 64
+_LARGEST_SCORE = 48  # in parts of a formula
+
+
+def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> Function:
+    if not any(isinstance(operation, Softmax) for operation in all_operations(function.body)):
+        return function
+    scopes, overwritten = Scopes(function), overwritten_buffers(function)
+    return rewrite_bodies(function, lambda body: _Search(body, scopes, overwritten).run(has_kernel))
+
+
+class _Search:
+    """In one body. An Attend takes the position of its second product."""
+
+    def __init__(self, body: Body, scopes: Scopes, overwritten: set[Buffer]) -> None:
+        self._body, self._scopes, self._overwritten, self._uses = body, scopes, overwritten, Uses(body)
+        self._visible: dict[Hashable, tuple[View, View]] = {}  # layers share a mask
+
+    def run(self, has_kernel: Callable[[Attend], bool]) -> Iterator[Operation]:
+        replaced: dict[int, Attend | None] = {}
+        for position, operation in enumerate(self._body):
+            is_start = position not in replaced and _is_float_product(operation)
+            if is_start and (found := self._match(position)) and has_kernel(found[1]):
+                positions, attend = found
+                replaced |= dict.fromkeys(positions) | {positions[-1]: attend}
+            if position not in replaced:
+                yield operation
+            elif finished := replaced[position]:
+                yield from self._with_visible_keys(finished)
+
+    def _match(self, start: int) -> tuple[list[int], Attend] | None:
+        first = self._body[start]
+        assert isinstance(first, MatMul)
+        positions, score, scores, softmax = [start], first.expr, first.out, None
+        while (position := self._only_reader(scores)) is not None:
+            positions.append(position)
+            step = self._body[position]
+            if isinstance(step, Map) and not softmax and (merged := _merged(score, scores, step, first.out)):
+                score, scores = merged, step.out
+            elif isinstance(step, Softmax) and not softmax and _runs_along_keys(step, first.out):
+                softmax, scores = step, step.out
+                score = score if step.beta == 1 else score * parameter(step.beta, "float32")
+            elif isinstance(step, MatMul) and softmax and _weighs_values(step, scores, first.out):
+                keys = first.right.transposed((0, 1, 3, 2))
+                attend = Attend(softmax.node, step.out, step.expr, first.left, keys, step.right, score)
+                return (positions, attend) if self._can_wait(positions) else None
+            else:
+                break
+        return None
+
+    def _only_reader(self, written: View) -> int | None:
+        buffer = written.buffer
+        is_private = written.is_whole and self._scopes.is_local(buffer) and len(self._uses.writes[buffer]) == 1
+        return self._uses.reads[buffer][0] if is_private and len(self._uses.reads[buffer]) == 1 else None
+
+    def _can_wait(self, positions: list[int]) -> bool:
+        """Whether what each of these operations reads stays as it is until the last."""
+        return not any(
+            has_position_in(self._uses.writes[buffer], position, positions[-1])
+            for position in positions
+            for buffer in self._uses.sources[position]
+        )
+
+    def _with_visible_keys(self, attend: Attend) -> Iterator[Computation]:
+        """Works out what each row's mask hides, from the score that a product of zero would get."""
+        views = [part.value for part in walk(attend.score) if part.op == "load"]
+        varies_by_key = any(view.strides[3] for view in views)
+        if not (varies_by_key and attend.keys.shape[2] >= _FEWEST_KEYS_TO_SKIP and _masks_by_offset(attend.score)):
+            yield attend
+            return
+        shape = tuple(size if any(view.strides[k] for view in views) else 1 for k, size in enumerate(views[0].shape))
+
+        def of_zero(part: Expr) -> Expr:
+            if part.op == "load":
+                return load(part.value.restrided(shape, part.value.strides))
+            return literal(0, "float32") if part.op == "result" else part
+
+        mask, bindings = maximum(rewrite(attend.score, of_zero), _LOWEST), Bindings()
+        key = bindings.list_steps(mask), *bindings.views, *(number.value for number in bindings.parameters)
+        if key not in self._visible or any(view.buffer in self._overwritten for view in views):
+            first, stop = self._visible[key] = scratch("int32", (*shape[:3], 1)), scratch("int32", (*shape[:3], 1))
+            yield from _visible_keys(attend.node, mask, shape, first, stop)
+        first, stop = (view.broadcast((*attend.out.shape[:3], 1)) for view in self._visible[key])
+        yield replace(attend, visible=(first, stop))
+
+
+def _is_float_product(operation: Operation) -> bool:
+    return isinstance(operation, MatMul) and operation.left.type == "float32" and operation.expr.op == "result"
+
+
+def _runs_along_keys(softmax: Softmax, product: View) -> bool:
+    is_plain = softmax.expr.op == "result" and softmax.beta <= 1  # a larger one could overflow a mask
+    return is_plain and softmax.source.is_whole and softmax.source.shape[-1] == product.shape[3]
+
+
+def _weighs_values(second: MatMul, shares: View, product: View) -> bool:
+    reads_shares = second.left.buffer is shares.buffer and second.right.buffer is not shares.buffer
+    return reads_shares and _is_float_product(second) and second.left.is_whole and second.left.shape == product.shape
+
+
+def _merged(score: Expr, scores: View, step: Map, product: View) -> Expr | None:
+    """The step's formula, on `score` in the place of `scores`, and with the shape of the first product."""
+    parts = list(walk(step.expr))
+    loads = [part.value for part in parts if part.op == "load"]
+    if any(part.op in ("check", "table") or (part.op == "load" and part.args) for part in parts):
+        return None
+    if step.out.type != "float32" or len(parts) + sum(1 for _ in walk(score)) > _LARGEST_SCORE:
+        return None
+    if not all(view.is_whole for view in loads if view.buffer is scores.buffer):
+        return None
+    if step.out.size != product.size or not all(view.reshaped(product.shape) for view in loads):
+        return None
+
+    def replaced(part: Expr) -> Expr:
+        if part.op != "load":
+            return part
+        return score if part.value.buffer is scores.buffer else load(part.value.reshaped(product.shape))
+
+    return rewrite(step.expr, replaced)
+
+
+def _masks_by_offset(score: Expr) -> bool:
+    """Whether loads are only added to the product or put in its place. One that scales it could outweigh a mask."""
+    has_result: dict[Expr, bool] = {}
+    has_load: dict[Expr, bool] = {}
+    for part in walk(score):
+        has_result[part] = part.op == "result" or any(has_result[arg] for arg in part.args)
+        has_load[part] = part.op == "load" or any(has_load[arg] for arg in part.args)
+        is_scaled_by_number = part.op in ("mul", "div") and part.args[1].is_number
+        is_offset = part.op in ("add", "sub", "min", "max", "select") or is_scaled_by_number
+        if has_result[part] and ((has_load[part] and not is_offset) or part.type != "float32"):
+            return False
+    return True
+
+
+def _visible_keys(node: NodePath, mask: Expr, shape: tuple[int, ...], first: View, stop: View) -> Iterator[Reduce]:
+    """The highest of a row is never hidden, so a row that is wholly masked sees every key, as it does in the model."""
+    highest, count = scratch("float32", first.shape), parameter(shape[3])
+    yield Reduce(node, highest, result("float32"), "max", shape, mask)
+    is_hidden = mask - minimum(load(highest.broadcast(shape)), -_LOWEST) < -_HIDDEN_BY
+    position = load(constant(np.arange(shape[3], dtype=np.int32)).broadcast(shape))
+    yield Reduce(node, first, result("int32"), "min", shape, select(is_hidden, count, position))
+    yield Reduce(node, stop, result("int32") + 1, "max", shape, select(is_hidden, literal(0, "int32"), position))

@@ -1,0 +1,36 @@
+"""What the recipe of a filter's weights tells: how the file stores them, so that they need never be widened."""
+
+import math
+from typing import NamedTuple
+
+from ...schema.types import PACKED_BITS
+from ..ir.constants import Constant, derived
+from ..ir.memory import View
+from ..ir.operations import Filter
+from .makers import unpacked, weight_sums
+
+_WORD_BITS = 32
+
+
+class Fields(NamedTuple):
+    """Signed weights of a few bits each, in order, with a whole number of 32-bit words in each stretch of inputs."""
+
+    bytes: Constant
+    bits: int
+
+
+def fields_of(weights: View) -> Fields | None:
+    recipe = weights.buffer.constant
+    if not (recipe and recipe.maker == unpacked.__name__ and recipe.type == "int8" and weights.is_whole):
+        return None
+    bits = PACKED_BITS[dict(recipe.arguments)["type_name"]]
+    return None if weights.shape[-1] * bits % _WORD_BITS else Fields(recipe.inputs[0], bits)
+
+
+def weight_sums_of(filter: Filter) -> Constant:
+    """For each output, what an input of all ones would give."""
+    weights, scales = filter.weights, [filter.block_scales.as_constant()] if filter.block_scales else []
+    block_size = math.prod(weights.shape[1:]) // (scales[0].shape[1] if scales else 1)
+    fields = fields_of(weights)
+    stored, bits = fields if fields and block_size * fields.bits % _WORD_BITS == 0 else (weights.as_constant(), 8)
+    return derived(weight_sums, "float32" if scales else "int32", weights.shape[:1], stored, *scales, bits=bits)

@@ -29,7 +29,6 @@ function drawArena() {
   const nodes = mainGraph.rows.filter((node) => node.index != null);
   const column = new Map(nodes.map((node, position) => [node.index, position]));
   byId("arena").setAttribute("viewBox", `0 0 ${nodes.length} 100`);
-  byId("arena").append(svg("rect", { id: "peak-marker", x: column.get(peakNode) ?? 0, width: 1, y: 0, height: 100 }));
   for (const block of blocks.filter((each) => mainGraph.tensors[each.tensor].writer)) {
     const tensor = mainGraph.tensors[block.tensor];
     const [first, last] = [column.get(block.first), column.get(block.last) ?? nodes.length - 1];
@@ -39,6 +38,7 @@ function drawArena() {
     tensor.block.onclick = () => goTo(tensor.writer);
     byId("arena").append(tensor.block);
   }
+  byId("arena").append(svg("rect", { id: "peak-marker", x: column.get(peakNode) ?? 0, width: 1, y: 0, height: 100 }));
   byId("peak-label").style.left = `${(100 * ((column.get(peakNode) ?? 0) + 0.5)) / nodes.length}%`;
   byId("bytes-axis").append(...[size, size / 2, 0].map((count) => html("span", "", bytes(count))));
   byId("nodes-axis").append(...[nodes[0], nodes.at(-1)].map((node) => html("span", "", `node ${node.index}`)));

@@ -23,7 +23,14 @@ from .linking import kernels_of, link
 from .plan import Plan
 from .plan_text import plan_text
 from .schedule import Schedule
-from .select import add_feeds, has_attention_kernel, has_blockwise_kernel, select_launch, wants_epilogue
+from .select import (
+    add_attention_feeds,
+    add_feeds,
+    has_attention_kernel,
+    has_blockwise_kernel,
+    select_launch,
+    wants_epilogue,
+)
 from .targets import Target
 
 
@@ -36,6 +43,7 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
         "blocks": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "feeds": partial(add_feeds, target=target),
         "fusion": partial(fuse, wants_epilogue=wants_epilogue),
+        "attention_feeds": partial(add_attention_feeds, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan
         passes["winograd"] = use_winograd

@@ -10,9 +10,11 @@ from ..emit.emitter import Emitter
 from ..emit.llvm import Function, Value
 from ..emit.shuffles import transposed
 from ..targets import Target
-from .attention import FLOAT, LOWEST, AttentionSpec, Line, exponential
+from .attention import FLOAT, LOWEST, AttentionSpec, Line, Matrix, exponential
+from .prefetch import fetch
 
 _CHUNK = 72  # keys, roughly
+_MOST_FETCHED = 512  # bytes of a row
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class _Writer:
         with self.f.loop(count, highest, spec.tile) as tiles:
             key = (first + tiles.index).min(self.emitter.size(0) - spec.tile)
             keys = self.line.keys.at(key * spec.keys.row_step)
+            self._fetch_tile(keys.at(spec.tile * spec.keys.row_step), spec.keys, spec.depth)
+            self._fetch_tile(self.line.values.at(key * spec.values.row_step), spec.values, spec.channels)
             zeros = [self._filled(0)] * spec.tile
             products = self._add_products(
                 zeros, self.queries, spec.depth, keys, spec.keys.row_step, spec.keys.column_step
@@ -83,6 +87,12 @@ class _Writer:
                 self._store(self.scores.at((key - first) * self.pitch).at(k * self.pitch), scores)
                 tiles.carried = list(map(Value.max, tiles.carried, scores))
         return tiles.carried
+
+    def _fetch_tile(self, rows: Value, matrix: Matrix, columns: int) -> None:
+        """A head's rows lie among those of other heads, where the CPU does not look ahead."""
+        if matrix.column_step == FLOAT:
+            with self.f.loop(self.spec.tile) as tile:
+                fetch(rows.at(tile.index * matrix.row_step), min(columns * FLOAT, _MOST_FETCHED))
 
     def _exponentiate(self, count: Value, highest: list[Value], totals: list[Value]) -> list[Value]:
         with self.f.loop(count, totals) as keys:

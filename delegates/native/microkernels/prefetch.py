@@ -13,16 +13,14 @@ _AHEAD = 4096
 _READ, _SECOND_CACHE, _DATA = 0, 2, 1  # the arguments of llvm.prefetch, which never faults
 
 
-def fetch(address: Value) -> None:
-    f = address.f
-    f.call(
-        "llvm.prefetch.p0", [address, *(f.constant(number, "i32") for number in (_READ, _SECOND_CACHE, _DATA))], "void"
-    )
+def fetch(address: Value, size: int = 1) -> None:
+    how = [address.f.constant(number, "i32") for number in (_READ, _SECOND_CACHE, _DATA)]
+    for line in range(0, size, _LINE):
+        address.f.call("llvm.prefetch.p0", [address.at(line), *how], "void")
 
 
 def fetch_ahead(address: Value, size: int) -> None:
-    for line in range(0, size, _LINE):
-        fetch(address.at(_AHEAD + line))
+    fetch(address.at(_AHEAD), size)
 
 
 class Prefetcher:

@@ -172,16 +172,18 @@ class TiledSpec:
             slot(line, k).at(x * step).at(block * (self.blocking.block_size * ITEM_SIZE[type] * has_channels))
             for k, (type, step, has_channels) in enumerate(self.epilogue.operands)
         ]
-        registers, unit = len(sums[0]), 2 if self.epilogue.is_paired else 1
-        is_looped = self.loops_over_epilogue and pixels > 1
-        parked = _Parked(
-            sums, emitter.f.stack_memory(pixels * registers * emitter.target.bits // 8) if is_looped else None
-        )
-        for first in range(0, registers, unit):
-            self._finish(tile, pointers, parked, range(first, min(first + unit, registers)))
+        is_looped, registers = self.loops_over_epilogue and pixels > 1, len(sums[0])
+        memory = emitter.f.stack_memory(pixels * registers * emitter.target.bits // 8) if is_looped else None
+        parked, first = _Parked(sums, memory), 0
+        # A long formula is one chain of dependent instructions, so several registers go through it side by side.
+        most = 2 if self.epilogue.is_paired else emitter.target.registers // 8 if self.epilogue.is_costly else 1
+        while first < registers:
+            unit = min(most, 1 << (registers - first).bit_length() - 1)
+            self._finish(tile, pointers, parked, range(first, first + unit))
+            first += unit
 
     def _finish(self, tile: Tile, pointers: list[Value], parked: "_Parked", unit: range) -> None:
-        """Turns one register of sums per pixel, or one pair, into output."""
+        """Turns some registers of each pixel's sums into output."""
         target = tile.emitter.target
         channel, lanes = unit.start * target.lanes, len(unit) * parked.sums[0][0].lanes
         count = min(lanes, tile.channels - channel)
@@ -206,6 +208,8 @@ class TiledSpec:
             result, *second = (scale(total) for scale, total in zip(scalers, registers, strict=True))
             if self.epilogue.scaling != "none":
                 result = target.pack(result, *second) if second else target.saturate16(result)
+            elif not self.epilogue.is_paired:
+                result = result.f.joined([result, *second])
             elif second:
                 result = result.shuffle(target.pair_order().reshape(-1).argsort().tolist(), *second)
             value = formula.evaluate(partial(read, pixel), self.epilogue.operands[0].type, result)

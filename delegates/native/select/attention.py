@@ -32,6 +32,10 @@ def has_many_queries(operation: Attend, target: Target) -> bool:
     return operation.out.shape[2] >= target.lanes
 
 
+def most_queries_in_a_line(target: Target) -> int:
+    return target.registers // 8 * target.lanes
+
+
 def _lanes_for_few(operation: Attend, most: int) -> int:
     keys, depth = operation.keys.shape[2:]
     return math.gcd(most, depth, operation.out.shape[3], 1 << keys.bit_length() - 1)
@@ -45,9 +49,8 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
     common = out, queries, key_matrix, values, tuple(map(_matrix, bindings.views)), score, visible_step, depth, channels
     kernel: ManyQueriesSpec | FewQueriesSpec
     if has_many_queries(operation, target):
-        registers = min(
-            range(1, min(rows // target.lanes, target.registers // 8) + 1), key=lambda n: _cost(rows, n, target)
-        )
+        choices = range(1, min(rows, most_queries_in_a_line(target)) // target.lanes + 1)
+        registers = min(choices, key=lambda registers: _cost(rows, registers, target))
         tile = min((target.registers - 2 - registers) // registers, _MOST_TILE, keys)
         spec = ManyQueriesSpec(*common, rows=registers * target.lanes, lanes=target.lanes, tile=tile)
         kernel, workspace_bytes = spec, spec.workspace_bytes

@@ -6,13 +6,12 @@ Each conversion is a Map, so fusion usually moves it into whatever computes that
 from dataclasses import replace
 
 from ....kernels import NodePath
-from ...ir.expr import RANGES, Expr, literal, load, with_views
+from ...ir.expr import RANGES, Expr, literal, load
 from ...ir.function import Function, overwritten_buffers, rewrite_bodies
 from ...ir.integers import centred
 from ...ir.memory import Buffer, View, scratch
-from ...ir.operations import Attend, Body, Convolve, Map, MatMul, Operation
+from ...ir.operations import Body, Convolve, Map, MatMul, Operation
 from ..targets import Target
-from .attention import has_many_queries
 from .storage import with_narrow_weights
 
 
@@ -35,8 +34,6 @@ class _Feeds:
                 operation = self._convolution(_on_its_side(operation) if _is_a_column(operation) else operation)
             elif isinstance(operation, MatMul):
                 operation = self._product(operation)
-            elif isinstance(operation, Attend):
-                operation = self._attention(operation)
             self._operations.append(operation)
         return self._operations
 
@@ -59,29 +56,6 @@ class _Feeds:
             left = self._converted(node, left, "int16", operation.zero_points[0])
             right = _in_pairs(node, right, operation.zero_points[1], self._operations)
         return replace(operation, left=left, right=right, zero_points=(0, 0), is_paired=left.type != "float32")
-
-    def _attention(self, operation: Attend) -> Attend:
-        node, is_by_query = operation.node, has_many_queries(operation, self._target)
-
-        def along_lanes(view: View) -> View:
-            """Lanes run along the queries or along the keys."""
-            order = (0, 1, 3, 2) if is_by_query else (0, 1, 2, 3)
-            if (turned := view.transposed(order)).strides[3] in (0, 1):
-                return view
-            own = tuple(size if stride else 1 for size, stride in zip(turned.shape, turned.strides, strict=True))
-            return (
-                self._converted(node, turned.restrided(own, turned.strides), view.type)
-                .broadcast(turned.shape)
-                .transposed(order)
-            )
-
-        queries, keys, values = operation.queries, operation.keys, operation.values
-        if not is_by_query:
-            keys, values = (view if 1 in view.strides[2:] else self._converted(node, view) for view in (keys, values))
-        queries = queries if _has_columns(queries) else self._converted(node, queries)
-        return replace(
-            operation, queries=queries, keys=keys, values=values, score=with_views(operation.score, along_lanes)
-        )
 
     def _converted(self, node: NodePath, view: View, type: str = "float32", shift: int = 0) -> View:
         if (view, type, shift) not in self._conversions or view.buffer in self._overwritten:

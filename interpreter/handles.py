@@ -5,6 +5,7 @@ graph again, which is only right if nothing has changed since the last invoke. T
 """
 
 import operator
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ class GraphHandle:
 
     def allocate(self) -> None:
         self.runtime.allocate(self.graph)
+
+    def carry(self, inputs: Mapping[int, int], memory: Mapping[int, Array]) -> None:
+        """As `Graph.carry`, by tensor index."""
+        self.graph.carry(
+            {self.tensor(output): self.tensor(given) for output, given in inputs.items()},
+            {self.tensor(index): array for index, array in memory.items()},
+        )
 
     def invoke(self) -> None:
         self._is_current = False

@@ -1,19 +1,23 @@
-"""What models travel in: gzip, ZIP and tar bundles, and C source."""
+"""What models travel in: gzip, ZIP, tar and .litertlm bundles, and C source."""
 
 import gzip
 import io
 import re
+import struct
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from .errors import ModelError
 from .foreign import describe_bundle, listed
-from .limits import ALWAYS_UNPACKED, Limits, excess, ratio_excess
+from .limits import ALWAYS_UNPACKED, Limits, require_room_to_unpack
+from .litertlm import is_litertlm, models_by_name, read_sections
 from .reader import is_model
 
 _CHUNK = 1 << 20
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra field
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _INITIALIZER = re.compile(rb"\{([^{}]*+)(?:\}|\Z)")
 _NUMBER = re.compile(rb"-?(?:0[xX][0-9a-fA-F]{1,2}|[1-9]\d{0,2}|0)")
@@ -30,19 +34,20 @@ class Unpacker:
     def __init__(self, path: str, choice: str, packed_size: int, limits: Limits) -> None:
         self._path, self.choice, self._packed_size, self._limits = path, choice, packed_size, limits
 
-    def unpack(self, content: memoryview) -> bytes | None:
+    def unpack(self, content: memoryview) -> bytes | memoryview | None:
         """What is inside, or None if this is no container."""
-        try:
+        if is_litertlm(content):
+            models = models_by_name(read_sections(content, self._limits))
+            if not models:
+                raise ModelError(describe_bundle([]))
+            return models[self._choose(list(models))]
+        with _reading_archive():
             if _is_gzip(content):
                 return self._from_gzip(content)
             if _is_zip(content):
                 return self._from_bundle(_zip_members(content))
             if bytes(content[257:262]) == b"ustar":
                 return self._from_bundle(_tar_members(content))
-        except ModelError:
-            raise
-        except Exception as error:  # on a damaged archive, the standard library fails in many ways
-            raise ModelError(f"this archive is damaged or cut short ({error!r}). Download it again.") from error
         return None if 0 in content[:4096] else _from_c_source(content)
 
     def _from_gzip(self, content: memoryview) -> bytes:
@@ -62,22 +67,45 @@ class Unpacker:
         models = [name for name, member in members.items() if _may_hold_a_model(name, member)]
         if not models:
             raise ModelError(describe_bundle(list(members)))
+        member = members[self._choose(models)]
+        self._require_room(member.size)
+        return _read(member, member.size)
+
+    def _choose(self, models: list[str]) -> str:
         chosen = [name for name in models if f"{self.choice}/".startswith(f"{name}/")] if self.choice else models
         if len(chosen) != 1:
             lack = f"has no {self.choice!r}, but" if self.choice else f"holds {len(models)} models:"
             example = f"{self._path}/{models[0]}"
             raise ModelError(f"this bundle {lack} {listed(models)}. Choose one by adding it to the path: {example!r}.")
         self._path, self.choice = f"{self._path}/{chosen[0]}", self.choice[len(chosen[0]) + 1 :]
-        member = members[chosen[0]]
-        self._require_room(member.size)
-        return _read(member, member.size)
+        return chosen[0]
 
     def _require_room(self, size: int) -> None:
-        what = f"it unpacks to {size} bytes or more"
-        if size > self._limits.unpacked_bytes:
-            raise ModelError(excess(self._limits, "unpacked_bytes", what))
-        if problem := ratio_excess(self._limits, self._packed_size, size, what):
-            raise ModelError(problem)
+        require_room_to_unpack(self._limits, self._packed_size, size, f"it unpacks to {size} bytes or more")
+
+
+def stored_zip_members(content: memoryview) -> dict[str, memoryview]:
+    """Views on those that are neither compressed nor encrypted. Their checksums are not read."""
+    members = {}
+    with _reading_archive():
+        for info in zipfile.ZipFile(_Reader(content)).infolist():
+            if info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1:
+                lengths = _ZIP_LOCAL_HEADER.unpack_from(content, info.header_offset)
+                start = info.header_offset + _ZIP_LOCAL_HEADER.size + sum(lengths)
+                if info.header_offset < 0 or start + info.file_size > len(content):
+                    raise zipfile.BadZipFile("a member lies outside the file")
+                members[info.filename] = content[start : start + info.file_size]
+    return members
+
+
+@contextmanager
+def _reading_archive() -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # on a damaged archive, the standard library fails in many ways
+        raise ModelError(f"this archive is damaged or cut short ({error!r}). Download it again.") from error
 
 
 class _Reader(io.RawIOBase):

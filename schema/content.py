@@ -73,7 +73,11 @@ def content_digest(model: Model) -> bytes:
     other, since there is no telling whether it was rewritten.
     """
     if file := _mapped_file(model):
-        return file.digest()
+        assert model.content is not None
+        if len(model.content) == len(file):
+            return file.digest()
+        span = _address(model.content) - _address(file), len(model.content)  # a bundle holds several models
+        return sha256(file.digest() + repr(span).encode()).digest()
     if model not in _digests:
         _digests[model] = _hash(memoryview(write_model(model)) if model.content is None else model.content)
     return _digests[model]
@@ -83,9 +87,12 @@ def file_offset(model: Model, values: Array | None) -> int | None:
     """Where an array starts in `model.content`. None unless it is a view on that, in C order."""
     if model.content is None or values is None or not values.flags.c_contiguous:
         return None
-    start = np.frombuffer(model.content, np.uint8).__array_interface__["data"][0]
-    offset: int = values.__array_interface__["data"][0] - start
+    offset: int = values.__array_interface__["data"][0] - _address(model.content)
     return offset if 0 <= offset <= len(model.content) - values.nbytes else None
+
+
+def _address(content: memoryview | mmap.mmap) -> int:
+    return int(np.frombuffer(content, np.uint8).__array_interface__["data"][0])
 
 
 def _mapped_file(model: Model) -> MappedFile | None:

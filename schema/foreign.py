@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 _FROM_TENSORFLOW = "Convert it with tf.lite.TFLiteConverter."
@@ -28,7 +28,6 @@ _BY_FIRST_BYTES = {
     rb"\x0a.*Placeholder": f"this is a frozen TensorFlow graph, not a .tflite model. {_FROM_TENSORFLOW}",
     rb'.{4}\0{4}\{"': "this is a safetensors file, which holds weights and no graph. Convert the model to .tflite.",
     rb"GGUF": "this is a GGUF model, not a .tflite model. Run it with llama.cpp.",
-    rb"LITERTLM": "this is a LiteRT-LM container. Run it with LiteRT-LM, or extract the .tflite model from it.",
     rb"\x89PNG|\xff\xd8\xff|GIF8|BM.{4}\0{4}|RIFF.{4}WEBP": f"this is an image, {_DATA}",
     rb"RIFF.{4}WAVE|fLaC|OggS|ID3": f"this is audio, {_DATA}",
     rb"\x93NUMPY": f"this is a NumPy array, {_DATA}",
@@ -54,7 +53,8 @@ def describe_bundle(names: Sequence[str]) -> str:
 
 
 def describe_folder(folder: Path) -> str:
-    if models := sorted(path.name for path in islice(folder.glob("*.tflite"), _MOST_LISTED + 1)):
+    paths = chain(folder.glob("*.tflite"), folder.glob("*.litertlm"))
+    if models := sorted(path.name for path in islice(paths, _MOST_LISTED + 1)):
         return f"this is a folder. Give the path of one model in it: {listed(models)}."
     known = (what for name, what in _BY_MEMBER.items() if (folder / name).exists())
     return next(known, "this is a folder, with no .tflite file in it. Give the path of the model itself.")

@@ -4,6 +4,8 @@ import math
 import os
 from dataclasses import dataclass, fields
 
+from .errors import ModelError
+
 VARIABLE = "FEATHERLITE_LIMITS"
 ALWAYS_UNPACKED = 32 << 20
 """Up to this many bytes, no ratio is too high."""
@@ -75,3 +77,10 @@ def ratio_excess(limits: Limits, packed: int, unpacked: int, what: str) -> str |
     if unpacked > max(ALWAYS_UNPACKED, limits.compression_ratio * packed):
         return excess(limits, "compression_ratio", f"{what}, from {packed}")
     return None
+
+
+def require_room_to_unpack(limits: Limits, packed_size: int, size: int, what: str) -> None:
+    if size > limits.unpacked_bytes:
+        raise ModelError(excess(limits, "unpacked_bytes", what))
+    if problem := ratio_excess(limits, packed_size, size, what):
+        raise ModelError(problem)

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -44,3 +44,29 @@ def map_in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item])
         for thread in threads:
             thread.join()
     return [results[index] if index in results else function(item) for index, item in enumerate(items)]
+
+
+@contextmanager
+def in_background(function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+    """Starts the function, and gives one that waits for its result. The thread does not outlive the block."""
+    results: list[_Result] = []
+
+    def work() -> None:
+        with suppress(Exception):  # the caller does it again, and so raises its error
+            results.append(function())
+
+    def result() -> _Result:
+        wait()
+        return results[0] if results else function()
+
+    def wait() -> None:
+        if thread.is_alive():
+            thread.join()
+
+    thread = threading.Thread(target=work, name="featherlite-helper")
+    try:
+        with suppress(RuntimeError):
+            thread.start()
+        yield result
+    finally:
+        wait()

@@ -3,6 +3,8 @@
 import io
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .content import MappedFile
@@ -14,23 +16,39 @@ from .reader import is_model, read_model
 # A mapping holds file descriptors, and breaks if the file is rewritten. Small files are not worth that.
 _SMALLEST_MAPPED = 1 << 20
 _MOST_LAYERS = 4
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
-def load_model(source: str | os.PathLike[str] | bytes | bytearray | memoryview, limits: Limits | None = None) -> Model:
+def load_model(source: Source, limits: Limits | None = None) -> Model:
     """Reads a model from its bytes, or from its path, which is mapped and not copied.
 
     The file may be gzipped, a C array, or a bundle. A path may go on into a bundle: `hands.task/detector.tflite`.
     """
     limits = limits or default_limits()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _unpack_and_read(memoryview(bytes(source)), "BUNDLE_PATH", "", limits)
+    with opened(source, limits) as (content, path, choice):
+        return read_unpacked(content, path, choice, limits)
+
+
+@contextmanager
+def opened(source: Source, limits: Limits) -> Iterator[tuple[memoryview, str, str]]:
+    """A file's content, its path, and the rest of a path that goes on into it. Errors in the block name the file."""
+    name = "" if isinstance(source, bytes | bytearray | memoryview) else f"{os.fspath(source)}: "
     try:
-        file, choice = _split_at_bundle(Path(source))
-        return _unpack_and_read(_content_of(file, limits), str(file), choice, limits)
+        if isinstance(source, bytes | bytearray | memoryview):
+            yield memoryview(bytes(source)), "BUNDLE_PATH", ""
+        else:
+            file, choice = _split_at_bundle(Path(source))
+            yield _content_of(file, limits), str(file), choice
     except OSError as error:
-        raise ModelError(f"cannot open {os.fspath(source)}: {error.strerror}") from error
+        raise ModelError(f"cannot open {name}{error.strerror}") from error
+    except MemoryError:
+        raise ModelError(f"{name}the machine has too little memory to read this file") from None
     except ModelError as error:
-        raise ModelError(f"{os.fspath(source)}: {error}") from None
+        raise ModelError(f"{name}{error}") from None
+
+
+def read_unpacked(content: memoryview, path: str, choice: str, limits: Limits) -> Model:
+    return read_model(content if is_model(content) and not choice else _unpack(content, path, choice, limits), limits)
 
 
 def _split_at_bundle(path: Path) -> tuple[Path, str]:
@@ -55,15 +73,6 @@ def _content_of(path: Path, limits: Limits) -> memoryview:
             if content.tell() > max(limits.unpacked_bytes, status.st_size):
                 raise ModelError(excess(limits, "unpacked_bytes", "the pipe does not end"))
         return memoryview(content.getvalue())
-
-
-def _unpack_and_read(content: memoryview, path: str, choice: str, limits: Limits) -> Model:
-    try:
-        return read_model(
-            content if is_model(content) and not choice else _unpack(content, path, choice, limits), limits
-        )
-    except MemoryError:
-        raise ModelError("the machine has too little memory to read this file") from None
 
 
 def _unpack(content: memoryview, path: str, choice: str, limits: Limits) -> memoryview:

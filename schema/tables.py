@@ -155,14 +155,15 @@ class Table:
 class TableWriter:
     """Builds a FlatBuffer from the leaves up. A finished table is known by its offset."""
 
-    def __init__(self) -> None:
+    def __init__(self, layouts: Mapping[str, Mapping[str, Field]] | None = None) -> None:
+        """`layouts` is for a format other than the model's."""
         import flatbuffers  # slow to import, and reading does not need it
 
-        self._builder = flatbuffers.Builder()
+        self._builder, self._layouts = flatbuffers.Builder(), layouts or {}
 
     def table(self, kind: str, **values: Any) -> int:
         """Writes a table. A value is a number, text, numbers, an offset or a list of offsets; None is left out."""
-        fields, builder = layout(kind), self._builder
+        fields, builder = self._layouts.get(kind) or layout(kind), self._builder
         present = [(fields[name], value) for name, value in values.items() if value is not None]
         present = [(field, value if field.scalar else self._child(field, value)) for field, value in present]
         builder.StartObject(max((field.slot + 1 for field in fields.values()), default=0))

@@ -53,7 +53,7 @@ def test_the_installed_package_has_every_file_of_the_tree(name):
 def test_importing_loads_nothing_heavy():
     program = "import sys, featherlite, featherlite.testing; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=True).stdout
-    heavy = {"llvmlite", "PIL", "typer", "rich", "ml_dtypes", "pyopencl", "ai_edge_litert"}
+    heavy = {"llvmlite", "PIL", "typer", "rich", "ml_dtypes", "pyopencl", "ai_edge_litert", "featherlite.models"}
     assert "numpy" in modules.split()
     assert not heavy & set(modules.split())
 
@@ -62,6 +62,7 @@ def test_the_public_names_are_these():
     assert sorted(featherlite.__all__) == [
         "Interpreter",
         "Kernel",
+        "LanguageModel",
         "Limits",
         "OpResolverType",
         "Registry",

@@ -1,0 +1,99 @@
+"""Feeds and runs one signature of a language model, on state that stays where it is."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...interpreter.handles import GraphHandle
+from ...interpreter.runtime import Runtime
+from ...schema import Array, ModelError
+from ...schema.language import EMBEDDERS
+from .layout import FLOATS, SPAN_NUMBERS, StepLayout
+
+# What a mask holds for a position that is seen, and for one that is hidden. Back ends skip those of -1e9 or less.
+_MASK_VALUES = {"bool": (True, False), "float32": (0.0, -1e30), "float16": (0.0, -math.inf)}
+
+
+class Embedder:
+    """A model that turns token ids into vectors. Only its shortest signature is compiled, as look-ups cost little."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        graphs = [runtime.graphs[signature.subgraph] for signature in runtime.model.signatures] or runtime.graphs[:1]
+        usable = [
+            graph
+            for graph in graphs
+            if [t.type for t in graph.inputs if t.size and not t.is_constant] == ["int32"] * len(graph.inputs)
+            and len(graph.inputs) == len(graph.outputs) == 1
+            and graph.outputs[0].type in FLOATS
+        ]
+        if not usable:
+            raise ModelError("the bundle's embedder should take int32 token ids alone, and give float vectors")
+        self._graph = min(usable, key=lambda graph: graph.inputs[0].size)
+        runtime.allocate(self._graph)
+
+    def embed(self, tokens: Sequence[int], rows: Array) -> None:
+        ids = self._graph.inputs[0].array.reshape(-1)
+        for start in range(0, len(tokens), ids.size):
+            some = tokens[start : start + ids.size]
+            ids[: len(some)] = some
+            self._graph.invoke()
+            vectors = self._graph.outputs[0].array
+            if vectors.size != ids.size * rows.shape[1]:
+                raise ModelError(
+                    f"the bundle's embedder does not give the {rows.shape[1]} numbers a token that it needs"
+                )
+            rows[start : start + len(some)] = vectors.reshape(ids.size, -1)[: len(some)]
+
+
+class Step:
+    """Making one compiles its signature."""
+
+    def __init__(
+        self, runtime: Runtime, layout: StepLayout, state: Mapping[str, Array], embedders: Mapping[str, Embedder]
+    ) -> None:
+        signature, self.length = layout.signature, layout.length
+        if missing := [name for name in EMBEDDERS if name in layout.inputs and name not in embedders]:
+            raise ModelError(f"this model takes {missing[0]!r}, and came without its embedder. Give the whole bundle.")
+        handle = GraphHandle(runtime, runtime.graphs[signature.subgraph])
+        handle.carry(
+            inputs={signature.outputs[name]: signature.inputs[name] for name in state},
+            memory={signature.inputs[name]: array for name, array in state.items()},
+        )
+        handle.allocate()
+        self.graph, self._layout = handle.graph, layout
+        for name, array in state.items():
+            if (output := handle.tensor(signature.outputs[name])).shape != array.shape:
+                raise ModelError(
+                    f"signature {signature.key!r} takes {name!r} as {list(array.shape)}, and gives {output}"
+                )
+        flat = {role: handle.tensor(index).array.reshape(-1) for role, index in layout.inputs.items()}
+        self._tokens, self._positions, self._span = flat.get("tokens"), flat["positions"], flat.get("span")
+        self._mask = flat["mask"].reshape(self.length, -1) if "mask" in flat else None
+        self._embedded = [(embedders[name], flat[name].reshape(self.length, -1)) for name in EMBEDDERS if name in flat]
+        self._offsets = np.arange(self.length, dtype=self._positions.dtype)
+
+    def feed(self, tokens: Sequence[int], start: int) -> None:
+        """Fewer tokens than the signature takes are followed by padding, which they cannot see."""
+        count = len(tokens)
+        if self._tokens is not None:
+            self._tokens[:count] = tokens
+            self._tokens[count:] = self._layout.padding_token or 0
+        for embedder, rows in self._embedded:
+            embedder.embed(tokens, rows)
+        np.add(self._offsets, start, out=self._positions)
+        if self._span is not None:
+            self._span[:SPAN_NUMBERS] = start, start + count, start + count
+        if self._mask is not None:
+            (seen, hidden), triangle = self._mask_values
+            self._mask[:, :start] = seen
+            self._mask[:, start : start + self.length] = triangle
+            self._mask[:, start + self.length :] = hidden
+
+    @cached_property
+    def _mask_values(self) -> tuple[tuple[float, float], Array]:
+        """Seen and hidden, and the part of the mask in which the new tokens look at one another."""
+        assert self._mask is not None
+        values = _MASK_VALUES[self._mask.dtype.name]
+        return values, np.where(np.tri(self.length, dtype=bool), *values).astype(self._mask.dtype)

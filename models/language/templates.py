@@ -1,0 +1,82 @@
+"""Renders a Jinja chat template, which comes from a stranger, in the process that `sandbox.py` runs."""
+
+import json
+import os
+import subprocess
+import sys
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from .tokenizers import INSTALL_ADVICE
+
+SECONDS = 5.0
+_WITHOUT = "To go without the template, pass raw=True (--raw)"
+
+
+class Template:
+    """Its process starts at the first use, and serves until a template fails to answer or this is dropped."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._idle: dict[int, _Sandbox] = {}  # by the process that started it, which a fork's child is not
+
+    def render(self, variables: Mapping[str, object], most_characters: int) -> str:
+        """Longer text is cut."""
+        try:
+            request = json.dumps({"template": self._source, "variables": variables, "most_characters": most_characters})
+        except TypeError as error:
+            raise ValueError(f"messages can hold only text, numbers, lists and dicts: {error}") from None
+        sandbox = self._idle.pop(os.getpid(), None)
+        if sandbox is None or sandbox.has_ended:
+            sandbox = _Sandbox()
+        try:
+            line = sandbox.ask(request)
+        except BaseException:
+            sandbox.stop()
+            raise
+        self._idle[os.getpid()] = sandbox
+        answer = json.loads(line)
+        if "error" in answer:
+            raise ValueError(f"the model's chat template failed: {answer['error']}. {_WITHOUT}.")
+        return str(answer["text"])
+
+
+class _Sandbox:
+    def __init__(self) -> None:
+        if find_spec("jinja2") is None:
+            raise RuntimeError(f"the model's chat template needs the package jinja2. {INSTALL_ADVICE}")
+        program = str(Path(__file__).with_name("sandbox.py"))
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", program, str(SECONDS), *filter(None, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of the reach of Ctrl-C
+            )
+        except OSError as error:
+            raise RuntimeError(f"cannot start a process for the model's chat template: {error}. {_WITHOUT}.") from error
+        self.stop = weakref.finalize(self, _stop, self._process, os.getpid())
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def ask(self, request: str) -> bytes:
+        assert self._process.stdin and self._process.stdout
+        with suppress(OSError):  # it has ended, which reading shows
+            self._process.stdin.write(request.encode() + b"\n")
+            self._process.stdin.flush()
+        line = self._process.stdout.readline()
+        if not line.endswith(b"\n"):
+            raise ValueError(f"the model's chat template gave no text within {SECONDS:g} seconds. {_WITHOUT}.")
+        return line
+
+
+def _stop(process: "subprocess.Popen[bytes]", parent: int) -> None:
+    if os.getpid() == parent:
+        with suppress(OSError), process:
+            process.kill()

@@ -1,0 +1,167 @@
+"""A language model's file: a .litertlm bundle, a MediaPipe .task bundle, or a bare model."""
+
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Literal, NamedTuple
+
+from .errors import ModelError, damaged
+from .foreign import listed
+from .limits import Limits, require_room_to_unpack
+from .litertlm import MAIN_MODEL, SectionKind, is_litertlm, models_by_name, read_sections
+from .model import Model
+from .protobuf import Message
+from .reader import is_model, read_model
+from .records import record
+from .sources import Source, opened, read_unpacked
+
+EMBEDDERS = {"embeddings": "embedder", "per_layer_embeddings": "per_layer_embedder"}
+"""The model that computes each of these inputs from token ids."""
+Token = str | tuple[int, ...]
+"""Bundles give a start or stop token as text, or as ids."""
+
+_TASK_MAIN_MODEL = "TF_LITE_PREFILL_DECODE"
+_ROLES = {"user": 1, "assistant": 2, "system": 3}  # field numbers, the same in both bundles
+_BYTES_TO_UNICODE = 1
+_SIZE_BYTES = 8
+
+
+class TokenizerFile(NamedTuple):
+    format: Literal["tokenizer.json", "SentencePiece"]
+    content: bytes | memoryview
+    maps_bytes: bool = False  # whether SentencePiece sees each byte as a character, as GPT-2 does
+
+
+class Affixes(NamedTuple):
+    """What stands around a message."""
+
+    prefix: str
+    suffix: str
+
+
+@record
+class ChatFormat:
+    """How a conversation is written for the model, and how an answer ends."""
+
+    start_token: Token | None = None  # empty if there is none, and None to leave it to the tokenizer
+    stop_tokens: tuple[Token, ...] = ()
+    suppressed_tokens: tuple[int, ...] = ()  # never generated
+    template: str = ""  # in Jinja
+    affixes: Mapping[str, Affixes] = field(default_factory=dict)  # by role; older bundles have these instead
+    preamble: str = ""  # goes before the first message, with affixes
+
+
+@record
+class LanguageBundle:
+    model: Model
+    embedders: Mapping[str, Model] = field(default_factory=dict)  # by the input that each computes
+    unused_models: tuple[str, ...] = ()  # such as an image encoder
+    tokenizer: TokenizerFile | None = None
+    chat: ChatFormat = field(default_factory=ChatFormat)
+
+
+def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
+    """The file is mapped, and weights stay views on it."""
+    with opened(source, limits) as (content, path, choice):
+        if not choice and is_litertlm(content):
+            return _from_litertlm(content, limits)
+        if not choice and (members := _task_members(content)):
+            return _from_task(members, limits)
+        return LanguageBundle(read_unpacked(content, path, choice, limits))
+
+
+def is_bundle(source: Source, limits: Limits) -> bool:
+    """Whether this is a language model's bundle, even a damaged one. A pipe is not looked into, as that empties it."""
+    if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
+        return False
+    with opened(source, limits) as (content, _, _):
+        return is_litertlm(content) or bool(_task_members(content))
+
+
+def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
+    sections = read_sections(content, limits)
+    by_kind = {section.kind: section.content for section in reversed(sections)}
+    tokenizer = None
+    if SectionKind.SENTENCEPIECE in by_kind:
+        tokenizer = TokenizerFile("SentencePiece", by_kind[SectionKind.SENTENCEPIECE])
+    elif SectionKind.ZLIB_TOKENIZER_JSON in by_kind:
+        tokenizer = TokenizerFile("tokenizer.json", _inflated(by_kind[SectionKind.ZLIB_TOKENIZER_JSON], limits))
+    metadata = Message(by_kind.get(SectionKind.METADATA, b""))
+    chat = ChatFormat(
+        start_token=_token(metadata.message(1)) if SectionKind.METADATA in by_kind else None,
+        stop_tokens=tuple(filter(None, map(_token, metadata.messages(2)))),
+        suppressed_tokens=tuple(metadata.message(9).numbers(1)),
+        template=metadata.text(7),
+        affixes=_affixes(metadata.message(3), prefix_field=1),
+    )
+    return _bundle(models_by_name(sections), tokenizer, chat, limits)
+
+
+def _task_members(content: memoryview) -> dict[str, memoryview]:
+    """Empty unless it is a language model's. MediaPipe stores members as they are, so that they can be mapped."""
+    if is_model(content) or b"PK\3\4" not in bytes(content[:12]):
+        return {}
+    from .containers import stored_zip_members  # slow to import
+
+    members = stored_zip_members(content)
+    return members if _TASK_MAIN_MODEL in members else {}
+
+
+def _from_task(members: Mapping[str, memoryview], limits: Limits) -> LanguageBundle:
+    metadata = Message(members.get("METADATA", b""))
+    tokenizer = None
+    if "TOKENIZER_MODEL" in members:
+        maps_bytes = _BYTES_TO_UNICODE in metadata.numbers(7)
+        tokenizer = TokenizerFile("SentencePiece", members["TOKENIZER_MODEL"], maps_bytes)
+    older_template = metadata.message(8)  # for the user's turn alone, whose suffix opens the answer
+    user = Affixes(older_template.text(2), older_template.text(3))
+    chat = ChatFormat(
+        start_token=metadata.text(6) or tuple(metadata.numbers(4)),
+        stop_tokens=tuple(filter(None, metadata.texts(5))),
+        affixes=_affixes(metadata.message(17), prefix_field=2) or ({"user": user} if any(user) else {}),
+        preamble=older_template.text(1),
+    )
+    models = {name.removeprefix("TF_LITE_").lower(): data for name, data in members.items() if "TF_LITE_" in name}
+    return _bundle(models, tokenizer, chat, limits)
+
+
+def _bundle(
+    models: Mapping[str, memoryview], tokenizer: TokenizerFile | None, chat: ChatFormat, limits: Limits
+) -> LanguageBundle:
+    if MAIN_MODEL not in models:
+        raise ModelError(
+            f"this bundle has no {MAIN_MODEL!r} model, which is the one that generates text on a CPU; it has "
+            f"{listed(list(models)) or 'none'}. Use a bundle that was exported for the CPU."
+        )
+    return LanguageBundle(
+        model=read_model(models[MAIN_MODEL], limits),
+        embedders={made: read_model(models[name], limits) for made, name in EMBEDDERS.items() if name in models},
+        unused_models=tuple(name for name in models if name not in (MAIN_MODEL, *EMBEDDERS.values())),
+        tokenizer=tokenizer,
+        chat=chat,
+    )
+
+
+def _token(union: Message) -> Token:
+    return union.text(2) or tuple(union.message(1).numbers(1))
+
+
+def _affixes(templates: Message, prefix_field: int) -> dict[str, Affixes]:
+    messages = {role: templates.message(number) for role, number in _ROLES.items()}
+    stated = {role: Affixes(each.text(prefix_field), each.text(prefix_field + 1)) for role, each in messages.items()}
+    return {role: affixes for role, affixes in stated.items() if any(affixes)}
+
+
+def _inflated(section: memoryview, limits: Limits) -> bytes:
+    """The section starts with the size that it unpacks to."""
+    size = int.from_bytes(section[:_SIZE_BYTES], "little")
+    require_room_to_unpack(limits, len(section), size, f"its tokenizer unpacks to {size} bytes")
+    stream = zlib.decompressobj()
+    try:
+        content = stream.decompress(section[_SIZE_BYTES:], size + 1)
+    except zlib.error as error:
+        raise damaged(f"its tokenizer cannot be unpacked ({error})") from None
+    if len(content) != size or not stream.eof:
+        raise damaged(f"its tokenizer does not unpack to the {size} bytes that it states")
+    return content

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from .errors import ModelError
 from .foreign import describe_bundle, listed
 from .limits import ALWAYS_UNPACKED, Limits, require_room_to_unpack
-from .litertlm import is_litertlm, models_by_name, read_sections
+from .litertlm import is_litertlm, models_by_name, read_sections, short_name
 from .reader import is_model
 
 _CHUNK = 1 << 20
@@ -37,10 +37,10 @@ class Unpacker:
     def unpack(self, content: memoryview) -> bytes | memoryview | None:
         """What is inside, or None if this is no container."""
         if is_litertlm(content):
-            models = models_by_name(read_sections(content, self._limits))
-            if not models:
-                raise ModelError(describe_bundle([]))
-            return models[self._choose(list(models))]
+            return self._from_views(models_by_name(read_sections(content, self._limits)))
+        if _is_zip(content) and (members := language_task_members(content)):
+            self.choice = short_name(self.choice)  # so that a member's own name serves too
+            return self._from_views({short_name(name): data for name, data in members.items() if is_model(data)})
         with _reading_archive():
             if _is_gzip(content):
                 return self._from_gzip(content)
@@ -71,6 +71,11 @@ class Unpacker:
         self._require_room(member.size)
         return _read(member, member.size)
 
+    def _from_views(self, models: dict[str, memoryview]) -> memoryview:
+        if not models:
+            raise ModelError(describe_bundle([]))
+        return models[self._choose(list(models))]
+
     def _choose(self, models: list[str]) -> str:
         chosen = [name for name in models if f"{self.choice}/".startswith(f"{name}/")] if self.choice else models
         if len(chosen) != 1:
@@ -84,18 +89,23 @@ class Unpacker:
         require_room_to_unpack(self._limits, self._packed_size, size, f"it unpacks to {size} bytes or more")
 
 
-def stored_zip_members(content: memoryview) -> dict[str, memoryview]:
-    """Views on those that are neither compressed nor encrypted. Their checksums are not read."""
-    members = {}
+def language_task_members(content: memoryview) -> dict[str, memoryview]:
+    """Views on the members of a ZIP, if it is MediaPipe's bundle of a language model. That compresses none of them."""
     with _reading_archive():
-        for info in zipfile.ZipFile(_Reader(content)).infolist():
-            if info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1:
-                lengths = _ZIP_LOCAL_HEADER.unpack_from(content, info.header_offset)
-                start = info.header_offset + _ZIP_LOCAL_HEADER.size + sum(lengths)
-                if info.header_offset < 0 or start + info.file_size > len(content):
-                    raise zipfile.BadZipFile("a member lies outside the file")
-                members[info.filename] = content[start : start + info.file_size]
-    return members
+        infos = zipfile.ZipFile(_Reader(content)).infolist()
+        is_mappable = all(info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1 for info in infos)
+        if not is_mappable or all(info.filename != "TF_LITE_PREFILL_DECODE" for info in infos):
+            return {}
+        return {info.filename: _stored_member(content, info) for info in infos}
+
+
+def _stored_member(content: memoryview, info: zipfile.ZipInfo) -> memoryview:
+    start = (
+        info.header_offset + _ZIP_LOCAL_HEADER.size + sum(_ZIP_LOCAL_HEADER.unpack_from(content, info.header_offset))
+    )
+    if info.header_offset < 0 or start + info.file_size > len(content):
+        raise zipfile.BadZipFile("a member lies outside the file")
+    return content[start : start + info.file_size]
 
 
 @contextmanager

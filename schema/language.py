@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from .errors import ModelError, damaged
 from .foreign import listed
-from .limits import Limits, require_room_to_unpack
-from .litertlm import MAIN_MODEL, SectionKind, is_litertlm, models_by_name, read_sections
+from .limits import Limits, default_limits, require_room_to_unpack
+from .litertlm import MAIN_MODEL, SectionKind, is_litertlm, models_by_name, read_sections, short_name
 from .model import Model
 from .protobuf import Message
 from .reader import is_model, read_model
@@ -21,7 +21,6 @@ EMBEDDERS = {"embeddings": "embedder", "per_layer_embeddings": "per_layer_embedd
 Token = str | tuple[int, ...]
 """Bundles give a start or stop token as text, or as ids."""
 
-_TASK_MAIN_MODEL = "TF_LITE_PREFILL_DECODE"
 _ROLES = {"user": 1, "assistant": 2, "system": 3}  # field numbers, the same in both bundles
 _BYTES_TO_UNICODE = 1
 _SIZE_BYTES = 8
@@ -71,12 +70,17 @@ def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
         return LanguageBundle(read_unpacked(content, path, choice, limits))
 
 
-def is_bundle(source: Source, limits: Limits) -> bool:
+def is_bundle(source: Source) -> bool:
     """Whether this is a language model's bundle, even a damaged one. A pipe is not looked into, as that empties it."""
     if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
         return False
-    with opened(source, limits) as (content, _, _):
+    with opened(source, default_limits()) as (content, _, _):
         return is_litertlm(content) or bool(_task_members(content))
+
+
+def main_model_of(source: str | os.PathLike[str] | bytes, bundle: LanguageBundle) -> str | bytes:
+    """What to give `Interpreter` for the model that has prefill and decode."""
+    return bytes(bundle.model.content or b"") if isinstance(source, bytes) else os.path.join(source, MAIN_MODEL)
 
 
 def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
@@ -99,13 +103,11 @@ def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
 
 
 def _task_members(content: memoryview) -> dict[str, memoryview]:
-    """Empty unless it is a language model's. MediaPipe stores members as they are, so that they can be mapped."""
     if is_model(content) or b"PK\3\4" not in bytes(content[:12]):
         return {}
-    from .containers import stored_zip_members  # slow to import
+    from .containers import language_task_members  # slow to import
 
-    members = stored_zip_members(content)
-    return members if _TASK_MAIN_MODEL in members else {}
+    return language_task_members(content)
 
 
 def _from_task(members: Mapping[str, memoryview], limits: Limits) -> LanguageBundle:
@@ -122,7 +124,7 @@ def _from_task(members: Mapping[str, memoryview], limits: Limits) -> LanguageBun
         affixes=_affixes(metadata.message(17), prefix_field=2) or ({"user": user} if any(user) else {}),
         preamble=older_template.text(1),
     )
-    models = {name.removeprefix("TF_LITE_").lower(): data for name, data in members.items() if "TF_LITE_" in name}
+    models = {short_name(name): data for name, data in members.items() if is_model(data)}
     return _bundle(models, tokenizer, chat, limits)
 
 

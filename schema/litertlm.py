@@ -73,6 +73,10 @@ def models_by_name(sections: Sequence[Section]) -> dict[str, memoryview]:
     return models
 
 
+def short_name(model_type: str) -> str:
+    return model_type.lower().removeprefix("tf_lite_")
+
+
 def _span(content: memoryview, begin: int, end: int, what: str = "section") -> memoryview:
     if not begin <= end <= len(content):
         raise damaged(f"a {what} runs from byte {begin} to byte {end}, and the file has {len(content)}")
@@ -83,5 +87,5 @@ def _model_type(section: Table) -> str:
     for item in section.tables("items", "KeyValuePair", LAYOUTS["KeyValuePair"]):
         if item.string("key") == "model_type" and item.scalar("kind") == STRING_VALUE:
             value = item.table("value", "StringValue", LAYOUTS["StringValue"])
-            return value.string("value").lower().removeprefix("tf_lite_") if value else ""
+            return short_name(value.string("value")) if value else ""
     return ""

@@ -97,7 +97,7 @@ def write_with_metadata(model: Model, metadata: Metadata, files: Mapping[str, by
     """A .tflite file that carries this metadata, with `files` appended."""
     import zipfile
 
-    buffers = {**model.metadata, _KEY: np.frombuffer(_MetadataWriter().write(metadata), np.uint8)}
+    buffers = {**model.metadata, _KEY: np.frombuffer(_MetadataWriter(_LAYOUTS).write(metadata), np.uint8)}
     content = io.BytesIO(write_model(replace(model, metadata=buffers)))
     with zipfile.ZipFile(content, "a") as archive:
         for name, data in files.items():
@@ -145,29 +145,18 @@ def _read_tensor(table: Table) -> TensorMetadata:
 class _MetadataWriter(TableWriter):
     def write(self, metadata: Metadata) -> bytes:
         inputs, outputs = (list(map(self._tensor, side)) for side in (metadata.inputs, metadata.outputs))
-        subgraph = self._table("SubGraphMetadata", inputs=inputs, outputs=outputs)
+        subgraph = self.table("SubGraphMetadata", inputs=inputs, outputs=outputs)
         texts = {name: getattr(metadata, name) for name in _TEXTS}
-        return self.finish(self._table("ModelMetadata", subgraphs=[subgraph], **texts), _IDENTIFIER)
+        return self.finish(self.table("ModelMetadata", subgraphs=[subgraph], **texts), _IDENTIFIER)
 
     def _tensor(self, tensor: TensorMetadata) -> int:
         fields: dict[str, Any] = {"description": tensor.description}
         if tensor.sample_rate:
-            audio = self._table("AudioProperties", sample_rate=tensor.sample_rate)
-            fields["content"] = self._table("Content", kind=_AUDIO, properties=audio)
+            audio = self.table("AudioProperties", sample_rate=tensor.sample_rate)
+            fields["content"] = self.table("Content", kind=_AUDIO, properties=audio)
         if tensor.mean:
-            options = self._table("NormalizationOptions", mean=tensor.mean, std=tensor.std)
-            fields["process_units"] = [self._table("ProcessUnit", kind=_NORMALIZATION, options=options)]
+            options = self.table("NormalizationOptions", mean=tensor.mean, std=tensor.std)
+            fields["process_units"] = [self.table("ProcessUnit", kind=_NORMALIZATION, options=options)]
         if tensor.label_file:
-            fields["files"] = [self._table("AssociatedFile", name=tensor.label_file, kind=_AXIS_LABELS)]
-        return self._table("TensorMetadata", **fields)
-
-    def _table(self, table_kind: str, /, **values: Any) -> int:
-        fields, builder = _LAYOUTS[table_kind], self._builder
-        offsets = {name: self._child(fields[name], v) for name, v in values.items() if not fields[name].scalar}
-        builder.StartObject(1 + max(field.slot for field in fields.values()))
-        for name, value in (values | offsets).items():
-            width = fields[name].scalar
-            getattr(builder, f"Prepend{width.title() if width else 'UOffsetTRelative'}Slot")(
-                fields[name].slot, value, 0
-            )
-        return int(builder.EndObject())
+            fields["files"] = [self.table("AssociatedFile", name=tensor.label_file, kind=_AXIS_LABELS)]
+        return self.table("TensorMetadata", **fields)

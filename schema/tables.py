@@ -161,7 +161,7 @@ class TableWriter:
 
         self._builder, self._layouts = flatbuffers.Builder(), layouts or {}
 
-    def table(self, kind: str, **values: Any) -> int:
+    def table(self, kind: str, /, **values: Any) -> int:
         """Writes a table. A value is a number, text, numbers, an offset or a list of offsets; None is left out."""
         fields, builder = self._layouts.get(kind) or layout(kind), self._builder
         present = [(fields[name], value) for name, value in values.items() if value is not None]

@@ -1,13 +1,17 @@
 """`bench`: load time, latency, memory, and the time of each op."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..models.inputs import Input
+from ..models.language.layout import can_generate_alone
 from ..models.predictor import Predictor
 from ..models.session import Session
 from ..models.settings import FilePath, Settings
+from ..schema.language import is_bundle
 from .inspection import weight_bytes
+from .language_timing import LanguageBench, time_language_model
 from .node_times import NodeTime, time_nodes
 from .peer import litert_timing, litert_version
 from .timing import Latency, Progress, measure
@@ -36,6 +40,7 @@ class Benchmark:
     warnings: list[str]
     called_nodes: list[NodeTime] = field(default_factory=list)  # of loops' bodies, branches and composites
     packed_bytes: int = 0  # the back end's own layouts of the weights
+    language: LanguageBench | None = None  # with this, the latency and the nodes are those of decoding one token
 
 
 def bench(
@@ -44,13 +49,24 @@ def bench(
     runs: int = 50,
     warmups: int = 10,
     litert: bool = True,
+    prompt: int | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Benchmark:
-    """Times a model on `inputs`, or else on random data. With `litert`, LiteRT is timed too, if it is installed."""
+    """Times a model on `inputs`, or else on random data. With `litert`, LiteRT is timed too, if it is installed.
+
+    A language model is timed on a prompt of `prompt` tokens and `runs` more, unless inputs or a signature are given.
+    """
     if runs < 1 or warmups < 0:
         raise ValueError("--runs must be at least 1, and --warmups at least 0")
-    session = Session(model, Settings(**settings))
+    chosen = Settings(**settings)
+    may_generate = not inputs and chosen.signature is None
+    session = None if may_generate and is_bundle(model) else Session(model, chosen)
+    if session is None or (may_generate and can_generate_alone(session.model)):
+        del session  # so that its memory is not counted
+        return _bench_language_model(model, chosen, prompt, runs, warmups, progress)
+    if prompt is not None:
+        raise ValueError("--prompt is for a language model, without inputs or --signature")
     values = Predictor(session).first_values(inputs)
     session.feed(values)
     latency = measure(session.invoke, runs, warmups, progress)
@@ -74,4 +90,33 @@ def bench(
         warnings=list(session.notes.warnings),
         called_nodes=called_nodes,
         packed_bytes=session.runtime.weights.packed_bytes,
+    )
+
+
+def _bench_language_model(
+    source: FilePath | bytes, settings: Settings, prompt: int | None, runs: int, warmups: int, progress: Progress | None
+) -> Benchmark:
+    from ..models.language.model import LanguageModel
+
+    started = time.perf_counter()
+    model = LanguageModel(source, num_threads=settings.threads, backend=settings.backend, registry=settings.registry)
+    load_ms, decoder = (time.perf_counter() - started) * 1000, model._decoder
+    rates, latency = time_language_model(decoder, prompt, runs, warmups, progress)
+    nodes, called_nodes = time_nodes(decoder.step(1), min(runs, _MOST_PROFILED_RUNS))
+    graphs = [step.graph for step in decoder.steps.values()]
+    outside = {id(tensor.array): tensor.array.nbytes for graph in graphs for tensor in graph.kept}  # state is shared
+    return Benchmark(
+        threads=settings.threads,
+        load_ms=load_ms,
+        latency=latency,
+        weight_bytes=weight_bytes(decoder.runtime.model),
+        arena_bytes=sum(segment.plan.arena_size for graph in graphs for segment in graph.segments),
+        io_bytes=sum(outside.values()),
+        nodes=nodes,
+        litert=None,
+        assumed=[],
+        warnings=[],
+        called_nodes=called_nodes,
+        packed_bytes=decoder.runtime.weights.packed_bytes,
+        language=rates,
     )

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..interpreter.unsupported import unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import likely_state
+from ..models.language.layout import decode_signature, is_language_model
 from ..models.predictor import Predictor
 from ..models.session import Port, Session
 from ..models.settings import FilePath, Settings
-from ..schema import Model, Shape
+from ..schema import Model, Shape, default_limits
+from ..schema.language import LanguageBundle, is_bundle, load_bundle, main_model_of
 from ..schema.metadata import packed_names
 from .costs import multiply_adds
+from .language_report import LanguageReport, describe_language_model
 from .page import render_page
 from .plain import explain
 from .saving import check_destination
@@ -61,6 +64,7 @@ class Inspection:
     problem: str | None  # why the model cannot run
     assumed: list[str]
     warnings: list[str]
+    language: LanguageReport | None = None
 
 
 def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
@@ -71,7 +75,8 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
             raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
     elif inputs:
         raise ValueError("inspect uses inputs only for its page: add --html report.html, or give just the model")
-    session, problem = Session(model, Settings(**settings)), None
+    bundle = load_bundle(model, default_limits()) if is_bundle(model) else None
+    session, problem = Session(main_model_of(model, bundle) if bundle else model, _settings(bundle, settings)), None
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
@@ -85,13 +90,28 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
         Path(html).write_text(render_page(title, _describe(session, problem), session, values), encoding="utf-8")
-    return _describe(session, problem)
+    report = _describe(session, problem)
+    if bundle:
+        report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
+    if bundle or is_language_model(session.model):
+        try:
+            report = replace(report, language=describe_language_model(bundle or LanguageBundle(session.model)))
+        except ValueError as error:
+            report.warnings.append(f"LanguageModel cannot run this: {explain(error)}")
+    return report
 
 
 def weight_bytes(model: Model) -> int:
     """As stored. Tensors that share a buffer count once."""
     stored = (tensor.data for subgraph in model.subgraphs for tensor in subgraph.tensors if tensor.data is not None)
     return sum({data.ctypes.data: data.nbytes for data in stored}.values())
+
+
+def _settings(bundle: LanguageBundle | None, given: dict[str, Any]) -> Settings:
+    """A bundle is described by its decode signature, unless another is asked for."""
+    settings = Settings(**given)
+    decode = decode_signature(bundle.model) if bundle and settings.signature is None else None
+    return replace(settings, signature=decode.key) if decode else settings
 
 
 def _missing_ops(session: Session) -> list[str]:

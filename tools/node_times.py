@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from statistics import median
+from typing import Protocol
 
 from ..interpreter.evaluation import REFERENCE
 from ..interpreter.graph import Graph
+from ..interpreter.runtime import Runtime
 from ..kernels import Node, NodePath
-from ..models.session import Session
 from ..schema import Shape, called_subgraphs
 from .costs import multiply_adds
 
@@ -38,10 +39,17 @@ class _Call:
     repeats: bool
 
 
-def time_nodes(session: Session, runs: int) -> tuple[list[NodeTime], list[NodeTime]]:
+class FedGraph(Protocol):
+    """A graph whose inputs have been set."""
+
+    runtime: Runtime
+    graph: Graph
+
+
+def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeTime]]:
     """Median times for the signature's own nodes, and for those of the graphs that they call.
 
-    The session must have been fed. A graph that took no time, such as a branch that was not taken, is left out.
+    A graph that took no time, such as a branch that was not taken, is left out.
     """
     profiles = [session.runtime.profile(session.graph) for _ in range(runs)]
     own = [_totals(profile, slice(-1, None)) for profile in profiles]

@@ -30,6 +30,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but line feeds and tabs stay."""
+    return re.sub(r"[^\n\t]+", lambda match: printable(match[0]), text)
+
+
 def explain(error: BaseException) -> str:
     """One line for the user. Our own errors are already that."""
     if isinstance(error, OSError) and error.filename:

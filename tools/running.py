@@ -1,10 +1,12 @@
 """`run`: from a user's files to answers."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..models.inputs import Input
+from ..models.language.layout import is_language_model
 from ..models.predictor import Prediction, Predictor
 from ..models.session import Session, real_values
 from ..models.settings import FilePath, Settings
@@ -50,6 +52,8 @@ def run(
     they come and are not kept, so a long stream takes constant memory.
     """
     session = Session(model, Settings(**settings))
+    if is_language_model(session.model):
+        _refuse_prompts(inputs)
     sources = [
         model,
         *(item for given in inputs for item in (given.values() if isinstance(given, Mapping) else [given])),
@@ -63,6 +67,15 @@ def run(
     written = saver.finish() if saver else []
     timing = _quick_bench(session) if bench else None
     return Run(predictions, timing, written, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _refuse_prompts(inputs: Sequence[Input]) -> None:
+    for given in inputs:
+        if isinstance(given, str) and not any(map(os.path.exists, (given, given.partition("=")[2]))):
+            raise ValueError(
+                f"there is no file {given!r}. If that is a prompt for this language model, add --tokenizer with its "
+                "tokenizer's file or folder; from Python, use featherlite.LanguageModel."
+            )
 
 
 def _quick_bench(session: Session) -> QuickBench:

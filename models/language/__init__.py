@@ -1,5 +1,1 @@
 """Language models: from a prompt to tokens, through a model's prefill and decode signatures, and back to text."""
-
-from .model import LanguageModel, Piece
-
-__all__ = ["LanguageModel", "Piece"]

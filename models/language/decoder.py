@@ -25,7 +25,7 @@ class Decoder:
         self.runtime, self.layout, self._embedders = runtime, layout, embedders
         self.state = {name: _untouched_zeros(spec, runtime.context.budget) for name, spec in layout.state.items()}
         self._recurrent = [self.state[name] for name in layout.recurrent]
-        self._steps: dict[int, Step] = {}  # by length
+        self.steps: dict[int, Step] = {}  # by length
         self._held: list[int] = []  # the tokens whose keys and values are in the cache
         self._summed: int | None = 0  # how many of them the recurrent state stands for, if that is known
         self._checkpoint: tuple[list[int], list[Array]] = [], []  # a prompt, and the recurrent state after it
@@ -35,10 +35,10 @@ class Decoder:
             raise ModelError(f"the model states {layout.vocabulary_size} logits, and computes {self._logits}")
 
     def step(self, length: int) -> Step:
-        if length not in self._steps:
+        if length not in self.steps:
             layout = self.layout.prefills.get(length, self.layout.decode)
-            self._steps[length] = Step(self.runtime, layout, self.state, self._embedders)
-        return self._steps[length]
+            self.steps[length] = Step(self.runtime, layout, self.state, self._embedders)
+        return self.steps[length]
 
     def prepare_for_prompts(self) -> None:
         """Compiles the prefill signature that most prompts will need."""

@@ -40,11 +40,19 @@ class Layout(NamedTuple):
 
 
 def is_language_model(model: Model) -> bool:
-    return _decode_signature(model) is not None
+    return decode_signature(model) is not None
+
+
+def can_generate_alone(model: Model) -> bool:
+    """Whether it is a language model that needs nothing but token ids."""
+    try:
+        return find_layout(model).decode.inputs.keys().isdisjoint(EMBEDDERS)
+    except ModelError:
+        return False
 
 
 def find_layout(model: Model) -> Layout:
-    signature = _decode_signature(model)
+    signature = decode_signature(model)
     if signature is None:
         keys = listed([signature.key for signature in model.signatures]) or "none"
         raise ModelError(
@@ -72,7 +80,7 @@ def find_layout(model: Model) -> Layout:
     )
 
 
-def _decode_signature(model: Model) -> Signature | None:
+def decode_signature(model: Model) -> Signature | None:
     """An export with several cache lengths has one for each. This takes the longest."""
     found = [
         signature

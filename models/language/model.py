@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
@@ -106,19 +106,22 @@ class LanguageModel:
         return rows
 
     def _prompt_tokens(self, prompt: Any, raw: bool) -> list[int]:
-        if isinstance(prompt, str):
-            is_one_turn = self._text.has_template and not raw
-            prompt = self._text.encode(
-                self._text.render([{"role": "user", "content": prompt}]) if is_one_turn else prompt
-            )
-        elif isinstance(prompt, list | tuple) and prompt and not isinstance(prompt[0], Integral | float | list):
-            if raw:
-                raise ValueError("messages need the template, which raw=True skips. Give a string, or leave raw out.")
-            prompt = self._text.encode(self._text.render(prompt))
-        tokens = self._checked(prompt)
+        with self._lock:  # the template's process serves one at a time
+            tokens = self._checked(self._encoded(prompt, raw))
         if not tokens:
             raise ValueError("the prompt is empty. Give at least one token.")
         return tokens
+
+    def _encoded(self, prompt: Any, raw: bool) -> Any:
+        if isinstance(prompt, str):
+            if raw or not self._text.has_template:
+                return self._text.encode(prompt)
+            prompt = [{"role": "user", "content": prompt}]
+        if not (isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping | str)):
+            return prompt
+        if raw:
+            raise ValueError("messages need the template, which raw=True skips. Give a string, or leave raw out.")
+        return self._text.encode(self._text.render(prompt))
 
     def _checked(self, token_ids: Any) -> list[int]:
         if not isinstance(token_ids, Sequence | np.ndarray) or isinstance(token_ids, str | bytes | bytearray):

@@ -62,7 +62,7 @@ class Step:
             memory={signature.inputs[name]: array for name, array in state.items()},
         )
         handle.allocate()
-        self.graph, self._layout = handle.graph, layout
+        self.runtime, self.graph, self._layout = runtime, handle.graph, layout
         for name, array in state.items():
             if (output := handle.tensor(signature.outputs[name])).shape != array.shape:
                 raise ModelError(

@@ -41,6 +41,19 @@ class Text:
             raise ValueError(self._lack)
         return self.tokenizer
 
+    def require_template(self) -> None:
+        self.require_tokenizer()
+        if not self.has_template:
+            raise ValueError(
+                "this model has no chat template, so it cannot take messages. Pass as tokenizer= (--tokenizer) a "
+                "folder that has the template too, such as the exporter's output."
+            )
+
+    def name_of(self, token: Token) -> str:
+        if isinstance(token, str):
+            return token
+        return self.tokenizer.decode(token) if self.tokenizer else " ".join(f"#{number}" for number in token)
+
     def encode(self, text: str) -> list[int]:
         """With the start token, once."""
         tokenizer = self.require_tokenizer()
@@ -55,22 +68,17 @@ class Text:
             raise ValueError(
                 f"the prompt is not valid Unicode, at character {error.start}. Give it as UTF-8."
             ) from None
-        tokens, start = tokenizer.encode(text), self._start_tokens
+        tokens, start = tokenizer.encode(text), self.start_tokens
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation, up to where the answer begins."""
-        self.require_tokenizer()
+        self.require_template()
         for message in messages:
             _check(message)
         if self._chat.template:
             variables = {"messages": list(map(dict, messages)), "add_generation_prompt": True, **self._token_names}
             return self._template.render(variables, self._most_characters + 1)
-        if not self.has_template:
-            raise ValueError(
-                "this model has no chat template, so it cannot take messages. Give a string, or pass as tokenizer= "
-                "(--tokenizer) the folder of the model that it was exported from."
-            )
         affixes, turns = self._chat.affixes, [self._chat.preamble]
         for message in messages:
             prefix, suffix = affixes.get(message["role"], _NO_AFFIXES)
@@ -88,7 +96,7 @@ class Text:
         return Template(self._chat.template)
 
     @cached_property
-    def _start_tokens(self) -> list[int]:
+    def start_tokens(self) -> list[int]:
         tokenizer, start = self.require_tokenizer(), self._chat.start_token
         if start is None:
             return tokenizer.start_tokens()
@@ -100,10 +108,10 @@ class Text:
     def _token_names(self) -> dict[str, str]:
         """Bundles do not say which stop token is the template's `eos_token`. Exporters list that one by id."""
         stops = sorted(self._chat.stop_tokens, key=lambda token: isinstance(token, str))
-        return {"bos_token": self._name(tuple(self._start_tokens)), "eos_token": self._name(stops[0]) if stops else ""}
-
-    def _name(self, token: Token) -> str:
-        return token if isinstance(token, str) else self.require_tokenizer().decode(token)
+        return {
+            "bos_token": self.name_of(tuple(self.start_tokens)),
+            "eos_token": self.name_of(stops[0]) if stops else "",
+        }
 
     def _add_stops(self, texts: Sequence[str], tokenizer: Tokenizer) -> None:
         """Exporters give `<|im_end|>` as "<|im_end|>\\n", and again after each mark that may come before it."""

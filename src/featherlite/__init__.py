@@ -7,14 +7,14 @@ from .kernels import Kernel, Registry
 from .schema import Limits
 
 if TYPE_CHECKING:
-    from .models.language import LanguageModel
+    from .models.language.model import LanguageModel
 else:
 
     def __getattr__(name: str) -> object:
         """Imports `LanguageModel` at its first use, so that other programs start sooner."""
         if name != "LanguageModel":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .models.language import LanguageModel
+        from .models.language.model import LanguageModel
 
         return LanguageModel
 

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from ..plain import explain
-from . import batch, bench, compare, devices, inspect, run
+from . import batch, bench, chat, compare, devices, inspect, run
 from .terminal import remark
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
     "run": run.command,
+    "chat": chat.command,
     "inspect": inspect.command,
     "bench": bench.command,
     "compare": compare.command,

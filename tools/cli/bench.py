@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..benchmark import Benchmark, bench
+from ..language_timing import LanguageBench
 from ..node_times import NodeTime
 from ..timing import Latency
 from .options import AsJson, Inputs, Model, with_settings
@@ -22,20 +23,28 @@ def command(
     runs: Annotated[int, Option(help="How many runs to time.")] = 50,
     warmups: Annotated[int, Option(help="How many runs to make first.")] = 10,
     litert: Annotated[bool, Option(help="Time LiteRT too, if it is installed.")] = True,
+    prompt: Annotated[int | None, Option(help="How many tokens a language model's prompt has. Default: 128.")] = None,
     every_node: Annotated[bool, Option("--all", help="List every node, not only the slowest.")] = False,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Measure load time, latency, memory, and the time of each op."""
     with progress_bar("timing") as progress:
-        result = bench(model, *inputs or (), runs=runs, warmups=warmups, litert=litert, progress=progress, **settings)
+        counts: dict[str, Any] = {"runs": runs, "warmups": warmups, "prompt": prompt}
+        result = bench(model, *inputs or (), litert=litert, progress=progress, **counts, **settings)
     if as_json:
         show_json(result)
         return
-    _show_latency(result)
+    if result.language:
+        _show_rates(result, result.language)
+    else:
+        _show_latency(result)
     say()
     _show_memory(result)
     say()
+    if result.language:
+        _show_prefill_ops(result.language)
+        say("decode:", "bold")
     _show_ops([*result.nodes, *result.called_nodes])
     say()
     _show_nodes(result, every_node)
@@ -57,10 +66,31 @@ def _show_latency(result: Benchmark) -> None:
         say(f"At the median, featherlite is {max(ratio, 1 / ratio):.2f} times as {'fast' if ratio >= 1 else 'slow'}.")
 
 
+def _show_rates(result: Benchmark, rates: LanguageBench) -> None:
+    prefill = f"{milliseconds(rates.prefill_ms)} for {counted(rates.prompt_tokens, 'token')}"
+    decode = f"{milliseconds(result.latency.p50_ms)} a token, the median of {result.latency.runs}"
+    rows = [
+        ("load", milliseconds(result.load_ms), f"on {counted(result.threads, 'thread')}"),
+        ("prefill", f"{rates.prefill_tokens_per_second:.1f} tokens/s", prefill),
+        ("decode", f"{rates.decode_tokens_per_second:.1f} tokens/s", decode),
+    ]
+    table(rows, "<><")
+
+
+def _show_prefill_ops(rates: LanguageBench) -> None:
+    if rates.prefill_signature:
+        say(f"{rates.prefill_signature}:", "bold")
+        _show_ops(rates.prefill_nodes)
+        say()
+
+
 def _show_memory(result: Benchmark) -> None:
     weights, arena, rest = map(size, (result.weight_bytes, result.arena_bytes, result.io_bytes))
     packed = f"{size(result.packed_bytes)} of packed weights, " if result.packed_bytes else ""
     say(f"memory: {weights} of weights, {packed}{arena} of arena, {rest} of inputs, outputs and state")
+    if rates := result.language:
+        peak = f"; the process peaked at {size(rates.peak_memory_bytes)}" if rates.peak_memory_bytes else ""
+        say(f"of that, the cache takes {size(rates.cache_bytes)} when it is full{peak}")
 
 
 def _show_ops(nodes: list[NodeTime]) -> None:

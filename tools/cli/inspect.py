@@ -1,10 +1,12 @@
 """`featherlite inspect`."""
 
+from collections import defaultdict
 from typing import Annotated, Any
 
 from typer import Option
 
 from ..inspection import Inspection, PortReport, inspect
+from ..language_report import LanguageReport
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import amount, remark, say, show_json, show_notes, size, table
 
@@ -28,6 +30,8 @@ def command(
     table(_facts(report), "<<")
     say()
     ports = [*(_port("input", port) for port in report.inputs), *(_port("output", port) for port in report.outputs)]
+    if report.language:
+        ports = [row for row in ports if row[1] not in report.language.state]
     table(ports, "<<<<")
     say()
     ops = [
@@ -54,7 +58,11 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         f"{key}({', '.join(names['inputs'])}) -> {', '.join(names['outputs'])}"
         for key, names in report.signatures.items()
     ]
+    if report.language:
+        state = _state_summary(report.language.state, report)
+        signatures = [_without_state(key, names, report.language.state) for key, names in report.signatures.items()]
     facts = {
+        **(_language_facts(report.language) if report.language else {}),
         **{name: [text] for name, text in report.metadata.items()},
         "file": [f"{size(report.file_bytes)}, of which {size(report.weight_bytes)} is weights"],
         "packed files": [", ".join(report.packed_files)],
@@ -68,6 +76,35 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         "cannot run": [report.problem or ""],
     }
     return [("" if k else name, line) for name, lines in facts.items() for k, line in enumerate(lines) if line]
+
+
+def _language_facts(model: LanguageReport) -> dict[str, list[str]]:
+    recurrent = f", and {size(model.recurrent_bytes)} of recurrent state" if model.recurrent_bytes else ""
+    return {
+        "context length": [f"{model.context_length} tokens"],
+        "cache": [f"{size(model.cache_bytes)} when it is full{recurrent}"],
+        "vocabulary": [f"{model.vocabulary_size} tokens"],
+        "tokenizer": [model.tokenizer or "none"],
+        "chat template": [model.template or "none"],
+        "start token": [model.start_token or ""],
+        "stop tokens": [" ".join(model.stop_tokens)],
+        "embedders": [", ".join(model.embedders)],
+        "not used for text": [", ".join(model.unused_models)],
+    }
+
+
+def _state_summary(names: list[str], report: Inspection) -> list[str]:
+    """A language model has dozens of state tensors, in a few shapes."""
+    forms = defaultdict[str, list[str]](list)
+    for port in report.inputs:
+        if port.name in names:
+            forms[f"{port.type}{list(port.shape)}"].append(port.name)
+    return [f"{len(each)} of {form}, such as {each[0]}" for form, each in forms.items()]
+
+
+def _without_state(key: str, names: dict[str, list[str]], state: list[str]) -> str:
+    inputs, outputs = ([name for name in names[side] if name not in state] for side in ("inputs", "outputs"))
+    return f"{key}({', '.join([*inputs, 'state'])}) -> {', '.join([*outputs, 'state'])}"
 
 
 def _port(role: str, port: PortReport) -> tuple[str, ...]:

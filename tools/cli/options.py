@@ -34,13 +34,21 @@ def _list_of(kind: Callable[[str], float], example: str) -> dict[str, Any]:
     return {"parser": parse, "metavar": "N,N,..."}
 
 
+TokenIds = Annotated[
+    object,
+    Option("--tokens", help="A prompt of token ids.", rich_help_panel="Generating text", **_list_of(int, "1,504,87")),
+]
+
+
 def _backend(name: str) -> str:
     if not is_backend(name):
         raise BadParameter(f"{name!r} is not one of {', '.join(map(repr, BACKENDS))}, or 'opencl:' and a device.")
     return name
 
 
-_OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
+OptionTable = dict[str, dict[str, tuple[Any, str, dict[str, Any]]]]
+"""By panel and name: each option's type, its help, and more arguments for Typer."""
+_OPTIONS: OptionTable = {
     "Running": {
         "backend": (
             str | None,
@@ -79,16 +87,25 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
 
 
 def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
-    """Shows Typer the fields of `Settings` as options, in place of a command's `**settings`."""
+    table = {panel: options for panel, options in _OPTIONS.items() if decoding or panel != "Reading outputs"}
+    return with_options(table, defaults=Settings)
+
+
+def with_backend_and_threads(command: _Command) -> _Command:
+    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads")}}
+    return with_options(table, defaults=Settings)(command)
+
+
+def with_options(table: OptionTable, defaults: type) -> Callable[[_Command], _Command]:
+    """Shows Typer fields of the dataclass `defaults` as options, in place of a command's `**settings`."""
     shared = [
         Parameter(
             name,
             Parameter.KEYWORD_ONLY,
-            default=getattr(Settings, name),
+            default=getattr(defaults, name),
             annotation=Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel, **more)],
         )
-        for panel, options in _OPTIONS.items()
-        if decoding or panel != "Reading outputs"
+        for panel, options in table.items()
         for name, (kind, text, more) in options.items()
     ]
 

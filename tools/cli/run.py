@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
 from ...models.predictor import Prediction
 from ...models.tasks.answers import Class, Detection, Finding, Keypoint, Segment, Summary
+from ...schema.language import is_bundle
 from ..plain import plain
 from ..running import QuickBench, run
-from .options import AsJson, Inputs, Model, with_settings
+from .generating import Generation, with_generation
+from .options import AsJson, Inputs, Model, TokenIds, with_settings
+from .prompt import answer_prompt
 from .terminal import counted, milliseconds, remark, say, show_json, show_notes, table
 
 _DRAWN_TASKS = ("ssd", "yolov5", "yolov8", "mask", "pose")
 
 
+@with_generation
 @with_settings(decoding=True)
 def command(
     model: Model,
@@ -26,12 +30,20 @@ def command(
     ] = None,
     bench: Annotated[bool, Option("--bench", help="Also print the load time, and the mean of 10 warm runs.")] = False,
     as_json: AsJson = False,
+    raw: Annotated[bool, Option("--raw", help="Skip the chat template.", rich_help_panel="Generating text")] = False,
+    token_ids: TokenIds = None,
     **settings: Any,
 ) -> None:
     """Run a model on pictures, sounds, tables or arrays, and print what it found.
 
-    Several files, or the rows of a table, are successive frames.
+    Several files, or the rows of a table, are successive frames. A language model takes a prompt in their place.
     """
+    generation = Generation.taken_from(settings)
+    is_generating = generation != Generation() or raw or token_ids
+    if is_generating or (settings["signature"] is None and is_bundle(model)):
+        flags: dict[str, Any] = {"raw": raw, "bench": bench, "as_json": as_json, "output": output}
+        answer_prompt(model, inputs or (), cast(list[int] | None, token_ids), generation, **flags, **settings)
+        return
     rows: list[object] = []
     printer = _Printer(settings["threshold"])
     each = (lambda prediction: rows.append(plain(prediction))) if as_json else printer.add

@@ -13,7 +13,7 @@ from rich.text import Text
 from ..plain import printable, to_json
 from ..timing import Progress
 
-_STYLES = {"error": "bold red", "warning": "yellow", "assumed": "dim", "hint": "dim", "wrote": "green"}
+_STYLES = {"error": "bold red", "warning": "yellow", "assumed": "dim", "hint": "dim", "note": "dim", "wrote": "green"}
 
 
 class Noted(Protocol):

@@ -1,0 +1,105 @@
+"""What `run` and `chat` share for language models: their options, and an answer written out as it comes."""
+
+import sys
+import time
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+from ..plain import printable_lines
+from .options import OptionTable, with_options
+from .terminal import remark
+
+if TYPE_CHECKING:
+    from ...models.language.model import LanguageModel, Prompt
+
+_OPTIONS: OptionTable = {
+    "Generating text": {
+        "system": (str | None, "A system message, to go before the conversation.", {"metavar": "TEXT"}),
+        "max_tokens": (int | None, "The most tokens of an answer. Default: until the model stops.", {"min": 0}),
+        "temperature": (float | None, "Sample at this temperature. Default: take the likeliest token.", {}),
+        "top_k": (int | None, "Sample among this many of the likeliest tokens.", {}),
+        "top_p": (float | None, "Sample among the likeliest tokens whose probabilities add up to this.", {}),
+        "seed": (int | None, "Makes sampling repeatable.", {}),
+        "stop": (list[str] | None, "End the answer before this text. Give it again for more.", {"metavar": "TEXT"}),
+        "tokenizer": (
+            str | None,
+            "For a bare .tflite: tokenizer.json, a SentencePiece model, or a Hugging Face model's folder.",
+            {"metavar": "PATH"},
+        ),
+    }
+}
+
+
+@dataclass(frozen=True)
+class Generation:
+    system: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: list[str] | None = None
+    tokenizer: str | None = None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "Generation":
+        return cls(**{each.name: options.pop(each.name) for each in fields(cls)})
+
+    def first_messages(self) -> list[dict[str, str]]:
+        return [] if self.system is None else [{"role": "system", "content": self.system}]
+
+    def load(self, path: str, backend: str | None, threads: int) -> "LanguageModel":
+        from ...models.language.model import LanguageModel
+
+        return LanguageModel(path, tokenizer=self.tokenizer, num_threads=threads, backend=backend)
+
+
+with_generation = with_options(_OPTIONS, defaults=Generation)
+
+
+@dataclass
+class Answer:
+    text: str | None = None
+    tokens: list[int] = field(default_factory=list)
+    ending: str = "interrupt"  # or "stop", "max_tokens" or "context"
+    prompt_tokens: int = 0
+    first_token_ms: float | None = None
+    tokens_per_second: float | None = None  # after the first
+
+
+def answer(
+    model: "LanguageModel", prompt: "Prompt", generation: Generation, raw: bool = False, is_shown: bool = True
+) -> Answer:
+    """Ctrl-C ends it, and keeps what there is. Without a tokenizer, ids are shown."""
+    from ...models.language.model import full_cache_note
+    from ...models.language.sampling import Sampler
+
+    sampler = Sampler(generation.temperature, generation.top_k, generation.top_p, generation.seed)
+    result, times, started = Answer(), [], time.perf_counter()
+    try:
+        tokens = model._prompt_tokens(prompt, raw)
+        result.prompt_tokens = len(tokens)
+        pieces = model._answer(tokens, generation.max_tokens, sampler, generation.stop)
+        while True:
+            text, token = next(pieces)
+            times.append(time.perf_counter())
+            result.tokens.append(token)
+            if text is not None:
+                result.text = (result.text or "") + text
+            if is_shown:
+                sys.stdout.write(" " * (len(times) > 1) + str(token) if text is None else printable_lines(text))
+                sys.stdout.flush()
+    except StopIteration as end:
+        result.ending = end.value
+    except KeyboardInterrupt:
+        pass
+    finally:
+        if is_shown and times:
+            print(flush=True)
+    if times:
+        result.first_token_ms = (times[0] - started) * 1000
+    if len(times) > 1:
+        result.tokens_per_second = (len(times) - 1) / (times[-1] - times[0])
+    if is_shown and result.ending == "context":
+        remark("note", full_cache_note(model.context_length))
+    return result

@@ -1,0 +1,70 @@
+"""`featherlite run` on a language model."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ...models.files import File, naming
+from ...models.settings import Settings
+from .generating import Generation, answer
+from .terminal import counted, milliseconds, say, show_json, table
+
+
+def answer_prompt(
+    path: str,
+    words: Sequence[str],
+    token_ids: list[int] | None,
+    generation: Generation,
+    *,
+    raw: bool,
+    bench: bool,
+    as_json: bool,
+    backend: str | None,
+    threads: int,
+    **others: Any,
+) -> None:
+    for name, value in others.items():
+        if value != getattr(Settings, name, None):
+            raise ValueError(f"--{name.replace('_', '-')} does not apply when a language model answers a prompt")
+    prompt = _prompt(words, token_ids, generation, raw)
+    started = time.perf_counter()
+    model = generation.load(path, backend, threads)
+    load_ms = (time.perf_counter() - started) * 1000
+    result = answer(model, prompt, generation, raw, is_shown=not as_json)
+    if as_json:
+        show_json({**vars(result), "load_ms": load_ms})
+    elif bench:
+        rows = [("load", milliseconds(load_ms))]
+        if result.first_token_ms:
+            rows.append(
+                ("first token", f"{milliseconds(result.first_token_ms)} ({counted(result.prompt_tokens, 'token')})")
+            )
+        if result.tokens_per_second:
+            rows.append(("decode", f"{result.tokens_per_second:.1f} tokens/s, on {counted(threads, 'thread')}"))
+        say()
+        table(rows, "<<")
+    if result.ending == "interrupt":
+        raise KeyboardInterrupt
+
+
+def _prompt(
+    words: Sequence[str], token_ids: list[int] | None, generation: Generation, raw: bool
+) -> str | list[int] | list[dict[str, str]]:
+    if generation.system is not None and (raw or token_ids):
+        raise ValueError("--system needs the template, which --raw and --tokens skip")
+    if token_ids:
+        if words:
+            raise ValueError("give a prompt or --tokens, not both")
+        return token_ids
+    is_piped = list(words) == ["-"] or not (words or sys.stdin.isatty())
+    text = _standard_input() if is_piped else " ".join(words)
+    if not text:
+        raise ValueError('a language model needs a prompt, such as "Why is the sky blue?"; or use `featherlite chat`')
+    return text if generation.system is None else [*generation.first_messages(), {"role": "user", "content": text}]
+
+
+def _standard_input() -> str:
+    """Without the line ends that editors and `echo` leave."""
+    with naming("standard input"):
+        return "\n".join(File("", sys.stdin.buffer.read()).text().splitlines()).rstrip("\n")

@@ -13,7 +13,8 @@ TYPE, SIZE, RANK, SHAPE = range(4)
 HEADER_SIZE = SHAPE + 64
 UNSET, _ELSEWHERE = 0, 1
 """Type codes for a variable that has no value, and for one whose value no generated code can use."""
-TYPE_CODES = {name: code for code, name in enumerate(("float32", "int32", "int16", "int8", "uint8", "bool"), start=2)}
+_CODED_TYPES = ("float32", "int32", "int16", "int8", "uint8", "bool", "int64")
+TYPE_CODES = {name: code for code, name in enumerate(_CODED_TYPES, start=2)}
 _TYPES = {code: name for name, code in TYPE_CODES.items()}
 
 

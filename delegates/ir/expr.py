@@ -1,7 +1,7 @@
 """Scalar formulas: what an operation computes for each element.
 
-A formula is a graph of `Expr`, typed int32, float32, float64 or bool. Narrower integers widen as they are loaded.
-Integer formulas know the range of their values, so that clamps can go and back ends can use narrow lanes.
+A formula is a graph of `Expr`, typed int32, int64, float32, float64 or bool. Narrower integers widen as they are
+loaded. Int32 formulas know the range of their values, so that clamps can go and back ends can use narrow lanes.
 
 | op | meaning |
 |---|---|
@@ -14,7 +14,7 @@ Integer formulas know the range of their values, so that clamps can go and back 
 | clamp | An integer, kept between two parameters. |
 | lt le eq, and or xor, select | Comparisons; logic on bools or bits; `a ? b : c`. |
 | shl shr clz | Shifts (arithmetic to the right) and the count of leading zeros. |
-| convert, bits | To the Expr's type: by value (floats truncate, and must fit), or keeping the bits. |
+| convert, bits | To the Expr's type: by value (floats truncate and must fit; integers wrap), or keeping the bits. |
 | high_mul | (a * b + 2^30) >> 31, in 64 bits. |
 | table | Entry (argument & 255) of the 256 int8 or uint8 values in `value`. |
 | check | The first argument. If the second is false, the run fails with the message in `value`. |
@@ -31,7 +31,7 @@ from .memory import View
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
 RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-(2**15), 2**15 - 1)}
-_COMPUTED_AS = {"int8": "int32", "uint8": "int32", "int16": "int32", "int64": "int32"}
+_COMPUTED_AS = {"int8": "int32", "uint8": "int32", "int16": "int32"}
 
 
 class Expr:
@@ -120,6 +120,8 @@ def _number(op: str, value: float, type: str) -> Expr:
     if type == "int32":
         whole = (int(value) + 2**31) % 2**32 - 2**31
         return Expr(op, type, (), whole, (whole, whole))
+    if type == "int64":
+        return Expr(op, type, (), (int(value) + 2**63) % 2**64 - 2**63)
     return Expr(op, type, (), bool(value) if type == "bool" else float(value))
 
 
@@ -136,7 +138,6 @@ def _like(operand: Operand, other: Expr) -> Expr:
 
 
 def load(view: View, offset: Expr | None = None) -> Expr:
-    """An int64 is loaded saturated to int32, which suits indices."""
     stored = view.buffer.type
     args = () if offset is None else (offset,)
     return Expr("load", _COMPUTED_AS.get(stored, stored), args, view, RANGES.get(stored, INT32_RANGE))
@@ -189,6 +190,11 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
         return x if high == np.inf else minimum(x, parameter(high, x.type))
     bounds = int(max(low, INT32_RANGE[0])), int(min(high, INT32_RANGE[1]))
     return x if x.fits(*bounds) else Expr("clamp", "int32", (x, *map(parameter, bounds)), None, bounds)
+
+
+def as_index(x: Expr) -> Expr:
+    """An integer, saturated to int32, so that an index that is out of range stays so."""
+    return clamp(x, *INT32_RANGE).to("int32")
 
 
 def table(x: Expr, entries: Array) -> Expr:

@@ -77,8 +77,8 @@ def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
         _verify_read(view, written)
         is_apart = view.buffer is not out.buffer or not _overlap(view, out)
         _require(is_apart or view.buffer.size == 1, "it reads what it writes")
-    stored = "int32" if out.type in _INTEGER_TYPES else out.type
-    _require(operation.expr.type == stored, f"it stores {operation.expr.type} values as {out.type}")
+    storable = (out.type, "int32") if out.type in _INTEGER_TYPES else (out.type,)
+    _require(operation.expr.type in storable, f"it stores {operation.expr.type} values as {out.type}")
     _verify_formula(operation.expr, out.shape, has_result=isinstance(operation, Reduce | Convolve | MatMul))
     _verify_shapes(operation)
     written.add(out.buffer)

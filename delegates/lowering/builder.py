@@ -12,7 +12,7 @@ from ...kernels import Context, NodePath, Tensor
 from ...schema import Array, Shape
 from ..ir.expr import Expr, literal, load, parameter, result
 from ..ir.memory import Buffer, Kind, Place, View, constant, scratch
-from ..ir.operations import Map, Operation, Reduce, Update, While
+from ..ir.operations import If, Map, MatMul, Operation, Reduce, Update, While
 from .constants import recipe_of_array, recipe_of_tensor
 
 
@@ -72,7 +72,7 @@ class Builder:
 
     def variable(self, tensor: Tensor) -> View:
         """A variable tensor's own memory, for the op that updates it."""
-        return self.state(("tensor", tensor.subgraph, tensor.index), tensor.type, tensor.shape)
+        return self.state(("tensor", tensor.subgraph, tensor.index), *_layout(tensor))
 
     def state(self, place: Place, type: str, shape: Shape) -> View:
         if place not in self._states:
@@ -82,7 +82,7 @@ class Builder:
     def destination(self, tensor: Tensor) -> View:
         """Where to write an output."""
         if tensor not in self.destinations:
-            self.destinations[tensor] = scratch(tensor.type, tensor.shape)
+            self.destinations[tensor] = scratch(*_layout(tensor))
         self._views[tensor] = self.destinations[tensor]
         return self.destinations[tensor]
 
@@ -92,9 +92,8 @@ class Builder:
             out = self.destinations[tensor]
             same_order = out.reshaped(view.shape)
             self.write(same_order or out, load(view if same_order else self.reshaped(view, out.shape)))
-        self._views[tensor] = (
-            view.reshaped(tensor.shape) or self.destinations.get(tensor) or self.reshaped(view, tensor.shape)
-        )
+        _, shape = _layout(tensor)
+        self._views[tensor] = view.reshaped(shape) or self.destinations.get(tensor) or self.reshaped(view, shape)
 
     def output(self, tensor: Tensor, shape: Shape, fill: Callable[[View], object]) -> None:
         """Has `fill` write an output under another shape, to a view whose last axis is adjacent in memory."""
@@ -126,6 +125,14 @@ class Builder:
         self.operations.append(Reduce(self.path, out, result(term.type), combine, shape, term))
         return out
 
+    def product(self, left: View, right: View) -> View:
+        """New scratch that holds a product of float matrices. Up to two leading axes broadcast."""
+        a, b = map(max, (1, 1, *left.shape)[-4:-2], (1, 1, *right.shape)[-4:-2])
+        left, right = (view.broadcast((a, b, *view.shape[-2:])) for view in (left, right))
+        out = scratch("float32", (*left.shape[:3], right.shape[3]))
+        self.operations.append(MatMul(self.path, out, result("float32"), left, right))
+        return out
+
     def dense(self, view: View) -> View:
         if view.is_dense:
             return view
@@ -145,6 +152,14 @@ class Builder:
         self.operations = outer
 
     @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """What is lowered inside runs only if the condition holds. Its loads have the shape ()."""
+        holds = self.compute(condition, ())
+        with self.inner_body() as body:
+            yield
+        self.operations.append(If(self.path, holds, then=tuple(body), otherwise=()))
+
+    @contextmanager
     def counted_loop(self, count: int) -> Iterator[Expr]:
         """What is lowered inside runs `count` times. Yields the turn's number, from 0, with the shape ()."""
         if count == 1:
@@ -159,8 +174,13 @@ class Builder:
         self.operations.append(While(self.path, goes_on, tuple(test), tuple(body)))
 
 
+def _layout(tensor: Tensor) -> tuple[str, Shape]:
+    """The type and shape of its views. A complex tensor has a last axis for its real and imaginary parts."""
+    return ("float32", (*tensor.shape, 2)) if tensor.type == "complex64" else (tensor.type, tensor.shape)
+
+
 def _memory_of(tensor: Tensor, kind: Kind) -> View:
-    return Buffer(tensor.type, tensor.shape, kind, ("tensor", tensor.subgraph, tensor.index)).view()
+    return Buffer(*_layout(tensor), kind, ("tensor", tensor.subgraph, tensor.index)).view()
 
 
 def spread(view: View, shape: Shape) -> Expr:

@@ -8,11 +8,12 @@ from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
-from ..ir.memory import View
-from .builder import Builder
+from ..ir.expr import literal, parameter
+from ..ir.memory import View, scratch
+from .builder import Builder, spread
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import Source, convolve, has_constant_filter, source_of, weights_of
+from .weighted import Source, convolve, has_constant_filter, pointwise, source_of, weights_of
 
 _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
 _MOST_ROWS = 256
@@ -60,11 +61,15 @@ def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParamete
     weights = weights_of(builder, parameters)
     if _is_depthwise(node, parameters):
         return _by_channel(builder, node, parameters, weights)
+    _by_group(builder, node, parameters, weights, parameters.groups)
+
+
+def _by_group(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View, groups: int) -> None:
     source, window = _source_and_window(builder, parameters)
-    inputs, outputs = parameters.weights.shape[3], parameters.units // parameters.groups
+    inputs, outputs = weights.shape[3], parameters.units // groups
 
     def fill(out: View) -> None:
-        for group in range(parameters.groups):
+        for group in range(groups):
             own = source._replace(values=source.values.sliced(3, group * inputs, inputs))
             channels = out.sliced(3, group * outputs, outputs)
             convolve(builder, parameters, channels, own, window, weights, first_unit=group * outputs)
@@ -73,7 +78,11 @@ def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParamete
 
 
 def _accepts_depthwise(node: Node, parameters: ConvolutionParameters) -> bool:
-    return _accepts(node, parameters) and math.prod(axis.taps for axis in parameters.window) <= _MOST_DEPTHWISE_TAPS
+    return _accepts(node, parameters) and (_has_few_taps(parameters) or parameters.data.shape[3] <= _MOST_PARTS)
+
+
+def _has_few_taps(parameters: ConvolutionParameters) -> bool:
+    return math.prod(axis.taps for axis in parameters.window) <= _MOST_DEPTHWISE_TAPS
 
 
 @rule(
@@ -85,15 +94,17 @@ def _lower_depthwise_conv_2d(builder: Builder, node: Node, parameters: Convoluti
 
 
 def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View) -> None:
+    channels = parameters.data.shape[3]
+    if channels == 1 or not _has_few_taps(parameters):  # then each channel has an ordinary convolution
+        return _by_group(builder, node, parameters, weights, groups=channels)
     source, window = _source_and_window(builder, parameters)
     values = source.values
-    is_depthwise = values.shape[3] > 1  # with one input channel it is an ordinary convolution
-    if is_depthwise and (multiplier := parameters.units // values.shape[3]) > 1:
+    if (multiplier := parameters.units // channels) > 1:
         repeated = values.with_axis(4).broadcast((*values.shape, multiplier))
         source = source._replace(values=builder.reshaped(repeated, (*values.shape[:3], parameters.units)))
 
     def fill(out: View) -> None:
-        convolve(builder, parameters, out, source, window, weights, is_depthwise=is_depthwise)
+        convolve(builder, parameters, out, source, window, weights, is_depthwise=True)
 
     builder.output(node.output, node.output.shape, fill)
 
@@ -101,10 +112,8 @@ def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters,
 def _accepts_transposed(node: Node, parameters: ConvolutionParameters) -> bool:
     if parameters.kind != "transposed":
         return False
-    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in parameters.window)
-    return (
-        _accepts(node, parameters) and has_every_phase and math.prod(a.stride for a in parameters.window) <= _MOST_PARTS
-    )
+    has_few_phases = math.prod(axis.stride for axis in parameters.window) <= _MOST_PARTS
+    return _accepts(node, parameters) and has_few_phases and all(axis.dilation == 1 for axis in parameters.window)
 
 
 def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
@@ -120,16 +129,32 @@ def taps_of_phase(weights: View, axis: int, first_tap: int, stride: int) -> View
     return weights.sliced(axis, taps[-1], len(taps), -stride)
 
 
+def _gap_pixel(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View) -> View:
+    """The value of the outputs that meet no tap. It is what an input of zeros gives."""
+    data, tap = parameters.data, weights.sliced(1, 0, 1).sliced(2, 0, 1)
+    zero = literal(0, "float32") if data.type == "float32" else parameter(data.zero_point)
+    source = source_of(builder, parameters, builder.compute(zero, (1, 1, 1, data.shape[3]), data.type), (1, 2, 3))
+    pixel = scratch(node.output.type, (1, 1, 1, parameters.units))
+    convolve(builder, parameters, pixel, source, pointwise(pixel), tap)
+    return pixel
+
+
 @rule(ConvolutionParameters, _accepts_transposed)
 def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
     source = source_of(builder, parameters, builder.view(parameters.data), (1, 2, 3))
     rows, columns = parameters.window
     weights = weights_of(builder, parameters)
 
+    has_gaps = any(axis.stride > axis.taps for axis in parameters.window)
+    gap = _gap_pixel(builder, node, parameters, weights) if has_gaps else None
+
     def fill(out: View) -> None:
         for y, x in itertools.product(*(range(min(axis.stride, axis.size)) for axis in parameters.window)):
             (top, down), (left, across) = transposed_phase(rows, y), transposed_phase(columns, x)
             pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
+            if gap and not (down.taps and across.taps):
+                builder.write(pixels, spread(gap, pixels.shape))
+                continue
             met = taps_of_phase(taps_of_phase(weights, 1, top, rows.stride), 2, left, columns.stride)
             convolve(builder, parameters, pixels, source, (down, across), met)
 

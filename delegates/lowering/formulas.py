@@ -19,9 +19,13 @@ AnyElementwise = ElementwiseParameters | QuantizeParameters | DequantizeParamete
 _Table = dict[ElementwiseKind, Formula]  # each takes the parameters, and then the inputs
 
 
-def _approximate_gelu(x: Expr) -> Expr:
+def approximate_gelu(x: Expr) -> Expr:
     """(1 + tanh(y)) / 2 is logistic(2y)."""
     return x * call("logistic", x * fma(x * x, 0.044715, 1.0) * math.sqrt(8 / math.pi))
+
+
+def gelu(x: Expr) -> Expr:
+    return x * 0.5 * call("erfc", x * -math.sqrt(0.5))
 
 
 _ON_ANY_NUMBER: _Table = {
@@ -34,7 +38,7 @@ _ON_ANY_NUMBER: _Table = {
     "greater": lambda _, a, b: a > b,
     "greater_equal": lambda _, a, b: a >= b,
 }
-_ON_32_BITS: _Table = _ON_ANY_NUMBER | {
+_ON_WIDE_NUMBERS: _Table = _ON_ANY_NUMBER | {
     "add": lambda parameters, a, b: clamp(a + b, *parameters.bounds),
     "sub": lambda parameters, a, b: clamp(a - b, *parameters.bounds),
     "mul": lambda parameters, a, b: clamp(a * b, *parameters.bounds),
@@ -45,7 +49,7 @@ _ON_32_BITS: _Table = _ON_ANY_NUMBER | {
     "abs": lambda _, x: abs(x),
     "neg": lambda _, x: -x,
 }
-_ON_FLOATS: _Table = _ON_32_BITS | {
+_ON_FLOATS: _Table = _ON_WIDE_NUMBERS | {
     "div": lambda parameters, a, b: clamp(a / b, *parameters.bounds),
     "leaky_relu": lambda parameters, x: select(x > 0.0, x, x * parameter(parameters.alpha, x.type)),
     "prelu": lambda _, x, alpha: select(x >= 0.0, x, x * alpha),
@@ -53,8 +57,8 @@ _ON_FLOATS: _Table = _ON_32_BITS | {
     "logistic": lambda _, x: call("logistic", x),
     "tanh": lambda _, x: call("tanh", x),
     "elu": lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
-    "gelu": lambda _, x: x * 0.5 * call("erfc", x * -math.sqrt(0.5)),
-    "approximate_gelu": lambda _, x: _approximate_gelu(x),
+    "gelu": lambda _, x: gelu(x),
+    "approximate_gelu": lambda _, x: approximate_gelu(x),
     "sin": lambda _, x: call("sin", x),
     "cos": lambda _, x: call("cos", x),
     "exp": lambda _, x: call("exp", x),
@@ -62,6 +66,7 @@ _ON_FLOATS: _Table = _ON_32_BITS | {
     "sqrt": lambda _, x: Expr("sqrt", x.type, (x,)),
     "rsqrt": lambda _, x: 1.0 / Expr("sqrt", x.type, (x,)),
     "floor": lambda _, x: call("floor", x),
+    "sign": lambda _, x: select(x > 0.0, literal(1, x.type), select(x < 0.0, literal(-1, x.type), abs(x))),
     "ceil": lambda _, x: -call("floor", -x),
     "round": lambda _, x: call("round", x),
 }
@@ -69,8 +74,10 @@ _ON_BOOLS: _Table = {
     "logical_not": lambda _, x: ~x,
     "logical_and": lambda _, a, b: a & b,
     "logical_or": lambda _, a, b: a | b,
+    "bitwise_xor": lambda _, a, b: a ^ b,
+    "equal": lambda _, a, b: ~(a ^ b),
+    "not_equal": lambda _, a, b: a ^ b,
 }
-_BY_TYPE = {"float32": _ON_FLOATS, "int32": _ON_32_BITS, "bool": _ON_BOOLS} | dict.fromkeys(RANGES, _ON_ANY_NUMBER)
 
 
 def _scaled(scaling: InputScaling, raw: Expr) -> Expr:
@@ -110,26 +117,45 @@ _QUANTIZED: dict[type, Formula] = {  # each takes the quantized rule, and then t
 }
 
 
-def _floor_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The quotient and the remainder."""
-    divisor = check(select(b.equals(0), literal(1, "int32"), b), ~b.equals(0), "the divisor holds a zero")
-    # Dividing by -1 is done apart, as the lowest int32 has no negative to convert back to.
-    quotient = select(divisor.equals(-1), -a, a / select(divisor.equals(-1), literal(1, "int32"), divisor))
-    rest = a - quotient * divisor
-    floor = quotient - (~rest.equals(0) & ((rest ^ divisor) < 0)).to("int32")
-    return floor, a - floor * divisor
+def _truncating_division(a: Expr, b: Expr) -> Expr:
+    one = literal(1, b.type)
+    divisor = check(select(b.equals(0), one, b), ~b.equals(0), "the divisor holds a zero")
+    # Dividing by -1 is done apart, as the lowest integer has no negative.
+    return select(divisor.equals(-1), -a, a / select(divisor.equals(-1), one, divisor))
+
+
+def _floor_division(a: Expr, b: Expr) -> Expr:
+    quotient = _truncating_division(a, b)
+    rest = a - quotient * b
+    return quotient - (~rest.equals(0) & ((rest ^ b) < 0)).to(a.type)
+
+
+_ON_WIDE_INTEGERS: _Table = _ON_WIDE_NUMBERS | {
+    "div": lambda parameters, a, b: clamp(_truncating_division(a, b), *parameters.bounds),
+    "sign": lambda _, x: minimum(maximum(x, -1), 1),
+    "bitwise_xor": lambda _, a, b: a ^ b,
+    "floor_div": lambda _, a, b: _floor_division(a, b),
+    "floor_mod": lambda _, a, b: a - _floor_division(a, b) * b,
+}
+_BY_TYPE = {"float32": _ON_FLOATS, "int64": _ON_WIDE_INTEGERS, "int32": _ON_WIDE_INTEGERS, "bool": _ON_BOOLS}
+_BY_TYPE |= dict.fromkeys(RANGES, _ON_ANY_NUMBER)
+_LIMITS = {"int32": 2**31, "int64": 2**63}
+
+
+def _saturated(x: Expr, type: str) -> Expr:
+    """A float as an integer. NaN becomes the highest value."""
+    limit = _LIMITS[type]
+    return select(x < limit, maximum(select(x < limit, x, 0), -limit).to(type), limit - 1)
 
 
 def _cast(source: str, target: str) -> Formula | None:
-    if source == target or (target == "int32" and source in RANGES):
+    if source == target:
         return lambda x: x
-    if target == "float32" or (target == "int32" and source == "bool"):
-        return lambda x: x.to(target)
     if target == "bool":
         return lambda x: ~x.equals(0)
-    if (source, target) == ("float32", "int32"):  # saturates, and NaN becomes the highest value
-        return lambda x: select(x < 2.0**31, maximum(select(x < 2.0**31, x, 0), -(2.0**31)).to(target), 2**31 - 1)
-    return None
+    if source == "float32":
+        return partial(_saturated, type=target) if target in _LIMITS else None
+    return (lambda x: x.to(target)) if target == "float32" or target in _LIMITS else None
 
 
 def _quantize(node: Node, parameters: QuantizeParameters) -> Formula | None:
@@ -155,8 +181,6 @@ def _function(node: Node, parameters: ElementwiseParameters) -> Formula | None:
         return select
     if kind == "cast":
         return _cast(input_type, node.output.type)
-    if kind in ("floor_div", "floor_mod") and input_type == "int32":
-        return lambda a, b: _floor_division(a, b)[0 if kind == "floor_div" else 1]
     if rule is None:
         found = _BY_TYPE[input_type].get(kind) if kind else None
         return partial(found, parameters) if found else None

@@ -5,7 +5,9 @@ from functools import reduce
 from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
-from ..ir.expr import Expr, check, clamp, load, parameter
+from ...schema import Shape
+from ..ir.expr import Expr, as_index, check, clamp, load, parameter
+from ..ir.memory import View
 from .builder import Builder
 from .rules import VALUE_TYPES, rule
 
@@ -15,8 +17,13 @@ def _accepts(node: Node, parameters: Parameters) -> bool:
 
 
 def checked_offset(index: Expr, size: int, stride: int) -> Expr:
-    failure = f"an index is out of range for an axis of size {size}"
+    index, failure = as_index(index), f"an index is out of range for an axis of size {size}"
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
+
+
+def rows_at(rows: View, index: Expr, shape: Shape) -> Expr:
+    """Loads the rows with these indices, which must be in range. Each row is broadcast to the shape."""
+    return load(rows.sliced(0, 0, 1).broadcast(shape), index * parameter(rows.strides[0]))
 
 
 @rule(GatherParameters, _accepts)

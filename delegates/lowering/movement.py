@@ -1,6 +1,6 @@
 """Ops that only move values. Most become views; a concatenation's parts are computed in their places."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...kernels import Node
 from ...kernels.parameters import Parameters, parameters_of
@@ -22,8 +22,12 @@ def _moves_plain_values(node: Node, parameters: Parameters) -> bool:
     return all(output.type in VALUE_TYPES for output in node.outputs)
 
 
+def _moves_any_values(node: Node, parameters: Parameters) -> bool:
+    return all(output.type in (*VALUE_TYPES, "complex64") for output in node.outputs)
+
+
 # The shape is no operand. That of a scalar is an empty tensor.
-@rule(ReshapeParameters, _moves_plain_values, operands=lambda node: (node.input(0), node.output))
+@rule(ReshapeParameters, _moves_any_values, operands=lambda node: (node.input(0), node.output))
 def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) -> None:
     data, output = node.input(0), node.output
     builder.define(output, builder.view(data))
@@ -31,11 +35,14 @@ def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) 
         builder.tabled[output] = Tabled(source, tabled.entries)
 
 
-@rule(ViewParameters, _moves_plain_values)
+@rule(ViewParameters, _moves_any_values)
 def _lower_views(builder: Builder, node: Node, parameters: ViewParameters) -> None:
     source = builder.dense(builder.view(node.input(parameters.data_slot)))
     for view, output in zip(parameters.views, node.outputs, strict=True):
-        builder.define(output, source.restrided(view.shape, view.strides, view.offset))
+        shape, strides, offset = view
+        if output.type == "complex64":
+            shape, strides, offset = (*shape, 2), (*(2 * stride for stride in strides), 1), 2 * offset
+        builder.define(output, source.restrided(shape, strides, offset))
 
 
 @rule(FillParameters, _moves_plain_values, operands=lambda node: (node.input(1), node.output))
@@ -103,16 +110,30 @@ def _lower_pad(builder: Builder, node: Node, parameters: PadParameters) -> None:
         builder.padded[node.output] = Padded(source, (before[1], before[2]))
 
 
+def rearrange(builder: Builder, node: Node, move: Callable[[View, View], None]) -> None:
+    """For an op that copies the values of input 0 about, as `move(source, out)` does.
+
+    Where they were widened from bytes, the bytes move too. If they are only narrowed again, the wide copy is dead code.
+    """
+    data, output = node.input(0), node.output
+    move(builder.view(data), builder.destination(output))
+    if data.dtype.itemsize > 1 and (tabled := builder.tabled.get(data)):
+        move(tabled.source, moved := scratch(tabled.source.type, output.shape))
+        builder.tabled[output] = Tabled(moved, tabled.entries)
+
+
 @rule(MirrorPadParameters, _moves_plain_values)
 def _lower_mirror_pad(builder: Builder, node: Node, parameters: MirrorPadParameters) -> None:
-    source = builder.view(node.input(0))
-    for axis, ((before, after), indices) in enumerate(zip(parameters.paddings, parameters.indices, strict=True)):
-        if before or after:
-            size = source.shape[axis]
-            out = scratch(source.type, (*source.shape[:axis], len(indices), *source.shape[axis + 1 :]))
-            for start, count, step in ((0, before, -1), (before, size, 1), (before + size, after, -1)):
+    def move(source: View, out: View) -> None:
+        """The middle comes first. Then, from the last axis back, each margin mirrors what is already there."""
+        middles = [out]
+        for axis, (before, _) in enumerate(parameters.paddings):
+            middles.append(middles[-1].sliced(axis, before, source.shape[axis]))
+        builder.write(middles[-1], load(source))
+        for axis, (before, after) in reversed(list(enumerate(parameters.paddings))):
+            for start, count in ((0, before), (before + source.shape[axis], after)):
                 if count:
-                    mirrored = source.sliced(axis, int(indices[start]), count, step)
-                    builder.write(out.sliced(axis, start, count), load(mirrored))
-            source = out
-    builder.define(node.output, source)
+                    mirrored = middles[axis + 1].sliced(axis, int(parameters.indices[axis][start]), count, -1)
+                    builder.write(middles[axis].sliced(axis, start, count), load(mirrored))
+
+    rearrange(builder, node, move)

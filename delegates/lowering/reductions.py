@@ -11,11 +11,12 @@ from ...kernels.types import EIGHT_BIT
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View
-from .builder import Builder, along, spread
+from .builder import Builder, spread
 from .formulas import to_output
 from .rules import rule
+from .updates import positions
 
-_NUMBERS = ("float32", "int32", *RANGES)
+_NUMBERS = ("float32", "int64", "int32", *RANGES)
 _POSITION_BITS = 23  # what is left of an int32 beside a byte of either sign
 
 
@@ -28,7 +29,7 @@ def _accepts_sum(node: Node, parameters: SumParameters) -> bool:
     if parameters.quantized:
         fits = parameters.terms * 256**node.output.dtype.itemsize < 2**31
         return type in RANGES and fits and int(parameters.quantized.output.multiplier.exponent) < 31
-    return type == "float32" or (type == "int32" and not parameters.is_mean)
+    return type == "float32" or (type in ("int32", "int64") and not parameters.is_mean)
 
 
 @rule(SumParameters, _accepts_sum)
@@ -63,12 +64,12 @@ def _lower_extreme(builder: Builder, node: Node, parameters: ExtremeParameters) 
 def _lower_arg_extreme(builder: Builder, node: Node, parameters: ArgExtremeParameters) -> None:
     data = builder.view(node.input(0))
     shape, count, axes = data.shape, data.shape[parameters.axis], [parameters.axis]
-    positions = along(np.arange(count, dtype=np.int32), parameters.axis, shape)
+    position = positions(parameters.axis, shape)
     if data.type in EIGHT_BIT and count < 2**_POSITION_BITS:  # one pass, over keys that hold value and position
-        keys = ((-load(data) if parameters.finds_largest else load(data)) << _POSITION_BITS) + positions
+        keys = ((-load(data) if parameters.finds_largest else load(data)) << _POSITION_BITS) + position
         first = builder.reduce("min", keys, shape, axes)
         return _finish(builder, node, first, load(first) & (2**_POSITION_BITS - 1))
     combine: Literal["min", "max"] = "max" if parameters.finds_largest else "min"
     extremes, none = builder.reduce(combine, load(data), shape, axes), parameter(count)
-    first = builder.reduce("min", select(load(data).equals(spread(extremes, shape)), positions, none), shape, axes)
+    first = builder.reduce("min", select(load(data).equals(spread(extremes, shape)), position, none), shape, axes)
     _finish(builder, node, first, select(load(first) < none, load(first), 0))  # only NaN matches nothing

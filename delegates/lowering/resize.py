@@ -11,6 +11,7 @@ from ..ir.expr import Expr, clamp, load
 from ..ir.integers import rounding_shift
 from ..ir.memory import View
 from .builder import Builder, along
+from .movement import rearrange
 from .rules import VALUE_TYPES, rule
 
 _FORMS = {"float32": "float", "int8": "fixed", "uint8": "rounded"}
@@ -34,7 +35,13 @@ def _sides(image: View, axis: int, blend: Blend, one: int = 1) -> tuple[Shape, E
 @rule(NearestNeighborParameters, lambda node, _: node.output.type in VALUE_TYPES)
 def _lower_nearest_neighbor(builder: Builder, node: Node, parameters: NearestNeighborParameters) -> None:
     indices = {1: parameters.rows.nearest, 2: parameters.columns.nearest}
-    builder.write(builder.destination(node.output), _taken(builder.view(node.input(0)), node.output.shape, indices))
+    sizes = node.input(0).shape
+    moved = {axis: picks for axis, picks in indices.items() if not np.array_equal(picks, np.arange(sizes[axis]))}
+
+    def move(image: View, out: View) -> None:
+        builder.write(out, _taken(image, out.shape, moved) if moved else load(image))
+
+    rearrange(builder, node, move)
 
 
 @rule(BilinearParameters, lambda node, parameters: _FORMS.get(node.output.type) == parameters.form)

@@ -12,7 +12,7 @@ from ..protocol import Partition
 from .builder import Builder
 
 _P = TypeVar("_P")
-VALUE_TYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
+VALUE_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 """The types that formulas carry without loss."""
 _MOST_AXES = 8
 _MOST_ELEMENTS = 2**31 - 1  # computed offsets are int32
@@ -56,6 +56,8 @@ def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
 def is_ordinary(tensor: Tensor) -> bool:
     low, high = RANGES.get(tensor.type, (-128, 255))
     is_modest = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
+    if tensor.type == "complex64":
+        return is_modest and 2 * tensor.size <= _MOST_ELEMENTS and not tensor.is_constant
     return is_modest and tensor.dtype.name in ITEM_SIZE and low <= tensor.zero_point <= high
 
 

@@ -1,12 +1,13 @@
 """DYNAMIC_UPDATE_SLICE, the item of a list, and ONE_HOT: values that go to a computed place."""
 
-import numpy as np
-
 from ...kernels import Node
 from ...kernels.parameters.indexing import OneHotParameters, UpdateSliceParameters
 from ...kernels.parameters.state import SetItemParameters, UnusedParameters
 from ...schema import Shape
-from ..ir.expr import Expr, clamp, literal, load, parameter, select
+from ..ir.constants import derived
+from ..ir.expr import Expr, as_index, clamp, literal, load, parameter, select
+from ..ir.memory import constant
+from ..weights.makers import counting
 from .builder import Builder, along, spread
 from .gather import checked_offset
 from .rules import VALUE_TYPES, rule
@@ -16,7 +17,7 @@ INDEX_TYPES = ("int16", "int32", "int64")
 
 def positions(axis: int, shape: Shape) -> Expr:
     """Each element's index along one axis."""
-    return along(np.arange(shape[axis], dtype=np.int32), axis, shape)
+    return along(constant(derived(counting, "int32", (shape[axis],))), axis, shape)
 
 
 @rule(UpdateSliceParameters, lambda node, _: node.output.type in VALUE_TYPES and node.input(2).type in INDEX_TYPES)
@@ -27,7 +28,7 @@ def _lower_update_slice(builder: Builder, node: Node, parameters: UpdateSlicePar
     out, offset = builder.destination(node.output), literal(0, "int32")
     for axis, room in enumerate(parameters.room):
         if room:
-            start = clamp(load(builder.reshaped(corner.sliced(0, axis, 1), ())), 0, room)
+            start = clamp(as_index(load(builder.reshaped(corner.sliced(0, axis, 1), ()))), 0, room)
             offset = start * parameter(out.strides[axis]) + offset
     builder.write(out, load(data))
     builder.update(out.restrided(update.shape, out.strides), offset, load(update))
@@ -52,6 +53,6 @@ def _lower_unused(builder: Builder, node: Node, parameters: UnusedParameters) ->
 )
 def _lower_one_hot(builder: Builder, node: Node, parameters: OneHotParameters) -> None:
     shape = node.output.shape
-    indices = spread(builder.view(node.input(0)).with_axis(parameters.axis), shape)
+    indices = as_index(spread(builder.view(node.input(0)).with_axis(parameters.axis), shape))
     on, off = (spread(builder.reshaped(builder.view(tensor), ()), shape) for tensor in node.inputs[2:])
     builder.write(builder.destination(node.output), select(indices.equals(positions(parameters.axis, shape)), on, off))

@@ -1,10 +1,11 @@
 """READ_VARIABLE and ASSIGN_VARIABLE. A variable is state, and so is the header that says what it holds."""
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
 
-from ...kernels import Node, Tensor
+from ...kernels import Node
 from ...kernels.parameters.state import AssignVariableParameters, ReadVariableParameters
 from ...kernels.variables import (
     HEADER_SIZE,
@@ -17,7 +18,8 @@ from ...kernels.variables import (
     mismatch_problem,
     unset_problem,
 )
-from ..ir.expr import check, load, parameter
+from ...schema import Shape
+from ..ir.expr import Expr, check, literal, load, parameter
 from ..ir.memory import View, constant
 from .builder import Builder
 from .rules import rule
@@ -27,12 +29,31 @@ def _has_plain_name(name: Hashable) -> bool:
     return isinstance(name, VariableName | int)
 
 
-def _memory(builder: Builder, name: Hashable, tensor: Tensor) -> tuple[View, View]:
-    """The variable's header, and where it keeps values of this tensor's type and size."""
+def _memory(builder: Builder, name: Hashable, type: str, shape: Shape) -> tuple[View, View]:
+    """The variable's header, and where it keeps values of this type and size."""
     assert isinstance(name, VariableName | int)
     parts = (name,) if isinstance(name, int) else (name.container, name.name)
     header = builder.state(("header", *parts), "int32", (HEADER_SIZE,))
-    return header, builder.state(("variable", tensor.type, tensor.size, *parts), tensor.type, tensor.shape)
+    return header, builder.state(("variable", type, math.prod(shape), *parts), type, shape)
+
+
+def _assign(builder: Builder, header: View, memory: View, value: Expr) -> None:
+    described = constant(np.array(header_for(memory.type, memory.shape), np.int32))
+    builder.write(memory, value)
+    builder.write(header.sliced(0, 0, described.size), load(described))
+
+
+def _holds_the_like_of(header: View, memory: View) -> Expr:
+    code, size = (load(header.restrided((), (), field)) for field in (TYPE, SIZE))
+    return code.equals(parameter(TYPE_CODES[memory.type])) & size.equals(parameter(memory.size))
+
+
+def zeroed_if_unset(builder: Builder, name: VariableName, type: str, shape: Shape) -> View:
+    """The memory of a variable that an op keeps for itself."""
+    header, memory = _memory(builder, name, type, shape)
+    with builder.when(~_holds_the_like_of(header, memory)):
+        _assign(builder, header, memory, literal(0, type))
+    return memory
 
 
 @rule(
@@ -42,10 +63,7 @@ def _memory(builder: Builder, name: Hashable, tensor: Tensor) -> tuple[View, Vie
 )
 def _lower_assign_variable(builder: Builder, node: Node, parameters: AssignVariableParameters) -> None:
     value = node.input(1)
-    header, memory = _memory(builder, parameters.name, value)
-    described = constant(np.array(header_for(value.type, value.shape), np.int32))
-    builder.write(memory, load(builder.view(value)))
-    builder.write(header.sliced(0, 0, described.size), load(described))
+    _assign(builder, *_memory(builder, parameters.name, value.type, value.shape), load(builder.view(value)))
 
 
 @rule(
@@ -55,9 +73,8 @@ def _lower_assign_variable(builder: Builder, node: Node, parameters: AssignVaria
 )
 def _lower_read_variable(builder: Builder, node: Node, parameters: ReadVariableParameters) -> None:
     output, name = node.output, parameters.name
-    header, memory = _memory(builder, name, output)
-    code, size = (load(header.sliced(0, field, 1)) for field in (TYPE, SIZE))
-    is_alike = code.equals(parameter(TYPE_CODES[output.type])) & size.equals(parameter(output.size))
+    header, memory = _memory(builder, name, output.type, output.shape)
+    code, is_alike = load(header.restrided((), (), TYPE)), _holds_the_like_of(header, memory)
     mismatch = mismatch_problem(name, output)
-    builder.compute(check(check(code, ~code.equals(UNSET), unset_problem(name)), is_alike, mismatch), (1,))
+    builder.compute(check(check(code, ~code.equals(UNSET), unset_problem(name)), is_alike, mismatch), ())
     builder.write(builder.destination(output), load(memory))

@@ -9,6 +9,7 @@ from ..ir.operations import Operation
 from ..passes import Pass, run_passes
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
+from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.winograd import use_winograd
 from ..protocol import Planner
@@ -27,11 +28,13 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
+        "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
         "feeds": partial(add_feeds, target=target),
         "fusion": partial(fuse, wants_epilogue=wants_epilogue),
     }
     if not shapes_vary:  # its many operations would make each new size slow to plan
         passes["winograd"] = use_winograd
+        passes["join_rows"] = partial(join_rows, lanes=target.lanes)
     return passes
 
 

@@ -67,3 +67,17 @@ def mixed_rows(out: Array, weights: Array, *, factors: tuple[float, ...]) -> Non
 @maker
 def filled(out: Array, *, value: float) -> None:
     out[...] = value
+
+
+@maker
+def counting(out: Array) -> None:
+    out[...] = np.arange(out.size)
+
+
+@maker
+def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
+    """Copies of a filter, one after another along its outputs. Each lies `step` taps further across."""
+    outputs, _, width, _ = weights.shape
+    out[...] = fill
+    for copy in range(len(out) // outputs):
+        out[copy * outputs : (copy + 1) * outputs, :, copy * step : copy * step + width] = weights

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...schema import Array
+from ..tensor import Tensor
 
 _BATCH = 96  # candidates compared at once; the work grows with its square
 _FIRST_SORT = 512
@@ -94,3 +95,10 @@ def _greedy(clashes: Array, groups: Array, counts: Counter[int], limit_per_group
             counts[group] += 1
             dropped |= clashes[position]
     return chosen
+
+
+def real_values(tensor: Tensor, values: Array) -> Array:
+    """Some of a tensor's values as real numbers. This stays in float32, which is exact here and quicker."""
+    if tensor.type == "float32":
+        return values
+    return np.asarray((values.astype(np.float32) - tensor.zero_point) * tensor.scale)

@@ -70,6 +70,7 @@ CUSTOM_OPS_BY_FILE = {
     "attention": "odml.scaled_dot_product_attention",
     "audio": "AudioSpectrogram Mfcc",
     "detection": "TFLite_Detection_PostProcess",
+    "experts": "moe",
     "fft": """
         FlexFFT FlexFFT2D FlexFFT3D FlexIFFT FlexIFFT2D FlexIFFT3D FlexIRFFT FlexIRFFT2D FlexIRFFT3D FlexRFFT FlexRFFT2D
         FlexRFFT3D
@@ -91,7 +92,9 @@ CUSTOM_OPS_BY_FILE = {
         FlexTopKV2 FlexTranspose FlexUnique FlexUnpack FlexUnsortedSegmentMax FlexUnsortedSegmentMin
         FlexUnsortedSegmentProd FlexUnsortedSegmentSum FlexWhere FlexZerosLike
     """,
+    "gated_delta": "gated_delta_update",
     "hadamard": "aeq.hadamard_rotation",
+    "kv_cache": "odml.update_external_kv_cache odml.update_kv_cache",
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
     "numeric_verify": "NumericVerify",
     "tensor_list_reads": """

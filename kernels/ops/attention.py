@@ -3,12 +3,14 @@
 import numpy as np
 
 from ..checks import number_option, require, require_rank, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.language import AttentionParameters
 from ..registry import custom
 
 
 @custom("odml.scaled_dot_product_attention")
-class Attention(Kernel):
+class Attention(DescribedKernel):
     """Softmax attention over [batch, time, heads, depth] tensors, where several query heads may share a key head."""
 
     def prepare(self, node: Node) -> None:
@@ -28,6 +30,9 @@ class Attention(Kernel):
         self.scale = np.float32(number_option(node.options, "scale", depth**-0.5))
         self.cap = np.float32(number_option(node.options, "logit_cap", 0))
         node.output.resize(query.shape)
+
+    def describe(self, node: Node) -> AttentionParameters:
+        return AttentionParameters(float(self.scale), float(self.cap))
 
     def eval(self, node: Node) -> None:
         query, key, value = (tensor.array.swapaxes(1, 2) for tensor in node.inputs[:3])

@@ -102,6 +102,7 @@ class BitwiseXor(Function):
 
     arity = 2
     types = (*INTEGERS, "bool")
+    kind = "bitwise_xor"
     function = np.bitwise_xor
 
 

@@ -8,6 +8,8 @@ from ..arithmetic.quantization import integer_range
 from ..checks import require_type
 from ..elementwise import REALS, Elementwise
 from ..node import Node
+from ..parameters import Parameters
+from ..parameters.spectra import ComplexPartParameters
 from ..registry import builtin
 from ..types import COMPLEX
 
@@ -26,6 +28,10 @@ class Cast(Elementwise):
 
     def configure(self, node: Node) -> None:
         self.output_type = node.output.type
+
+    def describe(self, node: Node) -> Parameters:
+        takes_real_part = (node.input(0).type, self.output_type) == ("complex64", "float32")
+        return ComplexPartParameters("real") if takes_real_part else self.common_parameters()
 
     def formula(self, *arrays: Array) -> Array:
         (values,) = arrays

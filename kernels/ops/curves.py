@@ -107,6 +107,12 @@ class Elu(Elementwise):
         return Tabulated(_elu, node.input(0), node.output)
 
 
+def gelu(x: Array, approximate: bool) -> Array:
+    if approximate:
+        return np.asarray(0.5 * x * (1 + np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * (x * x * x)))))
+    return _exact_gelu(x)
+
+
 @builtin("GELU")
 class Gelu(Elementwise):
     """x times the normal distribution's cumulative probability at x; with `approximate`, through tanh."""
@@ -118,9 +124,7 @@ class Gelu(Elementwise):
 
     def formula(self, *arrays: Array) -> Array:
         x = arrays[0].astype(np.float16) if self.dtype == np.float16 else arrays[0]  # LiteRT rounds at every step
-        if self.approximate:
-            return np.asarray(0.5 * x * (1 + np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * (x * x * x)))))
-        return _exact_gelu(x)
+        return gelu(x, self.approximate)
 
     def quantized_rule(self, node: Node) -> Rule:
         return Tabulated(partial(_gelu_for_table, self.approximate), node.input(0), node.output)

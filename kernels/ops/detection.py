@@ -6,18 +6,19 @@ from functools import reduce
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.boxes import Scored, best_first, suppress
+from ..arithmetic.boxes import Scored, best_first, real_values, suppress
 from ..arithmetic.indexing import require_shape
 from ..checks import number_option, require, require_quantized, require_rank, require_type, whole_option
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.ranking import DetectionParameters
 from ..registry import custom
-from ..tensor import Tensor
 
 _FEW_CLASSES = 16  # NumPy reduces a short last axis slowly, so up to here it is quicker to go column by column
 
 
 @custom("TFLite_Detection_PostProcess")
-class DetectionPostProcess(Kernel):
+class DetectionPostProcess(DescribedKernel):
     """Decodes an SSD detector's boxes and drops overlapping ones; gives boxes, classes, scores and their count."""
 
     def prepare(self, node: Node) -> None:
@@ -61,6 +62,18 @@ class DetectionPostProcess(Kernel):
             f"the scores are {scores}, and should be [1, {count}, {self.classes}], or one wider for a background class",
         )
 
+    def describe(self, node: Node) -> DetectionParameters | None:
+        anchors, has_class_limit = node.input(2), self.is_per_class and self.boxes_per_class < self.max_detections
+        if self.classes_per_box > 1 or has_class_limit or not anchors.is_constant:
+            return None
+        priors = real_values(anchors, anchors.array).T
+        if (priors[2:] < 0).any():
+            return None
+        thresholds = float(self.least_score), float(self.most_overlap)
+        return DetectionParameters(
+            self.classes, self.is_per_class, self.max_detections, *thresholds, self.scales, priors
+        )
+
     def eval(self, node: Node) -> None:
         scores = node.input(1).array[0, :, -self.classes :]
         found = self._per_class(node, scores) if self.is_per_class else self._across_classes(node, scores)
@@ -76,19 +89,19 @@ class DetectionPostProcess(Kernel):
         """Boxes compete by their best score. The result is their corners, and each one's best classes and scores."""
         best = reduce(np.maximum, scores.T) if self.classes <= _FEW_CLASSES else scores.max(axis=1)
         kept, boxes = suppress(
-            best_first(_real(node.input(1), best), self.least_score),
+            best_first(real_values(node.input(1), best), self.least_score),
             lambda anchors: (self._decode(node, anchors), np.zeros_like(anchors)),
             self.most_overlap,
             limit=self.max_detections,
             limit_per_group=self.max_detections,
         )
-        rows = _real(node.input(1), scores[kept])
+        rows = real_values(node.input(1), scores[kept])
         classes = _best_classes(rows, min(self.classes_per_box, self.classes))
         return boxes.T[:, None], classes, np.take_along_axis(rows, classes, axis=1)
 
     def _per_class(self, node: Node, scores: Array) -> tuple[Array, Array, Array]:
         """Every pairing of a class and a box competes, and only with those of its own class."""
-        count, pairs = len(scores), _real(node.input(1), scores.T.reshape(-1))
+        count, pairs = len(scores), real_values(node.input(1), scores.T.reshape(-1))
         kept, boxes = suppress(
             best_first(pairs, self.least_score),
             lambda batch: (self._decode(node, batch % count), batch // count),
@@ -101,19 +114,12 @@ class DetectionPostProcess(Kernel):
     def _decode(self, node: Node, chosen: Array) -> Array:
         """The corners of these anchors' boxes."""
         offsets, _, anchors = node.inputs
-        moves = _real(offsets, offsets.array[0].take(chosen, 0)[:, :4]).T.astype(np.float64) / self.scales
-        priors = _real(anchors, anchors.array.take(chosen, 0)).T
+        moves = real_values(offsets, offsets.array[0].take(chosen, 0)[:, :4]).T.astype(np.float64) / self.scales
+        priors = real_values(anchors, anchors.array.take(chosen, 0)).T
         require(not (priors[2:] < 0).any(), "an anchor has a negative height or width")
         centres = (moves[:2] * priors[2:] + priors[:2]).astype(np.float32)
         halves = (0.5 * np.exp(moves[2:]) * priors[2:]).astype(np.float32)
         return np.ascontiguousarray(np.concatenate([centres - halves, centres + halves]))
-
-
-def _real(tensor: Tensor, values: Array) -> Array:
-    """Some of a tensor's values as real numbers. This stays in float32, which is exact here and quicker."""
-    if tensor.type == "float32":
-        return values
-    return np.asarray((values.astype(np.float32) - tensor.zero_point) * tensor.scale)
 
 
 def _best_classes(rows: Array, count: int) -> Array:

@@ -6,6 +6,8 @@ from ...schema import Array
 from ..arithmetic.indexing import known_ints, require_rank_at_least, require_shape
 from ..checks import require, require_type
 from ..node import Kernel, Node
+from ..parameters import DescribedKernel
+from ..parameters.spectra import RealFftParameters
 from ..registry import builtin, custom
 from ..types import COMPLEX
 
@@ -68,13 +70,16 @@ class InverseFft(Fft):
 
 @builtin("RFFT2D")
 @custom(*_flex("RFFT"))
-class RealFft(Transform):
+class RealFft(Transform, DescribedKernel):
     """The Fourier transform of real numbers, cut or padded with zeros to the given lengths."""
 
     def prepare(self, node: Node) -> None:
         batch = self.check(node, _REAL, COMPLEX)
         self.read_lengths(node)
         node.output.resize((*batch, *self.lengths[:-1], self.lengths[-1] // 2 + 1))
+
+    def describe(self, node: Node) -> RealFftParameters:
+        return RealFftParameters(self.lengths)
 
     def transform(self, values: Array) -> Array:
         return np.fft.rfftn(values, self.lengths, self.axes)

@@ -3,12 +3,14 @@
 import numpy as np
 
 from ..checks import require, require_same_type, require_type, whole_option
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.spectra import HadamardParameters
 from ..registry import custom
 
 
 @custom("aeq.hadamard_rotation")
-class HadamardRotation(Kernel):
+class HadamardRotation(DescribedKernel):
     """Applies the orthonormal Walsh-Hadamard transform to each block of the last axis."""
 
     def prepare(self, node: Node) -> None:
@@ -22,6 +24,9 @@ class HadamardRotation(Kernel):
         )
         require(data.rank and data.shape[-1] % self.size == 0, f"{data} does not divide into blocks of {self.size}")
         node.output.resize(data.shape)
+
+    def describe(self, node: Node) -> HadamardParameters:
+        return HadamardParameters(self.size)
 
     def eval(self, node: Node) -> None:
         values = node.input(0).array.reshape(-1, self.size)

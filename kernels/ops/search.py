@@ -7,6 +7,8 @@ from ..arithmetic.indexing import blank, known_int, require_rank_at_least
 from ..arithmetic.quantization import integer_range
 from ..checks import require, require_rank, require_same_type, require_type
 from ..node import Kernel, Node
+from ..parameters import DescribedKernel
+from ..parameters.ranking import TopKParameters
 from ..registry import builtin
 from ..types import FLOATS, INDICES, INTEGERS
 
@@ -65,7 +67,7 @@ class Bucketize(Kernel):
 
 
 @builtin("TOPK_V2")
-class TopK(Kernel):
+class TopK(DescribedKernel):
     """Gives the k largest values along the last axis, and their indices; ties go to the lower index."""
 
     def prepare(self, node: Node) -> None:
@@ -81,6 +83,9 @@ class TopK(Kernel):
         require(self.k <= width, f"k is {self.k}, and each row has only {width} values")
         for output in node.outputs:
             output.resize((*data.shape[:-1], self.k))
+
+    def describe(self, node: Node) -> TopKParameters:
+        return TopKParameters(self.k)
 
     def eval(self, node: Node) -> None:
         data, (values, indices) = node.input(0), node.outputs

@@ -12,6 +12,7 @@ from ..checks import require, require_type
 from ..elementwise import REALS, Elementwise, Function, Rule
 from ..node import Node
 from ..parameters.elementwise import ElementwiseParameters
+from ..parameters.spectra import ComplexPartName, ComplexPartParameters
 from ..registry import builtin, custom
 from ..types import COMPLEX, FLOATS, QUANTIZED
 
@@ -165,6 +166,7 @@ class Neg(Function):
 class Sign(Function):
     """-1, 0 or 1, by each value's sign."""
 
+    kind = "sign"
     function = np.sign
     types = (*FLOATS, "int32", "int64")
 
@@ -207,7 +209,10 @@ class Erf(Function):
     function = staticmethod(erf)
 
 
-@builtin("REAL", "IMAG", "COMPLEX_ABS")
+_COMPLEX_PARTS: dict[str, ComplexPartName] = {"REAL": "real", "IMAG": "imaginary", "COMPLEX_ABS": "magnitude"}
+
+
+@builtin(*_COMPLEX_PARTS)
 class ComplexPart(Elementwise):
     """The real part, the imaginary part or the magnitude of complex numbers."""
 
@@ -218,6 +223,9 @@ class ComplexPart(Elementwise):
 
     def configure(self, node: Node) -> None:
         self.op = node.op
+
+    def describe(self, node: Node) -> ComplexPartParameters:
+        return ComplexPartParameters(_COMPLEX_PARTS[self.op])
 
     def formula(self, *arrays: Array) -> Array:
         (z,) = arrays

@@ -12,9 +12,9 @@ Rule = Callable[..., Array]
 ElementwiseKind = Literal[
     "add", "sub", "mul", "div", "squared_difference", "add_n", "maximum", "minimum", "floor_div", "floor_mod",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
-    "logical_not", "logical_and", "logical_or", "select", "cast",
+    "logical_not", "logical_and", "logical_or", "bitwise_xor", "select", "cast",
     "relu", "leaky_relu", "prelu", "hard_swish", "logistic", "tanh", "elu", "gelu", "approximate_gelu",
-    "sin", "cos", "exp", "log", "square", "sqrt", "rsqrt", "abs", "neg", "floor", "ceil", "round",
+    "sin", "cos", "exp", "log", "square", "sqrt", "rsqrt", "abs", "neg", "sign", "floor", "ceil", "round",
 ]  # fmt: skip
 """The functions that delegates know by name. Each means what the builtin of that name means."""
 

@@ -11,7 +11,7 @@ from featherlite.delegates.native.schedule import Phase
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.plans import assert_planned_as_native
-from support.traced_graphs import feed
+from support.traced_graphs import INEXACT, feed
 
 _FLOAT_TOLERANCE = 1e-4  # of the largest value, or of 1
 _DENORMAL = 2.0**-126  # some levels flush what is smaller to zero
@@ -106,7 +106,7 @@ def assert_right(graph, rounds):
     for k, outputs in enumerate(rounds):
         for tensor, got in zip(graph.outputs, outputs, strict=True):
             wanted, where = tensor.rounds[k], f"t{graph.tensors.index(tensor)}, round {k}"
-            if tensor.type != "float32":
+            if tensor.type not in INEXACT:
                 np.testing.assert_array_equal(got, wanted, where, strict=True)
             else:
                 tolerance = _DENORMAL if tensor.is_exact else _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1)

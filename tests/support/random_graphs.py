@@ -5,16 +5,17 @@ from copy import copy
 
 import numpy as np
 
-from support import random_calls, random_layers, random_moves
+from support import random_calls, random_layers, random_moves, random_sequences
 from support.oracle import random_values
 from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, need, quantization
 
-_LAYERS = random_layers.LAYERS | random_moves.LAYERS | random_calls.LAYERS
+_LAYERS = random_layers.LAYERS | random_moves.LAYERS | random_calls.LAYERS | random_sequences.LAYERS
 _TRUNK = random_layers.TRUNK | random_moves.TRUNK | dict.fromkeys(random_calls.LAYERS, 1)
 _DEEPEST = 2
 _EXTREMES = {
     "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 2**31, -(2**31), 0.5, -1.5],
     "int32": [0, 1, -1, 2**31 - 1, -(2**31), 2**30],
+    "int64": [0, 1, -1, 2**63 - 1, -(2**63), 2**31, -(2**32)],
     "int16": [0, 2**15 - 1, -(2**15)],
 }
 
@@ -101,7 +102,7 @@ class RandomGraph(TracedGraph):
         return self.input([self.values(type, shape) for shape in shapes], scales)
 
     def recent(self, accepts=lambda tensor: True) -> Traced | None:
-        found = [tensor for tensor in self.tensors if accepts(tensor)]
+        found = [tensor for tensor in self.tensors if tensor.type != "complex64" and accepts(tensor)]
         return found[-min(int(self.rng.geometric(0.55)), len(found))] if found else None
 
 
@@ -125,7 +126,7 @@ def _first_shapes(graph, is_large):
 def random_graph(seed, most_ops=12):
     """A third are trunks of windows on large images, which the planner cuts into bands and rings."""
     graph = RandomGraph(seed)
-    type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16", "int32"])
+    type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16", "int32", "int64"])
     values = [graph.values(type, shape) for shape in _first_shapes(graph, graph.is_trunk)]
     graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
     graph.grow(graph.between(2, most_ops))

@@ -89,6 +89,22 @@ def fully_connected(g, x):
     return _weighted(g, "FULLY_CONNECTED", x, (g.pick([g.channels(), g.between(1, 300)]), depth), 0, **options)
 
 
+def computed_weights(g, x):
+    need(x.rank and x.type in ("float32", "int8", "uint8"))
+    units, scales = g.channels(), g.rescaled(x)[1]
+    weights = g.input([g.values(x.type, (units, x.shape[-1])) for _ in x.rounds], scales)
+    bias = g.operand("int32" if scales else x.type, [(units,)] * g.round_count, None) if g.chance(0.7) else None
+    like = g.rescaled(x, weights.scale * math.sqrt(x.shape[-1]) * x.spread * 2 if scales else 1)
+    options = {"keep_num_dims": g.chance(0.5), "fused_activation_function": g.pick(_ACTIVATIONS)}
+    return g.op("FULLY_CONNECTED", [x, weights, bias], like, exact=False, **options)
+
+
+def top_k(g, x):
+    need(x.rank and x.is_exact)
+    k = integers(g.between(1, min(x.shape[-1], g.pick([3, 300]))))
+    return g.pick(g.op("TOPK_V2", [x, k], [x, (g.pick(["int16", "int32"]), None)]))
+
+
 def matmul(g, x):
     need(x.rank >= 2)
     adj_x, adj_y, units = g.chance(0.3), g.chance(0.4), g.channels()
@@ -131,7 +147,7 @@ def binary(g, x):
 
 
 def rare_binary(g, x):
-    op = g.pick(["DIV", "FLOOR_DIV", "FLOOR_MOD", "ADD_N", "LOGICAL_AND", "LOGICAL_OR"])
+    op = g.pick(["DIV", "FLOOR_DIV", "FLOOR_MOD", "ADD_N", "BITWISE_XOR", "LOGICAL_AND", "LOGICAL_OR"])
     return g.op(op, [x, *(_partner(g, x) for _ in range(g.between(1, 4) if op == "ADD_N" else 1))], x)
 
 
@@ -165,8 +181,8 @@ def conversion(g, x):
         return g.op("QUANTIZE", [x], (type, g.scales(type, real / (8000 if type == "int16" else 50))))
     need(x.is_exact)
     if x.type == "float32" and g.chance(0.5):
-        return g.op(g.pick(["FLOOR", "CEIL", "ROUND"]), [x], x)
-    return g.op("CAST", [x], (g.pick(["float32", "float32", "int32", "bool"]), None))
+        return g.op(g.pick(["FLOOR", "CEIL", "ROUND", "SIGN"]), [x], x)
+    return g.op("CAST", [x], (g.pick(["float32", "float32", "int32", "int64", "bool"]), None))
 
 
 def choice(g, x):
@@ -247,4 +263,4 @@ TRUNK = {convolution: 7, plain_convolution: 4, depthwise: 7, residual: 6, pool: 
 TRUNK |= dict.fromkeys([transposed_convolution, resize, conversion, softmax, reduction], 1)
 LAYERS = {convolution: 5, depthwise: 4, fully_connected: 3, matmul: 3, binary: 6, curve: 5, conversion: 4}
 LAYERS |= dict.fromkeys([transposed_convolution, pool, resize, softmax, residual, lstm], 2) | {reduction: 4, choice: 1}
-LAYERS |= {plain_convolution: 1, rare_binary: 2, normalization: 3, volume_convolution: 2}
+LAYERS |= {plain_convolution: 1, rare_binary: 2, normalization: 3, volume_convolution: 2, computed_weights: 2, top_k: 2}

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from featherlite import Interpreter
 from featherlite.schema import (
+    BUILTIN_OPS,
     Model,
     Operator,
     Quantization,
@@ -16,6 +18,8 @@ from featherlite.schema import (
     type_of,
     write_model,
 )
+
+INEXACT = ("float32", "complex64")
 
 
 class Unsuitable(Exception):
@@ -116,8 +120,12 @@ def _add_graph(graphs, steps, inputs, outputs):
 
     operators = []
     for op, reads, writes, options in steps:
-        options = make_options(op, **{name: stored(value) for name, value in options.items()})
-        operators.append(Operator(op, tuple(map(index, reads)), tuple(map(index, writes)), options))
+        wires = tuple(map(index, reads)), tuple(map(index, writes))
+        if op in BUILTIN_OPS:
+            options = make_options(op, **{name: stored(value) for name, value in options.items()})
+            operators.append(Operator(op, *wires, options))
+        else:
+            operators.append(Operator(op, *wires, is_custom=True, custom_options=bytes(flexbuffers.Dumps(options))))
     ends = tuple(map(index, inputs)), tuple(map(index, outputs))
     graphs[position] = Subgraph(tuple(tensor.spec for tensor in indices), tuple(operators), *ends)
     return position
@@ -159,9 +167,9 @@ class TracedGraph:
         need(len({tuple(array.ndim for array in arrays) for arrays in results}) == 1)
         for tensor, rounds in zip(writes, zip(*results, strict=True), strict=True):
             tensor.spec, tensor.rounds = replace(tensor.spec, shape=rounds[0].shape), list(rounds)
-            tensor.is_exact = all(each.is_exact for each in fed) and (exact or tensor.type != "float32")
+            tensor.is_exact = all(each.is_exact for each in fed) and (exact or tensor.type not in INEXACT)
             # A last bit of difference could flip an integer, and in large floats it could outgrow any tolerance.
-            need(tensor.is_exact or (tensor.type == "float32" and all(np.abs(array).max() < 30 for array in rounds)))
+            need(tensor.is_exact or (tensor.type in INEXACT and all(np.abs(array).max() < 30 for array in rounds)))
         self.steps.append(step)
         self.tensors += writes
         return writes if isinstance(like, list) or count > 1 else writes[0]

@@ -110,8 +110,6 @@ class Formula:
         stored = self._known[index, "stored"]
         if kind == "i1":
             return stored.compare("ne", 0)
-        if (stored.kind, kind) == ("i64", "i32"):
-            stored = stored.max(-(2**31)).min(2**31 - 1)
         return stored.resized(kind, signed=step.stored != "uint8")
 
     def _in_16_bits(self, step: Step, lanes: int) -> Value | None:
@@ -152,14 +150,14 @@ def _converted(x: Value, kind: str) -> Value:
     if x.kind == "i1":
         return x.select(x.f.constant(1, kind, x.lanes), 0)
     if not x.is_float:
-        return x.convert("sitofp", kind)
-    return x.convert({"i32": "fptosi", "double": "fpext", "float": "fptrunc"}[kind], kind)
+        return x.resized(kind) if kind in ("i32", "i64") else x.convert("sitofp", kind)
+    return x.convert({"i32": "fptosi", "i64": "fptosi", "double": "fpext", "float": "fptrunc"}[kind], kind)
 
 
 def _divided(a: Value, b: Value) -> Value:
-    """Integers go through doubles, which are exact here and have vector division."""
-    if a.is_float:
-        return a.binary("fdiv", b)
+    """Int32 goes through doubles, which are exact there and have vector division."""
+    if a.kind != "i32":
+        return a.binary("fdiv" if a.is_float else "sdiv", b)
     return _converted(_converted(a, "double").binary("fdiv", _converted(b, "double")), "i32")
 
 

@@ -174,7 +174,8 @@ class _Nest:
 
 
 def _neutral(reduction: Reduction, type: str) -> float:
-    lowest, highest = (-(2**31), 2**31 - 1) if type == "int32" else (float("-inf"), float("inf"))
+    limit = {"int32": 2**31, "int64": 2**63}.get(type, float("inf"))
+    lowest, highest = -limit, limit - 1
     return {"add": 0, "min": highest, "max": lowest}[reduction.combine]
 
 

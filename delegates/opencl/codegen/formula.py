@@ -9,7 +9,7 @@ from ...ir.listing import Bindings, Listing, Step, function_listing
 from ...ir.memory import constant
 from .indexing import Indexer
 from .prelude import divides_exactly
-from .values import COMPUTED, STORED, Value, of_lanes, vector
+from .values import COMPUTED, STORED, Value, of_lanes
 from .writer import Writer
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
@@ -81,22 +81,27 @@ def _number(value: float, type: str, writer: Writer | None) -> Value:
     """By its bits, which are exact. With a writer it is an argument."""
     if type == "float64":
         return Value(f"as_double({np.float64(value).view(np.uint64):#x}UL)", "double")
+    if type == "int64":
+        low, high = (_number(half, "int32", writer) for half in np.array([value], "<i8").view("<i4").tolist())
+        return Value(f"upsample({high}, as_uint({low}))", "long")
     with np.errstate(over="ignore"):
         bits = int(np.float32(value).view(np.int32)) if type == "float32" else -int(value) if type == "bool" else value
     return Value(writer.number(int(bits)) if writer else f"((int){bits}L)", "int").bits_as(COMPUTED[type])
 
 
 def _widened(stored: Value, step: Step) -> Value:
-    if step.stored == "int64":
-        return Value(f"convert_{vector('int', stored.lanes)}_sat({stored})", "int", stored.lanes)
     value = stored.to(COMPUTED[step.type])
     return _mask(f"{value} != 0", value) if step.stored == "bool" else value
+
+
+def _mask_type(type: str) -> str:
+    return "long" if type in ("double", "long") else "int"
 
 
 def _mask(comparison: str, operand: Value) -> Value:
     if operand.lanes == 1:
         return Value(f"(-({comparison}))", "int")
-    return Value(f"({comparison})", "long" if operand.type == "double" else "int", operand.lanes).to("int")
+    return Value(f"({comparison})", _mask_type(operand.type), operand.lanes).to("int")
 
 
 def _arithmetic(writer: Writer, op: str, type: str, args: Sequence[Value]) -> Value:
@@ -106,8 +111,8 @@ def _arithmetic(writer: Writer, op: str, type: str, args: Sequence[Value]) -> Va
     if op in ("convert", "bits"):
         return first.to(type) if op == "convert" else first.bits_as(type)
     if op == "select":
-        return Value(f"({first.to('long' if type == 'double' else 'int')} ? {args[1]} : {args[2]})", type, lanes)
-    if type == "int":
+        return Value(f"({first.to(_mask_type(type))} ? {args[1]} : {args[2]})", type, lanes)
+    if type in ("int", "long"):
         return _on_ints(writer, op, args)
     if type == "float" and op in ("div", "sqrt") and not divides_exactly(writer.traits):
         return of_lanes(type, (f"exact_{op}({', '.join(arg.lane(k) for arg in args)})" for k in range(lanes)))
@@ -115,16 +120,17 @@ def _arithmetic(writer: Writer, op: str, type: str, args: Sequence[Value]) -> Va
 
 
 def _on_ints(writer: Writer, op: str, args: Sequence[Value]) -> Value:
-    lanes = args[0].lanes
+    _, type, lanes = args[0]
+    unsigned = f"u{type}"
     if op in _WRAPPING:  # signed overflow is undefined
-        return Value(_WRAPPING[op].format(*(arg.bits_as("uint") for arg in args)), "uint", lanes).bits_as("int")
+        return Value(_WRAPPING[op].format(*(arg.bits_as(unsigned) for arg in args)), unsigned, lanes).bits_as(type)
     if op == "abs":
-        return Value(f"abs({args[0]})", "uint", lanes).bits_as("int")
+        return Value(f"abs({args[0]})", unsigned, lanes).bits_as(type)
     if op == "high_mul":
         return Value(f"({args[0].to('long')} * {args[1].to('long')} + (1L << 30)) >> 31", "long", lanes).to("int")
     if op == "float64_product":
         return _float64_product(writer, *args)
-    return Value(f"({_ON_INTS[op].format(*args)})", "int", lanes)
+    return Value(f"({_ON_INTS[op].format(*args)})", type, lanes)
 
 
 def _float64_product(writer: Writer, x: Value, high: Value, low: Value, exponent: Value) -> Value:

@@ -15,6 +15,7 @@ from .writer import Writer
 _START = {
     "float": {"add": "0.0f", "min": "INFINITY", "max": "-INFINITY"},
     "int": {"add": "0u", "min": "INT_MAX", "max": "INT_MIN"},
+    "long": {"add": "0ul", "min": "LONG_MAX", "max": "LONG_MIN"},
 }
 # A NaN in the second operand loses every comparison, so it never becomes a min or max.
 _COMBINE = {"add": "({0} + {1})", "min": "({1} < {0} ? {1} : {0})", "max": "({1} > {0} ? {1} : {0})"}
@@ -70,8 +71,8 @@ def _distance(axis: Axis, term: Formula) -> float:
 
 def _start(writer: Writer, operation: Reduce, lanes: int) -> Value:
     type = COMPUTED[operation.term.type]
-    wraps = type == "int" and operation.combine == "add"
-    return writer.let(Value(_START[type][operation.combine], "uint" if wraps else type).spread(lanes))
+    wraps = type != "float" and operation.combine == "add"
+    return writer.let(Value(_START[type][operation.combine], f"u{type}" if wraps else type).spread(lanes))
 
 
 def _across_lanes(writer: Writer, total: Value, combine: Callable[[str, str], str]) -> Value:

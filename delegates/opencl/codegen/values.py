@@ -13,7 +13,7 @@ STORED = {
     "float32": "float",
     "float64": "double",
 }
-COMPUTED = {"bool": "int", "int32": "int", "float32": "float", "float64": "double"}
+COMPUTED = {"bool": "int", "int32": "int", "int64": "long", "float32": "float", "float64": "double"}
 """A bool is a mask, 0 or -1, as vector comparisons give."""
 
 

@@ -3,13 +3,12 @@
 import numpy as np
 
 from ...schema import Shape
-from .expr import Expr, walk
+from .expr import RANGES, Expr, walk
 from .function import Function
 from .memory import Buffer, View
 from .operations import Body, Computation, Convolve, If, MatMul, Reduce, Update
 from .printing import path_text
 
-_INTEGER_TYPES = ("int8", "uint8", "int16", "int32", "int64")
 _SAME_TYPE_OPS = ("add", "sub", "mul", "div", "fma", "min", "max", "clamp", "lt", "le", "eq", "and", "or", "xor")
 
 
@@ -77,8 +76,8 @@ def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
         _verify_read(view, written)
         is_apart = view.buffer is not out.buffer or not _overlap(view, out)
         _require(is_apart or view.buffer.size == 1, "it reads what it writes")
-    storable = (out.type, "int32") if out.type in _INTEGER_TYPES else (out.type,)
-    _require(operation.expr.type in storable, f"it stores {operation.expr.type} values as {out.type}")
+    stored = "int32" if out.type in RANGES else out.type
+    _require(operation.expr.type == stored, f"it stores {operation.expr.type} values as {out.type}")
     _verify_formula(operation.expr, out.shape, has_result=isinstance(operation, Reduce | Convolve | MatMul))
     _verify_shapes(operation)
     written.add(out.buffer)

@@ -106,7 +106,7 @@ class Builder:
             self.define(tensor, view)
 
     def write(self, out: View, formula: Expr) -> None:
-        self.operations.append(Map(self.path, out, formula))
+        self.operations.append(Map(self.path, out, formula.to("int64") if out.type == "int64" else formula))
 
     def update(self, out: View, offset: Expr, formula: Expr) -> None:
         self.operations.append(Update(self.path, out, formula, offset))

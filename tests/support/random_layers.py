@@ -102,7 +102,7 @@ def computed_weights(g, x):
 def top_k(g, x):
     need(x.rank and x.is_exact)
     k = integers(g.between(1, min(x.shape[-1], g.pick([3, 300]))))
-    return g.pick(g.op("TOPK_V2", [x, k], [x, (g.pick(["int16", "int32"]), None)]))
+    return g.pick(g.op("TOPK_V2", [x, k], [x, (g.pick(["int32", "int64"]), None)]))
 
 
 def matmul(g, x):

@@ -11,6 +11,7 @@ from ..passes.attention import find_attention
 from ..passes.blocks import widen_blocks
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
+from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.lines import fold_into_lines
 from ..passes.softmax import expand_softmax
@@ -41,12 +42,14 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
         "attention": partial(find_attention, has_kernel=has_attention_kernel),
         "softmax": expand_softmax,
         "blocks": partial(widen_blocks, has_kernel=has_blockwise_kernel),
+        "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
         "feeds": partial(add_feeds, target=target),
         "fusion": partial(fuse, wants_epilogue=wants_epilogue),
         "attention_feeds": partial(add_attention_feeds, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan
         passes["winograd"] = use_winograd
+        passes["join_rows"] = partial(join_rows, lanes=target.lanes)
         passes["lines"] = fold_into_lines
     return passes
 

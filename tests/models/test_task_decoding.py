@@ -28,8 +28,7 @@ def boxes(prediction):
 def test_classes_are_ranked_and_ties_go_to_the_lower_number(wide):
     prediction = predict(answering([[0.1, 0.4, 0.1, 0.4]]), wide, top=3)
     assert [(found.number, found.score) for found in prediction.found] == [(1, 0.4), (3, 0.4), (0, 0.1)]
-    with pytest.raises(ValueError, match="nothing to draw"):
-        prediction.draw()
+    assert np.asarray(prediction.draw())[:40, :60].any()  # the ranking, in a corner
 
 
 def test_other_outputs_are_summarized():

@@ -14,6 +14,7 @@ from .types import Array
 from .writer import write_model
 
 _PIECE = 1 << 21  # every digest depends on this size
+_LARGE_FILE = 1 << 24
 _digests: weakref.WeakKeyDictionary[Model, bytes] = weakref.WeakKeyDictionary()
 
 
@@ -91,6 +92,17 @@ def file_offset(model: Model, values: Array | None) -> int | None:
     return offset if 0 <= offset <= len(model.content) - values.nbytes else None
 
 
+def release_pages(model: Model, values: Array) -> None:
+    """For values that have been copied. If they lie in a mapped file, the process's memory no longer counts them."""
+    if (file := _mapped_file(model)) and file_offset(model, values) is not None:
+        _release(file, _address(values.data) - _address(file), values.nbytes)
+
+
+def _release(file: mmap.mmap, start: int, size: int) -> None:
+    if hasattr(mmap, "MADV_DONTNEED"):
+        file.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
+
+
 def _address(content: memoryview | mmap.mmap) -> int:
     return int(np.frombuffer(content, np.uint8).__array_interface__["data"][0])
 
@@ -102,5 +114,12 @@ def _mapped_file(model: Model) -> MappedFile | None:
 
 def _hash(content: memoryview) -> bytes:
     """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
-    pieces = [content[start : start + _PIECE] for start in range(0, len(content), _PIECE)]
-    return sha256(b"".join(map_in_threads(lambda piece: sha256(piece).digest(), pieces))).digest()
+
+    def digest_at(start: int) -> bytes:
+        piece = content[start : start + _PIECE]
+        found = sha256(piece).digest()
+        if isinstance(content.obj, MappedFile) and len(content) > _LARGE_FILE:
+            _release(content.obj, _address(piece) - _address(content.obj), len(piece))
+        return found
+
+    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), _PIECE)))).digest()

@@ -159,8 +159,8 @@ class Softmax(Computation):
 class Attend(Computation):
     """`result` is the mean of the values, weighted by the softmax of each query's scores. All is float32.
 
-    Views are [a, b, rows, channels]: a row of `queries` and of `out` for each query, and of `keys` and `values` for each
-    key. The formula is only `result`.
+    Views are [a, b, rows, channels]: a row of `queries` and of `out` for each query, and of `keys` and `values` for
+    each key. The formula is only `result`.
     """
 
     queries: View

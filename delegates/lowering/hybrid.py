@@ -22,7 +22,7 @@ class Source(NamedTuple):
 
 
 def as_centred(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bool) -> Source:
-    """As int16, with the zero points taken off, so that padding is plain zero. Each stretch along `axes` has a scale."""
+    """As int16, less the zero points, so that padding is plain zero. Each stretch along `axes` has a scale."""
     steps, scales, _ = (_asymmetric if asymmetric else _symmetric)(builder, data, axes)
     return Source(builder.compute(steps, data.shape, "int16"), scales)
 

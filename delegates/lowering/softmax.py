@@ -1,26 +1,30 @@
-"""SOFTMAX, on floats and on 8 bits."""
+"""SOFTMAX, on floats and on integers."""
 
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.arithmetic.fixed_point import INT32_MAX
+from ...kernels.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
 from ...kernels.parameters.normalize import SUM_BITS, SoftmaxParameters
 from ...kernels.types import EIGHT_BIT
-from ..ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, select
-from ..ir.integers import high_mul, rounding_shift
-from ..ir.memory import constant
+from ...schema import Array, Shape
+from ..ir.expr import RANGES, Expr, apply, clamp, load, maximum, minimum, parameter, result, select
+from ..ir.integers import high_mul, rescale, rounding_shift
+from ..ir.memory import View, constant
 from ..ir.operations import Softmax
 from .builder import Builder, spread
 from .rules import rule
 
 _LONGEST_INTEGER_ROW = INT32_MAX >> SUM_BITS
+_LONGEST_INT16_ROW = 2**15
 
 
 def _accepts(node: Node, parameters: SoftmaxParameters) -> bool:
     data = node.input(0)
     if data.type == "float32":
         return parameters.beta >= 0
+    if data.type == "int16":
+        return data.shape[-1] <= _LONGEST_INT16_ROW
     return data.type in EIGHT_BIT and data.shape[-1] <= _LONGEST_INTEGER_ROW
 
 
@@ -37,9 +41,11 @@ def _reciprocal(total: Expr) -> Expr:
 def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
     data, out = builder.view(node.input(0)), builder.destination(node.output)
     shape, last = data.shape, [len(data.shape) - 1]
-    if parameters.exponentials is None:
+    if data.type == "float32":
         return builder.operations.append(Softmax(builder.path, out, result("float32"), data, parameters.beta))
     largest = spread(builder.reduce("max", load(data), shape, last), shape)
+    if parameters.exponentials is None:
+        return _on_16_bits(builder, parameters, load(data) - largest, out)
     by_distance = constant(parameters.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
     # The mask changes nothing, unless another thread writes the input while it is being read.
     exponentials = load(builder.compute(load(by_distance, (largest - load(data)) & 255), shape))
@@ -49,3 +55,24 @@ def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) 
     steps = ((shares >> minimum(whole_bits + (30 - 8 * out.buffer.item_size), 31)) + 1) >> 1
     low, high = RANGES[out.type]
     builder.write(out, clamp(steps + low, low, high))
+
+
+def _on_16_bits(builder: Builder, parameters: SoftmaxParameters, below: Expr, out: View) -> None:
+    _, _, multiplier, exp_table, reciprocal_table = parameters
+    assert multiplier is not None and exp_table is not None and reciprocal_table is not None
+    shape, furthest = out.shape, parameter(INT32_MIN >> max(int(multiplier.exponent), 0))
+    positions = clamp(rescale(maximum(below, furthest), multiplier) + 32767, *RANGES["int16"])
+    exponentials = load(builder.compute(_interpolated(exp_table, positions, shape), shape))
+    totals = builder.reduce("add", exponentials, shape, [len(shape) - 1])
+    fractions = ((load(totals) << apply("clz", load(totals)) - 1) >> 13) + 1 >> 1
+    fractions = clamp(fractions + (-(2**16) - 2**15), *RANGES["int16"])
+    reciprocals = builder.compute(_interpolated(reciprocal_table, fractions, totals.shape), totals.shape)
+    shares = (exponentials * spread(reciprocals, shape) >> 30 - apply("clz", spread(totals, shape))) + 1 >> 1
+    builder.write(out, clamp(shares, 0, RANGES["int16"][1]))
+
+
+def _interpolated(table: Array, values: Expr, shape: Shape) -> Expr:
+    """As `lookup16`, in a table that never falls or rises by more than an int16."""
+    entries, piece = constant(table).restrided(shape, [0] * len(shape)), (values >> 7) + len(table) // 2
+    start = load(entries, piece)
+    return start + ((load(entries, piece + 1) - start) * (values & 127) + 64 >> 7)

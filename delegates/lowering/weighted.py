@@ -15,6 +15,7 @@ from ..weights.makers import dequantized_by_block
 from .builder import Builder, spread
 from .constants import as_signed, as_type, before_widening
 from .hybrid import Source, as_bytes, as_centred
+from .wide_sums import convolve_wide, has_wide_sums
 
 
 def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
@@ -28,7 +29,8 @@ def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
 
 
 def has_constant_filter(parameters: WeightedParameters) -> bool:
-    return has_plain_arithmetic(parameters) and all(t.is_constant for t in (parameters.weights, parameters.bias) if t)
+    is_constant = all(tensor.is_constant for tensor in (parameters.weights, parameters.bias) if tensor)
+    return is_constant and (has_plain_arithmetic(parameters) or has_wide_sums(parameters))
 
 
 def scaling_of(arithmetic: IntegerArithmetic, units: slice = slice(None)) -> Scaling:
@@ -90,6 +92,9 @@ def convolve(
     weights, bias = weights.sliced(0, first_unit, out.shape[3]), _bias_of(builder, parameters)
     bias = bias and bias.sliced(0, first_unit, out.shape[3])
     zero_point, filter = 0, Filter(weights)
+    if isinstance(arithmetic, IntegerArithmetic) and arithmetic.accumulator == "int64":
+        plain = Convolve(builder.path, out, result("int32"), source.values, window, filter, is_depthwise=is_depthwise)
+        return convolve_wide(builder, plain, bias, arithmetic, units)
     if isinstance(arithmetic, IntegerArithmetic):
         zero_point, formula = arithmetic.input_zero_point, integer_formula(arithmetic)
         is_rectified = arithmetic.bounds.low >= arithmetic.output_zero_point
@@ -120,7 +125,7 @@ def weights_of(builder: Builder, parameters: WeightedParameters) -> View:
 def _bias_of(builder: Builder, parameters: WeightedParameters) -> View | None:
     if parameters.bias is None:
         return None
-    type = "int32" if isinstance(parameters.arithmetic, IntegerArithmetic) else "float32"
+    type = parameters.arithmetic.accumulator if isinstance(parameters.arithmetic, IntegerArithmetic) else "float32"
     return builder.reshaped(constant(as_type(builder.view(parameters.bias).as_constant(), type)), (parameters.units,))
 
 

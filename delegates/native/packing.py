@@ -152,7 +152,7 @@ def word_weights(
 
 
 def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
-    """Moves fields, so that the `per_step` weights of step k are the k-th field of each of a word's `per_step` parts."""
+    """Moves fields, so that step k's weights are the k-th field of each of a word's `per_step` parts."""
     count, masks = 8 * LANE // bits, defaultdict[int, int](int)
     for field in range(count):
         step, part = divmod(field, per_step)

@@ -2,19 +2,23 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import accumulate
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...kernels import KernelError
-from ...kernels.tensor import aligned_bytes
+from ...kernels.tensor import ALIGNMENT, aligned_bytes
 from ...schema import Array, Limits, Model, content_digest, require_unchanged
+from ...schema.content import release_pages
 from ...schema.limits import excess
+from ...schema.parallel import map_in_threads
 from ..ir.constants import Constant
 from .makers import MAKERS
 
+_LARGE = 2**17  # bytes
 _made: WeakValueDictionary[tuple[object, Constant], Array] = WeakValueDictionary()  # by file and recipe
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # so that no child starts with the lock held by a thread that it lacks
@@ -42,8 +46,8 @@ class Weights:
             held = {constant: self._in_use.get(constant) for constant in wanted if not _is_in_place(constant)}
             missing = [constant for constant, array in held.items() if array is None]
             self._require_room(sum(constant.nbytes for constant in missing))
-            for constant in missing:
-                held[constant] = self._in_use[constant] = self._shared(constant)
+            held |= (made := self._shared(missing))
+            self._in_use.update(made)
         return [array if (array := held.get(constant)) is not None else self.values(constant) for constant in wanted]
 
     def values(self, constant: Constant) -> Array:
@@ -61,26 +65,43 @@ class Weights:
                 whole = np.ascontiguousarray(self.values(constant.inputs[0]))
                 strides = [stride * whole.itemsize for stride in arguments["strides"]]
                 return np.ndarray(constant.shape, constant.type, whole, arguments["offset"] * whole.itemsize, strides)
-        if (made := _made.get((self.file_identity, constant))) is not None:
-            return made
-        out = _blank(constant)
-        with np.errstate(all="ignore"):
-            MAKERS[constant.maker](out, *map(self.values, constant.inputs), **arguments)
-        return out
+        if (array := _made.get((self.file_identity, constant))) is None:
+            self._fill(array := _typed(aligned_bytes(constant.nbytes), constant), constant)
+        return array
 
     @cached_property
     def file_identity(self) -> object:
         """Equal for all who run the same file. With a recipe, it stands for that constant's values."""
         return object() if self._model.content is None else content_digest(self._model)
 
-    def _shared(self, constant: Constant) -> Array:
-        if (array := _made.get((self.file_identity, constant))) is None:
-            if constant.maker in MAKERS:
-                array = self.values(constant)
-            else:
-                (array := _blank(constant))[...] = self.values(constant)
-            _made[self.file_identity, constant] = array
-        return array
+    def _shared(self, constants: list[Constant]) -> dict[Constant, Array]:
+        """Makes those that the process lacks."""
+        found = {constant: _made.get((self.file_identity, constant)) for constant in constants}
+        blanks = _blanks([constant for constant, array in found.items() if array is None])
+
+        def make(constant: Constant) -> None:
+            self._fill(blanks[constant], constant)
+            for source in _sources(constant):
+                if source.maker == "file" and source.nbytes >= _LARGE:
+                    release_pages(self._model, self.values(source))
+            _made[self.file_identity, constant] = blanks[constant]
+
+        # Those that are made from others come last, to find them made. Working out a tensor is for this thread alone.
+        is_plain = {each: not any(s in blanks or s.maker == "tensor" for s in _sources(each)) for each in blanks}
+        large = [each for each in blanks if is_plain[each] and any(s.nbytes >= _LARGE for s in _sources(each))]
+        if len(large) > 1:
+            map_in_threads(make, large)
+        for constant in sorted(blanks, key=is_plain.__getitem__, reverse=True):
+            if (self.file_identity, constant) not in _made:
+                make(constant)
+        return {constant: blanks[constant] if array is None else array for constant, array in found.items()}
+
+    def _fill(self, out: Array, constant: Constant) -> None:
+        if constant.maker not in MAKERS:
+            out[...] = self.values(constant)
+            return
+        with np.errstate(all="ignore"):
+            MAKERS[constant.maker](out, *map(self.values, constant.inputs), **dict(constant.arguments))
 
     def _require_room(self, more: int) -> None:
         if self._most_in_use + more > self._limits.packed_bytes:
@@ -94,5 +115,21 @@ def _is_in_place(constant: Constant) -> bool:
     return constant.maker in ("file", "tensor")
 
 
-def _blank(constant: Constant) -> Array:
-    return aligned_bytes(constant.nbytes).view(constant.type).reshape(constant.shape)
+def _sources(constant: Constant) -> Iterator[Constant]:
+    """All that it is made from, at any depth."""
+    for source in constant.inputs:
+        yield source
+        yield from _sources(source)
+
+
+def _blanks(constants: list[Constant]) -> dict[Constant, Array]:
+    """In one piece of memory, so that the system can give it large pages, which are quicker to fill and to read."""
+    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in constants), initial=0))
+    memory = aligned_bytes(starts[-1])
+    return {
+        each: _typed(memory[start : start + each.nbytes], each) for each, start in zip(constants, starts, strict=False)
+    }
+
+
+def _typed(memory: Array, constant: Constant) -> Array:
+    return memory.view(constant.type).reshape(constant.shape)

@@ -30,6 +30,13 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     return list(rows)
 
 
+def interleaved(rows: Sequence[Value]) -> Value:
+    """The first lane of each vector, then the second of each, and so on."""
+    count, lanes = len(rows), rows[0].lanes
+    whole = rows[0].f.joined([*rows, *rows[: (1 << (count - 1).bit_length()) - count]])
+    return whole.shuffle([row * lanes + lane for lane in range(lanes) for row in range(count)])
+
+
 def _swapped_halves(size: int, bit: int) -> list[list[int]]:
     """The lanes of two vectors that exchange this bit of a lane's number with the vector's."""
     return [[lane & ~bit | side | (size if lane & bit else 0) for lane in range(size)] for side in (0, bit)]

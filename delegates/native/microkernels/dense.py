@@ -171,6 +171,8 @@ class BlockwiseSpec(DenseSpec):
         with f.loop(blocks, [tile.weights, *zeros]) as loop:
             values = source.at(loop.index * (self.block_size * ITEM_SIZE[self.source.type]))
             sums, scales = self._add_products(tile, self._zeros(tile), values, loop.carried[0], self._loads // blocks)
+            if self.fetch == "ahead":
+                fetch_ahead(scales, tile.registers * scale_bytes)
             factors = [scales.load(kind, lanes, k * scale_bytes).as_float() for k in range(tile.registers)]
             terms = zip(_flat(sums), factors * tile.pixels, loop.carried[1:], strict=True)
             totals = [part.as_float().intrinsic("fmuladd", factor, total) for part, factor, total in terms]

@@ -49,15 +49,15 @@ class LoopsSpec:
     offset: Listing = ()  # of an Update
 
     def generate(self, target: Target) -> Function:
-        return _Nest(self, Emitter(target)).generate()
+        return Nest(self, Emitter(target)).generate()
 
 
-class _Nest:
+class Nest:
     def __init__(self, spec: LoopsSpec, emitter: Emitter) -> None:
         self.spec, self.emitter, self.f = spec, emitter, emitter.f
         self.slots = len(spec.operands)
         self.count = spec.inner_count or emitter.size(0)
-        self.inner_steps = self._steps(0)
+        self.inner_steps = self.steps(0)
         self.uniform = [k for k, operand in enumerate(spec.operands[1:]) if operand.spacing == "same"]
         self.moving = [k for k in range(self.slots - 1) if k not in self.uniform]
 
@@ -66,32 +66,34 @@ class _Nest:
         with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
             pointers = [slot(line, k) for k in range(self.slots)]
             if spec.offset:
-                pointers[0] = pointers[0].at(self._offset(pointers) * ITEM_SIZE[spec.operands[0].type])
+                pointers[0] = self.updated(pointers)
             for level in range(1, spec.kept_loops + 1):
-                pointers, _ = loops.enter_context(self._outer_loop(level, pointers))
+                pointers, _ = loops.enter_context(self.outer_loop(level, pointers))
             if spec.reduction and spec.reduction.across_lanes:
                 self._reduce_across_lanes(spec.reduction, pointers)
             else:
                 self._map(pointers)
         return self.f
 
-    def _offset(self, pointers: list[Value]) -> Value:
+    def updated(self, pointers: list[Value]) -> Value:
+        """Where an Update writes."""
         formula = Formula(self.emitter, self.spec.offset, 1, self.uniform)
-        return formula.evaluate(partial(self._read, pointers, 1), "int32").lane(0).resized("i64")
+        offset = formula.evaluate(partial(self.read, pointers, 1), "int32").lane(0).resized("i64")
+        return pointers[0].at(offset * ITEM_SIZE[self.spec.operands[0].type])
 
     def _map(self, pointers: list[Value]) -> None:
         spec = self.spec
         formula = Formula(self.emitter, spec.formula, spec.lanes, self.uniform, self.moving)
-        formula.hoist(partial(self._read, pointers, spec.lanes))
+        formula.hoist(partial(self.read, pointers, spec.lanes))
         with self.f.loop(self.count, step=spec.lanes) as loop:
-            here = self._moved(pointers, self._start(loop.index))
+            here = self.moved(pointers, self.start(loop.index))
             total = self._reduce(spec.reduction, here) if spec.reduction else None
-            self._write(here[0], formula.evaluate(partial(self._read, here, spec.lanes), spec.operands[0].type, total))
+            self._write(here[0], formula.evaluate(partial(self.read, here, spec.lanes), spec.operands[0].type, total))
 
     def _reduce_across_lanes(self, reduction: Reduction, pointers: list[Value]) -> None:
         total = across_lanes(self._reduce(reduction, pointers), partial(_combine, reduction))
         formula = Formula(self.emitter, self.spec.formula, 1, self.uniform)
-        pointers[0].store(formula.evaluate(partial(self._read, pointers, 1), self.spec.operands[0].type, total))
+        pointers[0].store(formula.evaluate(partial(self.read, pointers, 1), self.spec.operands[0].type, total))
 
     def _reduce(self, reduction: Reduction, pointers: list[Value]) -> Value:
         lanes, type = self.spec.lanes, reduction.term[-1].type
@@ -100,15 +102,15 @@ class _Nest:
 
         def over(level: int, pointers: list[Value], total: Value) -> Value:
             if level <= self.spec.kept_loops + reduction.loops:
-                with self._outer_loop(level, pointers, [total]) as (inner, totals):
+                with self.outer_loop(level, pointers, [total]) as (inner, totals):
                     totals[0] = over(level + 1, inner, totals[0])
                 return totals[0]
-            term.hoist(partial(self._read, pointers, lanes))
+            term.hoist(partial(self.read, pointers, lanes))
             if not reduction.across_lanes:
-                return _combine(reduction, total, term.evaluate(partial(self._read, pointers, lanes), type))
+                return _combine(reduction, total, term.evaluate(partial(self.read, pointers, lanes), type))
             with self.f.loop(self.count, [total], lanes) as loop:
-                start = self._start(loop.index)
-                value = term.evaluate(partial(self._read, self._moved(pointers, start), lanes), type)
+                start = self.start(loop.index)
+                value = term.evaluate(partial(self.read, self.moved(pointers, start), lanes), type)
                 if start is not loop.index and reduction.combine == "add":
                     repeated = (loop.index - start).resized("i32").splat(lanes)
                     value = self.f.counting(lanes).compare("sge", repeated).select(value, 0)
@@ -118,31 +120,31 @@ class _Nest:
         return over(self.spec.kept_loops + 1, pointers, neutral)
 
     @contextmanager
-    def _outer_loop(
+    def outer_loop(
         self, level: int, pointers: list[Value], totals: Sequence[Value] = ()
     ) -> Iterator[tuple[list[Value], list[Value]]]:
         """Yields this turn's pointers, and the totals, which the body updates in place."""
-        steps = self._steps(level)
+        steps = self.steps(level)
         with self.f.loop(self.emitter.size(level * (self.slots + 1)), [*pointers, *totals]) as loop:
             here, running = loop.carried[: self.slots], loop.carried[self.slots :]
             yield here, running
             loop.carried = [*(pointer.at(step) for pointer, step in zip(here, steps, strict=True)), *running]
 
-    def _steps(self, level: int) -> list[Value]:
+    def steps(self, level: int) -> list[Value]:
         return [self.emitter.size(level * (self.slots + 1) + 1 + k) for k in range(self.slots)]
 
-    def _start(self, index: Value) -> Value:
+    def start(self, index: Value) -> Value:
         if isinstance(self.count, int) and self.count % self.spec.lanes == 0:
             return index
         return index.min(self.count - self.spec.lanes)
 
-    def _moved(self, pointers: list[Value], start: Value) -> list[Value]:
+    def moved(self, pointers: list[Value], start: Value) -> list[Value]:
         return [
             pointer if spacing == "same" else pointer.at(start * (ITEM_SIZE[type] if spacing == "adjacent" else step))
             for pointer, step, (type, spacing) in zip(pointers, self.inner_steps, self.spec.operands, strict=True)
         ]
 
-    def _read(self, pointers: list[Value], lanes: int, view: int, offsets: Value | None) -> Value:
+    def read(self, pointers: list[Value], lanes: int, view: int, offsets: Value | None) -> Value:
         (type, spacing), pointer = self.spec.operands[view + 1], pointers[view + 1]
         kind = STORED_KIND[type]
 
@@ -150,19 +152,19 @@ class _Nest:
             return address if offsets is None else address.at(offsets.lane(lane).resized("i64") * ITEM_SIZE[type])
 
         if offsets is not None and offsets.lanes > 1:
-            return self.f.vector([shifted(at, k).load(kind) for k, at in enumerate(self._lanes_at(view + 1, pointer))])
+            return self.f.vector([shifted(at, k).load(kind) for k, at in enumerate(self.lanes_at(view + 1, pointer))])
         pointer = shifted(pointer, 0)
         if spacing == "strided" and lanes > 1:
-            return self.f.vector([address.load(kind) for address in self._lanes_at(view + 1, pointer)])
+            return self.f.vector([address.load(kind) for address in self.lanes_at(view + 1, pointer)])
         return pointer.load(kind, 1 if spacing == "same" else lanes)
 
     def _write(self, pointer: Value, value: Value) -> None:
         if self.spec.operands[0].spacing != "strided":
             return pointer.store(value)
-        for lane, address in enumerate(self._lanes_at(0, pointer)):
+        for lane, address in enumerate(self.lanes_at(0, pointer)):
             address.store(value.lane(lane))
 
-    def _lanes_at(self, operand: int, pointer: Value) -> list[Value]:
+    def lanes_at(self, operand: int, pointer: Value) -> list[Value]:
         type, spacing = self.spec.operands[operand]
         step = self.inner_steps[operand] if spacing == "strided" else ITEM_SIZE[type] * (spacing == "adjacent")
         addresses = [pointer]

@@ -10,7 +10,7 @@ from ..targets import Target
 
 
 class Storage(NamedTuple):
-    """Weights of a byte or more are widened as they are loaded. Smaller ones fill a register with several steps' worth."""
+    """Weights of a byte or more are widened as they are loaded. A register of smaller ones serves several steps."""
 
     type: str  # of a weight in memory
     source_type: str  # of the values that it meets

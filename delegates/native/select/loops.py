@@ -12,11 +12,13 @@ from ...ir.memory import View
 from ...ir.operations import Computation, Reduce, Update
 from ..launch import Launch, Operand, Split
 from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing
+from ..microkernels.transposing import TransposingSpec
 from ..targets import Target
 
 _SHORTEST_ROW = 32  # below this, a loop in the kernel is cheaper than a line in the table
 _LONG = 1024  # what a size that keeps changing is taken to be
 _LANES_IF_VARYING = 16
+_NARROWEST_TILE, _WIDEST_TILE, _MOST_INTERLEAVED = 4, 16, 4
 _INSTRUCTIONS = {"literal": 0, "parameter": 0, "result": 0, "bits": 0, "high_mul": 8, "call": 20, "div": 8, "sqrt": 8}
 _SPACING: dict[int, Spacing] = {0: "same", 1: "adjacent"}
 
@@ -63,8 +65,17 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
     axes = _merged_axes(shape, views, row_axes, shapes_vary)
     traits = _traits(formula, term)
     cost, lanes, inner = min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
+    tile = None
+    if not (term or shapes_vary or traits.offsets) and any(stride not in (0, 1) for stride in axes[inner].strides):
+        tile = _transposing_tile(axes, views, target)
+        if not tile and (tile := _transposing_tile(whole := _merged_axes(shape, views, 0, False), views, target)):
+            axes, row_axes = whole, 0
+    if tile:
+        cost, lanes, inner = (traits.instructions + 4) / tile.lanes / 2, tile.lanes, axes.index(tile.along_inputs)
     innermost = axes.pop(inner)
     kept, reduced = [a for a in axes if not a.is_reduced], [a for a in axes if a.is_reduced]
+    if tile:
+        kept.sort(key=lambda axis: axis == tile.along_output)
     sizes: list[int] = []
     for axis in (innermost, *kept, *reduced):
         sizes += [axis.size, *(step * view.buffer.item_size for step, view in zip(axis.strides, views, strict=True))]
@@ -72,7 +83,9 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
     if isinstance(operation, Reduce):
         reduction = Reduction(operation.combine, term, loops=len(reduced), across_lanes=innermost.is_reduced)
     if kept:
-        split = Split(size=len(views) + 1, least=1, steps=list(kept[0].strides))
+        split = Split(
+            size=len(views) + 1, least=tile.height if tile and len(kept) == 1 else 1, steps=list(kept[0].strides)
+        )
     elif not (is_baked or innermost.is_reduced):
         split = Split(size=0, least=lanes, steps=list(innermost.strides))
     spacings: list[Spacing] = [_SPACING.get(stride, "strided") for stride in innermost.strides]
@@ -85,6 +98,8 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
         reduction=reduction,
         offset=offset,
     )
+    if tile:
+        kernel = TransposingSpec(**vars(kernel), tile_height=tile.height)
     batch, height = (1, 1, *shape[:row_axes])[-2:]
     return Launch(
         node=operation.node,
@@ -98,6 +113,29 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
         cycles=cost * math.prod(shape),
         split=split,
     )
+
+
+class _Tile(NamedTuple):
+    along_inputs: _Axis
+    along_output: _Axis
+    lanes: int
+    height: int
+
+
+def _transposing_tile(axes: list[_Axis], views: list[View], target: Target) -> _Tile | None:
+    """For a Map whose inputs are adjacent along another axis than its output."""
+    along_output = next((axis for axis in axes if axis.strides[0] == 1), None)
+    along_inputs = next(
+        (axis for axis in axes if axis is not along_output and max(axis.strides[1:], default=0) == 1), None
+    )
+    if not (along_output and along_inputs) or min(along_inputs.strides) < 0:
+        return None
+    item = views[0].buffer.item_size
+    lanes = min(target.bits // 8 // item, _WIDEST_TILE, 1 << along_inputs.size.bit_length() - 1)
+    if along_inputs.strides[0] == along_output.size <= _MOST_INTERLEAVED and along_output.size < lanes:
+        return _Tile(along_inputs, along_output, lanes, height=along_output.size)
+    lanes = min(lanes, 1 << along_output.size.bit_length() - 1)
+    return _Tile(along_inputs, along_output, lanes, height=lanes) if lanes >= _NARROWEST_TILE else None
 
 
 def _offset_listing(update: Update, bindings: Bindings) -> Listing:

@@ -2,8 +2,9 @@
 
 from ...kernels import Node
 from ...kernels.parameters.language import AttentionParameters
-from ..ir.expr import call, load, parameter
-from ..ir.memory import View
+from ..ir.expr import call, load, parameter, result
+from ..ir.memory import scratch
+from ..ir.operations import Softmax
 from .builder import Builder, spread
 from .rules import rule
 
@@ -25,13 +26,7 @@ def _lower_attention(builder: Builder, node: Node, parameters: AttentionParamete
         distinct = key_heads if by_head.strides[1] else 1
         own = builder.reshaped(by_head.sliced(1, 0, distinct * heads // key_heads), (batch, distinct, rows[2], places))
         scores = builder.compute(load(scores) + spread(own, scores.shape), scores.shape)
-    mixed = builder.product(_softmax(builder, scores), value)
+    weights = scratch("float32", scores.shape)
+    builder.operations.append(Softmax(builder.path, weights, result("float32"), scores))
+    mixed = builder.product(weights, value)
     builder.define(node.output, builder.reshaped(mixed, query.shape).transposed(_HEADS_FIRST))
-
-
-def _softmax(builder: Builder, scores: View) -> View:
-    shape = scores.shape
-    largest = spread(builder.reduce("max", load(scores), shape, [3]), shape)
-    exponentials = load(builder.compute(call("exp_of_negative", load(scores) - largest), shape))
-    totals = builder.reduce("add", exponentials, shape, [3])
-    return builder.compute(exponentials * spread(builder.compute(1.0 / load(totals), totals.shape), shape), shape)

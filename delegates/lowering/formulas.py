@@ -24,10 +24,6 @@ def approximate_gelu(x: Expr) -> Expr:
     return x * call("logistic", x * fma(x * x, 0.044715, 1.0) * math.sqrt(8 / math.pi))
 
 
-def gelu(x: Expr) -> Expr:
-    return x * 0.5 * call("erfc", x * -math.sqrt(0.5))
-
-
 _ON_ANY_NUMBER: _Table = {
     "maximum": lambda _, a, b: maximum(b, a),
     "minimum": lambda _, a, b: minimum(b, a),
@@ -57,7 +53,7 @@ _ON_FLOATS: _Table = _ON_WIDE_NUMBERS | {
     "logistic": lambda _, x: call("logistic", x),
     "tanh": lambda _, x: call("tanh", x),
     "elu": lambda _, x: select(x < 0.0, call("expm1_of_negative", minimum(x, 0.0)), x),
-    "gelu": lambda _, x: gelu(x),
+    "gelu": lambda _, x: call("gelu", x),
     "approximate_gelu": lambda _, x: approximate_gelu(x),
     "sin": lambda _, x: call("sin", x),
     "cos": lambda _, x: call("cos", x),

@@ -1,5 +1,7 @@
 """LiteRT's custom ops that write keys and values, each [1, steps, heads, depth], into an attention cache."""
 
+import math
+
 import numpy as np
 
 from ...schema import Array, Shape
@@ -95,7 +97,7 @@ def _held(node: Node, name: VariableName, type: str, shape: Shape) -> Array:
     """The variable's own memory."""
     variable = node.context.variables.named(name)
     stored = variable.read()
-    if stored is None or (stored[0], stored[1].size) != (type, np.prod(shape)):
+    if stored is None or (stored[0], stored[1].size) != (type, math.prod(shape)):
         variable.write(type, np.zeros(shape, type))
         return _held(node, name, type, shape)
     return stored[1].reshape(shape)

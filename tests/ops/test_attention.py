@@ -15,14 +15,13 @@ def attention(shapes, **options):
 
 @pytest.mark.parametrize("key_heads", [1, 2, 4])
 @pytest.mark.parametrize("options", [{}, {"scale": 0.75}, {"scale": 0.5, "logit_cap": 1.5}])
-def test_it_matches_xnnpack(key_heads, options):
+def test_it_matches_xnnpack(key_heads, options, backend):
     shapes = [1, 3, 4, 8], *[[1, 5, key_heads, 8]] * 2, [1, 1, 3, 5]
     rng = np.random.default_rng(0)
     inputs = [random_values(rng, "float32", shape) for shape in shapes]
-    assert_matches_litert(attention(shapes, **options), inputs, kernels="AUTO")
+    assert_matches_litert(attention(shapes, **options), inputs, backend, kernels="AUTO")
 
 
-@pytest.mark.on_numpy("odml.scaled_dot_product_attention")
 def test_equal_scores_average_the_values_that_the_mask_leaves(backend):
     m = attention([[1, 1, 1, 1], [1, 3, 1, 1], [1, 3, 1, 1], [3]], backend=backend)
     m.build()

@@ -73,9 +73,9 @@ class Case:
         for got, wanted in zip(self.run(backend), expected, strict=True):
             oracle.assert_same([got], [np.asarray(wanted, object if got.dtype.kind in "SO" else got.dtype)])
 
-    def assert_refused(self, message):
+    def assert_refused(self, message, backend="reference"):
         with pytest.raises(RuntimeError, match=message) as caught:
-            self.run()
+            self.run(backend)
         assert f"node 0 ({self.op}" in str(caught.value)
 
     def assert_matches_litert(self):

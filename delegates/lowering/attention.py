@@ -26,7 +26,7 @@ def _lower_attention(builder: Builder, node: Node, parameters: AttentionParamete
         distinct = key_heads if by_head.strides[1] else 1
         own = builder.reshaped(by_head.sliced(1, 0, distinct * heads // key_heads), (batch, distinct, rows[2], places))
         scores = builder.compute(load(scores) + spread(own, scores.shape), scores.shape)
-    weights = scratch("float32", scores.shape)
-    builder.operations.append(Softmax(builder.path, weights, result("float32"), scores))
-    mixed = builder.product(weights, value)
+    shares = scratch("float32", scores.shape)
+    builder.operations.append(Softmax(builder.path, shares, result("float32"), scores))
+    mixed = builder.product(shares, value)
     builder.define(node.output, builder.reshaped(mixed, query.shape).transposed(_HEADS_FIRST))

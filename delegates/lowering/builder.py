@@ -128,6 +128,13 @@ class Builder:
         self.operations.append(Reduce(self.path, out, result(term.type), combine, shape, term))
         return out
 
+    def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """Shares work that follows from tensors' views alone, within one body and those inside it."""
+        if key not in self._made_once:
+            self._made_once[key] = make()
+        made: _Made = self._made_once[key]
+        return made
+
     def product(self, left: View, right: View) -> View:
         """New scratch that holds a product of float matrices. Up to two leading axes broadcast."""
         a, b = map(max, (1, 1, *left.shape)[-4:-2], (1, 1, *right.shape)[-4:-2])
@@ -135,13 +142,6 @@ class Builder:
         out = scratch("float32", (*left.shape[:3], right.shape[3]))
         self.operations.append(MatMul(self.path, out, result("float32"), left, right))
         return out
-
-    def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
-        """Shares work that follows from tensors' views alone, within one body and those inside it."""
-        if key not in self._made_once:
-            self._made_once[key] = make()
-        made: _Made = self._made_once[key]
-        return made
 
     def dense(self, view: View) -> View:
         if view.is_dense:

@@ -8,7 +8,7 @@ from ...kernels import Node
 from ...kernels.parameters.language import ExpertMatrices, ExpertsParameters
 from ..ir.expr import Expr, call, check, clamp, fma, load, parameter, select
 from ..ir.memory import View, constant
-from ..weights.makers import unpacked
+from ..weights.filters import fields_of
 from .builder import Builder, spread
 from .formulas import approximate_gelu
 from .gather import rows_at
@@ -55,9 +55,8 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
 def _stored(builder: Builder, matrices: ExpertMatrices) -> tuple[View, bool]:
     """The weights, and whether each byte has two. Int4 stays packed if its blocks are whole bytes."""
     view = builder.view(matrices.weights)
-    recipe, is_even = view.buffer.constant, matrices.depth // matrices.blocks % 2 == 0
-    if recipe and recipe.maker == unpacked.__name__ and view.is_whole and is_even:
-        return constant(recipe.inputs[0]), True
+    if (fields := fields_of(view)) and matrices.depth // matrices.blocks % 2 == 0:
+        return constant(fields.bytes), True
     return view, matrices.has_paired_values
 
 

@@ -27,15 +27,22 @@ def _accepts(node: Node, parameters: FullyConnectedParameters) -> bool:
 
 def _sums(builder: Builder, data: View, weights: View, zero_points: tuple[int, int]) -> View:
     """[rows, depth] and [units, depth] give [rows, units]."""
-    rows, units, _ = shape = (data.shape[0], *weights.shape)
+    rows, units, depth = shape = (data.shape[0], *weights.shape)
     if rows <= _FEW_ROWS:
         x, w = spread(data.with_axis(1), shape), spread(weights, shape)
         term = x * w if x.type == "float32" else centred(x, zero_points[0]) * centred(w, zero_points[1])
         return builder.reshaped(builder.reduce("add", term, shape, [2]), (rows, units))
-    left, right = (view.with_axis(0).with_axis(0) for view in (data, weights.transposed((1, 0))))
-    sums = scratch(load(data).type, (1, 1, rows, units))
+    if rows * (depth + units) < units * depth:  # it is less work to transpose the data and the sums
+        return _product(builder, weights, data, zero_points[::-1]).transposed((1, 0))
+    return _product(builder, data, weights, zero_points)
+
+
+def _product(builder: Builder, first: View, second: View, zero_points: tuple[int, int]) -> View:
+    shape = first.shape[0], second.shape[0]
+    left, right = (view.with_axis(0).with_axis(0) for view in (first, second.transposed((1, 0))))
+    sums = scratch(load(first).type, (1, 1, *shape))
     builder.operations.append(MatMul(builder.path, sums, result(sums.type), left, right, zero_points))
-    return builder.reshaped(sums, (rows, units))
+    return builder.reshaped(sums, shape)
 
 
 def _requantized(builder: Builder, total: Expr, arithmetic: IntegerArithmetic, shape: tuple[int, int]) -> Expr:

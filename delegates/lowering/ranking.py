@@ -11,7 +11,7 @@ from .updates import positions
 
 NO_KEY = -(2**63)
 """Below every key."""
-_MOST_KEPT = 1024  # the work grows with the square of k
+_MOST_KEPT = 512  # the work grows with the square of k
 _FEW = 64  # so many keys are ranked sooner than they are thinned out
 _LOWEST, _HIGHEST = INT32_RANGE
 

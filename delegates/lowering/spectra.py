@@ -19,6 +19,7 @@ from .rules import rule
 _LAST_RADIX = 16  # the passes before the last have at least so many columns, which fills a register
 _FIRST_RADIX = 32  # its input is real, so it costs what half this radix would later
 _MIDDLE_RADIX = 8
+_FRAMES_IN_A_BLOCK = range(32, 5, -1)  # best first; a block stays in cache while the last pass goes over it
 _LONGEST = 2**16  # the matrices take 130 bytes for each unit of the length
 _LARGEST_MATRIX = 2**21
 _MOST_ROWS = 256  # of a transform in two dimensions, which goes down the columns in one pass
@@ -65,7 +66,7 @@ def _cut_or_padded(builder: Builder, signal: View, lengths: tuple[int, ...]) -> 
 
 
 def _along_rows(builder: Builder, frames: View) -> View:
-    """From [frames, length] to [frames, 2, bins]: the real parts, and then the imaginary ones.
+    """From [frames, length] to [..., 2, bins]: the real parts, and then the imaginary ones.
 
     Between passes the values are [frames, frequencies, 2, interleaved signals]. `weights/transforms.py` has the rest.
     """
@@ -78,12 +79,13 @@ def _along_rows(builder: Builder, frames: View) -> View:
             columns = length // math.prod(radices[:done])
             values = builder.product(constant(recipe), builder.reshaped(values, (count, frequencies, depth, columns)))
         else:  # one column is left, so the frames become the rows
-            rows = builder.reshaped(values, (1, count, frequencies, depth)).transposed((0, 2, 1, 3))
+            block = next((size for size in _FRAMES_IN_A_BLOCK if count % size == 0), count)
+            rows = builder.reshaped(values, (count // block, block, frequencies, depth)).transposed((0, 2, 1, 3))
             values = builder.product(rows, builder.dense(constant(recipe).transposed((0, 2, 1))))
-    shape = (count, 2, length // 2 + 1)
-    places = derived(transforms.fourier_places, "int32", shape[2:], radices=radices, step=values.strides[1])
-    offsets = along(constant(places), 2, shape)
-    return builder.compute(load(values.restrided(shape, (values.strides[2], 1, 0)), offsets), shape)
+    spectra = (values.shape[0], values.shape[2], 2, length // 2 + 1)
+    places = derived(transforms.fourier_places, "int32", spectra[3:], radices=radices, step=values.strides[1])
+    parts = values.restrided(spectra, (values.strides[0], values.strides[2], 1, 0))
+    return builder.compute(load(parts, along(constant(places), 3, spectra)), spectra)
 
 
 @rule(ComplexPartParameters, lambda node, _: True)

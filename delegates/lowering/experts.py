@@ -6,11 +6,11 @@ come from memory once however many tokens chose it.
 
 from ...kernels import Node
 from ...kernels.parameters.language import ExpertMatrices, ExpertsParameters
-from ..ir.expr import Expr, check, clamp, fma, load, parameter, select
+from ..ir.expr import Expr, call, check, clamp, fma, load, parameter, select
 from ..ir.memory import View, constant
-from ..weights.makers import unpacked
+from ..weights.filters import fields_of
 from .builder import Builder, spread
-from .formulas import approximate_gelu, gelu
+from .formulas import approximate_gelu
 from .gather import rows_at
 from .ranking import key_of, order_of, ranks_of
 from .rules import rule
@@ -37,13 +37,12 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
     ranks = ranks_of(builder, builder.compute(key_of(load(choices), positions(1, given.shape)), given.shape))
     order = order_of(builder, ranks, routes).transposed((1, 0))
     chosen = builder.compute(rows_at(choices.transposed((1, 0)), load(order), order.shape), order.shape)
-    shape = (routes, width)
-    tokens = builder.compute(load(order) / parameter(active), order.shape)
-    inputs = builder.compute(rows_at(data, spread(tokens, shape), shape), shape)
+    tokens = spread(builder.compute(load(order) / parameter(active), order.shape), (routes, width))
+    inputs = builder.compute(rows_at(data, tokens, (routes, width)), (routes, width))
 
     gates, values = (_products(builder, inputs, each, chosen, experts) for each in (parameters.gate, parameters.up))
-    activation = approximate_gelu if parameters.approximates_gelu else gelu
-    hidden = builder.compute(activation(load(gates)) * load(values), gates.shape)
+    opening = approximate_gelu(load(gates)) if parameters.approximates_gelu else call("gelu", load(gates))
+    hidden = builder.compute(opening * load(values), gates.shape)
     results = _products(builder, hidden, parameters.down, chosen, experts)
 
     scales = builder.reshaped(builder.view(parameters.expert_scales), (experts, 1))
@@ -56,9 +55,8 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
 def _stored(builder: Builder, matrices: ExpertMatrices) -> tuple[View, bool]:
     """The weights, and whether each byte has two. Int4 stays packed if its blocks are whole bytes."""
     view = builder.view(matrices.weights)
-    recipe, is_even = view.buffer.constant, matrices.depth // matrices.blocks % 2 == 0
-    if recipe and recipe.maker == unpacked.__name__ and view.is_whole and is_even:
-        return constant(recipe.inputs[0]), True
+    if (fields := fields_of(view)) and matrices.depth // matrices.blocks % 2 == 0:
+        return constant(fields.bytes), True
     return view, matrices.has_paired_values
 
 

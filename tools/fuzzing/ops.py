@@ -198,6 +198,7 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("AudioSpectrogram", [t.x(32, 1)], t.out, window_size=8, stride=4)
     yield from one("Mfcc", [t.x(1, 2, 65), ints(16000)], t.out, filterbank_channel_count=8, dct_coefficient_count=4)
     yield from one("aeq.hadamard_rotation", [t.x(2, 8)], t.out, hadamard_size=4)
+    yield from _language(t)
     sparse: list[Operand] = [ints(0, 1), ints([0, 0], [1, 0]), ints(2, 2), t.x(2), t.x(3, 2)]
     yield from one("EMBEDDING_LOOKUP_SPARSE", sparse, t.out)
     nms: list[Operand] = [t.x(4, 4), t.x(4), ints(3).reshape(()), np.array(0.5, real), np.array(0, real)]
@@ -213,3 +214,17 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("MaxUnpooling2D", [image, image], t.out, struct=pool)
     operands = [image, t.weights(3, 2, 2, 2), t.bias(3)]
     yield from one("Convolution2DTransposeBias", operands, t.out, struct=struct.pack("<3i", 1, 2, 2))
+
+
+def _language(t: Typed) -> Iterator[Model]:
+    step, cache = t.x(1, 2, 2, 4), t.x(1, 5, 2, 4)
+    yield from one("odml.scaled_dot_product_attention", [step, cache, cache, t.x(2, 5)], t.out, logit_cap=9.0)
+    yield from one("odml.update_external_kv_cache", [cache, cache, ints(1, 2), step, step], t.out, t.out)
+    yield from one("odml.update_kv_cache", [np.array([3, 4], np.int64), step, step], t.out, t.out, kv_cache_max=4)
+    yield from one("gated_delta_update", [step, step, step, *[t.x(1, 2, 2)] * 2, t.x(1, 2, 4, 4)], t.out, t.out)
+    sizes = {"num_experts": 3, "num_active_experts": 1, "model_dim": 4, "hidden_dim": 4}
+    routed: list[Operand] = [t.x(2, 4), t.x(2, 1), ints([2], [0])]
+    yield from one("moe", [*routed, *[t.weights(4, 3, 1, 4)] * 3, t.bias(3)], t.out, weight_type="fp32", **sizes)
+    for weight_type, depth in (("int8", 4), ("int4", 2)):
+        weights = [Typed("int8").weights(4, 3, 1, depth), t.bias(12)] * 3
+        yield from one("moe", [*routed, *weights, t.bias(3)], t.out, weight_type=weight_type, **sizes)

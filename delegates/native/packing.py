@@ -81,9 +81,9 @@ def channel_constants(
 
 
 @maker
-def bias_less_zero_point(out: Array, bias: Array, weight_sums: Array, *, zero_point: int) -> None:
-    """For a source that keeps its zero point. Integer sums wrap, as the kernel's do."""
-    out[...] = bias - out.dtype.type(zero_point) * weight_sums
+def bias_less_zero_point(out: Array, bias: Array, weight_sums: Array, *, zero_point: int, excess: int) -> None:
+    """For a source that keeps its zero point. `excess` is what the weights' own adds to each of their sums."""
+    out[...] = bias - out.dtype.type(zero_point) * (weight_sums - excess)  # integers wrap, as the kernel's do
 
 
 def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
@@ -125,7 +125,7 @@ def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paire
         else:
             part[...] = moved.copy().view(stored.dtype).reshape(-1)
         if zero_point:
-            part -= zero_point
+            part -= np.array(zero_point).astype(part.dtype)
 
 
 @maker

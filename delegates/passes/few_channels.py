@@ -11,7 +11,7 @@ from ..ir.constants import derived
 from ..ir.expr import Expr, load, result, walk, with_views
 from ..ir.function import Function, rewrite_computations
 from ..ir.memory import View, constant, scratch
-from ..ir.operations import Computation, Convolve, Map, Reduce
+from ..ir.operations import Computation, Convolve, Filter, Map, Reduce
 from ..weights.makers import staggered
 
 _EPILOGUE_STEPS = 8  # what scaling and storing a register costs, in multiply-adds
@@ -21,7 +21,7 @@ _LONGEST_ROW = 2**13
 
 
 def group_pixels(function: Function, lanes: int) -> Function:
-    """Neighbouring outputs of a quantized convolution become more channels of one, with a wider filter."""
+    """Neighbouring outputs of a convolution become more channels of one, with a wider filter."""
 
     def grouped(operation: Computation) -> list[Computation]:
         if isinstance(operation, Convolve) and (pixels := _best_group(operation, lanes)) > 1:
@@ -32,15 +32,17 @@ def group_pixels(function: Function, lanes: int) -> Function:
 
 
 def _best_group(operation: Convolve, lanes: int) -> int:
-    """Floats are left alone: the filter gains zeros, which would spread an infinity."""
+    """The filter gains zeros, so an infinite float spreads a pixel or two further than it should, as NaN."""
     (down, across), out, depth = operation.window, operation.out, operation.source.shape[3]
     _, _, width, channels = out.shape
     is_plain = not operation.is_depthwise and across.dilation == 1 and not _loads(operation.expr)
-    if not is_plain or operation.filter.scaling is None or out.strides[2] != channels or width < _FEWEST_PIXELS:
+    is_float = operation.source.type == "float32"
+    has_kernel_to_gain = 4 * channels > lanes + 4 if is_float else operation.filter.scaling is not None
+    if not (is_plain and has_kernel_to_gain) or out.strides[2] != channels or width < _FEWEST_PIXELS:
         return 1
 
     def cost(pixels: int) -> float:
-        steps = down.taps * (across.taps + (pixels - 1) * across.stride) * depth / 4
+        steps = down.taps * (across.taps + (pixels - 1) * across.stride) * depth / (1 if is_float else 4)
         return (steps + _EPILOGUE_STEPS) / pixels * (_LEAST_GAIN if pixels > 1 else 1)
 
     return min((pixels for pixels in range(1, lanes // channels + 1) if width % pixels == 0), key=cost, default=1)
@@ -60,20 +62,33 @@ def _in_groups(operation: Convolve, pixels: int) -> Convolve:
         fill=filter.weight_zero_point,
     )
 
-    def repeated(values: Array) -> Array:
-        return values if values.size == 1 else np.tile(values, pixels)
-
-    bias, scaling = filter.bias, filter.scaling
-    if bias:
-        bias = constant(bias.broadcast((pixels, channels)).as_constant()).reshaped((pixels * channels,))
-    if isinstance(scaling, Multiplier):
-        scaling = Multiplier(repeated(scaling.mantissa), repeated(scaling.exponent))
-    elif scaling is not None:
-        scaling = repeated(scaling)
     out = operation.out.reshaped((*leading, wide.outputs, pixels * channels))
     assert out is not None
-    filter = replace(filter, weights=constant(weights), bias=bias, scaling=scaling)
+    filter = replace(repeated_filter(filter, pixels), weights=constant(weights))
     return replace(operation, out=out, window=(down, wide), filter=filter)
+
+
+def repeated_filter(filter: Filter, times: int) -> Filter:
+    """With all its outputs several times over."""
+
+    def each(values: Array) -> Array:
+        return values if values.size == 1 else np.tile(values, times)
+
+    scaling = filter.scaling
+    if isinstance(scaling, Multiplier):
+        scaling = Multiplier(each(scaling.mantissa), each(scaling.exponent))
+    elif scaling is not None:
+        scaling = each(scaling)
+    bias = filter.bias and repeated(filter.bias, times)
+    return replace(filter, weights=repeated(filter.weights, times), bias=bias, scaling=scaling)
+
+
+def repeated(values: View, times: int) -> View:
+    """A constant, several times over along its first axis."""
+    whole = constant(values.with_axis(0).broadcast((times, *values.shape)).as_constant())
+    joined = whole.reshaped((times * values.shape[0], *values.shape[1:]))
+    assert joined is not None
+    return joined
 
 
 def join_rows(function: Function, lanes: int) -> Function:

@@ -70,7 +70,9 @@ def _pays(operation: Convolve) -> bool:
         source.type == "float32" and not operation.is_depthwise and (down.taps, down.stride, down.dilation) == (3, 1, 1)
     )
     is_large = (
-        min(source.shape[3], channels) >= _FEWEST_CHANNELS and across.taps >= 3 and height * width >= _FEWEST_PIXELS
+        min(source.shape[3] * across.taps // 3, channels) >= _FEWEST_CHANNELS
+        and across.taps >= 3
+        and height * width >= _FEWEST_PIXELS
     )
     fills_tiles = -height % _ROWS <= height // 4
     return is_plain and is_large and fills_tiles and source.has_whole_rows

@@ -15,7 +15,7 @@ from ..packing import LANE
 from ..targets import Target
 from .prefetch import Fetch, Prefetcher, fetch_ahead
 from .storage import Storage
-from .tiles import BIG_TILES, SMALL_TILES, Sums, Tile, TiledSpec
+from .tiles import BIG_TILES, SMALL_TILES, WEIGHT_OFFSET, Sums, Tile, TiledSpec
 
 _SHORT_SUM = 32
 _SUMS_IN_FLIGHT = 6
@@ -83,6 +83,7 @@ class DenseSpec(_RunsSpec):
     storage: Storage
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     fetch: Fetch = "never"
+    has_weight_offset: bool = False  # the weights are too low by one of the sizes, so the inputs are summed as well
 
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
         if self.fetch != "next block":
@@ -105,6 +106,10 @@ class DenseSpec(_RunsSpec):
             return self._add_products(tile, sums, source, weights, self._loads)
 
         biases, excess = self.biases(tile, tile.registers), self.storage.excess_bits
+        if self.has_weight_offset:
+            offset = tile.emitter.size(WEIGHT_OFFSET).resized("i32").splat(tile.emitter.target.lanes)
+            sums = self._over_runs(tile, [[*row, offset.like(0)] for row in biases], run)
+            return [list(map((inputs * offset).__add__, totals)) for *totals, inputs in sums]
         if not excess:
             return self._over_runs(tile, biases, run)
         sums = self._over_runs(tile, self._zeros(tile), run)
@@ -137,6 +142,8 @@ class DenseSpec(_RunsSpec):
             by_step = zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True)
             for k, factors in enumerate(by_step):
                 updated = []
+                if self.has_weight_offset:
+                    factors = (*factors, source.f.constant(1, "i8", LANE * target.lanes))
                 for pixel, totals in enumerate(sums[:pixels]):
                     value = source.load(self._kind, offset=pixel * self.source.step + k * LANE).splat(target.lanes)
                     updated.append([self._dot(target, *pair, value) for pair in zip(totals, factors, strict=True)])
@@ -145,8 +152,9 @@ class DenseSpec(_RunsSpec):
 
         fetch = tile.prefetcher.take(loads) if tile.prefetcher else None
         unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
+        spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
         steps = LANE * storage.steps_per_load, depth_step
-        sums = _repeat(sums + self._zeros(tile) * (sets - 1), source, weights, loads, steps, unroll, step, fetch)
+        sums = _repeat(sums + spare_sums, source, weights, loads, steps, unroll, step, fetch)
         totals = [[reduce(Value.__add__, each) for each in zip(*sums[k::pixels], strict=True)] for k in range(pixels)]
         return totals, weights.at(loads * depth_step)
 

@@ -19,7 +19,7 @@ from ..targets import Target
 from . import scaling
 from .prefetch import Prefetcher
 
-BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL = range(4)
+BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET = range(5)
 """A tiled kernel's sizes."""
 
 _SHORT_FORMULA = 20  # in steps

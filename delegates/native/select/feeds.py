@@ -11,6 +11,7 @@ from ...ir.function import Function, overwritten_buffers, rewrite_bodies
 from ...ir.integers import centred
 from ...ir.memory import Buffer, View, scratch
 from ...ir.operations import Body, Convolve, Map, MatMul, Operation
+from ..packing import LANE
 from ..targets import Target
 from .storage import with_narrow_weights
 
@@ -85,7 +86,9 @@ def _has_columns(view: View) -> bool:
 
 def _integer_feed(operation: Convolve, target: Target) -> str:
     """Bytes where the CPU has a dot product for them. Else int16 less the zero point, whose padding is plain zero."""
-    takes_bytes = operation.filter.fits_int8 and operation.source.type != "int16" and not operation.is_depthwise
+    # Weights that keep an offset need the sum of the inputs, which a part of a lane would spoil.
+    suits_weights = operation.filter.fits_int8 or operation.source.shape[3] % LANE == 0
+    takes_bytes = suits_weights and operation.source.type != "int16" and not operation.is_depthwise
     return target.byte_feed if target.byte_feed and takes_bytes else "int16"
 
 

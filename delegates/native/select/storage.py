@@ -65,6 +65,13 @@ def storage_for(operation: Convolve, target: Target) -> Storage:
     )
 
 
+def weight_offset(filter: Filter, storage: Storage) -> int:
+    """By how much the packed weights are too low. Bytes must stay inside int8, so they cannot lose any zero point."""
+    if storage.type != "int8" or filter.fits_int8:
+        return 0
+    return (128 if filter.weights.type == "uint8" else 0) - filter.weight_zero_point
+
+
 def scale_type(block_scales: View, target: Target) -> str:
     return "float16" if block_scales.type == "float16" and target.widens_halves else "float32"
 
@@ -84,7 +91,7 @@ def packed_weights(
             block=block,
             runs=runs,
             is_paired=is_paired,
-            zero_point=filter.weight_zero_point,
+            zero_point=filter.weight_zero_point + weight_offset(filter, storage),
         )
     if filter.block_scales:
         stored, type = filter.block_scales.as_constant(), scale_type(filter.block_scales, target)

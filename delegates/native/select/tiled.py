@@ -20,7 +20,8 @@ from ..microkernels.storage import Storage
 from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
 from ..packing import CONSTANT_REGISTERS, LANE, Method
 from ..targets import Target
-from .storage import is_large_matrix, packed_weights, scale_type, storage_for
+from .pixel_groups import in_pixel_groups
+from .storage import is_large_matrix, packed_weights, scale_type, storage_for, weight_offset
 from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
 
 _CACHED_WEIGHTS = 20 * 1024
@@ -30,22 +31,23 @@ _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 
 
 def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool) -> Launch:
-    convolution = _Convolution(operation, target, shapes_vary)
     if operation.is_depthwise:
-        return convolution.depthwise()
+        grouped, pixels = (operation, 1) if shapes_vary else in_pixel_groups(operation, target)
+        return _Convolution(grouped, target, shapes_vary, pixels).depthwise()
+    convolution = _Convolution(operation, target, shapes_vary)
     has_few_channels = 4 * convolution.channels <= target.lanes + 4 and convolution.runs.length >= target.lanes
     return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense()
 
 
 class _Convolution:
-    def __init__(self, operation: Convolve, target: Target, shapes_vary: bool) -> None:
+    def __init__(self, operation: Convolve, target: Target, shapes_vary: bool, pixels_in_group: int = 1) -> None:
         source, (down, across), filter = operation.source, operation.window, operation.filter
         self.operation, self.target, self.weights = operation, target, filter.weights.as_constant()
         _, _, width, self.channels = operation.out.shape
         self.width = None if shapes_vary and width > 1 else width
         self.is_float, self.method = source.type == "float32", method_for(filter.scaling, filter.is_rectified)
         self.pixel, item = source.strides[2] or source.shape[3], source.buffer.item_size
-        self.source = Source(source.type, rows=down.taps, step=across.stride * self.pixel * item)
+        self.source = Source(source.type, rows=down.taps, step=pixels_in_group * across.stride * self.pixel * item)
         self.tap_step = across.dilation * self.pixel * item
         runs = 1 if self.tap_step == source.shape[3] * item else across.taps
         self.runs = Runs(runs, length=source.shape[3] * across.taps // runs, step=self.tap_step if runs > 1 else 0)
@@ -90,8 +92,14 @@ class _Convolution:
         registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
         is_matrix = is_large_matrix(self.operation)
         storage = storage_for(self.operation, target)
+        offset = weight_offset(filter, storage)
         shape = DenseShape(
-            registers, steps, self.source.type, storage.temporaries, is_blockwise=bool(filter.block_scales)
+            registers,
+            steps,
+            self.source.type,
+            storage.temporaries,
+            is_blockwise=bool(filter.block_scales),
+            sums_inputs=bool(offset),
         )
         # A large matrix gets one layout for any number of rows, such as a prompt's and a single token's.
         block = dense_tiling(target, _USUAL_WIDTH, shape).registers if is_matrix else None
@@ -104,11 +112,13 @@ class _Convolution:
         blocking = _blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS)
         epilogue = _epilogue(self.operation, self.bindings, self.method, is_paired)
         common = self.source, blocking, epilogue, weights.nbytes // registers * block, self.runs, storage, None, fetch
-        kernel = DenseSpec(*common)
+        kernel = DenseSpec(*common, has_weight_offset=bool(offset))
         if filter.block_scales:
             block_size = self.runs.length // filter.block_scales.shape[1]
             kernel = BlockwiseSpec(*common, block_size=block_size, scale_type=scale_type(filter.block_scales, target))
-        return self._launch(kernel, weights, steps, registers, block)
+        launch = self._launch(kernel, weights, steps, registers, block)
+        launch.sizes.append(offset)
+        return launch
 
     def _launch(self, kernel: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
         operation = self.operation
@@ -123,9 +133,9 @@ class _Convolution:
         if bias.type != type:
             bias = derived(converted, type, shape, bias)
         if zero_point := self.operation.zero_point:
-            bias = derived(
-                packing.bias_less_zero_point, type, shape, bias, weight_sums_of(filter), zero_point=zero_point
-            )
+            excess = filter.weight_zero_point * (filter.weights.size // self.channels)
+            sums = weight_sums_of(filter)
+            bias = derived(packing.bias_less_zero_point, type, shape, bias, sums, zero_point=zero_point, excess=excess)
         return bias
 
     def _windows(self) -> Operand:

@@ -38,12 +38,13 @@ class DenseShape(NamedTuple):
     type: str  # of the source
     temporaries: int = 0  # registers for each register of weights, to widen them
     is_blockwise: bool = False  # then each sum has an integer register and a float one
+    sums_inputs: bool = False  # then each pixel has one sum more
 
 
 @lru_cache(maxsize=4096)
 def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_block: int | None = None) -> Tiling:
     is_float = shape.type == "float32"
-    spare = 1 + (0 if is_float else target.dot_temporaries(shape.type)) + bool(shape.temporaries)
+    spare = 1 + (0 if is_float else target.dot_temporaries(shape.type)) + bool(shape.temporaries) + shape.sums_inputs
     most_sums = _MOST_SUMS if shape.steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
     blocks = range(
         1,
@@ -53,7 +54,7 @@ def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_bloc
     candidates = []
     for block in [only_block] if only_block else blocks:
         room = min(target.registers - spare - block * (1 + shape.temporaries), most_sums) // (1 + shape.is_blockwise)
-        most = max(min(room // block, _MOST_PIXELS), 1)
+        most = max(min(room // (block + shape.sums_inputs), _MOST_PIXELS), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
             candidates.append((_row_cycles(target, tiling, width or 64, shape), -limit, tiling))
@@ -61,7 +62,7 @@ def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_bloc
 
 
 def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -> float:
-    registers, steps, type, temporaries, _ = shape
+    registers, steps, type, temporaries, _, sums_inputs = shape
     tiles = [
         (size, count) for size, count in zip(tiling.pixels, tile_counts(width, tiling.pixels), strict=True) if size
     ]
@@ -72,7 +73,7 @@ def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -
     total = 0.0
     for pixels, tile_count in tiles:
         for block, block_count in blocks:
-            sums, loads, weight_bytes = pixels * block, pixels + block, block * target.bits // 8
+            sums, loads, weight_bytes = pixels * (block + sums_inputs), pixels + block, block * target.bits // 8
             step = max(
                 (sums + block * temporaries) / 2,  # two multipliers
                 4 if is_fused else 1,  # each sum waits for its last step

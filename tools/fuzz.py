@@ -23,6 +23,7 @@ from random import Random
 from ..delegates import BACKENDS
 from ..interpreter import Interpreter
 from ..schema import Model, load_model, write_model
+from .fuzzing.bundles import bundle_mutant
 from .fuzzing.graphs import graph_models
 from .fuzzing.mutations import mutant
 from .fuzzing.ops import op_models
@@ -30,6 +31,7 @@ from .fuzzing.trial import UNCHECKED, Problem, Trial
 
 _MEMORY_CAP = 2 << 30
 _SECONDS_TO_START = 120
+_FILES_PER_BUNDLE = 20
 Outcome = tuple[str, list[Problem]]
 
 
@@ -139,6 +141,9 @@ def _files(arguments: argparse.Namespace) -> Iterator[tuple[str, bytes, str]]:
             return
         name = f"{arguments.seed}-{number}"
         rng = Random(name)
+        if arguments.bundles or number % _FILES_PER_BUNDLE == _FILES_PER_BUNDLE - 1:
+            yield name, bundle_mutant(rng), "a mutant of a language model's bundle"
+            continue
         seed = seeds.pick(rng)
         yield name, mutant(seed, rng), "a mutant of " + " ".join(op.op for op in seed.subgraphs[0].operators)
 
@@ -153,6 +158,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--patience", type=float, default=20, help="seconds for one file, before it counts as a hang")
     parser.add_argument("--strict", action="store_true", help="count unchecked exceptions as findings")
     parser.add_argument("--models", type=Path, help="a folder of your own small .tflite files to mutate as well")
+    parser.add_argument("--bundles", action="store_true", help="mutate only language models' bundles")
     parser.add_argument("--save", type=Path, help="the folder for findings (default: a new temporary one)")
     return parser.parse_args(argv)
 

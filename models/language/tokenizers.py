@@ -81,7 +81,7 @@ class _SentencePiece:
             self._library: Any = sentencepiece.SentencePieceProcessor()
             self._library.LoadFromSerializedProto(bytes(file.content))
         self._size = self._library.GetPieceSize()
-        self._characters = _characters_of_bytes() if file.maps_bytes else {}
+        self._characters = characters_of_bytes() if file.maps_bytes else {}
         self._bytes = {character: byte for byte, character in self._characters.items()}
 
     def encode(self, text: str) -> list[int]:
@@ -126,7 +126,7 @@ class _SentencePiece:
         return text
 
 
-def _characters_of_bytes() -> dict[int, int]:
+def characters_of_bytes() -> dict[int, int]:
     """A byte that prints in Latin-1 stands for itself. The others are numbered from 256 on."""
     blank = (byte for byte in range(256) if byte == ord(" ") or not chr(byte).isprintable())
     return {byte: 256 + position for position, byte in enumerate(blank)}

@@ -54,7 +54,7 @@ def mutant(seed: Model, rng: Random) -> bytes:
     style = rng.random()
     if style < 0.2:
         content = write_model(seed)
-        return _spoil_bytes(_pack(content, rng) if style < 0.03 else content, rng)
+        return spoil_bytes(_pack(content, rng) if style < 0.03 else content, rng)
     while True:
         graphs = list(seed.subgraphs)
         for _ in range(rng.choice((1, 1, 1, 2, 2, 4))):
@@ -70,7 +70,7 @@ def integer(rng: Random) -> int:
     return rng.choice(_SMALL if rng.random() < 0.7 else _LARGE)
 
 
-def _spoil_bytes(content: bytes, rng: Random) -> bytes:
+def spoil_bytes(content: bytes, rng: Random) -> bytes:
     data = bytearray(content)
     for _ in range(rng.choice((1, 1, 2, 4, 16))):
         at, style = rng.randrange(len(data)), rng.random()
@@ -113,7 +113,7 @@ def _other_value(value: Any, rng: Random) -> Any:
     if isinstance(value, tuple):
         return _edit(value, rng, integer(rng))
     if isinstance(value, bytes):
-        return _spoil_bytes(value or bytes(4), rng)
+        return spoil_bytes(value or bytes(4), rng)
     return (
         rng.choice(_WORDS)
         if isinstance(value, str)

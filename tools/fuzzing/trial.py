@@ -2,6 +2,7 @@
 
 import dis
 import traceback
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +19,9 @@ from ...interpreter import Interpreter
 from ...interpreter.graph import Graph
 from ...kernels import Tensor
 from ...kernels.blame import UncheckedNodeError
+from ...models.language.model import LanguageModel
 from ...schema import Array, Limits
+from ...schema.language import is_bundle
 from .mutations import integer
 
 # Under limits this tight, nothing honest takes long or needs much memory.
@@ -26,7 +29,9 @@ LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
 UNCHECKED = "unchecked"
 _GRAPH_CALLS_BEFORE_CTRL_C = 60
 _PAUSES_BEFORE_CTRL_C = 2  # a native loop calls no graph, and pauses about every 50 million cycles
-_FOLDERS = [Path(__file__).resolve().parents[2] / name for name in ("schema", "kernels", "delegates", "interpreter")]
+_FOLDERS = [
+    Path(__file__).resolve().parents[2] / name for name in ("schema", "kernels", "delegates", "interpreter", "models")
+]
 
 
 class Problem(NamedTuple):
@@ -47,9 +52,21 @@ class Trial:
         self.problems: list[Problem] = []
         self._rng = Random(zlib.crc32(content))  # so that the file alone repeats the trial
         with self._judging():
+            if is_bundle(content):
+                self._generate(content, backend)
             interpreter = Interpreter(model_content=content, backend=backend, limits=LIMITS)
             self.reached = "loaded"
             self._exercise(interpreter)
+
+    def _generate(self, content: bytes, backend: str) -> None:
+        model = LanguageModel(content, backend=backend, limits=LIMITS)
+        self.reached = "allocated"
+        tokens = [self._rng.randrange(3) for _ in range(self._rng.randrange(1, 12))]
+        prompts: list[str | list[int]] = [tokens, "h\u00e9"]
+        for prompt in prompts:
+            with self._judging(), warnings.catch_warnings(action="ignore"):
+                list(model.generate(prompt, max_tokens=3, raw=self._rng.random() < 0.9))  # a template starts a process
+                self.reached = "invoked"
 
     def _exercise(self, interpreter: Interpreter) -> None:
         """Each action goes on from whatever state the last one's failure left."""

@@ -1,0 +1,178 @@
+import json
+import sys
+
+import pytest
+
+from featherlite import LanguageModel
+from featherlite.models.language import templates
+from featherlite.models.language.templates import Template
+from featherlite.schema.litertlm import SectionKind
+from featherlite.tools.fuzzing.language import litertlm, message, task, tokenizer_json
+from support.interrupts import stopped_by_ctrl_c
+from support.language import START, STOP, ids, saying, scripted, sentencepiece_model
+
+sentencepiece = pytest.importorskip("sentencepiece")
+pytest.importorskip("tokenizers")
+TURNS = [{"role": role, "content": text} for role, text in (("system", "S"), ("user", "U"), ("assistant", "A"))]
+
+
+def load(content, **settings):
+    return LanguageModel(content, backend="reference", **settings)
+
+
+def texts(model, prompt=">", **settings):
+    return [piece.text for piece in model.generate(prompt, raw=True, **settings)]
+
+
+def test_each_kind_of_prompt_and_the_start_token_once():
+    model = load(saying("ok"))
+    assert model._prompt_tokens("hé", raw=False) == [START, *ids("u:hé"), STOP, *ids(">")]
+    assert model._prompt_tokens(TURNS[:2], raw=False) == [START, *ids("s:S"), STOP, *ids("u:U"), STOP, *ids(">")]
+    assert model._prompt_tokens("{{ 1 }}", raw=False)[3:-2] == ids("{{ 1 }}")
+    assert model._prompt_tokens("hi", raw=True) == model._prompt_tokens("<s>hi", raw=True) == [START, *ids("hi")]
+    assert model._prompt_tokens([9, 8], raw=False) == [9, 8]
+    assert list(model.generate("hello")) == [("o", *ids("o")), ("k", *ids("k"))]
+    for prompt, raw, words in (
+        (["hi"], False, "a message should be like"),
+        ([{"role": "user", "content": [{"type": "image"}]}], False, "Only text"),
+        (TURNS, True, "raw=True"),
+        ("x" * 100, False, "has 105 tokens.*holds 64"),
+        ("x" * 10**6, False, "more than 16384 characters.*holds 64"),
+        ("\udce9", True, "not valid Unicode"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            model.generate(prompt, raw=raw)
+
+
+def test_text_is_empty_while_a_character_is_incomplete():
+    assert texts(load(saying("a€\U0001f600"))) == ["a", "", "", "€", "", "", "", "\U0001f600"]
+    assert texts(load(saying(b"\xffa\xe2"))) == ["", "\ufffda", ""]
+
+
+@pytest.mark.parametrize(
+    ("settings", "want"),
+    [
+        ({"stop": ["cd"]}, ["a", "b", "", ""]),
+        ({"stop": "cd"}, ["a", "b", "", ""]),
+        ({"stop": ["bcx", "e"]}, ["a", "", "", "bcd", ""]),
+        ({"stop": ["abcd", "c"]}, ["", "", "ab"]),
+        ({"stop": ["def"]}, ["a", "b", "c", "", "de"]),
+        ({"stop": ["bcd"], "max_tokens": 3}, ["a", "", "bc"]),
+        ({"stop": [">a"]}, list("abcde")),
+    ],
+)
+def test_stop_strings_are_left_out_and_nothing_else_is(settings, want):
+    assert texts(load(saying("abcde")), **settings) == want
+
+
+@pytest.mark.parametrize(
+    ("stops", "want"),
+    [
+        ([message((2, ".</s>\n")), message((2, "</s>\n"))], "ab."),
+        ([message((2, "b."))], "a"),
+        ([message((1, message((1, bytes(ids("b."))))))], "ab"),
+    ],
+)
+def test_stop_tokens_as_bundles_give_them(stops, want):
+    assert "".join(texts(load(saying("ab.", message(*((2, stop) for stop in stops)))))) == want
+
+
+def test_a_bare_model_takes_a_tokenizer_file_or_a_folder(tmp_path):
+    (file := tmp_path / "tokenizer.json").write_bytes(b"\xef\xbb\xbf" + tokenizer_json())
+    model = load(scripted("ok"), tokenizer=file)
+    assert [piece.text for piece in model.generate("hi>")] == ["o", "k"]
+    with pytest.raises(ValueError, match="no chat template"):
+        model.generate(TURNS)
+    settings = {"eos_token": {"content": "k"}, "chat_template": [{"name": "default", "template": "1{{ eos_token }}>"}]}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    model = load(scripted("ok"), tokenizer=tmp_path)
+    assert model._prompt_tokens("hi", raw=False) == ids("1k>")
+    assert texts(model) == ["o"]
+    for content, words in ((b"{", "tokenizer is damaged"), ("{}".encode("utf-16"), "UTF-8")):
+        file.write_bytes(content)
+        with pytest.raises(ValueError, match=words):
+            load(scripted("ok"), tokenizer=file)
+
+
+def test_token_ids_need_no_text_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    model = load(saying("ok"))
+    assert list(model.generate(ids(">"))) == [(None, token) for token in ids("ok")]
+    for call in (lambda: model.generate("hi"), lambda: model.generate([1], stop=["x"])):
+        with pytest.raises(ValueError, match=r"tokenizers.*featherlite\[text\]"):
+            call()
+
+
+@pytest.mark.parametrize("bundle", ["litertlm", "task"])
+def test_sentencepiece_with_prefixes_and_suffixes(bundle):
+    library = sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model())
+    model = scripted(library.encode("cat é"), after=library.encode("on"), vocabulary_size=320)
+    first = 1 if bundle == "litertlm" else 2
+    roles = message((1, message((first, "the "), (first + 1, "</s>"))), (2, message((first, "on"))))
+    if bundle == "litertlm":
+        metadata = message((1, message((2, "<s>"))), (2, message((2, "</s>"))), (3, roles))
+        loaded = load(litertlm({"prefill_decode": model}, metadata, (SectionKind.SENTENCEPIECE, sentencepiece_model())))
+    else:
+        loaded = load(task(model, sentencepiece_model(), message((6, "<s>"), (5, "</s>"), (17, roles))))
+    assert loaded._prompt_tokens("<b>", raw=False) == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
+    assert "".join(piece.text for piece in loaded.generate("dog")) == " cat é"
+    assert loaded._text.tokenizer.decode([START, 319, STOP]) == "<s></s>"
+
+
+def test_an_older_task_bundle_that_maps_bytes_to_characters():
+    metadata = message((4, START), (7, 1), (8, message((1, "a"), (2, " "), (3, "\n"))))
+    model = load(task(scripted("", vocabulary_size=320), sentencepiece_model(), metadata))
+    tokens = model._prompt_tokens("é", raw=False)
+    assert tokens == [START, *sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model()).encode("aĠÃ©Ċ")]
+    assert model._text.tokenizer.decode(tokens[1:]) == "a é\n"
+
+
+@pytest.fixture(scope="module")
+def any_template():
+    """Renders the source that it is given, in one process for all."""
+    template = Template("")
+
+    def render(source, most_characters=100):
+        template._source = source
+        return template.render({"messages": TURNS}, most_characters)
+
+    return render
+
+
+def test_templates_have_what_hugging_face_gives_them(any_template):
+    source = "{% for m in messages %}\n  {% if loop.index > 1 %}{% break %}{% endif %}\n{{ '<é' | tojson }}{% endfor %}"
+    assert any_template(source) == '"<é"'
+    assert any_template("{{ strftime_now('%Y') | length }}") == "4"
+    assert any_template("{{ 'x' * 1000000 }}", most_characters=3) == "xxx"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{% include 'pyproject.toml' %}", "no loader"),
+        ("{{ raise_exception.__globals__.os }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{% if %}", "Expected an expression"),
+        pytest.param(
+            "{{ 'x'.center(10**9) }}",
+            "512 MiB",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="a limit of Linux"),
+        ),
+    ],
+)
+def test_a_template_is_confined(any_template, source, words):
+    with pytest.raises(ValueError, match=f"chat template failed.*{words}.*raw=True"):
+        any_template(source)
+
+
+def test_a_template_cannot_run_without_end(monkeypatch):
+    template = Template("{{ 9 ** (9 ** size) if size > 1 else 'fine' }}")  # one long call into C
+    monkeypatch.setattr(templates, "SECONDS", 0.1)
+    with pytest.raises(ValueError, match=r"within 0\.1 seconds"):
+        template.render({"size": 9}, 100)
+    with stopped_by_ctrl_c():
+        template.render({"size": 9}, 100)
+    monkeypatch.undo()
+    assert template.render({"size": 1}, 100) == "fine"

@@ -99,7 +99,13 @@ def _bench_language_model(
     from ..models.language.model import LanguageModel
 
     started = time.perf_counter()
-    model = LanguageModel(source, num_threads=settings.threads, backend=settings.backend, registry=settings.registry)
+    model = LanguageModel(
+        source,
+        num_threads=settings.threads,
+        backend=settings.backend,
+        rounding=settings.rounding,
+        registry=settings.registry,
+    )
     load_ms, decoder = (time.perf_counter() - started) * 1000, model._decoder
     rates, latency = time_language_model(decoder, prompt, runs, warmups, progress)
     nodes, called_nodes = time_nodes(decoder.step(1), min(runs, _MOST_PROFILED_RUNS))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...interpreter.runtime import Runtime
 from ...interpreter.settings import OpResolverType, backend_name, thread_count
-from ...kernels import Registry
+from ...kernels import Registry, Rounding
 from ...schema import Array, Limits, default_limits
 from ...schema.garbage import collector_paused
 from ...schema.language import load_bundle
@@ -49,11 +49,13 @@ class LanguageModel:
         tokenizer: str | os.PathLike[str] | None = None,
         num_threads: int | None = None,
         backend: str | None = None,
+        rounding: Rounding = "auto",
         registry: Registry | None = None,
         limits: Limits | None = None,
     ) -> None:
         backend, limits = backend_name(backend, None, OpResolverType.AUTO), limits or default_limits()
-        start = partial(Runtime, backend=backend, threads=thread_count(num_threads), registry=registry, limits=limits)
+        threads = thread_count(num_threads)
+        start = partial(Runtime, backend=backend, threads=threads, rounding=rounding, registry=registry, limits=limits)
         with collector_paused():
             bundle = load_bundle(model_path, limits)
             layout, file, chat = find_layout(bundle.model), bundle.tokenizer, bundle.chat

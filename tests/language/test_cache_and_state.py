@@ -4,7 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from featherlite import LanguageModel, Limits
+from featherlite import Interpreter, LanguageModel, Limits
 from featherlite.models.language.decoder import cheapest_lengths
 from featherlite.schema import write_model
 from featherlite.tools.fuzzing.language import TinyLanguageModel, embedder, litertlm
@@ -167,6 +167,14 @@ def test_an_answer_that_just_fits_has_no_note():
 def test_a_wrong_prompt_is_refused_at_the_call(prompt, words):
     with pytest.raises(ValueError, match=words):
         load("no prefill").generate(prompt)
+
+
+def test_the_default_rounding_is_the_interpreters():
+    default = Interpreter(model_content=chain())._runtime.rounding
+    assert load("no prefill")._decoder.runtime.rounding == default
+    assert (
+        LanguageModel(content_of(PLAIN), backend="reference", rounding="litert")._decoder.runtime.rounding == "litert"
+    )
 
 
 def test_the_cache_counts_against_the_limits():

@@ -9,12 +9,12 @@ from typer import Argument
 
 from ..plain import explain
 from .generating import Generation, answer, with_generation
-from .options import with_backend_and_threads
+from .options import with_engine_settings
 from .terminal import remark
 
 
 @with_generation
-@with_backend_and_threads
+@with_engine_settings
 def command(
     model: Annotated[str, Argument(metavar="MODEL", help="A .litertlm or .task bundle, or a .tflite language model.")],
     **settings: Any,

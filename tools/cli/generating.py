@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
+from ...kernels import Rounding
 from ..plain import printable_lines
 from .options import OptionTable, with_options
 from .terminal import remark
@@ -48,10 +49,10 @@ class Generation:
     def first_messages(self) -> list[dict[str, str]]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
 
-    def load(self, path: str, backend: str | None, threads: int) -> "LanguageModel":
+    def load(self, path: str, backend: str | None, threads: int, rounding: Rounding) -> "LanguageModel":
         from ...models.language.model import LanguageModel
 
-        return LanguageModel(path, tokenizer=self.tokenizer, num_threads=threads, backend=backend)
+        return LanguageModel(path, tokenizer=self.tokenizer, num_threads=threads, backend=backend, rounding=rounding)
 
 
 with_generation = with_options(_OPTIONS, defaults=Generation)

@@ -96,8 +96,8 @@ def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
     return with_options(table, defaults=Settings)
 
 
-def with_backend_and_threads(command: _Command) -> _Command:
-    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads")}}
+def with_engine_settings(command: _Command) -> _Command:
+    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads", "rounding")}}
     return with_options(table, defaults=Settings)(command)
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from ...kernels import Rounding
 from ...models.files import File, naming
 from ...models.settings import Settings
 from .generating import Generation, answer
@@ -22,6 +23,7 @@ def answer_prompt(
     as_json: bool,
     backend: str | None,
     threads: int,
+    rounding: Rounding,
     **others: Any,
 ) -> None:
     for name, value in others.items():
@@ -29,7 +31,7 @@ def answer_prompt(
             raise ValueError(f"--{name.replace('_', '-')} does not apply when a language model answers a prompt")
     prompt = _prompt(words, token_ids, generation, raw)
     started = time.perf_counter()
-    model = generation.load(path, backend, threads)
+    model = generation.load(path, backend, threads, rounding)
     load_ms = (time.perf_counter() - started) * 1000
     result = answer(model, prompt, generation, raw, is_shown=not as_json)
     if as_json:

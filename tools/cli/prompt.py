@@ -1,5 +1,6 @@
 """`featherlite run` on a language model."""
 
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -67,6 +68,6 @@ def _prompt(
 
 
 def _standard_input() -> str:
-    """Without the line ends that editors and `echo` leave."""
+    """With line feeds for line ends, and without the last, which editors and `echo` add."""
     with naming("standard input"):
-        return "\n".join(File("", sys.stdin.buffer.read()).text().splitlines()).rstrip("\n")
+        return re.sub(r"\r\n?", "\n", File("", sys.stdin.buffer.read()).text()).rstrip("\n")

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...schema import Array, Shape
+from .indexing import part_of
 
 Chunk = tuple[slice, ...]
-_MOST_VALUES = 2**16
+CHUNK_VALUES = 2**16
 
 
-def chunks(shape: Shape, most: int = _MOST_VALUES) -> Iterator[Chunk]:
+def chunks(shape: Shape, most: int) -> Iterator[Chunk]:
     """Slices of the leading axes, which between them cover this shape. Each takes at most `most` elements."""
     if math.prod(shape) <= most:
         yield (slice(None),) * min(len(shape), 1)
@@ -25,14 +26,14 @@ def chunks(shape: Shape, most: int = _MOST_VALUES) -> Iterator[Chunk]:
 
 def map_in_chunks(function: Callable[..., Array], *arrays: Array, out: Array) -> None:
     """out = function(*arrays), for an elementwise function of arrays that broadcast to `out`."""
-    if out.size <= _MOST_VALUES:
+    if out.size <= CHUNK_VALUES:
         out[...] = function(*arrays)
         return
-    for chunk in chunks(out.shape):
-        out[chunk] = function(*(_part_of(array, chunk, out.ndim) for array in arrays))
+    for chunk in chunks(out.shape, CHUNK_VALUES):
+        out[chunk] = function(*(_operand(array, chunk, out.ndim) for array in arrays))
 
 
-def _part_of(array: Array, chunk: Chunk, rank: int) -> Array:
+def _operand(array: Array, chunk: Chunk, rank: int) -> Array:
     """Axes that broadcast stay as they are, so that nothing is computed twice."""
     parts = zip(chunk[rank - array.ndim :], array.shape, strict=False)
-    return array[*(part if size > 1 else slice(None) for part, size in parts), ...]
+    return part_of(array, (part if size > 1 else slice(None) for part, size in parts))

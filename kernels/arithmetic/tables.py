@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...schema import Array
+from .chunks import map_in_chunks
 from .fixed_point import round_half_away
 
 RealFunction = Callable[[Array], Array]
@@ -38,7 +39,7 @@ def table8(function: RealFunction, source: Scaled, target: Scaled, dtype: DTypeL
 
 
 def lookup8(table: Array, values: Array, out: Array) -> None:
-    np.take(table, values.view(np.uint8), out=out, mode="wrap")  # the default mode copies `out`
+    map_in_chunks(table.take, values.view(np.uint8), out=out)  # `take` widens every index to 8 bytes
 
 
 def table16(

@@ -53,7 +53,7 @@ class FullyConnected(WeightedSum):
         spec = QuantSpec.of(node) if node.options.quant_spec else None
         self.choose_arithmetic(node, output, units, activation)
         if isinstance(self.arithmetic, HybridArithmetic):
-            self.block_product = spec and FourBitInputProduct(spec, self.arithmetic)
+            self.block_product = FourBitInputProduct(spec, self.arithmetic) if spec else None
         elif activation in ("TANH", "SIGN_BIT"):
             raise KernelError(
                 f"{activation} can be fused only with float input and integer weights; make it an op of its own"

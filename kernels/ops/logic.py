@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array
+from ..arithmetic.chunks import map_in_chunks
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.rescaling import InputScaling
 from ..checks import require, require_same_type, require_type
@@ -171,4 +172,5 @@ class Select(ParameterizedKernel[SelectParameters]):
 
     def eval(self, node: Node) -> None:
         condition, if_true, if_false = (tensor.array for tensor in node.inputs)
-        node.output.array[...] = np.where(condition.reshape(self.parameters.condition_shape), if_true, if_false)
+        condition = condition.reshape(self.parameters.condition_shape)
+        map_in_chunks(np.where, condition, if_true, if_false, out=node.output.array)

@@ -7,7 +7,7 @@ import numpy as np
 from ...schema import Array, Quantization
 from ..arithmetic.activation import Bounds
 from ..arithmetic.blocks import BlockGrid
-from ..arithmetic.chunks import chunks, map_in_chunks
+from ..arithmetic.chunks import CHUNK_VALUES, chunks, map_in_chunks
 from ..arithmetic.fixed_point import Multiplier, round_half_away
 from ..arithmetic.quantization import integer_range
 from ..arithmetic.tables import every_byte, lookup8
@@ -42,7 +42,7 @@ def _convert_in_chunks(parameters: QuantizeParameters | DequantizeParameters, va
     if whole is None or whole.scales.size == 1:
         map_in_chunks(parameters.compute, values, out=out)
         return
-    for chunk in chunks(out.shape):
+    for chunk in chunks(out.shape, CHUNK_VALUES):
         channels = chunk[whole.axis] if whole.axis < len(chunk) else slice(None)
         own = Quantization(whole.scales[channels], whole.zero_points[channels], whole.axis)
         out[chunk] = parameters._replace(quantization=own).compute(values[chunk])

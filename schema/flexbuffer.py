@@ -1,7 +1,10 @@
 """The FlexBuffer maps in which custom ops and composites keep their options."""
 
-from collections.abc import Mapping
+from array import array
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from .errors import ModelError
 from .options import Options
@@ -50,4 +53,17 @@ def decode_flexbuffer(data: bytes) -> Options:
 def encode_flexbuffer(values: Mapping[str, Any]) -> bytes:
     from flatbuffers import flexbuffers
 
-    return bytes(flexbuffers.Dumps(dict(values)))
+    return bytes(flexbuffers.Dumps({name: _plain(name, value) for name, value in values.items()}))
+
+
+def _plain(name: str, value: Any) -> Any:
+    """In the types that a FlexBuffer has, which NumPy's are not."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _plain(name, item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | array | Mapping):
+        return [_plain(name, item) for item in value]
+    if value is None or isinstance(value, int | float | str | bytes | bytearray | array):
+        return value
+    raise TypeError(f"the option {name} holds {value!r}; options are numbers, text, bytes, and lists and maps of them")

@@ -26,6 +26,9 @@ from ..schema import (
 )
 from .tensor_data import TensorData, quantization_of
 
+# Where the schema's default would silently give a meaningless answer.
+_USUAL_OPTIONS: dict[str, dict[str, Any]] = {"SOFTMAX": {"beta": 1.0}}
+
 
 class SingleOpModel:
     """Add inputs in the op's order, add outputs, `build`, `populate`, `invoke`, `extract`.
@@ -47,7 +50,7 @@ class SingleOpModel:
         **options: Any,
     ) -> None:
         if op in BUILTIN_OPS:
-            self._operator = Operator(op, (), (), make_options(op, **options))
+            self._operator = Operator(op, (), (), make_options(op, **_USUAL_OPTIONS.get(op, {}) | options))
         else:
             self._operator = Operator(op, (), (), is_custom=True, custom_options=encode_flexbuffer(options))
         self._settings: dict[str, Any] = {

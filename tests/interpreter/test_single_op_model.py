@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from featherlite.schema import load_model
+from featherlite.schema import decode_flexbuffer, load_model
 from featherlite.testing import SingleOpModel, TensorData, assert_close, quantization_step, table_tolerance
 
 
@@ -77,3 +77,22 @@ def test_assert_close_can_fail(wrong):
 def test_tolerances():
     assert quantization_step("uint8", -1, 1) == 2 / 255
     assert table_tolerance("int16", (-2, 2), (0, 4)) == 8 / 512
+
+
+def test_a_custom_ops_options_may_be_numpy_values():
+    m = SingleOpModel("X", a=np.float32(2), b=np.int64([[1, 2]]), c={"d": (np.True_, np.str_("e"))})
+    m.add_output("float32")
+    options = decode_flexbuffer(load_model(m.to_bytes()).subgraphs[0].operators[0].custom_options)
+    assert dict(options) == {"a": 2.0, "b": [[1, 2]], "c": {"d": [True, "e"]}}
+    with pytest.raises(TypeError, match="the option a holds 1j"):
+        SingleOpModel("X", a=[1j])
+
+
+@pytest.mark.parametrize(("options", "wanted"), [({}, 0.75), ({"beta": np.float32(2)}, 0.9)])
+def test_softmax_has_a_beta_of_one_unless_another_is_given(options, wanted):
+    m = SingleOpModel("SOFTMAX", **options)
+    m.add_const_input(np.log(np.float32([1, 3])))
+    out = m.add_output("float32")
+    m.build()
+    m.invoke()
+    assert_close(m.extract(out), [1 - wanted, wanted])

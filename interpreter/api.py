@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
 from ..schema import Array, Limits, Signature, default_limits, load_model
+from ..schema.forks import fork_delayed
 from ..schema.garbage import collector_paused
 from .details import Details, op_details, signature_details, tensor_details
+from .feeding import shape_from
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
@@ -51,7 +52,7 @@ class Interpreter:
         threads, limits = thread_count(num_threads), limits or default_limits()
         self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
-        with collector_paused():
+        with fork_delayed(), collector_paused():
             self._start(Runtime(load_model(_source(model_path, model_content), limits), *self._settings))
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
@@ -97,10 +98,7 @@ class Interpreter:
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
         """Gives an input a new shape. With `strict`, only the axes marked -1 in its signature may change."""
-        shape = np.array(tensor_size, np.int32)
-        if shape.ndim != 1:
-            raise ValueError(f"tensor_size should be a list of sizes, and is {tensor_size!r}")
-        self._main.resize(input_index, tuple(shape.tolist()), strict)
+        self._main.resize(input_index, shape_from(tensor_size), strict)
 
     def reset_all_variables(self) -> None:
         """Returns variable tensors and resource variables to how they began."""
@@ -147,6 +145,7 @@ class Interpreter:
         return op_details(self._graph.nodes[op_index])
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
+        self._runtime.require_whole_file()
         handle = self._handle_of(subgraph_index)
         return tensor_details(handle.tensor(tensor_index), handle.graph.tensors, self._compress_zero_points)
 
@@ -156,13 +155,15 @@ class Interpreter:
     def __getstate__(self) -> tuple[Any, ...]:
         runtime = self._runtime
         with runtime.lock:
+            runtime.require_whole_file()
             snapshots = {index: take_snapshot(handle) for index, handle in self._handles.items()}
             content = bytes(runtime.model.content or b"")
             return content, self._settings, self._compress_zero_points, snapshots, saved_resources(runtime.context)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         content, self._settings, self._compress_zero_points, snapshots, resources = state
-        self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
+        with fork_delayed():
+            self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
         for index, snapshot in snapshots.items():
             restore_snapshot(self._handle_of(index), snapshot)
         restore_resources(self._runtime.context, resources)

@@ -8,6 +8,7 @@ from ..delegates.ir.memory import Place
 from ..kernels import Kernel, KernelError, NodePath, Registry, Rounding
 from ..kernels.blame import blame
 from ..kernels.budget import Budget
+from ..kernels.checks import STRAY_INDEX
 from ..kernels.registry import find_kernel
 from ..kernels.variables import VariableName, Variables
 from ..schema import Array, Limits, Model, Operator
@@ -57,6 +58,12 @@ class Context:
         raise AssertionError(f"there is no place {place}")
 
     def error_at(self, node: NodePath, message: str) -> Exception:
+        if message.startswith(STRAY_INDEX):
+            from .diagnosis import reference_error
+
+            (subgraph, index), *_ = node
+            if named := reference_error(self.subgraph(subgraph), self.subgraph(subgraph).nodes[index]):
+                return named
         error: Exception = KernelError(self.variables.filled_in(message))
         for subgraph, index in reversed(node):
             error = blame(self.subgraph(subgraph).nodes[index], error)

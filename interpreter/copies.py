@@ -46,14 +46,14 @@ def inlined(graph: "Graph", arguments: Sequence[Tensor], changing: Set[int]) -> 
         return None
     if not all(is_stock(node.spec, node.kernel) for node in graph.nodes):
         return None
-    tensors = _with_fresh(graph, (*graph.inputs, *graph.written))
+    tensors = with_fresh(graph, (*graph.inputs, *graph.written))
     inputs = [tensors[tensor.index] for tensor in graph.inputs]
     for position, (tensor, argument) in enumerate(zip(inputs, arguments, strict=True)):
         tensor.shape = argument.shape
         if argument.is_constant and position not in changing and tensor.type == argument.type:
             tensor.make_lazy_constant("copy", argument, lambda argument=argument: argument.array)  # type: ignore[misc]
     try:
-        static, _, late = prepare_segment(_copied(graph.nodes, tensors), Folding.for_copy())
+        static, _, late = prepare_segment(copied(graph.nodes, tensors), Folding.for_copy())
     except NodeError:
         return None
     return None if late else InlinedGraph(inputs, [tensors[tensor.index] for tensor in graph.outputs], static)
@@ -65,9 +65,9 @@ def foreseen(graph: "Graph", late: Node) -> Iterator[tuple[Node, bool]]:
     Shapes that depend on data are taken to be those that the file declares.
     """
     later = graph.nodes[late.index + 1 :]
-    tensors = _with_fresh(graph, (output for node in (late, *later) for output in node.outputs))
+    tensors = with_fresh(graph, (output for node in (late, *later) for output in node.outputs))
     folding = Folding.for_copy()
-    for node, copy in zip(later, _copied(later, tensors), strict=True):
+    for node, copy in zip(later, copied(later, tensors), strict=True):
         try:
             prepared = prepare_segment([copy], folding) if is_stock(node.spec, node.kernel) else None
         except NodeError:
@@ -76,7 +76,7 @@ def foreseen(graph: "Graph", late: Node) -> Iterator[tuple[Node, bool]]:
             yield copy, bool(prepared and prepared.static)
 
 
-def _with_fresh(graph: "Graph", replaced: Iterable[Tensor]) -> list[Tensor]:
+def with_fresh(graph: "Graph", replaced: Iterable[Tensor]) -> list[Tensor]:
     """The graph's tensors, with new ones for these, unless they follow from the file alone."""
     tensors, budget = list(graph.tensors), Budget(graph.context.budget.limits)
     for old in replaced:
@@ -87,7 +87,7 @@ def _with_fresh(graph: "Graph", replaced: Iterable[Tensor]) -> list[Tensor]:
     return tensors
 
 
-def _copied(nodes: Iterable[Node], tensors: Sequence[Tensor]) -> Iterator[Node]:
+def copied(nodes: Iterable[Node], tensors: Sequence[Tensor]) -> Iterator[Node]:
     for node in nodes:
         kernel = type(node.kernel)() if is_stock(node.spec, node.kernel) else node.kernel
         copy = Node(node.index, node.spec, tensors, kernel, node.context, node.subgraph)

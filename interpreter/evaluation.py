@@ -6,6 +6,7 @@ import numpy as np
 
 from ..kernels import Node
 from ..kernels.blame import blame
+from ..kernels.registry import is_stock
 
 REFERENCE = "reference"
 
@@ -15,6 +16,11 @@ def evaluate(nodes: Sequence[Node]) -> None:
     with np.errstate(all="ignore"):
         for node in nodes:
             try:
-                node.kernel.eval(node)
+                if is_stock(node.spec, node.kernel):
+                    node.kernel.eval(node)
+                else:
+                    from .users_kernels import evaluate_checked
+
+                    evaluate_checked(node)
             except Exception as error:
                 raise blame(node, error) from error

@@ -12,6 +12,7 @@ from ..schema import Array, Quantization, Shape
 from ..schema.types import PACKED_BITS
 
 _FRAMES_TO_THE_USER = 5
+_LARGEST_SIZE = 2**31 - 1
 
 
 def label(tensor: Tensor) -> str:
@@ -58,6 +59,20 @@ def converted_values(tensor: Tensor, value: ArrayLike) -> Array:
     if tensor.dtype.kind in "biu" and (cast != values).any():
         raise _mismatch(tensor, values, f"Some of the values are not {tensor.type} numbers; round or clip them first.")
     return exact_values(tensor, cast)
+
+
+def shape_from(sizes: ArrayLike) -> Shape:
+    """As in LiteRT, a size is an int32, and a float loses its fraction."""
+    try:
+        given = np.array(sizes, object)  # no other type holds every int
+        shape = tuple(map(int, given.tolist())) if given.ndim == 1 else None
+    except (TypeError, ValueError, OverflowError):
+        shape = None
+    if shape is None:
+        raise ValueError(f"tensor_size should be a list of sizes, and is {sizes!r}")
+    if any(abs(size) > _LARGEST_SIZE for size in shape):
+        raise ValueError(f"tensor_size is {list(shape)}, and an axis can have at most {_LARGEST_SIZE} items")
+    return shape
 
 
 def fits_signature(tensor: Tensor, shape: Shape) -> bool:

@@ -14,17 +14,20 @@ from functools import partial
 from operator import is_
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import schema
 from ..kernels import Node, Tensor
 from ..kernels.node import InlinedGraph
-from ..schema import Array, Shape, called_subgraphs
+from ..schema import Array, Shape, called_subgraphs, require_unchanged
+from ..schema.forks import fork_delayed
 from .arena import Arena
 from .context import Context
 from .evaluation import REFERENCE
 from .folding import Folding
 from .partitioning import Liveness
 from .planning import Compilation, Plans, Shapes
-from .preparation import LateNode, Prepared, prepare_segment, run_late
+from .preparation import LateNode, Prepared, prepare, prepare_segment, run_late
 from .segments import Segment, SegmentPlan
 
 _LARGEST_CONSTANT_IN_A_KEY = 64
@@ -75,6 +78,11 @@ class Graph:
     @property
     def segments(self) -> list[Segment]:
         return [planned.segment for planned in self._planned]
+
+    @property
+    def state(self) -> list[Tensor]:
+        """The tensors that an invoke both reads and changes."""
+        return [*self.variables, *self._carried.values()]
 
     @property
     def _liveness(self) -> Liveness:
@@ -147,8 +155,12 @@ class Graph:
         return self.tensors[index].array
 
     def allocate(self, during_invoke: bool = False) -> None:
-        if self._planned:
-            return
+        if not self._planned:
+            with fork_delayed():
+                self._allocate(during_invoke)
+
+    def _allocate(self, during_invoke: bool) -> None:
+        require_unchanged(self.context.model)
         self.allocate_sources()
         shapes = tuple((tensor.shape, tensor.is_constant) for tensor in (*self.sources, *self.inputs))
         plan = self._plans.for_shapes(shapes, self._prepare_first, self._liveness, is_replan=during_invoke)
@@ -194,6 +206,25 @@ class Graph:
         for tensor in self.variables:
             tensor.own_memory()
             _reset(tensor)
+
+    def prepared_nodes(self) -> list[Node]:
+        """Those that will run without being prepared again, unless a shape changes."""
+        parts = [segment.plan.prepared for segment in self.segments] or filter(None, [self._first])
+        return [node for part in parts for node in (*part.static, *([part.late.node] if part.late else []))]
+
+    @np.errstate(all="ignore")
+    def restart_users_kernels(self) -> None:
+        """Those that have state get a new instance. The plans stay, as they hold nodes and not kernels."""
+        from .users_kernels import stateful_nodes
+
+        try:
+            for node in stateful_nodes(self):
+                node.kernel = type(node.kernel)()
+                if node in self.prepared_nodes():
+                    prepare(node)
+        except BaseException:
+            self.invalidate()
+            raise
 
     def backends(self) -> list[tuple[Node, str]]:
         """The nodes that run, in order, each with its back end. Those that no invoke has reached are foreseen."""
@@ -260,8 +291,8 @@ class Graph:
             return
         del self._planned[position + 1 :]
         shapes = _with_outputs(self._planned[position].shapes, late.node)
-        prepare = partial(prepare_segment, self.nodes[late.node.index + 1 :], self.context.folding)
-        plan = self._plans.for_shapes(shapes, prepare, self._liveness, is_replan)
+        prepare_rest = partial(prepare_segment, self.nodes[late.node.index + 1 :], self.context.folding)
+        plan = self._plans.for_shapes(shapes, prepare_rest, self._liveness, is_replan)
         self._planned.append(_Planned(self._bind(plan, position + 1), shapes, memory))
 
 

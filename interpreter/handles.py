@@ -52,6 +52,7 @@ class GraphHandle:
 
     def invoke(self) -> None:
         self._is_current = False
+        self.runtime.require_whole_file()
         self.graph.invoke()
         self._is_current = self._has_run = True
         if self._viewed:
@@ -69,7 +70,7 @@ class GraphHandle:
 
     def get(self, index: int) -> Array:
         tensor = self._outputs.get(index)
-        if tensor is not None and tensor.array is not NO_MEMORY:
+        if tensor is not None and tensor.array is not NO_MEMORY and not tensor.is_constant:
             return tensor.array.copy()
         return self._memory(self.tensor(index)).copy()
 
@@ -109,6 +110,7 @@ class GraphHandle:
         return [PlannedNode(node.index, node.op, backend) for node, backend in self.graph.backends()]
 
     def _set_checked(self, tensor: Tensor, value: ArrayLike) -> None:
+        self.runtime.require_whole_file()  # an error quotes the tensor's scale
         values = exact_values(tensor, value)
         if values.shape != tensor.shape:
             raise shape_mismatch(tensor, values)
@@ -128,6 +130,8 @@ class GraphHandle:
 
     def _memory(self, tensor: Tensor) -> Array:
         """A new view on the tensor's values."""
+        if tensor.is_constant:
+            self.runtime.require_whole_file()
         if self._is_hidden(tensor) and self.graph.is_allocated:
             self._recompute(tensor)
         if self._is_hidden(tensor) or not tensor.has_memory:

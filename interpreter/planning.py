@@ -10,6 +10,7 @@ from ..delegates.weights import Weights
 from ..kernels import KernelError
 from ..kernels.registry import is_stock
 from ..schema import Array, content_digest
+from ..schema.forks import fork_delayed
 from ..schema.garbage import collector_paused
 from .context import Context
 from .partitioning import Liveness, compile_partitions, on_numpy
@@ -89,7 +90,7 @@ class Plans:
             self._recent.move_to_end(shapes)
             plan.restore()
             return plan
-        with collector_paused():
+        with fork_delayed(), collector_paused():
             return self._new_plan(shapes, prepare(), liveness, is_replan)
 
     def _new_plan(self, shapes: Shapes | None, prepared: Prepared, liveness: Liveness, is_replan: bool) -> SegmentPlan:

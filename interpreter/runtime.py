@@ -1,14 +1,21 @@
 """One loaded model: its graphs, its back end, and the state that its nodes share."""
 
+import gc
+import os
+import sys
 import threading
 import weakref
+from functools import cached_property
 from typing import get_args
 
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
-from ..schema import Limits, Model, ModelError, called_subgraphs, default_limits
+from ..schema import Limits, Model, ModelError, default_limits
+from ..schema.content import size_check
+from ..schema.forks import delay_forks
 from .arena import plan_arena
 from .context import Context
+from .effects import have_state
 from .graph import Graph
 from .planning import Compilation
 from .profile import Profile
@@ -28,7 +35,10 @@ class Runtime:
     ) -> None:
         if rounding not in get_args(Rounding):
             raise ValueError(f"there is no rounding {rounding!r}; choose from {', '.join(get_args(Rounding))}")
+        if registry:  # now, as a child forked during a first eval's import would hang
+            from . import users_kernels  # noqa: F401
         self.model = model
+        self.require_whole_file = size_check(model)
         self.rounding = rounding
         self.registry = registry
         self.preserve_all = preserve_all
@@ -43,6 +53,7 @@ class Runtime:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]
         self._is_supported = False
+        _runtimes.add(self)
 
     def allocate(self, graph: Graph) -> None:
         if not self._is_supported:
@@ -74,21 +85,36 @@ class Runtime:
 
     def reset_variables(self) -> None:
         with self.lock:
+            self.require_whole_file()
             self.context.resources.clear()
             self.context.variables.reset()
             for graph in self.graphs:
                 graph.reset_variables()
+                if self.registry:
+                    graph.restart_users_kernels()
 
     def is_stateful(self, graph: Graph) -> bool:
-        """Whether equal inputs can give different outputs. An op that calls subgraphs is judged by what they hold."""
-        seen, waiting = {graph}, [graph]
-        for current in waiting:
-            if current.variables:
-                return True
-            for node in current.nodes:
-                callees = {self.graphs[index] for index in called_subgraphs(node.spec)}
-                if node.kernel.stateful and not callees:
-                    return True
-                waiting += callees - seen
-                seen |= callees
-        return False
+        """Whether equal inputs can give different outputs."""
+        return bool(graph.variables) or have_state(graph.nodes, self.context)
+
+    def _recover_from_fork(self) -> bool:
+        """In a child. A run that another thread had under way is left as Ctrl-C leaves it. Returns whether one was."""
+        if self.lock.acquire(blocking=False):
+            self.lock.release()
+            return False
+        self.lock, self.context.profile = threading.RLock(), None
+        return True
+
+
+def _recover_runtimes() -> None:
+    were_running = [runtime._recover_from_fork() for runtime in _runtimes]
+    if any(were_running) and sys.version_info < (3, 12):  # until then, each cached property has one lock for all
+        for found in gc.get_objects():
+            if type(found) is cached_property:
+                vars(found)["lock"] = threading.RLock()
+
+
+_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+delay_forks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_recover_runtimes)

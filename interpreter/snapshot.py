@@ -39,6 +39,10 @@ def saved_resources(context: Context) -> dict[Hashable, Any]:
     for name, variable in variables.by_name.items():
         if stored := variable.read():
             saved["variable", name] = stored[0], stored[1].copy()
+    if context.registry:
+        from .users_kernels import saved_kernels
+
+        saved |= saved_kernels(context)
     return saved | {("initialized", subgraph): True for subgraph, flag in variables.flags.items() if flag[0]}
 
 
@@ -51,3 +55,7 @@ def restore_resources(context: Context, saved: Mapping[Hashable, Any]) -> None:
                 context.variables.is_initialized(subgraph)[0] = True
             case _:
                 context.resources[key] = value
+    if context.registry:
+        from .users_kernels import restore_kernels
+
+        restore_kernels(context, saved)

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .tensor import Tensor
 
+STRAY_INDEX = "an index is out of range"
+"""How generated code, which cannot say which, begins its message."""
+
 
 class KernelError(RuntimeError):
     """A node that cannot run as it is."""

@@ -112,6 +112,10 @@ class Tensor:
         return vars(self).get("array") is not NO_MEMORY
 
     @property
+    def has_own_memory(self) -> bool:
+        return self._own is not None and vars(self).get("array") is self._own
+
+    @property
     def scale(self) -> float:
         """The scale of a tensor that has just one. As in LiteRT, it is 0 otherwise."""
         quantization = self.quantization

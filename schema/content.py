@@ -3,6 +3,7 @@
 import mmap
 import os
 import weakref
+from collections.abc import Callable
 from hashlib import sha256
 
 import numpy as np
@@ -31,6 +32,10 @@ class MappedFile(mmap.mmap):
         self._status = os.fstat(self._descriptor)
         self._hash: bytes | None = None
         self._digest: bytes | None = None
+
+    def require_whole(self) -> None:
+        if self.size() < len(self):  # the file's size now, and the mapping's
+            raise self._rewritten()
 
     def require_unchanged(self) -> None:
         now, before = os.fstat(self._descriptor), self._status
@@ -65,6 +70,11 @@ def require_unchanged(model: Model) -> None:
     """Raises if the model's file is mapped and has been rewritten in place. It costs one `fstat`."""
     if file := _mapped_file(model):
         file.require_unchanged()
+
+
+def size_check(model: Model) -> Callable[[], object]:
+    """A function that raises if the model's file has shrunk, when reading its mapping would end the process."""
+    return file.require_whole if (file := _mapped_file(model)) else lambda: None
 
 
 def content_digest(model: Model) -> bytes:

@@ -5,6 +5,7 @@ come from memory once however many tokens chose it.
 """
 
 from ...kernels import Node
+from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters.language import ExpertMatrices, ExpertsParameters
 from ..ir.expr import Expr, check, clamp, fma, load, parameter, select
 from ..ir.memory import View, constant
@@ -31,7 +32,7 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
     data = builder.reshaped(builder.view(node.input(0)), (routes // active, width))
     shares, given = (builder.reshaped(builder.view(tensor), (1, routes)) for tensor in node.inputs[1:3])
     index = select(load(given) < 0, load(given) + parameter(experts), load(given))
-    failure = f"an index is out of range for {experts} experts"
+    failure = f"{STRAY_INDEX} for {experts} experts"
     checked = check(clamp(index, 0, experts - 1), (index >= 0) & (index < parameter(experts)), failure)
     choices = builder.compute(checked, given.shape)
     ranks = ranks_of(builder, builder.compute(key_of(load(choices), positions(1, given.shape)), given.shape))

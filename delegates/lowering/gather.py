@@ -3,6 +3,7 @@
 from functools import reduce
 
 from ...kernels import Node
+from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
 from ...schema import Shape
@@ -17,7 +18,7 @@ def _accepts(node: Node, parameters: Parameters) -> bool:
 
 
 def checked_offset(index: Expr, size: int, stride: int) -> Expr:
-    index, failure = as_index(index), f"an index is out of range for an axis of size {size}"
+    index, failure = as_index(index), f"{STRAY_INDEX} for an axis of size {size}"
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
 
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ...kernels import Node
+from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..ir.expr import check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
@@ -38,7 +39,7 @@ def _lower_max_unpooling(builder: Builder, node: Node, parameters: UnpoolParamet
     count, (batch, height, width, channels) = down.taps * across.taps, data.shape
     given = load(indices)
     is_valid = (given >= 0) & (given < parameter(count, given.type))
-    failure = f"an index is out of range for an axis of size {count}"
+    failure = f"{STRAY_INDEX} for an axis of size {count}"
     places = builder.compute(check(select(is_valid, given, 0).to("int32"), is_valid, failure), indices.shape)
     shape = (batch, height, down.taps, width, across.taps, channels)
     own = constant(np.arange(count, dtype=np.int32).reshape(down.taps, 1, across.taps, 1))

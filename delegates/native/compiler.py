@@ -1,13 +1,13 @@
 """From specs to machine code: remembered, read from the cache, or compiled now on all cores."""
 
 import ctypes
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from ...schema.forks import fork_delayed
 from ...schema.parallel import map_in_threads
 from ..cache import KERNELS, key_of, source_digest
 from .emit.elf import machine_code
@@ -18,8 +18,6 @@ from .targets import Target
 _MOST_REMEMBERED = 512
 _ATTRIBUTES = '"min-legal-vector-width"="512" "no-builtins" "no-jump-tables"="true"'
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # so that no child starts in the middle of another thread's compile
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def module_text(spec: Spec, target: Target) -> str:
@@ -42,7 +40,7 @@ class Compiler:
         self._idle_generators: list[Any] = []
 
     def machine_code(self, specs: Iterable[Spec]) -> dict[Spec, bytes]:
-        with _lock:
+        with fork_delayed(), _lock:
             wanted = dict.fromkeys(specs)
             keys = {spec: key_of(self.identity, repr(spec)) for spec in wanted if spec not in self._remembered}
             found = {spec: KERNELS.read(keys[spec]) if spec in keys else self._remembered.pop(spec) for spec in wanted}

@@ -62,6 +62,7 @@ class Workers:
 
     def _start(self, code: Executable, serve: int) -> None:
         self._threads.clear()
+        self._memory[...] = 0  # a fork may have come while tasks were posted
         self._process = os.getpid()
         with suppress(RuntimeError):  # where no thread can start, the caller does all the work
             for number in range(1, self._count + 1):

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+import numpy.fft  # now, as a child forked during a first eval's import would hang
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 

@@ -27,6 +27,7 @@ def _require_ids(ids: Tensor, role: str = "the id tensor") -> None:
 class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
     """Picks rows of a table by id, and dequantizes them if the table has a scale for itself, each row or each block."""
 
+    index_slot = 0  # eval checks this input before it reads any other
     grid: BlockGrid | None = None  # then it takes the place of `parameters`
 
     def prepare(self, node: Node) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...schema import Array
 from ...schema.values import unpack_bits
-from ..checks import require, require_type, whole_option
+from ..checks import KernelError, require, require_type, whole_option
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.language import ExpertMatrices, ExpertsParameters
@@ -49,8 +49,8 @@ class MixtureOfExperts(ParameterizedKernel[ExpertsParameters]):
         experts, active, gate, up, down, expert_scales, approximates_gelu = self.parameters
         tokens, out = (tensor.array.reshape(-1, gate.depth) for tensor in (node.input(0), node.output))
         shares, choices = (tensor.array.reshape(-1) for tensor in node.inputs[1:3])
-        is_in_range = (choices >= -experts) & (choices < experts)
-        require(is_in_range.all(), f"an index is out of range for {experts} experts")
+        if (strays := choices[(choices < -experts) | (choices >= experts)]).size:
+            raise KernelError(f"index {strays[0]} is out of range for {experts} experts")
         choices, out[...] = choices % experts, 0
         for expert in np.unique(choices).tolist():
             routes = np.flatnonzero(choices == expert)

@@ -1,6 +1,7 @@
 """Fourier transforms over the last one, two or three axes. They are computed in double precision."""
 
 import numpy as np
+import numpy.fft  # now, as a child forked during a first eval's import would hang
 
 from ...schema import Array
 from ..arithmetic.indexing import known_ints, require_rank_at_least, require_shape

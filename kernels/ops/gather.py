@@ -17,6 +17,8 @@ from ..types import INTEGERS
 class Gather(ParameterizedKernel[GatherParameters]):
     """Picks slices along one axis by index, optionally with separate indices for each batch item."""
 
+    index_slot = 1  # eval checks this input before it reads any other
+
     def prepare(self, node: Node) -> None:
         data, indices = node.expect_inputs(2)
         require_same_type(data, node.output)
@@ -52,6 +54,8 @@ class Gather(ParameterizedKernel[GatherParameters]):
 class GatherNd(ParameterizedKernel[GatherNdParameters]):
     """Picks values or slices by their coordinates along the leading axes."""
 
+    index_slot = 1  # eval checks this input before it reads any other
+
     def prepare(self, node: Node) -> None:
         data, indices = node.expect_inputs(2)
         require_same_type(data, node.output)
@@ -66,5 +70,6 @@ class GatherNd(ParameterizedKernel[GatherNdParameters]):
     def eval(self, node: Node) -> None:
         (data, indices), depth = node.inputs, self.parameters.depth
         leading = data.shape[:depth]
+        positions = flat_positions(indices.array, leading)
         rows = data.array.reshape(math.prod(leading), *data.shape[depth:])
-        rows.take(flat_positions(indices.array, leading), 0, node.output.array, mode="clip")
+        rows.take(positions, 0, node.output.array, mode="clip")

@@ -1,6 +1,7 @@
 """RANDOM_UNIFORM, RANDOM_STANDARD_NORMAL, MULTINOMIAL and STABLEHLO_RNG_BIT_GENERATOR."""
 
 import numpy as np
+import numpy.random  # now, as a child forked during a first eval's import would hang
 
 from ...schema import Array
 from ..arithmetic.counter_random import normal32, philox, threefry, uniform32, uniform64

@@ -128,3 +128,13 @@ def test_memory_is_flat_while_shapes_keep_changing(traced):
 def test_a_variable_whose_zero_point_is_out_of_range_starts_at_the_nearest_value():
     g = Sketch()
     assert ready(g.to_bytes(g.add(spec("int8", 1, scale=1, zero=999, is_variable=True)))).run_raw().tolist() == [127]
+
+
+@pytest.mark.parametrize(
+    "size", [[2**31, 2], np.int64([2**32 + 2, 2]), np.uint64([2**63, 2]), [10**30, 2], [-(2**32) + 2, 2], [np.inf, 2]]
+)
+def test_a_size_past_int32_is_refused_and_never_wraps(size):
+    interpreter = ready(chain())
+    with pytest.raises(ValueError, match="tensor_size"):
+        interpreter.resize_tensor_input(0, size)
+    assert interpreter.get_input_details()[0]["shape"].tolist() == [1, 2]

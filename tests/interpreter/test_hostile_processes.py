@@ -1,0 +1,148 @@
+"""Processes that fork, forbid executable memory or lose their model's file. Each of these once hung or crashed."""
+
+import os
+import sys
+
+import pytest
+
+from support.child import output_of
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+_FORKING = """
+import gc, os, signal, threading, warnings
+import numpy as np
+warnings.simplefilter("ignore", DeprecationWarning)
+
+def in_a_child(check):
+    if not (child := os.fork()):
+        signal.alarm(60)  # ends a child that hangs
+        os._exit(0 if check() else 1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+"""
+
+
+@needs_fork
+@pytest.mark.parametrize("method", ["eval", "prepare"])
+def test_a_child_answers_though_another_thread_was_in_a_run(method):
+    code = f"""
+from functools import cached_property
+from featherlite import Interpreter, Kernel, Registry
+from featherlite.tools.fuzzing.sketch import spec
+from support.programs import program
+
+registry, is_inside, may_go_on, parent = Registry(), threading.Event(), threading.Event(), os.getpid()
+if {method == "prepare"}:  # a fork waits for planning, so that must end by itself
+    os.register_at_fork(before=lambda: threading.Timer(0.05, may_go_on.set).start())
+
+class Slow:
+    @cached_property
+    def value(self):
+        if os.getpid() == parent:
+            is_inside.set()
+            may_go_on.wait()
+
+@registry.custom("Mine")
+class Mine(Kernel):
+    def prepare(self, node):
+        node.output.resize(node.input(0).shape)
+        {method == "prepare"} and Slow().value
+
+    def eval(self, node):
+        {method == "eval"} and Slow().value
+        node.output.array[...] = node.input(0).array
+
+content = program(lambda g, x: [g.apply("NEG", g.apply("Mine", x))], spec("float32", -1))
+interpreter = Interpreter(model_content=content, registry=registry)
+threading.Thread(target=interpreter.run, args=[np.ones(2)]).start()
+is_inside.wait()
+print(in_a_child(lambda: gc.isenabled() and interpreter.run([1.0, 2, 3]).tolist() == [-1, -2, -3]))
+may_go_on.set()
+"""
+    assert output_of(_FORKING + code) == "0"
+
+
+@needs_fork
+def test_children_answer_while_threads_compile_and_run():
+    code = """
+from support.edge_graphs import worth_threads
+from support.native_runs import native
+
+graph = worth_threads()
+interpreter, inputs = native(graph, threads=3), [tensor.rounds[0] for tensor in graph.inputs]
+
+def is_right():
+    got = interpreter.run_raw(*inputs)
+    pairs = zip(got if isinstance(got, tuple) else [got], graph.outputs)
+    return all(np.allclose(values, tensor.rounds[0], atol=1e-2) for values, tensor in pairs)
+
+def keep_running():
+    while True:
+        is_right()
+
+threading.Thread(target=keep_running, daemon=True).start()
+print(*(in_a_child(is_right) for _ in range(5)))
+"""
+    assert output_of(_FORKING + code).split() == ["0"] * 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this is Linux's way to forbid it")
+def test_without_executable_memory_a_model_runs_on_numpy_and_says_why_once():
+    printed = output_of("""
+        import ctypes, sys, warnings
+        import numpy as np
+        from featherlite import Interpreter
+        from support.tiny_graphs import chain
+
+        PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+        if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (REFUSE_EXEC_GAIN, 0, 0, 0))):
+            print("unknown")
+            sys.exit()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                interpreter = Interpreter(model_content=chain(), backend="auto")
+                print(interpreter.run(np.ones((1, 2))), interpreter.plan()[0].backend)
+        print(*(warning.message for warning in caught), sep="\\n")
+    """)
+    if printed == "unknown":
+        pytest.skip("this kernel has no PR_SET_MDWE")
+    *answers, warning = printed.splitlines()
+    assert answers == ["[[4. 4.]] reference"] * 2
+    assert "executable memory" in warning and "NumPy" in warning
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file shrink")
+def test_every_use_of_a_model_whose_file_has_shrunk_is_an_error(tmp_path):
+    printed = output_of(
+        """
+        import os, pickle
+        import numpy as np
+        from featherlite import Interpreter
+        from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+
+        g, path = Sketch(), os.environ["MODEL"]
+        x, weights = spec("int8", -1, 1024, scale=1), constant(np.ones((1024, 1024), np.int8), scale=1)
+        content = g.to_bytes(g.op("FULLY_CONNECTED", x, weights, None, out=spec("int8", scale=1)))
+        uses = [
+            lambda m: m.resize_tensor_input(0, [2, 1024]) or m.allocate_tensors(),
+            lambda m: m.run(np.ones((3, 1024))),
+            lambda m: m.get_tensor(1),
+            lambda m: m.set_tensor(0, np.ones((1, 1024))),
+            Interpreter.invoke,
+            Interpreter.get_input_details,
+            pickle.dumps,
+        ]
+        for backend in ("reference", "native"):
+            for use in uses:
+                with open(path, "wb") as file:
+                    file.write(content)
+                (model := Interpreter(path, backend=backend)).allocate_tensors()
+                os.truncate(path, 0)
+                try:
+                    use(model)
+                except ValueError as error:
+                    print("was modified after it was loaded" in str(error))
+        """,
+        MODEL=str(tmp_path / "model.tflite"),
+    )
+    assert printed.split() == ["True"] * 14

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .errors import ModelError
+
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike  # slow to import
 
@@ -24,8 +26,10 @@ def dtype_of(type_name: str) -> np.dtype[Any]:
     if type_name in OBJECT_TYPES:
         return np.dtype(object)
     if type_name in _FROM_ML_DTYPES:
-        import ml_dtypes  # slow to import, and few models need it
-
+        try:
+            import ml_dtypes  # slow to import, few models need it, and some systems have no wheel of it
+        except ImportError:
+            raise ModelError(f"{type_name} tensors need ml_dtypes. Run `pip install ml_dtypes`.") from None
         scalar: type[np.generic] = getattr(ml_dtypes, type_name)
         return np.dtype(scalar)
     return np.dtype(_UNPACKED.get(type_name, type_name))

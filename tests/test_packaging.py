@@ -5,11 +5,15 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import featherlite
+from featherlite.schema import dtype_of
 
 ROOT = Path(__file__).parents[1]
-SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+SETUPTOOLS = PYPROJECT["tool"]["setuptools"]
+DEPENDENCIES = list(map(Requirement, PYPROJECT["project"]["dependencies"]))
 FOLDERS = {name: ROOT / folder for name, folder in SETUPTOOLS["package-dir"].items() if name != "featherlite"}
 
 
@@ -48,6 +52,40 @@ def test_the_installed_package_has_every_file_of_the_tree(name):
     if installed.samefile(FOLDERS[name]):
         pytest.skip("featherlite runs from the tree, so there is no installed copy to compare")
     assert files_under(installed) == files_under(FOLDERS[name])
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "compiled"),
+    [
+        ("linux", "x86_64", "3.11", "ml_dtypes llvmlite"),
+        ("linux", "aarch64", "3.14", "ml_dtypes llvmlite"),
+        ("win32", "AMD64", "3.12", "ml_dtypes llvmlite"),
+        ("win32", "ARM64", "3.13", "ml_dtypes llvmlite"),
+        ("darwin", "arm64", "3.14", "ml_dtypes llvmlite"),
+        ("darwin", "x86_64", "3.13", "ml_dtypes llvmlite-0.45"),
+        ("darwin", "x86_64", "3.14", "ml_dtypes"),
+        ("linux", "armv7l", "3.11", ""),
+        ("linux", "armv6l", "3.11", ""),
+        ("linux", "riscv64", "3.11", "ml_dtypes"),
+        ("emscripten", "wasm32", "3.14", "ml_dtypes"),
+    ],
+)
+def test_each_system_is_asked_only_for_wheels_that_it_has(system, machine, python, compiled):
+    environment = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    chosen = [each for each in DEPENDENCIES if each.marker and each.marker.evaluate(environment)]
+    assert [each.name + "-0.45" * ("0.50" not in each.specifier) for each in chosen] == compiled.split()
+
+
+def test_the_documented_way_for_alpine_names_every_other_dependency():
+    everywhere = " ".join(each.name for each in DEPENDENCIES if not each.marker)
+    assert f"pip install --no-deps . && pip install {everywhere}\n" in (ROOT / "docs/limits.md").read_text("utf-8")
+
+
+def test_without_ml_dtypes_only_its_types_are_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    assert dtype_of.__wrapped__("float16").itemsize == 2
+    with pytest.raises(ValueError, match=r"bfloat16 .* `pip install ml_dtypes`"):
+        dtype_of.__wrapped__("bfloat16")
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,7 +1,8 @@
 """From a user's files to answers: feeds a model, carries its state along, and decodes what comes out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,15 +10,18 @@ from PIL import Image
 
 from ..schema import Array
 from .files import File
-from .inputs import Feed, Frame, Input
+from .inputs import Feed, Frame, FrameSet, Input
 from .inputs.fitting import to_stored
+from .inputs.implied import completed
 from .inputs.matching import likely_state
 from .inputs.pictures import View
 from .inputs.reading import Reader
+from .inputs.second_guess import warn_if_presets_differ
+from .inputs.text import Tokenizer
 from .labels import Labels, packed_labels, read_labels
 from .session import Port, Session, real_values
-from .tasks import Task, choose_task
-from .tasks.answers import Finding
+from .tasks import MisfitError, Summaries, Task, choose_task
+from .tasks.answers import Class, Finding
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,9 @@ class Prediction:
     _view: View | None = field(repr=False)
 
     def draw(self) -> Image.Image:
-        """The input picture, with the boxes, mask or keypoints on it."""
-        if self._view is None:
-            raise ValueError("there is nothing to draw on, as the input is not a picture")
-        return self._task.draw([self.outputs[port.name] for port in self._task.outputs], self._view)
+        """The input picture, with the boxes, mask or keypoints on it, or the picture that the model made."""
+        values = [self.outputs[port.name] for port in self._task.outputs]
+        return self._task.draw(values, self._view) if self._view else self._task.draw_alone(values)
 
 
 class Predictor:
@@ -43,9 +46,8 @@ class Predictor:
         session.require_supported()
         self.session, self._given_labels = session, labels
         self._tasks: dict[frozenset[Port], Task] = {}
-        state = likely_state(session.inputs, session.outputs).values()
-        usual = choose_task(session, [port for port in session.outputs if port not in state], None)
-        self._reader = Reader(session, usual.resize, usual.preset)
+        self._likely_state = frozenset(likely_state(session.inputs, session.outputs).values())
+        self._tokenizer, self._has_checked_guess = Tokenizer(session), False
 
     @cached_property
     def labels(self) -> Labels | None:
@@ -53,12 +55,18 @@ class Predictor:
             return read_labels(File.read(path))
         return self._given_labels or packed_labels(self.session, self.session.outputs)
 
-    def feed(self, inputs: Sequence[Input]) -> Feed:
-        return Feed(self._reader, inputs)
+    @property
+    def usual_task(self) -> Task:
+        """That of a model fed through its main input."""
+        return self._task(self._likely_state)
+
+    def feed(self, inputs: Sequence[Input], task: Task) -> Feed:
+        return Feed(Reader(self.session, task.resize, task.preset), completed(inputs, self.session, self._tokenizer))
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""
-        feed = self.feed(inputs)
+        outputs = [port for port in self.session.outputs if port not in self._likely_state]
+        feed = self.feed(inputs, choose_task(self.session, outputs, labels=None))
         frame_sets = iter(feed)
         first = next(frame_sets)
         if next(frame_sets, None):
@@ -67,15 +75,17 @@ class Predictor:
 
     def predict(self, inputs: Sequence[Input]) -> Iterator[Prediction]:
         """Starts from fresh state, and carries it from each frame to the next."""
-        session, feed = self.session, self.feed(inputs)
+        session, feed = self.session, self.feed(inputs, self.usual_task)
         task = self._task(frozenset(feed.state.values()))
-        if session.settings.labels is not None and task.name in ("summary", "pose"):
+        if session.settings.labels is not None and not task.has_classes:
             session.notes.warn("the labels were not used, as the outputs do not look like classes (--task)")
         state: dict[Port, Array] = {}
         has_memory = session.is_stateful
         for count, frames in enumerate(feed):
             if has_memory and (count == 0 or session.settings.reset):
                 session.runtime.reset_variables()
+            if task.name == "classes" and frames.main.view and not has_memory and not feed.state:
+                self._check_guess_once(task, feed, frames)
             stored = dict(zip(session.outputs, session.run(feed.values(frames, state)), strict=True))
             real = {port: real_values(port.tensor, values) for port, values in stored.items()}
             if not session.settings.reset:
@@ -84,8 +94,35 @@ class Predictor:
                     session.notes.assume("the model's state carries over from frame to frame (--reset clears it)")
             self._warn_of_nan(real)
             for source, outputs in _by_sample(frames.main, real):
-                found = task.decode([outputs[port.name] for port in task.outputs], frames.main.view)
-                yield Prediction(source, task.name, found, outputs, task, frames.main.view)
+                used, found = self._decode(task, [outputs[port.name] for port in task.outputs], frames.main.view)
+                yield Prediction(source, used.name, found, outputs, used, frames.main.view)
+
+    def _decode(self, task: Task, values: list[Array], view: View | None) -> tuple[Task, Sequence[Finding]]:
+        """Where the values belie a task that the user did not ask for, they get a summary."""
+        try:
+            return task, task.decode(values, view)
+        except MisfitError as error:
+            if self.session.settings.task:
+                raise
+            self.session.notes.warn(f"this is only a summary: {error}")
+        summaries = Summaries(self.session, task.outputs, self.labels)
+        return summaries, summaries.decode(values, view)
+
+    def _check_guess_once(self, task: Task, feed: Feed, frames: FrameSet) -> None:
+        port = next(port for port, frame in frames.by_port.items() if frame is frames.main)
+
+        def top_class(values: Array) -> tuple[int, str]:
+            others = FrameSet({**frames.by_port, port: replace(frames.main, values=values)})
+            stored = self.session.run(feed.values(others))[0]
+            scores = real_values(task.outputs[0].tensor, stored)[: 1 if stored.ndim > 1 else None]
+            best = task.decode([scores], None)[0]
+            assert isinstance(best, Class)
+            return best.number, f"{best.label or f'#{best.number}'} {best.score:.3g}"
+
+        if not self._has_checked_guess:
+            self._has_checked_guess = True
+            with suppress(MisfitError):
+                warn_if_presets_differ(self.session, port, frames.main.values, task.preset, top_class)
 
     def _task(self, state: frozenset[Port]) -> Task:
         if state not in self._tasks:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, ModelError, Quantization, Shape, Signature
 from ..schema.metadata import Metadata, TensorMetadata, read_metadata
+from ..schema.ultralytics import UltralyticsExport, read_export
 from .settings import FilePath, Notes, Settings
 
 _TRIAL_SIZE = 64
@@ -88,6 +90,10 @@ class Session:
         self.load_ms = (time.perf_counter() - started) * 1000
         """Reading the model, and then preparing and compiling it for each shape so far."""
 
+    @cached_property
+    def export(self) -> UltralyticsExport | None:
+        return read_export(self.model)
+
     @property
     def is_stateful(self) -> bool:
         """Whether one run leaves something behind for the next."""
@@ -125,7 +131,9 @@ class Session:
 
     def origin(self, port: Port) -> tuple[Node | None, Tensor]:
         """The node that computed an output, and what it wrote, looking through changes of type and shape."""
-        tensor = port.tensor
+        return self.origin_of(port.tensor)
+
+    def origin_of(self, tensor: Tensor) -> tuple[Node | None, Tensor]:
         for _ in self.graph.nodes:
             node = self._writers.get(tensor)
             if node is None or node.op not in _KEEPS_MEANING or not node.inputs:

@@ -10,7 +10,11 @@ from ..kernels import Registry, Rounding
 FilePath = str | os.PathLike[str]
 Preset = Literal["raw", "unit", "signed", "imagenet", "caffe"]
 Resize = Literal["stretch", "crop", "letterbox"]
-TaskName = Literal["classes", "ssd", "yolov5", "yolov8", "mask", "pose", "summary"]
+TaskName = Literal[
+    "classes", "ssd", "anchors", "face", "palm", "body",
+    "yolov5", "yolov8", "yolo-end2end", "yolo-segment", "yolo-pose", "yolo-obb",
+    "mask", "pose", "landmarks", "heatmaps", "picture", "depth", "summary",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +34,13 @@ class Settings:
     sample_rate: int | None = None
     shape: Sequence[int] | None = None
     dtype: str | None = None
+    vocabulary: FilePath | bytes | None = None
     reset: bool = False
 
     task: TaskName | None = None
     labels: FilePath | None = None
     top: int = 5
-    threshold: float = 0.25
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("preset", Preset), ("resize", Resize), ("task", TaskName)):
@@ -44,10 +49,14 @@ class Settings:
         for name in ("threads", "top", "sample_rate"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
-        if not 0 <= self.threshold <= 1:
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
         if self.preset and (self.mean is not None or self.std is not None):
             raise ValueError("give either --preset, or --mean and --std, not both")
+
+    @property
+    def has_scaling(self) -> bool:
+        return bool(self.preset) or self.mean is not None or self.std is not None
 
 
 @dataclass

@@ -20,7 +20,7 @@ from .matching import deal, find_input, likely_state, pair_state
 from .pictures import is_picture
 from .reading import Reader, Values, unpack
 
-Input = FilePath | File | Array | Mapping[str, FilePath | Array]
+Input = FilePath | File | Array | Mapping[str, FilePath | Array | Values]
 """A path, "NAME=PATH", numbers written as JSON, an array, or a mapping from input names to paths or arrays."""
 
 _Source = FilePath | File | Values  # a path is not opened until its turn comes
@@ -92,10 +92,12 @@ class Feed:
             return [self._for_input(*given.split("=", 1))]
         return self._contents(given)
 
-    def _for_input(self, name: str, given: FilePath | Array) -> _Named:
+    def _for_input(self, name: str, given: FilePath | Array | Values) -> _Named:
         port = find_input(name, self._session.inputs)
         if port is None:
             raise self._no_such_input(name)
+        if isinstance(given, Values):
+            return name, given
         if port.tensor.type == "string" and isinstance(given, str) and not os.path.exists(given):
             return name, Values("text", np.array(given))
         contents = self._contents(given)

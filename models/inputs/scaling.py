@@ -31,6 +31,14 @@ class Scaling:
         ordered = pixels[..., ::-1] if self.is_bgr else pixels
         return np.asarray((ordered - np.array(self.mean, np.float32)) / np.array(self.std, np.float32), np.float32)
 
+    def undo(self, values: Array) -> Array:
+        pixels = values * np.array(self.std, np.float32) + np.array(self.mean, np.float32)
+        return pixels[..., ::-1] if self.is_bgr else pixels
+
+    def inverse(self) -> "Scaling":
+        mean, std = np.broadcast_arrays(self.mean, self.std)
+        return Scaling(tuple((-mean / std).tolist()), tuple((1 / std).tolist()))
+
     def span(self) -> Array:
         """The lowest and highest results."""
         ends = self.apply(np.array([[0], [255]], np.float32))
@@ -48,8 +56,24 @@ PRESETS: dict[Preset, Scaling] = {
 
 def choose_scaling(session: Session, port: Port, layout: Layout, usual: Preset | None) -> tuple[Scaling, str]:
     """The scaling, and where it came from. `usual` is what models of this task are trained with, if that is known."""
+    if known := _known_scaling(session, port, layout):
+        return known
+    guess = _guess(layout, usual)
+    return PRESETS[guess], f"a guess: preset {guess}; if the answer looks wrong, try another --preset"
+
+
+def guessed_preset(session: Session, port: Port, layout: Layout, usual: Preset | None) -> Preset | None:
+    """None where the scaling is not a guess."""
+    return None if _known_scaling(session, port, layout) else _guess(layout, usual)
+
+
+def _guess(layout: Layout, usual: Preset | None) -> Preset:
+    return usual or ("unit" if layout.channels != 3 else "imagenet" if "CHW" in layout.order else "signed")
+
+
+def _known_scaling(session: Session, port: Port, layout: Layout) -> tuple[Scaling, str] | None:
     settings = session.settings
-    if settings.preset or settings.mean is not None or settings.std is not None:
+    if settings.has_scaling:
         given = Scaling(_numbers(settings.mean, 0), _numbers(settings.std, 1))
         scaling = PRESETS[settings.preset] if settings.preset else given
         if not scaling.fits(layout.channels):
@@ -57,7 +81,7 @@ def choose_scaling(session: Session, port: Port, layout: Layout, usual: Preset |
                 f"{scaling} does not suit input {port}: give one value or {layout.channels}, and no std of zero"
             )
         return scaling, f"preset {settings.preset}" if settings.preset else "as given"
-    stated = Scaling(port.metadata.mean, port.metadata.std)
+    stated = PRESETS["unit"] if session.export else Scaling(port.metadata.mean, port.metadata.std)
     if port.quantization:
         return _for_quantized(port, layout, stated)
     if port.tensor.dtype.kind in "iu":
@@ -66,8 +90,7 @@ def choose_scaling(session: Session, port: Port, layout: Layout, usual: Preset |
         return stated, "from the model's metadata"
     if _scales_pixels_itself(session, port):
         return PRESETS["raw"], "as the model scales them itself"
-    guess: Preset = usual or ("unit" if layout.channels != 3 else "imagenet" if "CHW" in layout.order else "signed")
-    return PRESETS[guess], f"a guess: preset {guess}; if the answer looks wrong, try another --preset"
+    return None
 
 
 def _numbers(given: object, default: float) -> tuple[float, ...]:

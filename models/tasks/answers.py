@@ -32,6 +32,38 @@ class Keypoint:
 
 
 @dataclass(frozen=True)
+class Landmark(Keypoint):
+    z: float  # away from the camera, in about the units of x
+
+
+@dataclass(frozen=True)
+class KeypointDetection(Detection):
+    keypoints: tuple[Keypoint, ...]
+
+
+@dataclass(frozen=True)
+class MaskDetection(Detection):
+    share: float  # of the picture's area
+
+
+@dataclass(frozen=True)
+class RotatedDetection(Detection):
+    """`box` is the upright one around it."""
+
+    corners: tuple[tuple[float, float], ...]  # x and y, in order around it; they may lie outside the picture
+    angle: float  # degrees clockwise
+
+
+@dataclass(frozen=True)
+class Picture:
+    label: str
+    width: int
+    height: int
+    min: float
+    max: float
+
+
+@dataclass(frozen=True)
 class Summary:
     """The figures leave out NaN. They are None where there are no numbers."""
 
@@ -45,4 +77,4 @@ class Summary:
     values: list[float | str] | None  # flat, for a small output
 
 
-Finding = Class | Segment | Keypoint | Summary
+Finding = Class | Segment | Keypoint | Picture | Summary

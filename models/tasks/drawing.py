@@ -1,5 +1,7 @@
 """Marks on a copy of the user's picture, in proportion to its size."""
 
+from collections.abc import Iterable, Mapping, Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -10,6 +12,7 @@ _COLOURS = np.frombuffer(
     bytes.fromhex("00e5ff ff5c8a ffd400 ff8a3d 7cff4f c58cff 4f9dff ff6bf0 2ee6a8 ffb3a1 d7ff8a b8c4ff"), np.uint8
 ).reshape(-1, 3)  # all light enough for black text
 _LONGEST_CAPTION = 40
+_MOST_LARGE_DOTS = 40
 
 
 class Canvas:
@@ -27,12 +30,20 @@ class Canvas:
         self._pen.rectangle((left, top, right, bottom), outline=_colour(number), width=self._width)
         self._caption((left, top - self._text_size * 1.3), caption, number)
 
-    def line(self, start: _Point, end: _Point, number: int) -> None:
-        self._pen.line((start, end), _colour(number), self._width + 1)
+    def outline(self, corners: Sequence[_Point], caption: str, number: int) -> None:
+        self._pen.line([*corners, corners[0]], _colour(number), self._width)
+        x, y = min(corners, key=lambda corner: corner[1])
+        self._caption((x, y - self._text_size * 1.3), caption, number)
 
-    def dot(self, centre: _Point, number: int) -> None:
-        (x, y), radius = centre, 2 * self._width + 1
-        self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), "black")
+    def skeleton(self, points: Mapping[int, _Point], bones: Iterable[tuple[int, int]], number: int) -> None:
+        """`bones` join the points with those keys, where both are there."""
+        for start, end in bones:
+            if start in points and end in points:
+                self._pen.line((points[start], points[end]), _colour(number), self._width + 1)
+        is_mesh = len(points) > _MOST_LARGE_DOTS
+        radius, rim = (self._width * 0.7, None) if is_mesh else (2 * self._width + 1, "black")
+        for x, y in points.values():
+            self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), rim)
 
     def tint(self, mask: Array) -> None:
         """Colours each pixel by its class, except for the background, class 0."""

@@ -9,6 +9,7 @@ from ...kernels import Node
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Detection
+from .calibration import Calibration
 from .detector import Detector
 
 _OP = "TFLite_Detection_PostProcess"
@@ -24,6 +25,10 @@ class Ssd(Detector):
         origins = enumerate(map(self.session.origin, self.outputs))
         return {node.outputs.index(tensor): (k, node) for k, (node, tensor) in origins if node and node.op == _OP}
 
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        return Calibration.stated(self.session, self.outputs)
+
     def is_likely(self) -> bool:
         return {_BOXES, _CLASSES, _SCORES} <= self._roles.keys()
 
@@ -34,9 +39,12 @@ class Ssd(Detector):
         options = self._roles[_BOXES][1].options
         rows_each = 1 if options.get("use_regular_nms") else options.get("max_classes_per_detection", 1)
         scores = by_slot[_SCORES][: int(by_slot[_COUNT][0]) * rows_each if _COUNT in by_slot else None]
+        numbers = by_slot[_CLASSES][: scores.size].astype(int)
+        if self._calibration:
+            scores = self._calibration.apply(scores, numbers, self.session.notes)
         corners = by_slot[_BOXES].reshape(-1, 4)[:, [1, 0, 3, 2]]
         return [
-            self.detection(int(by_slot[_CLASSES][k]), options["num_classes"], scores[k], corners[k], view)
+            self.detection(int(numbers[k]), options["num_classes"], scores[k], corners[k], view)
             for k in np.argsort(-scores, kind="stable")
-            if scores[k] >= self.settings.threshold
+            if scores[k] >= self.threshold
         ]

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
-from ..session import Port
+from ..labels import Labels
+from ..session import Port, Session
 from .answers import Summary
 from .task import Task, rounded
 
@@ -14,12 +16,25 @@ _MOST_VALUES_LISTED = 16
 
 
 class Summaries(Task):
-    name = "summary"
+    """`choices` are the tasks that the outputs might be for."""
 
-    def is_likely(self) -> bool:
-        return True
+    name = "summary"
+    has_classes = is_drawn = False
+
+    def __init__(
+        self, session: Session, outputs: Sequence[Port], labels: Labels | None, choices: Sequence[str] = ()
+    ) -> None:
+        super().__init__(session, outputs, labels)
+        self._to_try = " or ".join(f"--task {name}" for name in choices)
+
+    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
+        if self._to_try:
+            raise ValueError(f"there is nothing to draw, as it is not clear what the outputs mean. Try {self._to_try}.")
+        return super().draw(values, view)
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Summary]:
+        if self._to_try:
+            self.session.notes.warn(f"it is not clear what the outputs mean, so this is a summary. Try {self._to_try}.")
         return [summarize(port, array) for port, array in zip(self.outputs, values, strict=True)]
 
 

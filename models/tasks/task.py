@@ -1,8 +1,10 @@
 """What every task has in common."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 from PIL import Image
 
 from ...schema import Array
@@ -15,21 +17,42 @@ from .answers import Finding
 _SMALLEST_SIDE = 16
 
 
+class MisfitError(ValueError):
+    """The outputs are not what the task needs."""
+
+
 class Task:
     """`outputs` are those that are not state. Their values arrive as real numbers, for one sample."""
 
     name: ClassVar[TaskName]
-    resize: ClassVar[Resize] = "stretch"
-    preset: ClassVar[Preset | None] = None
+    exported_as: ClassVar[str | None] = None  # what Ultralytics' metadata calls it
+    usual_threshold: ClassVar[float] = 0.25
+    has_classes: ClassVar[bool] = True
+    is_drawn: ClassVar[bool] = True
 
     def __init__(self, session: Session, outputs: Sequence[Port], labels: Labels | None) -> None:
         self.session, self.outputs, self.labels = session, outputs, labels
         self.settings = session.settings
+        self.threshold = self.usual_threshold if self.settings.threshold is None else self.settings.threshold
         self._names: dict[int, Mapping[int, str]] = {}
+
+    @property
+    def resize(self) -> Resize:
+        """How such models are given their pictures."""
+        return "stretch"
+
+    @property
+    def preset(self) -> Preset | None:
+        """How such models' pixels are scaled, if that is known."""
+        return None
 
     def is_likely(self) -> bool:
         """Whether the model looks made for this task."""
-        raise NotImplementedError
+        return False
+
+    def is_possible(self) -> bool:
+        """Whether the task is worth naming to the user, when none is likely."""
+        return False
 
     def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Finding]:
         raise NotImplementedError
@@ -37,28 +60,52 @@ class Task:
     def draw(self, values: Sequence[Array], view: View) -> Image.Image:
         raise ValueError(f"the task is {self.name}, so there is nothing to draw. Save the arrays as .npz instead.")
 
+    def draw_alone(self, values: Sequence[Array]) -> Image.Image:
+        """For when the input was not a picture."""
+        raise ValueError("there is nothing to draw on, as the input is not a picture")
+
+    @cached_property
+    def picture_input(self) -> Port | None:
+        """The first input that is plainly a picture."""
+        for port in self.session.inputs:
+            layout = layout_of(port)
+            if layout and "C" in layout.order and not any(0 < s < _SMALLEST_SIDE for s in (layout.height, layout.width)):
+                return port
+        return None
+
     @property
     def layout(self) -> Layout | None:
-        """That of the first input that is plainly a picture."""
-        for layout in filter(None, map(layout_of, self.session.inputs)):
-            if "C" in layout.order and not any(0 < side < _SMALLEST_SIDE for side in (layout.height, layout.width)):
-                return layout
-        return None
+        return layout_of(self.picture_input) if self.picture_input else None
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The width and height of the picture that went in last."""
+        if not self.picture_input or not self.layout:
+            raise self.misfit("a model that takes a picture")
+        shape = self.picture_input.tensor.shape
+        height, width = shape[-2:] if "CHW" in self.layout.order else shape[-3:-1]
+        return width, height
 
     def label(self, number: int, classes: int) -> str | None:
         if self.labels and classes not in self._names:
             self._names[classes] = self.labels.for_classes(classes, self.session.notes)
         return self._names.get(classes, {}).get(number) or None
 
-    def misfit(self, wanted: str) -> ValueError:
+    def misfit(self, wanted: str) -> MisfitError:
         found = ", ".join(map(str, self.outputs)) or "no outputs"
-        return ValueError(f"--task {self.name} needs {wanted}, and the model gives {found}")
+        return MisfitError(f"--task {self.name} needs {wanted}, and the model gives {found}")
 
 
-def locate(view: View | None, x: float, y: float) -> tuple[float, float]:
+def locate(view: View | None, x: float, y: float, is_clipped: bool = True) -> tuple[float, float]:
     """From fractions of the input to the answer's own units, without false precision."""
-    x, y = view.point(float(x), float(y)) if view else (float(x), float(y))
+    x, y = float(x), float(y)
+    if view:
+        x, y = view.point(x, y) if is_clipped else (view.left + x * view.width, view.top + y * view.height)
     return (round(x, 1), round(y, 1)) if view else (round(x, 4), round(y, 4))
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(float))))
 
 
 def rounded(value: float) -> float:

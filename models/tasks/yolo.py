@@ -1,92 +1,197 @@
-"""YOLOv5 and YOLOv8 heads, which leave thresholding and non-maximum suppression to the caller."""
+"""YOLO heads: raw ones, which leave thresholding and suppression to the caller, and end-to-end ones, which do not."""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ...schema import Array
+from ...schema import Array, Shape
 from ..inputs.pictures import View
+from ..settings import Preset, Resize
 from .answers import Detection
-from .detector import Detector
+from .detector import Detector, corners_of, suppress
+from .task import MisfitError
 
+MOST_OVERLAP = 0.45
 _STRIDES = (4, 8, 16, 32, 64)
-_MOST_OVERLAP = 0.45
-_MOST_DETECTIONS = 300
+_SELECTED_ROWS = 300  # of an end-to-end head, unless its export chose otherwise
+_LARGEST_FRACTION = 2  # a centre beyond this is in pixels
+# Ultralytics' published pose and oriented-box models look like detectors of 52 and 16 classes.
+POSE_COLUMNS, ORIENTED_COLUMNS = 56, 20
 
 
-class _Yolo(Detector):
-    """One row for each candidate: centre x, centre y, width, height, and then scores."""
+class Candidates(NamedTuple):
+    """A row for each."""
 
-    resize = "letterbox"
-    preset = "unit"
-    first_class: ClassVar[int]  # the column
+    boxes: Array  # centre x, centre y, width and height, as fractions of the input
+    numbers: Array
+    scores: Array
+    extras: Array  # the columns after the scores: keypoints, an angle, or the weights of masks
+    classes: int
+    is_selected: bool  # by the model, so that no suppression is left to do
 
-    def _anchors_per_cell(self) -> int | None:
-        """A head has one or three candidates for each cell of several grids, each half as fine as the last."""
+
+class Yolo(Detector):
+    """A raw row is a centre, a size, a score for each class, and extras. A selected one has corners, score, class."""
+
+    first_class: ClassVar[int] = 4  # the column
+    usual_extras: ClassVar[int] = 0
+    selects_corners: ClassVar[bool] = True
+
+    @property
+    def resize(self) -> Resize:
+        return "stretch" if self.session.export and self.session.export.is_detr else "letterbox"
+
+    @property
+    def preset(self) -> Preset:
+        return "unit"
+
+    def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Detection]:
+        return [found for found, _ in self.detections(self.candidates(values), view)]
+
+    def detections(self, candidates: Candidates, view: View | None) -> list[tuple[Detection, Array]]:
+        """Each with its extras."""
+        boxes, numbers, scores, extras, classes, is_selected = candidates
+        corners = corners_of(boxes)
+        kept = list(self.ranked(scores, corners))
+        if not is_selected:
+            kept = [group[0] for group in suppress(np.array(kept), corners, numbers, MOST_OVERLAP)]
+        found = [(self.detection(int(numbers[k]), classes, scores[k], corners[k], view), extras[k]) for k in kept]
+        return [(d, extra) for d, extra in found if d.box[0] < d.box[2] and d.box[1] < d.box[3]]  # not all in padding
+
+    def candidates(self, values: Sequence[Array]) -> Candidates:
+        head = next((array for array in values if array.ndim == 3 and array.dtype.kind in "fiu" and array.size), None)
+        if head is None:
+            raise self._misfit()
+        rows = head[0].astype(np.float32)
+        with np.errstate(all="ignore"):
+            return self._selected(rows) if self.is_selected(head.shape) else self._raw(rows)
+
+    def is_selected(self, shape: Shape) -> bool:
+        export, extras = self.session.export, self.extra_columns
+        if len(shape) != 3 or shape[2] != 6 + extras:
+            return False
+        if export is None or export.is_end_to_end:
+            return bool(export) or shape[1] == _SELECTED_ROWS
+        return export.is_detr or 4 + export.classes + extras not in shape[1:]  # older exports do not say
+
+    @property
+    def extra_columns(self) -> int:
+        return self.usual_extras
+
+    @property
+    def head_shape(self) -> Shape:
+        return next((port.shape for port in self.outputs if len(port.shape) == 3), ())
+
+    @cached_property
+    def anchors_per_cell(self) -> int | None:
+        """A raw head has one or three candidates for each cell of several grids, each half as fine as the last."""
         layout = self.layout
-        if layout is None or len(self.outputs) != 1 or len(shape := self.outputs[0].shape) != 3:
+        if layout is None or not self.head_shape:
             return None
         cells = [math.ceil(layout.height / stride) * math.ceil(layout.width / stride) for stride in _STRIDES]
         totals = {sum(cells[first : last + 1]) for first, last in combinations(range(len(cells)), 2)}
-        columns, candidates = sorted(shape[1:])
+        columns, candidates = sorted(self.head_shape[1:])
         return next((k for k in (1, 3) if candidates / k in totals and columns > self.first_class), None)
 
-    def _is_row_major(self) -> bool:
-        return self.outputs[0].shape[1] > self.outputs[0].shape[2]
+    @cached_property
+    def joined_widths(self) -> list[int]:
+        """Of the parts that the graph joins into a raw head: its boxes, its scores, and any extras."""
+        if len(self.outputs) != 1 or not self.anchors_per_cell:
+            return []
+        node, _ = self.session.origin(self.outputs[0])
+        parts = node.inputs if node and node.op == "CONCATENATION" else []
+        widths = [math.prod(part.spec.shape) // max(self.head_shape[1:]) // self.head_shape[0] for part in parts if part]
+        return widths if widths[:1] == [4] and sum(widths) == min(self.head_shape[1:]) else []
 
-    def decode(self, values: Sequence[Array], view: View | None) -> list[Detection]:
-        if not values or values[0].ndim != 3 or min(values[0].shape[1:]) <= self.first_class:
-            raise self.misfit("a first output of boxes and class scores, such as [1, 84, 8400] or [1, 25200, 85]")
-        rows = values[0][0].astype(np.float32)
-        rows = rows if rows.shape[0] >= rows.shape[1] else rows.T
-        if (np.abs(rows[:, 4:] - 0.5) > 0.6).any():
-            self.session.notes.warn(f"some scores are not from 0 to 1: is this a {self.name} detector? (--task)")
-        by_class = rows[:, self.first_class :] * rows[:, 4 : self.first_class].prod(axis=1, keepdims=True)
-        numbers, scores, corners = by_class.argmax(axis=1), by_class.max(axis=1), self._corners(rows[:, :4])
-        passing = np.flatnonzero((scores >= self.settings.threshold) & np.isfinite(corners).all(axis=1))
-        kept = _suppress(passing[np.argsort(-scores[passing], kind="stable")], corners, numbers)
-        found = (self.detection(int(numbers[k]), by_class.shape[1], scores[k], corners[k], view) for k in kept)
-        return [one for one in found if one.box[0] < one.box[2] and one.box[1] < one.box[3]]  # not all in the padding
+    def in_fractions(self, pairs: Array, are_pixels: bool) -> Array:
+        """The last axis has x and y, once or more. Ultralytics' own exports mostly give fractions; others, pixels."""
+        return pairs / np.tile(self.input_size, pairs.shape[-1] // 2) if are_pixels and self.layout else pairs
 
-    def _corners(self, boxes: Array) -> Array:
-        """As fractions of the input. Ultralytics' own export gives those; others give pixels."""
-        corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-        if self.layout is None or not (boxes[:, :2] > 2).any():
-            return corners
-        shape = next(port.tensor.shape for port in self.session.inputs if len(port.shape) > 2)
-        height, width = shape[-2:] if "CHW" in self.layout.order else shape[-3:-1]
-        return corners / (width, height, width, height)
+    def _raw(self, rows: Array) -> Candidates:
+        export, extras = self.session.export, self.extra_columns
+        is_stated = export is not None and export.task == self.exported_as
+        width = 4 + export.classes + extras if export and is_stated else min(rows.shape)
+        if width not in rows.shape or width <= self.first_class + extras:
+            raise self._misfit()
+        rows = rows if rows.shape[1] == width else rows.T
+        end = width - extras
+        by_class = rows[:, self.first_class : end] * rows[:, 4 : self.first_class].prod(axis=1, keepdims=True)
+        scores = by_class.max(axis=1)
+        # Most of a picture is background, so a column that is high nearly everywhere holds something else.
+        if (np.abs(rows[:, 4:end] - 0.5) > 0.6).any() or (not is_stated and (scores > 0.25).mean() > 0.5):
+            self._doubt("its columns of scores hold something else")
+        boxes = self.in_fractions(rows[:, :4], are_pixels=bool((rows[:, :2] > _LARGEST_FRACTION).any()))
+        return Candidates(boxes, by_class.argmax(axis=1), scores, rows[:, end:], by_class.shape[1], is_selected=False)
+
+    def _selected(self, rows: Array) -> Candidates:
+        export, rows = self.session.export, rows[np.isfinite(rows).all(axis=1)]
+        boxes, scores, numbers = rows[:, :4], rows[:, 4], np.rint(rows[:, 5]).astype(int)
+        if (np.abs(scores - 0.5) > 0.6).any() or (not export and (np.abs(rows[:, 5] - numbers.clip(0)) > 0.01).any()):
+            self._doubt("its fifth and sixth columns are not a score and a class")
+        if self.selects_corners and not (export and export.is_detr):
+            boxes = np.hstack([boxes[:, :2] + boxes[:, 2:], 2 * (boxes[:, 2:] - boxes[:, :2])]) / 2
+        boxes = self.in_fractions(boxes, are_pixels=bool((boxes[:, :2] > _LARGEST_FRACTION).any()))
+        classes = export.classes if export else max(self.labels.names) + 1 if self.labels else 0
+        return Candidates(boxes, numbers, scores, rows[:, 6:], classes, is_selected=True)
+
+    def _doubt(self, reason: str) -> None:
+        text = f"the output has the shape of --task {self.name}, but {reason}"
+        if not self.settings.task:
+            raise MisfitError(f"{text}. Try that, --task yolo-pose or --task yolo-obb")
+        self.session.notes.warn(text)
+
+    def _misfit(self) -> MisfitError:
+        extras = self.extra_columns
+        return self.misfit(f"an output of boxes and scores, such as [1, {84 + extras}, 8400] or [1, 300, {6 + extras}]")
 
 
-class YoloV5(_Yolo):
+class YoloEndToEnd(Yolo):
+    name, exported_as = "yolo-end2end", "detect"
+
+    def is_likely(self) -> bool:
+        return len(self.outputs) == 1 and self.layout is not None and super().is_selected(self.head_shape)
+
+    def is_possible(self) -> bool:
+        return len(self.outputs) == 1 and self.layout is not None and self.is_selected(self.head_shape)
+
+    def is_selected(self, shape: Shape) -> bool:
+        return shape[2:] == (6,)
+
+    def _raw(self, rows: Array) -> Candidates:
+        raise self.misfit("an output with rows of corners, a score and a class, such as [1, 300, 6]")
+
+
+class _RawOnly(Yolo):
+    def is_selected(self, shape: Shape) -> bool:
+        return False
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.head_shape[1] > self.head_shape[2]
+
+
+class YoloV5(_RawOnly):
     name = "yolov5"
     first_class = 5  # after a score for there being any object
 
     def is_likely(self) -> bool:
-        return self._anchors_per_cell() == 3 and self._is_row_major()
+        return len(self.outputs) == 1 and self.anchors_per_cell == 3 and self.is_row_major
 
 
-class YoloV8(_Yolo):
-    name = "yolov8"
-    first_class = 4
+class YoloV8(_RawOnly):
+    name, exported_as = "yolov8", "detect"
+
+    def is_possible(self) -> bool:
+        anchors = self.anchors_per_cell if len(self.outputs) == 1 else None
+        return anchors == 1 or (anchors is not None and not self.is_row_major)
 
     def is_likely(self) -> bool:
-        anchors = self._anchors_per_cell()
-        return anchors == 1 or (anchors is not None and not self._is_row_major())
-
-
-def _suppress(ranked: Array, corners: Array, numbers: Array) -> list[int]:
-    """Goes down the ranking, and drops each box that overlaps a kept one of its own class too much."""
-    areas = (corners[:, 2:] - corners[:, :2]).clip(0).prod(axis=1)
-    kept: list[int] = []
-    while ranked.size and len(kept) < _MOST_DETECTIONS:
-        best, rest = int(ranked[0]), ranked[1:]
-        sides = np.minimum(corners[best, 2:], corners[rest, 2:]) - np.maximum(corners[best, :2], corners[rest, :2])
-        shared = sides.clip(0).prod(axis=1)
-        is_duplicate = shared > _MOST_OVERLAP * (areas[best] + areas[rest] - shared)
-        ranked = rest[~is_duplicate | (numbers[rest] != numbers[best])]
-        kept.append(best)
-    return kept
+        if not self.is_possible():
+            return False
+        columns = min(self.head_shape[1:])
+        has_as_many_labels = self.labels is not None and len(self.labels.names) == columns - 4
+        return len(self.joined_widths) == 2 or has_as_many_labels or columns not in (POSE_COLUMNS, ORIENTED_COLUMNS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -55,7 +55,7 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
         "preset": (Preset | None, "Pixel scaling: raw is 0..255, unit is 0..1, signed is -1..1.", {}),
         "mean": (object, "Subtracted from pixels of 0..255: one value, or one a channel.", _list_of(float, "127.5")),
         "std": (object, "Pixels are then divided by this.", _list_of(float, "58.4,57.1,57.4")),
-        "resize": (Resize | None, "How a picture is fitted. Default: letterbox for YOLO and poses, else stretch.", {}),
+        "resize": (Resize | None, "How a picture is fitted. Default: what is usual for the task.", {}),
         "sample_rate": (
             int | None,
             "The rate that the model hears at. Default: its metadata, or 16000.",
@@ -67,12 +67,13 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
             _list_of(int, "1,3,224,224"),
         ),
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
+        "vocabulary": (str | None, "A text model's words, if they are not in its metadata.", {"metavar": "FILE"}),
     },
     "Reading outputs": {
         "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
-        "task": (TaskName | None, "What the outputs mean. Default: judged from the model.", {}),
+        "task": (TaskName | None, f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.", {"metavar": "NAME"}),
         "top": (int, "How many classes to list.", {}),
-        "threshold": (float, "The lowest score of a box or a keypoint.", {}),
+        "threshold": (float | None, "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's.", {}),
         "reset": (bool, "Clear the model's state before each frame.", {}),
     },
 }

@@ -1,19 +1,16 @@
 """`featherlite run`, and `run-model`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Option
 
 from ...models.predictor import Prediction
-from ...models.tasks.answers import Class, Detection, Finding, Keypoint, Segment, Summary
 from ..plain import plain
 from ..running import QuickBench, run
+from .findings import tabulate
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import counted, milliseconds, remark, say, show_json, show_notes, table
-
-_DRAWN_TASKS = ("ssd", "yolov5", "yolov8", "mask", "pose")
 
 
 @with_settings(decoding=True)
@@ -33,7 +30,7 @@ def command(
     Several files, or the rows of a table, are successive frames.
     """
     rows: list[object] = []
-    printer = _Printer(settings["threshold"])
+    printer = _Printer()
     each = (lambda prediction: rows.append(plain(prediction))) if as_json else printer.add
     try:
         result = run(model, *inputs or (), output=output, bench=bench, each=each, **settings)
@@ -48,20 +45,20 @@ def command(
     for path in result.written:
         remark("wrote", path)
     if printer.could_draw and not output:
-        remark("hint", "add --output result.png to see this drawn on the picture")
+        remark("hint", "add --output result.png to see this drawn")
 
 
 class _Printer:
     """Holds back the first prediction, as only one of several needs its source for a heading."""
 
-    def __init__(self, threshold: float) -> None:
-        self._threshold, self._count = threshold, 0
+    def __init__(self) -> None:
+        self._count = 0
         self._first: Prediction | None = None
         self.could_draw = False
 
     def add(self, prediction: Prediction) -> None:
         self._count += 1
-        self.could_draw |= prediction.task in _DRAWN_TASKS and prediction._view is not None
+        self.could_draw |= prediction._task.is_drawn and prediction._view is not None
         self.flush()
         if self._count == 1:
             self._first = prediction
@@ -76,35 +73,11 @@ class _Printer:
     def _show(self, prediction: Prediction) -> None:
         if self._count > 1:
             say(f"{prediction.source}:", "bold")
-        rows = [_row(finding) for finding in prediction.found]
-        if rows:
-            table([("", *row) if self._count > 1 else row for row, _ in rows], "<" * (self._count > 1) + rows[0][1])
+        if prediction.found:
+            rows, align = tabulate(prediction.found)
+            table([("", *row) if self._count > 1 else row for row in rows], "<" * (self._count > 1) + align)
         else:
-            say("  " * (self._count > 1) + f"nothing scores {self._threshold:g} or more (--threshold)")
-
-
-def _row(found: Finding) -> tuple[Sequence[object], str]:
-    """The cells, and their alignment."""
-    match found:
-        case Detection(number, label, score, box):
-            corners = "({:g}, {:g}) to ({:g}, {:g})".format(*box)
-            return (f"{score:.3f}", f"#{number}", f"{label}  " * bool(label) + corners), ">><"
-        case Class(number, label, score):
-            return (f"{score:.4f}", f"#{number}", label or ""), ">><"
-        case Segment(number, label, share):
-            return (f"{share:.1%}", f"#{number}", label or ""), ">><"
-        case Keypoint(person, label, score, x, y):
-            return (f"{score:.3f}", f"person {person}", label, f"({x:g}, {y:g})"), "><<<"
-        case Summary():
-            return (found.output, f"{found.type}{list(found.shape)}", _figures(found)), "<<<"
-
-
-def _figures(summary: Summary) -> str:
-    if summary.values is not None:
-        return "  ".join(f"{value:.6g}" if isinstance(value, float) else repr(value) for value in summary.values)
-    if summary.max is None:
-        return ""
-    return f"min {summary.min:.4g}  max {summary.max:.4g} at {summary.argmax}  mean {summary.mean:.4g}"
+            say("  " * (self._count > 1) + f"nothing scores {prediction._task.threshold:g} or more (--threshold)")
 
 
 def _show_bench(bench: QuickBench) -> None:

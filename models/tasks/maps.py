@@ -1,0 +1,80 @@
+"""What the tasks share whose first output has values for each place in the picture."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from ...schema import Array, Shape
+from ..inputs.pictures import View
+from .task import Task
+
+_COARSEST_STRIDE = 8  # anything coarser is more likely a map of features
+_KEYPOINT_COUNTS = (14, 15, 16, 17, 18, 19, 21, 68, 98, 133)  # of the well-known data sets
+
+
+class MapTask(Task):
+    @property
+    def map_shape(self) -> Shape | None:
+        """Height, width and channels, if the model takes a picture and gives one fine map."""
+        layout = self.layout
+        if layout is None or len(self.outputs) != 1 or len(shape := self.outputs[0].signature) not in (2, 3, 4):
+            return None
+        height, width, channels = (shape[axis] if axis is not None else 1 for axis in self._axes(shape))
+        is_fine = all(
+            0 < side <= got * _COARSEST_STRIDE or side == got
+            for side, got in ((layout.height, height), (layout.width, width))
+        )
+        return (height, width, channels) if is_fine and channels > 0 else None
+
+    @property
+    def last_op(self) -> str:
+        return self.session.last_op(self.outputs[0])
+
+    def could_be_heatmaps(self) -> bool:
+        """Heatmaps are coarser than the picture, and have a channel for each keypoint."""
+        shape, layout = self.map_shape, self.layout
+        is_coarse = bool(shape and layout and 0 < 2 * shape[0] <= layout.height)
+        return is_coarse and bool(shape and shape[2] in _KEYPOINT_COUNTS) and self.last_op != "SOFTMAX"
+
+    def first_map(self, values: Sequence[Array], wanted: str) -> Array:
+        """As [height, width, channels]."""
+        if not values or values[0].ndim not in (2, 3, 4) or values[0].dtype.kind not in "fiub" or not values[0].size:
+            raise self.misfit(f"a first output with {wanted} for each pixel")
+        if values[0].ndim == 2 and self.layout is None:
+            raise self.misfit("a model that takes a picture")
+        return self.channels_last(values[0])
+
+    def channels_last(self, array: Array) -> Array:
+        axes = [axis for axis in self._axes(array.shape) if axis is not None]
+        moved = np.moveaxis(array, axes, range(-len(axes), 0))
+        moved = moved[0] if array.ndim > len(axes) else moved
+        return moved if len(axes) == 3 else moved[..., None]
+
+    @property
+    def is_channels_first(self) -> bool:
+        return self.layout is not None and "CHW" in self.layout.order
+
+    def _axes(self, shape: Shape) -> tuple[int, int, int | None]:
+        """Those of the height, the width and any channels."""
+        has_batch = shape[0] in (1, -1) or (self.layout is not None and "N" in self.layout.order and shape[2:] > (4,))
+        if len(shape) == 2 or (len(shape) == 3 and has_batch):
+            return -2, -1, None
+        return (-2, -1, -3) if self.is_channels_first else (-3, -2, -1)
+
+
+def on_picture(plane: Array, view: View, region: tuple[int, int, int, int] | None = None) -> Array:
+    """A map of the input, at each pixel of the picture or of a region of it, and -1 where the model did not look.
+
+    Floats are interpolated, and class numbers are not.
+    """
+    left, top, right, bottom = region or (0, 0, *view.picture.size)
+    if left >= right or top >= bottom:
+        return np.zeros((max(0, bottom - top), max(0, right - left)), plane.dtype)
+    across, down = plane.shape[1] / view.width, plane.shape[0] / view.height
+    to_plane = (across, 0, (left - view.left) * across, 0, down, (top - view.top) * down)
+    is_float = plane.dtype.kind == "f"
+    image = Image.fromarray(plane.astype(np.float32 if is_float else np.int32))
+    resample = Image.Resampling.BILINEAR if is_float else Image.Resampling.NEAREST
+    size = right - left, bottom - top
+    return np.asarray(image.transform(size, Image.Transform.AFFINE, to_plane, resample, fillcolor=-1))

@@ -1,0 +1,156 @@
+"""YOLO heads that give more with each box: keypoints, an angle, or a mask."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from ...schema import Array
+from ..inputs.pictures import View
+from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
+from .detector import suppress
+from .drawing import Canvas
+from .maps import on_picture
+from .skeletons import COCO, Skeleton
+from .task import locate, rounded
+from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
+
+_FARTHEST_FRACTION = 4  # a keypoint beyond this is in pixels
+
+
+class YoloPose(Yolo):
+    name, exported_as = "yolo-pose", "pose"
+
+    @property
+    def _keypoint_shape(self) -> tuple[int, int]:
+        if self.session.export and self.session.export.keypoint_shape:
+            return self.session.export.keypoint_shape
+        return self.joined_widths[2] // 3 if self._joins_keypoints() else len(COCO.joints), 3
+
+    @property
+    def extra_columns(self) -> int:
+        return math.prod(self._keypoint_shape)
+
+    def _joins_keypoints(self) -> bool:
+        return len(self.joined_widths) == 3 and self.joined_widths[2] % 3 == 0
+
+    def is_likely(self) -> bool:
+        return self._joins_keypoints() and self.joined_widths[2] == 3 * len(COCO.joints)
+
+    def is_possible(self) -> bool:
+        is_raw = bool(self.anchors_per_cell) and POSE_COLUMNS in self.head_shape
+        return is_raw or self._joins_keypoints() or self.is_selected(self.head_shape)
+
+    def skeleton(self, number: int, count: int) -> Skeleton:
+        stated = self.session.export.keypoint_names.get(number, ()) if self.session.export else ()
+        names = tuple(name.replace("_", " ") for name in stated)
+        if len(names) == len(set(names)) == count and names != COCO.joints:
+            return Skeleton(names)
+        return COCO if count == len(COCO.joints) else Skeleton.numbered(count)
+
+    def decode(self, values: Sequence[Array], view: View | None) -> list[KeypointDetection]:
+        found = []
+        for rank, (one, extras) in enumerate(self.detections(self.candidates(values), view)):
+            points = extras.reshape(self._keypoint_shape)
+            # Some exports give boxes as fractions, and keypoints as pixels.
+            places = self.in_fractions(points[:, :2], are_pixels=bool((points[:, :2] > _FARTHEST_FRACTION).any()))
+            found.append(self.with_keypoints(one, rank, np.hstack([places, points[:, 2:]]), view))
+        return found
+
+
+class YoloOriented(Yolo):
+    name, exported_as = "yolo-obb", "obb"
+    usual_extras = 1  # the angle, in radians
+    selects_corners = False
+
+    def is_likely(self) -> bool:
+        return self.joined_widths[2:] == [1]
+
+    def is_possible(self) -> bool:
+        is_raw = bool(self.anchors_per_cell) and ORIENTED_COLUMNS in self.head_shape
+        return is_raw or self.is_selected(self.head_shape)
+
+    def decode(self, values: Sequence[Array], view: View | None) -> list[RotatedDetection]:
+        fractions, numbers, scores, angles, classes, is_selected = self.candidates(values)
+        size = np.array(self.input_size)
+        boxes = np.hstack([fractions * np.tile(size, 2), angles])  # angles hold only in square pixels
+        kept = list(self.ranked(scores, boxes))
+        if not is_selected:
+            kept = [group[0] for group in suppress(np.array(kept), boxes, numbers, MOST_OVERLAP, _gaussian_overlap)]
+        found = []
+        for k in kept:
+            corners = (boxes[k, :2] + [[-1, -1], [1, -1], [1, 1], [-1, 1]] @ _half_sides(boxes[k : k + 1])[0]) / size
+            around = np.hstack([corners.min(axis=0), corners.max(axis=0)])
+            upright = self.detection(int(numbers[k]), classes, scores[k], around, view)
+            placed = tuple(locate(view, x, y, is_clipped=False) for x, y in corners)
+            angle = math.degrees(math.atan2(placed[1][1] - placed[0][1], placed[1][0] - placed[0][0]))
+            found.append(RotatedDetection(**vars(upright), corners=placed, angle=round(angle, 1)))
+        return found
+
+
+def _half_sides(boxes: Array) -> Array:
+    """For each box, the vectors from its centre to the middles of two sides."""
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    return np.asarray(np.moveaxis(np.array([[cos, sin], [-sin, cos]]), 2, 0) * boxes[:, 2:4, None] / 2)
+
+
+def _gaussian_overlap(box: Array, others: Array) -> Array:
+    """ProbIoU: one less the Hellinger distance between Gaussians that have the boxes' centres and covariances."""
+    sides = _half_sides(np.vstack([box, others]))
+    covariances = sides.transpose(0, 2, 1) @ sides / 3 + 1e-6 * np.eye(2)
+    mean, gaps = (covariances[0] + covariances[1:]) / 2, others[:, :2] - box[:2]
+    with np.errstate(all="ignore"):
+        spreads, mean_spreads = np.linalg.det(covariances), np.linalg.det(mean)
+        across = gaps[:, ::-1] * (1, -1)  # turning the gap stands in for inverting the 2x2 matrix
+        squared_distances = np.einsum("ni,nij,nj->n", across, mean, across) / mean_spreads
+        likeness = np.exp(-squared_distances / 8) * (spreads[0] * spreads[1:]) ** 0.25 / np.sqrt(mean_spreads)
+    return np.asarray(1 - np.sqrt((1 - likeness).clip(0)))
+
+
+class YoloSegment(Yolo):
+    """A second output has prototypes. A box's mask is where their sum, weighted by its extras, is positive."""
+
+    name, exported_as = "yolo-segment", "segment"
+
+    @property
+    def _channel_axis(self) -> int:
+        return 1 if self.layout and "CHW" in self.layout.order else 3
+
+    @property
+    def extra_columns(self) -> int:
+        return next((port.shape[self._channel_axis] for port in self.outputs if len(port.shape) == 4), 0)
+
+    def is_likely(self) -> bool:
+        if sorted(len(port.shape) for port in self.outputs) != [3, 4] or self.layout is None:
+            return False
+        is_raw = self.anchors_per_cell == 1 and min(self.head_shape[1:]) > 4 + self.extra_columns
+        return is_raw or self.is_selected(self.head_shape)
+
+    def decode(self, values: Sequence[Array], view: View | None) -> list[MaskDetection]:
+        return [
+            MaskDetection(**vars(found), share=rounded(inside.sum() / math.prod(size)))
+            for found, size, _, inside in self._masks(values, view)
+        ]
+
+    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
+        canvas, masks = Canvas(view.picture), list(self._masks(values, view))
+        colours = np.zeros(view.picture.size[::-1], np.int32)
+        for rank, (_, _, region, inside) in reversed(list(enumerate(masks, 1))):
+            colours[region][inside] = rank
+        canvas.tint(colours)
+        return self.draw_boxes(canvas, [found for found, *_ in masks])
+
+    def _masks(
+        self, values: Sequence[Array], view: View | None
+    ) -> Iterator[tuple[Detection, tuple[int, int], tuple[slice, slice], Array]]:
+        """Each detection, the picture's size, the rows and columns of its box, and which of those pixels are its own."""
+        prototypes = next((np.moveaxis(a, self._channel_axis, 3)[0] for a in values if a.ndim == 4), None)
+        if prototypes is None or not 0 < prototypes.shape[2] == self.extra_columns:
+            raise self.misfit("an output of boxes, and one of mask prototypes such as [1, 160, 160, 32]")
+        seen = view or View(Image.new("1", self.input_size), 0, 0, *self.input_size)
+        for found, weights in self.detections(self.candidates(values), view):
+            box = found.box if view else (*seen.point(*found.box[:2]), *seen.point(*found.box[2:]))
+            left, top, right, bottom = map(round, box)
+            logits = on_picture(prototypes.astype(np.float32) @ weights, seen, (left, top, right, bottom))
+            yield found, seen.picture.size, (slice(top, bottom), slice(left, right)), logits > 0

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
+from ...schema.parallel import usable_cores
 from ..saving import check_destination
 from ..timing import Progress
 from .job import Job, Outcome
@@ -55,13 +56,14 @@ def batch(
         session.allocate()  # a model that cannot run is one error, and not one for each file
     job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
     check_destination(output, [model, session.settings.labels])
+    job = _with_rounding_of(Path(output), job, session.notes)
     results = Results(Path(output), job.digest)
     with closing(Worklist()) as todo:
         todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
         files = len(todo)
         errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
         resumed = files - len(todo)
-        width = min(workers or max(1, _cores() // session.settings.threads), max(1, len(todo)))
+        width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
             for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
                 file.write(results.line_for(name, outcome))
@@ -71,6 +73,15 @@ def batch(
                 if progress:
                     progress(done, files)
     return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _with_rounding_of(output: Path, job: Job, notes: Notes) -> Job:
+    """Results that were begun with "litert", which once was the default, go on with it."""
+    earlier = replace(job, settings=replace(job.settings, rounding="litert"))
+    if job.settings.rounding != "auto" or not Results(output, earlier.digest).was_begun():
+        return job
+    notes.assume(f"--rounding litert, with which {output} was begun")
+    return earlier
 
 
 def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object]) -> Iterator[tuple[str, str, str]]:
@@ -103,7 +114,3 @@ def _gather(notes: Notes, more: Notes) -> None:
     for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
         if len(kept) < _MOST_NOTES:
             kept |= new
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -32,7 +32,7 @@ class Scaling:
         return np.asarray((ordered - np.array(self.mean, np.float32)) / np.array(self.std, np.float32), np.float32)
 
     def undo(self, values: Array) -> Array:
-        pixels = values * np.array(self.std, np.float32) + np.array(self.mean, np.float32)
+        pixels: Array = values * np.array(self.std, np.float32) + np.array(self.mean, np.float32)
         return pixels[..., ::-1] if self.is_bgr else pixels
 
     def inverse(self) -> "Scaling":

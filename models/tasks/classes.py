@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...schema import Array
+from ...schema.metadata import packed_names
 from ..inputs.pictures import View
 from ..settings import Resize
 from .answers import Class
@@ -55,5 +56,6 @@ class Classes(Task):
     def _could_be_measurements(self, scores: Array) -> bool:
         if self.settings.task or self.labels or self._calibration or not self.layout or scores.size >= _FEWEST_LOGITS:
             return False
-        is_distribution = scores.min(initial=0) >= 0 and math.isclose(scores.sum(), 1, abs_tol=1e-4)
-        return not is_distribution and self.session.last_op(self.outputs[0]) not in ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC")
+        has_softmax = "SOFTMAX" in self.session.last_op(self.outputs[0])
+        is_out_of_range = bool(((scores < 0) | (scores > 1)).any())
+        return is_out_of_range and not has_softmax and not packed_names(self.session.model)  # such as unread labels

@@ -1,6 +1,6 @@
 """What the tasks that find boxes share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,10 +13,7 @@ from .drawing import Canvas
 from .skeletons import Skeleton
 from .task import Task, locate, rounded
 
-_MOST_DETECTIONS = 300
-
-Overlap = Callable[[Array, Array], Array]
-"""From 0 to 1, between one box and each of several."""
+MOST_DETECTIONS = 300
 
 
 class Detector(Task):
@@ -66,22 +63,21 @@ def corners_of(boxes: Array) -> Array:
     return np.hstack([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2])
 
 
-def intersection_over_union(box: Array, others: Array) -> Array:
+def _intersection_over_union(box: Array, others: Array) -> Array:
     shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
     union = (box[2:] - box[:2]).clip(0).prod() + (others[:, 2:] - others[:, :2]).clip(0).prod(axis=1) - shared
     return np.asarray(shared / np.where(union > 0, union, 1))
 
 
-def suppress(
-    ranked: Array, boxes: Array, numbers: Array, most_overlap: float, overlap: Overlap = intersection_over_union
-) -> list[Array]:
+def suppress(ranked: Array, boxes: Array, numbers: Array, most_overlap: float) -> list[Array]:
     """Goes down the ranking. Each group is a box that is kept, and then those of its class that overlap it too much."""
 
     def groups(rest: Array) -> Iterator[Array]:
         while rest.size:
-            is_same = (overlap(boxes[rest[0]], boxes[rest]) > most_overlap) & (numbers[rest] == numbers[rest[0]])
+            is_same = _intersection_over_union(boxes[rest[0]], boxes[rest]) > most_overlap
+            is_same &= numbers[rest] == numbers[rest[0]]
             is_same[0] = True
             yield rest[is_same]
             rest = rest[~is_same]
 
-    return list(islice(groups(ranked), _MOST_DETECTIONS))
+    return list(islice(groups(ranked), MOST_DETECTIONS))

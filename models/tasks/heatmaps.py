@@ -53,7 +53,7 @@ class Heatmaps(MapTask):
 
     def _maps(self, values: Sequence[Array]) -> Array:
         if self.is_likely():
-            return next(array[0] for array in values if array.shape[3:] == (_JOINTS,))
+            return next(array for array in values if array.shape[3:] == (_JOINTS,))[0, ...]
         return self.first_map(values, "a score for each keypoint")
 
     def _skeleton(self, count: int) -> Skeleton:

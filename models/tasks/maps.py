@@ -25,7 +25,11 @@ class MapTask(Task):
             0 < side <= got * _COARSEST_STRIDE or side == got
             for side, got in ((layout.height, height), (layout.width, width))
         )
-        return (height, width, channels) if is_fine and channels > 0 else None
+        is_skewed = (
+            min(layout.height, layout.width) > 0 and not 0.5 < height * layout.width / (width * layout.height or 1) < 2
+        )
+        is_table = len(shape) < 4 and is_skewed and self.last_op not in ("ARG_MAX", "SOFTMAX", "LOGISTIC")
+        return (height, width, channels) if is_fine and channels > 0 and not is_table else None
 
     @property
     def last_op(self) -> str:

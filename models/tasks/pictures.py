@@ -87,7 +87,7 @@ class Pictures(MapTask):
 
 
 class Depth(MapTask):
-    name = exported_as = "depth"
+    name, exported_as = "depth", "depth"
     has_classes = False
 
     @property
@@ -122,7 +122,7 @@ class Depth(MapTask):
         """Black for the least value, and white for the largest. Models differ in which of them is nearer."""
         depths = self._map(values)[..., 0].astype(float)
         found = _described("depth map", depths)
-        return np.nan_to_num(255 * (depths - found.min) / (found.max - found.min or 1)).clip(0, 255)
+        return np.asarray(np.nan_to_num(255 * (depths - found.min) / (found.max - found.min or 1)).clip(0, 255))
 
 
 def _is_in_range(pixels: Array) -> bool:

@@ -69,7 +69,11 @@ class Task:
         """The first input that is plainly a picture."""
         for port in self.session.inputs:
             layout = layout_of(port)
-            if layout and "C" in layout.order and not any(0 < s < _SMALLEST_SIDE for s in (layout.height, layout.width)):
+            if (
+                layout
+                and "C" in layout.order
+                and not any(0 < s < _SMALLEST_SIDE for s in (layout.height, layout.width))
+            ):
                 return port
         return None
 

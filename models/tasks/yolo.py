@@ -104,7 +104,9 @@ class Yolo(Detector):
             return []
         node, _ = self.session.origin(self.outputs[0])
         parts = node.inputs if node and node.op == "CONCATENATION" else []
-        widths = [math.prod(part.spec.shape) // max(self.head_shape[1:]) // self.head_shape[0] for part in parts if part]
+        widths = [
+            math.prod(part.spec.shape) // max(self.head_shape[1:]) // self.head_shape[0] for part in parts if part
+        ]
         return widths if widths[:1] == [4] and sum(widths) == min(self.head_shape[1:]) else []
 
     def in_fractions(self, pairs: Array, are_pixels: bool) -> Array:
@@ -122,7 +124,8 @@ class Yolo(Detector):
         by_class = rows[:, self.first_class : end] * rows[:, 4 : self.first_class].prod(axis=1, keepdims=True)
         scores = by_class.max(axis=1)
         # Most of a picture is background, so a column that is high nearly everywhere holds something else.
-        if (np.abs(rows[:, 4:end] - 0.5) > 0.6).any() or (not is_stated and (scores > 0.25).mean() > 0.5):
+        is_crowded = not is_stated and not self.joined_widths and (scores > 0.25).mean() > 0.5
+        if is_crowded or (np.abs(rows[:, 4:end] - 0.5) > 0.6).any():
             self._doubt("its columns of scores hold something else")
         boxes = self.in_fractions(rows[:, :4], are_pixels=bool((rows[:, :2] > _LARGEST_FRACTION).any()))
         return Candidates(boxes, by_class.argmax(axis=1), scores, rows[:, end:], by_class.shape[1], is_selected=False)
@@ -194,4 +197,6 @@ class YoloV8(_RawOnly):
             return False
         columns = min(self.head_shape[1:])
         has_as_many_labels = self.labels is not None and len(self.labels.names) == columns - 4
-        return len(self.joined_widths) == 2 or has_as_many_labels or columns not in (POSE_COLUMNS, ORIENTED_COLUMNS)
+        if len(self.joined_widths) in (2, 3):
+            return len(self.joined_widths) == 2 or has_as_many_labels
+        return has_as_many_labels or columns not in (POSE_COLUMNS, ORIENTED_COLUMNS)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from PIL import Image
@@ -9,7 +10,7 @@ from PIL import Image
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
-from .detector import suppress
+from .detector import MOST_DETECTIONS
 from .drawing import Canvas
 from .maps import on_picture
 from .skeletons import COCO, Skeleton
@@ -17,6 +18,7 @@ from .task import locate, rounded
 from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
 
 _FARTHEST_FRACTION = 4  # a keypoint beyond this is in pixels
+_MOST_ROTATED = 3000  # each is compared with all that are better
 
 
 class YoloPose(Yolo):
@@ -75,11 +77,9 @@ class YoloOriented(Yolo):
         fractions, numbers, scores, angles, classes, is_selected = self.candidates(values)
         size = np.array(self.input_size)
         boxes = np.hstack([fractions * np.tile(size, 2), angles])  # angles hold only in square pixels
-        kept = list(self.ranked(scores, boxes))
-        if not is_selected:
-            kept = [group[0] for group in suppress(np.array(kept), boxes, numbers, MOST_OVERLAP, _gaussian_overlap)]
+        ranked = self.ranked(scores, boxes)[:_MOST_ROTATED]
         found = []
-        for k in kept:
+        for k in ranked if is_selected else islice(_unsurpassed(ranked, boxes, numbers), MOST_DETECTIONS):
             corners = (boxes[k, :2] + [[-1, -1], [1, -1], [1, 1], [-1, 1]] @ _half_sides(boxes[k : k + 1])[0]) / size
             around = np.hstack([corners.min(axis=0), corners.max(axis=0)])
             upright = self.detection(int(numbers[k]), classes, scores[k], around, view)
@@ -87,6 +87,14 @@ class YoloOriented(Yolo):
             angle = math.degrees(math.atan2(placed[1][1] - placed[0][1], placed[1][0] - placed[0][0]))
             found.append(RotatedDetection(**vars(upright), corners=placed, angle=round(angle, 1)))
         return found
+
+
+def _unsurpassed(ranked: Array, boxes: Array, numbers: Array) -> Iterator[int]:
+    """As in Ultralytics, a rotated box gives way to any better one of its class, even one that gave way itself."""
+    for position, k in enumerate(ranked):
+        better = ranked[:position][numbers[ranked[:position]] == numbers[k]]
+        if not (_gaussian_overlap(boxes[k], boxes[better]) >= MOST_OVERLAP).any():
+            yield k
 
 
 def _half_sides(boxes: Array) -> Array:
@@ -144,7 +152,7 @@ class YoloSegment(Yolo):
     def _masks(
         self, values: Sequence[Array], view: View | None
     ) -> Iterator[tuple[Detection, tuple[int, int], tuple[slice, slice], Array]]:
-        """Each detection, the picture's size, the rows and columns of its box, and which of those pixels are its own."""
+        """Each detection, the picture's size, the rows and columns of its box, and which pixels there are its own."""
         prototypes = next((np.moveaxis(a, self._channel_axis, 3)[0] for a in values if a.ndim == 4), None)
         if prototypes is None or not 0 < prototypes.shape[2] == self.extra_columns:
             raise self.misfit("an output of boxes, and one of mask prototypes such as [1, 160, 160, 32]")

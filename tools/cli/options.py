@@ -76,7 +76,11 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
     },
     "Reading outputs": {
         "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
-        "task": (TaskName | None, f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.", {"metavar": "NAME"}),
+        "task": (
+            TaskName | None,
+            f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.",
+            {"metavar": "NAME"},
+        ),
         "top": (int, "How many classes to list.", {}),
         "threshold": (float | None, "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's.", {}),
         "reset": (bool, "Clear the model's state before each frame.", {}),

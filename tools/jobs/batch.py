@@ -17,7 +17,7 @@ from ..saving import check_destination
 from ..timing import Progress
 from .job import Job, Outcome
 from .pools import Pending, Pool, cluster_pool, local_pool
-from .results import Results
+from .results import Results, outdated
 from .worklist import Worklist, find_files
 
 _FILES_IN_FLIGHT = 4  # for each worker, so that none waits while a row is written
@@ -54,15 +54,19 @@ def batch(
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
-    job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
-    check_destination(output, [model, session.settings.labels])
+    job = Job.of(predictor := Predictor(session))
+    ours: list[object] = [model, session.settings.labels, session.settings.vocabulary]
+    check_destination(output, ours)
+    _refuse_corrected(Path(output), job)
     job = _with_rounding_of(Path(output), job, session.notes)
-    results = Results(Path(output), job.digest)
+    results = Results(Path(output), job.digest, predictor.usual_task.name)
     with closing(Worklist()) as todo:
-        todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
+        todo.add(_list_files(sources, results, ours=[output, *ours]))
         files = len(todo)
         errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
         resumed = files - len(todo)
+        if errors:
+            session.notes.warn("files that failed in an earlier run were not tried again. To retry, delete their rows.")
         width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
             for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
@@ -73,6 +77,13 @@ def batch(
                 if progress:
                     progress(done, files)
     return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
+
+
+def _refuse_corrected(output: Path, job: Job) -> None:
+    rounding = "litert" if job.settings.rounding == "auto" else job.settings.rounding
+    first = replace(job, correction=None, settings=replace(job.settings, rounding=rounding))
+    if job.correction and Results(output, first.digest).was_begun():
+        raise outdated(output, job.correction)
 
 
 def _with_rounding_of(output: Path, job: Job, notes: Notes) -> Job:

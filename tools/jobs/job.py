@@ -11,8 +11,10 @@ from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..plain import explain, plain, to_json
+from .corrections import correction
 
-_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry", "labels")  # labels count by their content
+_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry")
+_COUNTED_BY_CONTENT = ("labels", "vocabulary")
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,30 @@ class Job:
     model: bytes
     settings: Settings
     labels: Labels | None
+    correction: str | None = None  # how its answers differ from the first release's
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "Job":
+        session, settings = predictor.session, predictor.session.settings
+        if settings.threshold == predictor.usual_task.usual_threshold:
+            settings = replace(settings, threshold=None)
+        if not isinstance(settings.vocabulary, bytes | None):
+            settings = replace(settings, vocabulary=File.read(settings.vocabulary).content)
+        return cls(bytes(session.model.content or b""), settings, predictor.labels, correction(predictor))
 
     @property
     def digest(self) -> str:
         """Equal for jobs that give the same answers. Defaults are left out, so that a new setting changes nothing."""
+        left_out = {name: getattr(Settings, name) for name in (*_CANNOT_CHANGE_THE_ANSWER, *_COUNTED_BY_CONTENT)}
         defaults, given = (
             plain(Settings(rounding="litert")),  # the default of the first results
-            plain(replace(self.settings, **{name: getattr(Settings, name) for name in _CANNOT_CHANGE_THE_ANSWER})),
+            plain(replace(self.settings, **left_out)),
         )
         chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
         names = sorted(self.labels.names.items()) if self.labels else None
-        return "j" + hashlib.sha256(self.model + to_json([chosen, names]).encode()).hexdigest()[:11]
+        vocabulary = self.settings.vocabulary if isinstance(self.settings.vocabulary, bytes) else b""
+        choices = to_json([chosen, names, *["corrected"] * bool(self.correction)]).encode()
+        return "j" + hashlib.sha256(self.model + choices + vocabulary).hexdigest()[:11]
 
 
 class Worker:

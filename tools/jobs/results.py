@@ -6,6 +6,7 @@ Only whole lines count. A job that is killed while writing leaves part of one, w
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,18 @@ FORMAT = 1
 _COLUMNS = ("format", "job", "file", "error", "label", "number", "score", "predictions")
 _CSV_HEADER = ",".join(_COLUMNS).encode() + b"\n"
 _JSON_START = b'{"format": '
+_TASK = re.compile(rb'"task"{1,2}: "{1,2}([\w-]+)"{1,2}, "{1,2}found"')  # CSV doubles the quotes
 _FIRST_ROW_BYTES = 4096  # enough to reach its job
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
 class Results:
-    def __init__(self, path: Path, job: str) -> None:
+    def __init__(self, path: Path, job: str, task: str | None = None) -> None:
+        """With `task`, rows that were decoded as another are refused."""
         if path.suffix.lower() not in (".jsonl", ".ndjson", ".csv"):
             raise ValueError(f"--output must end in .jsonl or .csv, and is {path}")
         self._path, self._job, self._is_csv = path, job, path.suffix.lower() == ".csv"
+        self._task = task
         self._folder = path.parent.resolve()
 
     def name_of(self, path: str) -> str:
@@ -90,9 +94,13 @@ class Results:
             )
         if job != self._job:
             raise ValueError(
-                f"{self._path} has results from another model, or other settings. "
+                f"{self._path} has results from another model, or other settings, or labels "
+                "that an earlier featherlite read otherwise. "
                 "Run the first command again to go on with it, or choose another --output."
             )
+        # Any task falls back to a summary where the values belie it.
+        if self._task and (match := _TASK.search(line)) and (task := match[1].decode()) not in (self._task, "summary"):
+            raise outdated(self._path, f"the outputs are no longer taken for {task}")
         return key, bool(error)
 
     def _check_fragment(self, number: int, line: bytes) -> None:
@@ -105,6 +113,13 @@ class Results:
             f"{self._path} exists, and its line {number} was not written by `featherlite batch`. "
             "It was left as it is; choose another --output."
         )
+
+
+def outdated(path: Path, reason: str) -> ValueError:
+    return ValueError(
+        f"{path} has results from an earlier featherlite, whose answers for this model have been corrected: {reason}. "
+        "It was left as it is; choose another --output to run every file again."
+    )
 
 
 def _cell(text: str) -> str:

@@ -93,6 +93,7 @@ CUSTOM_OPS_BY_FILE = {
     """,
     "hadamard": "aeq.hadamard_rotation",
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
+    "mediapipe_crops": "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear",
     "numeric_verify": "NumericVerify",
     "tensor_list_reads": """
         FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListGather FlexTensorListGetItem

@@ -213,3 +213,8 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("MaxUnpooling2D", [image, image], t.out, struct=pool)
     operands = [image, t.weights(3, 2, 2, 2), t.bias(3)]
     yield from one("Convolution2DTransposeBias", operands, t.out, struct=struct.pack("<3i", 1, 2, 2))
+    crop: dict[str, Any] = {"op_version": 2, "output_height": 2, "output_width": 3}
+    around = {"subset_idxs": [0, 2], "left_rotation_idx": 0, "right_rotation_idx": 1, "scale_x": 1.5, "scale_y": 1.5}
+    yield from one("Landmarks2TransformMatrix", [t.x(1, 3, 3)], t.out, **crop, **around)
+    yield from one("TransformTensorBilinear", [image, t.x(1, 4, 4)], t.out, **crop)
+    yield from one("TransformLandmarks", [t.x(1, 3, 2), t.x(1, 4, 4)], t.out, op_version=2)

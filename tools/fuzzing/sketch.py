@@ -70,6 +70,7 @@ class Sketch:
         /,
         intermediates: Sequence[TensorSpec] = (),
         struct: bytes = b"",
+        op_version: int = 1,
         **options: Any,
     ) -> tuple[int, ...]:
         """Adds an operator. `struct` is for a custom op whose options are not a FlexBuffer."""
@@ -81,7 +82,8 @@ class Sketch:
             operator = Operator(
                 op, inputs, outputs, is_custom=True, custom_options=struct or encode_flexbuffer(options)
             )
-        self.operators.append(replace(operator, intermediates=tuple(map(self._append, intermediates))))
+        inner = tuple(map(self._append, intermediates))
+        self.operators.append(replace(operator, intermediates=inner, version=op_version))
         return outputs
 
     def op(self, op: str, /, *operands: Operand, out: TensorSpec | str = "float32", **options: Any) -> int:

@@ -18,6 +18,7 @@ from .runtime import Runtime
 from .settings import Delegate, OpResolverType, backend_name, thread_count
 from .signatures import SignatureRunner
 from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
+from .unsupported import supported_signatures
 
 
 class Interpreter:
@@ -70,12 +71,27 @@ class Interpreter:
         return self._main.plan()
 
     def allocate_tensors(self) -> None:
-        """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize."""
-        self._main.allocate()
+        """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize.
+
+        Scripts call it before they use any signature. So if the main graph lacks a kernel and some signature does
+        not, the error waits for `invoke`.
+        """
+        try:
+            self._runtime.require_supported(self._graph)
+        except RuntimeError:
+            if not supported_signatures(self._runtime.model, self._runtime.registry):
+                raise
+            self._graph.allocate_sources()
+        else:
+            self._main.allocate()
 
     def invoke(self) -> None:
         """Runs the model on the inputs that were set."""
-        self._main.invoke()
+        try:
+            self._main.invoke()
+        except RuntimeError:
+            self._runtime.require_supported(self._graph)  # the deeper cause, if allocate_tensors let it pass
+            raise
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies in a value, which must have exactly the tensor's type and shape."""

@@ -7,6 +7,7 @@ from typing import get_args
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
 from ..schema import Limits, Model, ModelError, called_subgraphs, default_limits
+from ..schema.calls import reachable_subgraphs
 from .arena import plan_arena
 from .context import Context
 from .graph import Graph
@@ -42,13 +43,16 @@ class Runtime:
         except MemoryError:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]
-        self._is_supported = False
+        self._supported: set[Graph] = set()
 
     def allocate(self, graph: Graph) -> None:
-        if not self._is_supported:
-            require_supported(self.model, self.registry)
-            self._is_supported = True
+        self.require_supported(graph)
         graph.allocate()
+
+    def require_supported(self, graph: Graph) -> None:
+        if graph not in self._supported:
+            require_supported(self.model, self.registry, graph.index)
+            self._supported.add(graph)
 
     def profile(self, graph: Graph) -> dict[NodePath, float]:
         """Invokes once, and returns the seconds spent in each node."""
@@ -81,14 +85,7 @@ class Runtime:
 
     def is_stateful(self, graph: Graph) -> bool:
         """Whether equal inputs can give different outputs. An op that calls subgraphs is judged by what they hold."""
-        seen, waiting = {graph}, [graph]
-        for current in waiting:
-            if current.variables:
-                return True
-            for node in current.nodes:
-                callees = {self.graphs[index] for index in called_subgraphs(node.spec)}
-                if node.kernel.stateful and not callees:
-                    return True
-                waiting += callees - seen
-                seen |= callees
-        return False
+        reached = [self.graphs[index] for index in reachable_subgraphs(self.model, graph.index)]
+        return any(each.variables for each in reached) or any(
+            node.kernel.stateful and not called_subgraphs(node.spec) for each in reached for node in each.nodes
+        )

@@ -1,26 +1,61 @@
-"""Finds the ops of a model that have no kernel, and says what to do about them."""
+"""Finds the ops that have no kernel, and says what to do about them. One blocks only the graphs that can reach it."""
+
+from collections.abc import Iterable
 
 from ..kernels import Registry
 from ..kernels.registry import find_kernel
 from ..schema import BUILTIN_OPS, Model
+from ..schema.calls import reachable_subgraphs
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Coral Edge TPU", "ethos-u": "the Arm Ethos-U"}
+_FILE_OPS = """
+    FlexSave FlexSaveV2 FlexSaveSlices FlexRestore FlexRestoreV2 FlexRestoreSlice FlexMergeV2Checkpoints FlexReadFile
+    FlexWriteFile FlexInitializeTableFromTextFile FlexInitializeTableFromTextFileV2
+"""
 
 
-def unsupported_ops(model: Model, registry: Registry | None = None) -> list[str]:
-    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+def unsupported_ops(model: Model, registry: Registry | None = None, entry: int | None = None) -> list[str]:
+    """Those that a run of the subgraph `entry` could meet; with none, those of the whole model."""
+    subgraphs = range(len(model.subgraphs)) if entry is None else reachable_subgraphs(model, entry)
+    operators = (operator for index in subgraphs for operator in model.subgraphs[index].operators)
     return list(dict.fromkeys(operator.op for operator in operators if find_kernel(operator, registry) is None))
 
 
-def require_supported(model: Model, registry: Registry | None) -> None:
-    missing = unsupported_ops(model, registry)
+def unsupported_by_signature(model: Model, registry: Registry | None) -> dict[str, list[str]]:
+    """By key. The list is empty for a signature that has all its kernels."""
+    by_entry = {entry: unsupported_ops(model, registry, entry) for entry in {s.subgraph for s in model.signatures}}
+    return {signature.key: by_entry[signature.subgraph] for signature in model.signatures}
+
+
+def supported_signatures(model: Model, registry: Registry | None) -> list[str]:
+    return [key for key, missing in unsupported_by_signature(model, registry).items() if not missing]
+
+
+def require_supported(model: Model, registry: Registry | None, entry: int) -> None:
+    missing = unsupported_ops(model, registry, entry)
+    if not missing:
+        return
     for op in missing:
         if chip := _COMPILED_FOR.get(op):
             raise RuntimeError(f"this model was compiled for {chip} (op {op!r}). Use the uncompiled .tflite model.")
-    if missing:
-        kind = "builtin" if missing[0] in BUILTIN_OPS else "custom"
-        raise RuntimeError(
-            f"the model has ops with no kernel: {', '.join(map(repr, missing))}. To add one, subclass "
-            f"featherlite.Kernel, decorate it with @registry.{kind}({missing[0]!r}) where registry = "
-            "featherlite.Registry(), and pass Interpreter(..., registry=registry)."
+    keys = [signature.key for signature in model.signatures if signature.subgraph == entry]
+    subject = f"signature {keys[0]!r}" if keys and len(model.signatures) > 1 else "the model"
+    sentences = [f"{subject} has ops with no kernel: {_listed(missing)}."]
+    if refused := [op for op in missing if op in _FILE_OPS.split()]:
+        sentences.append(
+            f"featherlite refuses {_listed(refused)}, because a model never touches files. To keep trained weights, "
+            "pickle the interpreter, or convert the model with a signature that returns them."
         )
+    if wanted := next((op for op in missing if op not in refused), None):
+        sentences.append(
+            f"To add one, subclass featherlite.Kernel, decorate it with "
+            f"@registry.{'builtin' if wanted in BUILTIN_OPS else 'custom'}({wanted!r}) where registry = "
+            "featherlite.Registry(), and pass Interpreter(..., registry=registry), or give a command --registry FILE.py."
+        )
+    if others := supported_signatures(model, registry):
+        sentences.append(f"These signatures have all their kernels: {_listed(others)}.")
+    raise RuntimeError(" ".join(sentences))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

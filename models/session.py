@@ -9,7 +9,6 @@ import numpy as np
 from ..delegates.timing import seconds_for
 from ..interpreter import Interpreter
 from ..interpreter.feeding import quantization_of
-from ..interpreter.unsupported import require_supported
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, ModelError, Quantization, Shape, Signature
@@ -103,7 +102,7 @@ class Session:
 
     def require_supported(self) -> None:
         """For refusing a model before its inputs are read. Allocating has to wait for their shapes."""
-        require_supported(self.model, self.settings.registry)
+        self.runtime.require_supported(self.graph)
 
     def allocate(self) -> None:
         if not self.graph.is_allocated:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from .model import Operator
+from .model import Model, Operator
 
 
 def called_subgraphs(operator: Operator) -> list[int]:
@@ -11,6 +11,16 @@ def called_subgraphs(operator: Operator) -> list[int]:
         value = operator.options[name]
         called += [value] if name.endswith("index") else value
     return called
+
+
+def reachable_subgraphs(model: Model, entry: int) -> list[int]:
+    """The subgraph `entry`, and all that it calls at any depth."""
+    seen, reached = {entry}, [entry]
+    for index in reached:
+        callees = {callee for operator in model.subgraphs[index].operators for callee in called_subgraphs(operator)}
+        reached += sorted(callees - seen)
+        seen |= callees
+    return reached
 
 
 @lru_cache(maxsize=256)  # loading asks for every operator, and few have any

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..interpreter.unsupported import unsupported_ops
+from ..interpreter.unsupported import unsupported_by_signature, unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import likely_state
 from ..models.predictor import Predictor
@@ -61,6 +61,7 @@ class Inspection:
     problem: str | None  # why the model cannot run
     assumed: list[str]
     warnings: list[str]
+    unsupported_by_signature: dict[str, list[str]] = field(default_factory=dict)  # empty for one that can run
 
 
 def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
@@ -75,7 +76,8 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
-    values = Predictor(session).first_values(inputs) if html and not _missing_ops(session) else []
+    missing = unsupported_ops(session.model, session.settings.registry, session.signature.subgraph)
+    values = Predictor(session).first_values(inputs) if html and not missing else []
     try:
         if values:
             session.feed(values)
@@ -92,10 +94,6 @@ def weight_bytes(model: Model) -> int:
     """As stored. Tensors that share a buffer count once."""
     stored = (tensor.data for subgraph in model.subgraphs for tensor in subgraph.tensors if tensor.data is not None)
     return sum({data.ctypes.data: data.nbytes for data in stored}.values())
-
-
-def _missing_ops(session: Session) -> list[str]:
-    return unsupported_ops(session.model, session.settings.registry)
 
 
 def _describe(session: Session, problem: str | None) -> Inspection:
@@ -119,10 +117,11 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         packed_files=packed_names(model),
         ops=ops,
         backends=dict(Counter(session.backends().values())),
-        unsupported=_missing_ops(session),
+        unsupported=unsupported_ops(model, session.settings.registry),
         problem=problem,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
+        unsupported_by_signature=unsupported_by_signature(model, session.settings.registry),
     )
 
 

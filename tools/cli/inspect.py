@@ -51,7 +51,7 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         f"input {name!r} looks like state, from output {source!r}" for name, source in report.state_inputs.items()
     ]
     signatures = [
-        f"{key}({', '.join(names['inputs'])}) -> {', '.join(names['outputs'])}"
+        f"{key}({', '.join(names['inputs'])}) -> {', '.join(names['outputs'])}{_verdict(report, key)}"
         for key, names in report.signatures.items()
     ]
     facts = {
@@ -68,6 +68,13 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         "cannot run": [report.problem or ""],
     }
     return [("" if k else name, line) for name, lines in facts.items() for k, line in enumerate(lines) if line]
+
+
+def _verdict(report: Inspection, signature: str) -> str:
+    """Said only where ops with no kernel set some signatures apart."""
+    if missing := report.unsupported_by_signature[signature]:
+        return f"  (cannot run: no kernel for {', '.join(missing)})"
+    return "  (runs)" if report.unsupported and not (report.problem and signature == report.signature) else ""
 
 
 def _port(role: str, port: PortReport) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ def require_supported(model: Model, registry: Registry | None, entry: int) -> No
         sentences.append(
             f"To add one, subclass featherlite.Kernel, decorate it with "
             f"@registry.{'builtin' if wanted in BUILTIN_OPS else 'custom'}({wanted!r}) where registry = "
-            "featherlite.Registry(), and pass Interpreter(..., registry=registry), or give a command --registry FILE.py."
+            "featherlite.Registry(), and pass Interpreter(..., registry=registry). Commands take --registry FILE.py."
         )
     if others := supported_signatures(model, registry):
         sentences.append(f"These signatures have all their kernels: {_listed(others)}.")

@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..schema import Array, Options
-from .arithmetic.indexing import known_int
-from .checks import require
+from .arithmetic.indexing import known_int, known_ints, require_single
+from .checks import number_option, require, require_type
+from .flex_windows import along_space, padding_of, require_channels_last
 from .node import Node
 
 Adapter = Callable[[Options, Node], Mapping[str, Any]]
 
 
 class Alias(NamedTuple):
-    builtin: str
+    builtin: str  # or one of LiteRT's custom ops
     options: Adapter = lambda attributes, node: {}
-    inputs: slice = slice(None)  # the ones that the builtin takes
+    inputs: slice | tuple[int, ...] = slice(None)  # the ones that the builtin takes, in its order
     weights: Callable[[Array], Array] | None = None  # rearranges the second input
 
 
@@ -28,39 +29,69 @@ def _renamed(**sources: tuple[str, Any]) -> Adapter:
     return lambda attributes, node: {name: attributes.get(*source) for name, source in sources.items()}
 
 
-def _channels_last(attributes: Options, node: Node) -> Mapping[str, Any]:
-    layout = attributes.get("data_format", "NHWC")
-    require(layout in ("NHWC", "NDHWC"), f"its data_format is {layout}; convert the model with channels last")
-    return {}
-
-
 def _window(axes: str, **patterns: str) -> Adapter:
     """`patterns` names the option that each per-axis attribute becomes, for these spatial axes."""
 
     def adapt(attributes: Options, node: Node) -> Mapping[str, Any]:
-        _channels_last(attributes, node)
-        options = {"padding": attributes.padding}
-        require(attributes.padding in ("SAME", "VALID"), f"its padding is {attributes.padding}, not SAME or VALID")
+        options: dict[str, Any] = {"padding": padding_of(attributes)}
         for name in ("strides", "dilations", "ksize"):
-            values = attributes.get(name) or (1,) * (len(axes) + 2)
-            is_spatial = len(values) == len(axes) + 2 and values[0] == values[-1] == 1
-            require(is_spatial and (name in patterns or set(values) == {1}), f"its {name} cannot be {list(values)}")
+            values = along_space(attributes, name, len(axes))
+            require(name in patterns or set(values) == {1}, f"its {name} cannot be {[1, *values, 1]}")
             if name in patterns:
-                for axis, value in zip(axes, values[1:-1], strict=True):
+                for axis, value in zip(axes, values, strict=True):
                     options[patterns[name].format(axis, {"h": "height", "w": "width"}.get(axis))] = value
         return options
 
     return adapt
 
 
+def _pool_of_inputs(attributes: Options, node: Node) -> Mapping[str, Any]:
+    given = {name: known_ints(node.input(slot), name) for name, slot in (("ksize", 1), ("strides", 2))}
+    return _POOL(Options({**attributes, **given}), node)
+
+
+def _fake_quant_of_inputs(attributes: Options, node: Node) -> Mapping[str, Any]:
+    _, low, high = node.expect_inputs(3)
+    for end in (low, high):
+        require_type(end, ["float32"], "an end of the range")
+        require_single(end, "an end of the range")
+    return {**_FAKE_QUANT(attributes, node), "min": low.known().item(), "max": high.known().item()}
+
+
+def _main_diagonal(first_setting: int, *usual: int) -> Adapter:
+    """The later versions of the diagonal ops take more inputs. The builtins cover their usual values."""
+
+    def adapt(attributes: Options, node: Node) -> Mapping[str, Any]:
+        settings = node.expect_inputs(first_setting + len(usual))[first_setting:]
+        is_usual = all((setting.known() == value).all() for setting, value in zip(settings, usual, strict=True))
+        require(is_usual, "only the main diagonal is supported, with no sizes or padding of its own")
+        return {}
+
+    return adapt
+
+
+def _mfcc(attributes: Options, node: Node) -> Mapping[str, Any]:
+    for name in ("lower_frequency_limit", "upper_frequency_limit"):
+        require(number_option(attributes, name, 0) % 1 == 0, f"its {name} should be a whole number of hertz")
+    return attributes
+
+
+def _hashtable(attributes: Options, node: Node) -> Mapping[str, Any]:
+    types = {name: _TABLE_TYPES.get(attributes.get(name, 0)) for name in ("key_dtype", "value_dtype")}
+    require(all(types.values()), f"its keys and values should each be {' or '.join(_TABLE_TYPES.values())}")
+    return {"table_id": attributes.get("shared_name") or (node.subgraph, node.index), **types}
+
+
 def _bias_add(attributes: Options, node: Node) -> Mapping[str, Any]:
     data, bias = node.expect_inputs(2)
     require(bias.shape == data.shape[-1:], f"the bias is {bias}, for an input of {data}")
-    return _channels_last(attributes, node)
+    require_channels_last(attributes)
+    return {}
 
 
 def _blocks(attributes: Options, node: Node) -> Mapping[str, Any]:
-    return {**_channels_last(attributes, node), "block_size": attributes.block_size}
+    require_channels_last(attributes)
+    return {"block_size": attributes.block_size}
 
 
 def _last_input_is_axis(node: Node) -> int:
@@ -74,6 +105,8 @@ def _output_type(option: str, position: int = 0) -> Adapter:
 _CONVOLUTION = {"strides": "stride_{0}", "dilations": "dilation_{0}_factor"}
 _POOL = _window("hw", strides="stride_{0}", ksize="filter_{1}")
 _RESIZE = _copied(align_corners=False, half_pixel_centers=False)
+_FAKE_QUANT = _copied(min=-6.0, max=6.0, num_bits=8, narrow_range=False)
+_TABLE_TYPES = {1: "float32", 2: "float64", 3: "int32", 7: "string", 9: "int64", 10: "bool"}  # by TensorFlow's code
 _BATCH_MATMUL = Alias("BATCH_MATMUL", _copied(adj_x=False, adj_y=False))
 _MASKS = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
 
@@ -81,8 +114,8 @@ _SAME_WORDS = """
     Abs Add AddN Atan2 BroadcastArgs BroadcastTo BitwiseXor Bitcast Cast Ceil ComplexAbs Cos Div Elu Equal Exp
     ExpandDims Fill Floor FloorDiv FloorMod GatherNd Greater GreaterEqual Imag Less LessEqual Log LogSoftmax LogicalAnd
     LogicalNot LogicalOr MatrixDiag MatrixSetDiag Maximum Minimum Mul Neg NotEqual Pad Pow Range Rank Real Relu Relu6
-    Reshape ReverseV2 RightShift Round Rsqrt ScatterNd SegmentSum Select SelectV2 Sign Sin Slice Sqrt Square
-    SquaredDifference Sub Tanh Tile Transpose UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
+    Reshape ReverseV2 RightShift Round Rsqrt ScatterNd SegmentSum Select SelectV2 Sign Sin Slice SparseToDense Sqrt
+    Square SquaredDifference Sub Tanh Tile Transpose UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
     UnsortedSegmentSum Where ZerosLike
 """
 _OTHER_WORDS = {
@@ -93,6 +126,16 @@ _OTHER_WORDS = {
     "TopKV2": "TOPK_V2",
     "SpaceToBatchND": "SPACE_TO_BATCH_ND",
     "BatchToSpaceND": "BATCH_TO_SPACE_ND",
+    "BitwiseAnd": "STABLEHLO_AND",
+    "BitwiseOr": "STABLEHLO_OR",
+    "LeftShift": "STABLEHLO_SHIFT_LEFT",
+    "Mod": "STABLEHLO_REMAINDER",
+    "TruncateMod": "STABLEHLO_REMAINDER",
+    "Gather": "GATHER",
+    "ReadVariableOp": "READ_VARIABLE",
+    "AssignVariableOp": "ASSIGN_VARIABLE",
+    "LookupTableImportV2": "HASHTABLE_IMPORT",
+    "LookupTableFindV2": "HASHTABLE_FIND",
 }
 _REDUCTIONS = {"Sum": "SUM", "Mean": "MEAN"} | {n: f"REDUCE_{n.upper()}" for n in ("Prod", "Max", "Min", "Any", "All")}
 
@@ -102,7 +145,10 @@ ALIASES: dict[str, Alias] = {
     **{name: Alias(builtin, _copied(keep_dims=False)) for name, builtin in _REDUCTIONS.items()},
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _BATCH_MATMUL),
     "MatMul": Alias("BATCH_MATMUL", _renamed(adj_x=("transpose_a", False), adj_y=("transpose_b", False))),
-    "BiasAdd": Alias("ADD", _bias_add),
+    **dict.fromkeys(("BiasAdd", "BiasAddV1"), Alias("ADD", _bias_add)),
+    **dict.fromkeys(("MatrixDiagV2", "MatrixDiagV3"), Alias("MATRIX_DIAG", _main_diagonal(1, 0, -1, -1, 0), slice(1))),
+    **dict.fromkeys(("MatrixSetDiagV2", "MatrixSetDiagV3"), Alias("MATRIX_SET_DIAG", _main_diagonal(2, 0), slice(2))),
+    "ClipByValue": Alias("STABLEHLO_CLAMP", inputs=(1, 0, 2)),
     "Conv2D": Alias("CONV_2D", _window("hw", **_CONVOLUTION), weights=lambda w: w.transpose(3, 0, 1, 2)),
     "Conv3D": Alias("CONV_3D", _window("dhw", **_CONVOLUTION)),
     "DepthwiseConv2dNative": Alias(
@@ -111,7 +157,19 @@ ALIASES: dict[str, Alias] = {
     "Conv2DBackpropInput": Alias(
         "TRANSPOSE_CONV", _window("hw", strides="stride_{0}"), weights=lambda w: w.transpose(2, 0, 1, 3)
     ),
+    "Conv3DBackpropInputV2": Alias("CONV_3D_TRANSPOSE", _window("dhw", **_CONVOLUTION)),
     "MaxPool": Alias("MAX_POOL_2D", _POOL),
+    "MaxPoolV2": Alias("MAX_POOL_2D", _pool_of_inputs, slice(1)),
+    "LRN": Alias(
+        "LOCAL_RESPONSE_NORMALIZATION",
+        _renamed(radius=("depth_radius", 5), bias=("bias", 1.0), alpha=("alpha", 1.0), beta=("beta", 0.5)),
+    ),
+    "FakeQuantWithMinMaxArgs": Alias("FAKE_QUANT", _FAKE_QUANT),
+    "FakeQuantWithMinMaxVars": Alias("FAKE_QUANT", _fake_quant_of_inputs, slice(1)),
+    "AudioSpectrogram": Alias("AudioSpectrogram", lambda attributes, node: attributes),
+    "Mfcc": Alias("Mfcc", _mfcc),
+    "VarHandleOp": Alias("VAR_HANDLE", _copied(container="", shared_name="")),
+    "HashTableV2": Alias("HASHTABLE", _hashtable),
     "AvgPool": Alias("AVERAGE_POOL_2D", _POOL),
     "ResizeBilinear": Alias("RESIZE_BILINEAR", _RESIZE),
     "ResizeNearestNeighbor": Alias("RESIZE_NEAREST_NEIGHBOR", _RESIZE),
@@ -137,6 +195,7 @@ ALIASES: dict[str, Alias] = {
     "SplitV": Alias("SPLIT_V", lambda a, node: {"num_splits": len(node.outputs)}),
     "Pack": Alias("PACK", lambda a, node: {"values_count": len(node.slots), "axis": a.get("axis", 0)}),
     "Unpack": Alias("UNPACK", lambda a, node: {"num": len(node.outputs), "axis": a.get("axis", 0)}),
+    "Concat": Alias("CONCATENATION", lambda a, node: {"axis": known_int(node.input(0), "the axis")}, slice(1, None)),
     "ConcatV2": Alias("CONCATENATION", lambda a, node: {"axis": _last_input_is_axis(node)}, slice(-1)),
     "GatherV2": Alias(
         "GATHER", lambda a, node: {"axis": _last_input_is_axis(node), "batch_dims": a.get("batch_dims", 0)}, slice(-1)

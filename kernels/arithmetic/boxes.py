@@ -29,6 +29,11 @@ class Scored(float):
         return scored
 
 
+def ordered_corners(corners: Array) -> Array:
+    """Boxes, from any two opposite corners of each."""
+    return np.concatenate([np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])])
+
+
 def overlap(first: Array, second: Array) -> Array:
     """Intersection over union, broadcast over the later axes. A box with no area overlaps nothing."""
     height = np.minimum(first[2], second[2]) - np.maximum(first[0], second[0])

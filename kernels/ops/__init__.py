@@ -75,23 +75,45 @@ CUSTOM_OPS_BY_FILE = {
         FlexRFFT3D
     """,
     "flex_builtins": """
-        FlexAbs FlexAdd FlexAddN FlexAddV2 FlexAll FlexAny FlexArgMax FlexArgMin FlexAtan2 FlexAvgPool FlexBatchMatMul
-        FlexBatchMatMulV2 FlexBatchMatMulV3 FlexBatchToSpaceND FlexBiasAdd FlexBitcast FlexBitwiseXor FlexBroadcastArgs
-        FlexBroadcastTo FlexBucketize FlexCast FlexCeil FlexComplexAbs FlexConcatV2 FlexConv2D FlexConv2DBackpropInput
-        FlexConv3D FlexCos FlexCumsum FlexDepthToSpace FlexDepthwiseConv2dNative FlexDiv FlexElu FlexEqual FlexExp
-        FlexExpandDims FlexFill FlexFloor FlexFloorDiv FlexFloorMod FlexGatherNd FlexGatherV2 FlexGreater
-        FlexGreaterEqual FlexImag FlexLeakyRelu FlexLess FlexLessEqual FlexLog FlexLogSoftmax FlexLogicalAnd
-        FlexLogicalNot FlexLogicalOr FlexMatMul FlexMatrixDiag FlexMatrixSetDiag FlexMax FlexMaxPool FlexMaximum
-        FlexMean FlexMin FlexMinimum FlexMirrorPad FlexMul FlexMultinomial FlexNeg FlexNotEqual FlexOneHot FlexPack
-        FlexPad FlexPadV2 FlexPow FlexProd FlexRandomStandardNormal FlexRandomUniform FlexRange FlexRank FlexReal
-        FlexRealDiv FlexRelu FlexRelu6 FlexReshape FlexResizeBilinear FlexResizeNearestNeighbor FlexReverseSequence
-        FlexReverseV2 FlexRightShift FlexRound FlexRsqrt FlexScatterNd FlexSegmentSum FlexSelect FlexSelectV2 FlexShape
-        FlexSigmoid FlexSign FlexSin FlexSlice FlexSoftmax FlexSpaceToBatchND FlexSpaceToDepth FlexSplit FlexSplitV
-        FlexSqrt FlexSquare FlexSquaredDifference FlexSqueeze FlexStridedSlice FlexSub FlexSum FlexTanh FlexTile
-        FlexTopKV2 FlexTranspose FlexUnique FlexUnpack FlexUnsortedSegmentMax FlexUnsortedSegmentMin
-        FlexUnsortedSegmentProd FlexUnsortedSegmentSum FlexWhere FlexZerosLike
+        FlexAbs FlexAdd FlexAddN FlexAddV2 FlexAll FlexAny FlexArgMax FlexArgMin FlexAssignVariableOp FlexAtan2
+        FlexAudioSpectrogram FlexAvgPool FlexBatchMatMul FlexBatchMatMulV2 FlexBatchMatMulV3 FlexBatchToSpaceND
+        FlexBiasAdd FlexBiasAddV1 FlexBitcast FlexBitwiseAnd FlexBitwiseOr FlexBitwiseXor FlexBroadcastArgs
+        FlexBroadcastTo FlexBucketize FlexCast FlexCeil FlexClipByValue FlexComplexAbs FlexConcat FlexConcatV2
+        FlexConv2D FlexConv2DBackpropInput FlexConv3D FlexConv3DBackpropInputV2 FlexCos FlexCumsum FlexDepthToSpace
+        FlexDepthwiseConv2dNative FlexDiv FlexElu FlexEqual FlexExp FlexExpandDims FlexFakeQuantWithMinMaxArgs
+        FlexFakeQuantWithMinMaxVars FlexFill FlexFloor FlexFloorDiv FlexFloorMod FlexGather FlexGatherNd FlexGatherV2
+        FlexGreater FlexGreaterEqual FlexHashTableV2 FlexImag FlexLRN FlexLeakyRelu FlexLeftShift FlexLess FlexLessEqual
+        FlexLog FlexLogSoftmax FlexLogicalAnd FlexLogicalNot FlexLogicalOr FlexLookupTableFindV2 FlexLookupTableImportV2
+        FlexMatMul FlexMatrixDiag FlexMatrixDiagV2 FlexMatrixDiagV3 FlexMatrixSetDiag FlexMatrixSetDiagV2
+        FlexMatrixSetDiagV3 FlexMax FlexMaxPool FlexMaxPoolV2 FlexMaximum FlexMean FlexMfcc FlexMin FlexMinimum
+        FlexMirrorPad FlexMod FlexMul FlexMultinomial FlexNeg FlexNotEqual FlexOneHot FlexPack FlexPad FlexPadV2 FlexPow
+        FlexProd FlexRandomStandardNormal FlexRandomUniform FlexRange FlexRank FlexReadVariableOp FlexReal FlexRealDiv
+        FlexRelu FlexRelu6 FlexReshape FlexResizeBilinear FlexResizeNearestNeighbor FlexReverseSequence FlexReverseV2
+        FlexRightShift FlexRound FlexRsqrt FlexScatterNd FlexSegmentSum FlexSelect FlexSelectV2 FlexShape FlexSigmoid
+        FlexSign FlexSin FlexSlice FlexSoftmax FlexSpaceToBatchND FlexSpaceToDepth FlexSparseToDense FlexSplit
+        FlexSplitV FlexSqrt FlexSquare FlexSquaredDifference FlexSqueeze FlexStridedSlice FlexSub FlexSum FlexTanh
+        FlexTile FlexTopKV2 FlexTranspose FlexTruncateMod FlexUnique FlexUnpack FlexUnsortedSegmentMax
+        FlexUnsortedSegmentMin FlexUnsortedSegmentProd FlexUnsortedSegmentSum FlexVarHandleOp FlexWhere FlexZerosLike
+    """,
+    "flex_gradients": """
+        FlexBiasAddGrad FlexBroadcastGradientArgs FlexEluGrad FlexLeakyReluGrad FlexRelu6Grad FlexReluGrad FlexRsqrtGrad
+        FlexSigmoidGrad FlexSoftmaxCrossEntropyWithLogits FlexSoftplusGrad FlexSparseSoftmaxCrossEntropyWithLogits
+        FlexSqrtGrad FlexTanhGrad
+    """,
+    "flex_identity": """
+        FlexCheckNumerics FlexCheckNumericsV2 FlexDeepCopy FlexEnsureShape FlexIdentity FlexIdentityN
+        FlexPlaceholderWithDefault FlexPreventGradient FlexShapeN FlexSnapshot FlexStopGradient
+    """,
+    "flex_sliding": """
+        FlexAvgPool3D FlexAvgPool3DGrad FlexAvgPoolGrad FlexConv2DBackpropFilter FlexConv3DBackpropFilterV2
+        FlexMaxPool3D FlexMaxPool3DGrad FlexMaxPoolGrad
+    """,
+    "flex_suppression": """
+        FlexCombinedNonMaxSuppression FlexNonMaxSuppressionV2 FlexNonMaxSuppressionV3 FlexNonMaxSuppressionV4
+        FlexNonMaxSuppressionV5
     """,
     "hadamard": "aeq.hadamard_rotation",
+    "hashtables": "FlexLookupTableSizeV2",
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
     "mediapipe_crops": "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear",
     "numeric_verify": "NumericVerify",

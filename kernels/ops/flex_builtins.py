@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...schema import Array, Operator, make_options
+from ...schema import BUILTIN_OPS, Array, Operator, encode_flexbuffer, make_options
 from ...schema.node_def import decode_node_def
 from ..arithmetic.products import Derived
 from ..checks import require_rank
@@ -14,7 +14,10 @@ from ..node import Kernel, Node
 from ..registry import STOCK, custom
 from ..tensor import Tensor
 
-_RANDOM = ("RandomUniform", "RandomStandardNormal", "Multinomial")
+_STATEFUL = (
+    *("RandomUniform", "RandomStandardNormal", "Multinomial"),
+    *("ReadVariableOp", "AssignVariableOp", "LookupTableImportV2", "LookupTableFindV2"),
+)
 
 
 class _Rearranged:
@@ -32,21 +35,28 @@ class _Rearranged:
         self.tensor.array = self._values.get(lambda values: np.ascontiguousarray(self._rearrange(values)))
 
 
-@custom(*(f"Flex{name}" for name in ALIASES if name not in _RANDOM))
+@custom(*(f"Flex{name}" for name in ALIASES if name not in _STATEFUL))
 class Renamed(Kernel):
     """A TensorFlow op that runs as the builtin with the same meaning."""
 
     def prepare(self, node: Node) -> None:
         alias = ALIASES[node.op.removeprefix("Flex")]
-        options = make_options(alias.builtin, **alias.options(decode_node_def(node.spec.custom_options), node))
-        inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
+        options = alias.options(decode_node_def(node.spec.custom_options), node)
+        if isinstance(alias.inputs, slice):
+            inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
+        else:
+            inputs = [node.input(slot) for slot in alias.inputs]
         self.weights = _Rearranged(node.input(1), alias.weights) if alias.weights else None
         if self.weights:
             inputs[1] = self.weights.tensor
         tensors = [*inputs, *node.outputs]
         slots = tuple(range(len(tensors)))
-        spec = Operator(alias.builtin, slots[: len(inputs)], slots[len(inputs) :], options)
-        self.inner = Node(node.index, spec, tensors, STOCK[alias.builtin, False](), node.context)
+        spec = Operator(alias.builtin, slots[: len(inputs)], slots[len(inputs) :])
+        if alias.builtin in BUILTIN_OPS:
+            spec = replace(spec, options=make_options(alias.builtin, **options))
+        else:
+            spec = replace(spec, is_custom=True, custom_options=encode_flexbuffer(options))
+        self.inner = Node(node.index, spec, tensors, STOCK[spec.op, spec.is_custom](), node.context)
         self.inner.kernel.prepare(self.inner)
 
     def eval(self, node: Node) -> None:
@@ -55,8 +65,8 @@ class Renamed(Kernel):
         self.inner.kernel.eval(self.inner)
 
 
-@custom(*(f"Flex{name}" for name in _RANDOM))
-class RenamedRandom(Renamed):
-    """A TensorFlow random op that runs as the builtin with the same meaning."""
+@custom(*(f"Flex{name}" for name in _STATEFUL))
+class RenamedStateful(Renamed):
+    """A TensorFlow op with state or randomness that runs as the builtin with the same meaning."""
 
     stateful = True

@@ -1,12 +1,13 @@
 """HASHTABLE and the ops on it. The entries live in the context's resources."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..checks import KernelError, require, require_same_type, require_type
 from ..node import Kernel, Node
-from ..registry import builtin
+from ..registry import builtin, custom
 from ..tensor import Tensor
 
 _KEY_TYPES = ("string", "int64", "int32")
@@ -14,7 +15,7 @@ _KEY_TYPES = ("string", "int64", "int32")
 
 @dataclass(frozen=True)
 class _Table:
-    number: int
+    number: Hashable  # a Flex table goes by its name
     key_type: str
     value_type: str
 
@@ -100,3 +101,12 @@ class HashtableSize(Kernel):
 
     def eval(self, node: Node) -> None:
         node.output.array[...] = len(node.context.resources.get(_table(node.inputs[0]), ()))
+
+
+@custom("FlexLookupTableSizeV2")
+class ScalarHashtableSize(HashtableSize):
+    """Counts the entries of a table, as a scalar."""
+
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        node.output.resize(())

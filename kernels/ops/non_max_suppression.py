@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.boxes import Scored, overlap
+from ..arithmetic.boxes import Scored, ordered_corners, overlap
 from ..arithmetic.indexing import known_int, require_shape, require_single
 from ..checks import require, require_rank, require_type
 from ..node import Kernel, Node
@@ -40,9 +40,8 @@ class NonMaxSuppression(Kernel):
         overlap_limit, score_limit = settings[0].item(), settings[1].item()
         sigma = settings[2].item() if self.is_soft else 0.0
         require(sigma >= 0, f"sigma is {sigma}, and cannot be negative")
-        ends = corners.T[:2], corners.T[2:]  # any two opposite corners will do
-        boxes = np.concatenate([np.minimum(*ends), np.maximum(*ends)])
-        picks = list(islice(_picks(boxes, scores, overlap_limit, score_limit, sigma), self.limit))
+        boxes = ordered_corners(corners.T)
+        picks = list(islice(soft_picks(boxes, scores, overlap_limit, score_limit, sigma), self.limit))
         *lists, count = node.outputs
         for column, output in enumerate(lists):
             output.array[...] = 0
@@ -50,7 +49,7 @@ class NonMaxSuppression(Kernel):
         count.array[...] = len(picks)
 
 
-def _picks(
+def soft_picks(
     boxes: Array, scores: Array, overlap_limit: float, score_limit: float, sigma: float
 ) -> Iterator[tuple[int, float]]:
     """Each picked box and its score. Scores are lowered only as they reach the top of the heap, as in LiteRT."""

@@ -54,8 +54,8 @@ class Pool(ParameterizedKernel[PoolParameters]):
     def reduce(self, combine: np.ufunc, data: Array, fill: float) -> Array:
         """Combines each window's cells: down its columns, then along the row of results."""
         down, across = self.parameters.window
-        columns = _reduce_axis(combine, data, down, fill)
-        return _reduce_axis(combine, columns.swapaxes(1, 2), across, fill).swapaxes(1, 2)
+        columns = reduce_axis(combine, data, down, fill)
+        return reduce_axis(combine, columns.swapaxes(1, 2), across, fill).swapaxes(1, 2)
 
     def cell_counts(self) -> Array:
         return self.parameters.cell_counts()
@@ -73,7 +73,7 @@ def _output_bounds(activation: str, output: Tensor) -> Bounds:
     return quantized_bounds(activation, output)
 
 
-def _reduce_axis(combine: np.ufunc, data: Array, axis: WindowAxis, fill: float) -> Array:
+def reduce_axis(combine: np.ufunc, data: Array, axis: WindowAxis, fill: float) -> Array:
     """Slides a window along axis 1 of a rank-4 array."""
     whole = WindowAxis.of(data.shape[2], 1, 1, 1, "VALID")
     taps = np.moveaxis(live_windows(data, (axis, whole), fill)[0][:, :, :, :, 0], 3, 0)

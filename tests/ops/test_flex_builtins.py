@@ -80,7 +80,7 @@ def test_a_random_op_draws_afresh_even_when_its_shape_is_data():
 
 
 def test_every_alias_names_a_builtin_with_a_kernel():
-    assert [alias.builtin for alias in ALIASES.values() if (alias.builtin, False) not in STOCK] == []
+    assert [alias.builtin for alias in ALIASES.values() if alias.builtin not in {name for name, _ in STOCK}] == []
 
 
 @pytest.mark.parametrize(

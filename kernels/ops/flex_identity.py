@@ -1,0 +1,71 @@
+"""TensorFlow ops that pass on their inputs, or their inputs' shapes."""
+
+import numpy as np
+
+from ...schema import Shape
+from ..checks import require, require_same_type, require_type
+from ..node import Kernel, Node
+from ..registry import custom
+from ..tensor import Tensor
+from ..types import FLOATS, INDICES
+from .reshape import Reshaping
+
+
+def _require_values(data: Tensor) -> None:
+    require(data.type != "variant", "its input is a tensor list, which cannot be copied")
+
+
+@custom(
+    "FlexIdentity",
+    "FlexDeepCopy",
+    "FlexEnsureShape",
+    "FlexPlaceholderWithDefault",
+    "FlexPreventGradient",
+    "FlexSnapshot",
+    "FlexStopGradient",
+)
+class Identity(Reshaping):
+    """Gives its input as it is."""
+
+    def new_shape(self, node: Node) -> Shape:
+        (data,) = node.expect_inputs(1)
+        _require_values(data)
+        return data.shape
+
+
+@custom("FlexIdentityN")
+class IdentityOfEach(Kernel):
+    """Gives each of its inputs as it is."""
+
+    def prepare(self, node: Node) -> None:
+        for data, output in zip(node.expect_inputs(len(node.outputs)), node.outputs, strict=True):
+            _require_values(data)
+            require_same_type(data, output)
+            output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        for data, output in zip(node.inputs, node.outputs, strict=True):
+            output.array[...] = data.array
+
+
+@custom("FlexCheckNumerics", "FlexCheckNumericsV2")
+class CheckNumerics(IdentityOfEach):
+    """Gives its input as it is, and fails if that holds NaN or infinity."""
+
+    def prepare(self, node: Node) -> None:
+        require_type(node.expect_inputs(1)[0], FLOATS)
+        super().prepare(node)
+
+    def eval(self, node: Node) -> None:
+        require(np.isfinite(node.input(0).array).all(), "the model checks this tensor, and it holds NaN or infinity")
+        super().eval(node)
+
+
+@custom("FlexShapeN")
+class ShapeOfEach(Kernel):
+    """Gives the shape of each of its inputs."""
+
+    def prepare(self, node: Node) -> None:
+        for data, output in zip(node.expect_inputs(len(node.outputs)), node.outputs, strict=True):
+            require_type(output, INDICES, "the output")
+            output.make_constant(data.shape)

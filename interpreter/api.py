@@ -15,7 +15,7 @@ from .details import Details, op_details, signature_details, tensor_details
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
-from .settings import Delegate, OpResolverType, backend_name, thread_count
+from .settings import Delegate, OpResolverType, backend_name, rounding_name, thread_count
 from .signatures import SignatureRunner
 from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
 from .unsupported import supported_signatures
@@ -24,8 +24,8 @@ from .unsupported import supported_signatures
 class Interpreter:
     """Runs a .tflite model. It takes the place of `ai_edge_litert.interpreter.Interpreter`, and adds `run`.
 
-    `backend` is "auto", "reference", "native" or "opencl"; `rounding` is "litert", "micro" or "legacy". The
-    experimental arguments that tune LiteRT's delegates are accepted, and have no effect.
+    `backend` is "auto", "reference", "native" or "opencl"; `rounding` is "auto", "litert", "micro" or "legacy".
+    The experimental arguments that tune LiteRT's delegates are accepted, and have no effect.
     """
 
     def __init__(
@@ -43,11 +43,12 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         backend: str | None = None,
-        rounding: Rounding = "litert",
+        rounding: Rounding = "auto",
         registry: Registry | None = None,
         limits: Limits | None = None,
     ) -> None:
         backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
+        rounding = rounding_name(rounding, experimental_op_resolver_type)
         threads, limits = thread_count(num_threads), limits or default_limits()
         self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
@@ -102,8 +103,8 @@ class Interpreter:
         if not subgraph_index:
             return self._main.get(tensor_index)
         handle = self._handle_of(subgraph_index)
-        if self._runtime.may_be_inlined(subgraph_index) and not handle.tensor(tensor_index).is_constant:
-            self._main.run_without_inlining()
+        if self._runtime.may_be_inlined(subgraph_index) and not (tensor := handle.tensor(tensor_index)).is_constant:
+            self._main.run_without_inlining(tensor)
         return handle.get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:

@@ -16,7 +16,7 @@ from ..session import Port, Session
 _USUAL_DELIMITER = r"[^\w\']+"
 # One character or class, perhaps repeated. Any more could take exponential time in Python's `re`.
 _SIMPLE_PATTERN = re.compile(r"(\[(\\.|[^]\\])+\]|\\.|[^\\()|*+?{}])\+?")
-_NUMBERED_WORD = re.compile(r"(\S+)[ \t]+(\d{1,9})")
+_NUMBERED_WORD = re.compile(r"([^ \t]+)[ \t]+(\d{1,9})")
 _IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ceaf\U0002f800-\U0002fa1f]")
 _LONGEST_WORD = 100
 _ROLES = {"mask": re.compile("mask", re.IGNORECASE), "segments": re.compile("segment|type", re.IGNORECASE)}

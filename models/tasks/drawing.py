@@ -41,7 +41,7 @@ class Canvas:
             if start in points and end in points:
                 self._pen.line((points[start], points[end]), _colour(number), self._width + 1)
         is_mesh = len(points) > _MOST_LARGE_DOTS
-        radius, rim = (self._width * 0.7, None) if is_mesh else (2 * self._width + 1, "black")
+        radius, rim = (self._width * 0.5 + 1, None) if is_mesh else (2 * self._width + 1, "black")
         for x, y in points.values():
             self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), rim)
 

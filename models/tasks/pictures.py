@@ -59,8 +59,8 @@ class Pictures(MapTask):
 
     def _pixels(self, values: Sequence[Array]) -> Array:
         made, notes = np.nan_to_num(self._map(values).astype(np.float32)), self.session.notes
-        expected, origin = self._expected_scaling(made.shape[2])
-        options = [(expected, origin), *((PRESETS[name], "a guess, from its values") for name in ("unit", "raw"))]
+        guesses = [(PRESETS[name], "a guess, from its values") for name in ("unit", "raw")]
+        options = [self._expected_scaling(made.shape[2]), *guesses]
         fitting = [(scaling, why) for scaling, why in options if _is_in_range(scaling.undo(made))]
         scaling, origin = next(
             (option for option in fitting if np.ptp(option[0].undo(made)) >= _FEWEST_LEVELS), options[0]
@@ -68,7 +68,10 @@ class Pictures(MapTask):
         black, white = scaling.span()
         notes.assume(f"the output is a picture, from {black:zg} for black to {white:zg} for white ({origin})")
         if not _is_in_range(scaling.undo(made)):
-            others = " or ".join(f"--preset {name}" for name in ("raw", "unit", "signed") if PRESETS[name] != expected)
+            untried = (
+                name for name in ("raw", "unit", "signed") if not np.allclose(PRESETS[name].span(), (black, white))
+            )
+            others = " or ".join(f"--preset {name}" for name in untried)
             notes.warn(f"the output is out of that range, so the input's scaling may be wrong. Try {others}.")
         return scaling.undo(made)
 

@@ -76,7 +76,7 @@ class Yolo(Detector):
             return False
         if export is None or export.is_end_to_end:
             return bool(export) or shape[1] == _SELECTED_ROWS
-        return export.is_detr or 4 + export.classes + extras not in shape[1:]  # older exports do not say
+        return export.is_detr or shape[1] != 4 + export.classes + extras  # older exports do not say
 
     @property
     def extra_columns(self) -> int:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.commands import run
-from support.small_models import mirror, save
+from support.small_models import Net, mirror, save
 
 soundfile = pytest.importorskip("soundfile", reason="the audio extra is not installed")
 pytest.importorskip("soxr", reason="the audio extra is not installed")
@@ -51,6 +51,30 @@ def test_a_model_that_takes_features_says_so(second, shape):
 
 def test_a_stated_rate_allows_short_windows(second):
     assert len(run(mirror((1, 500)), second, sample_rate=16000).predictions) == 32
+
+
+def named(name, shape):
+    net = Net()
+    return net.build(net.op("NEG", [net.input(name, shape)], net.tensor("y", shape)))
+
+
+def test_a_short_input_that_is_named_for_sound_takes_it_at_an_assumed_rate(second):
+    result = run(named("input_audio", (1, 320)), second)
+    assert len(result.predictions) == 50
+    assert any("at 16000 Hz (a guess" in note for note in result.assumed)
+    with pytest.raises(ValueError, match="takes spectrogram features"):
+        run(named("audio_features", (1, 320)), second)
+
+
+@pytest.mark.parametrize(("settings", "rate"), [({}, 16000), ({"sample_rate": 8000}, 8000)])
+def test_an_input_for_the_sample_rate_gets_it(second, settings, rate):
+    net = Net()
+    net.input("samples", (16000, 1))
+    model = net.build(net.op("NEG", [net.input("rate", (1,), "int32")], net.tensor("y", (1,), "int32")))
+    result = run(model, second, second, **settings)
+    assert [prediction.outputs["y"].item() for prediction in result.predictions] == [-rate, -rate]
+    assert f"input 'rate' is the sample rate, and gets {rate}" in result.assumed
+    assert run(model, second, "rate=44100").predictions[0].outputs["y"] == -44100
 
 
 def test_what_is_not_sound_is_refused(tmp_path):

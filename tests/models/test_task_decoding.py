@@ -1,28 +1,14 @@
 from itertools import permutations
+from typing import get_args
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from featherlite.commands import run
-from support.small_models import Net, answering, mirror, save
-
-BLACK = (0, 0, 0)
-
-
-@pytest.fixture
-def wide(tmp_path):
-    """In a 64x64 letterbox it is a quarter the size, with 16 rows of padding above it."""
-    return save(tmp_path / "wide.png", Image.new("RGB", (256, 128)))
-
-
-def predict(model, *inputs, **settings):
-    [prediction] = run(model, *inputs, **settings).predictions
-    return prediction
-
-
-def boxes(prediction):
-    return [(found.number, round(found.score, 3), found.box) for found in prediction.found]
+from featherlite.models.settings import TaskName
+from featherlite.schema.metadata import ScoreCalibration, TensorMetadata
+from support.answers import BLACK, boxes, described, giving, predict
+from support.small_models import Net, answering, mirror
 
 
 def test_classes_are_ranked_and_ties_go_to_the_lower_number(wide):
@@ -46,7 +32,7 @@ def test_a_small_tensor_is_not_taken_for_a_picture():
     assert predict(answering(np.ones((1, 5, 9)), picture=(1, 4, 5, 3))).task == "summary"
 
 
-def ssd(order):
+def ssd(order, files=None, **stated):
     """Two anchors, whose boxes come out unchanged. `order` is how the file lists the op's outputs."""
     net = Net()
     net.input("picture", (1, 64, 64, 3))
@@ -56,7 +42,8 @@ def ssd(order):
     options = {"max_detections": 4, "max_classes_per_detection": 1, "num_classes": 2, "nms_iou_threshold": 0.5}
     scales = {f"{axis}_scale": 1.0 for axis in "yxhw"}
     net.op("TFLite_Detection_PostProcess", inputs, *outputs, nms_score_threshold=0.0, **options, **scales)
-    return net.build(*(outputs[slot] for slot in order), files={"labelmap.txt": b"???\ncar\nbus\n"})
+    files = {"labelmap.txt": b"???\ncar\nbus\n", **(files or {})}
+    return described(net, [outputs[slot] for slot in order], files, **stated)
 
 
 @pytest.mark.parametrize("order", [(2, 0, 3, 1), *list(permutations(range(4)))[::6]])
@@ -137,7 +124,46 @@ def test_keypoints_are_named_placed_and_joined(wide, is_multipose):
     assert prediction.draw().getpixel((128, 64)) != BLACK
 
 
-@pytest.mark.parametrize("task", ["ssd", "yolov5", "yolov8", "mask", "pose", "classes"])
+@pytest.mark.parametrize("task", [name for name in get_args(TaskName) if name != "summary"])
 def test_a_task_that_does_not_fit_says_what_it_needs(task):
     with pytest.raises(ValueError, match=rf"--task {task} needs .* gives 'y' \(float32\[2, 3\]\)"):
         run(mirror((2, 3)), task=task)
+
+
+@pytest.mark.parametrize("values", [[0.5, -2], [120, 35]])
+def test_a_few_plain_numbers_are_listed_and_not_ranked(wide, values):
+    result = run(giving([values]), wide)
+    assert result.predictions[0].found[0].values == values
+    assert "--task classes" in result.warnings[0]
+    assert [found.number for found in predict(giving([values]), wide, task="classes").found] == [0, 1]
+
+
+def test_presets_that_give_different_classes_are_named(wide):
+    net = Net()
+    mean = net.op("MEAN", [net.input("x", (1, 16, 16, 3)), net.constant([1, 2], "int32")], net.tensor("mean", (1, 3)))
+    model = net.build(net.op("SOFTMAX", [mean], net.tensor("y", (1, 3)), beta=1.0))
+    result = run(model, wide)  # black, so that the class is the channel from which least is taken
+    [warning] = result.warnings
+    assert "signed is only a guess" in warning and "signed: #0" in warning and "imagenet: #2" in warning
+    np.testing.assert_allclose(result.predictions[0].outputs["y"], 1 / 3, rtol=1e-6)
+    assert not run(model, wide, preset="signed").warnings
+    assert not run(answering([[0.1, 0.9]]), wide).warnings
+
+
+@pytest.mark.parametrize(
+    ("transform", "first"), [(0, 0.5 / (1 + np.exp(-2 * 0.3 - 1))), (1, 0.5 / (1 + 0.3**-2 / np.e)), (2, 0.1665)]
+)
+def test_classes_are_ranked_by_their_calibrated_scores(transform, first):
+    stated = TensorMetadata(calibration=ScoreCalibration("sigmoids.csv", transform, default_score=0.0625))
+    files = {"sigmoids.csv": b"0.5,2,1\r\n\r\n1,1,0,0.8\r\n", "labels.txt": b"a\nb\nc"}
+    result = run(giving([[0.3, 0.9, 0.7]], files=files, outputs=(stated,)))
+    assert [found.score for found in result.predictions[0].found] == pytest.approx([first, 0.0625, 0.0625], abs=1e-4)
+    assert "scores are calibrated by sigmoids.csv, packed in the model" in result.assumed
+
+
+@pytest.mark.parametrize(("sigmoids", "wanted"), [(b"1,0,0\n0.2,0,0", [(0, 0.5)]), (b"1,0", [(1, 0.9), (0, 0.3)])])
+def test_a_detectors_scores_are_calibrated_before_the_threshold_or_else_said_to_be_raw(wide, sigmoids, wanted):
+    stated = (TensorMetadata(),) * 2 + (TensorMetadata(calibration=ScoreCalibration("s.csv")),)
+    result = run(ssd(range(4), {"s.csv": sigmoids}, outputs=stated), wide)
+    assert [box[:2] for box in boxes(result.predictions[0])] == wanted
+    assert any("the scores are raw" in warning for warning in result.warnings) == (len(wanted) == 2)

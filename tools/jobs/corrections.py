@@ -32,7 +32,7 @@ def _was_read_alike(task: Task) -> bool:
     settings, export = task.settings, task.session.export
     assert export
     if task.name == "yolov8":
-        return export.task == "detect" and not export.is_detr
+        return export.task == "detect" and not export.is_detr and (task.is_possible() or bool(settings.task))
     is_scaled_alike = settings.has_scaling or bool(task.picture_input and task.picture_input.quantization)
     return is_scaled_alike and (settings.resize or task.resize) == (settings.resize or "stretch")
 

@@ -1,0 +1,100 @@
+"""Outputs with values for each place: pictures, depth, heatmaps and masks of class numbers."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from featherlite.commands import run
+from featherlite.schema.metadata import TensorMetadata
+from support.answers import BLACK, NCHW, NHWC, described, giving, predict
+from support.small_models import Net, cli, save
+
+RAMP = np.broadcast_to(np.arange(0, 256, 4, np.uint8)[:, None], (64, 64, 3))
+
+
+@pytest.fixture
+def ramp(tmp_path):
+    return save(tmp_path / "ramp.png", Image.fromarray(RAMP.copy()))
+
+
+def test_a_styled_picture_is_not_a_mask(ramp):
+    net = Net()
+    picture, _ = net.input("content", NHWC), net.input("style", (1, 1, 1, 100))
+    model = net.build(net.op("LOGISTIC", [picture], net.tensor("styled", NHWC)))
+    prediction = predict(model, ramp, np.zeros((1, 1, 1, 100)))
+    assert (prediction.task, prediction.found[0].width) == ("picture", 64)
+    np.testing.assert_allclose(prediction.draw(), 255 / (1 + np.exp(RAMP / -255)), atol=0.51)
+
+
+def test_a_picture_out_of_its_stated_range_is_warned_of_and_raw_mends_it(ramp, tmp_path):
+    net = Net()  # made for 0 to 255, though it says 0 to 1
+    darker = net.op("SUB", [net.input("x", NHWC), net.constant([2])], net.tensor("darker", NHWC))
+    large = net.op(
+        "RESIZE_NEAREST_NEIGHBOR", [darker, net.constant([128, 128], "int32")], net.tensor("y", (1, 128, 128, 3))
+    )
+    stated = {
+        "inputs": (TensorMetadata(mean=(0,), std=(255,)),),
+        "outputs": (TensorMetadata(mean=(0,), std=(1 / 255,)),),
+    }
+    model, out = save(tmp_path / "m", described(net, [large], **stated)), tmp_path / "out.png"
+    assert "Try --preset raw or --preset signed." in cli("run", model, ramp, "-o", out).err
+    printed = cli("run", model, ramp, "-o", out, "--preset", "raw")
+    assert "warning" not in printed.err and printed.words[0][:2] == ["picture", "128x128"]
+    assert (np.asarray(Image.open(out))[::2, ::2] == RAMP.clip(2) - 2).all()
+
+
+@pytest.mark.parametrize("preset", ["signed", "imagenet", "caffe"])
+def test_a_picture_is_scaled_back_as_its_input_was(ramp, preset):
+    net = Net()
+    model = net.build(net.op("ADD", [net.input("x", NCHW), net.constant([0])], net.tensor("y", NCHW)))
+    assert (np.asarray(predict(model, ramp, task="picture", preset=preset).draw()) == RAMP).all()
+
+
+def test_a_picture_can_be_made_from_numbers():
+    model = giving(RAMP[None] / 255, picture=(1, 8))
+    assert (np.asarray(predict(model, np.zeros(8), task="picture").draw()) == RAMP).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 64), (1, 64, 64, 1)])
+def test_depth_is_known_by_its_name_and_drawn_at_the_pictures_size(wide, shape):
+    depths = (10 + 5.0 * RAMP[..., 0]).reshape(shape)
+    prediction = predict(giving(depths, names=["inverse_depth"]), wide)
+    assert (prediction.task, prediction.found[0].min, prediction.found[0].max) == ("depth", 10, 1270)
+    drawn = np.asarray(prediction.draw())
+    assert drawn.shape == (128, 256) and drawn[64, [0, 128, 255]].tolist() == [0, 128, 255]
+    result = run(giving(depths, names=["depthwise_conv"]), wide)
+    assert result.predictions[0].task == "summary" and "--task depth or --task mask" in result.warnings[0]
+    with pytest.raises(ValueError, match="Try --task picture"):
+        result.predictions[0].draw()
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (1, 64, 64), (1, 64, 64, 1)])
+def test_class_numbers_are_a_mask(wide, shape):
+    numbers = np.where(np.arange(64 * 64) < 16 * 64, 15, 0).reshape(shape)
+    prediction = predict(giving(numbers, type="int64"), wide)
+    assert [(found.number, found.share) for found in prediction.found] == [(0, 0.75), (15, 0.25)]
+
+
+def test_class_numbers_cast_to_floats_keep_their_classes(wide):
+    net = Net()
+    net.input("picture", NHWC)
+    inputs = [net.constant(np.broadcast_to([0, 0, 1, 0], (1, 8, 8, 4))), net.constant(3, "int32")]
+    numbers = net.op("ARG_MAX", inputs, net.tensor("numbers", (1, 8, 8), "int64"), output_type="int64")
+    assert predict(net.build(net.op("CAST", [numbers], net.tensor("y", (1, 8, 8)))), wide).found[0].number == 2
+
+
+def test_heatmaps_are_not_taken_for_a_mask(wide):
+    maps = np.zeros((1, 16, 16, 14))
+    maps[0, 4, 10, 3], maps[0, 1, 1, 5] = 0.8, 0.1
+    result = run(giving(maps), wide)
+    assert result.predictions[0].task == "summary" and "--task heatmaps or --task mask" in result.warnings[0]
+    prediction = predict(giving(maps), wide, task="heatmaps")
+    assert [(found.label, found.score, found.x, found.y) for found in prediction.found] == [("point 3", 0.8, 168, 36)]
+    assert prediction.draw().getpixel((168, 36)) != BLACK
+
+
+def test_posenets_offsets_move_its_peaks(wide):
+    maps, offsets = np.full((1, 3, 3, 17), -9.0), np.zeros((1, 3, 3, 34))
+    maps[0, 1, 2, 5], offsets[0, 1, 2, [5, 22]] = 0, (0.5, -12)
+    [found] = predict(giving(maps, offsets, picture=(1, 65, 65, 3)), wide).found
+    assert (found.label, found.score, found.x, found.y) == ("left shoulder", 0.5, 204.8, 64)

@@ -198,8 +198,11 @@ def _load(accelerators: HardwareAccelerator | None, options: Options | None, **s
     load: Callable[..., Interpreter] = partial(Interpreter, num_threads=cpu.num_threads or None)
     try:
         if wanted & HardwareAccelerator.GPU:
-            with suppress(*(RuntimeError,) * bool(wanted & HardwareAccelerator.CPU)):
+            try:
                 return load(**{"backend": "opencl", **settings})
+            except RuntimeError:
+                if not wanted & HardwareAccelerator.CPU:
+                    raise
         if not wanted & HardwareAccelerator.CPU:
             raise RuntimeError("featherlite has no back end for an NPU. Add HardwareAccelerator.CPU.")
         return load(**{"backend": REFERENCE if cpu.kernel_mode == CpuKernelMode.REFERENCE else None, **settings})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from ..kernels import Registry, Rounding
+from ..kernels.registry_file import FileRegistry
 
 FilePath = str | os.PathLike[str]
 Preset = Literal["raw", "unit", "signed", "imagenet", "caffe"]
@@ -20,7 +21,7 @@ class Settings:
     backend: str | None = None
     threads: int = 1
     rounding: Rounding = "auto"
-    registry: Registry | None = None
+    registry: Registry | None = None  # or the path of a Python file, which is loaded at once
     signature: str | None = None
 
     preset: Preset | None = None
@@ -38,6 +39,8 @@ class Settings:
     threshold: float = 0.25
 
     def __post_init__(self) -> None:
+        if isinstance(self.registry, str | os.PathLike):
+            object.__setattr__(self, "registry", FileRegistry.read(self.registry))
         for name, choices in (("preset", Preset), ("resize", Resize), ("task", TaskName)):
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise ValueError(f"there is no {name} {value!r}; choose from {', '.join(get_args(choices))}")

@@ -60,12 +60,14 @@ def test_importing_loads_nothing_heavy():
 
 def test_the_public_names_are_these():
     assert sorted(featherlite.__all__) == [
+        "CompiledModel",
         "Interpreter",
         "Kernel",
         "Limits",
         "OpResolverType",
         "Registry",
         "SignatureRunner",
+        "TensorBuffer",
         "load_delegate",
         "replace_litert",
     ]

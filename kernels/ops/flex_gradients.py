@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schema import Array
 from ...schema.node_def import decode_node_def
-from ..arithmetic.indexing import in_range, known_ints, require_rank_at_least, require_shape
+from ..arithmetic.indexing import in_range, known_ints, require_rank_at_least
 from ..checks import number_option, require, require_rank, require_same_type, require_type
 from ..elementwise import Elementwise, broadcast_shape, widened
 from ..flex_windows import require_channels_last
@@ -120,7 +120,8 @@ class SparseCrossEntropy(CrossEntropy):
         logits, labels = node.expect_inputs(2)
         require_rank(logits, 2, "the logit tensor")
         require_type(labels, INDICES, "the label tensor")
-        require_shape(labels, logits.shape[:1], "the label tensor")
+        problem = f"the labels are {labels}, and should be one class number for each of {logits.shape[0]} rows"
+        require(labels.shape == logits.shape[:1], problem)
         self.resize_outputs(node, logits.shape)
 
     def eval(self, node: Node) -> None:

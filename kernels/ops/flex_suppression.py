@@ -65,7 +65,7 @@ class NonMaxSuppression(Kernel):
     def eval(self, node: Node) -> None:
         corners, scores = node.input(0).array, node.input(1).array
         limit, most_overlap, *more = (tensor.array.item() for tensor in node.inputs[2:])
-        score_limit, sigma = (*more, *(-np.inf, 0.0)[len(more) :])
+        score_limit, sigma = more[0] if more else -np.inf, more[1] if len(more) > 1 else 0.0
         require(min(limit, sigma) >= 0, "neither the largest number of boxes nor sigma can be negative")
         if sigma:
             picks = list(islice(soft_picks(ordered_corners(corners.T), scores, np.inf, score_limit, sigma), limit))

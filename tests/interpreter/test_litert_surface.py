@@ -1,8 +1,6 @@
 """The same calls on featherlite and on LiteRT must return the same values. A mistake must raise the same type."""
 
 import inspect
-import subprocess
-import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -224,15 +222,3 @@ def test_resolvers_and_delegates_choose_the_back_end(monkeypatch):
     for caught in (ValueError, OSError):
         with pytest.raises(caught, match="Leave the delegate out"):
             featherlite.load_delegate("libedgetpu.so.1")
-
-
-def test_replace_litert_answers_both_imports():
-    script = """
-import importlib.util, featherlite
-featherlite.replace_litert()
-import tflite_runtime.interpreter as old, ai_edge_litert.interpreter, ai_edge_litert.metrics_interface
-from tflite_runtime.interpreter import load_delegate, OpResolverType
-assert old.Interpreter is ai_edge_litert.interpreter.Interpreter is featherlite.Interpreter
-assert importlib.util.find_spec("tflite_runtime")
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

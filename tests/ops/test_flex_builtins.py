@@ -53,6 +53,26 @@ CASES = [
         np.einsum("nyxi,hwio->nyhxwo", SMALL, FILTER).reshape(1, 4, 6, 3),
     ),
     ("MaxPool", [IMAGE], {**SLIDING, "ksize": [1, 2, 3, 1]}, WINDOWS.max((4, 5))),
+    ("MaxPoolV2", [IMAGE, *np.int32([[1, 2, 3, 1], [1, 1, 2, 1]])], {"padding": "VALID"}, WINDOWS.max((4, 5))),
+    ("Identity", [A], {}, A),
+    ("StopGradient", [AXIS], {}, AXIS),
+    ("IdentityN", [A], {}, A),
+    ("CheckNumerics", [A], {}, A),
+    ("ShapeN", [A], {}, np.int32([2, 3])),
+    ("Concat", [AXIS, A, B], {}, np.hstack([A, B])),
+    ("Gather", [A, np.int32([1, 1])], {}, A[[1, 1]]),
+    ("BitwiseAnd", [np.int32([6, -1]), np.int32([3, 9])], {}, np.int32([2, 9])),
+    ("Mod", [np.int32([7, -7]), np.int32([3, 3])], {}, np.int32([1, -1])),
+    ("ClipByValue", [A, np.array(-0.25, "f"), np.array(0.5, "f")], {}, A.clip(-0.25, 0.5)),
+    ("LRN", [IMAGE], {}, IMAGE / np.sqrt(1 + np.square(IMAGE).sum(-1, keepdims=True))),
+    ("MatrixDiagV3", [A[0], *map(np.array, np.int32([0, -1, -1])), np.array(0, "f")], {}, np.diag(A[0])),
+    (
+        "FakeQuantWithMinMaxVars",
+        [np.float32([-1, 1.2, 9]), np.array(0, "f"), np.array(3, "f")],
+        {"num_bits": 2},
+        np.float32([0, 1, 3]),
+    ),
+    ("AudioSpectrogram", [np.ones((2, 1), "f")], {"window_size": 2, "stride": 1}, np.ones((1, 1, 2), "f")),
 ]
 
 
@@ -77,6 +97,41 @@ def test_a_random_op_draws_afresh_even_when_its_shape_is_data():
     shape = np.int32([4])
     interpreter = Interpreter(model_content=flex("RandomUniform", [shape], "float32", seed=3))
     assert run(interpreter, [shape])[0].tolist() != run(interpreter, [shape])[0].tolist()
+
+
+def test_flex_variables_and_tables_keep_their_contents():
+    def op(graph, name, inputs, *outputs, **attributes):
+        return graph.op(f"Flex{name}", inputs, *outputs, custom_options=flex_options(name, **attributes))
+
+    main, start = GraphBuilder(("int64", [2])), GraphBuilder()
+    main.op("CALL_ONCE", [], init_subgraph_index=1)
+    (table, total), (same_table, same_total) = (
+        (
+            op(graph, "HashTableV2", [], "resource", shared_name="prices", key_dtype=9, value_dtype=1),
+            op(graph, "VarHandleOp", [], "resource", shared_name="total"),
+        )
+        for graph in (main, start)
+    )
+    op(start, "LookupTableImportV2", [same_table, np.int64([4, 5]), np.float32([10, 20])])
+    op(start, "AssignVariableOp", [same_total, np.float32([0, 0])])
+    prices = op(main, "LookupTableFindV2", [table, 0, np.float32(-1)], "float32")
+    added = main.op("ADD", [op(main, "ReadVariableOp", [total], ("float32", [2])), prices], "float32")
+    op(main, "AssignVariableOp", [total, added])
+    main.returning(added, op(main, "LookupTableSizeV2", [table], "int64"))
+    interpreter = Interpreter(model_content=main.to_bytes(start))
+    assert [[out.tolist() for out in interpreter.run([5, 6])] for _ in range(2)] == [[[20, -1], 2], [[40, -2], 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "message"),
+    [
+        ("CheckNumerics", [np.float32([1, np.inf])], "NaN or infinity"),
+        ("MatrixSetDiagV3", [A, A[0, :2], AXIS], "only the main diagonal"),
+    ],
+)
+def test_values_that_an_op_cannot_take_are_refused(name, arrays, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(Interpreter(model_content=flex(name, arrays, "float32")), arrays)
 
 
 def test_every_alias_names_a_builtin_with_a_kernel():

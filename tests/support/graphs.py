@@ -6,6 +6,7 @@ from featherlite.schema import (
     BUILTIN_OPS,
     Model,
     Operator,
+    Signature,
     Subgraph,
     TensorSpec,
     encode_values,
@@ -40,15 +41,23 @@ class GraphBuilder:
         self._outputs = outputs
         return self
 
-    def to_bytes(self, *others):
-        """The file, with this graph first."""
-        graphs = (Subgraph(tuple(g._tensors), tuple(g._operators), g.inputs, g._outputs) for g in (self, *others))
-        return write_model(Model(tuple(graphs)))
+    def to_bytes(self, *others, keys=()):
+        """The file, with this graph first. `keys` makes signatures of the first graphs, from x0.. to y0.."""
+        graphs = [Subgraph(tuple(g._tensors), tuple(g._operators), g.inputs, g._outputs) for g in (self, *others)]
+        signatures = (
+            Signature(key, k, _numbered("x", graphs[k].inputs), _numbered("y", graphs[k].outputs))
+            for k, key in enumerate(keys)
+        )
+        return write_model(Model(tuple(graphs), tuple(signatures)))
 
     def _add(self, description, data=None):
         type, shape = (description, ()) if isinstance(description, str) else description
         self._tensors.append(TensorSpec(f"tensor{len(self._tensors)}", type, tuple(shape), data=data))
         return len(self._tensors) - 1
+
+
+def _numbered(prefix, tensors):
+    return {f"{prefix}{position}": tensor for position, tensor in enumerate(tensors)}
 
 
 def one_op(name, arrays, *outputs, **options):

@@ -1,8 +1,12 @@
-"""Writes the options of a Flex op, as the converter does."""
+"""Writes the options of a Flex op, as the converter does, and runs one."""
 
 import struct
 
 from flatbuffers import flexbuffers
+
+from featherlite import Interpreter
+from support.graphs import one_op
+from support.oracle import run
 
 
 def _varint(value):
@@ -30,3 +34,9 @@ def flex_options(name, **attributes):
     # The builder takes only text for a string, so a placeholder of the same length holds the place.
     placeholder = "\x7f" * len(node_def)
     return bytes(flexbuffers.Dumps([name, placeholder])).replace(placeholder.encode(), node_def, 1)
+
+
+def flex_results(name, arrays, types=("float32",), **attributes):
+    """The outputs of one Flex op."""
+    graph = one_op(f"Flex{name}", arrays, *types, custom_options=flex_options(name, **attributes))
+    return run(Interpreter(model_content=graph.to_bytes(), backend="reference"), arrays)

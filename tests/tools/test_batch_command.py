@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 import sys
@@ -6,6 +5,7 @@ import sys
 import pytest
 
 from featherlite.commands import batch
+from support.batches import answers, make_files, read_rows
 from support.small_models import cli, mirror, running_total, save
 
 MODEL = mirror((1, 1))
@@ -15,24 +15,6 @@ MODEL = mirror((1, 1))
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEATHERLITE_BACKEND", "reference")  # so that no worker process spends its time compiling
-
-
-def make_files(folder, count):
-    (folder / "in").mkdir()
-    for number in range(count):
-        save(folder / "in" / f"{number:03}.json", str(number))
-    return [(f"in/{number:03}.json", number) for number in range(count)]
-
-
-def read_rows(path):
-    with open(path, encoding="utf-8", newline="") as file:
-        if str(path).endswith(".jsonl"):
-            return [json.loads(line) for line in file]
-        return [row | {"predictions": json.loads(row["predictions"])} for row in csv.DictReader(file)]
-
-
-def answers(path):
-    return [(row["file"], row["predictions"][0]["found"][0]["values"][0]) for row in read_rows(path)]
 
 
 def test_processes_give_every_file_its_row_in_order(tmp_path):

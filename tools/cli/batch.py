@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from ..jobs import batch
+from ..jobs.job import MAX_FILE_MIB
 from .options import AsJson, Model, with_settings
 from .terminal import counted, progress_bar, remark, say, show_json, show_notes
 
@@ -20,6 +21,7 @@ def command(
     ],
     workers: Annotated[int | None, Option(help="How many processes to use. Default: one for each core.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
+    max_file_mib: Annotated[float, Option(help="A larger file is not read, and gets an error row.")] = MAX_FILE_MIB,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
@@ -30,7 +32,15 @@ def command(
     try:
         with progress_bar("running") as progress:
             result = batch(
-                model, *sources, output=output, workers=workers, cluster=cluster, progress=progress, **settings
+                model,
+                *sources,
+                output=output,
+                workers=workers,
+                cluster=cluster,
+                progress=progress,
+                max_file_mib=max_file_mib,
+                isolate=True,
+                **settings,
             )
     except KeyboardInterrupt:
         remark("hint", f"stopped; {output} keeps the finished rows, and the same command goes on from there")

@@ -55,6 +55,7 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
             {},
         ),
         "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),
+        "registry": (str | None, "A Python file with kernels for your own ops. It is run.", {"metavar": "FILE.py"}),
     },
     "Reading inputs": {
         "preset": (Preset | None, "Pixel scaling: raw is 0..255, unit is 0..1, signed is -1..1.", {}),

@@ -218,3 +218,12 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("Landmarks2TransformMatrix", [t.x(1, 3, 3)], t.out, **crop, **around)
     yield from one("TransformTensorBilinear", [image, t.x(1, 4, 4)], t.out, **crop)
     yield from one("TransformLandmarks", [t.x(1, 3, 2), t.x(1, 4, 4)], t.out, op_version=2)
+    yield from one("FlexIdentity FlexIdentityN FlexCheckNumerics", [t.x(2, 3)], t.out)
+    yield from one("FlexReluGrad FlexTanhGrad", [t.x(2, 3), t.x(2, 3)], t.out)
+    yield from one("FlexBroadcastGradientArgs", [ints(2, 1), spec("int32", 1)], "int32", "int32")
+    yield from one("FlexSoftmaxCrossEntropyWithLogits", [t.x(2, 3), t.x(2, 3)], t.out, t.out)
+    yield from one("FlexSparseSoftmaxCrossEntropyWithLogits", [t.x(2, 3), ints(0, 2)], t.out, t.out)
+    yield from one("FlexNonMaxSuppressionV3", nms, "int32")
+    yield from one("FlexNonMaxSuppressionV5", [*nms, np.array(0.5, real)], "int32", t.out, "int32")
+    combined = [t.x(1, 4, 1, 4), t.x(1, 4, 2), nms[2], *nms[2:]]
+    yield from one("FlexCombinedNonMaxSuppression", combined, t.out, t.out, t.out, "int32")

@@ -79,9 +79,8 @@ class Sketch:
         if op in BUILTIN_OPS:
             operator = Operator(op, inputs, outputs, make_options(op, **options))
         else:
-            operator = Operator(
-                op, inputs, outputs, is_custom=True, custom_options=struct or encode_flexbuffer(options)
-            )
+            stored = struct or (encode_flexbuffer(options) if options else b"")
+            operator = Operator(op, inputs, outputs, is_custom=True, custom_options=stored)
         inner = tuple(map(self._append, intermediates))
         self.operators.append(replace(operator, intermediates=inner, version=op_version))
         return outputs

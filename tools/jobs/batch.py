@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,7 +15,7 @@ from ...models.settings import FilePath, Notes, Settings
 from ...schema.parallel import usable_cores
 from ..saving import check_destination
 from ..timing import Progress
-from .job import Job, Outcome
+from .job import MAX_FILE_MIB, Job, Outcome
 from .pools import Pending, Pool, cluster_pool, local_pool
 from .results import Results
 from .worklist import Worklist, find_files
@@ -42,29 +42,36 @@ def batch(
     workers: int | None = None,
     cluster: str | None = None,
     progress: Progress | None = None,
+    max_file_mib: float = MAX_FILE_MIB,
+    isolate: bool = False,
     **settings: Any,
 ) -> Batch:
     """Runs a model on every file in these folders or patterns, and appends a row for each to `output`.
 
     Files that already have a row are passed over. `workers` is the number of processes, by default one for each core.
-    `cluster` is the address of a Dask scheduler to use instead.
+    `cluster` is the address of a Dask scheduler to use instead. A single worker is this process itself, unless
+    `isolate` is set; only then does the job outlive a file that crashes it.
     """
     if workers is not None and (workers < 1 or cluster):
         raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+    if not max_file_mib > 0:
+        raise ValueError(f"--max-file-mib must be above 0, not {max_file_mib:g}")
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
     job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
+    job = replace(job, max_file_mib=max_file_mib)
     check_destination(output, [model, session.settings.labels])
     job = _with_rounding_of(Path(output), job, session.notes)
     results = Results(Path(output), job.digest)
-    with closing(Worklist()) as todo:
+    with closing(Worklist()) as todo, ExitStack() as opened:
         todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
         files = len(todo)
-        errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
+        file = opened.enter_context(results.open(session.notes))
+        errors = sum(todo.remove(keys) and has_failed for keys, has_failed in results.resume(file))
         resumed = files - len(todo)
         width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
-        with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
+        with cluster_pool(job, cluster) if cluster else local_pool(job, width, isolate) as pool:
             for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
                 file.write(results.line_for(name, outcome))
                 file.flush()
@@ -84,7 +91,9 @@ def _with_rounding_of(output: Path, job: Job, notes: Notes) -> Job:
     return earlier
 
 
-def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object]) -> Iterator[tuple[str, str, str]]:
+def _list_files(
+    sources: Sequence[FilePath], results: Results, ours: list[object]
+) -> Iterator[tuple[str, list[str], str]]:
     """`ours` are the job's own files, which may lie among the inputs."""
     if not sources:
         raise ValueError("give a folder, or a pattern such as 'photos/*.jpg'")
@@ -95,7 +104,7 @@ def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object
             raise ValueError(f"found no files in {source}")
         for path in chain([first], paths):
             if (name := results.name_of(path)) not in passed_over:
-                yield name, results.key_of(name), path
+                yield name, results.keys_of(name), path
 
 
 def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:

@@ -1,16 +1,21 @@
 """All that a worker needs, and what it does with one file."""
 
 import hashlib
+import os
 import threading
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...kernels.registry_file import FileRegistry
 from ...models.files import File
 from ...models.labels import Labels
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..plain import explain, plain, to_json
+
+MAX_FILE_MIB = 256
 
 _CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry", "labels")  # labels count by their content
 
@@ -29,6 +34,7 @@ class Job:
     model: bytes
     settings: Settings
     labels: Labels | None
+    max_file_mib: float = field(default=MAX_FILE_MIB, kw_only=True)
 
     @property
     def digest(self) -> str:
@@ -38,8 +44,22 @@ class Job:
             plain(replace(self.settings, **{name: getattr(Settings, name) for name in _CANNOT_CHANGE_THE_ANSWER})),
         )
         chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
+        if isinstance(registry := self.settings.registry, FileRegistry):
+            chosen.append(("registry", hashlib.sha256(registry.source).hexdigest()))
         names = sorted(self.labels.names.items()) if self.labels else None
         return "j" + hashlib.sha256(self.model + to_json([chosen, names]).encode()).hexdigest()[:11]
+
+    def read(self, path: str) -> File:
+        """One input, whole. Every worker holds one, so a large file is refused by its size."""
+        if os.path.isdir(path):  # only a folder that could not be listed is among the files
+            try:
+                os.scandir(path).close()
+            except OSError as error:
+                raise ValueError(f"cannot list the folder {path}: {error.strerror}") from error
+        with suppress(OSError):  # reading it says what is wrong
+            if (mib := os.path.getsize(path) / 2**20) > self.max_file_mib:
+                raise ValueError(f"{path} has {mib:.1f} MiB, and the most is {self.max_file_mib:g} (--max-file-mib)")
+        return File.read(path)
 
 
 class Worker:
@@ -48,14 +68,18 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job, self._local = job, threading.local()
 
-    def run(self, file: File | str) -> Outcome:
-        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+    def load(self) -> Predictor:
         if not hasattr(self._local, "predictor"):
             self._local.predictor = Predictor(Session(self._job.model, self._job.settings), self._job.labels)
         predictor: Predictor = self._local.predictor
+        return predictor
+
+    def run(self, file: File | str) -> Outcome:
+        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+        predictor = self.load()
         notes = predictor.session.notes = Notes()
         try:
-            predictions = predictor.predict([file if isinstance(file, File) else File.read(file)])
+            predictions = predictor.predict([file if isinstance(file, File) else self._job.read(file)])
             return Outcome([plain(prediction) for prediction in predictions], None, notes)
         except Exception as error:  # whatever one file does to a decoder, the others go on
             return Outcome([], explain(error), notes)

@@ -1,13 +1,8 @@
 """Where files are run: in this process, in a process for each core, or on a Dask cluster."""
 
-import multiprocessing
-import os
-import signal
-import threading
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +10,7 @@ from typing import Any
 from ...models.files import File
 from ...models.settings import Notes
 from .job import Job, Outcome, Worker
+from .processes import Processes
 
 Pending = Callable[[], Outcome]
 """Waits for a file's outcome."""
@@ -30,34 +26,14 @@ class Pool:
 
 
 @contextmanager
-def local_pool(job: Job, workers: int) -> Iterator[Pool]:
-    if workers == 1:
+def local_pool(job: Job, workers: int, isolate: bool = False) -> Iterator[Pool]:
+    """One worker is this process itself, unless `isolate` asks for one whose death the job would survive."""
+    if workers == 1 and not isolate:
         worker = Worker(job)
         yield Pool(lambda path: partial(worker.run, path), lambda: 1)
         return
-    # Not forked, since the native back end and BLAS have threads.
-    executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_process, (job,))
-    try:
-        yield Pool(lambda path: executor.submit(_run, "local", path).result, lambda: workers)
-    except BrokenExecutor as error:
-        raise RuntimeError(
-            "a worker process died, perhaps for lack of memory. Run the same command to go on."
-        ) from error
-    finally:
-        executor.shutdown(cancel_futures=True)
-
-
-def _start_process(job: Job) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
-    _workers["local"] = Worker(job)
-
-
-def _leave_with_parent() -> None:
-    """A parent that is killed cannot stop its workers."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    with closing(Processes(job, workers)) as processes:
+        yield Pool(lambda path: processes.submit(path).result, lambda: workers)
 
 
 def _run(name: str, file: File | str) -> Outcome:
@@ -81,7 +57,7 @@ def cluster_pool(job: Job, address: str) -> Iterator[Pool]:
         client.register_plugin(_plugin(distributed.WorkerPlugin, name, job), name=name)
         try:
             yield Pool(
-                partial(_submit, client, name, distributed.KilledWorker), lambda: sum(client.nthreads().values())
+                partial(_submit, client, name, job, distributed.KilledWorker), lambda: sum(client.nthreads().values())
             )
         finally:
             if client.status == "running":
@@ -102,9 +78,9 @@ def _release(name: str, worker: object) -> None:
     _workers.pop(name, None)
 
 
-def _submit(client: Any, name: str, killed: type[Exception], path: str) -> Pending:
+def _submit(client: Any, name: str, job: Job, killed: type[Exception], path: str) -> Pending:
     try:
-        future = client.submit(partial(_run, name, File.read(path)), key=f"featherlite-{uuid.uuid4().hex}")
+        future = client.submit(partial(_run, name, job.read(path)), key=f"featherlite-{uuid.uuid4().hex}")
     except ValueError as error:
         return partial(Outcome, [], str(error), Notes())
 

@@ -6,12 +6,16 @@ Only whole lines count. A job that is killed while writing leaves part of one, w
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from ...models.settings import Notes
 from ..plain import printable, to_json
 from .job import Outcome
+from .locking import try_lock
 
 FORMAT = 1
 
@@ -19,6 +23,8 @@ _COLUMNS = ("format", "job", "file", "error", "label", "number", "score", "predi
 _CSV_HEADER = ",".join(_COLUMNS).encode() + b"\n"
 _JSON_START = b'{"format": '
 _FIRST_ROW_BYTES = 4096  # enough to reach its job
+_FIRST_SOURCE = re.compile(r'\[\{"source": ("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*")')
+_BARE = "\0"  # marks the key of a name with control characters, as the first release spelled it
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
@@ -34,9 +40,11 @@ class Results:
         absolute = Path(path).parent.resolve() / Path(path).name
         return (absolute.relative_to(self._folder) if absolute.is_relative_to(self._folder) else absolute).as_posix()
 
-    def key_of(self, name: str) -> str:
-        """The name as `resume` will give it back."""
-        return _cell(name) if self._is_csv else name
+    def keys_of(self, name: str) -> list[str]:
+        """What `resume` may give back for this file."""
+        if not self._is_csv:
+            return [name]
+        return [_cell(_spelled(name)), *([_BARE + _cell(name)] if printable(name) != name else [])]
 
     def was_begun(self) -> bool:
         """Whether the first row, even a half-written one, is this job's."""
@@ -45,23 +53,34 @@ class Results:
         with self._path.open("rb") as file:
             return self._job.encode() in file.read(_FIRST_ROW_BYTES)
 
-    def resume(self) -> Iterator[tuple[str, bool]]:
-        """The key of each finished file, and whether it failed. After the last, the file is fit to append to."""
-        end = 0
+    @contextmanager
+    def open(self, notes: Notes) -> Iterator[BinaryIO]:
+        """For reading and appending, by this job alone."""
         with self._path.open("a+b") as file:
-            file.seek(0)
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    self._check_fragment(number, line)
-                    break
-                if self._is_csv and number == 1:
-                    if line.rstrip() != _CSV_HEADER.rstrip():
-                        raise self._foreign(number)
-                elif line.strip():
-                    yield self._read_row(number, line)
-                end += len(line)
-            file.truncate(end)
-            file.write(_CSV_HEADER if self._is_csv and not end else b"")
+            try:
+                if not try_lock(file):
+                    raise ValueError(
+                        f"another job is writing to {self._path}. Wait for it to end, or choose another --output."
+                    )
+            except OSError as error:
+                notes.warn(f"{self._path} cannot be locked ({error.strerror}), so do not run a second job into it")
+            yield file
+
+    def resume(self, file: BinaryIO) -> Iterator[tuple[list[str], bool]]:
+        """For each row, its file's possible keys and whether it failed. After the last, `file` is fit to append to."""
+        end = file.seek(0)
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                self._check_fragment(number, line)
+                break
+            if self._is_csv and number == 1:
+                if line.rstrip() != _CSV_HEADER.rstrip():
+                    raise self._foreign(number)
+            elif line.strip():
+                yield self._read_row(number, line)
+            end += len(line)
+        file.truncate(file.seek(end))
+        file.write(_CSV_HEADER if self._is_csv and not end else b"")
 
     def line_for(self, name: str, outcome: Outcome) -> bytes:
         row: dict[str, Any] = {"format": FORMAT, "job": self._job, "file": name, "error": outcome.error}
@@ -69,12 +88,12 @@ class Results:
             return to_json(row | {"predictions": outcome.predictions}).encode() + b"\n"
         best: dict[str, Any] = next((found for each in outcome.predictions[:1] for found in each["found"]), {})
         row |= {key: best.get(key) for key in ("label", "number", "score")}
-        row["predictions"] = to_json(outcome.predictions)
+        row |= {"file": _spelled(name), "predictions": to_json(outcome.predictions)}
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerow(_cell(v) if isinstance(v, str) else v for v in row.values())
         return text.getvalue().encode()
 
-    def _read_row(self, number: int, line: bytes) -> tuple[str, bool]:
+    def _read_row(self, number: int, line: bytes) -> tuple[list[str], bool]:
         try:
             if self._is_csv:  # the rest is not needed, and can be longer than the csv module allows
                 row = dict(zip(_COLUMNS, next(csv.reader([line.decode()[: csv.field_size_limit()]])), strict=False))
@@ -93,7 +112,7 @@ class Results:
                 f"{self._path} has results from another model, or other settings. "
                 "Run the first command again to go on with it, or choose another --output."
             )
-        return key, bool(error)
+        return _possible_keys(key, row.get("predictions", "")) if self._is_csv else [key], bool(error)
 
     def _check_fragment(self, number: int, line: bytes) -> None:
         start = _JSON_START if not self._is_csv else _CSV_HEADER if number == 1 else f"{FORMAT},{self._job},".encode()
@@ -105,6 +124,20 @@ class Results:
             f"{self._path} exists, and its line {number} was not written by `featherlite batch`. "
             "It was left as it is; choose another --output."
         )
+
+
+def _spelled(name: str) -> str:
+    """A name with control characters gets a `./` that no other has, to tell it from one with real backslashes."""
+    return name if printable(name) == name else "./" + printable(name.replace("\\", "\\\\"))
+
+
+def _possible_keys(cell: str, predictions: str) -> list[str]:
+    """The first release wrote no `./`, so a backslash in its rows has two meanings. A row's `source` tells which."""
+    if "\\" not in cell:
+        return [cell]
+    if (source := _FIRST_SOURCE.match(predictions)) is None:
+        return [cell, _BARE + cell]
+    return [_BARE + cell, cell] if printable(path := json.loads(source[1])) != path else [cell]
 
 
 def _cell(text: str) -> str:

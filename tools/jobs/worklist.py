@@ -4,30 +4,66 @@ import glob
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from ...models.settings import FilePath
 
 
 def find_files(source: FilePath) -> Iterator[str]:
-    """A file, the files under a folder, or those that a pattern matches. Hidden files are passed over."""
+    """A file, the files under a folder, or those that a pattern matches. Hidden files are passed over.
+
+    A broken link and a folder that cannot be listed count as files, so that each gets its error. Paths have `/`.
+    """
     path = os.fspath(source)
     if os.path.isdir(path):
-        yield from _files_under(path)
-    elif os.path.exists(path):
-        yield path
+        os.scandir(path).close()  # one error for the whole job
+        found = _files_under(path)
     else:
-        yield from filter(os.path.isfile, glob.iglob(os.path.expanduser(path), recursive=True))
+        found = iter([path]) if os.path.exists(path) else _matches(os.path.expanduser(path))
+    return (each.replace(os.sep, "/") for each in found)
 
 
-def _files_under(folder: str) -> Iterator[str]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith("."):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                yield from _files_under(entry.path)
-            elif entry.is_file() or not os.path.exists(entry.path):  # a broken link gets its error row
-                yield entry.path
+def _files_under(top: str) -> Iterator[str]:
+    waiting = [top]
+    while waiting:
+        try:
+            for entry in _entries(folder := waiting.pop()):
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                elif _is_input(entry.path):
+                    yield entry.path
+        except OSError:
+            yield folder
+
+
+def _matches(pattern: str) -> Iterator[str]:
+    """We walk a `**` ourselves, since glob passes over unreadable folders in silence, and goes round linked ones."""
+    parts = PurePath(pattern).parts
+    if "**" not in parts:
+        yield from filter(_is_input, glob.iglob(pattern))
+        return
+    depth = parts.index("**")
+    waiting = list(filter(os.path.isdir, glob.iglob(os.path.join(*parts[:depth])))) if depth else [""]
+    reached = set(map(os.path.realpath, waiting))
+    while waiting:
+        try:
+            for entry in _entries(folder := waiting.pop()):
+                if os.path.isdir(entry.path) and (target := os.path.realpath(entry.path)) not in reached:
+                    reached.add(target)
+                    waiting.append(os.path.join(folder, entry.name))
+        except OSError:
+            yield folder
+        else:
+            yield from _matches(os.path.join(glob.escape(folder), *parts[depth + 1 :] or "*"))
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder or ".") as entries:
+        yield from (entry for entry in entries if not entry.name.startswith("."))
+
+
+def _is_input(path: str) -> bool:
+    return os.path.isfile(path) or not os.path.exists(path)
 
 
 class Worklist:
@@ -35,16 +71,23 @@ class Worklist:
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # a temporary file, removed on closing
-        self._database.execute("CREATE TABLE files (name BLOB PRIMARY KEY, key BLOB, path BLOB) WITHOUT ROWID")
-        self._database.execute("CREATE INDEX by_key ON files (key)")
+        self._database.execute("CREATE TABLE files (name BLOB PRIMARY KEY, path BLOB) WITHOUT ROWID")
+        self._database.execute("CREATE TABLE keys (key BLOB, name BLOB, PRIMARY KEY (key, name)) WITHOUT ROWID")
 
-    def add(self, files: Iterable[tuple[str, str, str]]) -> None:
-        """Each is a name, a key and a path. A name that comes twice counts once."""
-        rows = (tuple(map(os.fsencode, file)) for file in files)
-        self._database.executemany("INSERT OR IGNORE INTO files VALUES (?, ?, ?)", rows)
+    def add(self, files: Iterable[tuple[str, Iterable[str], str]]) -> None:
+        """Each is a name, the keys that it may have in the results, and a path. A name that comes twice counts once."""
+        for name, keys, path in files:
+            stored = os.fsencode(name)
+            self._database.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", (stored, os.fsencode(path)))
+            self._database.executemany(
+                "INSERT OR IGNORE INTO keys VALUES (?, ?)", ((os.fsencode(key), stored) for key in keys)
+            )
 
-    def remove(self, key: str) -> bool:
-        return self._database.execute("DELETE FROM files WHERE key = ?", [os.fsencode(key)]).rowcount > 0
+    def remove(self, keys: Iterable[str]) -> bool:
+        """Takes out one file, which has the first of these keys that any has."""
+        first = "SELECT name FROM keys JOIN files USING (name) WHERE key = ? ORDER BY name LIMIT 1"
+        delete = f"DELETE FROM files WHERE name = ({first})"
+        return any(self._database.execute(delete, [os.fsencode(key)]).rowcount for key in keys)
 
     def __len__(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM files").fetchone()[0])

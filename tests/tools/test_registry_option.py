@@ -74,9 +74,7 @@ def test_results_of_other_kernels_are_not_mixed_in(tmp_path):
 def test_a_registry_travels_without_its_file(tmp_path):
     sent = pickle.dumps(FileRegistry.read("my ops.py"))
     (tmp_path / "my ops.py").unlink()
-    code = (
-        f"import pickle, featherlite as f; print(f.Interpreter('m.tflite', registry=pickle.loads({sent})).run([[2]]))"
-    )
+    model = f"featherlite.Interpreter('m.tflite', registry=pickle.loads({sent}))"
     assert output_of(f"import pickle, featherlite; print({model}.run([[2]]))") == "[[6.]]"
 
 

@@ -102,3 +102,7 @@ def test_a_bad_registry_file_is_one_line(tmp_path, content, cause):
         save(tmp_path / "bad.py", content)
     printed = cli("run", "m.tflite", "--registry", "bad.py")
     assert printed.status == 1 and cause in printed.err and printed.err.count("\n") == 1
+
+
+def test_chat_takes_a_registry():
+    assert "--registry: cannot open absent.py" in cli("chat", "m.tflite", "--registry", "absent.py").err

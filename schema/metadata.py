@@ -139,7 +139,7 @@ def write_with_metadata(model: Model, metadata: Metadata, files: Mapping[str, by
     """A .tflite file that carries this metadata, with `files` appended."""
     import zipfile
 
-    buffers = {**model.metadata, _KEY: np.frombuffer(_MetadataWriter().write(metadata), np.uint8)}
+    buffers = {**model.metadata, _KEY: np.frombuffer(_MetadataWriter(_LAYOUTS).write(metadata), np.uint8)}
     content = io.BytesIO(write_model(replace(model, metadata=buffers)))
     with zipfile.ZipFile(content, "a") as archive:
         for name, data in files.items():
@@ -211,47 +211,36 @@ class _MetadataWriter(TableWriter):
         if metadata.tokenizer:
             fields["process_units"] = [self._tokenizer(metadata.tokenizer)]
         if metadata.custom:
-            fields["custom"] = [self._table("CustomMetadata", name=k, data=v) for k, v in metadata.custom.items()]
-        subgraph = self._table("SubGraphMetadata", **fields)
+            fields["custom"] = [self.table("CustomMetadata", name=k, data=v) for k, v in metadata.custom.items()]
+        subgraph = self.table("SubGraphMetadata", **fields)
         texts = {name: getattr(metadata, name) for name in _TEXTS}
-        return self.finish(self._table("ModelMetadata", subgraphs=[subgraph], **texts), _IDENTIFIER)
+        return self.finish(self.table("ModelMetadata", subgraphs=[subgraph], **texts), _IDENTIFIER)
 
     def _tensor(self, tensor: TensorMetadata) -> int:
         fields: dict[str, Any] = {"description": tensor.description} | ({"name": tensor.name} if tensor.name else {})
         units, files = [self._tokenizer(tensor.tokenizer)] if tensor.tokenizer else [], []
         if tensor.sample_rate:
-            audio = self._table("AudioProperties", sample_rate=tensor.sample_rate)
-            fields["content"] = self._table("Content", kind=_AUDIO, properties=audio)
+            audio = self.table("AudioProperties", sample_rate=tensor.sample_rate)
+            fields["content"] = self.table("Content", kind=_AUDIO, properties=audio)
         if tensor.is_rgb:
-            image = self._table("ImageProperties", colour_space=_RGB)
-            fields["content"] = self._table("Content", kind=_IMAGE, properties=image)
+            image = self.table("ImageProperties", colour_space=_RGB)
+            fields["content"] = self.table("Content", kind=_IMAGE, properties=image)
         if tensor.mean:
             units.append(self._unit(_NORMALIZATION, "NormalizationOptions", mean=tensor.mean, std=tensor.std))
         if tensor.label_file:
-            files.append(self._table("AssociatedFile", name=tensor.label_file, kind=_AXIS_LABELS))
+            files.append(self.table("AssociatedFile", name=tensor.label_file, kind=_AXIS_LABELS))
         if calibration := tensor.calibration:
             options = {"transform": calibration.transform, "default_score": calibration.default_score}
             units.append(self._unit(_CALIBRATION, "ScoreCalibrationOptions", **options))
-            files.append(self._table("AssociatedFile", name=calibration.file, kind=_CALIBRATION_FILE))
+            files.append(self.table("AssociatedFile", name=calibration.file, kind=_CALIBRATION_FILE))
         lists = {name: items for name, items in (("process_units", units), ("files", files)) if items}
-        return self._table("TensorMetadata", **fields, **lists)
+        return self.table("TensorMetadata", **fields, **lists)
 
     def _tokenizer(self, tokenizer: TokenizerMetadata) -> int:
         code = next(code for code, kind in _TOKENIZERS.items() if kind == tokenizer.kind)
         more = {"delimiter": tokenizer.delimiter} if tokenizer.kind == "Regex" else {}
-        file = self._table("AssociatedFile", name=tokenizer.file)
+        file = self.table("AssociatedFile", name=tokenizer.file)
         return self._unit(code, f"{tokenizer.kind}TokenizerOptions", files=[file], **more)
 
     def _unit(self, code: int, options_kind: str, /, **options: Any) -> int:
-        return self._table("ProcessUnit", kind=code, options=self._table(options_kind, **options))
-
-    def _table(self, table_kind: str, /, **values: Any) -> int:
-        fields, builder = _LAYOUTS[table_kind], self._builder
-        offsets = {name: self._child(fields[name], v) for name, v in values.items() if not fields[name].scalar}
-        builder.StartObject(1 + max(each.slot for each in fields.values()))
-        for name, value in (values | offsets).items():
-            width = fields[name].scalar
-            getattr(builder, f"Prepend{width.title() if width else 'UOffsetTRelative'}Slot")(
-                fields[name].slot, value, 0
-            )
-        return int(builder.EndObject())
+        return self.table("ProcessUnit", kind=code, options=self.table(options_kind, **options))

@@ -1,20 +1,35 @@
 """Runs .tflite models: LiteRT's exact integer results, through generated native code."""
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate, replace_litert
 from .kernels import Kernel, Registry
 from .schema import Limits
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from .interpreter.compiled_model import CompiledModel
     from .interpreter.tensor_buffer import TensorBuffer
+    from .models.language.model import LanguageModel
+else:
+    _IMPORTED_ON_USE = {
+        "CompiledModel": ".interpreter.compiled_model",
+        "LanguageModel": ".models.language.model",
+        "TensorBuffer": ".interpreter.tensor_buffer",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Imports some names at their first use, so that other programs start sooner."""
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_IMPORTED_ON_USE[name], __name__), name)
+
 
 __all__ = [
     "CompiledModel",
     "Interpreter",
     "Kernel",
+    "LanguageModel",
     "Limits",
     "OpResolverType",
     "Registry",
@@ -23,10 +38,3 @@ __all__ = [
     "load_delegate",
     "replace_litert",
 ]
-_IMPORTED_ON_USE = {"CompiledModel": ".interpreter.compiled_model", "TensorBuffer": ".interpreter.tensor_buffer"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _IMPORTED_ON_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_import_module(_IMPORTED_ON_USE[name], __name__), name)

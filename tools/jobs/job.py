@@ -1,10 +1,13 @@
 """All that a worker needs, and what it does with one file."""
 
 import hashlib
+import os
 import threading
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...kernels.registry_file import FileRegistry
 from ...models.files import File
 from ...models.labels import Labels
 from ...models.predictor import Predictor
@@ -12,6 +15,8 @@ from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..plain import explain, plain, to_json
 from .corrections import correction
+
+MAX_FILE_MIB = 256
 
 _CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry")
 _COUNTED_BY_CONTENT = ("labels", "vocabulary")
@@ -32,6 +37,7 @@ class Job:
     settings: Settings
     labels: Labels | None
     correction: str | None = None  # how its answers differ from the first release's
+    max_file_mib: float = field(default=MAX_FILE_MIB, kw_only=True)
 
     @classmethod
     def of(cls, predictor: Predictor) -> "Job":
@@ -51,10 +57,24 @@ class Job:
             plain(replace(self.settings, **left_out)),
         )
         chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
+        if isinstance(registry := self.settings.registry, FileRegistry):
+            chosen.append(("registry", hashlib.sha256(registry.source).hexdigest()))
         names = sorted(self.labels.names.items()) if self.labels else None
         vocabulary = self.settings.vocabulary if isinstance(self.settings.vocabulary, bytes) else b""
         choices = to_json([chosen, names, *["corrected"] * bool(self.correction)]).encode()
         return "j" + hashlib.sha256(self.model + choices + vocabulary).hexdigest()[:11]
+
+    def read(self, path: str) -> File:
+        """One input, whole. Every worker holds one, so a large file is refused by its size."""
+        if os.path.isdir(path):  # only a folder that could not be listed is among the files
+            try:
+                os.scandir(path).close()
+            except OSError as error:
+                raise ValueError(f"cannot list the folder {path}: {error.strerror}") from error
+        with suppress(OSError):  # reading it says what is wrong
+            if (mib := os.path.getsize(path) / 2**20) > self.max_file_mib:
+                raise ValueError(f"{path} has {mib:.1f} MiB, and the most is {self.max_file_mib:g} (--max-file-mib)")
+        return File.read(path)
 
 
 class Worker:
@@ -63,14 +83,18 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job, self._local = job, threading.local()
 
-    def run(self, file: File | str) -> Outcome:
-        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+    def load(self) -> Predictor:
         if not hasattr(self._local, "predictor"):
             self._local.predictor = Predictor(Session(self._job.model, self._job.settings), self._job.labels)
         predictor: Predictor = self._local.predictor
+        return predictor
+
+    def run(self, file: File | str) -> Outcome:
+        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+        predictor = self.load()
         notes = predictor.session.notes = Notes()
         try:
-            predictions = predictor.predict([file if isinstance(file, File) else File.read(file)])
+            predictions = predictor.predict([file if isinstance(file, File) else self._job.read(file)])
             return Outcome([plain(prediction) for prediction in predictions], None, notes)
         except Exception as error:  # whatever one file does to a decoder, the others go on
             return Outcome([], explain(error), notes)

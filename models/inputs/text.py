@@ -42,7 +42,7 @@ class Tokenizer:
         roles = {_role(port): port for port in self._ports}
         if "ids" not in roles or len(roles) < len(self._ports):
             raise ValueError("text needs a model with one input of token numbers, and perhaps a mask and segments")
-        start, body, end, padding = self._encoder(text)
+        start, body, end, padding = self._encoder(unicodedata.normalize("NFC", text))
         if not body:
             raise ValueError("the text holds no words")
         length = roles["ids"].signature[-1]
@@ -150,7 +150,7 @@ def _sentence_pieces(file: File) -> Callable[[str], tuple[list[int], list[int], 
     try:
         import sentencepiece
     except ImportError as error:
-        raise RuntimeError("this model's tokenizer needs another package: pip install sentencepiece") from error
+        raise RuntimeError("this model's tokenizer needs the `text` extra: pip install sentencepiece") from error
     try:
         pieces = sentencepiece.SentencePieceProcessor(model_proto=file.content)
     except RuntimeError as error:

@@ -153,4 +153,4 @@ def _place(pairs: Array, table: AnchorTable) -> tuple[Array, Array]:
         points = centres + sizes * pairs / table.scales[:2]
         relative = pairs[:, 1] / table.scales[2:]
         extents = sizes[:, 0] * (np.exp(relative) if table.has_log_sizes else relative)
-        return corners_of(np.hstack([points[:, 0], extents])), points[:, 2:]
+    return corners_of(np.hstack([points[:, 0], extents])), points[:, 2:]

@@ -15,6 +15,7 @@ from .calibration import Calibration
 from .task import MisfitError, Task, rounded
 
 _FEWEST_LOGITS = 10  # fewer plain numbers are as likely measurements, such as an angle or a box
+_NOT_PROBABILITIES = ("FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL", "ADD", "MEAN", "TANH")  # as a last op
 
 
 class Classes(Task):
@@ -31,6 +32,12 @@ class Classes(Task):
         return Calibration.stated(self.session, self.outputs[:1])
 
     def is_likely(self) -> bool:
+        if not self.is_possible():
+            return False
+        [port] = self.outputs
+        return not (self._is_in_doubt(math.prod(port.shape)) and self.session.last_op(port) in _NOT_PROBABILITIES)
+
+    def is_possible(self) -> bool:
         if len(self.outputs) != 1 or self.outputs[0].tensor.dtype.kind not in "fiuV":
             return False
         [port] = self.outputs
@@ -46,16 +53,16 @@ class Classes(Task):
         if not values or values[0].squeeze().ndim > 1 or values[0].dtype.kind not in "fiu":
             raise self.misfit("a first output with one score for each class")
         scores = values[0].ravel().astype(float)
-        if self._could_be_measurements(scores):
+        if self._is_in_doubt(scores.size) and ((scores < 0) | (scores > 1)).any():
             raise MisfitError("the outputs are not probabilities, and have no labels. To rank them, try --task classes")
         if self._calibration:
             scores = self._calibration.apply(scores, np.arange(scores.size), self.session.notes)
         best = np.argsort(-scores, kind="stable")[: self.settings.top].tolist()
         return [Class(number, self.label(number, scores.size), rounded(scores[number])) for number in best]
 
-    def _could_be_measurements(self, scores: Array) -> bool:
-        if self.settings.task or self.labels or self._calibration or not self.layout or scores.size >= _FEWEST_LOGITS:
+    def _is_in_doubt(self, count: int) -> bool:
+        """Whether nothing but their values could show that so few numbers from a picture are scores."""
+        if self.settings.task or self.labels or count >= _FEWEST_LOGITS or not self.layout:
             return False
-        has_softmax = "SOFTMAX" in self.session.last_op(self.outputs[0])
-        is_out_of_range = bool(((scores < 0) | (scores > 1)).any())
-        return is_out_of_range and not has_softmax and not packed_names(self.session.model)  # such as unread labels
+        has_files = bool(packed_names(self.session.model))  # such as labels that could not be read
+        return not has_files and "SOFTMAX" not in self.session.last_op(self.outputs[0])

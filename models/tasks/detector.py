@@ -60,7 +60,8 @@ class Detector(Task):
 
 def corners_of(boxes: Array) -> Array:
     """From centres and sizes."""
-    return np.hstack([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2])
+    with np.errstate(all="ignore"):
+        return np.hstack([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2])
 
 
 def _intersection_over_union(box: Array, others: Array) -> Array:

@@ -58,7 +58,7 @@ class Pictures(MapTask):
         return made
 
     def _pixels(self, values: Sequence[Array]) -> Array:
-        made, notes = np.nan_to_num(self._map(values).astype(np.float32)), self.session.notes
+        made, notes = np.nan_to_num(self._map(values).astype(np.float32)).clip(-1e9, 1e9), self.session.notes
         guesses = [(PRESETS[name], "a guess, from its values") for name in ("unit", "raw")]
         options = [self._expected_scaling(made.shape[2]), *guesses]
         fitting = [(scaling, why) for scaling, why in options if _is_in_range(scaling.undo(made))]

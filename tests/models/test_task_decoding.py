@@ -138,6 +138,14 @@ def test_a_few_plain_numbers_are_listed_and_not_ranked(wide, values):
     assert [found.number for found in predict(giving([values]), wide, task="classes").found] == [0, 1]
 
 
+def test_a_linear_head_of_a_few_numbers_is_listed_whatever_their_values(wide):
+    net = Net()
+    net.input("picture", (1, 64, 64, 3))
+    head = net.op("FULLY_CONNECTED", [net.constant([[1]]), net.constant([[0.25], [0.75]])], net.tensor("y", (1, 2)))
+    result = run(net.build(head), wide)
+    assert result.predictions[0].found[0].values == [0.25, 0.75] and "--task classes" in result.warnings[0]
+
+
 def test_presets_that_give_different_classes_are_named(wide):
     net = Net()
     mean = net.op("MEAN", [net.input("x", (1, 16, 16, 3)), net.constant([1, 2], "int32")], net.tensor("mean", (1, 3)))

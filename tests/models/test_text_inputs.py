@@ -39,6 +39,7 @@ def test_words_are_split_lowered_padded_and_cut():
     model = splitting_at(r"[^\w\']+")
     assert ids(model, "Isn't it WONDERFUL?") == [1, 6, 2, 5, 0, 0]
     assert ids(model, "film") == [1, 4, 0, 0, 0, 0]
+    assert ids(model, "a\u0300 film") == ids(model, "\xe0 film") == [1, 4, 0, 0, 0, 0]
     assert ids(model, "[5,4,3,2,1,0]") == [5, 4, 3, 2, 1, 0]
     assert "only its first 5 tokens" in run(model, "a " * 9).warnings[0]
     assert "means nothing" in run(model, "quel navet").warnings[0]

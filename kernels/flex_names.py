@@ -70,10 +70,16 @@ def _main_diagonal(first_setting: int, *usual: int) -> Adapter:
     return adapt
 
 
-def _mfcc(attributes: Options, node: Node) -> Mapping[str, Any]:
-    for name in ("lower_frequency_limit", "upper_frequency_limit"):
-        require(number_option(attributes, name, 0) % 1 == 0, f"its {name} should be a whole number of hertz")
-    return attributes
+def _whole_numbers(*names: str) -> Adapter:
+    """For the audio ops. LiteRT's would drop a fraction of a hertz, which TensorFlow's keep."""
+
+    def adapt(attributes: Options, node: Node) -> Mapping[str, Any]:
+        options = {name: number_option(attributes, name) for name in names if name in attributes}
+        for name, value in options.items():
+            require(value % 1 == 0, f"its {name} is {value}, and only whole numbers are supported")
+        return options
+
+    return adapt
 
 
 def _hashtable(attributes: Options, node: Node) -> Mapping[str, Any]:
@@ -166,8 +172,13 @@ ALIASES: dict[str, Alias] = {
     ),
     "FakeQuantWithMinMaxArgs": Alias("FAKE_QUANT", _FAKE_QUANT),
     "FakeQuantWithMinMaxVars": Alias("FAKE_QUANT", _fake_quant_of_inputs, slice(1)),
-    "AudioSpectrogram": Alias("AudioSpectrogram", lambda attributes, node: attributes),
-    "Mfcc": Alias("Mfcc", _mfcc),
+    "AudioSpectrogram": Alias("AudioSpectrogram", _whole_numbers("window_size", "stride", "magnitude_squared")),
+    "Mfcc": Alias(
+        "Mfcc",
+        _whole_numbers(
+            "lower_frequency_limit", "upper_frequency_limit", "filterbank_channel_count", "dct_coefficient_count"
+        ),
+    ),
     "VarHandleOp": Alias("VAR_HANDLE", _copied(container="", shared_name="")),
     "HashTableV2": Alias("HASHTABLE", _hashtable),
     "AvgPool": Alias("AVERAGE_POOL_2D", _POOL),

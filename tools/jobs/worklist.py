@@ -6,11 +6,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
+from ...models.inputs.folders import is_clutter
 from ...models.settings import FilePath
 
 
 def find_files(source: FilePath) -> Iterator[str]:
-    """A file, the files under a folder, or those that a pattern matches. Hidden files are passed over.
+    """A file, the files under a folder, or those that a pattern matches. Hidden and system files are passed over.
 
     A broken link and a folder that cannot be listed count as files, so that each gets its error. Paths have `/`.
     """
@@ -40,7 +41,7 @@ def _matches(pattern: str) -> Iterator[str]:
     """We walk a `**` ourselves, since glob passes over unreadable folders in silence, and goes round linked ones."""
     parts = PurePath(pattern).parts
     if "**" not in parts:
-        yield from filter(_is_input, glob.iglob(pattern))
+        yield from (path for path in glob.iglob(pattern) if _is_input(path) and not is_clutter(os.path.basename(path)))
         return
     depth = parts.index("**")
     waiting = list(filter(os.path.isdir, glob.iglob(os.path.join(*parts[:depth])))) if depth else [""]
@@ -59,7 +60,7 @@ def _matches(pattern: str) -> Iterator[str]:
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder or ".") as entries:
-        yield from (entry for entry in entries if not entry.name.startswith("."))
+        yield from (entry for entry in entries if not is_clutter(entry.name))
 
 
 def _is_input(path: str) -> bool:

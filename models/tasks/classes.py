@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from ...schema import Array
 from ...schema.metadata import packed_names
@@ -12,6 +13,7 @@ from ..inputs.pictures import View
 from ..settings import Resize
 from .answers import Class
 from .calibration import Calibration
+from .drawing import Canvas
 from .task import MisfitError, Task, rounded
 
 _FEWEST_LOGITS = 10  # fewer plain numbers are as likely measurements, such as an angle or a box
@@ -59,6 +61,12 @@ class Classes(Task):
             scores = self._calibration.apply(scores, np.arange(scores.size), self.session.notes)
         best = np.argsort(-scores, kind="stable")[: self.settings.top].tolist()
         return [Class(number, self.label(number, scores.size), rounded(scores[number])) for number in best]
+
+    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
+        canvas = Canvas(view.picture)
+        for line, found in enumerate(self.decode(values, view)):
+            canvas.legend(line, f"{found.score:.2f} {found.label or f'#{found.number}'}", found.number)
+        return canvas.picture
 
     def _is_in_doubt(self, count: int) -> bool:
         """Whether nothing but their values could show that so few numbers from a picture are scores."""

@@ -17,7 +17,7 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="INPUT",
-        help="Pictures, sounds, CSV, JSON, .npy, .npz or raw files; NAME=FILE picks an input. Default: random data.",
+        help="Pictures, videos, sounds, tables, arrays or a folder; NAME=FILE picks an input. Default: random data.",
         show_default=False,
     ),
 ]
@@ -81,10 +81,11 @@ _OPTIONS: OptionTable = {
             _list_of(int, "1,3,224,224"),
         ),
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
+        "skip_rows": (int | None, "Lines above a table's data. Default: those with no number.", {"metavar": "N"}),
         "vocabulary": (str | None, "A text model's words, if they are not in its metadata.", {"metavar": "FILE"}),
     },
     "Reading outputs": {
-        "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
+        "labels": (str | None, "Class names, as text, CSV, JSON or YAML. Default: the model's.", {"metavar": "FILE"}),
         "task": (
             TaskName | None,
             f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.",

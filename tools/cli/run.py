@@ -1,5 +1,6 @@
 """`featherlite run`, and `run-model`."""
 
+import sys
 from dataclasses import replace
 from typing import Annotated, Any, cast
 
@@ -9,11 +10,12 @@ from ...models.predictor import Prediction
 from ...schema.language import is_bundle
 from ..plain import plain
 from ..running import QuickBench, run
+from ..video_writer import SUFFIXES as VIDEOS
 from .findings import tabulate
 from .generating import Generation, with_generation
 from .options import AsJson, Inputs, Model, TokenIds, with_settings
 from .prompt import answer_prompt
-from .terminal import counted, milliseconds, remark, say, show_json, show_notes, table
+from .terminal import counted, milliseconds, progress_bar, remark, say, show_json, show_notes, table
 
 
 @with_generation
@@ -23,7 +25,7 @@ def command(
     inputs: Inputs = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="Save a drawing (.png, .jpg) or the arrays (.npy, .npz)."),
+        Option("--output", "-o", metavar="FILE", help="Save a drawing (.png, .jpg, .mp4) or arrays (.npy, .npz)."),
     ] = None,
     bench: Annotated[bool, Option("--bench", help="Also print the load time, and the mean of 10 warm runs.")] = False,
     as_json: AsJson = False,
@@ -31,9 +33,9 @@ def command(
     token_ids: TokenIds = None,
     **settings: Any,
 ) -> None:
-    """Run a model on pictures, sounds, tables or arrays, and print what it found.
+    """Run a model on pictures, videos, sounds, tables or arrays, and print what it found.
 
-    Several files, or the rows of a table, are successive frames. A language model takes a prompt in their place.
+    Several files, a folder, or a table's rows are successive frames. A language model takes a prompt in their place.
     """
     generation = Generation.taken_from(settings)
     is_generating = generation != Generation() or raw or token_ids
@@ -44,8 +46,13 @@ def command(
     rows: list[object] = []
     printer = _Printer()
     each = (lambda prediction: rows.append(plain(prediction))) if as_json else printer.add
+    # A terminal shows the answers or the progress bar, as the one would scroll the other away.
+    shows_answers = sys.stdout.isatty() and not as_json
+    if shows_answers and output and output.lower().endswith(VIDEOS):
+        shows_answers, each = False, lambda prediction: None
     try:
-        result = run(model, *inputs or (), output=output, bench=bench, each=each, **settings)
+        with progress_bar("frames", is_wanted=not shows_answers) as progress:
+            result = run(model, *inputs or (), output=output, bench=bench, each=each, progress=progress, **settings)
     finally:
         printer.flush()
     if as_json:

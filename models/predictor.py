@@ -61,7 +61,8 @@ class Predictor:
         return self._task(self._likely_state)
 
     def feed(self, inputs: Sequence[Input], task: Task) -> Feed:
-        return Feed(Reader(self.session, task.resize, task.preset), completed(inputs, self.session, self._tokenizer))
+        reader = Reader(self.session, task.resize, task.preset, task.padding)
+        return Feed(reader, completed(inputs, self.session, self._tokenizer))
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""

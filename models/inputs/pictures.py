@@ -14,7 +14,7 @@ from ..session import Port
 from ..settings import Resize
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_LETTERBOX_GREY = (114, 114, 114, 255)  # what YOLO is trained with
+LETTERBOX_GREY = 114  # what YOLO is trained with
 _LARGEST_FREE_SIDE = 1024
 _FREE_SIDE_STEP = 32  # networks halve their input, commonly five times
 _SUFFIXES = ".jpg .jpeg .jfif .png .apng .bmp .gif .webp .tif .tiff .avif .heic .ppm .pgm .pbm .pnm .tga .jp2 .ico"
@@ -108,7 +108,9 @@ def input_size(layout: Layout, picture: Image.Image, chosen: Shape | None) -> tu
     return layout.width if layout.width > 0 else width, layout.height if layout.height > 0 else height
 
 
-def fit_picture(picture: Image.Image, size: tuple[int, int], channels: int, resize: Resize) -> tuple[Array, View]:
+def fit_picture(
+    picture: Image.Image, size: tuple[int, int], channels: int, resize: Resize, padding: int = LETTERBOX_GREY
+) -> tuple[Array, View]:
     """Pixels as [height, width, channels], from 0 to 255."""
     if picture.mode == "RGBA" and channels != 4:  # what lies under a transparent pixel is arbitrary
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
@@ -119,7 +121,7 @@ def fit_picture(picture: Image.Image, size: tuple[int, int], channels: int, resi
         inner = max(1, round(picture.width / across)), max(1, round(picture.height / down))
         x, y = (width - inner[0]) // 2, (height - inner[1]) // 2
         across, down = picture.width / inner[0], picture.height / inner[1]
-        fitted = Image.new(picture.mode, size, _LETTERBOX_GREY[: len(picture.mode)])
+        fitted = Image.new(picture.mode, size, (padding, padding, padding, 255)[: len(picture.mode)])
         fitted.paste(picture.resize(inner, filter), (x, y))
         left, top = -x * across, -y * down
     else:

@@ -17,7 +17,7 @@ from .formats import suffix_by_content
 from .frame import Frame
 from .number_files import is_stated_raw, read_numbers
 from .picture_files import picture_stills
-from .pictures import Layout, Still, fit_picture, input_size, is_picture, layout_of
+from .pictures import LETTERBOX_GREY, Layout, Still, fit_picture, input_size, is_picture, layout_of
 from .scaling import choose_scaling
 from .sound import is_sound, sound_windows
 from .video import is_video, video_stills
@@ -37,11 +37,12 @@ class Values:
 
 @dataclass(frozen=True)
 class Reader:
-    """`resize` and `preset` are what is usual for the model's task."""
+    """`resize`, `preset` and the level of a letterbox's `padding` are what is usual for the model's task."""
 
     session: Session
     resize: Resize = "stretch"
     preset: Preset | None = None
+    padding: int = LETTERBOX_GREY
 
     def frames(self, source: File | Values | Path, port: Port) -> Iterator[Frame]:
         """A path is that of a video, which is not read whole."""
@@ -85,7 +86,7 @@ class Reader:
         settings, notes = self.session.settings, self.session.notes
         picture, resize = still.picture, settings.resize or self.resize
         width, height = input_size(layout, picture, tuple(settings.shape or ()))
-        pixels, view = fit_picture(picture, (width, height), layout.channels, resize)
+        pixels, view = fit_picture(picture, (width, height), layout.channels, resize, self.padding)
         scaling, origin = choose_scaling(self.session, port, layout, self.preset)
         colours = {1: "grey", 3: "RGB", 4: "RGBA"}[layout.channels]
         notes.assume(f"pictures are {_DONE[resize]} to {width}x{height} {colours}, {layout.order}")

@@ -73,7 +73,7 @@ class Anchors(Detector):
 class _Blaze(Detector):
     """A row of offsets is x, y, width and height, and then x and y for each keypoint, all in the input's pixels."""
 
-    usual_threshold = 0.5
+    usual_threshold, padding = 0.5, 0
     thing: ClassVar[str]
     joints: ClassVar[tuple[str, ...]]
 

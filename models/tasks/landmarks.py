@@ -32,7 +32,7 @@ class Landmarks(Task):
     """A point is x, y and z in the input's pixels. A body's also have logits for being visible and being in frame."""
 
     name = "landmarks"
-    usual_threshold = 0.5
+    usual_threshold, padding = 0.5, 0
     has_classes = False
 
     @property

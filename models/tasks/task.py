@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ...schema import Array
-from ..inputs.pictures import Layout, View, layout_of
+from ..inputs.pictures import LETTERBOX_GREY, Layout, View, layout_of
 from ..labels import Labels
 from ..session import Port, Session
 from ..settings import Preset, Resize, TaskName
@@ -27,6 +27,7 @@ class Task:
     name: ClassVar[TaskName]
     exported_as: ClassVar[str | None] = None  # what Ultralytics' metadata calls it
     usual_threshold: ClassVar[float] = 0.25
+    padding: ClassVar[int] = LETTERBOX_GREY
     has_classes: ClassVar[bool] = True
     is_drawn: ClassVar[bool] = True
 

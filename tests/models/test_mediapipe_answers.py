@@ -7,7 +7,7 @@ import pytest
 from featherlite.commands import run
 from featherlite.schema.metadata import TensorMetadata
 from support.answers import BLACK, boxes, giving, predict
-from support.small_models import cli, save
+from support.small_models import Net, cli, save
 
 
 def logit(score):
@@ -41,6 +41,18 @@ def test_candidates_for_one_face_are_blended_by_their_scores(wide):
     prediction = predict(giving(offsets, logits, picture=(1, 128, 128, 3)), wide)
     assert boxes(prediction) == [(0, 0.9, (108, 40, 172, 104))] and prediction.found[0].label == "face"
     assert prediction.draw().getpixel((136, 72)) != BLACK
+
+
+def test_a_detectors_letterbox_is_black_and_its_pixels_signed(wide):
+    net = Net()
+    brightest = net.op(
+        "REDUCE_MAX", [net.input("x", (1, 128, 128, 3)), net.constant(range(4), "int32")], net.tensor("max", ())
+    )
+    shapes = (1, 896, 16), (1, 896, 1)
+    outputs = [
+        net.op("ADD", [brightest, net.constant(np.zeros(shape))], net.tensor(str(shape), shape)) for shape in shapes
+    ]
+    assert {values.max() for values in predict(net.build(*outputs), wide).outputs.values()} == {-1}
 
 
 def anchor_table(anchors):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import oracle
+from support.lowered import assert_native_and_right
 from support.op_cases import Case, check_against_litert, const, quantized
 
 # Boxes 0 and 1 share three fifths of their union. Box 2 lies apart, and names its other two corners.
@@ -22,6 +23,7 @@ SSD_OPTIONS = {
     "h_scale": 5.0,
     "w_scale": 5.0,
 }
+CONSTANT_ANCHORS = const(ANCHORS, np.float32)
 STILL = np.zeros((1, 3, 4), np.float32)
 
 
@@ -33,7 +35,7 @@ def suppression(boxes, scores, limit, *settings):
     return Case("NON_MAX_SUPPRESSION_V5", *inputs, out=["int32", "float32", "int32"])
 
 
-def detector(offsets=STILL, scores=CLASS_SCORES, anchors=ANCHORS, **options):
+def detector(offsets=STILL, scores=CLASS_SCORES, anchors=CONSTANT_ANCHORS, **options):
     return Case("TFLite_Detection_PostProcess", offsets, scores, anchors, out=["float32"] * 4, **SSD_OPTIONS | options)
 
 
@@ -52,21 +54,19 @@ def test_a_box_with_no_area_is_picked_once():
     suppression(np.zeros((2, 4), np.float32), SCORES[:2], 3, 0.5, 0).assert_gives([[1, 0, 0], 2], "reference")
 
 
-@pytest.mark.on_numpy("TFLite_Detection_PostProcess")
 def test_boxes_compete_across_classes_by_default(backend):
     detector().assert_gives([[[[0, 1, 1, 5], [5, 0, 6, 4], [0] * 4]], [[1, 0, 0]], [[0.9, 0.3, 0]], [2]], backend)
 
 
-@pytest.mark.on_numpy("TFLite_Detection_PostProcess")
 def test_regular_suppression_works_within_each_class(backend):
     boxes = [[[0, 1, 1, 5], [0, 0, 1, 4], [5, 0, 6, 4]]]
     detector(use_regular_nms=True).assert_gives([boxes, [[1, 0, 0]], [[0.9, 0.8, 0.3]], [3]], backend)
 
 
 @pytest.mark.parametrize("is_regular", [False, True])
-def test_no_detection_gives_zeros(is_regular):
+def test_no_detection_gives_zeros(is_regular, backend):
     case = detector(nms_score_threshold=2.0, use_regular_nms=is_regular)
-    case.assert_gives([STILL, [[0] * 3], [[0] * 3], [0]], "reference")
+    case.assert_gives([STILL, [[0] * 3], [[0] * 3], [0]], backend)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,19 @@ def assert_same_detections(case):
 @pytest.mark.parametrize("seed", range(16))
 def test_the_detector_matches_litert_to_the_bit(seed):
     assert_same_detections(crowded_detector(np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("is_regular", [False, True])
+@pytest.mark.parametrize("type", ["uint8", "int8", "float32"])
+def test_native_code_keeps_the_same_boxes(type, is_regular):
+    """With 8 bits, they have the same bits too."""
+    rng, zero = np.random.default_rng(0), 128 * (type == "uint8")
+    offsets, scores = rng.integers(-28, 28, (1, 900, 5)), rng.integers(0, 40, (1, 900, 4))
+    if type == "float32":
+        inputs = np.float32(offsets * 0.03), np.where(scores == 38, np.nan, scores * 0.012).astype(type)
+    else:
+        inputs = quantized((offsets + zero).astype(type), 0.03, zero), quantized(scores.astype(type), 0.012)
+    anchors = quantized(rng.integers(40, 100, (900, 4), np.uint8), 0.01, is_constant=True)
+    case = detector(*inputs, anchors, num_classes=3, max_detections=90, use_regular_nms=is_regular)
+    *_, count = assert_native_and_right(case.to_bytes(), inputs=case.feeds, relative=1e-6 * (type == "float32"))
+    assert count.item() > 10

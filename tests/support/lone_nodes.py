@@ -6,6 +6,7 @@ import numpy as np
 
 from featherlite.kernels import KernelError, Node, Tensor
 from featherlite.kernels.registry import find_kernel
+from featherlite.kernels.variables import Variables
 
 
 def evaluated_node(model, rounding="litert", kernel=None):
@@ -15,7 +16,7 @@ def evaluated_node(model, rounding="litert", kernel=None):
     if (stock := find_kernel(operator)) is None:
         return None
     tensors = [Tensor(index, spec) for index, spec in enumerate(graph.tensors)]
-    context = SimpleNamespace(rounding=rounding, resources={})
+    context = SimpleNamespace(rounding=rounding, resources={}, variables=Variables())
     node = Node(0, operator, tensors, kernel or stock(), context)
     for tensor in node.inputs:
         if not tensor.is_constant:

@@ -1,7 +1,6 @@
 """From pixels of 0 to 255 to the numbers that a model was trained on."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -68,13 +67,6 @@ def guessed_preset(session: Session, port: Port, layout: Layout, usual: Preset |
     return None if _known_scaling(session, port, layout) else _guess(layout, usual)
 
 
-def overrules_guess(session: Session, port: Port, layout: Layout, usual: Preset | None) -> bool:
-    """Whether the range that a float input is quantized to is all that decides its scaling, against the usual one."""
-    preset = _preset_quantized_inside(session, port, layout)
-    is_stated = session.settings.has_scaling or Scaling(port.metadata.mean, port.metadata.std).fits(layout.channels)
-    return not is_stated and preset not in (None, _guess(layout, usual))
-
-
 def _guess(layout: Layout, usual: Preset | None) -> Preset:
     return usual or ("unit" if layout.channels != 3 else "imagenet" if "CHW" in layout.order else "signed")
 
@@ -98,8 +90,6 @@ def _known_scaling(session: Session, port: Port, layout: Layout) -> tuple[Scalin
         return stated, "from the model's metadata"
     if _scales_pixels_itself(session, port):
         return PRESETS["raw"], "as the model scales them itself"
-    if preset := _preset_quantized_inside(session, port, layout):
-        return PRESETS[preset], f"preset {preset}, from the range that the model quantizes its input to"
     return None
 
 
@@ -109,9 +99,13 @@ def _numbers(given: object, default: float) -> tuple[float, ...]:
 
 def _for_quantized(port: Port, layout: Layout, stated: Scaling) -> tuple[Scaling, str]:
     """Calibration left the range of the training data in the input's quantization."""
-    low, high = _range_of(port)
+    assert port.quantization
+    scale, zero_point = float(port.quantization.scales[0]), int(port.quantization.zero_points[0])
+    low, high = (scale * (end - zero_point) for end in integer_range(port.tensor.type))
     whole_range = Scaling((-255 * low / (high - low),), (255 / (high - low),))
-    gap = partial(_gap, port)
+
+    def gap(scaling: Scaling) -> float:
+        return float(np.abs(scaling.span() - (low, high)).max() / (high - low))
 
     # Within a step or two of the whole range, rounding would only disturb pixels that can go in unchanged. Far beyond
     # it, the metadata speaks of the stored integers, and not of the numbers they stand for.
@@ -123,29 +117,6 @@ def _for_quantized(port: Port, layout: Layout, stated: Scaling) -> tuple[Scaling
         if layout.channels == 3 and gap(PRESETS[name]) < 0.01:
             return PRESETS[name], f"preset {name}, from the input's quantization"
     return whole_range, "from the input's quantization"
-
-
-def _preset_quantized_inside(session: Session, port: Port, layout: Layout) -> Preset | None:
-    """An integer model with a float input starts with a QUANTIZE, whose range is that of its calibration pictures."""
-    first = next((node for node in session.graph.nodes if port.tensor in node.inputs), None)
-    if first is None or first.op != "QUANTIZE" or port.tensor.dtype.kind != "f" or len(first.outputs) != 1:
-        return None
-    inside = replace(port, tensor=first.output)
-    presets = [name for name, scaling in PRESETS.items() if inside.quantization and scaling.fits(layout.channels)]
-    return next((name for name in presets if _gap(inside, PRESETS[name]) < 0.05), None)
-
-
-def _range_of(port: Port) -> tuple[float, float]:
-    assert port.quantization
-    scale, zero_point = float(port.quantization.scales[0]), int(port.quantization.zero_points[0])
-    low, high = (scale * (end - zero_point) for end in integer_range(port.tensor.type))
-    return low, high
-
-
-def _gap(port: Port, scaling: Scaling) -> float:
-    """Between the ends of a quantized input's range and those of a scaling's, as a share of the range."""
-    low, high = _range_of(port)
-    return float(np.abs(scaling.span() - (low, high)).max() / (high - low))
 
 
 def _scales_pixels_itself(session: Session, port: Port) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from ...schema import Array, ModelError, anchor_table
 from ...schema.anchor_table import AnchorTable
 from ..inputs.pictures import View
-from ..settings import Preset, Resize
+from ..settings import Preset
 from .answers import Detection
 from .calibration import Calibration
 from .detector import Detector, corners_of, suppress
@@ -76,14 +76,8 @@ class _Blaze(Detector):
     usual_threshold, padding = 0.5, 0
     thing: ClassVar[str]
     joints: ClassVar[tuple[str, ...]]
-
-    @property
-    def resize(self) -> Resize:
-        return "letterbox"
-
-    @property
-    def preset(self) -> Preset:
-        return "signed"
+    usual_resize = "letterbox"
+    usual_preset: ClassVar[Preset] = "signed"
 
     @cached_property
     def _table(self) -> AnchorTable | None:
@@ -127,10 +121,7 @@ class Faces(_Blaze):
 class Palms(_Blaze):
     name, thing = "palm", "palm"
     joints = ("wrist", "index MCP", "middle MCP", "ring MCP", "pinky MCP", "thumb CMC", "thumb MCP")
-
-    @property
-    def preset(self) -> Preset:
-        return "unit"
+    usual_preset = "unit"
 
 
 class Bodies(_Blaze):

@@ -9,7 +9,6 @@ from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
-from ..settings import Preset, Resize
 from .answers import Landmark
 from .face_mesh import refine
 from .skeletons import BLAZE_POSE, HAND, Skeleton, draw_people
@@ -34,14 +33,8 @@ class Landmarks(Task):
     name = "landmarks"
     usual_threshold, padding = 0.5, 0
     has_classes = False
-
-    @property
-    def resize(self) -> Resize:
-        return "letterbox"
-
-    @property
-    def preset(self) -> Preset:
-        return "unit"
+    usual_resize = "letterbox"
+    usual_preset = "unit"
 
     @cached_property
     def _kind(self) -> tuple[str, Skeleton] | None:

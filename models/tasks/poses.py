@@ -6,7 +6,6 @@ from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
-from ..settings import Preset, Resize
 from .answers import Keypoint
 from .skeletons import COCO, draw_people
 from .task import Task, locate, rounded
@@ -18,14 +17,8 @@ _POINTS_AND_BOX = _POINTS + 5  # the last is the person's score
 class Poses(Task):
     name = "pose"
     has_classes = False
-
-    @property
-    def resize(self) -> Resize:
-        return "letterbox"
-
-    @property
-    def preset(self) -> Preset:
-        return "raw"
+    usual_resize = "letterbox"
+    usual_preset = "raw"
 
     def is_likely(self) -> bool:
         shape = self.outputs[0].shape if len(self.outputs) == 1 and self.layout else ()

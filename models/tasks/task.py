@@ -26,6 +26,8 @@ class Task:
 
     name: ClassVar[TaskName]
     exported_as: ClassVar[str | None] = None  # what Ultralytics' metadata calls it
+    usual_resize: ClassVar[Resize] = "stretch"
+    usual_preset: ClassVar[Preset | None] = None
     usual_threshold: ClassVar[float] = 0.25
     padding: ClassVar[int] = LETTERBOX_GREY
     has_classes: ClassVar[bool] = True
@@ -40,12 +42,12 @@ class Task:
     @property
     def resize(self) -> Resize:
         """How such models are given their pictures."""
-        return "stretch"
+        return self.usual_resize
 
     @property
     def preset(self) -> Preset | None:
         """How such models' pixels are scaled, if that is known."""
-        return None
+        return self.usual_preset
 
     def is_likely(self) -> bool:
         """Whether the model looks made for this task."""

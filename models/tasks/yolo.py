@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schema import Array, Shape
 from ..inputs.pictures import View
-from ..settings import Preset, Resize
+from ..settings import Resize
 from .answers import Detection
 from .detector import Detector, corners_of, suppress
 from .task import MisfitError
@@ -37,6 +37,7 @@ class Candidates(NamedTuple):
 class Yolo(Detector):
     """A raw row is a centre, a size, a score for each class, and extras. A selected one has corners, score, class."""
 
+    usual_preset = "unit"
     first_class: ClassVar[int] = 4  # the column
     usual_extras: ClassVar[int] = 0
     selects_corners: ClassVar[bool] = True
@@ -44,10 +45,6 @@ class Yolo(Detector):
     @property
     def resize(self) -> Resize:
         return "stretch" if self.session.export and self.session.export.is_detr else "letterbox"
-
-    @property
-    def preset(self) -> Preset:
-        return "unit"
 
     def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Detection]:
         return [found for found, _ in self.detections(self.candidates(values), view)]

@@ -6,7 +6,7 @@ from PIL import Image
 
 from featherlite.commands import run
 from featherlite.schema.metadata import TensorMetadata
-from support.answers import BLACK, NCHW, NHWC, described, giving, predict, quantizing
+from support.answers import BLACK, NCHW, NHWC, described, giving, predict
 from support.small_models import Net, cli, save
 
 RAMP = np.broadcast_to(np.arange(0, 256, 4, np.uint8)[:, None], (64, 64, 3))
@@ -15,12 +15,6 @@ RAMP = np.broadcast_to(np.arange(0, 256, 4, np.uint8)[:, None], (64, 64, 3))
 @pytest.fixture
 def ramp(tmp_path):
     return save(tmp_path / "ramp.png", Image.fromarray(RAMP.copy()))
-
-
-@pytest.mark.parametrize(("scale", "zero_point", "ends"), [(1 / 255, -128, (0, 252 / 255)), (1, -128, (0, 252))])
-def test_a_float_input_is_scaled_to_the_range_that_the_model_quantizes_it_to(ramp, scale, zero_point, ends):
-    fed = predict(quantizing(scale, zero_point), ramp).outputs["y"]
-    assert (fed.min(), fed.max()) == pytest.approx(ends)
 
 
 def test_a_styled_picture_is_not_a_mask(ramp):

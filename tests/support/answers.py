@@ -37,13 +37,6 @@ def giving(*arrays, picture=NHWC, type="float32", names=(), **metadata):
     return described(net, results, **metadata)
 
 
-def quantizing(scale, zero_point):
-    """Gives back its float picture, by way of int8."""
-    net = Net()
-    inside = net.op("QUANTIZE", [net.input("x", NHWC)], net.tensor("inside", NHWC, "int8", (scale, zero_point)))
-    return net.build(net.op("DEQUANTIZE", [inside], net.tensor("y", NHWC)))
-
-
 def export(task, names=("cat", "dog"), **more):
     """The files that Ultralytics packs."""
     return {"metadata.json": json.dumps({"task": task, "names": dict(enumerate(names)), **more}).encode()}

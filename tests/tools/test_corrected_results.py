@@ -10,7 +10,7 @@ from PIL import Image
 
 from featherlite.commands import batch
 from featherlite.schema.metadata import ScoreCalibration, TensorMetadata
-from support.answers import CELLS, export, giving, quantizing, raw_head
+from support.answers import CELLS, export, giving, raw_head
 
 PETS = [[0, "cat"], [1, "dog"]]
 CALIBRATED = (TensorMetadata(calibration=ScoreCalibration("calibration")),)
@@ -18,7 +18,6 @@ HEAD = raw_head([0.5, 0.5, 0.2, 0.2, 0.9, 0])
 
 # The model, the labels that the release found in it, and the task that it chose.
 CORRECTED = {
-    "scaling": (quantizing(1 / 255, -128), None, "summary"),
     "classify": (giving([[0.3, 0.7]], files=export("classify")), PETS, "classes"),
     "oriented": (giving(raw_head([0.5] * 7), files=export("obb")), PETS, "yolov8"),
     "calibrated": (giving([[0.3, 0.7]], files={"calibration": b"1,1,0"}, outputs=CALIBRATED), None, "classes"),
@@ -29,7 +28,6 @@ CORRECTED = {
     "landmarks": (giving(np.ones((1, 1404)), [[9]]), None, "summary"),
 }
 UNCHANGED = {
-    "scaling": (quantizing(1 / 128, 0), None, "summary"),
     "classes": (giving([[0.3, 0.7]]), None, "classes"),
     "detect": (giving(HEAD, files=export("detect")), PETS, "yolov8"),
     "mask": (giving(np.ones((1, 16, 16, 5))), None, "mask"),

@@ -1,7 +1,5 @@
 """Which of today's answers differ from those of the first release, whose results files can still be resumed."""
 
-from ...models.inputs.pictures import layout_of
-from ...models.inputs.scaling import overrules_guess
 from ...models.predictor import Predictor
 from ...models.settings import Notes
 from ...models.tasks import Task
@@ -23,10 +21,6 @@ def correction(predictor: Predictor) -> str | None:
         return "scores are now calibrated as the model's metadata says"
     if session.export and not _was_read_alike(task):
         return "the model's Ultralytics metadata is now followed"
-    if any(
-        (layout := layout_of(port)) and overrules_guess(session, port, layout, task.preset) for port in session.inputs
-    ):
-        return "pixels are now scaled to the range that the model quantizes them to"
     if _is_newly_recognized(task):
         return f"the outputs are now read as {task.name} in another way"
     if task.name in _JUDGED_BY_VALUES and not settings.task and _task_on_random_data(predictor) == "summary":

@@ -52,14 +52,17 @@ class Runtime:
         except MemoryError:
             raise ModelError("the machine has too little memory to unpack this model's constants") from None
         context.graphs = [weakref.ref(graph) for graph in self.graphs]
-        self._is_supported = False
+        self._supported: set[Graph] = set()
         _runtimes.add(self)
 
     def allocate(self, graph: Graph) -> None:
-        if not self._is_supported:
-            require_supported(self.model, self.registry)
-            self._is_supported = True
+        self.require_supported(graph)
         graph.allocate()
+
+    def require_supported(self, graph: Graph) -> None:
+        if graph not in self._supported:
+            require_supported(self.model, self.registry, graph.index)
+            self._supported.add(graph)
 
     def profile(self, graph: Graph) -> dict[NodePath, float]:
         """Invokes once, and returns the seconds spent in each node."""

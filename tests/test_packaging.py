@@ -98,6 +98,7 @@ def test_importing_loads_nothing_heavy():
 
 def test_the_public_names_are_these():
     assert sorted(featherlite.__all__) == [
+        "CompiledModel",
         "Interpreter",
         "Kernel",
         "LanguageModel",
@@ -105,6 +106,7 @@ def test_the_public_names_are_these():
         "OpResolverType",
         "Registry",
         "SignatureRunner",
+        "TensorBuffer",
         "load_delegate",
         "replace_litert",
     ]

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..interpreter.unsupported import unsupported_ops
+from ..interpreter.unsupported import unsupported_by_signature, unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import likely_state
 from ..models.language.layout import decode_signature, is_language_model
@@ -65,6 +65,7 @@ class Inspection:
     assumed: list[str]
     warnings: list[str]
     language: LanguageReport | None = None
+    unsupported_by_signature: dict[str, list[str]] = field(default_factory=dict)  # empty for one that can run
 
 
 def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
@@ -80,7 +81,8 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
-    values = Predictor(session).first_values(inputs) if html and not _missing_ops(session) else []
+    missing = unsupported_ops(session.model, session.settings.registry, session.signature.subgraph)
+    values = Predictor(session).first_values(inputs) if html and not missing else []
     try:
         if values:
             session.feed(values)
@@ -115,10 +117,6 @@ def _settings(bundle: LanguageBundle | None, given: dict[str, Any]) -> Settings:
     return replace(settings, signature=decode.key) if decode else settings
 
 
-def _missing_ops(session: Session) -> list[str]:
-    return unsupported_ops(session.model, session.settings.registry)
-
-
 def _describe(session: Session, problem: str | None) -> Inspection:
     model, ops = session.model, _count_ops(session)
     texts = {name: getattr(session.metadata, name) for name in ("name", "description", "version", "author", "license")}
@@ -140,10 +138,11 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         packed_files=packed_names(model),
         ops=ops,
         backends=dict(Counter(session.backends().values())),
-        unsupported=_missing_ops(session),
+        unsupported=unsupported_ops(model, session.settings.registry),
         problem=problem,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
+        unsupported_by_signature=unsupported_by_signature(model, session.settings.registry),
     )
 
 

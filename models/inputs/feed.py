@@ -24,7 +24,7 @@ from .pictures import is_picture, layout_of
 from .reading import CONTAINER_SUFFIXES, Reader, Values, unpack
 from .video import is_video
 
-Input = FilePath | File | Array | Mapping[str, FilePath | Array]
+Input = FilePath | File | Array | Mapping[str, FilePath | Array | Values]
 """A path or pattern, "NAME=PATH", numbers written as JSON, an array, or a mapping from input names to those."""
 
 
@@ -125,10 +125,12 @@ class Feed:
             return [self._for_input(*given.split("=", 1))]
         return self._contents(given)
 
-    def _for_input(self, name: str, given: FilePath | Array) -> _Named:
+    def _for_input(self, name: str, given: FilePath | Array | Values) -> _Named:
         port = find_input(name, self._session.inputs)
         if port is None:
             raise self._no_such_input(name)
+        if isinstance(given, Values):
+            return name, given
         if port.tensor.type == "string" and isinstance(given, str) and not os.path.exists(given):
             return name, Values("text", np.array(given))
         return name, _part_for(port, name, self._contents(given), given)

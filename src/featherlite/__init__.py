@@ -1,5 +1,6 @@
 """Runs .tflite models: LiteRT's exact integer results, through generated native code."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate, replace_litert
@@ -7,19 +8,25 @@ from .kernels import Kernel, Registry
 from .schema import Limits
 
 if TYPE_CHECKING:
+    from .interpreter.compiled_model import CompiledModel
+    from .interpreter.tensor_buffer import TensorBuffer
     from .models.language.model import LanguageModel
 else:
+    _IMPORTED_ON_USE = {
+        "CompiledModel": ".interpreter.compiled_model",
+        "LanguageModel": ".models.language.model",
+        "TensorBuffer": ".interpreter.tensor_buffer",
+    }
 
     def __getattr__(name: str) -> object:
-        """Imports `LanguageModel` at its first use, so that other programs start sooner."""
-        if name != "LanguageModel":
+        """Imports some names at their first use, so that other programs start sooner."""
+        if name not in _IMPORTED_ON_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .models.language.model import LanguageModel
-
-        return LanguageModel
+        return getattr(import_module(_IMPORTED_ON_USE[name], __name__), name)
 
 
 __all__ = [
+    "CompiledModel",
     "Interpreter",
     "Kernel",
     "LanguageModel",
@@ -27,6 +34,7 @@ __all__ = [
     "OpResolverType",
     "Registry",
     "SignatureRunner",
+    "TensorBuffer",
     "load_delegate",
     "replace_litert",
 ]

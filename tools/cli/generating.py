@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from ...kernels import Rounding
+from ...kernels.registry_file import FileRegistry
 from ..plain import printable_lines
 from .options import OptionTable, with_options
 from .terminal import remark
@@ -49,10 +50,19 @@ class Generation:
     def first_messages(self) -> list[dict[str, str]]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
 
-    def load(self, path: str, backend: str | None, threads: int, rounding: Rounding) -> "LanguageModel":
+    def load(
+        self, path: str, backend: str | None, threads: int, rounding: Rounding, registry: str | None
+    ) -> "LanguageModel":
         from ...models.language.model import LanguageModel
 
-        return LanguageModel(path, tokenizer=self.tokenizer, num_threads=threads, backend=backend, rounding=rounding)
+        return LanguageModel(
+            path,
+            tokenizer=self.tokenizer,
+            num_threads=threads,
+            backend=backend,
+            rounding=rounding,
+            registry=None if registry is None else FileRegistry.read(registry),
+        )
 
 
 with_generation = with_options(_OPTIONS, defaults=Generation)

@@ -61,6 +61,7 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
     if report.language:
         state = _state_summary(report.language.state, report)
         signatures = [_without_state(key, names, report.language.state) for key, names in report.signatures.items()]
+    signatures = [line + _verdict(report, key) for key, line in zip(report.signatures, signatures, strict=True)]
     facts = {
         **(_language_facts(report.language) if report.language else {}),
         **{name: [text] for name, text in report.metadata.items()},
@@ -76,6 +77,13 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         "cannot run": [report.problem or ""],
     }
     return [("" if k else name, line) for name, lines in facts.items() for k, line in enumerate(lines) if line]
+
+
+def _verdict(report: Inspection, signature: str) -> str:
+    """Said only where ops with no kernel set some signatures apart."""
+    if missing := report.unsupported_by_signature[signature]:
+        return f"  (cannot run: no kernel for {', '.join(missing)})"
+    return "  (runs)" if report.unsupported and not (report.problem and signature == report.signature) else ""
 
 
 def _language_facts(model: LanguageReport) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -63,12 +63,13 @@ _OPTIONS: OptionTable = {
             {},
         ),
         "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),
+        "registry": (str | None, "A Python file with kernels for your own ops. It is run.", {"metavar": "FILE.py"}),
     },
     "Reading inputs": {
         "preset": (Preset | None, "Pixel scaling: raw is 0..255, unit is 0..1, signed is -1..1.", {}),
         "mean": (object, "Subtracted from pixels of 0..255: one value, or one a channel.", _list_of(float, "127.5")),
         "std": (object, "Pixels are then divided by this.", _list_of(float, "58.4,57.1,57.4")),
-        "resize": (Resize | None, "How a picture is fitted. Default: letterbox for YOLO and poses, else stretch.", {}),
+        "resize": (Resize | None, "How a picture is fitted. Default: what is usual for the task.", {}),
         "sample_rate": (
             int | None,
             "The rate that the model hears at. Default: its metadata, or 16000.",
@@ -81,12 +82,17 @@ _OPTIONS: OptionTable = {
         ),
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
         "skip_rows": (int | None, "Lines above a table's data. Default: those with no number.", {"metavar": "N"}),
+        "vocabulary": (str | None, "A text model's words, if they are not in its metadata.", {"metavar": "FILE"}),
     },
     "Reading outputs": {
         "labels": (str | None, "Class names, as text, CSV, JSON or YAML. Default: the model's.", {"metavar": "FILE"}),
-        "task": (TaskName | None, "What the outputs mean. Default: judged from the model.", {}),
+        "task": (
+            TaskName | None,
+            f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.",
+            {"metavar": "NAME"},
+        ),
         "top": (int, "How many classes to list.", {}),
-        "threshold": (float, "The lowest score of a box or a keypoint.", {}),
+        "threshold": (float | None, "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's.", {}),
         "reset": (bool, "Clear the model's state before each frame.", {}),
     },
 }
@@ -98,7 +104,7 @@ def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
 
 
 def with_engine_settings(command: _Command) -> _Command:
-    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads", "rounding")}}
+    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads", "rounding", "registry")}}
     return with_options(table, defaults=Settings)(command)
 
 

@@ -25,6 +25,7 @@ def answer_prompt(
     backend: str | None,
     threads: int,
     rounding: Rounding,
+    registry: str | None,
     **others: Any,
 ) -> None:
     for name, value in others.items():
@@ -32,7 +33,7 @@ def answer_prompt(
             raise ValueError(f"--{name.replace('_', '-')} does not apply when a language model answers a prompt")
     prompt = _prompt(words, token_ids, generation, raw)
     started = time.perf_counter()
-    model = generation.load(path, backend, threads, rounding)
+    model = generation.load(path, backend, threads, rounding, registry)
     load_ms = (time.perf_counter() - started) * 1000
     result = answer(model, prompt, generation, raw, is_shown=not as_json)
     if as_json:

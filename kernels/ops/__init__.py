@@ -94,6 +94,11 @@ CUSTOM_OPS_BY_FILE = {
     "hadamard": "aeq.hadamard_rotation",
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
     "numeric_verify": "NumericVerify",
+    "signal_filter_bank": """
+        SignalFilterBank SignalFilterBankLog SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalPCAN
+    """,
+    "signal_spectra": "SignalEnergy SignalFftAutoScale SignalIrfft SignalRfft SignalWindow",
+    "signal_streams": "SignalDelay SignalFramer SignalOverlapAdd SignalStacker",
     "tensor_list_reads": """
         FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListGather FlexTensorListGetItem
         FlexTensorListLength FlexTensorListPopBack FlexTensorListStack TensorListElementShape TensorListGetItem

@@ -73,6 +73,7 @@ def op_models() -> Iterator[Model]:
     for kind in ("float32", "hybrid"):
         yield from _recurrent(Typed(kind))
     yield from _special(Typed("float32"))
+    yield from _signal()
 
 
 def _elementwise(t: Typed) -> Iterator[Model]:
@@ -213,3 +214,26 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("MaxUnpooling2D", [image, image], t.out, struct=pool)
     operands = [image, t.weights(3, 2, 2, 2), t.bias(3)]
     yield from one("Convolution2DTransposeBias", operands, t.out, struct=struct.pack("<3i", 1, 2, 2))
+
+
+def _signal() -> Iterator[Model]:
+    sound, rows, bands = spec("int16", 8), spec("int16", 2, 8), spec("uint32", 3)
+    yield from one("SignalWindow", [rows, np.arange(8, dtype=np.int16)], "int16", shift=2)
+    yield from one("SignalFftAutoScale", [sound], "int16", "int32")
+    for type in ("int16", "int32", "float32"):
+        yield from one("SignalRfft", [spec(type, 2, 50)], type, fft_length=60)
+        yield from one("SignalIrfft", [spec(type, 2, 18)], type, fft_length=16)
+        yield from one("SignalOverlapAdd", [spec(type, 2, 3, 4)], type, frame_step=2)
+    yield from one("SignalEnergy", [sound], "uint32", start_index=1, end_index=3)
+    tables = [np.array(table, np.int16) for table in ([4, 3, 2, 1], [0, 1, 2, 3], [0, 1, 2], [0, 1, 2], [1, 1, 1])]
+    yield from one("SignalFilterBank", [bands, *tables], "uint64", num_channels=2)
+    yield from one("SignalFilterBankSquareRoot", [spec("uint64", 3), ints(2).reshape(())], "uint32")
+    noise = {"num_channels": 3, "smoothing_bits": 2, "spectral_subtraction_bits": 4, "min_signal_remaining": 1}
+    noise |= {"smoothing": 4, "one_minus_smoothing": 12, "alternate_smoothing": 6, "alternate_one_minus_smoothing": 10}
+    yield from one("SignalFilterBankSpectralSubtraction", [bands], "uint32", "uint32", **noise, clamping=True)
+    yield from one("SignalPCAN", [bands, bands, np.arange(125, dtype=np.int16)], "uint32", snr_shift=6)
+    yield from one("SignalFilterBankLog", [bands], "int16", input_correction_bits=3, output_scale=64)
+    yield from one("SignalDelay", [rows], "int16", delay_length=3)
+    yield from one("SignalFramer", [rows], "int16", "bool", frame_size=6, frame_step=4, prefill=True)
+    context = {"stacker_left_context": 1, "stacker_right_context": 1, "stacker_step": 2}
+    yield from one("SignalStacker", [sound], "int16", "bool", num_channels=8, **context)

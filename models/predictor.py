@@ -45,7 +45,7 @@ class Predictor:
         self._tasks: dict[frozenset[Port], Task] = {}
         state = likely_state(session.inputs, session.outputs).values()
         usual = choose_task(session, [port for port in session.outputs if port not in state], None)
-        self._reader = Reader(session, usual.resize, usual.preset)
+        self.reader = Reader(session, usual.resize, usual.preset)
 
     @cached_property
     def labels(self) -> Labels | None:
@@ -54,7 +54,7 @@ class Predictor:
         return self._given_labels or packed_labels(self.session, self.session.outputs)
 
     def feed(self, inputs: Sequence[Input]) -> Feed:
-        return Feed(self._reader, inputs)
+        return Feed(self.reader, inputs)
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""

@@ -1,5 +1,6 @@
 """Every choice that a user can make about a run. The fields are the command line's options."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ class Settings:
     std: Sequence[float] | None = None
     resize: Resize | None = None
     sample_rate: int | None = None
+    features: FilePath | bytes | None = None
+    hop: float | None = None
     shape: Sequence[int] | None = None
     dtype: str | None = None
     reset: bool = False
@@ -46,6 +49,8 @@ class Settings:
                 raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
+        if self.hop is not None and (self.features is None or not 0 < self.hop < math.inf):
+            raise ValueError("--hop is a positive number of milliseconds, and goes with --features")
         if self.preset and (self.mean is not None or self.std is not None):
             raise ValueError("give either --preset, or --mean and --std, not both")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -17,7 +17,10 @@ from ..models.predictor import Predictor
 from ..models.session import Session, real_values
 from ..models.settings import FilePath, Settings
 from ..schema import Array
+from .jobs.worklist import find_files
+from .layer_losses import LayerLoss, rank_layers
 from .peer import KERNELS, litert_tensors
+from .timing import Progress
 from .twins import match_tensors, run_twins
 
 # Shares of a tensor's root mean square. Float sums in another order stay far below the first. Sound 8-bit quantization
@@ -48,6 +51,7 @@ class Comparison:
     tensors: list[Difference]
     assumed: list[str]
     warnings: list[str]
+    layers: list[LayerLoss] = field(default_factory=list)  # between a float and a quantized model: the worst first
 
 
 def compare(
@@ -55,6 +59,7 @@ def compare(
     *inputs: Input,
     against: FilePath | Sequence[FilePath] = "reference",
     tolerance: float | None = None,
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Comparison:
     """Runs a model as `settings` say, and again with what `against` changes.
@@ -62,13 +67,15 @@ def compare(
     That is a back end, a rounding, one of LiteRT's kernel sets, another model, or a .npz of tensors by name. A float
     tensor diverges when its relative error passes `tolerance`. So does an integer tensor between two models, or when
     `tolerance` is given; otherwise it diverges when any value differs.
+
+    All that is for the first frame. Between a float and a quantized model, the layers are also ranked by their own
+    loss over all frames, of which `progress` hears.
     """
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"--tolerance is a share, such as 0.01, and cannot be {tolerance:g}")
     left = Session(model, Settings(**settings), keep_all=True)
-    changes = [os.fspath(change) for change in ([against] if isinstance(against, str | os.PathLike) else against)]
-    other_settings, other = _apply(changes, left.settings)
-    is_twin = other is not None and other not in KERNELS and not other.lower().endswith(".npz")
+    other_settings, other = read_against(against, left.settings)
+    is_twin, inputs = other is not None and is_model(other), _with_folders_opened(inputs)
     if other is None or is_twin:
         right = Session(other or model, other_settings, keep_all=True)
         run_twins(left, right, inputs)
@@ -86,11 +93,27 @@ def compare(
     if not differences:
         raise ValueError(f"{name} has no tensor in common with the model, by name or by shape")
     first = next((difference for difference in differences if difference.diverges), None)
-    return Comparison(_describe(left), name, allowed, first, differences, [*left.notes.assumed], [*left.notes.warnings])
+    layers = rank_layers(left, right, inputs, progress) if is_twin else []
+    notes = [*left.notes.assumed], [*left.notes.warnings]
+    return Comparison(_describe(left), name, allowed, first, differences, *notes, layers)
 
 
-def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None]:
+def is_model(other: str) -> bool:
+    """Of what `read_against` found, which may also be LiteRT or saved tensors."""
+    return other not in KERNELS and not other.lower().endswith(".npz")
+
+
+def _with_folders_opened(inputs: Sequence[Input]) -> tuple[Input, ...]:
+    opened: list[Input] = []
+    for given in inputs:
+        files = sorted(find_files(given)) if isinstance(given, str | os.PathLike) and os.path.isdir(given) else []
+        opened.extend(files or [given])
+    return tuple(opened)
+
+
+def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> tuple[Settings, str | None]:
     """The right side's settings, and what it runs or reads in place of the model."""
+    changes = [os.fspath(change) for change in ([against] if isinstance(against, str | os.PathLike) else against)]
     others, fields = [], dict[str, Any]()
     for change in changes:
         if is_backend(change) or change in get_args(Rounding):
@@ -102,7 +125,7 @@ def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None
                 f"--against takes a back end ({', '.join(BACKENDS)}), a rounding ({', '.join(get_args(Rounding))}), "
                 f"LiteRT ({', '.join(KERNELS)}), a model or a .npz file, and {change!r} is none of them"
             )
-    if len(others) > 1 or (fields and others and (others[0] in KERNELS or others[0].lower().endswith(".npz"))):
+    if len(others) > 1 or (fields and others and not is_model(others[0])):
         raise ValueError(f"--against cannot be all of {', '.join(changes)} at once")
     return replace(settings, **fields), others[0] if others else None
 

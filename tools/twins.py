@@ -1,32 +1,58 @@
 """Two conversions of one network, such as a float model and its quantized twin."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from typing import Any
 
 from ..kernels import Tensor
-from ..models.inputs import Input
+from ..models.inputs import Frame, Input
 from ..models.inputs.fitting import to_stored
+from ..models.inputs.reading import Reader
 from ..models.predictor import Predictor
-from ..models.session import Session, real_values
+from ..models.session import Port, Session, real_values
+from ..schema import Array
 
 
-def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> None:
-    """Gives both the same real numbers. A quantized input leads, as it tells what range the network expects."""
+def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
+    """The leader reads the input for both. A quantized input leads, as it tells what range the network expects."""
     if [port.shape for port in left.inputs] != [port.shape for port in right.inputs]:
         ours, theirs = (", ".join(map(str, session.inputs)) for session in (left, right))
         raise ValueError(f"the two models take different inputs: {ours}, and {theirs}")
     leader, follower = sorted((left, right), key=lambda session: not any(port.quantization for port in session.inputs))
+    return leader, follower
+
+
+def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> None:
+    """Gives both the same real numbers."""
+    leader, follower = leader_first(left, right)
     leader.notes = follower.notes = left.notes
     values = Predictor(leader).first_values(inputs)
     leader.run(values)
-    converted = []
-    for source, target, stored in zip(leader.inputs, follower.inputs, values, strict=True):
-        is_alike = all(
-            getattr(source.tensor, name) == getattr(target.tensor, name) for name in ("type", "scale", "zero_point")
-        )
-        converted.append(stored if is_alike else to_stored(real_values(source.tensor, stored), target))
-    follower.run(converted)
+    follower.run(converted_for(follower, leader, values))
+
+
+def converted_for(follower: Session, leader: Session, values: Sequence[Array]) -> list[Array]:
+    return list(map(_converted, values, leader.inputs, follower.inputs))
+
+
+def _converted(stored: Array, source: Port, target: Port) -> Array:
+    names = "type", "scale", "zero_point"
+    is_alike = all(getattr(source.tensor, name) == getattr(target.tensor, name) for name in names)
+    return stored if is_alike else to_stored(real_values(source.tensor, stored), target)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwinReader(Reader):
+    """Gives a model the real numbers that its twin reads from a file."""
+
+    leader: Reader
+
+    def frames(self, source: Any, port: Port) -> Iterator[Frame]:
+        twin = self.leader.session.inputs[self.session.inputs.index(port)]
+        for frame in self.leader.frames(source, twin):
+            yield replace(frame, values=_converted(frame.values, twin, port))
 
 
 def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:

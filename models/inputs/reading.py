@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..files import File, naming
 from ..session import Port, Session
 from ..settings import Notes, Preset, Resize
 from .arrays import from_json, named_dtype, read_numpy, read_raw, reshaped
+from .features import Preprocessor, in_whole_frames
 from .fitting import exactly, split_frames, to_stored
 from .frame import Frame
 from .pictures import fit_picture, input_size, is_picture, layout_of, open_picture
@@ -37,6 +39,17 @@ class Reader:
     resize: Resize = "stretch"
     preset: Preset | None = None
 
+    @cached_property
+    def _preprocessor(self) -> Preprocessor:
+        return Preprocessor(self.session)
+
+    def _sound(self, file: File, port: Port) -> Iterator[Frame]:
+        if self.session.settings.features is not None:
+            yield from self._preprocessor.frames(file, port)
+            return
+        for time, window in sound_windows(file, self.session, port):
+            yield Frame(f"{file.name}, {time}", to_stored(window, port))
+
     def frames(self, source: File | Values, port: Port) -> Iterator[Frame]:
         with naming(source.name):
             if isinstance(source, File) and is_picture(source.name) and port.tensor.type != "string":
@@ -48,8 +61,7 @@ class Reader:
                     "--preset, --mean and --std scale pictures only; other inputs go in as they are"
                 )
             if isinstance(source, File) and is_sound(source.name):
-                for time, window in sound_windows(source, self.session, port):
-                    yield Frame(f"{source.name}, {time}", to_stored(window, port))
+                yield from self._sound(source, port)
             else:
                 yield from self._numbers(source, port)
 
@@ -77,6 +89,7 @@ class Reader:
     def _numbers(self, source: File | Values, port: Port) -> Iterator[Frame]:
         settings, notes = self.session.settings, self.session.notes
         values = source.array if isinstance(source, Values) else self._array(source, port)
+        values = values if settings.shape else in_whole_frames(values, port, self.session)
         if settings.dtype and values.dtype.kind in "biuf":
             values = exactly(values, named_dtype(settings.dtype))
         frames = split_frames(reshaped(values, settings.shape), port, notes)

@@ -22,24 +22,30 @@ def is_sound(name: str) -> bool:
 
 def sound_windows(file: File, session: Session, port: Port) -> Iterator[tuple[str, Array]]:
     """Each window in the input's shape, from -1 to 1 unless the input is plain integers, with its time."""
-    stated_rate = session.settings.sample_rate or port.metadata.sample_rate
-    window = _window_length(port, is_stated=bool(stated_rate))
-    rate = stated_rate or _USUAL_RATE
-    samples, original = _decode(file, rate)
-    if port.tensor.dtype.kind == "i" and not port.quantization:
-        limits = np.iinfo(port.tensor.dtype)
-        samples = np.clip(np.rint(samples.astype(float) * -float(limits.min)), limits.min, limits.max)
+    window = _window_length(port, is_stated=bool(session.settings.sample_rate or port.metadata.sample_rate))
+    samples, rate = read_samples(file, session, port)
     shape = [-1 if window < 0 and axis == _time_axis(port) else size for axis, size in enumerate(port.shape)]
     window = samples.size if window < 0 else window
-    origin = "as given" if session.settings.sample_rate else "from the model's metadata"
-    origin = origin if stated_rate else "a guess: the model does not say; set it with --sample-rate"
-    session.notes.assume(f"sound at {original} goes in as mono at {rate} Hz ({origin})")
     if samples.size % window:
         session.notes.assume(f"windows of {window} samples; the last is padded with silence")
     for start in range(0, samples.size, window):
         part = samples[start : start + window]
         time = f"{start / rate:.2f} to {(start + part.size) / rate:.2f} s"
         yield time, np.pad(part, (0, window - part.size)).reshape(shape)
+
+
+def read_samples(file: File, session: Session, port: Port) -> tuple[Array, int]:
+    """The whole sound as this input hears it, and its rate."""
+    stated_rate = session.settings.sample_rate or port.metadata.sample_rate
+    rate = stated_rate or _USUAL_RATE
+    samples, original = _decode(file, rate)
+    if port.tensor.dtype.kind == "i" and not port.quantization:
+        limits = np.iinfo(port.tensor.dtype)
+        samples = np.clip(np.rint(samples.astype(float) * -float(limits.min)), limits.min, limits.max)
+    origin = "as given" if session.settings.sample_rate else "from the model's metadata"
+    origin = origin if stated_rate else "a guess: the model does not say; set it with --sample-rate"
+    session.notes.assume(f"sound at {original} goes in as mono at {rate} Hz ({origin})")
+    return samples, rate
 
 
 def _time_axis(port: Port) -> int:
@@ -59,7 +65,8 @@ def _window_length(port: Port, is_stated: bool) -> int:
     advice = " If it does take samples, give their rate with --sample-rate." if len(long_axes) == 1 else ""
     raise ValueError(
         f"input {port} does not take sound samples: a sound model of this shape takes spectrogram features. "
-        f"Compute them as its training did, and pass them as .npy or CSV.{advice}"
+        "Name the model that computes them with --features, or compute them as its training did and pass them as "
+        f".npy or CSV.{advice}"
     )
 
 

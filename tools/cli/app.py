@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..plain import explain
-from . import batch, bench, compare, devices, inspect, run
+from . import batch, bench, compare, devices, evaluate, inspect, run
 from .terminal import remark
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
@@ -19,6 +19,7 @@ COMMANDS: Mapping[str, Callable[..., None]] = {
     "bench": bench.command,
     "compare": compare.command,
     "batch": batch.command,
+    "evaluate": evaluate.command,
     "devices": devices.command,
 }
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

@@ -5,10 +5,17 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from ..comparison import Comparison, Difference, compare
+from ..layer_losses import LayerLoss
 from .options import AsJson, Inputs, Model, with_settings
-from .terminal import say, show_json, show_notes, table
+from .terminal import progress_bar, say, show_json, show_notes, table
 
 _DIVERGING_SHOWN = 10
+_LAYERS_SHOWN = 5
+_ADVICE = {
+    "clipping": "Its range is too narrow for these inputs: calibrate on data like them.",
+    "coarse steps": "Its steps are wide for its values: calibrate without outliers, or give it 16 bits.",
+    "weights": "Its weights or its arithmetic lose it: quantize per channel, or leave it in float.",
+}
 _LONGEST_NAME = 40
 _DIVERGED = 3  # the exit status
 
@@ -29,17 +36,23 @@ def command(
         float | None,
         Option(help="The relative error to allow. Default: none for integers, 0.0001 for floats, 0.25 between models."),
     ] = None,
-    every_tensor: Annotated[bool, Option("--all", help="List every tensor.")] = False,
+    every_tensor: Annotated[bool, Option("--all", help="List every tensor and layer.")] = False,
     check: Annotated[bool, Option("--check", help=f"Exit with status {_DIVERGED} if any tensor diverges.")] = False,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Run one input two ways, and name the first op at which they diverge."""
-    result = compare(model, *inputs or (), against=against or "reference", tolerance=tolerance, **settings)
+    """Run one input two ways, and name the first op at which they diverge.
+
+    Against a quantized model, also rank its layers by their own loss, over all the inputs and folders given.
+    """
+    with progress_bar("comparing") as progress:
+        against = against or ["reference"]
+        result = compare(model, *inputs or (), against=against, tolerance=tolerance, progress=progress, **settings)
     if as_json:
         show_json(result)
     else:
         _show(result, every_tensor)
+        _show_layers(result.layers, every_tensor)
         show_notes(result)
     if check and result.first:
         raise Exit(_DIVERGED)
@@ -70,8 +83,31 @@ def _show(result: Comparison, every_tensor: bool) -> None:
         say(f"No tensor diverges: all {count} are identical.", "bold")
 
 
+def _show_layers(layers: list[LayerLoss], every_layer: bool) -> None:
+    if not layers:
+        return
+    say()
+    say("What each layer of the quantized model loses by itself:", "bold")
+    shown = layers if every_layer else layers[:_LAYERS_SHOWN]
+    header = "node", "op", "relative", "mostly from", "clipped", "float values", "its range", "tensor"
+    table(map(_layer_row, shown), "><><><<<", header)
+    if len(shown) < len(layers):
+        say(f"({len(layers) - len(shown)} more with --all)", "dim")
+    if cause := layers[0].cause:
+        say(f"Node {layers[0].node} ({layers[0].op}) loses the most. {_ADVICE[cause]}")
+
+
+def _layer_row(loss: LayerLoss) -> tuple[object, ...]:
+    ranges = ("{:.3g} to {:.3g}".format(*ends) if ends else "" for ends in (loss.float_range, loss.quantized_range))
+    error, clipped = f"{loss.relative_error:.2g}", f"{loss.clipped * 100:.2g}%"
+    return loss.node, loss.op, error, loss.cause or "", clipped, *ranges, _shortened(loss.tensor)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
+
+
 def _row(found: Difference) -> tuple[object, ...]:
-    name = found.tensor if len(found.tensor) <= _LONGEST_NAME else "..." + found.tensor[3 - _LONGEST_NAME :]
     return (
         found.node,
         found.op,
@@ -80,5 +116,5 @@ def _row(found: Difference) -> tuple[object, ...]:
         "" if found.max_steps is None else f"{found.max_steps:g}",
         f"{found.relative_error:.2g}",
         "diverges" * found.diverges,
-        name + " (output)" * found.is_output,
+        _shortened(found.tensor) + " (output)" * found.is_output,
     )

@@ -61,6 +61,12 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str, dict[str, Any]]]] = {
             "The rate that the model hears at. Default: its metadata, or 16000.",
             {"metavar": "HZ"},
         ),
+        "features": (
+            str | None,
+            "A model that turns each window of a sound into a row of features for this one.",
+            {"metavar": "PREPROCESSOR"},
+        ),
+        "hop": (float | None, "How far the preprocessor's window moves each time. Default: 20.", {"metavar": "MS"}),
         "shape": (
             object,
             "A raw file's shape, or the height and width for a model that takes any.",

@@ -2,19 +2,20 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ...models.files import File
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
 from ..saving import check_destination
 from ..timing import Progress
-from .job import Job, Outcome
+from .job import Job, Outcome, portable_settings
 from .pools import Pending, Pool, cluster_pool, local_pool
 from .results import Results
 from .worklist import Worklist, find_files
@@ -48,26 +49,27 @@ def batch(
     Files that already have a row are passed over. `workers` is the number of processes, by default one for each core.
     `cluster` is the address of a Dask scheduler to use instead.
     """
-    if workers is not None and (workers < 1 or cluster):
-        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+    check_workers(workers, cluster)
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
-    job = Job(bytes(session.model.content or b""), session.settings, Predictor(session).labels)
+    job = Job(bytes(session.model.content or b""), portable_settings(session), Predictor(session).labels)
     check_destination(output, [model, session.settings.labels])
     results = Results(Path(output), job.digest)
     with closing(Worklist()) as todo:
-        todo.add(_list_files(sources, results, ours=[output, model, session.settings.labels]))
+        todo.add(
+            _list_files(sources, results, ours=[output, model, session.settings.labels, session.settings.features])
+        )
         files = len(todo)
         errors = sum(todo.remove(key) and has_failed for key, has_failed in results.resume())
         resumed = files - len(todo)
         width = min(workers or max(1, _cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width) as pool, open(output, "ab") as file:
-            for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
+            for done, (name, outcome) in enumerate(in_order(pool, todo), resumed + 1):
                 file.write(results.line_for(name, outcome))
                 file.flush()
                 errors += outcome.error is not None
-                _gather(session.notes, outcome.notes)
+                gather_notes(session.notes, outcome.notes)
                 if progress:
                     progress(done, files)
     return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
@@ -87,7 +89,12 @@ def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object
                 yield name, results.key_of(name), path
 
 
-def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:
+def check_workers(workers: int | None, cluster: str | None) -> None:
+    if workers is not None and (workers < 1 or cluster):
+        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+
+
+def in_order(pool: Pool, todo: Iterable[tuple[str, File | str]]) -> Iterator[tuple[str, Outcome]]:
     waiting: deque[tuple[str, Pending]] = deque()
     for count, (name, path) in enumerate(todo):
         if count % _FILES_BETWEEN_RECOUNTS == 0:
@@ -99,7 +106,7 @@ def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:
     yield from ((name, wait()) for name, wait in waiting)
 
 
-def _gather(notes: Notes, more: Notes) -> None:
+def gather_notes(notes: Notes, more: Notes) -> None:
     for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
         if len(kept) < _MOST_NOTES:
             kept |= new

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...models.files import File
+from ...models.inputs.features import Preprocessor
 from ...models.labels import Labels
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..plain import explain, plain, to_json
 
-_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry", "labels")  # labels count by their content
+_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry", "labels", "features")  # these two count by their content
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Job:
     settings: Settings
     labels: Labels | None
 
+    def predictor(self) -> Predictor:
+        return Predictor(Session(self.model, self.settings), self.labels)
+
     @property
     def digest(self) -> str:
         """Equal for jobs that give the same answers. Defaults are left out, so that a new setting changes nothing."""
@@ -39,7 +43,15 @@ class Job:
         )
         chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
         names = sorted(self.labels.names.items()) if self.labels else None
-        return "j" + hashlib.sha256(self.model + to_json([chosen, names]).encode()).hexdigest()[:11]
+        models = self.model + (self.settings.features if isinstance(self.settings.features, bytes) else b"")
+        return "j" + hashlib.sha256(models + to_json([chosen, names]).encode()).hexdigest()[:11]
+
+
+def portable_settings(session: Session) -> Settings:
+    """With the preprocessor's bytes in place of its path, since a worker may share no disk."""
+    if session.settings.features is None:
+        return session.settings
+    return replace(session.settings, features=Preprocessor(session).content)
 
 
 class Worker:
@@ -51,7 +63,7 @@ class Worker:
     def run(self, file: File | str) -> Outcome:
         """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
         if not hasattr(self._local, "predictor"):
-            self._local.predictor = Predictor(Session(self._job.model, self._job.settings), self._job.labels)
+            self._local.predictor = self._job.predictor()
         predictor: Predictor = self._local.predictor
         notes = predictor.session.notes = Notes()
         try:

@@ -25,7 +25,7 @@ _CONNECT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Pool:
-    submit: Callable[[str], Pending]  # takes a path
+    submit: Callable[[File | str], Pending]  # takes a file, or its path
     width: Callable[[], int]  # how many files it can run at once, just now
 
 
@@ -102,9 +102,10 @@ def _release(name: str, worker: object) -> None:
     _workers.pop(name, None)
 
 
-def _submit(client: Any, name: str, killed: type[Exception], path: str) -> Pending:
+def _submit(client: Any, name: str, killed: type[Exception], path: File | str) -> Pending:
     try:
-        future = client.submit(partial(_run, name, File.read(path)), key=f"featherlite-{uuid.uuid4().hex}")
+        file = path if isinstance(path, File) else File.read(path)
+        future = client.submit(partial(_run, name, file), key=f"featherlite-{uuid.uuid4().hex}")
     except ValueError as error:
         return partial(Outcome, [], str(error), Notes())
 

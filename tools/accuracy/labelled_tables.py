@@ -1,0 +1,105 @@
+"""Labelled samples from CSV: in each row a class, and either the sample's numbers or the path of its file."""
+
+import math
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...models.files import File
+from ...models.inputs.tables import read_table
+from ...models.rows import Row, read_rows
+from ...models.session import Session
+from .classes import ModelClasses
+from .datasets import LABEL_HEADING, Dataset, array_file
+
+_FILE_NAME = re.compile(r".*\.[a-z][a-z0-9]{1,4}", re.IGNORECASE)
+_STARTS_AS_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d")
+
+
+def read_labelled_table(file: File, session: Session, model: ModelClasses, heading: str | None) -> Dataset:
+    header, rows = _split_off_the_header(read_rows(file.text(), ";\t|,"), heading)
+    width = len(header or rows[0].cells)
+    for row in rows:
+        if len(row.cells) != width:
+            raise ValueError(
+                f"line {row.line} has {len(row.cells)} values, and should have {width}. "
+                "Look for a missing value, or a comma inside a number."
+            )
+    of_files = next((k for k in range(width) if all(_FILE_NAME.fullmatch(row.cells[k]) for row in rows)), None)
+    has_index = bool(header) and not header[0]  # as pandas writes one
+    others = [k for k in range(has_index, width) if k != of_files]
+    column = _column_of_the_classes(header, rows, others, model, heading)
+    given = [row.cells[column] for row in rows]
+    if "" in given:
+        raise ValueError(f"line {rows[given.index('')].line} has no class")
+    what = f"the values of column {repr(header[column]) if header else column + 1}"
+    if of_files is not None:
+        paths = [os.fspath(Path(file.name).parent / row.cells[of_files].replace("\\", "/")) for row in rows]
+        return Dataset.of(paths, given, paths.__getitem__, model, what)
+    others.remove(column)
+    _require_one_sample_in_a_row(len(others), session)
+    samples = read_table(_with_only(others, rows), replace(session.notes, assumed={}))[:, others]
+    if len(samples) != len(rows):
+        raise ValueError(f"line {rows[0].line} may be a header or a sample. Name the columns in words.")
+    names = [f"{os.path.basename(file.name)}, line {row.line}" for row in rows]
+    return Dataset.of(names, given, lambda k: array_file(np.ascontiguousarray(samples[k])), model, what)
+
+
+def _split_off_the_header(rows: list[Row], heading: str | None) -> tuple[list[str], list[Row]]:
+    """The header is the last leading row that is as wide as the samples. Rows above it are titles."""
+
+    def is_header(row: Row) -> bool:
+        if any(_is_heading(cell, heading) for cell in row.cells if len(cell) > 1):
+            return True
+        return not any(_STARTS_AS_A_NUMBER.match(cell) or _FILE_NAME.fullmatch(cell) for cell in row.cells)
+
+    width = len(rows[-1].cells) if rows else 0
+    start = next((k for k, row in enumerate(rows) if 2 * len(row.cells) > width and not is_header(row)), len(rows))
+    if start == len(rows) or width < 2:
+        raise ValueError("it holds no rows with a sample and its class")
+    has_header = start and len(rows[start - 1].cells) >= min(width, len(rows[start].cells))
+    return rows[start - 1].cells if has_header else [], rows[start:]
+
+
+def _is_heading(cell: str, heading: str | None) -> bool:
+    return cell.lower() == heading.lower() if heading else bool(LABEL_HEADING.fullmatch(cell.lower()))
+
+
+def _column_of_the_classes(
+    header: list[str], rows: list[Row], columns: list[int], model: ModelClasses, heading: str | None
+) -> int:
+    """The one that is named, or else the first or the last, if only one of those two holds classes."""
+    named = [k for k in columns if header and _is_heading(header[k], heading)]
+    if heading is not None:
+        if named or (heading.isdecimal() and int(heading) - 1 in columns):
+            return named[0] if named else int(heading) - 1
+        raise ValueError(f"it has no column {heading!r}. Give --label-column a heading, or a number from 1.")
+    named = [k for k in named if header[k].lower() != "y" or "x" not in map(str.lower, header)]  # y may be an axis
+    if len(named) == 1 or len(columns) == 1:
+        return (named or columns)[0]
+    ends = named or [*columns[:1], *columns[-1:]]
+    worded = [k for k in ends if not any(_STARTS_AS_A_NUMBER.match(row.cells[k]) for row in rows)]
+    fitting = worded or [k for k in ends if model.could_match({row.cells[k] for row in rows})]
+    if len(fitting) != 1:
+        raise ValueError("cannot tell which column has the classes. Head it `label`, or name it with --label-column.")
+    return fitting[0]
+
+
+def _require_one_sample_in_a_row(count: int, session: Session) -> None:
+    port = session.inputs[0]
+    if -1 not in port.signature[1:] and count != math.prod(port.shape) and not session.is_stateful:
+        raise ValueError(
+            f"each row has {count} values besides its class, and input {port} takes {math.prod(port.shape)}"
+        )
+
+
+def _with_only(columns: list[int], rows: list[Row]) -> str:
+    """A table with 0 in the other columns. Every cell keeps its place, so that an error can name it."""
+    lines, kept = [""] * rows[-1].line, set(columns)
+    for row in rows:
+        cells = (cell if k in kept else "0" for k, cell in enumerate(row.cells))
+        lines[row.line - 1] = ";".join('"{}"'.format(" ".join(cell.replace('"', "'").split())) for cell in cells)
+    return "\n".join(lines)

@@ -72,7 +72,7 @@ class _SharedSpace:
             met = [
                 (start, end) for crowd in crowds for start, end, born, dies in crowd if born <= last and first <= dies
             ]
-            offset = _lowest_gap(met, size)
+            offset = lowest_gap(met, size)
         entry = offset, offset + size, first, last
         for bucket, crowd in zip(buckets, crowds, strict=True):
             crowd.append(entry)
@@ -80,7 +80,7 @@ class _SharedSpace:
         return offset
 
 
-def _lowest_gap(taken: list[tuple[int, int]], size: int) -> int:
+def lowest_gap(taken: list[tuple[int, int]], size: int) -> int:
     offset = 0
     for start, end in sorted(taken):
         if start - offset >= size:

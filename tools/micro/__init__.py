@@ -1,0 +1,5 @@
+"""Whether TensorFlow Lite Micro runs a model, in how large an arena, and the source files that put it on a device."""
+
+from .fit import MicroFit, fit_micro
+
+__all__ = ["MicroFit", "fit_micro"]

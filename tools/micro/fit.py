@@ -1,0 +1,42 @@
+"""Puts together what a firmware engineer needs to know of a model."""
+
+from dataclasses import dataclass
+
+from ...schema import Model
+from .arena import DEVICE, HOST, Arena, size_arena, variable_count
+from .nodes import nodes_of
+from .obstacles import Obstacle, find_hazards, find_obstacles
+from .ops import MICRO_OPS
+
+
+@dataclass(frozen=True)
+class MicroFit:
+    """The arena is that of the reference kernels, and is None for a model that does not run."""
+
+    runs: bool
+    obstacles: list[Obstacle]  # why it does not
+    hazards: list[Obstacle]  # what runs, and gives wrong answers
+    arena_bytes: int | None  # on a 64-bit host
+    host: Arena | None
+    device: Arena | None  # with 32-bit pointers
+    resolver: list[str]  # lines of C++
+    variables: int  # how many resource variables the firmware must make room for
+
+
+def fit_micro(model: Model) -> MicroFit:
+    nodes = nodes_of(model)
+    methods = sorted({MICRO_OPS[node.op].method for node in nodes if node.op in MICRO_OPS})
+    resolver = [f"tflite::MicroMutableOpResolver<{max(len(methods), 1)}> resolver;"]
+    resolver += [f"resolver.Add{method}();" for method in methods]
+    if obstacles := find_obstacles(model, nodes):
+        return MicroFit(False, obstacles, [], None, None, None, resolver, variable_count(nodes))
+    host, device = (size_arena(model, nodes, platform) for platform in (HOST, DEVICE))
+    return MicroFit(True, [], find_hazards(nodes), host.total, host, device, resolver, variable_count(nodes))
+
+
+def micro_warnings(model: Model) -> list[str]:
+    """For a command that reproduces a device's arithmetic, and would otherwise suggest that the device runs it."""
+    nodes = nodes_of(model)
+    if obstacles := find_obstacles(model, nodes):
+        return [f"TensorFlow Lite Micro refuses this model: {obstacle}" for obstacle in obstacles]
+    return [f"TensorFlow Lite Micro gets this model wrong: {hazard}" for hazard in find_hazards(nodes)]

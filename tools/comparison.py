@@ -10,6 +10,7 @@ import numpy as np
 from ..delegates import BACKENDS, is_backend
 from ..interpreter.feeding import quantization_of
 from ..kernels import Node, Rounding, Tensor
+from ..kernels.arithmetic.linear import HybridArithmetic
 from ..models.files import File, naming
 from ..models.inputs import Input
 from ..models.inputs.arrays import read_numpy
@@ -19,6 +20,7 @@ from ..models.settings import FilePath, Settings
 from ..schema import Array
 from .jobs.worklist import find_files
 from .layer_losses import LayerLoss, rank_layers
+from .micro.fit import micro_warnings
 from .peer import KERNELS, litert_tensors
 from .timing import Progress
 from .twins import match_tensors, run_twins
@@ -84,8 +86,12 @@ def compare(
         )
         found = {ours: (theirs, theirs.array) for ours, theirs in pairs.items()}
         name = f"{other}, {_describe(right)}" if other else _describe(right)
+        if right.settings.rounding == "micro":
+            left.notes.warnings |= dict.fromkeys(micro_warnings(right.model))
     else:
         found, name = _outside_values(left, inputs, other), other
+    if left.settings.rounding == "micro" and not is_twin:
+        left.notes.warnings |= dict.fromkeys(micro_warnings(left.model))
     if name == _describe(left):
         left.notes.warn("both sides ran the same way: choose another with --against")
     allowed = tolerance if tolerance is not None else _TWIN_TOLERANCE if is_twin else _SAME_MODEL_TOLERANCE
@@ -93,6 +99,8 @@ def compare(
     if not differences:
         raise ValueError(f"{name} has no tensor in common with the model, by name or by shape")
     first = next((difference for difference in differences if difference.diverges), None)
+    if first and other in ("litert-reference", "litert-optimized") and _follows_xnnpack(left, first.node):
+        left.notes.warn(f"{first.op} quantizes its input as XNNPACK does; --rounding litert follows {other} instead")
     layers = rank_layers(left, right, inputs, progress) if is_twin else []
     notes = [*left.notes.assumed], [*left.notes.warnings]
     return Comparison(_describe(left), name, allowed, first, differences, *notes, layers)
@@ -128,6 +136,11 @@ def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> 
     if len(others) > 1 or (fields and others and not is_model(others[0])):
         raise ValueError(f"--against cannot be all of {', '.join(changes)} at once")
     return replace(settings, **fields), others[0] if others else None
+
+
+def _follows_xnnpack(session: Session, node: int) -> bool:
+    arithmetic = getattr(session.graph.nodes[node].kernel, "arithmetic", None)
+    return session.settings.rounding == "auto" and isinstance(arithmetic, HybridArithmetic)
 
 
 def _describe(session: Session) -> str:

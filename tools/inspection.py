@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..interpreter.unsupported import unsupported_ops
 from ..models.inputs import Input
@@ -15,6 +15,8 @@ from ..models.settings import FilePath, Settings
 from ..schema import Model, Shape
 from ..schema.metadata import packed_names
 from .costs import multiply_adds
+from .micro.fit import MicroFit, fit_micro
+from .micro.sources import check_source_paths, write_sources
 from .page import render_page
 from .plain import explain
 from .saving import check_destination
@@ -61,16 +63,33 @@ class Inspection:
     problem: str | None  # why the model cannot run
     assumed: list[str]
     warnings: list[str]
+    micro: MicroFit | None = None  # for the target "micro"
+    written: list[str] = field(default_factory=list)  # the C source and its header
 
 
-def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
-    """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data."""
+def inspect(
+    model: FilePath | bytes,
+    *inputs: Input,
+    html: FilePath | None = None,
+    target: Literal["micro"] | None = None,
+    output: FilePath | None = None,
+    **settings: Any,
+) -> Inspection:
+    """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data.
+
+    The target "micro" adds whether TensorFlow Lite Micro runs it, and in what arena. `output` implies that target, and
+    writes the model as C source with its header, and with a test vector if there are `inputs`.
+    """
+    if target not in (None, "micro"):
+        raise ValueError(f"there is no target {target!r}; the only one is micro")
+    if output is not None:
+        check_source_paths(output, [model, *inputs])
     if html is not None:
         check_destination(html, [model, *inputs])
         if Path(html).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
-    elif inputs:
-        raise ValueError("inspect uses inputs only for its page: add --html report.html, or give just the model")
+    elif inputs and output is None:
+        raise ValueError("inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc")
     session, problem = Session(model, Settings(**settings)), None
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
@@ -85,7 +104,20 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
         Path(html).write_text(render_page(title, _describe(session, problem), session, values), encoding="utf-8")
-    return _describe(session, problem)
+    if target is None and output is None:
+        return _describe(session, problem)
+    fit = fit_micro(session.model)
+    _note_limits_of_micro(session)
+    written = [] if output is None else write_sources(output, session, fit, inputs)
+    return replace(_describe(session, problem), micro=fit, written=written)
+
+
+def _note_limits_of_micro(session: Session) -> None:
+    for port in session.inputs:
+        if -1 in port.signature:
+            session.notes.assume(f"TensorFlow Lite Micro never resizes, so there {port.name!r} is {list(port.shape)}")
+    if len(session.model.signatures) > 1:
+        session.notes.warn("TensorFlow Lite Micro has no signatures: Invoke runs the model's first subgraph")
 
 
 def weight_bytes(model: Model) -> int:

@@ -224,12 +224,6 @@ def _calls(node: MicroNode) -> Iterator[_Finding]:
             yield "a tensor changes its size on the way through it", "Give each variable of a loop a fixed shape."
 
 
-def _slice(node: MicroNode) -> Iterator[_Finding]:
-    """In a loop, the size differs from turn to turn, so it writes past its output and over other tensors."""
-    if node.subgraph and not is_constant(node.input(2)) and -1 in (node.outputs[0].shape_signature or ()):
-        yield "its output changes size as the model runs", "Unroll the loop (unroll=True), or use a fused LSTM."
-
-
 def _lstm(node: MicroNode) -> Iterator[_Finding]:
     needed = {*range(9), *range(12, 16), 18, 19}
     if len(node.operator.inputs) != 24 or {k for k in range(24) if node.optional(k)} != needed:
@@ -278,7 +272,6 @@ _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
     "RESIZE_BILINEAR": _resize,
     "REVERSE_V2": _reverse,
     "IF WHILE": _calls,
-    "SLICE": _slice,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "SVDF": _svdf,
     "TFLite_Detection_PostProcess": _detection,
@@ -297,3 +290,8 @@ def _hazards(node: MicroNode) -> Iterator[_Finding]:
         yield from _of_type(node.input(0), MICRO_OPS[node.op].types, "data")
     if node.op == "EMBEDDING_LOOKUP" and scale_count(node.input(1)) > 1 and node.outputs[0].type == "float32":
         yield "it uses the first row's scale for every row", "Quantize the table with one scale."
+    if node.op == "SLICE" and not all(map(is_constant, node.inputs[1:])) and -1 in (node.outputs[0].shape_signature or ()):
+        problem = "its output's size is only known as it runs, so it writes over other tensors, and may never finish"
+        yield problem, "Give the slice a constant size. In a recurrent layer, set unroll=True or use a fused LSTM."
+    if node.op == "SPACE_TO_BATCH_ND" and not (is_constant(node.input(2)) and not decode_values(node.input(2)).any()):
+        yield "it pads with whatever the arena held", "Pad with an op of its own first."

@@ -83,13 +83,15 @@ def inspect(
     if target not in (None, "micro"):
         raise ValueError(f"there is no target {target!r}; the only one is micro")
     if output is not None:
-        check_source_paths(output, [model, *inputs])
+        check_source_paths(output, [model, *inputs, settings.get("features")])
     if html is not None:
         check_destination(html, [model, *inputs])
         if Path(html).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
     elif inputs and output is None:
-        raise ValueError("inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc")
+        raise ValueError(
+            "inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc"
+        )
     session, problem = Session(model, Settings(**settings)), None
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -135,5 +136,6 @@ def array_file(values: Array) -> File:
 
 def _archive_file(arrays: Mapping[str, Array], number: int) -> File:
     content = io.BytesIO()
-    np.savez(content, **{name: values[number, ...] for name, values in arrays.items()})
+    sample: dict[str, Any] = {name: values[number, ...] for name, values in arrays.items()}
+    np.savez(content, **sample)
     return File("sample.npz", content.getvalue())

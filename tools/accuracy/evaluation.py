@@ -160,7 +160,7 @@ def _open_other(session: Session, against: FilePath | Sequence[FilePath]) -> tup
     if class_count(other) != class_count(session):
         raise ValueError(f"the model has {class_count(session)} classes, and {path} has {class_count(other)}")
     given = [against] if isinstance(against, str | os.PathLike) else against
-    return other, ", ".join(map(os.fspath, given))
+    return other, ", ".join(os.fspath(change) for change in given)
 
 
 def _portable(session: Session) -> tuple[bytes, Settings]:

@@ -7,7 +7,10 @@ from .terminal import say, table
 
 def show_micro(fit: MicroFit) -> None:
     say()
-    say(f"TensorFlow Lite Micro {'runs' if fit.runs else 'refuses'} it{', and gets it wrong' * bool(fit.hazards)}.", "bold")
+    say(
+        f"TensorFlow Lite Micro {'runs' if fit.runs else 'refuses'} it{', and gets it wrong' * bool(fit.hazards)}.",
+        "bold",
+    )
     for obstacle in (*fit.obstacles, *fit.hazards):
         say(f"  {obstacle}")
     if not (fit.host and fit.device):
@@ -35,6 +38,12 @@ def _show_arenas(device: Arena, host: Arena) -> None:
     table((row for row in rows if any(row[1:])), "<>>", header=("arena, in bytes", "32-bit device", "64-bit host"))
     if device.peak_op:
         say(f"It peaks at node {device.peak_node} ({device.peak_op}).")
-    say("These follow TensorFlow Lite Micro's allocator, and were not measured for this model. The method is checked", "dim")
-    say("against its Python package (64-bit) and an emulated ARM build (32-bit), both with the reference kernels.", "dim")
+    say(
+        "These follow TensorFlow Lite Micro's allocator, and were not measured for this model. The method is checked",
+        "dim",
+    )
+    say(
+        "against its Python package (64-bit) and an emulated ARM build (32-bit), both with the reference kernels.",
+        "dim",
+    )
     say("Vendors' kernels, such as CMSIS-NN and ESP-NN, add scratch: read arena_used_bytes() on the device.", "dim")

@@ -78,7 +78,9 @@ def size_arena(model: Model, nodes: Sequence[MicroNode], platform: Platform) -> 
     requested = sum(map(len, scratch.values()))
     allocator.keep_structures(pointer * requested)
     for graph, offsets in zip(model.subgraphs, offline_offsets(model), strict=True):
-        allocator.keep(byte_size(t) for t, at in zip(graph.tensors, offsets, strict=True) if t.is_variable and at is None)
+        allocator.keep(
+            byte_size(t) for t, at in zip(graph.tensors, offsets, strict=True) if t.is_variable and at is None
+        )
 
     head, buffers = plan_head(model, scratch), requested + sum(len(graph.tensors) for graph in model.subgraphs)
     lifetimes = _request_list(requested, pointer) + pointer * len(model.subgraphs) + platform.lifetime * buffers
@@ -110,7 +112,9 @@ def _start(allocator: _Allocator, model: Model, nodes: Sequence[MicroNode]) -> N
     if variables := variable_count(nodes):
         allocator.keep([pointer + 8, 5 * pointer * variables])
     allocator.keep_structures(2 * pointer, platform.subgraph * len(model.subgraphs))
-    allocator.keep_structures(*(3 * pointer * len(graph.tensors) for graph in model.subgraphs), 8 * pointer * len(nodes))
+    allocator.keep_structures(
+        *(3 * pointer * len(graph.tensors) for graph in model.subgraphs), 8 * pointer * len(nodes)
+    )
     for options in (MICRO_OPS[node.op].options for node in nodes):
         size = platform.size(options)
         allocator.keep([size], alignment=1 if size < 4 else 4 if isinstance(options, int) else pointer)
@@ -143,5 +147,7 @@ def _request_list(requested: int, pointer: int) -> int:
 
 def _opened(node: MicroNode) -> list[TensorSpec]:
     named = {"all": [*node.inputs, *node.outputs], "out": node.outputs}
-    groups = (named[word] if word in named else [node.optional(int(word))] for word in MICRO_OPS[node.op].opened.split())
+    groups = (
+        named[word] if word in named else [node.optional(int(word))] for word in MICRO_OPS[node.op].opened.split()
+    )
     return [tensor for group in groups for tensor in group if tensor]

@@ -96,7 +96,9 @@ def _of_type(tensor: TensorSpec, allowed: str, role: str) -> Iterator[_Finding]:
     types = allowed.split()
     if tensor.type in types:
         return
-    if tensor.type in ("uint8", "float16") and "int8" in types:
+    if tensor.type == "uint8" and not tensor.quantization:
+        advice = "Give the source model a float32 input, and quantize it with inference_input_type=tf.int8."
+    elif tensor.type in ("uint8", "float16") and "int8" in types:
         advice = _INTEGERS
     elif tensor.type == "int64" and "int32" in types:
         advice = "Use int32 in the source model, with a cast or output_type=tf.int32."
@@ -104,7 +106,8 @@ def _of_type(tensor: TensorSpec, allowed: str, role: str) -> Iterator[_Finding]:
         advice = f"Leave this op in float32{', or quantize the model to int8' * ('int8' in types)}."
     else:
         advice = f"Use {' or '.join(types[:2])} for it in the source model, or move it into the firmware."
-    yield f"its {role} must be {' or '.join(types)}, not {tensor.type}", advice
+    listed = " or ".join(filter(None, [", ".join(types[:-1]), types[-1]]))
+    yield f"its {role} must be {listed}, not {tensor.type}", advice
 
 
 def _zero_point(tensor: TensorSpec) -> int:
@@ -150,7 +153,9 @@ def _int32_result(node: MicroNode) -> Iterator[_Finding]:
 
 def _conversion(node: MicroNode) -> Iterator[_Finding]:
     source = node.input(0).type
-    quantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}.get(source, "int8 int16")
+    quantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}.get(
+        source, "int8 int16"
+    )
     allowed = {"CAST": "float32 int8 int16 int32 uint32", "DEQUANTIZE": "float32", "QUANTIZE": quantized}[node.op]
     yield from _of_type(node.outputs[0], allowed, f"output from {source}")
     if node.op == "QUANTIZE" and scale_count(node.outputs[0]) != 1:
@@ -159,7 +164,11 @@ def _conversion(node: MicroNode) -> Iterator[_Finding]:
 
 def _same_quantization(node: MicroNode) -> Iterator[_Finding]:
     data = node.input(0)
-    alike = {"CONCATENATION": [*node.inputs, *node.outputs], "ADD_N": node.inputs, "PADV2": [*node.inputs[2:], *node.outputs]}
+    alike = {
+        "CONCATENATION": [*node.inputs, *node.outputs],
+        "ADD_N": node.inputs,
+        "PADV2": [*node.inputs[2:], *node.outputs],
+    }
     scales, zero_points = zip(*map(scale_and_zero_point, alike.get(node.op, [data, *node.outputs])), strict=True)
     is_pool = "POOL" in node.op
     is_checked = data.type == "int8" or (is_pool and data.type == "int16")
@@ -290,7 +299,11 @@ def _hazards(node: MicroNode) -> Iterator[_Finding]:
         yield from _of_type(node.input(0), MICRO_OPS[node.op].types, "data")
     if node.op == "EMBEDDING_LOOKUP" and scale_count(node.input(1)) > 1 and node.outputs[0].type == "float32":
         yield "it uses the first row's scale for every row", "Quantize the table with one scale."
-    if node.op == "SLICE" and not all(map(is_constant, node.inputs[1:])) and -1 in (node.outputs[0].shape_signature or ()):
+    if (
+        node.op == "SLICE"
+        and not all(map(is_constant, node.inputs[1:]))
+        and -1 in (node.outputs[0].shape_signature or ())
+    ):
         problem = "its output's size is only known as it runs, so it writes over other tensors, and may never finish"
         yield problem, "Give the slice a constant size. In a recurrent layer, set unroll=True or use a fused LSTM."
     if node.op == "SPACE_TO_BATCH_ND" and not (is_constant(node.input(2)) and not decode_values(node.input(2)).any()):

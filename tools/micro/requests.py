@@ -133,7 +133,11 @@ def _rings(node: MicroNode, pointer: int) -> Requests:
     """One for each row, and two lists of them."""
     *rows, samples = node.input(0).shape or (1,)
     step = max(_whole(node, "frame_step"), 1)
-    held = -(-_whole(node, "frame_size") // step) * step if node.op == "SignalFramer" else samples + _whole(node, "delay_length")
+    held = (
+        -(-_whole(node, "frame_size") // step) * step
+        if node.op == "SignalFramer"
+        else samples + _whole(node, "delay_length")
+    )
     return Requests((*[pointer * math.prod(rows)] * 2, _in_a_row(math.prod(rows), _ring(held, pointer))))
 
 

@@ -36,7 +36,9 @@ class _Array(NamedTuple):
 def check_source_paths(path: FilePath, sources: Sequence[object]) -> None:
     """The user did not name the header, so one of their own is never replaced."""
     if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"--output names the source file to write, such as model.cc, and {path} is not .cc, .cpp or .c")
+        raise ValueError(
+            f"--output names the source file to write, such as model.cc, and {path} is not .cc, .cpp or .c"
+        )
     header = Path(path).with_suffix(".h")
     check_destination(path, sources)
     check_destination(header, sources)
@@ -92,7 +94,9 @@ def _test_vector(main: Session, inputs: Sequence[Input]) -> list[_Array]:
 
 def _vector(suffix: str, about: str, tensor: TensorSpec, values: Array) -> _Array:
     if values.dtype.hasobject:
-        raise ValueError(f"a test vector cannot hold {tensor.name!r}, as TensorFlow Lite Micro has no {tensor.type} tensors")
+        raise ValueError(
+            f"a test vector cannot hold {tensor.name!r}, as TensorFlow Lite Micro has no {tensor.type} tensors"
+        )
     # In JSON's quotes a name is plain ASCII on one line, and cannot end with a backslash.
     facts = [json.dumps(tensor.name[:_LONGEST_NAME]), f"{tensor.type}{list(values.shape)}"]
     facts += ["scale {:.9g}, zero point {}".format(*scale_and_zero_point(tensor))] * (scale_count(tensor) == 1)

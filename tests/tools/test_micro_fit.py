@@ -50,7 +50,8 @@ def assert_agrees(contents):
                 f"{graph.operators[0].op} {[t.type for t in graph.tensors]} {size} {[*map(str, fit.obstacles)]}"
             )
     found = accepted_by_micro(attempts)
-    assert [name for name, ours, theirs in zip(names, wanted, found, strict=True) if ours != theirs] == []
+    wrong = [name for name, ours, theirs in zip(names, wanted, found, strict=True) if ours != theirs]
+    assert not wrong, "\n".join(wrong)
     assert True in found
 
 

@@ -220,10 +220,10 @@ def _signal() -> Iterator[Model]:
     sound, rows, bands = spec("int16", 8), spec("int16", 2, 8), spec("uint32", 3)
     yield from one("SignalWindow", [rows, np.arange(8, dtype=np.int16)], "int16", shift=2)
     yield from one("SignalFftAutoScale", [sound], "int16", "int32")
-    for type in ("int16", "int32", "float32"):
-        yield from one("SignalRfft", [spec(type, 2, 50)], type, fft_length=60)
-        yield from one("SignalIrfft", [spec(type, 2, 18)], type, fft_length=16)
-        yield from one("SignalOverlapAdd", [spec(type, 2, 3, 4)], type, frame_step=2)
+    for type, code in (("int16", 7), ("int32", 2), ("float32", 0)):
+        yield from one("SignalRfft", [spec(type, 2, 50)], type, T=code, fft_length=60)
+        yield from one("SignalIrfft", [spec(type, 2, 18)], type, T=code, fft_length=16)
+        yield from one("SignalOverlapAdd", [spec(type, 2, 3, 4)], type, T=code, frame_step=2)
     yield from one("SignalEnergy", [sound], "uint32", start_index=1, end_index=3)
     tables = [np.array(table, np.int16) for table in ([4, 3, 2, 1], [0, 1, 2, 3], [0, 1, 2], [0, 1, 2], [1, 1, 1])]
     yield from one("SignalFilterBank", [bands, *tables], "uint64", num_channels=2)

@@ -76,7 +76,7 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     if node.op in ("CALL_ONCE", "VAR_HANDLE"):
         return
     data = node.input(kernel.data)
-    if kernel.types and node.op != "MIRROR_PAD":  # which does nothing for another type
+    if kernel.types:
         yield from _of_type(data, kernel.types, "data")
     if len(data.shape) > kernel.rank:
         yield f"it takes up to {kernel.rank} axes, not {len(data.shape)}", "Merge axes with a reshape before it."
@@ -233,6 +233,18 @@ def _calls(node: MicroNode) -> Iterator[_Finding]:
             yield "a tensor changes its size on the way through it", "Give each variable of a loop a fixed shape."
 
 
+def _strided_slice(node: MicroNode) -> Iterator[_Finding]:
+    options = node.options
+    is_open = not options.ellipsis_mask & ~(options.begin_mask & options.end_mask)
+    if elements(node.input(1)) != len(node.input(0).shape) or options.new_axis_mask or not is_open:
+        yield "it needs a start, an end and a stride for each axis", "Index every axis, without ... or a new axis."
+
+
+def _prelu(node: MicroNode) -> Iterator[_Finding]:
+    if node.input(0).type == "int16":
+        yield from _of_type(node.input(1), "int8", "alpha")
+
+
 def _lstm(node: MicroNode) -> Iterator[_Finding]:
     needed = {*range(9), *range(12, 16), 18, 19}
     if len(node.operator.inputs) != 24 or {k for k in range(24) if node.optional(k)} != needed:
@@ -260,7 +272,7 @@ def _detection(node: MicroNode) -> Iterator[_Finding]:
 
 def _typed_signal(node: MicroNode) -> Iterator[_Finding]:
     code, length = {"float32": 0, "int32": 2, "int16": 7}[node.input(0).type], node.options.get("fft_length")
-    if node.options.get("T", 0) != code:
+    if node.options.get("T") != code:
         yield f"its option T must be {code} for {node.input(0).type}", _RECONVERT
     if node.op != "SignalOverlapAdd" and not (isinstance(length, int) and is_supported_length(length)):
         yield "its fft_length must be even, over 2, and made of 2, 3 and 5", "Pad the window to a power of 2."
@@ -280,6 +292,8 @@ _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
     "CEIL EXP EXPAND_DIMS RESHAPE ROUND SQUEEZE": _same_size,
     "RESIZE_BILINEAR": _resize,
     "REVERSE_V2": _reverse,
+    "STRIDED_SLICE": _strided_slice,
+    "PRELU": _prelu,
     "IF WHILE": _calls,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "SVDF": _svdf,
@@ -295,8 +309,6 @@ def _hazards(node: MicroNode) -> Iterator[_Finding]:
         yield "it reads sparse weights as if they were dense", "Convert the model without sparsity."
     if node.op == "UNIDIRECTIONAL_SEQUENCE_LSTM" and node.input(0).type == "float32" != node.input(1).type:
         yield f"it reads {node.input(1).type} weights as if they were float32", _INTEGERS
-    if node.op == "MIRROR_PAD":
-        yield from _of_type(node.input(0), MICRO_OPS[node.op].types, "data")
     if node.op == "EMBEDDING_LOOKUP" and scale_count(node.input(1)) > 1 and node.outputs[0].type == "float32":
         yield "it uses the first row's scale for every row", "Quantize the table with one scale."
     if (

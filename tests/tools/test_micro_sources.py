@@ -1,0 +1,103 @@
+"""The C and C++ that `inspect --output` writes."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from featherlite import Interpreter
+from featherlite.commands import inspect
+from featherlite.schema import load_model
+from support.micro import micro, run_on_micro
+from support.small_models import DEMO, STAR, Net, cli, mirror
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs"]
+COMPILERS = {".c": ["cc", "-std=c11"], ".cc": ["c++", "-std=c++11"]}
+DUMP = """
+#include <stdint.h>
+#include <stdio.h>
+#include "shapes.h"
+static unsigned char arena[G_SHAPES_ARENA_BYTES];
+int main(void) {
+    fwrite(g_shapes_input_0, 1, sizeof g_shapes_input_0, stdout);
+    fwrite(g_shapes_expected_0, 1, sizeof g_shapes_expected_0, stdout);
+    fwrite(g_shapes_data, 1, sizeof g_shapes_data, stdout);
+    fprintf(stderr, "%zu", sizeof arena);
+    return (int)((uintptr_t)g_shapes_data % 16);
+}
+"""
+
+
+def compile_as(suffix, *arguments):
+    compiler, standard = COMPILERS[suffix]
+    if not shutil.which(compiler):
+        pytest.skip(f"there is no {compiler}")
+    done = subprocess.run([compiler, standard, *STRICT, *arguments], capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_c_program_links_with_the_cpp_source_and_the_device_gives_its_expected_bits(tmp_path):
+    assert cli("inspect", DEMO, STAR, "--output", tmp_path / "shapes.cc", "--backend", "reference").status == 0
+    (tmp_path / "dump.c").write_text(DUMP)
+    compile_as(".cc", "-c", tmp_path / "shapes.cc", "-o", tmp_path / "shapes.o")
+    compile_as(".c", tmp_path / "dump.c", tmp_path / "shapes.o", "-o", tmp_path / "dump")
+    dumped = subprocess.run([tmp_path / "dump"], capture_output=True, check=True)
+    picture, expected, model = np.split(np.frombuffer(dumped.stdout, np.int8), [32 * 32 * 3, 32 * 32 * 3 + 6])
+    assert model.tobytes() == Path(DEMO).read_bytes() == bytes(load_model(tmp_path / "shapes.cc").content)
+    assert expected.argmax() == 3
+    [scores] = run_on_micro(micro(model.tobytes(), int(dumped.stderr)), [picture.reshape(1, 32, 32, 3)])
+    np.testing.assert_array_equal(scores[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("file", "tensor"),
+    [
+        ("9 lives.v2.c", "*/ #error \\"),
+        ('a"b\\??/\n.cc'.replace("/", "'"), 'x"\n#error ??/'),
+        ("模型.cc", "é\u202e\r"),
+        ("int.c", ""),
+    ],
+)
+def test_any_names_compile(tmp_path, file, tensor):
+    net = Net()
+    x, nothing = net.input(tensor, (2,)), net.input("empty", (0,))
+    model = net.build(net.op("SIN", [x], net.tensor(tensor * 2, (2,))), nothing)
+    inputs = np.float32([np.nan, 1]), np.float32([])
+    source, header = inspect(model, *inputs, output=tmp_path / file, backend="reference").written
+    assert "_expected_0[8]" in Path(header).read_text()
+    for suffix, language in ((".c", "c"), (".cc", "c++")):
+        compile_as(
+            suffix, "-fsyntax-only", "-x", language, "-include", shutil.copy(header, tmp_path / "plain.h"), source
+        )
+
+
+def test_the_expected_bits_are_the_devices_whatever_the_rounding_is(tmp_path):
+    net = Net()
+    x = net.input("x", (256,), "int8", (0.02, 3))
+    model, every = net.build(net.op("RELU6", [x], net.tensor("y", (256,), "int8", (0.03, -128)))), np.arange(256)
+    inspect(model, every.astype(np.int8), output=tmp_path / "m.c", backend="reference")
+    written = [int(byte, 16) for byte in (tmp_path / "m.c").read_text().split("{")[-1].split(",")[:-1]]
+    ours, litert = (
+        Interpreter(model_content=model, rounding=rounding, backend="reference").run_raw(every.astype(np.int8))
+        for rounding in ("micro", "litert")
+    )
+    assert written == ours.view(np.uint8).tolist() != litert.view(np.uint8).tolist()
+
+
+def test_a_header_of_the_users_own_is_never_replaced(tmp_path):
+    for _ in range(2):
+        inspect(mirror((1,)), output=tmp_path / "model.cc", backend="reference")
+    (tmp_path / "model.h").write_text("// mine")
+    with pytest.raises(ValueError, match="featherlite did not write it"):
+        inspect(mirror((1,)), output=tmp_path / "model.cc")
+    assert (tmp_path / "model.h").read_text() == "// mine"
+
+
+def test_a_size_that_the_device_does_not_have_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(ValueError, match=r"always \[1, 1\], and this is \[1, 5\]"):
+        inspect(mirror((1, -1)), np.ones((1, 5), np.float32), output=tmp_path / "model.cc", backend="reference")
+    with pytest.raises(ValueError, match=r"such as model\.cc"):
+        inspect(DEMO, output=tmp_path / "model.txt")
+    assert not list(tmp_path.iterdir())

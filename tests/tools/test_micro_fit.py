@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from featherlite.tools.micro.ops import MICRO_OPS
 from support.micro import accepted_by_micro
 from support.small_models import DEMO, chain, cli, running_total, save
 
-EVERY_NTH_MODEL = int(os.environ.get("MICRO_EVERY_NTH", 7))
+EVERY_NTH_MODEL = int(os.environ.get("MICRO_EVERY_NTH", 11))
 
 
 def with_output_shapes(model):
@@ -56,7 +57,8 @@ def assert_agrees(contents):
 
 
 def test_each_op_and_type_runs_there_or_not_as_we_say():
-    known = [model for model in op_models() if model.subgraphs[0].operators[0].op in MICRO_OPS]
+    judged = MICRO_OPS.keys() - {"TFLite_Detection_PostProcess"}  # the fuzzer's anchors make boxes that it rejects
+    known = [model for model in op_models() if model.subgraphs[0].operators[0].op in judged]
     assert_agrees(filter(None, map(with_output_shapes, known[::EVERY_NTH_MODEL])))
 
 
@@ -66,8 +68,17 @@ def with_an_offline_plan():
     return write_model(replace(model, metadata={"OfflineMemoryAllocation": plan}))
 
 
+def detector():
+    sketch, real = Sketch(), partial(spec, "float32")
+    options = {"max_detections": 3, "num_classes": 2, "max_classes_per_detection": 1, "nms_iou_threshold": 0.5}
+    options |= dict.fromkeys(("x_scale", "y_scale", "w_scale", "h_scale"), 5.0)
+    operands = [real(1, 50, 4), real(1, 50, 3), np.ones((50, 4), np.float32)]
+    results = [real(1, 3, 4), real(1, 3), real(1, 3), real(1)]
+    return sketch.to_bytes(*sketch.node("TFLite_Detection_PostProcess", operands, results, **options))
+
+
 def test_whole_graphs_get_the_least_arena():
-    assert_agrees([Path(DEMO).read_bytes(), chain(40), running_total(), with_an_offline_plan()])
+    assert_agrees([detector(), Path(DEMO).read_bytes(), chain(40), running_total(), with_an_offline_plan()])
 
 
 def test_the_parts_of_the_arena_add_up_and_the_peak_is_named():

@@ -8,7 +8,7 @@ from ...schema import Model, ModelError, TensorSpec, called_subgraphs, decode_va
 from .nodes import MicroNode, byte_size, elements, is_constant, scale_and_zero_point, scale_count
 from .ops import MICRO_OPS
 
-_UNSIZED_TYPES = ("string", "variant", "int2", "uint4", "float8_e4m3fn", "float8_e5m2")
+_UNSIZED_TYPES = ("string", "variant", "int2", "uint4")
 _MOST_CONCATENATED = 10
 _INTEGERS = "Convert the model with full integer quantization to int8, or leave it in float32."
 _STATIC = "Convert the model with every input's shape fixed, the batch too."
@@ -83,6 +83,10 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     for slot in kernel.constant:
         if not is_constant(node.input(slot)):
             yield f"its input {slot} must be a constant, and is computed", _STATIC
+    if any(
+        0 in tensor.shape and tensor.shape != (0,) for tensor in node.outputs
+    ):  # [0] is an old way to write a scalar
+        yield "its output is empty", _STATIC
     for ops, rule in _RULES.items():
         if node.op in ops.split():
             yield from rule(node)
@@ -126,10 +130,10 @@ def _weighted(node: MicroNode) -> Iterator[_Finding]:
     if node.op == "FULLY_CONNECTED":
         if is_narrow and scale_count(weights) > 1:
             yield "its int4 weights must have a single scale", "Quantize this layer per tensor, or to int8."
-        if data.type != "float32" and scale_count(weights) == 1 and _zero_point(weights):
-            yield "its weights must have a zero point of 0", _INTEGERS
     elif len(data.shape) != 4 or len(weights.shape) != 4:
         yield "its input and weights must have 4 axes", _RECONVERT
+    if node.op == "DEPTHWISE_CONV_2D" and -1 in node.operator.inputs:
+        yield "it crashes on a bias that is marked as absent", _RECONVERT
 
 
 def _two_of_a_type(node: MicroNode) -> Iterator[_Finding]:
@@ -138,7 +142,9 @@ def _two_of_a_type(node: MicroNode) -> Iterator[_Finding]:
         yield f"its inputs must have one type, and are {first.type} and {second.type}", _INTEGERS
 
 
-def _plain_int32(node: MicroNode) -> Iterator[_Finding]:
+def _scaled_if_narrow(node: MicroNode) -> Iterator[_Finding]:
+    if node.outputs[0].type in ("int8", "int16") and not scale_count(node.outputs[0]):
+        yield f"its {node.outputs[0].type} tensors must be quantized", "Use int32 for plain integers."
     if node.outputs[0].type == "int32" and any(map(scale_count, node.inputs)):
         yield "its int32 inputs cannot be quantized", _INTEGERS
 
@@ -156,7 +162,7 @@ def _conversion(node: MicroNode) -> Iterator[_Finding]:
     quantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}.get(
         source, "int8 int16"
     )
-    allowed = {"CAST": "float32 int8 int16 int32 uint32", "DEQUANTIZE": "float32", "QUANTIZE": quantized}[node.op]
+    allowed = {"CAST": MICRO_OPS["CAST"].types, "DEQUANTIZE": "float32", "QUANTIZE": quantized}[node.op]
     yield from _of_type(node.outputs[0], allowed, f"output from {source}")
     if node.op == "QUANTIZE" and scale_count(node.outputs[0]) != 1:
         yield "its output must have a single scale", _INTEGERS
@@ -281,9 +287,9 @@ def _typed_signal(node: MicroNode) -> Iterator[_Finding]:
 _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
     "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV": _weighted,
     "BATCH_MATMUL DIV DYNAMIC_UPDATE_SLICE FLOOR_DIV FLOOR_MOD MUL SQUARED_DIFFERENCE": _two_of_a_type,
-    "ADD DIV SUB": _plain_int32,
+    "ADD DIV SUB": _scaled_if_narrow,
     "ARG_MAX ARG_MIN CUMSUM EMBEDDING_LOOKUP EXPAND_DIMS GATHER GATHER_ND REVERSE_V2": _int32_indices,
-    "MEAN REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM": _int32_indices,
+    "MEAN PAD PADV2 REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM": _int32_indices,
     "ARG_MAX ARG_MIN SHAPE": _int32_result,
     "CAST DEQUANTIZE QUANTIZE": _conversion,
     "ADD_N AVERAGE_POOL_2D CONCATENATION MAX_POOL_2D PADV2 REDUCE_MAX REDUCE_MIN": _same_quantization,

@@ -14,6 +14,7 @@ from .types import Array
 from .writer import write_model
 
 _PIECE = 1 << 21  # every digest depends on this size
+_LARGE_FILE = 1 << 24
 _digests: weakref.WeakKeyDictionary[Model, bytes] = weakref.WeakKeyDictionary()
 
 
@@ -73,7 +74,11 @@ def content_digest(model: Model) -> bytes:
     other, since there is no telling whether it was rewritten.
     """
     if file := _mapped_file(model):
-        return file.digest()
+        assert model.content is not None
+        if len(model.content) == len(file):
+            return file.digest()
+        span = _address(model.content) - _address(file), len(model.content)  # a bundle holds several models
+        return sha256(file.digest() + repr(span).encode()).digest()
     if model not in _digests:
         _digests[model] = _hash(memoryview(write_model(model)) if model.content is None else model.content)
     return _digests[model]
@@ -83,9 +88,23 @@ def file_offset(model: Model, values: Array | None) -> int | None:
     """Where an array starts in `model.content`. None unless it is a view on that, in C order."""
     if model.content is None or values is None or not values.flags.c_contiguous:
         return None
-    start = np.frombuffer(model.content, np.uint8).__array_interface__["data"][0]
-    offset: int = values.__array_interface__["data"][0] - start
+    offset: int = values.__array_interface__["data"][0] - _address(model.content)
     return offset if 0 <= offset <= len(model.content) - values.nbytes else None
+
+
+def release_pages(model: Model, values: Array) -> None:
+    """For values that have been copied. If they lie in a mapped file, the process's memory no longer counts them."""
+    if (file := _mapped_file(model)) and file_offset(model, values) is not None:
+        _release(file, _address(values.data) - _address(file), values.nbytes)
+
+
+def _release(file: mmap.mmap, start: int, size: int) -> None:
+    if hasattr(mmap, "MADV_DONTNEED"):
+        file.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
+
+
+def _address(content: memoryview | mmap.mmap) -> int:
+    return int(np.frombuffer(content, np.uint8).__array_interface__["data"][0])
 
 
 def _mapped_file(model: Model) -> MappedFile | None:
@@ -95,5 +114,12 @@ def _mapped_file(model: Model) -> MappedFile | None:
 
 def _hash(content: memoryview) -> bytes:
     """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
-    pieces = [content[start : start + _PIECE] for start in range(0, len(content), _PIECE)]
-    return sha256(b"".join(map_in_threads(lambda piece: sha256(piece).digest(), pieces))).digest()
+
+    def digest_at(start: int) -> bytes:
+        piece = content[start : start + _PIECE]
+        found = sha256(piece).digest()
+        if isinstance(content.obj, MappedFile) and len(content) > _LARGE_FILE:
+            _release(content.obj, _address(piece) - _address(content.obj), len(piece))
+        return found
+
+    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), _PIECE)))).digest()

@@ -18,7 +18,6 @@ from ..models.predictor import Predictor
 from ..models.session import Session, real_values
 from ..models.settings import FilePath, Settings
 from ..schema import Array
-from .jobs.worklist import find_files
 from .layer_losses import LayerLoss, rank_layers
 from .micro.fit import micro_warnings
 from .peer import KERNELS, litert_tensors
@@ -77,7 +76,7 @@ def compare(
         raise ValueError(f"--tolerance is a share, such as 0.01, and cannot be {tolerance:g}")
     left = Session(model, Settings(**settings), keep_all=True)
     other_settings, other = read_against(against, left.settings)
-    is_twin, inputs = other is not None and is_model(other), _with_folders_opened(inputs)
+    is_twin = other is not None and is_model(other)
     if other is None or is_twin:
         right = Session(other or model, other_settings, keep_all=True)
         run_twins(left, right, inputs)
@@ -109,14 +108,6 @@ def compare(
 def is_model(other: str) -> bool:
     """Of what `read_against` found, which may also be LiteRT or saved tensors."""
     return other not in KERNELS and not other.lower().endswith(".npz")
-
-
-def _with_folders_opened(inputs: Sequence[Input]) -> tuple[Input, ...]:
-    opened: list[Input] = []
-    for given in inputs:
-        files = sorted(find_files(given)) if isinstance(given, str | os.PathLike) and os.path.isdir(given) else []
-        opened.extend(files or [given])
-    return tuple(opened)
 
 
 def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> tuple[Settings, str | None]:

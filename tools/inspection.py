@@ -9,12 +9,15 @@ from typing import Any, Literal
 from ..interpreter.unsupported import unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import likely_state
+from ..models.language.layout import decode_signature, is_language_model
 from ..models.predictor import Predictor
 from ..models.session import Port, Session
 from ..models.settings import FilePath, Settings
-from ..schema import Model, Shape
+from ..schema import Model, Shape, default_limits
+from ..schema.language import LanguageBundle, is_bundle, load_bundle, main_model_of
 from ..schema.metadata import packed_names
 from .costs import multiply_adds
+from .language_report import LanguageReport, describe_language_model
 from .micro.fit import MicroFit, fit_micro
 from .micro.sources import check_source_paths, write_sources
 from .page import render_page
@@ -63,6 +66,7 @@ class Inspection:
     problem: str | None  # why the model cannot run
     assumed: list[str]
     warnings: list[str]
+    language: LanguageReport | None = None
     micro: MicroFit | None = None  # for the target "micro"
     written: list[str] = field(default_factory=list)  # the C source and its header
 
@@ -92,7 +96,8 @@ def inspect(
         raise ValueError(
             "inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc"
         )
-    session, problem = Session(model, Settings(**settings)), None
+    bundle = load_bundle(model, default_limits()) if is_bundle(model) else None
+    session, problem = Session(main_model_of(model, bundle) if bundle else model, _settings(bundle, settings)), None
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
@@ -105,13 +110,21 @@ def inspect(
         problem = explain(error)
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
-        Path(html).write_text(render_page(title, _describe(session, problem), session, values), encoding="utf-8")
-    if target is None and output is None:
-        return _describe(session, problem)
-    fit = fit_micro(session.model)
-    _note_limits_of_micro(session)
-    written = [] if output is None else write_sources(output, session, fit, inputs)
-    return replace(_describe(session, problem), micro=fit, written=written)
+        page = render_page(title, _describe(session, problem), session, values, is_random=not inputs)
+        Path(html).write_text(page, encoding="utf-8")
+    fit = None if target is None and output is None else fit_micro(session.model)
+    if fit:
+        _note_limits_of_micro(session)
+    written = write_sources(output, session, fit, inputs) if fit and output is not None else []
+    report = replace(_describe(session, problem), micro=fit, written=written)
+    if bundle:
+        report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
+    if bundle or is_language_model(session.model):
+        try:
+            report = replace(report, language=describe_language_model(bundle or LanguageBundle(session.model)))
+        except ValueError as error:
+            report.warnings.append(f"LanguageModel cannot run this: {explain(error)}")
+    return report
 
 
 def _note_limits_of_micro(session: Session) -> None:
@@ -126,6 +139,13 @@ def weight_bytes(model: Model) -> int:
     """As stored. Tensors that share a buffer count once."""
     stored = (tensor.data for subgraph in model.subgraphs for tensor in subgraph.tensors if tensor.data is not None)
     return sum({data.ctypes.data: data.nbytes for data in stored}.values())
+
+
+def _settings(bundle: LanguageBundle | None, given: dict[str, Any]) -> Settings:
+    """A bundle is described by its decode signature, unless another is asked for."""
+    settings = Settings(**given)
+    decode = decode_signature(bundle.model) if bundle and settings.signature is None else None
+    return replace(settings, signature=decode.key) if decode else settings
 
 
 def _missing_ops(session: Session) -> list[str]:

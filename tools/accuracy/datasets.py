@@ -13,6 +13,7 @@ from PIL import Image
 
 from ...models.files import File
 from ...models.inputs.arrays import read_numpy
+from ...models.inputs.folders import is_clutter
 from ...models.inputs.pictures import layout_of
 from ...models.session import Session
 from ...schema import Array
@@ -56,7 +57,7 @@ def read_folders(folder: str, session: Session, model: ModelClasses) -> Dataset:
     """A class's folder may be a link, and may have folders of its own."""
     paths, given = [], []
     for entry in sorted(Path(folder).iterdir()):
-        if entry.is_dir() and not entry.name.startswith((".", "__MACOSX")):
+        if entry.is_dir() and not is_clutter(entry.name):
             found = sorted(find_files(entry))
             paths += found
             given += [entry.name] * len(found)
@@ -64,7 +65,7 @@ def read_folders(folder: str, session: Session, model: ModelClasses) -> Dataset:
                 session.notes.warn(f"the folder {entry.name!r} has no files")
     if not paths:
         raise ValueError("it has no folders with files in them. Put each class's samples in a folder named for it.")
-    if strays := sum(entry.is_file() and not entry.name.startswith(".") for entry in Path(folder).iterdir()):
+    if strays := sum(entry.is_file() and not is_clutter(entry.name) for entry in Path(folder).iterdir()):
         session.notes.warn(f"files that are in no class's folder were left out: {strays}")
     return Dataset.of(paths, given, paths.__getitem__, model, "folders")
 

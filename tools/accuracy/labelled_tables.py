@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,8 @@ _STARTS_AS_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d")
 
 
 def read_labelled_table(file: File, session: Session, model: ModelClasses, heading: str | None) -> Dataset:
-    header, rows = _split_off_the_header(read_rows(file.text(), ";\t|,"), heading)
+    every_row = read_rows(file.text(), ";\t|,", skipped_lines=session.settings.skip_rows or 0)
+    header, rows = _split_off_the_header(every_row, heading)
     width = len(header or rows[0].cells)
     for row in rows:
         if len(row.cells) != width:
@@ -41,9 +41,7 @@ def read_labelled_table(file: File, session: Session, model: ModelClasses, headi
         return Dataset.of(paths, given, paths.__getitem__, model, what)
     others.remove(column)
     _require_one_sample_in_a_row(len(others), session)
-    samples = read_table(_with_only(others, rows), replace(session.notes, assumed={}))[:, others]
-    if len(samples) != len(rows):
-        raise ValueError(f"line {rows[0].line} may be a header or a sample. Name the columns in words.")
+    samples = read_table(_with_only(others, rows), session.notes, skip_rows=0)[:, others]
     names = [f"{os.path.basename(file.name)}, line {row.line}" for row in rows]
     return Dataset.of(names, given, lambda k: array_file(np.ascontiguousarray(samples[k])), model, what)
 

@@ -12,6 +12,7 @@ from ...ir.integers import centred
 from ...ir.memory import Buffer, View, scratch
 from ...ir.operations import Body, Convolve, Map, MatMul, Operation
 from ..targets import Target
+from .storage import with_narrow_weights
 
 
 def add_feeds(function: Function, target: Target) -> Function:
@@ -39,6 +40,7 @@ class _Feeds:
     def _convolution(self, operation: Convolve) -> Convolve:
         node, source = operation.node, operation.source
         if source.type == "float32":
+            operation = with_narrow_weights(operation)
             return operation if _is_readable(operation) else replace(operation, source=self._converted(node, source))
         type = _integer_feed(operation, self._target)
         shift = operation.zero_point if type == "int16" else RANGES[source.type][0] - RANGES[type][0]

@@ -60,14 +60,18 @@ class Predictor:
         """That of a model fed through its main input."""
         return self._task(self._likely_state)
 
-    def feed(self, inputs: Sequence[Input], task: Task) -> Feed:
-        reader = Reader(self.session, task.resize, task.preset, task.padding)
-        return Feed(reader, completed(inputs, self.session, self._tokenizer))
+    @cached_property
+    def reader(self) -> Reader:
+        outputs = [port for port in self.session.outputs if port not in self._likely_state]
+        task = choose_task(self.session, outputs, labels=None)
+        return Reader(self.session, task.resize, task.preset, task.padding)
+
+    def feed(self, inputs: Sequence[Input]) -> Feed:
+        return Feed(self.reader, completed(inputs, self.session, self._tokenizer))
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""
-        outputs = [port for port in self.session.outputs if port not in self._likely_state]
-        feed = self.feed(inputs, choose_task(self.session, outputs, labels=None))
+        feed = self.feed(inputs)
         frame_sets = iter(feed)
         first = next(frame_sets)
         if next(frame_sets, None):
@@ -76,7 +80,7 @@ class Predictor:
 
     def predict(self, inputs: Sequence[Input]) -> Iterator[Prediction]:
         """Starts from fresh state, and carries it from each frame to the next."""
-        session, feed = self.session, self.feed(inputs, self.usual_task)
+        session, feed = self.session, self.feed(inputs)
         task = self._task(frozenset(feed.state.values()))
         if session.settings.labels is not None and not task.has_classes:
             session.notes.warn("the labels were not used, as the outputs do not look like classes (--task)")

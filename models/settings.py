@@ -1,5 +1,6 @@
 """Every choice that a user can make about a run. The fields are the command line's options."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ class Settings:
     std: Sequence[float] | None = None
     resize: Resize | None = None
     sample_rate: int | None = None
+    features: FilePath | bytes | None = None
+    hop: float | None = None
     shape: Sequence[int] | None = None
     dtype: str | None = None
     skip_rows: int | None = None
@@ -57,6 +60,8 @@ class Settings:
             raise ValueError(f"--skip-rows must be at least 0, not {self.skip_rows}")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
+        if self.hop is not None and (self.features is None or not 0 < self.hop < math.inf):
+            raise ValueError("--hop is a positive number of milliseconds, and goes with --features")
         if self.preset and (self.mean is not None or self.std is not None):
             raise ValueError("give either --preset, or --mean and --std, not both")
 

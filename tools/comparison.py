@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -18,7 +18,10 @@ from ..models.predictor import Predictor
 from ..models.session import Session, real_values
 from ..models.settings import FilePath, Settings
 from ..schema import Array
+from .layer_losses import LayerLoss, rank_layers
+from .micro.fit import micro_warnings
 from .peer import KERNELS, litert_tensors
+from .timing import Progress
 from .twins import match_tensors, run_twins
 
 # Shares of a tensor's root mean square. Float sums in another order stay far below the first. Sound 8-bit quantization
@@ -49,6 +52,7 @@ class Comparison:
     tensors: list[Difference]
     assumed: list[str]
     warnings: list[str]
+    layers: list[LayerLoss] = field(default_factory=list)  # between a float and a quantized model: the worst first
 
 
 def compare(
@@ -56,6 +60,7 @@ def compare(
     *inputs: Input,
     against: FilePath | Sequence[FilePath] = "reference",
     tolerance: float | None = None,
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Comparison:
     """Runs a model as `settings` say, and again with what `against` changes.
@@ -63,13 +68,15 @@ def compare(
     That is a back end, a rounding, one of LiteRT's kernel sets, another model, or a .npz of tensors by name. A float
     tensor diverges when its relative error passes `tolerance`. So does an integer tensor between two models, or when
     `tolerance` is given; otherwise it diverges when any value differs.
+
+    All that is for the first frame. Between a float and a quantized model, the layers are also ranked by their own
+    loss over all frames, of which `progress` hears.
     """
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"--tolerance is a share, such as 0.01, and cannot be {tolerance:g}")
     left = Session(model, Settings(**settings), keep_all=True)
-    changes = [os.fspath(change) for change in ([against] if isinstance(against, str | os.PathLike) else against)]
-    other_settings, other = _apply(changes, left.settings)
-    is_twin = other is not None and other not in KERNELS and not other.lower().endswith(".npz")
+    other_settings, other = read_against(against, left.settings)
+    is_twin = other is not None and is_model(other)
     if other is None or is_twin:
         right = Session(other or model, other_settings, keep_all=True)
         run_twins(left, right, inputs)
@@ -78,8 +85,12 @@ def compare(
         )
         found = {ours: (theirs, theirs.array) for ours, theirs in pairs.items()}
         name = f"{other}, {_describe(right)}" if other else _describe(right)
+        if right.settings.rounding == "micro":
+            left.notes.warnings |= dict.fromkeys(micro_warnings(right.model))
     else:
         found, name = _outside_values(left, inputs, other), other
+    if left.settings.rounding == "micro" and not is_twin:
+        left.notes.warnings |= dict.fromkeys(micro_warnings(left.model))
     if name == _describe(left):
         left.notes.warn("both sides ran the same way: choose another with --against")
     allowed = tolerance if tolerance is not None else _TWIN_TOLERANCE if is_twin else _SAME_MODEL_TOLERANCE
@@ -89,11 +100,19 @@ def compare(
     first = next((difference for difference in differences if difference.diverges), None)
     if first and other in ("litert-reference", "litert-optimized") and _follows_xnnpack(left, first.node):
         left.notes.warn(f"{first.op} quantizes its input as XNNPACK does; --rounding litert follows {other} instead")
-    return Comparison(_describe(left), name, allowed, first, differences, [*left.notes.assumed], [*left.notes.warnings])
+    layers = rank_layers(left, right, inputs, progress) if is_twin else []
+    notes = [*left.notes.assumed], [*left.notes.warnings]
+    return Comparison(_describe(left), name, allowed, first, differences, *notes, layers)
 
 
-def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None]:
+def is_model(other: str) -> bool:
+    """Of what `read_against` found, which may also be LiteRT or saved tensors."""
+    return other not in KERNELS and not other.lower().endswith(".npz")
+
+
+def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> tuple[Settings, str | None]:
     """The right side's settings, and what it runs or reads in place of the model."""
+    changes = [os.fspath(change) for change in ([against] if isinstance(against, str | os.PathLike) else against)]
     others, fields = [], dict[str, Any]()
     for change in changes:
         if is_backend(change) or change in get_args(Rounding):
@@ -105,7 +124,7 @@ def _apply(changes: list[str], settings: Settings) -> tuple[Settings, str | None
                 f"--against takes a back end ({', '.join(BACKENDS)}), a rounding ({', '.join(get_args(Rounding))}), "
                 f"LiteRT ({', '.join(KERNELS)}), a model or a .npz file, and {change!r} is none of them"
             )
-    if len(others) > 1 or (fields and others and (others[0] in KERNELS or others[0].lower().endswith(".npz"))):
+    if len(others) > 1 or (fields and others and not is_model(others[0])):
         raise ValueError(f"--against cannot be all of {', '.join(changes)} at once")
     return replace(settings, **fields), others[0] if others else None
 

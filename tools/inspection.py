@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..interpreter.unsupported import unsupported_by_signature, unsupported_ops
 from ..models.inputs import Input
@@ -18,6 +18,8 @@ from ..schema.language import LanguageBundle, is_bundle, load_bundle, main_model
 from ..schema.metadata import packed_names
 from .costs import multiply_adds
 from .language_report import LanguageReport, describe_language_model
+from .micro.fit import MicroFit, fit_micro
+from .micro.sources import check_source_paths, write_sources
 from .page import render_page
 from .plain import explain
 from .saving import check_destination
@@ -66,16 +68,35 @@ class Inspection:
     warnings: list[str]
     language: LanguageReport | None = None
     unsupported_by_signature: dict[str, list[str]] = field(default_factory=dict)  # empty for one that can run
+    micro: MicroFit | None = None  # for the target "micro"
+    written: list[str] = field(default_factory=list)  # the C source and its header
 
 
-def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = None, **settings: Any) -> Inspection:
-    """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data."""
+def inspect(
+    model: FilePath | bytes,
+    *inputs: Input,
+    html: FilePath | None = None,
+    target: Literal["micro"] | None = None,
+    output: FilePath | None = None,
+    **settings: Any,
+) -> Inspection:
+    """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data.
+
+    The target "micro" adds whether TensorFlow Lite Micro runs it, and in what arena. `output` implies that target, and
+    writes the model as C source with its header, and with a test vector if there are `inputs`.
+    """
+    if target not in (None, "micro"):
+        raise ValueError(f"there is no target {target!r}; the only one is micro")
+    if output is not None:
+        check_source_paths(output, [model, *inputs, settings.get("features")])
     if html is not None:
         check_destination(html, [model, *inputs])
         if Path(html).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
-    elif inputs:
-        raise ValueError("inspect uses inputs only for its page: add --html report.html, or give just the model")
+    elif inputs and output is None:
+        raise ValueError(
+            "inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc"
+        )
     bundle = load_bundle(model, default_limits()) if is_bundle(model) else None
     session, problem = Session(main_model_of(model, bundle) if bundle else model, _settings(bundle, settings)), None
     for port in session.inputs:
@@ -93,7 +114,11 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
         title = "model" if isinstance(model, bytes) else Path(model).name
         page = render_page(title, _describe(session, problem), session, values, is_random=not inputs)
         Path(html).write_text(page, encoding="utf-8")
-    report = _describe(session, problem)
+    fit = None if target is None and output is None else fit_micro(session.model)
+    if fit:
+        _note_limits_of_micro(session)
+    written = write_sources(output, session, fit, inputs) if fit and output is not None else []
+    report = replace(_describe(session, problem), micro=fit, written=written)
     if bundle:
         report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
     if bundle or is_language_model(session.model):
@@ -102,6 +127,14 @@ def inspect(model: FilePath | bytes, *inputs: Input, html: FilePath | None = Non
         except ValueError as error:
             report.warnings.append(f"LanguageModel cannot run this: {explain(error)}")
     return report
+
+
+def _note_limits_of_micro(session: Session) -> None:
+    for port in session.inputs:
+        if -1 in port.signature:
+            session.notes.assume(f"TensorFlow Lite Micro never resizes, so there {port.name!r} is {list(port.shape)}")
+    if len(session.model.signatures) > 1:
+        session.notes.warn("TensorFlow Lite Micro has no signatures: Invoke runs the model's first subgraph")
 
 
 def weight_bytes(model: Model) -> int:

@@ -120,6 +120,11 @@ CUSTOM_OPS_BY_FILE = {
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
     "mediapipe_crops": "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear",
     "numeric_verify": "NumericVerify",
+    "signal_filter_bank": """
+        SignalFilterBank SignalFilterBankLog SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalPCAN
+    """,
+    "signal_spectra": "SignalEnergy SignalFftAutoScale SignalIrfft SignalRfft SignalWindow",
+    "signal_streams": "SignalDelay SignalFramer SignalOverlapAdd SignalStacker",
     "tensor_list_reads": """
         FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListGather FlexTensorListGetItem
         FlexTensorListLength FlexTensorListPopBack FlexTensorListStack TensorListElementShape TensorListGetItem

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..files import File, naming
 from ..session import Port, Session
 from ..settings import Notes, Preset, Resize
 from .arrays import from_json, named_dtype, read_json_lines, read_numpy, reshaped
+from .features import Preprocessor, in_whole_frames
 from .fitting import exactly, split_frames, to_stored
 from .flattening import note_flattening
 from .formats import suffix_by_content
@@ -44,6 +46,17 @@ class Reader:
     preset: Preset | None = None
     padding: int = LETTERBOX_GREY
 
+    @cached_property
+    def _preprocessor(self) -> Preprocessor:
+        return Preprocessor(self.session)
+
+    def _sound(self, file: File, port: Port) -> Iterator[Frame]:
+        if self.session.settings.features is not None:
+            yield from self._preprocessor.frames(file, port)
+            return
+        for time, window in sound_windows(file, self.session, port):
+            yield Frame(f"{file.name}, {time}", to_stored(window, port))
+
     def frames(self, source: File | Values | Path, port: Port) -> Iterator[Frame]:
         """A path is that of a video, which is not read whole."""
         name, notes = str(source) if isinstance(source, Path) else source.name, self.session.notes
@@ -63,8 +76,7 @@ class Reader:
                     "--preset, --mean and --std scale pictures only; other inputs go in as they are"
                 )
             if isinstance(source, File) and is_sound(self._telling_name(source)):
-                for time, window in sound_windows(source, self.session, port):
-                    yield Frame(f"{source.name}, {time}", to_stored(window, port))
+                yield from self._sound(source, port)
             else:
                 yield from self._numbers(source, port)
 
@@ -104,6 +116,7 @@ class Reader:
     def _numbers(self, source: File | Values, port: Port) -> Iterator[Frame]:
         settings, notes = self.session.settings, self.session.notes
         values = source.array if isinstance(source, Values) else self._array(source, port)
+        values = values if settings.shape else in_whole_frames(values, port, self.session)
         if settings.dtype and values.dtype.kind in "biuf":
             values = exactly(values, named_dtype(settings.dtype))
         values = reshaped(values, settings.shape)

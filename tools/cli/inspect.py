@@ -1,12 +1,13 @@
 """`featherlite inspect`."""
 
 from collections import defaultdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from ..inspection import Inspection, PortReport, inspect
 from ..language_report import LanguageReport
+from .micro import show_micro
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import amount, remark, say, show_json, show_notes, size, table
 
@@ -19,11 +20,18 @@ def command(
         str | None,
         Option(metavar="FILE", help="Also write a page about one run on INPUT: graph, times, arena and value ranges."),
     ] = None,
+    target: Annotated[
+        Literal["micro"] | None, Option(help="Also say whether TensorFlow Lite Micro runs it, and in how much RAM.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write it as a C array (.cc, .c), with INPUT as a test vector."),
+    ] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Show what a model takes, gives and is made of, even if it cannot run here."""
-    report = inspect(model, *inputs or (), html=html, **settings)
+    report = inspect(model, *inputs or (), html=html, target=target, output=output, **settings)
     if as_json:
         show_json(report)
         return
@@ -44,9 +52,11 @@ def command(
         for op in report.ops
     ]
     table(ops, "<>><", header=("op", "count", "multiply-adds", ""))
+    if report.micro:
+        show_micro(report.micro)
     show_notes(report)
-    if html:
-        remark("wrote", html)
+    for path in filter(None, [html, *report.written]):
+        remark("wrote", path)
 
 
 def _facts(report: Inspection) -> list[tuple[str, str]]:

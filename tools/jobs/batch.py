@@ -2,13 +2,14 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ...models.files import File
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
@@ -52,15 +53,14 @@ def batch(
     `cluster` is the address of a Dask scheduler to use instead. A single worker is this process itself, unless
     `isolate` is set; only then does the job outlive a file that crashes it.
     """
-    if workers is not None and (workers < 1 or cluster):
-        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+    check_workers(workers, cluster)
     if not max_file_mib > 0:
         raise ValueError(f"--max-file-mib must be above 0, not {max_file_mib:g}")
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
     job = replace(Job.of(predictor := Predictor(session)), max_file_mib=max_file_mib)
-    ours: list[object] = [model, session.settings.labels, session.settings.vocabulary]
+    ours: list[object] = [model, session.settings.labels, session.settings.vocabulary, session.settings.features]
     check_destination(output, ours)
     _refuse_corrected(Path(output), job)
     job = _with_rounding_of(Path(output), job, session.notes)
@@ -75,11 +75,11 @@ def batch(
             session.notes.warn("files that failed in an earlier run were not tried again. To retry, delete their rows.")
         width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width, isolate) as pool:
-            for done, (name, outcome) in enumerate(_in_order(pool, todo), resumed + 1):
+            for done, (name, outcome) in enumerate(in_order(pool, todo), resumed + 1):
                 file.write(results.line_for(name, outcome))
                 file.flush()
                 errors += outcome.error is not None
-                _gather(session.notes, outcome.notes)
+                gather_notes(session.notes, outcome.notes)
                 if progress:
                     progress(done, files)
     return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
@@ -117,7 +117,12 @@ def _list_files(
                 yield name, results.keys_of(name), path
 
 
-def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:
+def check_workers(workers: int | None, cluster: str | None) -> None:
+    if workers is not None and (workers < 1 or cluster):
+        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+
+
+def in_order(pool: Pool, todo: Iterable[tuple[str, File | str]]) -> Iterator[tuple[str, Outcome]]:
     waiting: deque[tuple[str, Pending]] = deque()
     for count, (name, path) in enumerate(todo):
         if count % _FILES_BETWEEN_RECOUNTS == 0:
@@ -129,7 +134,7 @@ def _in_order(pool: Pool, todo: Worklist) -> Iterator[tuple[str, Outcome]]:
     yield from ((name, wait()) for name, wait in waiting)
 
 
-def _gather(notes: Notes, more: Notes) -> None:
+def gather_notes(notes: Notes, more: Notes) -> None:
     for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
         if len(kept) < _MOST_NOTES:
             kept |= new

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...kernels.registry_file import FileRegistry
 from ...models.files import File
+from ...models.inputs.features import Preprocessor
 from ...models.labels import Labels
 from ...models.predictor import Predictor
 from ...models.session import Session
@@ -19,7 +20,7 @@ from .corrections import correction
 MAX_FILE_MIB = 256
 
 _CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry")
-_COUNTED_BY_CONTENT = ("labels", "vocabulary")
+_COUNTED_BY_CONTENT = ("labels", "vocabulary", "features")
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class Job:
 
     @classmethod
     def of(cls, predictor: Predictor) -> "Job":
-        session, settings = predictor.session, predictor.session.settings
+        session, settings = predictor.session, portable_settings(predictor.session)
         if settings.threshold == predictor.usual_task.usual_threshold:
             settings = replace(settings, threshold=None)
-        if not isinstance(settings.vocabulary, bytes | None):
-            settings = replace(settings, vocabulary=File.read(settings.vocabulary).content)
         return cls(bytes(session.model.content or b""), settings, predictor.labels, correction(predictor))
+
+    def predictor(self) -> Predictor:
+        return Predictor(Session(self.model, self.settings), self.labels)
 
     @property
     def digest(self) -> str:
@@ -60,12 +62,14 @@ class Job:
         if isinstance(registry := self.settings.registry, FileRegistry):
             chosen.append(("registry", hashlib.sha256(registry.source).hexdigest()))
         names = sorted(self.labels.names.items()) if self.labels else None
-        vocabulary = self.settings.vocabulary if isinstance(self.settings.vocabulary, bytes) else b""
+        files = [file for file in (self.settings.features, self.settings.vocabulary) if isinstance(file, bytes)]
         choices = to_json([chosen, names, *["corrected"] * bool(self.correction)]).encode()
-        return "j" + hashlib.sha256(self.model + choices + vocabulary).hexdigest()[:11]
+        return "j" + hashlib.sha256(b"".join([self.model, choices, *files])).hexdigest()[:11]
 
-    def read(self, path: str) -> File:
+    def read(self, path: File | str) -> File:
         """One input, whole. Every worker holds one, so a large file is refused by its size."""
+        if isinstance(path, File):
+            return path
         if os.path.isdir(path):  # only a folder that could not be listed is among the files
             try:
                 os.scandir(path).close()
@@ -77,6 +81,16 @@ class Job:
         return File.read(path)
 
 
+def portable_settings(session: Session) -> Settings:
+    """With files' bytes in place of their paths, since a worker may share no disk."""
+    settings = session.settings
+    if settings.features is not None:
+        settings = replace(settings, features=Preprocessor(session).content)
+    if not isinstance(settings.vocabulary, bytes | None):
+        settings = replace(settings, vocabulary=File.read(settings.vocabulary).content)
+    return settings
+
+
 class Worker:
     """Runs files. Each thread loads the model once."""
 
@@ -85,7 +99,7 @@ class Worker:
 
     def load(self) -> Predictor:
         if not hasattr(self._local, "predictor"):
-            self._local.predictor = Predictor(Session(self._job.model, self._job.settings), self._job.labels)
+            self._local.predictor = self._job.predictor()
         predictor: Predictor = self._local.predictor
         return predictor
 
@@ -94,7 +108,7 @@ class Worker:
         predictor = self.load()
         notes = predictor.session.notes = Notes()
         try:
-            predictions = predictor.predict([file if isinstance(file, File) else self._job.read(file)])
+            predictions = predictor.predict([self._job.read(file)])
             return Outcome([plain(prediction) for prediction in predictions], None, notes)
         except Exception as error:  # whatever one file does to a decoder, the others go on
             return Outcome([], explain(error), notes)

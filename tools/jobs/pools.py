@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Pool:
-    submit: Callable[[str], Pending]  # takes a path
+    submit: Callable[[File | str], Pending]  # takes a file, or its path
     width: Callable[[], int]  # how many files it can run at once, just now
 
 
@@ -78,7 +78,7 @@ def _release(name: str, worker: object) -> None:
     _workers.pop(name, None)
 
 
-def _submit(client: Any, name: str, job: Job, killed: type[Exception], path: str) -> Pending:
+def _submit(client: Any, name: str, job: Job, killed: type[Exception], path: File | str) -> Pending:
     try:
         future = client.submit(partial(_run, name, job.read(path)), key=f"featherlite-{uuid.uuid4().hex}")
     except ValueError as error:

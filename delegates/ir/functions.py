@@ -16,14 +16,14 @@ _EXP_SERIES = (0.00139336504, 0.00836318012, 0.0416664649, 0.16666577, 0.5000000
 # Likewise of (2^r - 1) / r for |r| <= 1 / 2, and of (log2(tail(a)) + 1) / a, where tail is the normal distribution's.
 _EXP2_SERIES = (0.00132647423, 0.00967151798, 0.0555073376, 0.24022242, 0.693146978)
 _TAIL_SERIES = (
-    -1.00122534e-06,
-    1.78216382e-05,
-    -8.84024772e-05,
-    -0.000356003582,
-    0.0073203333,
-    -0.0526494368,
-    -0.459167062,
-    -1.15110874,
+    -1.76184582e-06,
+    2.62844732e-05,
+    -0.000122629743,
+    -0.000294300104,
+    0.00727511412,
+    -0.0526479425,
+    -0.45915597,
+    -1.15111159,
 )
 # Cephes's fits of (sin(r) - r) / r^3 and (cos(r) - 1 + r^2 / 2) / r^4, in powers of r^2, for |r| <= pi / 4.
 _SIN_SERIES = (-1.9515295891e-4, 8.3321608736e-3, -1.6666654611e-1)
@@ -97,9 +97,10 @@ def _exp2_of_negative(x: Expr) -> Expr:
 
 
 def _gelu(x: Expr) -> Expr:
-    """relu(x) - |x| * tail(|x|), to within 10^-7. By 13.5 the tail is zero."""
-    size = minimum(abs(x), 13.5)
-    return fma(-size, _exp2_of_negative(_polynomial(size, (*_TAIL_SERIES, -1.0))), maximum(x, 0.0))
+    """relu(x) - |x| * tail(|x|), to within 10^-7. By 11 the tail is zero."""
+    size = minimum(abs(x), 11.0)
+    tail = _exp2_of_negative(_polynomial(size, (*_TAIL_SERIES, -1.0)))
+    return fma(-maximum(-x, size), tail, maximum(x, 0.0))  # so that minus infinity gives NaN, as in LiteRT
 
 
 def _log(x: Expr) -> Expr:

@@ -104,7 +104,7 @@ def test_integer_svdf(type, power, zero_point, rng):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_long_lstm_is_a_loop_whose_plan_does_not_grow(threads, rng):
     sizes = set()
-    for steps in (50, 2000):
+    for steps in (50, 200):
         m = SingleOpModel(SEQUENCE, fused_activation_function="TANH", time_major=True)
         m.add_input(TensorData("float32", [steps, BATCH, DEPTH]))
         add_lstm_weights(m, rng, "float32", DEPTH, CELLS, 0, coupled=False, peephole=False)

@@ -98,8 +98,8 @@ def embedder() -> Model:
 
 
 def tokenizer_json() -> bytes:
-    names = [*SPECIAL_TOKENS, *(characters_of_bytes().get(byte, byte) for byte in range(256))]
-    vocabulary = {name if isinstance(name, str) else chr(name): token for token, name in enumerate(names)}
+    names = [*SPECIAL_TOKENS, *"".join(map(chr, range(256))).translate(characters_of_bytes())]
+    vocabulary = {name: token for token, name in enumerate(names)}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
     description = {

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import TypeVar
 
 from ..schema import BUILTIN_OPS, Operator
@@ -21,12 +22,17 @@ _FILES = {
 _IMPORTED: _Table = {}
 
 
+@cache
+def _import_ops(file: str) -> None:
+    importlib.import_module(f"{ops.__name__}.{file}")
+
+
 class _StockKernels(Mapping[_Key, type[Kernel]]):
     """Imports an op's file when its kernel is first asked for. Listing the ops imports nothing."""
 
     def __getitem__(self, key: _Key) -> type[Kernel]:
         if key in _FILES:  # even if the kernel is there: another thread may be only part way through its file
-            importlib.import_module(f"{ops.__name__}.{_FILES[key]}")
+            _import_ops(_FILES[key])
         return _IMPORTED[key]
 
     def __contains__(self, key: object) -> bool:

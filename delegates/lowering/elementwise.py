@@ -5,15 +5,18 @@ from typing import get_args
 import numpy as np
 
 from ...kernels import Node, Tensor
+from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
 from ...kernels.types import EIGHT_BIT
 from ...schema import Array, Shape
 from ..ir.expr import Expr, check, clamp, load, parameter, table, walk, with_views
 from .builder import Builder, Tabled, spread
-from .formulas import AnyElementwise, formula_of
+from .formulas import AnyElementwise, Formula, formula_of
+from .linear_sums import linear_sum
 from .rules import rule
 
 _MOST_INPUTS = 16
+_WORTH_A_SEARCH = 2**12  # elements
 _PATTERNS = np.arange(256, dtype=np.uint8)
 
 
@@ -46,7 +49,7 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
     if tabled and node.output.type in EIGHT_BIT:
         value = _lookup(load(tabled.source), tabled.entries, tabled.source.type)
     else:
-        formula = formula_of(node, parameters)
+        formula = _shortcut(node, parameters) or formula_of(node, parameters)
         assert formula is not None
         shapes = [tensor.shape for tensor in node.inputs]
         if isinstance(parameters, SelectParameters):
@@ -59,6 +62,13 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
         data = node.input(0)
         value = check(value, _operand(builder, data, data.shape, shape) >= parameter(lowest), failure)
     _write_in_memory_order(builder, node.output, value)
+
+
+def _shortcut(node: Node, parameters: AnyElementwise) -> Formula | None:
+    """Finding one takes a millisecond, which a small tensor would not repay."""
+    rule = parameters.quantized if isinstance(parameters, ElementwiseParameters) else None
+    is_worth_trying = node.output.type in EIGHT_BIT and node.output.size >= _WORTH_A_SEARCH
+    return linear_sum(rule, node.output.type) if is_worth_trying and isinstance(rule, QuantizedSum) else None
 
 
 def _write_in_memory_order(builder: Builder, output: Tensor, value: Expr) -> None:

@@ -1,7 +1,9 @@
-"""The depthwise convolution kernel. A block is one register of the source."""
+"""The depthwise convolution kernel. A block is one register of an integer source, or a few of a float one."""
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby, product
+from operator import itemgetter
 
 from ...ir.constants import ITEM_SIZE
 from ..emit.emitter import slot
@@ -30,19 +32,7 @@ class DepthwiseSpec(TiledSpec):
             return tap[0], pixel * self.source.step + tap[1] * self.tap_step
 
         if self.source.type == "float32":
-            sums = [totals[0] for totals in self.biases(tile, 1)]
-            for y in range(self.source.rows):
-                weights = [
-                    tile.weights.load("float", target.lanes, (y * self.taps_across + x) * size)
-                    for x in range(self.taps_across)
-                ]
-                # In the order of memory, so that each value is loaded once and is soon finished with.
-                uses = sorted(
-                    (place(pixel, (y, x)), pixel, x) for pixel in range(tile.pixels) for x in range(self.taps_across)
-                )
-                for where, pixel, x in uses:
-                    sums[pixel] = values(*where).intrinsic("fmuladd", weights[x], sums[pixel])
-            return [[total] for total in sums]
+            return self._float_sums(tile, rows)
 
         @cache
         def paired(first: tuple[int, int], second: tuple[int, int], half: int) -> Value:
@@ -57,3 +47,21 @@ class DepthwiseSpec(TiledSpec):
                 factors = tile.weights.load("i16", 2 * target.lanes, (2 * index + half) * size)
                 halves[pixel][half] = target.dot_pairs(halves[pixel][half], paired(first, second, half), factors)
         return halves
+
+    def _float_sums(self, tile: Tile, rows: list[Value]) -> Sums:
+        lanes, size = tile.emitter.target.lanes, tile.emitter.target.bits // 8
+        sums, taps = [list(totals) for totals in self.biases(tile, tile.registers)], self.source.rows * self.taps_across
+        # In the order of memory, so that each value is loaded once and is soon finished with.
+        uses = sorted(
+            (pixel * self.source.step + x * self.tap_step, pixel, x)
+            for pixel in range(tile.pixels)
+            for x in range(self.taps_across)
+        )
+        for (y, row), register in product(enumerate(rows), range(tile.registers)):
+            first, channels = register * taps + y * self.taps_across, min(tile.channels - register * lanes, lanes)
+            weights = [tile.weights.load("float", lanes, (first + x) * size) for x in range(self.taps_across)]
+            for position, own in groupby(uses, key=itemgetter(0)):
+                values = row.load_part("float", channels, lanes, position + register * size)
+                for _, pixel, x in own:
+                    sums[pixel][register] = values.intrinsic("fmuladd", weights[x], sums[pixel][register])
+        return sums

@@ -20,6 +20,7 @@ from .rows import RowMap, row_length, row_map, writes_in_step
 _MOST_LAUNCHES = 16
 _MOST_WINDOWS = 3
 _MOST_WEIGHTS = 256 * 1024
+_BEYOND_THE_CACHES = 8 * 2**20  # a buffer this large is worth any number of rings
 _MOST_OVERLAP = 0.15  # the share of a thread's rows that it may compute for a neighbour's sake
 _WIDEST_COPY = 64  # bytes
 CYCLES_WORTH_A_THREAD = 6000
@@ -125,10 +126,9 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
         halo = _halo(member)
         windows, weights = windows + (halo > 0), weights + member.weight_bytes
         overlap += halo * (threads - 1) * (windows > 1)
-        is_over = (
-            windows > _MOST_WINDOWS or overlap > _MOST_OVERLAP or (halo > 0 and windows > 1 and weights > _MOST_WEIGHTS)
-        )
-        if is_over or position - start == _MOST_LAUNCHES:
+        has_many_windows = windows > _MOST_WINDOWS and member.output.nbytes < _BEYOND_THE_CACHES
+        has_many_weights = halo > 0 and windows > 1 and weights > _MOST_WEIGHTS
+        if has_many_windows or has_many_weights or overlap > _MOST_OVERLAP or position - start == _MOST_LAUNCHES:
             return position, False
         in_step[member.output] &= member.is_in_step
     return len(members), True

@@ -28,6 +28,8 @@ _CACHED_WEIGHTS = 20 * 1024
 _DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
 _USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
+_REGISTERS_ABREAST = 4
+_LONG_ROW = 64 * 1024  # bytes
 
 
 def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool) -> Launch:
@@ -60,11 +62,15 @@ class _Convolution:
         block = 1 if self.is_float else 2
         # Float sums are many, to hide their latency. Integer ones have little to hide, and much code each.
         most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
+        # Narrow blocks reuse more of what they load. Wide ones read memory in order, which a long row needs more.
+        is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE >= _LONG_ROW
+        abreast = min(_REGISTERS_ABREAST, -(-self.channels // target.lanes)) if self.is_float and is_streamed else 1
+        most = max(most // abreast, 1)
         kernel = DepthwiseSpec(
             source=self.source,
-            blocking=_blocking(tile_sizes(self.width, most), self.channels, block * target.lanes),
+            blocking=_blocking(tile_sizes(self.width, most), self.channels, abreast * block * target.lanes),
             epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=not self.is_float),
-            weights_step=steps * block * target.bits // 8,
+            weights_step=abreast * steps * block * target.bits // 8,
             taps_across=across.taps,
             tap_step=self.tap_step,
         )

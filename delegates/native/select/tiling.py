@@ -53,8 +53,9 @@ def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_bloc
     )
     candidates = []
     for block in [only_block] if only_block else blocks:
-        room = min(target.registers - spare - block * (1 + shape.temporaries), most_sums) // (1 + shape.is_blockwise)
-        most = max(min(room // (block + shape.sums_inputs), _MOST_PIXELS), 1)
+        room = target.registers - spare - block * (1 + shape.temporaries)
+        sums = block * (1 + shape.is_blockwise)  # for each pixel
+        most = max(min(room // (sums + shape.sums_inputs), most_sums // sums, _MOST_PIXELS), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
             candidates.append((_row_cycles(target, tiling, width or 64, shape), -limit, tiling))
@@ -80,6 +81,6 @@ def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -
                 (sums * (1 if is_fused else 2) + loads + 3) / 5,  # instructions issued
                 weight_bytes / 20 if weight_bytes * steps > _FIRST_CACHE or pixels == width else 0,
             )
-            unpaired = 0 if is_float else pixels * (block % 2)
-            total += tile_count * block_count * (steps * (step + loads / 8) + 12 + unpaired)
+            scaling = 0 if is_float else pixels * (block % 2) + 2 * block  # an unpaired register, and the constants
+            total += tile_count * block_count * (steps * (step + loads / 8) + 12 + scaling)
     return total * (1 + 0.01 * len(tiles) * len(blocks))  # each variant is more code to compile and to fetch

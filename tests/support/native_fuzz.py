@@ -6,14 +6,15 @@ import os
 import sys
 import traceback
 from contextlib import nullcontext
-from functools import partial
+from itertools import product
 
 from support.guard_pages import guarding
-from support.native_runs import RUNNABLE, check
+from support.native_runs import RUNNABLE, check, check_on_opencl
 from support.random_graphs import random_graph
+from support.random_kernel_graphs import random_kernel_graph
 from support.random_programs import RandomProgram, check_program
 
-_KINDS = {"graph": (random_graph, check), "program": (RandomProgram, check_program)}
+_KINDS = {"graph": random_graph, "kernel": random_kernel_graph, "program": RandomProgram}
 _GUARD_HELP = "where guard pages go; only with none do blocks of scratch share memory, which tests their lifetimes"
 
 
@@ -22,37 +23,48 @@ def _arguments():
     parser.add_argument("--seeds", default="0:1000", help="FIRST:STOP")
     parser.add_argument("--kinds", choices=_KINDS, nargs="+", default=list(_KINDS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 3])
-    parser.add_argument("--level", choices=RUNNABLE, help="by default, the one that an interpreter would choose")
+    parser.add_argument("--level", choices=RUNNABLE, nargs="+", default=[None], help="by default, an interpreter's own")
     parser.add_argument("--guard", choices=["start", "end", "none"], nargs="+", default=["none"], help=_GUARD_HELP)
     parser.add_argument("--edges", action="store_true", help="also run the graphs of edge cases")
+    parser.add_argument("--opencl", action="store_true", help="check the OpenCL back end instead, on all but programs")
     parser.add_argument("--verbose", action="store_true", help="name each graph first, to find one that crashes")
     return parser.parse_args()
 
 
 def _cases(arguments):
-    """Each one's name, and a function of thread counts and a level that checks it."""
+    """Each one's name, and its graph or program."""
     if arguments.edges:
         from support.edge_graphs import EDGE_GRAPHS
 
-        yield from ((name, partial(check, build())) for name, build in EDGE_GRAPHS.items())
+        yield from ((name, build()) for name, build in EDGE_GRAPHS.items())
+    kinds = [kind for kind in arguments.kinds if not (arguments.opencl and kind == "program")]
     for seed in range(*map(int, arguments.seeds.split(":"))):
-        for kind in arguments.kinds:
-            build, check_one = _KINDS[kind]
-            yield f"{kind} {seed}", partial(check_one, build(seed))
+        yield from ((f"{kind} {seed}", _KINDS[kind](seed)) for kind in kinds)
+
+
+def _check(case, arguments):
+    if arguments.opencl:
+        return check_on_opencl(case)
+    check_case = check_program if isinstance(case, RandomProgram) else check
+    for level, side in product(arguments.level, arguments.guard):
+        try:
+            with nullcontext() if side == "none" else guarding(side):
+                check_case(case, arguments.threads, RUNNABLE.get(level))
+        except Exception as error:
+            error.add_note(f"at the level {level or 'of this CPU'}, with guards at: {side}")
+            raise
 
 
 def main():
     faulthandler.enable()
     os.environ["FEATHERLITE_VERIFY"] = "1"
     arguments, count, failed = _arguments(), 0, []
-    for name, check_case in _cases(arguments):
+    for name, case in _cases(arguments):
         count += 1
         if arguments.verbose:
             print(name, flush=True)
         try:
-            for side in arguments.guard:
-                with nullcontext() if side == "none" else guarding(side):
-                    check_case(arguments.threads, RUNNABLE.get(arguments.level))
+            _check(case, arguments)
         except Exception:
             print(f"{name} FAILED\n{traceback.format_exc(limit=-4)}", flush=True)
             failed.append(name)

@@ -1,6 +1,6 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -90,6 +90,19 @@ def with_tasks_reversed(is_wanted):
         yield
 
 
+@contextmanager
+def noting_launches():
+    """Yields a list that gets each launch of the plans made inside, with its target."""
+    noted, select = [], pipeline.select_launch
+
+    def select_and_note(operation, target, shapes_vary):
+        noted.append((select(operation, target, shapes_vary), target))
+        return noted[-1][0]
+
+    with without_stored_plans(), mock.patch.object(pipeline, "select_launch", select_and_note):
+        yield noted
+
+
 def native(graph, threads=1, target=None, **settings):
     with offering(*filter(None, [target])):
         return Interpreter(
@@ -118,14 +131,26 @@ def check(graph, thread_counts=(1,), target=None):
     first = None
     for threads in thread_counts:
         try:
-            with with_tasks_reversed(threads > 2):
+            with with_tasks_reversed(threads > 2), noting_launches() if graph.expected else nullcontext() as launches:
                 interpreter = native(graph, threads, target)
                 rounds = run_rounds(interpreter, graph)
             assert_planned_as_native(interpreter, graph)
             assert_right(graph, rounds)
+            for name, test in graph.expected.items():
+                assert any(test(*each) for each in launches), f"no launch has {name}"
             bits = [array.tobytes() for outputs in rounds for array in outputs]
             first = first or bits
             assert bits == first, "the bits depend on the number of threads"
         except Exception as error:
             error.add_note(f"with {threads} threads, in the graph\n{graph}")
             raise
+
+
+def check_on_opencl(graph):
+    interpreter = Interpreter(model_content=graph.to_bytes(), backend="opencl", rounding=graph.rounding)
+    try:
+        assert_right(graph, run_rounds(interpreter, graph))
+        assert_planned_as_native(interpreter, graph, backend="opencl")
+    except Exception as error:
+        error.add_note(f"in the graph\n{graph}")
+        raise

@@ -5,6 +5,7 @@ from support.traced_graphs import TracedGraph
 _INT16_OPS = {
     *("ADD", "SUB", "QUANTIZE", "DEQUANTIZE", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_NEAREST_NEIGHBOR"),
     *("CONCATENATION", "PACK", "UNPACK", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE", "RESHAPE", "PAD", "GATHER"),
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "SOFTMAX"),
 }
 _INDEXED_OPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
 _WIDE_INTEGERS = ("int32", "int64")
@@ -22,6 +23,8 @@ def _may_run_on_numpy(op, reads, writes, options, rounding):
     data, types = reads[0], {tensor.type for tensor in (writes if op in _INDEXED_OPS else reads) if tensor}
     if "int16" in types and op not in _INT16_OPS:
         return True
+    if "int16" in types and any(tensor.zero_point for tensor in reads if tensor and tensor.type == "int8"):
+        return True
     if op in _ONLY_TYPES:
         return data.type not in _ONLY_TYPES[op]
     if op == "TOPK_V2":
@@ -38,12 +41,12 @@ def _may_run_on_numpy(op, reads, writes, options, rounding):
     return any(0 in tensor.shape for tensor in reads if tensor)
 
 
-def assert_planned_as_native(interpreter, graph):
+def assert_planned_as_native(interpreter, graph, backend="native"):
     """For a traced graph."""
     plan = interpreter.plan()
     assert [node.op for node in plan] == [step[0] for step in graph.steps]
-    on_numpy = [node for node in plan if node.backend != "native"]
-    strays = [node for node in on_numpy if not _may_run_on_numpy(*graph.steps[node.node], graph.rounding)]
+    on_numpy = [(node, step) for node, step in zip(plan, graph.steps, strict=True) if node.backend != backend]
+    strays = [node for node, step in on_numpy if not _may_run_on_numpy(*step, graph.rounding)]
     assert not strays, f"these should run as native code: {strays}"
 
 

@@ -1,15 +1,16 @@
 """Seeded random graphs of many ops, with awkward shapes."""
 
-from contextlib import suppress
+from contextlib import contextmanager
 from copy import copy
 
 import numpy as np
 
-from support import random_calls, random_layers, random_moves, random_sequences
+from support import random_attention, random_calls, random_layers, random_moves, random_sequences
 from support.oracle import random_values
 from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, need, quantization
 
 _LAYERS = random_layers.LAYERS | random_moves.LAYERS | random_calls.LAYERS | random_sequences.LAYERS
+_LAYERS |= random_attention.LAYERS
 _TRUNK = random_layers.TRUNK | random_moves.TRUNK | dict.fromkeys(random_calls.LAYERS, 1)
 _DEEPEST = 2
 _EXTREMES = {
@@ -31,6 +32,10 @@ class RandomGraph(TracedGraph):
         varies, self.is_extreme = self.chance(0.25), self.chance(0.15)
         super().__init__(4 if varies else 2, varies, self.pick(["auto", "auto", "litert", "litert", "micro", "legacy"]))
         self.is_trunk = self.chance(0.35)
+
+    def computed(self, shape, low=-1, high=1):
+        """A new float input."""
+        return self.input([self.rng.uniform(low, high, shape).astype(np.float32) for _ in range(self.round_count)])
 
     def callee(self, arguments):
         """A new graph with the same dice, whose inputs have these tensors' values."""
@@ -54,9 +59,28 @@ class RandomGraph(TracedGraph):
         # A called graph with an LSTM has state of its own, so it is not inlined.
         menu = [layer for layer, n in layers.items() for _ in range(n) if not self.depth or layer != random_layers.lstm]
         while len(self.steps) < count:
-            with suppress(Unsuitable), np.errstate(all="ignore"):
+            with self.attempt():
                 last = self.pick(menu)(self, last if self.chance(0.75) else self.recent())
         return self
+
+    @contextmanager
+    def attempt(self):
+        """If an op inside proves unsuitable, all that was added inside is taken away again."""
+        lists, expected = (self.inputs, self.tensors, self.steps), dict(self.expected)
+        lengths = list(map(len, lists))
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except Unsuitable:
+            self.expected = expected
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+
+    def some_results(self):
+        """Most of those that nothing reads, and a few others."""
+        read = {tensor for _, reads, _, _ in self.steps for tensor in reads}
+        written = [tensor for _, _, writes, _ in self.steps for tensor in writes if not tensor.is_inner]
+        return [t for t in written if t is written[-1] or self.chance(0.1 if t in read else 0.9)]
 
     def chance(self, probability):
         return bool(self.rng.random() < probability)
@@ -102,7 +126,8 @@ class RandomGraph(TracedGraph):
         return self.input([self.values(type, shape) for shape in shapes], scales)
 
     def recent(self, accepts=lambda tensor: True) -> Traced | None:
-        found = [tensor for tensor in self.tensors if tensor.type != "complex64" and accepts(tensor)]
+        found = [tensor for tensor in self.tensors if tensor.type != "complex64" and not tensor.is_inner]
+        found = list(filter(accepts, found))
         return found[-min(int(self.rng.geometric(0.55)), len(found))] if found else None
 
 
@@ -130,6 +155,4 @@ def random_graph(seed, most_ops=12):
     values = [graph.values(type, shape) for shape in _first_shapes(graph, graph.is_trunk)]
     graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
     graph.grow(graph.between(2, most_ops))
-    read = {tensor for _, reads, _, _ in graph.steps for tensor in reads}
-    written = [tensor for _, _, writes, _ in graph.steps for tensor in writes]
-    return graph.returning(*(t for t in written if t is written[-1] or graph.chance(0.1 if t in read else 0.9)))
+    return graph.returning(*graph.some_results())

@@ -5,54 +5,30 @@ import math
 import numpy as np
 
 from support.oracle import random_values
+from support.random_weights import ACTIVATIONS, weighted
 from support.traced_graphs import constant, integers, need, quantization, variable
 
-_ACTIVATIONS = ["NONE", "NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 _EXACT_CURVES = ["RELU", "RELU6", "RELU_N1_TO_1", "ABS", "NEG", "SQUARE"]
 
 
-def _weighted(g, op, x, shape, units_axis, *, before=None, has_bias=True, **options):
-    """Weights, bias and output scale are chosen to keep the result in range."""
-    units, depth = shape[units_axis], math.prod(shape) // shape[units_axis]
-    gain, like = 1 / (math.sqrt(depth) * x.spread), (x.type, None)
-    per_channel = g.rng.uniform(0.5, 1.5, units if x.type != "uint8" and has_bias and g.chance(0.7) else 1)
-    steps = g.rng.integers(-127, 128, shape, np.int8)
-    bias = constant(g.rng.uniform(-1, 1, units), dtype=np.float32)
-    if x.quantization:
-        offset = g.between(90, 160) if x.type == "uint8" else g.between(-9, 9) * g.chance(0.1)
-        scales = quantization(0.01 * per_channel, offset, units_axis)
-        weights = constant(steps.view(np.uint8) if x.type == "uint8" else steps, scales)
-        bias = integers(g.values("int32", (units,)) if g.is_extreme else g.rng.uniform(-40, 40, units) / gain)
-        like = g.rescaled(x, 0.01 * 73 / gain / (8000 if x.type == "int16" else 40))
-    elif x.is_exact and all(np.isfinite(values).all() for values in x.rounds) and g.chance(0.25):  # hybrid
-        weights = constant(steps, quantization(per_channel * gain / 73, 0, units_axis))
-    else:
-        weights = constant(g.rng.normal(0, gain, shape), dtype=np.float32)
-    reads = [x, weights] if before is None else [before, weights, x]
-    if has_bias:
-        options["fused_activation_function"] = g.pick(_ACTIVATIONS)
-        reads += [bias] * g.chance(0.85)
-    return g.op(op, reads, like, exact=False, **options)
-
-
-def _window(g):
+def window(g):
     stride = g.pick([1, 1, 1, 2])
     strides = (stride, stride) if g.chance(0.8) else (g.between(1, 4), g.between(1, 4))
     taps = g.pick([(1, 1), (3, 3), (3, 3), (g.between(1, 5), g.between(1, 5)), (g.between(1, 7), g.between(1, 3))])
     return taps, {"stride_h": strides[0], "stride_w": strides[1], "padding": g.pick(["SAME", "SAME", "VALID"])}
 
 
-def _dilation(g):
+def dilation(g):
     return {name: g.pick([1, 1, 1, 1, 1, 2, 3]) for name in ("dilation_h_factor", "dilation_w_factor")}
 
 
-def convolution(g, x):
+def convolution(g, x, form=None):
     need(x.rank == 4)
-    (taps, options), channels = _window(g), x.shape[3]
+    (taps, options), channels = window(g), x.shape[3]
     taps = tuple(count if size > 1 or g.chance(0.3) else 1 for count, size in zip(taps, x.shape[1:3], strict=True))
     groups = g.pick([n for n in range(1, 6) if channels % n == 0]) if g.chance(0.25) else 1
     shape = (-(-g.channels() // groups) * groups, *taps, channels // groups)
-    return _weighted(g, "CONV_2D", x, shape, 0, **options, **_dilation(g))
+    return weighted(g, "CONV_2D", x, shape, 0, form, **options, **dilation(g))
 
 
 def plain_convolution(g, x):
@@ -60,24 +36,24 @@ def plain_convolution(g, x):
     need(x.rank == 4)
     options = {"stride_h": 1, "stride_w": g.pick([1, 1, 2]), "padding": g.pick(["SAME", "SAME", "VALID"])}
     shape = (g.pick([x.shape[3], g.between(16, 40)]), 3, g.pick([3, 3, 4, 5]), x.shape[3])
-    return _weighted(g, "CONV_2D", x, shape, 0, **options)
+    return weighted(g, "CONV_2D", x, shape, 0, **options)
 
 
-def depthwise(g, x):
+def depthwise(g, x, form=None):
     need(x.rank == 4)
-    (taps, options), multiplier = _window(g), g.pick([1, 1, 1, 1, 2, 3])
-    options |= _dilation(g) | {"depth_multiplier": multiplier}
-    return _weighted(g, "DEPTHWISE_CONV_2D", x, (1, *taps, x.shape[3] * multiplier), 3, **options)
+    (taps, options), multiplier = window(g), g.pick([1, 1, 1, 1, 2, 3])
+    options |= dilation(g) | {"depth_multiplier": multiplier}
+    return weighted(g, "DEPTHWISE_CONV_2D", x, (1, *taps, x.shape[3] * multiplier), 3, form, **options)
 
 
-def transposed_convolution(g, x):
+def transposed_convolution(g, x, form=None):
     need(x.rank == 4)
-    (taps, options), units = _window(g), g.channels()
+    (taps, options), units = window(g), g.channels()
     strides, sizes = (options["stride_h"], options["stride_w"]), []
     for size, count, stride in zip(x.shape[1:3], taps, strides, strict=True):
         sizes.append((size - 1) * stride + (1 if options["padding"] == "SAME" else count) + g.between(0, stride - 1))
     wanted = integers([x.shape[0], *sizes, units])
-    return _weighted(g, "TRANSPOSE_CONV", x, (units, *taps, x.shape[3]), 0, before=wanted, **options)
+    return weighted(g, "TRANSPOSE_CONV", x, (units, *taps, x.shape[3]), 0, form, before=wanted, **options)
 
 
 def fully_connected(g, x):
@@ -85,8 +61,9 @@ def fully_connected(g, x):
     keeps = g.chance(0.6)
     depth = x.shape[-1] if keeps else math.prod(x.shape[g.between(0, x.rank - 1) :])
     need(depth < 5000)
+    units = g.pick([g.channels(), g.between(1, 300)])
     options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": g.chance(0.5)}
-    return _weighted(g, "FULLY_CONNECTED", x, (g.pick([g.channels(), g.between(1, 300)]), depth), 0, **options)
+    return weighted(g, "FULLY_CONNECTED", x, (units, depth), 0, **options)
 
 
 def computed_weights(g, x):
@@ -95,7 +72,7 @@ def computed_weights(g, x):
     weights = g.input([g.values(x.type, (units, x.shape[-1])) for _ in x.rounds], scales)
     bias = g.operand("int32" if scales else x.type, [(units,)] * g.round_count, None) if g.chance(0.7) else None
     like = g.rescaled(x, weights.scale * math.sqrt(x.shape[-1]) * x.spread * 2 if scales else 1)
-    options = {"keep_num_dims": g.chance(0.5), "fused_activation_function": g.pick(_ACTIVATIONS)}
+    options = {"keep_num_dims": g.chance(0.5), "fused_activation_function": g.pick(ACTIVATIONS)}
     return g.op("FULLY_CONNECTED", [x, weights, bias], like, exact=False, **options)
 
 
@@ -111,7 +88,7 @@ def matmul(g, x):
     depth = x.shape[-2 if adj_x else -1]
     if g.chance(0.25):
         shape = (units, depth) if adj_y else (depth, units)
-        return _weighted(g, "BATCH_MATMUL", x, shape, int(not adj_y), has_bias=False, adj_x=adj_x, adj_y=adj_y)
+        return weighted(g, "BATCH_MATMUL", x, shape, int(not adj_y), has_bias=False, adj_x=adj_x, adj_y=adj_y)
     if g.chance(0.3):
         other, adj_y = g.recent(lambda t: (t.type, t.shape) == (x.type, x.shape)) or x, not adj_x
     else:
@@ -138,7 +115,7 @@ def _partner(g, x):
 def binary(g, x):
     op = g.pick(["ADD"] * 4 + ["SUB", "MUL", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU"])
     other = _partner(g, x)
-    options = {"fused_activation_function": g.pick(_ACTIVATIONS)} if len(op) == 3 else {}
+    options = {"fused_activation_function": g.pick(ACTIVATIONS)} if len(op) == 3 else {}
     if op in ("ADD", "SUB"):
         options["pot_scale_int16"] = False
     factor = 60 * other.scale if other.quantization and op in ("MUL", "SQUARED_DIFFERENCE") else 1.5
@@ -154,7 +131,7 @@ def rare_binary(g, x):
 def residual(g, x):
     other = g.recent(lambda t: t is not x and (t.type, t.shape) == (x.type, x.shape))
     need(other)
-    return g.op("ADD", [other, x], g.rescaled(x, 1.5), fused_activation_function=g.pick(_ACTIVATIONS))
+    return g.op("ADD", [other, x], g.rescaled(x, 1.5), fused_activation_function=g.pick(ACTIVATIONS))
 
 
 def _unit_range(x, is_signed):
@@ -192,10 +169,10 @@ def choice(g, x):
 
 
 def pool(g, x):
-    (taps, options), op = _window(g), g.pick(["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+    (taps, options), op = window(g), g.pick(["MAX_POOL_2D", "AVERAGE_POOL_2D"])
     need(x.rank == 4)
     height, width = x.shape[1:3] if g.chance(0.1) else g.pick([taps, (2, 2)])
-    options |= {"filter_height": height, "filter_width": width, "fused_activation_function": g.pick(_ACTIVATIONS)}
+    options |= {"filter_height": height, "filter_width": width, "fused_activation_function": g.pick(ACTIVATIONS)}
     return g.op(op, [x], x, exact=op == "MAX_POOL_2D", **options)
 
 
@@ -232,10 +209,10 @@ def volume_convolution(g, x):
     need(x.type == "float32" and x.rank >= 4)
     if x.rank == 4:
         x = g.op("EXPAND_DIMS", [x, integers(g.between(0, 3))], x)
-    (taps, options), units = _window(g), g.channels()
+    (taps, options), units = window(g), g.channels()
     shape = (g.between(1, 3), *taps, x.shape[-1], units)
     weights = constant(g.rng.normal(0, (math.prod(shape) / units) ** -0.5 / x.spread, shape), dtype=np.float32)
-    options |= _dilation(g) | {"stride_d": g.between(1, 2), "dilation_d_factor": g.between(1, 2)}
+    options |= dilation(g) | {"stride_d": g.between(1, 2), "dilation_d_factor": g.between(1, 2)}
     return g.op("CONV_3D", [x, weights], x, exact=False, **options)
 
 

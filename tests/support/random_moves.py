@@ -32,6 +32,10 @@ def concatenation(g, x):
     return g.op("CONCATENATION", parts, x, axis=axis)
 
 
+def repeat(g, x):
+    return g.op("CONCATENATION", [x] * g.between(2, 3), x, axis=_axis(g, x))
+
+
 def _sibling(g, x, axis):
     """Something else with x's scale, and its shape apart from this axis."""
     if x.rank == 4 and axis == 3 and x.type in ("float32", "int8") and g.chance(0.6):
@@ -139,4 +143,4 @@ def gather(g, x):
 
 TRUNK = {pad: 3, concatenation: 3, split: 2, strided_slice: 2, reshape: 1, rearrangement: 1, block_batching: 1}
 LAYERS = {concatenation: 5, split: 3, strided_slice: 4, transpose: 4, reshape: 4, rearrangement: 2, pad: 3, gather: 2}
-LAYERS |= {block_batching: 2, update: 1}
+LAYERS |= {block_batching: 2, update: 1, repeat: 1}

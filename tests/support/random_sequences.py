@@ -7,10 +7,6 @@ from support.traced_graphs import constant, integers, need
 _FLOAT = ("float32", None)
 
 
-def _inputs(g, shape, low=-1, high=1):
-    return g.input([g.rng.uniform(low, high, shape).astype(np.float32) for _ in range(g.round_count)])
-
-
 def _need_steady_floats(g, x, rank=None):
     need(x.type == "float32" and x.rank and rank in (None, x.rank) and not g.shapes_vary)
 
@@ -31,9 +27,9 @@ def attention(g, x):
     _need_steady_floats(g, x, rank=4)
     batch, steps, heads, depth = x.shape
     places, key_heads = g.channels(), g.pick([n for n in range(1, heads + 1) if heads % n == 0])
-    reads = [x, *(_inputs(g, (batch, places, key_heads, depth)) for _ in "kv")]
+    reads = [x, *(g.computed((batch, places, key_heads, depth)) for _ in "kv")]
     if g.chance(0.7):
-        reads.append(_inputs(g, [g.pick([1, n]) for n in (batch, heads, steps, places)][g.between(0, 2) :], -9, 0))
+        reads.append(g.computed([g.pick([1, n]) for n in (batch, heads, steps, places)][g.between(0, 2) :], -9, 0))
     return g.op("odml.scaled_dot_product_attention", reads, x, exact=False, logit_cap=g.pick([0.0, 2.0]))
 
 
@@ -43,7 +39,7 @@ def experts(g, x):
     weight_type, active = g.pick(["fp32", "int8", "int4"]), g.between(1, count)
     routes = (*x.shape[:-1], active)
     need(np.prod(routes) < 500)
-    reads = [x, _inputs(g, routes), g.input([g.rng.integers(-count, count, routes, np.int32) for _ in x.rounds])]
+    reads = [x, g.computed(routes), g.input([g.rng.integers(-count, count, routes, np.int32) for _ in x.rounds])]
     for units, depth in ((hidden, width), (hidden, width), (width, hidden)):
         if weight_type == "fp32":
             reads.append(constant(g.rng.normal(0, depth**-0.5, (units, count, 1, depth)), dtype=np.float32))
@@ -64,18 +60,18 @@ def gated_delta(g, x):
     _need_steady_floats(g, x, rank=4)
     (batch, heads, steps, depth), key_depth = x.shape, g.channels()
     key_heads, size = g.pick([n for n in range(1, heads + 1) if heads % n == 0]), key_depth**-0.5
-    query, key = (_inputs(g, (batch, key_heads, steps, key_depth), -size, size) for _ in "qk")
-    rate, log_decay = _inputs(g, x.shape[:3], 0, 1), _inputs(g, x.shape[:3], g.pick([-0.1, -30]), 0)
-    reads = [query, key, x, rate, log_decay, _inputs(g, (batch, heads, key_depth, depth))]
+    query, key = (g.computed((batch, key_heads, steps, key_depth), -size, size) for _ in "qk")
+    rate, log_decay = g.computed(x.shape[:3], 0, 1), g.computed(x.shape[:3], g.pick([-0.1, -30]), 0)
+    reads = [query, key, x, rate, log_decay, g.computed((batch, heads, key_depth, depth))]
     return g.pick(g.op("gated_delta_update", reads, x, exact=False, count=2, mode=0))
 
 
 def cache_update(g, x):
     _need_steady_floats(g, x, rank=4)
-    steps, values = x.shape[1], _inputs(g, x.shape)
+    steps, values = x.shape[1], g.computed(x.shape)
     entries = steps + g.between(0, 9)
     if g.chance(0.5):
-        caches = [_inputs(g, (1, entries, *x.shape[2:])) for _ in "kv"]
+        caches = [g.computed((1, entries, *x.shape[2:])) for _ in "kv"]
         places = [np.sort(g.rng.integers(0, entries, steps, np.int32)) * (g.rng.random(steps) < 0.9) for _ in x.rounds]
         return g.pick(g.op("odml.update_external_kv_cache", [*caches, g.input(places), x, values], x, count=2))
     places = g.input([np.arange(steps) + k * steps for k in range(g.round_count)])

@@ -1,5 +1,6 @@
 """Builds a graph op by op, running each on the reference back end, so that every tensor's right values are known."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from flatbuffers import flexbuffers
 from featherlite import Interpreter
 from featherlite.schema import (
     BUILTIN_OPS,
+    BlockQuantization,
     Model,
     Operator,
     Quantization,
@@ -43,6 +45,9 @@ class Traced:
     spec: TensorSpec
     rounds: list = ()
     is_exact: bool = True  # whether every back end must give these very bits
+    is_inner: bool = False  # whether it lies inside a pattern of ops, which another reader would break
+    stored: "Traced | None" = None  # the constant that a DEQUANTIZE makes it from
+    block_tables: tuple = ()  # the constants that hold its blocks' scales, and any zero points
 
     @property
     def type(self):
@@ -75,10 +80,20 @@ class Traced:
         return float(np.sqrt(np.mean(np.square(sizes)))) + 1e-2
 
 
-def constant(values, quantization=None, dtype=None):
+def constant(values, quantization=None, dtype=None, type=None):
     array = np.asarray(values, dtype)
-    type = type_of(array.dtype)
+    type = type or type_of(array.dtype)
     return Traced(TensorSpec("", type, array.shape, quantization=quantization, data=encode_values(array, type)))
+
+
+def dequantized(stored):
+    return Traced(TensorSpec("", "float32", stored.shape), stored=stored)
+
+
+def in_blocks(steps, type, scales, zero_points=None):
+    """A constant matrix whose rows have a scale for each block."""
+    tables = tuple(constant(values) for values in (scales, zero_points) if values is not None)
+    return replace(constant(steps, type=type), block_tables=tables)
 
 
 def integers(values):
@@ -118,8 +133,21 @@ def _add_graph(graphs, steps, inputs, outputs):
     def stored(value):
         return _add_graph(graphs, value.steps, value.inputs, value.outputs) if isinstance(value, TracedGraph) else value
 
+    def spec(tensor):
+        if not tensor.block_tables:
+            return tensor.spec
+        scales, zero_points = (*tensor.block_tables, None)[:2]
+        blocks = BlockQuantization(index(scales), index(zero_points), block_size=tensor.shape[1] // scales.shape[1])
+        return replace(tensor.spec, block_quantization=blocks)
+
     operators = []
     for op, reads, writes, options in steps:
+        for tensor in filter(None, reads):
+            if tensor.stored and tensor not in indices:
+                wires = (index(tensor.stored),), (index(tensor),)
+                operators.append(Operator("DEQUANTIZE", *wires, make_options("DEQUANTIZE")))
+            for table in tensor.block_tables:
+                index(table)
         wires = tuple(map(index, reads)), tuple(map(index, writes))
         if op in BUILTIN_OPS:
             options = make_options(op, **{name: stored(value) for name, value in options.items()})
@@ -127,7 +155,7 @@ def _add_graph(graphs, steps, inputs, outputs):
         else:
             operators.append(Operator(op, *wires, is_custom=True, custom_options=bytes(flexbuffers.Dumps(options))))
     ends = tuple(map(index, inputs)), tuple(map(index, outputs))
-    graphs[position] = Subgraph(tuple(tensor.spec for tensor in indices), tuple(operators), *ends)
+    graphs[position] = Subgraph(tuple(map(spec, indices)), tuple(operators), *ends)
     return position
 
 
@@ -139,6 +167,8 @@ class TracedGraph:
     def __init__(self, rounds=1, shapes_vary=False, rounding="litert"):
         self.round_count, self.shapes_vary, self.rounding = rounds, shapes_vary, rounding
         self.inputs, self.tensors, self.outputs, self.steps = [], [], [], []
+        self.expected = {}  # by name: a test of a launch and its target, which one of the graph's launches must pass
+        self._is_in_pattern = False
 
     def input(self, rounds, quantization=None):
         shape = rounds[0].shape
@@ -168,11 +198,22 @@ class TracedGraph:
         for tensor, rounds in zip(writes, zip(*results, strict=True), strict=True):
             tensor.spec, tensor.rounds = replace(tensor.spec, shape=rounds[0].shape), list(rounds)
             tensor.is_exact = all(each.is_exact for each in fed) and (exact or tensor.type not in INEXACT)
+            tensor.is_inner = self._is_in_pattern
             # A last bit of difference could flip an integer, and in large floats it could outgrow any tolerance.
-            need(tensor.is_exact or (tensor.type in INEXACT and all(np.abs(array).max() < 30 for array in rounds)))
+            is_modest = tensor.type in INEXACT and (tensor.is_inner or all(np.abs(x).max() < 30 for x in rounds))
+            need(tensor.is_exact or is_modest)
         self.steps.append(step)
         self.tensors += writes
         return writes if isinstance(like, list) or count > 1 else writes[0]
+
+    @contextmanager
+    def pattern(self):
+        """What the ops inside give is for one another alone, so it may be as large as a masked score."""
+        outer, self._is_in_pattern = self._is_in_pattern, True
+        try:
+            yield
+        finally:
+            self._is_in_pattern = outer
 
     def returning(self, *outputs):
         self.outputs = list(outputs)
@@ -190,6 +231,8 @@ class TracedGraph:
             if tensor is None:
                 return "-"
             label = f"t{self.tensors.index(tensor)}" if tensor.rounds else "const"
+            label += f"({tensor.stored.type})" if tensor.stored else ""
+            label += "".join(f"({name(table)})" for table in tensor.block_tables)
             return f"{label}:{tensor.type}{list(tensor.shape)}" + "!" * (tensor in self.outputs)
 
         return "\n".join(

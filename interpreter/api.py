@@ -5,19 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
 from ..schema import Array, Limits, Signature, default_limits, load_model
+from ..schema.forks import fork_delayed
 from ..schema.garbage import collector_paused
 from .details import Details, op_details, signature_details, tensor_details
+from .feeding import shape_from
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
 from .settings import Delegate, OpResolverType, backend_name, rounding_name, thread_count
 from .signatures import SignatureRunner
 from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
+from .unsupported import supported_signatures
 
 
 class Interpreter:
@@ -51,7 +53,7 @@ class Interpreter:
         threads, limits = thread_count(num_threads), limits or default_limits()
         self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
-        with collector_paused():
+        with fork_delayed(), collector_paused():
             self._start(Runtime(load_model(_source(model_path, model_content), limits), *self._settings))
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
@@ -71,12 +73,27 @@ class Interpreter:
         return self._main.plan()
 
     def allocate_tensors(self) -> None:
-        """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize."""
-        self._main.allocate()
+        """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize.
+
+        Scripts call it before they use any signature. So if the main graph lacks a kernel and some signature does
+        not, the error waits for `invoke`.
+        """
+        try:
+            self._runtime.require_supported(self._graph)
+        except RuntimeError:
+            if not supported_signatures(self._runtime.model, self._runtime.registry):
+                raise
+            self._graph.allocate_sources()
+        else:
+            self._main.allocate()
 
     def invoke(self) -> None:
         """Runs the model on the inputs that were set."""
-        self._main.invoke()
+        try:
+            self._main.invoke()
+        except RuntimeError:
+            self._runtime.require_supported(self._graph)  # the deeper cause, if allocate_tensors let it pass
+            raise
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies in a value, which must have exactly the tensor's type and shape."""
@@ -97,10 +114,7 @@ class Interpreter:
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
         """Gives an input a new shape. With `strict`, only the axes marked -1 in its signature may change."""
-        shape = np.array(tensor_size, np.int32)
-        if shape.ndim != 1:
-            raise ValueError(f"tensor_size should be a list of sizes, and is {tensor_size!r}")
-        self._main.resize(input_index, tuple(shape.tolist()), strict)
+        self._main.resize(input_index, shape_from(tensor_size), strict)
 
     def reset_all_variables(self) -> None:
         """Returns variable tensors and resource variables to how they began."""
@@ -147,6 +161,7 @@ class Interpreter:
         return op_details(self._graph.nodes[op_index])
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
+        self._runtime.require_whole_file()
         handle = self._handle_of(subgraph_index)
         return tensor_details(handle.tensor(tensor_index), handle.graph.tensors, self._compress_zero_points)
 
@@ -156,13 +171,15 @@ class Interpreter:
     def __getstate__(self) -> tuple[Any, ...]:
         runtime = self._runtime
         with runtime.lock:
+            runtime.require_whole_file()
             snapshots = {index: take_snapshot(handle) for index, handle in self._handles.items()}
             content = bytes(runtime.model.content or b"")
             return content, self._settings, self._compress_zero_points, snapshots, saved_resources(runtime.context)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         content, self._settings, self._compress_zero_points, snapshots, resources = state
-        self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
+        with fork_delayed():
+            self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
         for index, snapshot in snapshots.items():
             restore_snapshot(self._handle_of(index), snapshot)
         restore_resources(self._runtime.context, resources)

@@ -1,12 +1,13 @@
 """`featherlite inspect`."""
 
 from collections import defaultdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from ..inspection import Inspection, PortReport, inspect
 from ..language_report import LanguageReport
+from .micro import show_micro
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import amount, remark, say, show_json, show_notes, size, table
 
@@ -19,11 +20,18 @@ def command(
         str | None,
         Option(metavar="FILE", help="Also write a page about one run on INPUT: graph, times, arena and value ranges."),
     ] = None,
+    target: Annotated[
+        Literal["micro"] | None, Option(help="Also say whether TensorFlow Lite Micro runs it, and in how much RAM.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write it as a C array (.cc, .c), with INPUT as a test vector."),
+    ] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Show what a model takes, gives and is made of, even if it cannot run here."""
-    report = inspect(model, *inputs or (), html=html, **settings)
+    report = inspect(model, *inputs or (), html=html, target=target, output=output, **settings)
     if as_json:
         show_json(report)
         return
@@ -44,9 +52,11 @@ def command(
         for op in report.ops
     ]
     table(ops, "<>><", header=("op", "count", "multiply-adds", ""))
+    if report.micro:
+        show_micro(report.micro)
     show_notes(report)
-    if html:
-        remark("wrote", html)
+    for path in filter(None, [html, *report.written]):
+        remark("wrote", path)
 
 
 def _facts(report: Inspection) -> list[tuple[str, str]]:
@@ -61,6 +71,7 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
     if report.language:
         state = _state_summary(report.language.state, report)
         signatures = [_without_state(key, names, report.language.state) for key, names in report.signatures.items()]
+    signatures = [line + _verdict(report, key) for key, line in zip(report.signatures, signatures, strict=True)]
     facts = {
         **(_language_facts(report.language) if report.language else {}),
         **{name: [text] for name, text in report.metadata.items()},
@@ -76,6 +87,13 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         "cannot run": [report.problem or ""],
     }
     return [("" if k else name, line) for name, lines in facts.items() for k, line in enumerate(lines) if line]
+
+
+def _verdict(report: Inspection, signature: str) -> str:
+    """Said only where ops with no kernel set some signatures apart."""
+    if missing := report.unsupported_by_signature[signature]:
+        return f"  (cannot run: no kernel for {', '.join(missing)})"
+    return "  (runs)" if report.unsupported and not (report.problem and signature == report.signature) else ""
 
 
 def _language_facts(model: LanguageReport) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -17,7 +17,7 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="INPUT",
-        help="Pictures, sounds, CSV, JSON, .npy, .npz or raw files; NAME=FILE picks an input. Default: random data.",
+        help="Pictures, videos, sounds, tables, arrays or a folder; NAME=FILE picks an input. Default: random data.",
         show_default=False,
     ),
 ]
@@ -63,29 +63,42 @@ _OPTIONS: OptionTable = {
             {},
         ),
         "signature": (str | None, "Which signature to run, if the model has several.", {"metavar": "KEY"}),
+        "registry": (str | None, "A Python file with kernels for your own ops. It is run.", {"metavar": "FILE.py"}),
     },
     "Reading inputs": {
         "preset": (Preset | None, "Pixel scaling: raw is 0..255, unit is 0..1, signed is -1..1.", {}),
         "mean": (object, "Subtracted from pixels of 0..255: one value, or one a channel.", _list_of(float, "127.5")),
         "std": (object, "Pixels are then divided by this.", _list_of(float, "58.4,57.1,57.4")),
-        "resize": (Resize | None, "How a picture is fitted. Default: letterbox for YOLO and poses, else stretch.", {}),
+        "resize": (Resize | None, "How a picture is fitted. Default: what is usual for the task.", {}),
         "sample_rate": (
             int | None,
             "The rate that the model hears at. Default: its metadata, or 16000.",
             {"metavar": "HZ"},
         ),
+        "features": (
+            str | None,
+            "A model that turns each window of a sound into a row of features for this one.",
+            {"metavar": "PREPROCESSOR"},
+        ),
+        "hop": (float | None, "How far the preprocessor's window moves each time. Default: 20.", {"metavar": "MS"}),
         "shape": (
             object,
             "A raw file's shape, or the height and width for a model that takes any.",
             _list_of(int, "1,3,224,224"),
         ),
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
+        "skip_rows": (int | None, "Lines above a table's data. Default: those with no number.", {"metavar": "N"}),
+        "vocabulary": (str | None, "A text model's words, if they are not in its metadata.", {"metavar": "FILE"}),
     },
     "Reading outputs": {
-        "labels": (str | None, "Class names, as text, CSV or JSON. Default: those in the model.", {"metavar": "FILE"}),
-        "task": (TaskName | None, "What the outputs mean. Default: judged from the model.", {}),
+        "labels": (str | None, "Class names, as text, CSV, JSON or YAML. Default: the model's.", {"metavar": "FILE"}),
+        "task": (
+            TaskName | None,
+            f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.",
+            {"metavar": "NAME"},
+        ),
         "top": (int, "How many classes to list.", {}),
-        "threshold": (float, "The lowest score of a box or a keypoint.", {}),
+        "threshold": (float | None, "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's.", {}),
         "reset": (bool, "Clear the model's state before each frame.", {}),
     },
 }
@@ -96,8 +109,8 @@ def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
     return with_options(table, defaults=Settings)
 
 
-def with_backend_and_threads(command: _Command) -> _Command:
-    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads")}}
+def with_engine_settings(command: _Command) -> _Command:
+    table = {"Running": {name: _OPTIONS["Running"][name] for name in ("backend", "threads", "rounding", "registry")}}
     return with_options(table, defaults=Settings)(command)
 
 

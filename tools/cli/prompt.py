@@ -1,10 +1,12 @@
 """`featherlite run` on a language model."""
 
+import re
 import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
+from ...kernels import Rounding
 from ...models.files import File, naming
 from ...models.settings import Settings
 from .generating import Generation, answer
@@ -22,6 +24,8 @@ def answer_prompt(
     as_json: bool,
     backend: str | None,
     threads: int,
+    rounding: Rounding,
+    registry: str | None,
     **others: Any,
 ) -> None:
     for name, value in others.items():
@@ -29,7 +33,7 @@ def answer_prompt(
             raise ValueError(f"--{name.replace('_', '-')} does not apply when a language model answers a prompt")
     prompt = _prompt(words, token_ids, generation, raw)
     started = time.perf_counter()
-    model = generation.load(path, backend, threads)
+    model = generation.load(path, backend, threads, rounding, registry)
     load_ms = (time.perf_counter() - started) * 1000
     result = answer(model, prompt, generation, raw, is_shown=not as_json)
     if as_json:
@@ -65,6 +69,6 @@ def _prompt(
 
 
 def _standard_input() -> str:
-    """Without the line ends that editors and `echo` leave."""
+    """With line feeds for line ends, and without the last, which editors and `echo` add."""
     with naming("standard input"):
-        return "\n".join(File("", sys.stdin.buffer.read()).text().splitlines()).rstrip("\n")
+        return re.sub(r"\r\n?", "\n", File("", sys.stdin.buffer.read()).text()).rstrip("\n")

@@ -73,6 +73,7 @@ def op_models() -> Iterator[Model]:
     for kind in ("float32", "hybrid"):
         yield from _recurrent(Typed(kind))
     yield from _special(Typed("float32"))
+    yield from _signal()
 
 
 def _elementwise(t: Typed) -> Iterator[Model]:
@@ -198,6 +199,7 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("AudioSpectrogram", [t.x(32, 1)], t.out, window_size=8, stride=4)
     yield from one("Mfcc", [t.x(1, 2, 65), ints(16000)], t.out, filterbank_channel_count=8, dct_coefficient_count=4)
     yield from one("aeq.hadamard_rotation", [t.x(2, 8)], t.out, hadamard_size=4)
+    yield from _language(t)
     sparse: list[Operand] = [ints(0, 1), ints([0, 0], [1, 0]), ints(2, 2), t.x(2), t.x(3, 2)]
     yield from one("EMBEDDING_LOOKUP_SPARSE", sparse, t.out)
     nms: list[Operand] = [t.x(4, 4), t.x(4), ints(3).reshape(()), np.array(0.5, real), np.array(0, real)]
@@ -213,3 +215,54 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("MaxUnpooling2D", [image, image], t.out, struct=pool)
     operands = [image, t.weights(3, 2, 2, 2), t.bias(3)]
     yield from one("Convolution2DTransposeBias", operands, t.out, struct=struct.pack("<3i", 1, 2, 2))
+    crop: dict[str, Any] = {"op_version": 2, "output_height": 2, "output_width": 3}
+    around = {"subset_idxs": [0, 2], "left_rotation_idx": 0, "right_rotation_idx": 1, "scale_x": 1.5, "scale_y": 1.5}
+    yield from one("Landmarks2TransformMatrix", [t.x(1, 3, 3)], t.out, **crop, **around)
+    yield from one("TransformTensorBilinear", [image, t.x(1, 4, 4)], t.out, **crop)
+    yield from one("TransformLandmarks", [t.x(1, 3, 2), t.x(1, 4, 4)], t.out, op_version=2)
+    yield from one("FlexIdentity FlexIdentityN FlexCheckNumerics", [t.x(2, 3)], t.out)
+    yield from one("FlexReluGrad FlexTanhGrad", [t.x(2, 3), t.x(2, 3)], t.out)
+    yield from one("FlexBroadcastGradientArgs", [ints(2, 1), spec("int32", 1)], "int32", "int32")
+    yield from one("FlexSoftmaxCrossEntropyWithLogits", [t.x(2, 3), t.x(2, 3)], t.out, t.out)
+    yield from one("FlexSparseSoftmaxCrossEntropyWithLogits", [t.x(2, 3), ints(0, 2)], t.out, t.out)
+    yield from one("FlexNonMaxSuppressionV3", nms, "int32")
+    yield from one("FlexNonMaxSuppressionV5", [*nms, np.array(0.5, real)], "int32", t.out, "int32")
+    combined = [t.x(1, 4, 1, 4), t.x(1, 4, 2), nms[2], *nms[2:]]
+    yield from one("FlexCombinedNonMaxSuppression", combined, t.out, t.out, t.out, "int32")
+
+
+def _language(t: Typed) -> Iterator[Model]:
+    step, cache = t.x(1, 2, 2, 4), t.x(1, 5, 2, 4)
+    yield from one("odml.scaled_dot_product_attention", [step, cache, cache, t.x(2, 5)], t.out, logit_cap=9.0)
+    yield from one("odml.update_external_kv_cache", [cache, cache, ints(1, 2), step, step], t.out, t.out)
+    yield from one("odml.update_kv_cache", [np.array([3, 4], np.int64), step, step], t.out, t.out, kv_cache_max=4)
+    yield from one("gated_delta_update", [step, step, step, *[t.x(1, 2, 2)] * 2, t.x(1, 2, 4, 4)], t.out, t.out)
+    sizes = {"num_experts": 3, "num_active_experts": 1, "model_dim": 4, "hidden_dim": 4}
+    routed: list[Operand] = [t.x(2, 4), t.x(2, 1), ints([2], [0])]
+    yield from one("moe", [*routed, *[t.weights(4, 3, 1, 4)] * 3, t.bias(3)], t.out, weight_type="fp32", **sizes)
+    for weight_type, depth in (("int8", 4), ("int4", 2)):
+        weights = [Typed("int8").weights(4, 3, 1, depth), t.bias(12)] * 3
+        yield from one("moe", [*routed, *weights, t.bias(3)], t.out, weight_type=weight_type, **sizes)
+
+
+def _signal() -> Iterator[Model]:
+    sound, rows, bands = spec("int16", 8), spec("int16", 2, 8), spec("uint32", 3)
+    yield from one("SignalWindow", [rows, np.arange(8, dtype=np.int16)], "int16", shift=2)
+    yield from one("SignalFftAutoScale", [sound], "int16", "int32")
+    for type, code in (("int16", 7), ("int32", 2), ("float32", 0)):
+        yield from one("SignalRfft", [spec(type, 2, 50)], type, T=code, fft_length=60)
+        yield from one("SignalIrfft", [spec(type, 2, 18)], type, T=code, fft_length=16)
+        yield from one("SignalOverlapAdd", [spec(type, 2, 3, 4)], type, T=code, frame_step=2)
+    yield from one("SignalEnergy", [sound], "uint32", start_index=1, end_index=3)
+    tables = [np.array(table, np.int16) for table in ([4, 3, 2, 1], [0, 1, 2, 3], [0, 1, 2], [0, 1, 2], [1, 1, 1])]
+    yield from one("SignalFilterBank", [bands, *tables], "uint64", num_channels=2)
+    yield from one("SignalFilterBankSquareRoot", [spec("uint64", 3), ints(2).reshape(())], "uint32")
+    noise = {"num_channels": 3, "smoothing_bits": 2, "spectral_subtraction_bits": 4, "min_signal_remaining": 1}
+    noise |= {"smoothing": 4, "one_minus_smoothing": 12, "alternate_smoothing": 6, "alternate_one_minus_smoothing": 10}
+    yield from one("SignalFilterBankSpectralSubtraction", [bands], "uint32", "uint32", **noise, clamping=True)
+    yield from one("SignalPCAN", [bands, bands, np.arange(125, dtype=np.int16)], "uint32", snr_shift=6)
+    yield from one("SignalFilterBankLog", [bands], "int16", input_correction_bits=3, output_scale=64)
+    yield from one("SignalDelay", [rows], "int16", delay_length=3)
+    yield from one("SignalFramer", [rows], "int16", "bool", frame_size=6, frame_step=4, prefill=True)
+    context = {"stacker_left_context": 1, "stacker_right_context": 1, "stacker_step": 2}
+    yield from one("SignalStacker", [sound], "int16", "bool", num_channels=8, **context)

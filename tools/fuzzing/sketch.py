@@ -70,6 +70,7 @@ class Sketch:
         /,
         intermediates: Sequence[TensorSpec] = (),
         struct: bytes = b"",
+        op_version: int = 1,
         **options: Any,
     ) -> tuple[int, ...]:
         """Adds an operator. `struct` is for a custom op whose options are not a FlexBuffer."""
@@ -78,10 +79,10 @@ class Sketch:
         if op in BUILTIN_OPS:
             operator = Operator(op, inputs, outputs, make_options(op, **options))
         else:
-            operator = Operator(
-                op, inputs, outputs, is_custom=True, custom_options=struct or encode_flexbuffer(options)
-            )
-        self.operators.append(replace(operator, intermediates=tuple(map(self._append, intermediates))))
+            stored = struct or (encode_flexbuffer(options) if options else b"")
+            operator = Operator(op, inputs, outputs, is_custom=True, custom_options=stored)
+        inner = tuple(map(self._append, intermediates))
+        self.operators.append(replace(operator, intermediates=inner, version=op_version))
         return outputs
 
     def op(self, op: str, /, *operands: Operand, out: TensorSpec | str = "float32", **options: Any) -> int:

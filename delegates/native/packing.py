@@ -134,18 +134,20 @@ def word_weights(
 ) -> None:
     """For weights that stay as narrow as the file has them. `out` is [registers, lanes, bytes of one channel].
 
-    Each block of registers is [word, register, lane], where a word has 32 bits. With scales, each run of words that
-    shares them is followed by its [register, lane] of those, in their own type.
+    Each block of registers is [word, register, lane], where a word is one step's bytes, or 32 bits of smaller weights.
+    With scales, each run of words that shares them is followed by its [register, lane] of those, in their own type.
     """
     registers, lanes, channel_bytes = out.shape
     channels = _lane_channels(outputs, registers, lanes, block, is_paired)
-    runs, words = scales[0].shape[1] if scales else 1, stored.reshape(outputs, -1).view(np.uint32)
+    runs, words = scales[0].shape[1] if scales else 1, stored.reshape(outputs, -1)
+    words = words.view(f"u{per_step if bits == 8 else LANE}")
     for span, size in _spans(registers, block, out[0].size):
-        own, width = _in_step_order(_rows(words, channels[span]), bits, per_step), size * lanes
+        own, width = _rows(words, channels[span]), size * lanes
+        own = own if bits == 8 else _in_step_order(own, bits, per_step)
         part = out[span].reshape(-1, runs, width * channel_bytes // runs)
-        run_bytes = own.shape[1] // runs * width * LANE
+        run_bytes = own.shape[1] // runs * width * words.itemsize
         moved = own.reshape(len(part), width, runs, -1).transpose(0, 2, 3, 1)
-        part[..., :run_bytes].view(np.uint32).reshape(moved.shape)[...] = moved
+        part[..., :run_bytes].view(words.dtype).reshape(moved.shape)[...] = moved
         for values in scales:
             factors = _rows(values, channels[span]).reshape(len(part), width, runs)
             part[..., run_bytes:].view(values.dtype)[...] = factors.transpose(0, 2, 1)

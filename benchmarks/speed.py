@@ -13,7 +13,7 @@ import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,8 @@ class _PeakSpec:
     def generate(self, target: Target) -> Function:
         f = Function("ptr")
         memory, kind = f.arguments[0], "float" if self.is_float else "i32"
-        dot = target.dot_quads if target.byte_feed else target.dot_pairs
+        dot_bytes = target.dot_matrices if target.has_byte_matrices else target.dot_quads
+        dot = partial(dot_bytes, type=target.byte_feed) if target.byte_feed else target.dot_pairs
         factor, *sums = (memory.load(kind, target.lanes, 64 * k) for k in range(_SUMS + 1))
         with f.loop(_TURNS, sums) as loop:
             # Each product takes a neighbouring sum from the turn before, so that none can leave the loop.
@@ -60,7 +61,7 @@ def peak(is_float: bool) -> float:
     code = Executable(compiler_for(target).machine_code([spec])[spec])
     memory = (ctypes.c_char * (64 * (_SUMS + 1)))()
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
-    per_lane = 1 if is_float else 4 if target.byte_feed else 2
+    per_lane = 1 if is_float else 8 if target.has_byte_matrices else 4 if target.byte_feed else 2
     return _TURNS * _SUMS * target.lanes * per_lane / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))
 
 

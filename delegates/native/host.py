@@ -8,8 +8,19 @@ from typing import Any, NamedTuple
 from .levels import LEVEL_VARIABLE
 from .targets import LEVELS, Target
 
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
-_WINDOWS_DOT_PRODUCT = 43
+
+class _ArmFeature(NamedTuple):
+    """How each system is asked for it."""
+
+    linux: tuple[int, int]  # an entry of the auxiliary vector, and a bit of that
+    macos: bytes
+    windows: int
+
+
+_ARM_FEATURES = {
+    "dotprod": _ArmFeature(linux=(16, 20), macos=b"hw.optional.arm.FEAT_DotProd", windows=43),
+    "i8mm": _ArmFeature(linux=(26, 13), macos=b"hw.optional.arm.FEAT_I8MM", windows=66),
+}
 
 
 class Machine(NamedTuple):
@@ -47,7 +58,7 @@ def _host() -> tuple[Machine, list[Target]]:
     except RuntimeError:  # LLVM cannot ask every system
         features, text = set(), ""
     if architecture == "aarch64":
-        features |= {"neon", "dotprod"} if _has_arm_dot_products() else {"neon"}
+        features |= {"neon", *(name for name, feature in _ARM_FEATURES.items() if _has_arm_feature(feature))}
     levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
     return Machine(_elf_triple(architecture), llvm.get_host_cpu_name(), text), levels
 
@@ -58,13 +69,20 @@ def _elf_triple(architecture: str) -> str:
     return f"{architecture}-pc-windows-msvc-elf" if is_windows else f"{architecture}-unknown-linux-gnu"
 
 
-def _has_arm_dot_products() -> bool:
-    """LLVM does not report them, so we ask the system."""
+def _has_arm_feature(feature: _ArmFeature) -> bool:
+    """LLVM does not report these everywhere, so we ask the system."""
     if sys.platform == "win32":
-        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(_WINDOWS_DOT_PRODUCT))
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(feature.windows))
     if sys.platform in ("linux", "android"):
-        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
-    return sys.platform == "darwin"
+        entry, bit = feature.linux
+        return bool(ctypes.CDLL(None).getauxval(entry) >> bit & 1)
+    if sys.platform == "darwin":
+        answer, size = ctypes.c_int32(0), ctypes.c_size_t(4)  # it stays 0 if the name is unknown
+        ctypes.CDLL(None).sysctlbyname(
+            feature.macos, ctypes.byref(answer), ctypes.byref(size), None, ctypes.c_size_t(0)
+        )
+        return bool(answer.value)
+    return False
 
 
 def host_levels() -> list[Target]:

@@ -18,8 +18,8 @@ from ..weights import Weights
 from .backend import NativeBackend
 from .levels import Level
 
-_CHANNELS = 51  # at every vector width: a pair of registers, a single one, and part of another
-_IMAGE = (1, 3, 2, _CHANNELS)
+_CHANNELS = 52  # at every vector width: a pair of registers, a single one, and part of another
+_IMAGE = (1, 3, 3, _CHANNELS)
 _WINDOW: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
 
 
@@ -69,8 +69,9 @@ def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
     numbers = count()
 
     def tensor(shape: Shape, scale: float = 0, zero_point: int = 0, is_constant: bool = False) -> Tensor:
-        """Random int8 values, or floats if there is no scale."""
-        values = rng.integers(-128, 128, shape, np.int8) if scale else rng.uniform(-1, 1, shape).astype(np.float32)
+        """Random int8 values; or uint8 if the zero point is past those, and floats if there is no scale."""
+        steps = rng.integers(0, 256, shape, np.uint8).view(np.uint8 if zero_point > 127 else np.int8)
+        values = steps if scale else rng.uniform(-1, 1, shape).astype(np.float32)
         quantization = Quantization(np.array([scale], np.float32), np.array([zero_point])) if scale else None
         made = Tensor(next(numbers), TensorSpec("", values.dtype.name, shape, quantization=quantization))
         made.array, made.is_constant = values, is_constant
@@ -80,6 +81,7 @@ def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
     image, dense, depthwise = tensor(_IMAGE, 0.05, -7), (_CHANNELS, 3, 3, _CHANNELS), (1, 3, 3, _CHANNELS)
     rectified = _WINDOW | {"fused_activation_function": "RELU"}
     yield _LoneNode("CONV_2D", [image, weights(dense, 0.01)], tensor((), 0.7, 3), **_WINDOW)
+    yield _LoneNode("CONV_2D", [tensor(_IMAGE, 0.05, 140), weights(dense, 0.01, 131)], tensor((), 0.7, 129), **_WINDOW)
     yield _LoneNode("DEPTHWISE_CONV_2D", [image, weights(depthwise, 0.01)], tensor((), 0.1, -90), **rectified)
     yield _LoneNode("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
     yield _LoneNode("TANH", [image], tensor((), 1 / 128))

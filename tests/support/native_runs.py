@@ -1,6 +1,7 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
 from unittest import mock
 
 import numpy as np
@@ -37,7 +38,8 @@ def _stand_in(level):
     """Code that runs here, with the level's widths, registers and types."""
     features = LEVELS["avx2"].features if LEVELS["avx2"] in host.host_levels() else ()
     kind = _X86OnAvx2 if features and isinstance(level, X86) else Target
-    return kind(f"emulated-{level.name}", level.bits, level.registers, level.byte_feed, features, is_proven=True)
+    own = {"name": f"emulated-{level.name}", "features": features, "architecture": None, "is_proven": True}
+    return kind(**asdict(level) | own)
 
 
 EMULATED = {target.name: target for target in map(_stand_in, LEVELS.values())}

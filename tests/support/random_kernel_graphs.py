@@ -6,7 +6,9 @@ here apart from the back end's own rules, so that a kernel that is no longer cho
 
 import numpy as np
 
+from featherlite.delegates.ir.constants import ITEM_SIZE
 from featherlite.delegates.native.microkernels.dense import BlockwiseSpec, DenseSpec
+from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
 from featherlite.delegates.native.microkernels.transposing import TransposingSpec
@@ -233,16 +235,70 @@ def sixteen_bits(g):
     return random_layers.softmax(g, x) if g.chance(0.4) else x
 
 
+def unsigned_bytes(g):
+    """The weights' zero point stays out of the byte products, so the inputs are summed too."""
+
+    def is_as_wanted(kernel, target):
+        return kernel.source.type == ("uint8" if target.has_byte_matrices else target.byte_feed or "int16")
+
+    form, channels = Form("uint8", has_zero_points=True), 4 * g.pick([g.between(1, 8), g.between(1, 70)])
+    _expect(g, "byte products", DenseSpec, is_as_wanted)
+    if g.chance(0.4):
+        return _product(g, _rows(g, "uint8", channels), form)
+    shape = (g.channels(), g.between(1, 3), g.between(1, 3), channels)
+    return weighted(g, "CONV_2D", _image(g, "uint8", channels), shape, 0, form, **random_layers.window(g)[1])
+
+
+def _unstrided(g, op, x, shape, units_axis, **options):
+    form = Form(g.pick(["float32", "float32", "float16"]) if x.type == "float32" else x.type)
+    form = form._replace(is_dequantized=form.type == "float16", has_zero_points=form.type == "uint8")
+    return weighted(g, op, x, shape, units_axis, form, padding="SAME", stride_w=1, **{"stride_h": 1} | options)
+
+
+def _wide_image(g, type, channels):
+    return _start(g, type, [g.pick([1, 1, 2]), g.between(1, 9), 8 * g.between(2, 5), channels])
+
+
+def pixel_groups(g):
+    """Two pixels' floats fit a register, and they are too many for the kernel whose lanes run along the window."""
+    x, units = _wide_image(g, "float32", g.between(1, 12)), g.pick([4, 6, 7, 8])
+
+    def is_grouped_where_it_fits(launch, target):
+        fits = 2 * units <= target.lanes < 4 * units - 4
+        return not fits or (isinstance(launch.kernel, DenseSpec) and launch.kernel.blocking.block_size == 2 * units)
+
+    g.expected["groups of pixels"] = is_grouped_where_it_fits
+    shape = (units, g.between(1, 3), g.between(3, 5), x.shape[3])
+    return _unstrided(g, "CONV_2D", x, shape, 0, stride_h=g.between(1, 2))
+
+
+def depthwise_pixel_groups(g):
+    channels = g.pick([2, 3, 5, 6, 10, 18])
+    x = _wide_image(g, g.pick(["float32", "float32", "int8", "uint8"]), channels)
+    _expect(g, "groups of pixels", DepthwiseSpec, lambda k, _: k.source.step > channels * ITEM_SIZE[k.source.type])
+    options = {"stride_h": g.between(1, 2), "depth_multiplier": 1, **random_layers.dilation(g)}
+    y = _unstrided(g, "DEPTHWISE_CONV_2D", x, (1, g.between(1, 5), g.between(2, 5), channels), 3, **options)
+    return g.op("ADD", [y, x], y) if y.shape == x.shape and g.chance(0.4) else y
+
+
+def thin_winograd(g):
+    x = _start(g, "float32", [g.pick([1, 1, 2]), g.pick([4, 7, 8, 11, 13, 14]), g.between(12, 20), g.between(16, 24)])
+    _expect(g, "a filter one row tall", DenseSpec, lambda kernel, _: kernel.source.rows == 1)
+    return _unstrided(g, "CONV_2D", x, (g.between(16, 24), 3, g.between(3, 5), x.shape[3]), 0)
+
+
+_THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
-SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits]
-_NEEDING_STEADY_SHAPES = (many_queries, few_queries, attention_in_a_loop, long_list_of_rows, transposing)
+SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
+SUBJECTS += _THIN_LAYERS
+_NEEDING_STEADY_SHAPES = (many_queries, few_queries, attention_in_a_loop, long_list_of_rows, transposing, *_THIN_LAYERS)
 
 
 def random_kernel_graph(seed):
     """Seeds take the subjects in turn. A few layers of any kind may follow."""
     g, subject, result = RandomGraph(seed), SUBJECTS[seed % len(SUBJECTS)], None
     g.shapes_vary &= subject not in _NEEDING_STEADY_SHAPES
-    g.is_extreme &= subject in (few_bits, transposing, transposed_views, sixteen_bits)
+    g.is_extreme &= subject in (few_bits, transposing, transposed_views, sixteen_bits, unsigned_bytes)
     g.is_trunk = False
     while result is None:
         with g.attempt():

@@ -85,6 +85,10 @@ class Value:
         """An overloaded LLVM intrinsic whose result has this value's type."""
         return self.f.call(f"llvm.{name}.{self.suffix}", [self, *others], self.kind, self.lanes)
 
+    def fenced(self) -> "Value":
+        """The same bits, with no instruction. LLVM does not merge or regroup what makes them with what uses them."""
+        return self.bits_as("float").intrinsic("arithmetic.fence").bits_as(self.kind)
+
     @property
     def suffix(self) -> str:
         return (f"v{self.lanes}" if self.lanes else "") + _INTRINSIC_SUFFIX.get(self.kind, self.kind)

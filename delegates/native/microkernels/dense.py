@@ -1,6 +1,6 @@
 """Kernels in which every output channel sums over every input channel: convolutions and matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -13,12 +13,15 @@ from ..emit.shuffles import across_lanes
 from ..instructions import WORD
 from ..packing import LANE
 from ..targets import Target
+from . import byte_matrices
+from .byte_matrices import transposed_pairs
 from .prefetch import Fetch, Prefetcher, fetch_ahead
 from .storage import Storage
 from .tiles import BIG_TILES, SMALL_TILES, WEIGHT_OFFSET, Sums, Tile, TiledSpec
 
 _SHORT_SUM = 32
 _SUMS_IN_FLIGHT = 6
+_FEWEST_MATRIX_STEPS = 6  # to repay transposing the sums
 _PRODUCTS_IN_A_TURN = 12  # of a loop, so that its own instructions count for little
 _Step = Callable[[Sums, Value, Value], Sums]
 
@@ -130,30 +133,45 @@ class DenseSpec(_RunsSpec):
         # A sum waits for its last step, so a small tile keeps several sets of sums, and takes turns among them.
         sets = min(-(-_SUMS_IN_FLIGHT // (pixels * tile.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1)
 
-        def factors_at(pointer: Value, register: int) -> list[Value]:
+        def factors_at(pointer: Value, register: int) -> Iterable[Value]:
             if self.depth_step is None:
                 return storage.load(target, pointer.at(register * size))
             there = min(tile.channels - register * target.lanes, target.lanes)
             return [pointer.load_part(self._kind, there, target.lanes, register * size)]
 
-        def step(sums: Sums, source: Value, weights: Value) -> Sums:
+        def factors_by_step(weights: Value) -> Iterable[list[Value]]:
             if self.fetch == "ahead":
                 fetch_ahead(weights, depth_step)
-            by_step = zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True)
-            for k, factors in enumerate(by_step):
+            ones = [weights.f.constant(1, "i8", LANE * target.lanes)] * self.has_weight_offset
+            return ([*own, *ones] for own in zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True))
+
+        def step(sums: Sums, source: Value, weights: Value) -> Sums:
+            for k, factors in enumerate(factors_by_step(weights)):
                 updated = []
-                if self.has_weight_offset:
-                    factors = (*factors, source.f.constant(1, "i8", LANE * target.lanes))
                 for pixel, totals in enumerate(sums[:pixels]):
-                    value = source.load(self._kind, offset=pixel * self.source.step + k * LANE).splat(target.lanes)
+                    value = target.spread(source.at(pixel * self.source.step + k * LANE), self.source.type)
                     updated.append([self._dot(target, *pair, value) for pair in zip(totals, factors, strict=True)])
                 sums = sums[pixels:] + updated
             return sums
 
         fetch = tile.prefetcher.take(loads) if tile.prefetcher else None
-        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
-        spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
         steps = LANE * storage.steps_per_load, depth_step
+        has_matrices = target.multiplies_matrices(self.source.type) and pixels > 1
+        if has_matrices and loads * storage.steps_per_load >= _FEWEST_MATRIX_STEPS:
+            count = -(-byte_matrices.STEPS // storage.steps_per_load)  # of loads, that make whole matrices
+
+            def matrix_step(sums: Sums, source: Value, weights: Value) -> Sums:
+                factors = [each for k in range(count) for each in factors_by_step(weights.at(k * depth_step))]
+                return byte_matrices.add_steps(target, self.source, sums, source, factors)
+
+            turns, turn = loads // count, (count * steps[0], count * depth_step)
+            fetch_turn = fetch and (lambda index: [fetch(index * count + k) for k in range(count)])
+            sums = _repeat(transposed_pairs(sums), source, weights, turns, turn, 1, matrix_step, fetch_turn)
+            rest = source.at(turns * turn[0]), weights.at(turns * turn[1]), loads % count
+            return _repeat(transposed_pairs(sums), *rest, steps, 1, step), weights.at(loads * depth_step)
+        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
+        unroll += -unroll % sets if storage.steps_per_load == 1 else 0  # or each turn would end by moving its sums
+        spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
         sums = _repeat(sums + spare_sums, source, weights, loads, steps, unroll, step, fetch)
         totals = [[reduce(Value.__add__, each) for each in zip(*sums[k::pixels], strict=True)] for k in range(pixels)]
         return totals, weights.at(loads * depth_step)
@@ -161,7 +179,10 @@ class DenseSpec(_RunsSpec):
     def _dot(self, target: Target, total: Value, weights: Value, value: Value) -> Value:
         if self.source.type == "float32":
             return value.intrinsic("fmuladd", weights, total)
-        return (target.dot_pairs if self.source.type == "int16" else target.dot_quads)(total, value, weights)
+        if self.source.type == "int16":
+            total = target.dot_pairs(total, value, weights)
+            return target.kept_in_order(total) if self.storage.steps_per_load > 1 else total
+        return target.dot_quads(total, value, weights, self.source.type)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Weights that are narrower in memory than in the product, and how a register of them is widened."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ....schema.types import PACKED_BITS
@@ -35,8 +36,8 @@ class Storage(NamedTuple):
     def load_bytes(self, target: Target) -> int:
         return target.bits // 8 * self.bits * self.steps_per_load // self._source_bits
 
-    def load(self, target: Target, address: Value) -> list[Value]:
-        """One register of weights for each of the next steps."""
+    def load(self, target: Target, address: Value) -> Iterable[Value]:
+        """One register of weights for each of the next steps. To save registers, each is unpacked when it is due."""
         kind, count = f"i{self._source_bits}", target.bits // self._source_bits
         if self.bits >= 8:
             stored = address.load(STORED_KIND[self.type], count)
@@ -44,10 +45,10 @@ class Storage(NamedTuple):
         shifts = reversed(range(0, self._source_bits, self.bits))  # that bring each field to the top
         if self._source_bits == 8:
             words, tops = address.load("i32", target.lanes), (0xFF << self.excess_bits & 0xFF) * 0x01010101 - 2**32
-            return [(words << shift).binary("and", tops) for shift in shifts]
+            return ((words << shift).binary("and", tops) for shift in shifts)
         words = address.load(kind, count)
-        fields = [(words << shift) >> self._source_bits - self.bits for shift in shifts]
-        return [field.as_float() for field in fields] if self.source_type == "float32" else fields
+        fields = ((words << shift) >> self._source_bits - self.bits for shift in shifts)
+        return map(Value.as_float, fields) if self.source_type == "float32" else fields
 
     @property
     def _source_bits(self) -> int:

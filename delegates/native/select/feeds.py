@@ -89,7 +89,9 @@ def _integer_feed(operation: Convolve, target: Target) -> str:
     # Weights that keep an offset need the sum of the inputs, which a part of a lane would spoil.
     suits_weights = operation.filter.fits_int8 or operation.source.shape[3] % LANE == 0
     takes_bytes = suits_weights and operation.source.type != "int16" and not operation.is_depthwise
-    return target.byte_feed if target.byte_feed and takes_bytes else "int16"
+    if not (target.byte_feed and takes_bytes):
+        return "int16"
+    return operation.source.type if target.has_byte_matrices else target.byte_feed
 
 
 def _is_readable(operation: Convolve) -> bool:

@@ -3,11 +3,14 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...ir.constants import ITEM_SIZE
 from ..targets import Target
 
 _FIRST_CACHE = 24 * 1024  # what weights may take of the fastest cache
 _MOST_PIXELS = 14
+_MOST_PIXELS_IN_LONG_TURNS = 8  # where a load of weights serves four steps or more; a larger tile would spill
 _MOST_SUMS = 28
+_SPARE_FOR_MATRICES = 7  # registers
 _FEW_STEPS, _MOST_SUMS_IF_FEW = 16, 16  # then the code is mostly scaling, which a larger tile only repeats
 
 
@@ -44,8 +47,8 @@ class DenseShape(NamedTuple):
 @lru_cache(maxsize=4096)
 def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_block: int | None = None) -> Tiling:
     is_float = shape.type == "float32"
-    spare = 1 + (0 if is_float else target.dot_temporaries(shape.type)) + bool(shape.temporaries) + shape.sums_inputs
     most_sums = _MOST_SUMS if shape.steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
+    most_pixels = _MOST_PIXELS_IN_LONG_TURNS if shape.temporaries and ITEM_SIZE[shape.type] > 1 else _MOST_PIXELS
     blocks = range(
         1,
         min(shape.registers, target.registers // (2 + shape.temporaries + shape.is_blockwise) - bool(shape.temporaries))
@@ -53,12 +56,21 @@ def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_bloc
     )
     candidates = []
     for block in [only_block] if only_block else blocks:
-        room = min(target.registers - spare - block * (1 + shape.temporaries), most_sums) // (1 + shape.is_blockwise)
-        most = max(min(room // (block + shape.sums_inputs), _MOST_PIXELS), 1)
+        room = min(_registers_for_sums(target, shape, block), most_sums) // (1 + shape.is_blockwise)
+        most = max(min(room // (block + shape.sums_inputs), most_pixels), 1)
         for limit in range(max(most // 2, 1), most + 1):
             tiling = Tiling(tile_sizes(width, limit), block)
             candidates.append((_row_cycles(target, tiling, width or 64, shape), -limit, tiling))
     return min(candidates)[2]
+
+
+def _registers_for_sums(target: Target, shape: DenseShape, block: int) -> int:
+    """Those that the source and the weights leave."""
+    free = target.registers - 1 - shape.sums_inputs
+    if target.multiplies_matrices(shape.type):  # two steps' weights are there at once, and several pixels' values
+        return free - 2 * (block + shape.temporaries) - _SPARE_FOR_MATRICES
+    free -= 0 if shape.type == "float32" else target.dot_temporaries(shape.type)
+    return free - block * (1 + shape.temporaries) - (target.unpacking_registers(shape.type) if shape.temporaries else 0)
 
 
 def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -> float:
@@ -74,6 +86,8 @@ def _row_cycles(target: Target, tiling: Tiling, width: int, shape: DenseShape) -
     for pixels, tile_count in tiles:
         for block, block_count in blocks:
             sums, loads, weight_bytes = pixels * (block + sums_inputs), pixels + block, block * target.bits // 8
+            if target.multiplies_matrices(type) and pixels > 1:  # two pixels share a product, but weights are shuffled
+                sums = -(-pixels // 2) * (block + sums_inputs) + block + pixels // 4
             step = max(
                 (sums + block * temporaries) / 2,  # two multipliers
                 4 if is_fused else 1,  # each sum waits for its last step

@@ -1,12 +1,24 @@
-"""64-bit NEON, with and without the dot-product instructions."""
+"""64-bit NEON, alone, with the dot-product instructions, and with those for matrices of bytes (I8MM)."""
 
+from ...ir.constants import ITEM_SIZE
 from ..emit.llvm import Value
 from .base import Target
 
 
 class Neon(Target):
     def dot_temporaries(self, type: str) -> int:
-        return 0 if type == self.byte_feed else 2
+        return 2 if type == "int16" else 0
+
+    def unpacking_registers(self, type: str) -> int:
+        """LLVM loads the values for several steps early, and with fewer it would spill sums to hold them."""
+        return 5
+
+    def spread(self, address: Value, type: str) -> Value:
+        """A dot product can take one lane of a register. The fence keeps LLVM from spreading it first, in a vector unit."""
+        if ITEM_SIZE[type] > 1:
+            return super().spread(address, type)
+        loaded = address.f.emit(f"insertelement <4 x float> poison, {address.load('float')}, i32 0", "float", 4)
+        return loaded.fenced().bits_as("i32").shuffle([0] * 4)
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
         """Two SMLALs. A tile's sums share the shuffles, and those of a splat or an interleave fold away."""
@@ -15,8 +27,16 @@ class Neon(Target):
             total += total.f.call("llvm.aarch64.neon.smull.v4i32", [a.part(start, 4), b.part(start, 4)], "i32", 4)
         return total
 
-    def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
-        return total.f.call("llvm.aarch64.neon.sdot.v4i32.v16i8", [total, a.bits_as("i8"), b.bits_as("i8")], "i32", 4)
+    def kept_in_order(self, total: Value) -> Value:
+        """SMLAL leaves no addition to regroup."""
+        return total
+
+    def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
+        """Of SDOT's factors, only the second can be a lane."""
+        return _byte_products("sdot", total, b, a) if type == "int8" else _byte_products("usdot", total, a, b)
+
+    def dot_matrices(self, total: Value, a: Value, b: Value, type: str) -> Value:
+        return _byte_products("smmla" if type == "int8" else "usmmla", total, a, b)
 
     def high_mul(self, a: Value, b: Value) -> Value:
         return self.by_register(lambda x, y: x.intrinsic("aarch64.neon.sqrdmulh", y), a, b)
@@ -37,7 +57,12 @@ class Neon(Target):
         anchor.f.call("llvm.aarch64.hint", [anchor.f.constant(1, "i32")], "void")  # YIELD
 
 
+def _byte_products(name: str, total: Value, a: Value, b: Value) -> Value:
+    return total.f.call(f"llvm.aarch64.neon.{name}.v4i32.v16i8", [total, a.bits_as("i8"), b.bits_as("i8")], "i32", 4)
+
+
 LEVELS = (
+    Neon("neon-i8mm", 128, 32, "int8", ("neon", "dotprod", "i8mm"), "aarch64", has_byte_matrices=True),
     Neon("neon-dot", 128, 32, "int8", ("neon", "dotprod"), "aarch64"),
     Neon("neon", 128, 32, None, ("neon",), "aarch64"),
 )

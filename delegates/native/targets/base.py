@@ -24,6 +24,7 @@ class Target:
     features: tuple[str, ...] = ()  # in LLVM's names
     architecture: str | None = None
     is_proven: bool = False  # whether our tests have run it on real hardware; if not, it is checked before use
+    has_byte_matrices: bool = False  # whether `dot_matrices` pays; then both it and `dot_quads` take int8 and uint8
 
     @property
     def lanes(self) -> int:
@@ -39,14 +40,35 @@ class Target:
         """The registers that a dot product of this integer type needs beyond its operands."""
         return 1
 
+    def unpacking_registers(self, type: str) -> int:
+        """Those to leave free in a loop that unpacks weights of less than a byte, to meet values of this type."""
+        return 3 if type == "float32" else 1
+
+    def multiplies_matrices(self, type: str) -> bool:
+        return self.has_byte_matrices and type in ("int8", "uint8")
+
+    def spread(self, address: Value, type: str) -> Value:
+        """The lane of this type's values that lies at the address, in every lane, for products to take."""
+        return address.load("float" if type == "float32" else "i32").splat(self.lanes)
+
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
         """Adds to each int32 lane the products of its two int16s in `a` and `b`."""
         return total + _lane_sums(a.bits_as("i16").resized("i32") * b.bits_as("i16").resized("i32"), 2)
 
-    def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
-        """Adds to each int32 lane the products of its four bytes: `byte_feed` in `a`, int8 in `b`."""
-        wide = a.bits_as("i8").resized("i32", signed=self.byte_feed == "int8")
+    def kept_in_order(self, total: Value) -> Value:
+        """LLVM would add up the products of several steps apart from their sum, in registers that it does not have."""
+        return total.fenced()
+
+    def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
+        """Adds to each int32 lane the products of its four bytes: of this type in `a`, and int8 in `b`."""
+        wide = a.bits_as("i8").resized("i32", signed=type == "int8")
         return total + _lane_sums(wide * b.bits_as("i8").resized("i32"), 4)
+
+    def dot_matrices(self, total: Value, a: Value, b: Value, type: str) -> Value:
+        """For 128 bits. Adds to lane 2i + j the products of the eight bytes in half i of `a` and in half j of `b`."""
+        for k in range(2):
+            total = self.dot_quads(total, a.shuffle([k, k, k + 2, k + 2]), b.shuffle([k, k + 2, k, k + 2]), type)
+        return total
 
     def pair_order(self) -> Array:
         """Where `pack` puts each lane of its two arguments."""

@@ -33,7 +33,7 @@ class X86(Target):
             return self._vnni("vpdpwssd", total, a, b)
         return total + self._instruction("madd", "i32", self.lanes, a.bits_as("i16"), b.bits_as("i16"))
 
-    def dot_quads(self, total: Value, a: Value, b: Value) -> Value:
+    def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
         return self._vnni("vpdpbusd", total, a, b)
 
     def pack(self, first: Value, second: Value) -> Value:

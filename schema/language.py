@@ -20,8 +20,9 @@ EMBEDDERS = {"embeddings": "embedder", "per_layer_embeddings": "per_layer_embedd
 """The model that computes each of these inputs from token ids."""
 Token = str | tuple[int, ...]
 """Bundles give a start or stop token as text, or as ids."""
+ROLES = ("user", "assistant", "system")
+"""In the order of their fields, which is the same in both kinds of bundle."""
 
-_ROLES = {"user": 1, "assistant": 2, "system": 3}  # field numbers, the same in both bundles
 _BYTES_TO_UNICODE = 1
 _SIZE_BYTES = 8
 
@@ -47,6 +48,7 @@ class ChatFormat:
     stop_tokens: tuple[Token, ...] = ()
     suppressed_tokens: tuple[int, ...] = ()  # never generated
     template: str = ""  # in Jinja
+    token_names: Mapping[str, str] = field(default_factory=dict)  # the template's variables, such as `eos_token`
     affixes: Mapping[str, Affixes] = field(default_factory=dict)  # by role; older bundles have these instead
     preamble: str = ""  # goes before the first message, with affixes
 
@@ -150,7 +152,7 @@ def _token(union: Message) -> Token:
 
 
 def _affixes(templates: Message, prefix_field: int) -> dict[str, Affixes]:
-    messages = {role: templates.message(number) for role, number in _ROLES.items()}
+    messages = {role: templates.message(number) for number, role in enumerate(ROLES, start=1)}
     stated = {role: Affixes(each.text(prefix_field), each.text(prefix_field + 1)) for role, each in messages.items()}
     return {role: affixes for role, affixes in stated.items() if any(affixes)}
 

@@ -1,11 +1,10 @@
 """`LanguageModel`: prompts in, and pieces of an answer out."""
 
 import os
-import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ...schema.garbage import collector_paused
 from ...schema.language import load_bundle
 from ...schema.parallel import in_background
 from ...schema.sources import Source
+from .answer import Answer
 from .decoder import Decoder
 from .layout import find_layout
 from .sampling import Sampler, require_count
@@ -25,14 +25,6 @@ from .streaming import TextStream
 from .text import Message, Text
 
 Prompt = str | Sequence[Message] | Sequence[int] | Array
-Ending = Literal["stop", "max_tokens", "context"]
-
-
-class Piece(NamedTuple):
-    """One generated token. `text` is empty while a character is incomplete, and None without a tokenizer."""
-
-    text: str | None
-    token: int
 
 
 class LanguageModel:
@@ -87,7 +79,7 @@ class LanguageModel:
         top_p: float | None = None,
         seed: int | None = None,
         stop: Sequence[str] | None = None,
-    ) -> Generator[Piece, None, Ending]:
+    ) -> Answer:
         """Yields a piece for each token of the answer, up to a stop token, a string of `stop`, or `max_tokens`.
 
         The prompt is a string (one user turn, or with `raw` the text as it is), a list of messages, or token ids. No
@@ -95,7 +87,16 @@ class LanguageModel:
         fills the cache ends with a RuntimeWarning.
         """
         sampler = Sampler(temperature, top_k, top_p, seed)
-        return self._noting_a_full_cache(self._answer(self._prompt_tokens(prompt, raw), max_tokens, sampler, stop))
+        require_count("max_tokens", max_tokens, least=0)
+        tokens = self._prompt_tokens(prompt, raw)
+        return Answer(
+            tokens,
+            partial(self._next_token, sampler=sampler),
+            stream=self._text_stream(tokens, stop),
+            stop_sequences=self._text.stop_sequences,
+            max_tokens=max_tokens,
+            context_length=self.context_length,
+        )
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """float32[len(token_ids), vocabulary]. Row k scores the token that follows the first k + 1."""
@@ -115,11 +116,14 @@ class LanguageModel:
         return tokens
 
     def _encoded(self, prompt: Any, raw: bool) -> Any:
+        if isinstance(prompt, Mapping):
+            raise TypeError("messages should come in a list, even if there is only one")
         if isinstance(prompt, str):
             if raw or not self._text.has_template:
                 return self._text.encode(prompt)
             prompt = [{"role": "user", "content": prompt}]
-        if not (isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping | str)):
+        is_conversation = isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping | str)
+        if not is_conversation:
             return prompt
         if raw:
             raise ValueError("messages need the template, which raw=True skips. Give a string, or leave raw out.")
@@ -139,41 +143,12 @@ class LanguageModel:
                 raise ValueError(f"token ids should be a flat list of ints from 0 to {size - 1}, not {token!r:.40}")
         return list(map(int, token_ids))
 
-    def _answer(
-        self, prompt: list[int], max_tokens: int | None, sampler: Sampler, stop: Sequence[str] | None
-    ) -> Generator[Piece, None, Ending]:
-        """Checks its arguments now, and runs the model as pieces are asked for."""
-        require_count("max_tokens", max_tokens, least=0)
+    def _text_stream(self, prompt: list[int], stop: Sequence[str] | None) -> TextStream | None:
         stops = [stop] if isinstance(stop, str) else list(stop or ())
         if not all(isinstance(each, str) and each for each in stops):
             raise ValueError(f"stop should be a list of strings that are not empty, and is {stop!r}")
         tokenizer = self._text.require_tokenizer() if stops else self._text.tokenizer
-        stream = TextStream(tokenizer, prompt[-1], [*stops, *self._text.stop_strings]) if tokenizer else None
-        return self._pieces(prompt, max_tokens, sampler, stream)
-
-    def _pieces(
-        self, prompt: list[int], max_tokens: int | None, sampler: Sampler, stream: TextStream | None
-    ) -> Generator[Piece, None, Ending]:
-        tokens, room = list(prompt), self.context_length - len(prompt) + 1  # the last token needs no place
-        ending: Ending = "context" if max_tokens is None or max_tokens > room else "max_tokens"
-        stop_lengths = set(map(len, self._text.stop_sequences))
-        waiting: Piece | None = None  # if the answer ends here, it also gets the text that is being withheld
-        for _ in range(room if max_tokens is None else min(room, max_tokens)):
-            tokens.append(token := self._next_token(tokens, sampler))
-            if any(tuple(tokens[-length:]) in self._text.stop_sequences for length in stop_lengths):
-                ending = "stop"
-                break
-            if waiting:
-                yield waiting
-            waiting = Piece(stream.add(token) if stream else None, token)
-            if not (stream and stream.withheld):
-                yield waiting
-                waiting = None
-            if stream and stream.has_stopped:
-                return "stop"
-        if waiting and stream:
-            yield Piece(f"{waiting.text}{stream.withheld}", waiting.token)
-        return ending
+        return TextStream(tokenizer, prompt[-1], [*stops, *self._text.stop_strings]) if tokenizer else None
 
     def _next_token(self, tokens: list[int], sampler: Sampler) -> int:
         with self._lock:
@@ -182,13 +157,3 @@ class LanguageModel:
                 logits = logits.copy()
                 logits[self._suppressed] = -np.inf
             return sampler.pick(logits)
-
-    def _noting_a_full_cache(self, pieces: Generator[Piece, None, Ending]) -> Generator[Piece, None, Ending]:
-        ending = yield from pieces
-        if ending == "context":
-            warnings.warn(full_cache_note(self.context_length), RuntimeWarning, stacklevel=2)
-        return ending
-
-
-def full_cache_note(context_length: int) -> str:
-    return f"the answer was cut short: with its prompt, it filled the model's cache of {context_length} tokens"

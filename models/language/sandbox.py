@@ -31,11 +31,23 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 @lru_cache(maxsize=1)
 def _compiled(template: str) -> Any:
     """With the settings and the helpers that Hugging Face's templates are written for."""
+    from jinja2.ext import Extension, loopcontrols
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    class GenerationBlock(Extension):
+        """`{% generation %}` marks the assistant's words for training, and adds no text."""
+
+        tags = {"generation"}  # noqa: RUF012
+
+        def parse(self, parser: Any) -> Any:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+    extensions = [loopcontrols, GenerationBlock]
+    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     jinja.filters["tojson"] = _to_json
-    return jinja.from_string(template, {"raise_exception": _refuse, "strftime_now": lambda form: time.strftime(form)})
+    helpers = {"raise_exception": _refuse, "strftime_now": lambda form: time.strftime(form)}
+    return jinja.from_string(template, {**helpers, "tools": None, "documents": None})
 
 
 def _answer(template: str, variables: dict[str, Any], most_characters: int) -> dict[str, str]:

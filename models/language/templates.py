@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from .tokenizers import INSTALL_ADVICE
+from .tokenizers import TEXT_EXTRA
 
 SECONDS = 5.0
 _WITHOUT = "To go without the template, pass raw=True (--raw)"
@@ -47,7 +47,7 @@ class Template:
 class _Sandbox:
     def __init__(self) -> None:
         if find_spec("jinja2") is None:
-            raise RuntimeError(f"the model's chat template needs the package jinja2. {INSTALL_ADVICE}")
+            raise RuntimeError(f"the model's chat template needs {TEXT_EXTRA}")
         program = str(Path(__file__).with_name("sandbox.py"))
         try:
             self._process = subprocess.Popen(

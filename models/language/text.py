@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ...schema.language import Affixes, ChatFormat, Token, TokenizerFile
-from .tokenizers import INSTALL_ADVICE, Tokenizer, load_tokenizer
+from ...schema.foreign import listed
+from ...schema.language import ROLES, Affixes, ChatFormat, Token, TokenizerFile
+from .tokenizers import TEXT_EXTRA, Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     from .templates import Template
@@ -25,12 +26,13 @@ class Text:
         self.tokenizer: Tokenizer | None = None
         try:
             self.tokenizer = load_tokenizer(file) if file else None
-        except ImportError as error:
-            self._lack = f"text needs the package {error.name}. {INSTALL_ADVICE}"
+        except ImportError:
+            self._lack = f"this model's tokenizer needs {TEXT_EXTRA}"
         self.stop_sequences = {token for token in chat.stop_tokens if isinstance(token, tuple)}
         self.stop_strings: list[str] = []
         if self.tokenizer:
-            self._add_stops([token for token in chat.stop_tokens if isinstance(token, str)], self.tokenizer)
+            self._add_named_stops(self.tokenizer)
+            self._turn_long_stops_into_strings(self.tokenizer)
 
     @property
     def has_template(self) -> bool:
@@ -40,14 +42,6 @@ class Text:
         if self.tokenizer is None:
             raise ValueError(self._lack)
         return self.tokenizer
-
-    def require_template(self) -> None:
-        self.require_tokenizer()
-        if not self.has_template:
-            raise ValueError(
-                "this model has no chat template, so it cannot take messages. Pass as tokenizer= (--tokenizer) a "
-                "folder that has the template too, such as the exporter's output."
-            )
 
     def name_of(self, token: Token) -> str:
         if isinstance(token, str):
@@ -73,7 +67,12 @@ class Text:
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation, up to where the answer begins."""
-        self.require_template()
+        self.require_tokenizer()
+        if not self.has_template:
+            raise ValueError(
+                "this model has no chat template, so it cannot take messages. Pass as tokenizer= (--tokenizer) a "
+                "folder that has the template too, such as the exporter's output."
+            )
         for message in messages:
             _check(message)
         if self._chat.template:
@@ -81,6 +80,8 @@ class Text:
             return self._template.render(variables, self._most_characters + 1)
         affixes, turns = self._chat.affixes, [self._chat.preamble]
         for message in messages:
+            if message["role"] not in ROLES:
+                raise ValueError(f"a message has the role {message['role']!r:.40}, and this model has {listed(ROLES)}")
             prefix, suffix = affixes.get(message["role"], _NO_AFFIXES)
             turns += [prefix, message["content"], suffix]
         return "".join(turns) + affixes.get("assistant", _NO_AFFIXES).prefix
@@ -111,15 +112,23 @@ class Text:
         return {
             "bos_token": self.name_of(tuple(self.start_tokens)),
             "eos_token": self.name_of(stops[0]) if stops else "",
+            **self._chat.token_names,
         }
 
-    def _add_stops(self, texts: Sequence[str], tokenizer: Tokenizer) -> None:
+    def _add_named_stops(self, tokenizer: Tokenizer) -> None:
         """Exporters give `<|im_end|>` as "<|im_end|>\\n", and again after each mark that may come before it."""
-        stated = set(texts)
-        for text in dict.fromkeys(texts if self._chat.stop_tokens else _USUAL_STOP_TOKENS):
+        stated = dict.fromkeys(token for token in self._chat.stop_tokens if isinstance(token, str))
+        for text in stated if self._chat.stop_tokens else _USUAL_STOP_TOKENS:
             if (token := tokenizer.token_named(text.strip() or text)) is not None:
                 self.stop_sequences.add((token,))
             elif text in stated and text[1:] not in stated:
+                self.stop_strings.append(text)
+
+    def _turn_long_stops_into_strings(self, tokenizer: Tokenizer) -> None:
+        """Text that may begin a stop string is withheld, so their first tokens stay out of the answer too."""
+        for sequence in sorted(self.stop_sequences):
+            if len(sequence) > 1 and (text := tokenizer.decode(sequence)):
+                self.stop_sequences.remove(sequence)
                 self.stop_strings.append(text)
 
 
@@ -127,5 +136,5 @@ def _check(message: object) -> None:
     if not (isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))):
         raise ValueError(
             f"a message should be like {{'role': 'user', 'content': 'Hello'}}, and one is {message!r:.80}. "
-            "Only text is supported."
+            "Its content is one string: pictures, sound and lists of parts are not supported."
         )

@@ -9,6 +9,7 @@ from ..files import File, naming
 from ..settings import FilePath
 
 _TOKENIZER_NAMES = ("tokenizer.json", "tokenizer.model")
+_TEMPLATE_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 def read_tokenizer(path: FilePath, chat: ChatFormat) -> tuple[TokenizerFile, ChatFormat]:
@@ -20,12 +21,14 @@ def read_tokenizer(path: FilePath, chat: ChatFormat) -> tuple[TokenizerFile, Cha
     if not found:
         raise ValueError(f"the folder {path} has neither {' nor '.join(_TOKENIZER_NAMES)}")
     settings, generation = _settings(folder / "tokenizer_config.json"), _settings(folder / "generation_config.json")
+    names = {key: name for key in _TEMPLATE_VARIABLES if (name := _token_name(settings.get(key)))}
     if not chat.stop_tokens:
         ids = generation.get("eos_token_id")
         stop_ids = [(token,) for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)]
-        chat = replace(chat, stop_tokens=tuple(filter(None, [*stop_ids, _token_name(settings.get("eos_token"))])))
+        chat = replace(chat, stop_tokens=tuple(filter(None, [*stop_ids, names.get("eos_token")])))
     if not (chat.template or chat.affixes):
-        chat = replace(chat, template=_template(folder / "chat_template.jinja", settings.get("chat_template")))
+        template = _template(folder / "chat_template.jinja", settings.get("chat_template"))
+        chat = replace(chat, template=template, token_names=names)
     return _tokenizer(File.read(found[0])), chat
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...schema.language import TokenizerFile
 
-INSTALL_ADVICE = "Install the text extra: pip install 'featherlite[text]'"
+TEXT_EXTRA = "the `text` extra: pip install tokenizers sentencepiece jinja2"
 _MARKUP = re.compile(r"(<[^<>\s]{1,64}>|\[[^\[\]\s]{1,64}\])")  # what SentencePiece's control tokens look like
 
 

@@ -148,8 +148,9 @@ def test_ctrl_c_at_any_line_leaves_the_model_right(name):
 
 def test_a_full_cache_ends_the_answer_with_a_note():
     model = load("plain")
-    with pytest.warns(RuntimeWarning, match="cache of 24 tokens"):
-        assert len(list(model.generate(TOKENS[:20]))) == 5
+    with pytest.warns(RuntimeWarning, match="cache of 24 tokens") as notes:
+        assert len(list(answer := model.generate(TOKENS[:20]))) == 5
+    assert (answer.ending, notes[0].filename) == ("context", __file__)
     with pytest.raises(ValueError, match=r"has 25 tokens.*holds 24"):
         model.generate([*TOKENS, 1])
 

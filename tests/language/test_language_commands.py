@@ -90,6 +90,7 @@ def test_options_that_do_not_apply_are_refused(bundle, tmp_path):
     other = save(tmp_path / "m.tflite", chain())
     assert "--output does not apply" in cli("run", bundle, "hi", "-o", "x.png").err
     assert "not a language model" in cli("run", other, "hi", "--temperature", 1).err
+    assert "top_p should be" in cli("chat", bundle, "--top-p", 2).err  # before it reads a line
     assert "--prompt is for a language model" in cli("bench", other, "--prompt", 4).err
 
 

@@ -34,7 +34,7 @@ def test_each_kind_of_prompt_and_the_start_token_once():
     assert list(model.generate("hello")) == [("o", *ids("o")), ("k", *ids("k"))]
     for prompt, raw, words in (
         (["hi"], False, "a message should be like"),
-        ([{"role": "user", "content": [{"type": "image"}]}], False, "Only text"),
+        ([{"role": "user", "content": [{"type": "image"}]}], False, "content is one string"),
         (TURNS, True, "raw=True"),
         ("x" * 100, False, "has 105 tokens.*holds 64"),
         ("x" * 10**6, False, "more than 16384 characters.*holds 64"),
@@ -42,6 +42,17 @@ def test_each_kind_of_prompt_and_the_start_token_once():
     ):
         with pytest.raises(ValueError, match=words):
             model.generate(prompt, raw=raw)
+    with pytest.raises(TypeError, match="in a list"):
+        model.generate(TURNS[1])
+
+
+def test_an_answer_says_why_it_ended():
+    model = load(saying("abc"))
+    for settings, ending in (({}, "stop"), ({"stop": "b", "max_tokens": 2}, "stop"), ({"max_tokens": 2}, "max_tokens")):
+        answer = model.generate(">", raw=True, **settings)
+        assert (answer.prompt_tokens, answer.ending) == (2, None)
+        list(answer)
+        assert answer.ending == ending
 
 
 def test_text_is_empty_while_a_character_is_incomplete():
@@ -70,7 +81,7 @@ def test_stop_strings_are_left_out_and_nothing_else_is(settings, want):
     [
         ([message((2, ".</s>\n")), message((2, "</s>\n"))], "ab."),
         ([message((2, "b."))], "a"),
-        ([message((1, message((1, bytes(ids("b."))))))], "ab"),
+        ([message((1, message((1, bytes(ids("b."))))))], "a"),
     ],
 )
 def test_stop_tokens_as_bundles_give_them(stops, want):
@@ -88,6 +99,10 @@ def test_a_bare_model_takes_a_tokenizer_file_or_a_folder(tmp_path):
     model = load(scripted("ok"), tokenizer=tmp_path)
     assert model._prompt_tokens("hi", raw=False) == ids("1k>")
     assert texts(model) == ["o"]
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [STOP]}))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({**settings, "bos_token": "<s>"}))
+    (tmp_path / "chat_template.jinja").write_text("{{ bos_token }}2{{ eos_token }}")
+    assert load(scripted("ok"), tokenizer=tmp_path)._prompt_tokens("hi", raw=False) == [START, *ids("2k")]
     for content, words in ((b"{", "tokenizer is damaged"), ("{}".encode("utf-16"), "UTF-8")):
         file.write_bytes(content)
         with pytest.raises(ValueError, match=words):
@@ -99,7 +114,7 @@ def test_token_ids_need_no_text_library(monkeypatch):
     model = load(saying("ok"))
     assert list(model.generate(ids(">"))) == [(None, token) for token in ids("ok")]
     for call in (lambda: model.generate("hi"), lambda: model.generate([1], stop=["x"])):
-        with pytest.raises(ValueError, match=r"tokenizers.*featherlite\[text\]"):
+        with pytest.raises(ValueError, match="`text` extra: pip install tokenizers"):
             call()
 
 
@@ -117,6 +132,8 @@ def test_sentencepiece_with_prefixes_and_suffixes(bundle):
     assert loaded._prompt_tokens("<b>", raw=False) == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
     assert "".join(piece.text for piece in loaded.generate("dog")) == " cat é"
     assert loaded._text.tokenizer.decode([START, 319, STOP]) == "<s></s>"
+    with pytest.raises(ValueError, match=r"role 'model'.*'assistant'"):
+        loaded.generate([{"role": "model", "content": "dog"}])
 
 
 def test_an_older_task_bundle_that_maps_bytes_to_characters():
@@ -142,6 +159,8 @@ def any_template():
 def test_templates_have_what_hugging_face_gives_them(any_template):
     source = "{% for m in messages %}\n  {% if loop.index > 1 %}{% break %}{% endif %}\n{{ '<é' | tojson }}{% endfor %}"
     assert any_template(source) == '"<é"'
+    assert any_template("a{% generation %}{{ messages[2].content }}{% endgeneration %}b") == "aAb"
+    assert any_template("{{ tools is none }}") == "True"
     assert any_template("{{ strftime_now('%Y') | length }}") == "4"
     assert any_template("{{ 'x' * 1000000 }}", most_characters=3) == "xxx"
 

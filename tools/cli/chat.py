@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from ..plain import explain
-from .generating import Generation, answer, with_generation
+from .generating import Generation, reply_to, with_generation
 from .options import with_engine_settings
 from .terminal import remark
 
@@ -25,23 +25,24 @@ def command(
     """
     generation = Generation.taken_from(settings)
     loaded = generation.load(model, **settings)
-    loaded._text.require_template()
     messages = generation.first_messages()
+    # An answer that is not read runs nothing, but finds a wrong option or a missing template before the user types.
+    generation.start(loaded, [*messages, {"role": "user", "content": "Hi"}])
     for line in _lines():
         if line == "/clear":
             messages = generation.first_messages()
             continue
         asked = [*messages, {"role": "user", "content": line}]
         try:
-            result = answer(loaded, asked, generation)
+            reply = reply_to(loaded, asked, generation)
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise
             remark("error", explain(error))
             remark("hint", "that message was left out; /clear starts a new conversation")
             continue
-        if result.text:
-            messages = [*asked, {"role": "assistant", "content": result.text}]
+        if reply.text:
+            messages = [*asked, {"role": "assistant", "content": reply.text}]
 
 
 def _lines() -> Iterator[str]:

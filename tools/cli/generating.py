@@ -1,7 +1,8 @@
 """What `run` and `chat` share for language models: their options, and an answer written out as it comes."""
 
-import sys
+import re
 import time
+import warnings
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from .options import OptionTable, with_options
 from .terminal import remark
 
 if TYPE_CHECKING:
+    from ...models.language.answer import Answer
     from ...models.language.model import LanguageModel, Prompt
 
 _OPTIONS: OptionTable = {
@@ -64,12 +66,26 @@ class Generation:
             registry=None if registry is None else FileRegistry.read(registry),
         )
 
+    def start(self, model: "LanguageModel", prompt: "Prompt", raw: bool = False) -> "Answer":
+        return model.generate(
+            prompt,
+            self.max_tokens,
+            raw=raw,
+            temperature=self.temperature,
+            top_k=self.top_k,
+            top_p=self.top_p,
+            seed=self.seed,
+            stop=self.stop,
+        )
+
 
 with_generation = with_options(_OPTIONS, defaults=Generation)
 
 
 @dataclass
-class Answer:
+class Reply:
+    """As much of an answer as was read, with its times."""
+
     text: str | None = None
     tokens: list[int] = field(default_factory=list)
     ending: str = "interrupt"  # or "stop", "max_tokens" or "context"
@@ -78,39 +94,37 @@ class Answer:
     tokens_per_second: float | None = None  # after the first
 
 
-def answer(
+def reply_to(
     model: "LanguageModel", prompt: "Prompt", generation: Generation, raw: bool = False, is_shown: bool = True
-) -> Answer:
+) -> Reply:
     """Ctrl-C ends it, and keeps what there is. Without a tokenizer, ids are shown."""
-    from ...models.language.model import full_cache_note
-    from ...models.language.sampling import Sampler
+    from ...models.language.answer import full_cache_note
 
-    sampler = Sampler(generation.temperature, generation.top_k, generation.top_p, generation.seed)
-    result, times, started = Answer(), [], time.perf_counter()
+    reply, times, started = Reply(), [], time.perf_counter()
+    note = full_cache_note(model.context_length)
     try:
-        tokens = model._prompt_tokens(prompt, raw)
-        result.prompt_tokens = len(tokens)
-        pieces = model._answer(tokens, generation.max_tokens, sampler, generation.stop)
-        while True:
-            text, token = next(pieces)
-            times.append(time.perf_counter())
-            result.tokens.append(token)
-            if text is not None:
-                result.text = (result.text or "") + text
-            if is_shown:
-                sys.stdout.write(" " * (len(times) > 1) + str(token) if text is None else printable_lines(text))
-                sys.stdout.flush()
-    except StopIteration as end:
-        result.ending = end.value
+        answer = generation.start(model, prompt, raw)
+        reply.prompt_tokens = answer.prompt_tokens
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", re.escape(note))  # it is shown below, after the answer's last line
+            for text, token in answer:
+                times.append(time.perf_counter())
+                reply.tokens.append(token)
+                if text is not None:
+                    reply.text = (reply.text or "") + text
+                if is_shown:
+                    separator = " " if len(times) > 1 else ""
+                    print(f"{separator}{token}" if text is None else printable_lines(text), end="", flush=True)
+        reply.ending = answer.ending or reply.ending
     except KeyboardInterrupt:
         pass
     finally:
         if is_shown and times:
             print(flush=True)
     if times:
-        result.first_token_ms = (times[0] - started) * 1000
+        reply.first_token_ms = (times[0] - started) * 1000
     if len(times) > 1:
-        result.tokens_per_second = (len(times) - 1) / (times[-1] - times[0])
-    if is_shown and result.ending == "context":
-        remark("note", full_cache_note(model.context_length))
-    return result
+        reply.tokens_per_second = (len(times) - 1) / (times[-1] - times[0])
+    if is_shown and reply.ending == "context":
+        remark("note", note)
+    return reply

@@ -9,7 +9,7 @@ from typing import Any
 from ...kernels import Rounding
 from ...models.files import File, naming
 from ...models.settings import Settings
-from .generating import Generation, answer
+from .generating import Generation, reply_to
 from .terminal import counted, milliseconds, say, show_json, table
 
 
@@ -35,20 +35,20 @@ def answer_prompt(
     started = time.perf_counter()
     model = generation.load(path, backend, threads, rounding, registry)
     load_ms = (time.perf_counter() - started) * 1000
-    result = answer(model, prompt, generation, raw, is_shown=not as_json)
+    reply = reply_to(model, prompt, generation, raw, is_shown=not as_json)
     if as_json:
-        show_json({**vars(result), "load_ms": load_ms})
+        show_json({**vars(reply), "load_ms": load_ms})
     elif bench:
         rows = [("load", milliseconds(load_ms))]
-        if result.first_token_ms:
+        if reply.first_token_ms:
             rows.append(
-                ("first token", f"{milliseconds(result.first_token_ms)} ({counted(result.prompt_tokens, 'token')})")
+                ("first token", f"{milliseconds(reply.first_token_ms)} ({counted(reply.prompt_tokens, 'token')})")
             )
-        if result.tokens_per_second:
-            rows.append(("decode", f"{result.tokens_per_second:.1f} tokens/s, on {counted(threads, 'thread')}"))
+        if reply.tokens_per_second:
+            rows.append(("decode", f"{reply.tokens_per_second:.1f} tokens/s, on {counted(threads, 'thread')}"))
         say()
         table(rows, "<<")
-    if result.ending == "interrupt":
+    if reply.ending == "interrupt":
         raise KeyboardInterrupt
 
 

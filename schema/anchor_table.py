@@ -12,7 +12,6 @@ from .types import Array
 
 KEY = "DETECTOR_METADATA"
 
-_ROOT = {"anchors": Field(1), "decoding": Field(2)}
 _ANCHOR = {name: Field(slot, "float32", 0) for slot, name in enumerate(("x", "y", "width", "height"))}
 _DECODING = {
     "first_keypoint": Field(3, "int32", 0),
@@ -21,6 +20,13 @@ _DECODING = {
     **{f"{name}_scale": Field(slot, "float32", 0) for slot, name in enumerate(_ANCHOR, 6)},
     "has_log_sizes": Field(10, "bool", False),
     "has_logits": Field(11, "bool", False),
+}
+LAYOUTS = {
+    "ObjectDetectorOptions": {"anchors": Field(1), "decoding": Field(2)},
+    "SsdAnchorsOptions": {"fixed": Field(0)},
+    "FixedAnchorsSchema": {"anchors": Field(0)},
+    "FixedAnchor": _ANCHOR,
+    "TensorsDecodingOptions": _DECODING,
 }
 
 
@@ -34,10 +40,10 @@ class AnchorTable:
 
 
 def read_anchor_table(metadata: Metadata) -> AnchorTable:
-    root = Table.root(memoryview(metadata.custom[KEY]), "ObjectDetectorOptions", _ROOT)
+    root = Table.root(memoryview(metadata.custom[KEY]), "ObjectDetectorOptions", LAYOUTS["ObjectDetectorOptions"])
     decoding = root.table("decoding", "TensorsDecodingOptions", _DECODING)
-    options = root.table("anchors", "SsdAnchorsOptions", {"fixed": Field(0)})
-    fixed = options and options.table("fixed", "FixedAnchorsSchema", {"anchors": Field(0)})
+    options = root.table("anchors", "SsdAnchorsOptions", LAYOUTS["SsdAnchorsOptions"])
+    fixed = options and options.table("fixed", "FixedAnchorsSchema", LAYOUTS["FixedAnchorsSchema"])
     if not decoding or not fixed:
         raise damaged("its anchor table is incomplete")
     rows = [list(map(anchor.scalar, _ANCHOR)) for anchor in fixed.tables("anchors", "FixedAnchor", _ANCHOR)]

@@ -28,6 +28,14 @@ def decode_node_def(data: bytes) -> Options:
     return Options({name: value for name, value in values.items() if value is not None})
 
 
+def wrap_node_def(name: str, node_def: bytes) -> bytes:
+    """The options of a Flex op that has this NodeDef."""
+    from flatbuffers import flexbuffers
+
+    placeholder = "\x7f" * len(node_def)  # the builder takes only text for a string
+    return bytes(flexbuffers.Dumps([name, placeholder])).replace(placeholder.encode(), node_def, 1)
+
+
 def _attribute(data: bytes) -> Any:
     for number, payload in _fields(data):
         if number == _LIST:

@@ -14,8 +14,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from random import Random
@@ -24,32 +25,45 @@ from ..delegates import BACKENDS
 from ..interpreter import Interpreter
 from ..schema import Model, load_model, write_model
 from .fuzzing.bundles import bundle_mutant
+from .fuzzing.flex import flex_models, renamed
 from .fuzzing.graphs import graph_models
+from .fuzzing.jobs import job_mutant
 from .fuzzing.mutations import mutant
 from .fuzzing.ops import op_models
 from .fuzzing.trial import UNCHECKED, Problem, Trial
 
 _MEMORY_CAP = 2 << 30
 _SECONDS_TO_START = 120
-_FILES_PER_BUNDLE = 20
+_SHARES = {"models": 16, "jobs": 3, "bundles": 1}  # of the files
 Outcome = tuple[str, list[Problem]]
 
 
 class Seeds:
-    """The models to mutate. Each op is as likely as any other, in however many types it runs."""
+    """The models to mutate. Each op of a family is as likely as any other, in however many types it runs."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._graphs = list(graph_models())
-        self._by_op: dict[str, list[Model]] = {}
-        for model in filter(allocates, op_models()):
-            self._by_op.setdefault(model.subgraphs[0].operators[0].op, []).append(model)
-        self._ops = list(self._by_op.values())
+        self.graphs, builtins = list(graph_models()), list(op_models())
+        self.families = [_by_op(builtins), _by_op(flex_models()), _by_op(renamed(builtins))]
         self._own = [load_model(path) for path in sorted(folder.glob("*.tflite"))] if folder else []
+        self._allocates = cache(allocates)
 
     def pick(self, rng: Random) -> Model:
         if self._own and rng.random() < 0.5:
             return rng.choice(self._own)
-        return rng.choice(self._graphs if rng.random() < 0.2 else rng.choice(self._ops))
+        if rng.random() < 0.2:
+            return rng.choice(self.graphs)
+        (family,) = rng.choices(self.families, weights=(7, 2, 1))
+        while True:
+            models = rng.choice(list(family.values()))
+            if found := next(filter(self._allocates, rng.sample(models, len(models))), None):
+                return found
+
+
+def _by_op(models: Iterable[Model]) -> dict[str, list[Model]]:
+    found: dict[str, list[Model]] = {}
+    for model in models:
+        found.setdefault(model.subgraphs[0].operators[0].op, []).append(model)
+    return found
 
 
 def allocates(model: Model) -> bool:
@@ -119,8 +133,8 @@ def cap_memory(extra_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (cap if hard == resource.RLIM_INFINITY else min(cap, hard), hard))
 
 
-def _serve(pipe: Connection, attempt: Callable[[bytes, str], Outcome], backend: str, cache: str) -> None:
-    os.environ["FEATHERLITE_CACHE_DIR"] = cache
+def _serve(pipe: Connection, attempt: Callable[[bytes, str], Outcome], backend: str, cache_folder: str) -> None:
+    os.environ["FEATHERLITE_CACHE_DIR"] = cache_folder
     cap_memory(_MEMORY_CAP)
     pipe.send("ready")
     with suppress(EOFError):
@@ -141,11 +155,14 @@ def _files(arguments: argparse.Namespace) -> Iterator[tuple[str, bytes, str]]:
             return
         name = f"{arguments.seed}-{number}"
         rng = Random(name)
-        if arguments.bundles or number % _FILES_PER_BUNDLE == _FILES_PER_BUNDLE - 1:
+        (kind,) = [arguments.only] if arguments.only else rng.choices(list(_SHARES), list(_SHARES.values()))
+        if kind == "bundles":
             yield name, bundle_mutant(rng), "a mutant of a language model's bundle"
-            continue
-        seed = seeds.pick(rng)
-        yield name, mutant(seed, rng), "a mutant of " + " ".join(op.op for op in seed.subgraphs[0].operators)
+        elif kind == "jobs":
+            yield name, job_mutant(rng), "a mutant of a model with metadata, labels and an input"
+        else:
+            seed = seeds.pick(rng)
+            yield name, mutant(seed, rng), "a mutant of " + " ".join(op.op for op in seed.subgraphs[0].operators)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -158,7 +175,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--patience", type=float, default=20, help="seconds for one file, before it counts as a hang")
     parser.add_argument("--strict", action="store_true", help="count unchecked exceptions as findings")
     parser.add_argument("--models", type=Path, help="a folder of your own small .tflite files to mutate as well")
-    parser.add_argument("--bundles", action="store_true", help="mutate only language models' bundles")
+    parser.add_argument("--only", choices=_SHARES, help="make only this kind of file")
     parser.add_argument("--save", type=Path, help="the folder for findings (default: a new temporary one)")
     return parser.parse_args(argv)
 

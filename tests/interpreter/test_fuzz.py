@@ -5,10 +5,13 @@ from random import Random
 import pytest
 
 from featherlite import Interpreter
+from featherlite.delegates.native.instance import NativeInstance
+from featherlite.delegates.native.plan import decode_plan
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import write_model
 from featherlite.tools import fuzz
 from featherlite.tools.fuzzing.graphs import fixed_shape_loop, graph_models
+from featherlite.tools.fuzzing.jobs import jobs
 from featherlite.tools.fuzzing.mutations import mutant
 from featherlite.tools.fuzzing.trial import Trial
 from support.tiny_graphs import chain
@@ -27,6 +30,32 @@ def test_every_graph_seed_runs_and_mutants_are_repeatable():
         mutants = [mutant(model, Random(seed)) for seed in (1, 1, 2, 3)]
         assert mutants[0] == mutants[1]
         assert any(other != mutants[0] for other in mutants[2:])
+
+
+def test_every_kernel_has_a_seed_that_allocates():
+    seeds, kernels = fuzz.Seeds(), {op: kernel for (op, _), kernel in STOCK.items()}
+    seeded = {kernels[each.op] for model in seeds.graphs for graph in model.subgraphs for each in graph.operators}
+    for op, models in (item for family in seeds.families for item in family.items()):
+        if kernels[op] not in seeded and any(map(fuzz.allocates, models)):
+            seeded.add(kernels[op])
+    assert set(kernels.values()) - seeded == set()
+
+
+def test_every_job_seed_is_read_run_and_decoded():
+    trials = [Trial(job.to_bytes(), "reference") for job in jobs()]
+    assert {(trial.reached, *trial.problems) for trial in trials} == {("decoded",)}
+
+
+def test_a_trial_notices_a_stored_plan_that_gives_another_answer(monkeypatch):
+    def decode_wrongly(stored):
+        monkeypatch.setattr(NativeInstance, "runner", lambda instance: lambda: None)
+        return decode_plan(stored)
+
+    trial = Trial(chain(), "native")
+    trial._run_from_caches()
+    monkeypatch.setattr("featherlite.delegates.native.backend.decode_plan", decode_wrongly)
+    with pytest.raises(AssertionError, match="a stored plan gives another answer"):
+        trial._run_from_caches()
 
 
 @pytest.mark.parametrize(("error", "kind"), [(IndexError, "unchecked"), (MemoryError, "memory")])

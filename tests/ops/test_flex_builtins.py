@@ -7,8 +7,8 @@ from featherlite.kernels.flex_names import ALIASES
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import ModelError, type_of
 from featherlite.schema.node_def import decode_node_def
+from featherlite.tools.fuzzing.protobuf import flex_options
 from support.graphs import GraphBuilder, one_op
-from support.node_defs import flex_options
 from support.oracle import assert_same, random_values, run
 
 _rng = np.random.default_rng(0)

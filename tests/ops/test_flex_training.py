@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
+from featherlite.tools.fuzzing.protobuf import flex_options
 from support.graphs import GraphBuilder
-from support.node_defs import flex_options, flex_results
+from support.node_defs import flex_results
 
 _rng = np.random.default_rng(0)
 WINDOW = {"padding": "SAME", "strides": [1, 2, 1, 1]}

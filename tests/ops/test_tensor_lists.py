@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
+from featherlite.tools.fuzzing.protobuf import flex_options
 from support.graphs import GraphBuilder
-from support.node_defs import flex_options
 from support.oracle import run
 
 ROWS = np.float32([[1, 2], [3, 4], [5, 6]])

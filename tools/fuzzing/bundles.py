@@ -5,8 +5,9 @@ from random import Random
 
 from ...schema import Model, write_model
 from ...schema.litertlm import MAIN_MODEL, SectionKind
-from .language import METADATA, TinyLanguageModel, deflated, embedder, litertlm, message, task, tokenizer_json
+from .language import METADATA, TinyLanguageModel, deflated, embedder, litertlm, task, tokenizer_json
 from .mutations import mutant, spoil_bytes
+from .protobuf import message
 
 _HEADER_BYTES = 640
 _unchanged = cache(write_model)

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, Subgraph, encode_values
+from ...schema import (
+    BlockQuantization,
+    Model,
+    Signature,
+    SparseLevel,
+    Sparsity,
+    Subgraph,
+    encode_flexbuffer,
+    encode_values,
+)
 from .ops import Typed, ints
 from .sketch import Sketch, constant, spec
 
@@ -14,7 +23,7 @@ from .sketch import Sketch, constant, spec
 def graph_models() -> Iterator[Model]:
     yield from map(classifier, ("float32", "int8", "uint8", "hybrid"))
     yield from (counting_loop(3), branches(), accumulator(), hash_table(), data_dependent(), encoded_weights())
-    yield from (fixed_shape_loop(3), tensor_list(), *windowed_reductions())
+    yield from (fixed_shape_loop(3), tensor_list(), scattered_list(), quantized_in_blocks(), *windowed_reductions())
 
 
 def classifier(kind: str) -> Model:
@@ -80,7 +89,8 @@ def hash_table() -> Model:
     table = g.op("HASHTABLE", out=spec("resource", 1), key_dtype="string", value_dtype="int64")
     g.node("HASHTABLE_IMPORT", [table, np.array([b"a", b"bc"]), np.array([4, 5], np.int64)], [])
     found = g.op("HASHTABLE_FIND", table, spec("string", 3), np.array([-1], np.int64), out="int64")
-    return Model((g.graph(found, g.op("HASHTABLE_SIZE", table, out="int64")),))
+    sizes = [g.op(op, table, out="int64") for op in ("HASHTABLE_SIZE", "FlexLookupTableSizeV2")]
+    return Model((g.graph(found, *sizes),))
 
 
 def tensor_list() -> Model:
@@ -94,6 +104,17 @@ def tensor_list() -> Model:
     )
     item = g.op("TensorListGetItem", total, spec("int32"), shape)
     return Model((g.graph(item, g.op("TensorListStack", total, shape)),))
+
+
+def scattered_list() -> Model:
+    g, shape, rows, count = Sketch(), ints(2), spec("float32", 2, 2), ints(3).reshape(())
+    items = g.op("FlexTensorListScatterV2", rows, spec("int32", 2), shape, count, out="variant")
+    empty = g.op("FlexEmptyTensorList", shape, count, out="variant")
+    other = g.op("FlexTensorListScatterIntoExistingList", empty, rows, ints(1, 0), out="variant")
+    zeros = g.op("VariantZerosLike", other, out="variant")
+    joined = g.node("FlexTensorListConcatV2", [other, shape, np.zeros(0, np.int64)], ["float32", "int64"])
+    sizes = [g.op(op, zeros, out="int32") for op in ("TensorListLength", "TensorListElementShape")]
+    return Model((g.graph(g.op("FlexTensorListGather", items, ints(2, 0), shape), *joined, *sizes),))
 
 
 def data_dependent() -> Model:
@@ -118,6 +139,18 @@ def encoded_weights() -> Model:
     blocks = BlockQuantization(g.add(np.full((4, 1), 0.5, np.float16)), -1, 32)
     blockwise = g.op("FULLY_CONNECTED", x, replace(constant(nibbles, "int4"), block_quantization=blocks), None)
     return Model((g.graph(blockwise, g.op("FULLY_CONNECTED", x, constant(nibbles, "int4", scale=0.5), None)),))
+
+
+def quantized_in_blocks() -> Model:
+    """Weights with a `block_shape`, and a product with a `quant_spec`."""
+    g, weights = Sketch(), np.arange(128).reshape(4, 32) % 4 - 2
+    x, scales, zero_points = map(g.add, (spec("float32", 1, 32), *np.full((2, 2, 4), 0.5, np.float32)))
+    blocks = BlockQuantization(scales, zero_points, 0, block_shape=(2, 8))
+    grid = g.add(replace(constant(weights, "int4"), block_quantization=blocks))
+    stated = encode_flexbuffer({"spec": "cint2_fp32_int4_e8m0_drq", "act_dilation": 1.0})
+    specified = g.op("FULLY_CONNECTED", x, constant(weights, "int2", scale=[0.5] * 4), None, quant_spec=stated)
+    looked_up = g.op("EMBEDDING_LOOKUP", spec("int32", 2), grid)
+    return Model((g.graph(g.op("FULLY_CONNECTED", x, grid, None), g.op("DEQUANTIZE", grid), looked_up, specified),))
 
 
 def windowed_reductions() -> Iterator[Model]:

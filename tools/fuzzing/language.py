@@ -14,6 +14,7 @@ from ...schema import Model, Signature, Subgraph
 from ...schema.litertlm import LAYOUTS, MAGIC, MAJOR_VERSION, PREAMBLE, STRING_VALUE, SectionKind
 from ...schema.tables import TableWriter
 from .ops import ints
+from .protobuf import message
 from .sketch import Sketch, spec
 
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>")
@@ -110,22 +111,6 @@ def tokenizer_json() -> bytes:
         "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
     }
     return json.dumps(description).encode()
-
-
-def message(*fields: tuple[int, int | str | bytes]) -> bytes:
-    """A protocol buffer, from numbered fields."""
-    content = b""
-    for number, value in fields:
-        if isinstance(value, int):
-            content += _varint(number << 3) + _varint(value)
-        else:
-            data = value.encode() if isinstance(value, str) else value
-            content += _varint(number << 3 | 2) + _varint(len(data)) + data
-    return content
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}>"

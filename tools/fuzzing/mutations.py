@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,6 +31,8 @@ from ...schema import (
     write_model,
 )
 from ...schema.layouts import enum_codes
+from ...schema.node_def import decode_node_def
+from .protobuf import flex_options
 
 _T = TypeVar("_T")
 _SMALL = (-2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8)
@@ -48,6 +51,7 @@ _WORDS = (
     "int64",
     "int8",
 )
+_MARKS = (b"null", b"true", b"[]", b"{}", b"[[1]]", b'""', b"'", b"\\", b"\n", b",", b"NaN", b"1e999", b"\xc2\xb2")
 
 
 def mutant(seed: Model, rng: Random) -> bytes:
@@ -57,10 +61,10 @@ def mutant(seed: Model, rng: Random) -> bytes:
         return spoil_bytes(_pack(content, rng) if style < 0.03 else content, rng)
     while True:
         graphs = list(seed.subgraphs)
-        for _ in range(rng.choice((1, 1, 1, 2, 2, 4))):
-            index = rng.randrange(len(graphs))
-            graphs[index] = rng.choice(_GRAPH_MUTATIONS)(graphs[index], rng)
         try:
+            for _ in range(rng.choice((1, 1, 1, 2, 2, 4))):
+                index = rng.randrange(len(graphs))
+                graphs[index] = rng.choice(_GRAPH_MUTATIONS)(graphs[index], rng)
             return write_model(replace(seed, subgraphs=tuple(graphs)))
         except (KeyError, OverflowError, TypeError):
             continue  # the format has no way to store this value in this field
@@ -84,6 +88,15 @@ def spoil_bytes(content: bytes, rng: Random) -> bytes:
         else:
             del data[at + 1 :]
     return bytes(data)
+
+
+def spoil_text(content: bytes, rng: Random) -> bytes:
+    """Replaces, inserts or drops words, numbers and marks, so that more of it still parses."""
+    parts: tuple[bytes, ...] = tuple(re.findall(rb"[\w.-]+|\W", content))
+    for _ in range(rng.choice((1, 1, 2, 4))):
+        number = str(rng.choice((integer(rng), rng.choice(_REALS), 10**30))).encode()
+        parts = _edit(parts, rng, rng.choice((number, number, rng.choice(_MARKS), rng.choice(parts or _MARKS))))
+    return b"".join(parts)
 
 
 def _pack(content: bytes, rng: Random) -> bytes:
@@ -156,7 +169,8 @@ def _revalue(tensor: TensorSpec, rng: Random) -> TensorSpec:
         levels = _change_one(sparsity.levels, rng, lambda level: replace(level, **change))
         return replace(tensor, sparsity=replace(sparsity, levels=levels))
     if blocks := tensor.block_quantization:
-        change = {rng.choice(("scales", "zero_points", "block_size")): integer(rng)}
+        name = rng.choice(("scales", "zero_points", "block_size", "block_shape"))
+        change = {name: _other_value(getattr(blocks, name), rng)}
         return replace(tensor, block_quantization=replace(blocks, **change))
     values = _values(tensor)
     if values is None or not values.size or values.dtype.kind == "c":
@@ -175,18 +189,23 @@ def _requantize(tensor: TensorSpec, rng: Random) -> TensorSpec:
 
 
 def _other_options(operator: Operator, rng: Random) -> Operator:
+    is_flex = operator.is_custom and operator.op.startswith("Flex")
+    decode = decode_node_def if is_flex else decode_flexbuffer
     try:
-        options = dict(decode_flexbuffer(operator.custom_options) if operator.is_custom else operator.options)
+        options = dict(decode(operator.custom_options) if operator.is_custom else operator.options)
     except ModelError:
         options = {}
     if not options or (operator.is_custom and rng.random() < 0.2):
         return replace(operator, custom_options=_other_value(operator.custom_options, rng))
     name = rng.choice(list(options))
     value = options[name]
+    if operator.is_custom and rng.random() < 0.2:  # these have no schema, so any type can stand anywhere
+        value = rng.choice((0, 0.0, "", False, (1,)))
     options[name] = _other_value(value if isinstance(value, int | float | str | bytes | tuple) else 0, rng)
-    if operator.is_custom:
-        return replace(operator, custom_options=encode_flexbuffer(options))
-    return replace(operator, options=Options(options))
+    if not operator.is_custom:
+        return replace(operator, options=Options(options))
+    stored = flex_options(operator.op.removeprefix("Flex"), **options) if is_flex else encode_flexbuffer(options)
+    return replace(operator, custom_options=stored)
 
 
 def _other_op(operator: Operator, rng: Random) -> Operator:

@@ -14,7 +14,8 @@ _UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG NEG RELU RELU6 RELU_0
     FlexErf STABLEHLO_ABS STABLEHLO_CBRT STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_NEGATE STABLEHLO_RSQRT"""
 _BINARY = """ADD SUB MUL DIV POW ATAN2 FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU BITWISE_XOR
     RIGHT_SHIFT LOGICAL_AND LOGICAL_OR"""
-_ALIKE = "ADD_N STABLEHLO_ADD STABLEHLO_AND STABLEHLO_DIVIDE STABLEHLO_MAXIMUM STABLEHLO_REMAINDER STABLEHLO_SHIFT_LEFT"
+_ALIKE = """ADD_N STABLEHLO_ADD STABLEHLO_AND STABLEHLO_DIVIDE STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_MULTIPLY
+    STABLEHLO_OR STABLEHLO_REMAINDER STABLEHLO_SHIFT_LEFT STABLEHLO_SUBTRACT"""
 _ZERO_POINTS = {"int8": -3, "uint8": 125, "int16": 0}
 _STRIDES = {"stride_h": 2, "stride_w": 1}
 
@@ -125,9 +126,6 @@ def _movement(t: Typed) -> Iterator[Model]:
     yield from one("MATRIX_SET_DIAG", [t.x(2, 3, 3), t.x(2, 3)], t.out)
     edges = {"edge_padding_low": (1, 0), "edge_padding_high": (0, -1), "interior_padding": (1, 0)}
     yield from one("STABLEHLO_PAD", [t.x(2, 3), t.x()], t.out, **edges)
-    yield from one("STABLEHLO_TRANSPOSE", [t.x(2, 3)], t.out, permutation=(1, 0))
-    yield from one("STABLEHLO_SLICE", [t.x(2, 3)], t.out, start_indices=(0, 1), limit_indices=(2, 3), strides=(1, 1))
-    yield from one("STABLEHLO_BROADCAST_IN_DIM", [t.x(3)], t.x(2, 3), broadcast_dimensions=(1,))
 
 
 def _indexing(t: Typed) -> Iterator[Model]:
@@ -139,7 +137,8 @@ def _indexing(t: Typed) -> Iterator[Model]:
     yield from one("SPARSE_TO_DENSE", [rows, ints(6), t.x(4), t.x()], t.out)
     yield from one("DYNAMIC_UPDATE_SLICE", [x, t.x(2, 2), spec("int32", 2)], t.out)
     yield from one("SEGMENT_SUM", [x, ints(0, 0, 1, 2)], t.out)
-    yield from one("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX", [x, rows, ints(3)], t.out)
+    for kind in ("SUM", "PROD", "MAX", "MIN"):
+        yield from one(f"UNSORTED_SEGMENT_{kind}", [x, rows, ints(3)], t.out)
     yield from one("ONE_HOT", [rows, ints(3), t.x(), t.x()], t.out, axis=-1)
     yield from one("TOPK_V2", [x, ints(2)], t.out, "int32")
     yield from one("UNIQUE", [t.x(6)], t.out, "int32")
@@ -220,15 +219,7 @@ def _special(t: Typed) -> Iterator[Model]:
     yield from one("Landmarks2TransformMatrix", [t.x(1, 3, 3)], t.out, **crop, **around)
     yield from one("TransformTensorBilinear", [image, t.x(1, 4, 4)], t.out, **crop)
     yield from one("TransformLandmarks", [t.x(1, 3, 2), t.x(1, 4, 4)], t.out, op_version=2)
-    yield from one("FlexIdentity FlexIdentityN FlexCheckNumerics", [t.x(2, 3)], t.out)
-    yield from one("FlexReluGrad FlexTanhGrad", [t.x(2, 3), t.x(2, 3)], t.out)
-    yield from one("FlexBroadcastGradientArgs", [ints(2, 1), spec("int32", 1)], "int32", "int32")
-    yield from one("FlexSoftmaxCrossEntropyWithLogits", [t.x(2, 3), t.x(2, 3)], t.out, t.out)
-    yield from one("FlexSparseSoftmaxCrossEntropyWithLogits", [t.x(2, 3), ints(0, 2)], t.out, t.out)
-    yield from one("FlexNonMaxSuppressionV3", nms, "int32")
-    yield from one("FlexNonMaxSuppressionV5", [*nms, np.array(0.5, real)], "int32", t.out, "int32")
-    combined = [t.x(1, 4, 1, 4), t.x(1, 4, 2), nms[2], *nms[2:]]
-    yield from one("FlexCombinedNonMaxSuppression", combined, t.out, t.out, t.out, "int32")
+    yield from one("NumericVerify", [eight.x(3), t.x(3)], t.out, tolerance=5.0, log_if_failed=False)
 
 
 def _language(t: Typed) -> Iterator[Model]:

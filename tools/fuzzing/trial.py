@@ -1,12 +1,15 @@
 """Puts one file through all that a user does with a model, and judges each failure."""
 
 import dis
+import os
+import tempfile
 import traceback
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -14,19 +17,28 @@ from unittest.mock import patch
 
 import numpy as np
 
+from ...delegates.cache import DIRECTORY_VARIABLE
 from ...delegates.native.instance import NativeInstance
 from ...interpreter import Interpreter
 from ...interpreter.graph import Graph
 from ...kernels import Tensor
 from ...kernels.blame import UncheckedNodeError
+from ...models.files import File
 from ...models.language.model import LanguageModel
+from ...models.predictor import Predictor
+from ...models.session import Session
+from ...models.settings import Settings
 from ...schema import Array, Limits
 from ...schema.language import is_bundle
-from .mutations import integer
+from ...schema.metadata import packed_file, packed_names
+from ..plain import plain, to_json
+from .jobs import INPUT_STEM
+from .mutations import integer, spoil_bytes
 
 # Under limits this tight, nothing honest takes long or needs much memory.
 LIMITS = Limits(tensor_bytes=1 << 18, memory_bytes=1 << 24)
 UNCHECKED = "unchecked"
+_MOST_FRAMES = 3
 _GRAPH_CALLS_BEFORE_CTRL_C = 60
 _PAUSES_BEFORE_CTRL_C = 2  # a native loop calls no graph, and pauses about every 50 million cycles
 _FOLDERS = [
@@ -45,21 +57,37 @@ class _CtrlC(KeyboardInterrupt):
 
 
 class Trial:
-    """`reached` is how far it got: "refused", "loaded", "allocated" or "invoked"."""
+    """`reached` is how far it got: "refused", "loaded", "allocated", "invoked" or, with a packed input, "decoded"."""
 
     def __init__(self, content: bytes, backend: str) -> None:
         self.reached = "refused"
         self.problems: list[Problem] = []
+        self._content, self._backend = content, backend
         self._rng = Random(zlib.crc32(content))  # so that the file alone repeats the trial
         with self._judging():
             if is_bundle(content):
-                self._generate(content, backend)
-            interpreter = Interpreter(model_content=content, backend=backend, limits=LIMITS)
+                self._generate()
+            interpreter = self._load()
             self.reached = "loaded"
             self._exercise(interpreter)
+            model = interpreter._runtime.model
+            for name in (name for name in packed_names(model) if name.startswith(INPUT_STEM)):
+                self._predict(File(name, packed_file(model, name)))
 
-    def _generate(self, content: bytes, backend: str) -> None:
-        model = LanguageModel(content, backend=backend, limits=LIMITS)
+    def _load(self) -> Interpreter:
+        return Interpreter(model_content=self._content, backend=self._backend, limits=LIMITS)
+
+    def _predict(self, file: File) -> None:
+        """As `featherlite run` does, which takes its limits from the environment."""
+        limits = f"tensor_bytes={LIMITS.tensor_bytes},memory_bytes={LIMITS.memory_bytes}"
+        with patch.dict(os.environ, FEATHERLITE_LIMITS=limits), warnings.catch_warnings(action="ignore"):
+            predictor = Predictor(Session(self._content, Settings(backend=self._backend)))
+            for prediction in islice(predictor.predict([file]), _MOST_FRAMES):
+                to_json(plain(prediction))
+                self.reached = "decoded"
+
+    def _generate(self) -> None:
+        model = LanguageModel(self._content, backend=self._backend, limits=LIMITS)
         self.reached = "allocated"
         tokens = [self._rng.randrange(3) for _ in range(self._rng.randrange(1, 12))]
         prompts: list[str | list[int]] = [tokens, "h\u00e9"]
@@ -81,6 +109,8 @@ class Trial:
             [partial(self._resize, interpreter), run],
             [partial(self._call_signature, interpreter, key) for key in interpreter.get_signature_list()],
         ]
+        if self._backend == "native":
+            extras.append([self._run_from_caches])
         for action in actions + rng.choice(extras):
             with self._judging():
                 action()
@@ -96,6 +126,27 @@ class Trial:
         for detail in interpreter.get_output_details():
             shape = interpreter.get_tensor(detail["index"]).shape
             assert shape == tuple(detail["shape"]), f"an output is {shape}, and its details say {detail['shape']}"
+
+    def _run_from_caches(self) -> None:
+        """A stored plan gives what a new one gives, and a damaged cache changes nothing."""
+        start = self._rng.getstate()
+
+        def answers() -> list[object]:
+            self._rng.setstate(start)
+            self._run(interpreter := self._load())
+            outputs = (interpreter.get_tensor(tensor.index) for tensor in interpreter._graph.outputs)
+            is_random = interpreter._runtime.is_stateful(interpreter._graph)  # or it may be
+            return [(x.shape, None if is_random or x.dtype.hasobject else x.tobytes()) for x in outputs]
+
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, {DIRECTORY_VARIABLE: folder}):
+            wanted = answers()
+            try:
+                assert answers() == wanted, "a stored plan gives another answer"
+                for path in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
+                    path.write_bytes(spoil_bytes(path.read_bytes(), self._rng))
+                assert answers() == wanted, "a damaged cache gives another answer"
+            except (ValueError, RuntimeError) as error:
+                raise AssertionError("the model ran only with an empty cache") from error
 
     def _resize(self, interpreter: Interpreter) -> None:
         for tensor in interpreter._graph.inputs[:1]:

@@ -1,12 +1,15 @@
 """What the interpreter asks of a back end, and what it gives."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..kernels import Node, NodePath, Tensor
 from ..schema import Array
 from .ir.memory import Place
 from .weights import Weights
+
+if TYPE_CHECKING:
+    from .passes import Pass
 
 
 class Block(NamedTuple):
@@ -71,3 +74,6 @@ class Backend(Protocol):
         """Whether it can run each of these prepared nodes."""
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> Program: ...
+
+    def passes(self, shapes_vary: bool) -> Mapping[str, "Pass"]:
+        """Those that `compile` runs, in order, for tools that follow a node's work through them."""

@@ -62,8 +62,8 @@ class Graph:
         self.sources = [t for t in self.tensors if t in used and t not in written and not t.is_constant]
         self.variables = [tensor for tensor in self.sources if tensor.spec.is_variable]
         self.kept = {*(written if context.preserve_all else self.outputs), *self.sources}
-        shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
-        self._plans, self._last_reader = Plans(index, compilation, shapes_vary), last_reader
+        self.shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in self.inputs)
+        self._plans, self._last_reader = Plans(index, compilation, self.shapes_vary), last_reader
         self._carried: Mapping[Tensor, Tensor] = {}
         self._arenas: defaultdict[int, Arena] = defaultdict(partial(Arena, context.budget))  # by segment
         self._first: Prepared | None = None  # a called graph is often prepared, and never allocated

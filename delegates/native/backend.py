@@ -1,6 +1,7 @@
 """The native back end. With a plan in the cache, it imports nothing that lowers, schedules or compiles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ...kernels import Node
 from ...schema.parallel import usable_cores
@@ -13,6 +14,9 @@ from .instance import NativeProgram
 from .levels import Level
 from .plan import Plan, decode_plan, encode_plan
 from .workers import Workers
+
+if TYPE_CHECKING:
+    from ..passes import Pass
 
 _LARGEST_STORED_LITERAL = 2**18  # a larger one may be made from the model's weights, which the cache never holds
 
@@ -53,6 +57,12 @@ class NativeBackend:
 
         target = LEVELS[self.level.name]
         return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner)
+
+    def passes(self, shapes_vary: bool) -> Mapping[str, "Pass"]:
+        from .pipeline import passes_for
+        from .targets import LEVELS
+
+        return passes_for(LEVELS[self.level.name], shapes_vary)
 
     def _key(self, key: str | None, kind: str) -> str | None:
         return key_of(kind, key, self.level.identity, str(self._threads)) if key and not is_dumping() else None

@@ -1,16 +1,17 @@
 """The OpenCL back end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...kernels import Node
 from ..lowering import can_lower, lower
+from ..passes import Pass
 from ..protocol import Partition, Planner
 from ..weights import Weights
 from .compiler import compiler_for
 from .devices import Device
 from .errors import explained
 from .exactness import is_exact_on
-from .pipeline import make_plan
+from .pipeline import PASSES, make_plan
 from .program import OpenCLProgram
 from .workspace import Workspace
 
@@ -33,3 +34,6 @@ class OpenCLBackend:
         plan = make_plan(lower(partition), self._device.traits, self._planner, shapes_vary=partition.shapes_vary)
         with explained(self._device.name):
             return OpenCLProgram(plan, weights, self._compiler, self._workspace)
+
+    def passes(self, shapes_vary: bool) -> Mapping[str, Pass]:
+        return PASSES

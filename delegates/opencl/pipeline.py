@@ -21,7 +21,7 @@ from .compiler import program_text
 from .layout import ArenaLayout
 from .traits import Traits
 
-_PASSES: Mapping[str, Pass] = {
+PASSES: Mapping[str, Pass] = {
     "dead_code": remove_dead_code,
     "copies": remove_copies,
     "softmax": expand_softmax,
@@ -40,7 +40,7 @@ class OpenCLPlan(NamedTuple):
 
 def make_plan(function: Function, traits: Traits, planner: Planner, shapes_vary: bool) -> OpenCLPlan:
     dump = Dump(function.name)
-    function = run_passes(function, _PASSES, dump)
+    function = run_passes(function, PASSES, dump)
     failures: list[Failure] = []
     launches = {
         operation: launch_for(operation, traits, failures, shapes_vary=shapes_vary)

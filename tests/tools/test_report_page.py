@@ -70,6 +70,10 @@ def details(page):
     return page.inner_text("#details")
 
 
+def fused_cells(page):
+    return {node: time for node, time in zip(column(page, "node"), column(page, "time"), strict=True) if "→" in time}
+
+
 def can_be_seen(page, selector):
     """Whether it lies inside the window, and nothing covers it."""
     return page.locator(selector).first.evaluate("""element => {
@@ -235,12 +239,25 @@ def test_a_fused_node_leads_to_the_one_that_does_its_work(show, backend):
     x = net.op("FULLY_CONNECTED", [x, net.constant(np.eye(16)), -1], net.tensor("second", shape))
     negated = net.op("NEG", [net.input("other", shape)], net.tensor("negated", shape))
     page = show(net.build(x, net.op("ABS", [negated], net.tensor("y", shape))), backend=backend)
-    fused = {node: time for node, time in zip(column(page, "node"), column(page, "time"), strict=True) if "→" in time}
+    fused = fused_cells(page)
     assert fused == ({} if backend == "reference" else {"1": "fused → 0", "3": "fused → 4"})
     if fused:
         page.press("#scroller", "ArrowDown")
         page.get_by_role("button", name="node 0 FULLY_CONNECTED").last.click()
         assert (chosen(page), "1 RELU" in details(page)) == ("0", True)
+
+
+def test_the_products_of_attention_lead_to_its_softmax(show, backend):
+    net, shape, square = Net(), (1, 2, 16, 32), (1, 2, 16, 16)
+    queries, keys, values = (net.input(name, shape) for name in "qkv")
+    scores = net.op("BATCH_MATMUL", [queries, keys], net.tensor("scores", square), adj_y=True)
+    scaled = net.op("MUL", [scores, net.constant([0.25])], net.tensor("scaled", square))
+    shares = net.op("SOFTMAX", [scaled], net.tensor("shares", square), beta=1.0)
+    mixed = net.op("BATCH_MATMUL", [shares, values], net.tensor("mixed", shape))
+    alone = net.op("SOFTMAX", [net.input("logits", (1, 64))], net.tensor("alone", (1, 64)), beta=1.0)
+    page = show(net.build(mixed, alone), backend=backend)
+    hosts = {"0": "fused → 2", "1": "fused → 2", "3": "fused → 2"}
+    assert fused_cells(page) == ({} if backend == "reference" else hosts)
 
 
 def test_names_stay_text_even_in_a_model_that_cannot_run(show):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 import numpy as np
 
-from ...delegates import Backend, Partition
+from ...delegates import Partition
 from ...delegates.ir.function import Function, buffers_read, computations
 from ...delegates.ir.memory import Buffer
 from ...delegates.lowering import lower
@@ -44,10 +44,10 @@ def _key(node: Node) -> Key:
 
 def _compiled(runtime: Runtime) -> Iterator[tuple[Function, Iterable[Pass]]]:
     for graph in runtime.graphs:
-        shapes_vary = any(-1 in (tensor.spec.shape_signature or ())[1:] for tensor in graph.inputs)
         for nodes, visible, program in (each for segment in graph.segments for each in segment.plan.partitions):
             if program and runtime.backend:
-                yield _lowered(nodes, set(visible), shapes_vary), _passes(runtime.backend, shapes_vary)
+                function = _lowered(nodes, set(visible), graph.shapes_vary)
+                yield function, runtime.backend.passes(graph.shapes_vary).values()
 
 
 @np.errstate(all="ignore")
@@ -55,18 +55,6 @@ def _lowered(nodes: Sequence[Node], visible: Set[Tensor], shapes_vary: bool) -> 
     for node in nodes:
         prepare(node)  # it may last have been prepared for other shapes
     return lower(Partition(nodes, visible, shapes_vary))
-
-
-def _passes(backend: Backend, shapes_vary: bool) -> Iterable[Pass]:
-    if backend.name == "opencl":
-        from ...delegates.opencl.pipeline import _PASSES
-
-        return _PASSES.values()
-    from ...delegates.native.levels import chosen_level
-    from ...delegates.native.pipeline import passes_for
-    from ...delegates.native.targets import LEVELS
-
-    return passes_for(LEVELS[chosen_level().name], shapes_vary).values()
 
 
 def _moves(function: Function, passes: Iterable[Pass]) -> Iterator[tuple[Key, Key]]:

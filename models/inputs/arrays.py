@@ -3,8 +3,6 @@
 import io
 import json
 import math
-import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +19,7 @@ def read_numpy(file: File) -> Array | dict[str, Array]:
     try:
         loaded = np.load(io.BytesIO(file.content), allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded.files}
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # a header is parsed as Python source, so a damaged one can fail in any way
         raise ValueError("it is damaged, or not plain arrays saved by numpy.save or numpy.savez") from error
 
 

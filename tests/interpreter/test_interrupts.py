@@ -1,5 +1,7 @@
 """A KeyboardInterrupt at any line leaves the old state or the new one, so the next answer is right."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from featherlite.tools.fuzzing.sketch import spec
 from support.interrupts import lines_of
 from support.programs import ints, program
 
-_TRIALS = 25
+_TRIALS = int(os.environ.get("INTERRUPTED_LINES", "25"))  # for each case; more than there are means every line
 
 
 def _mixed(g, x):
@@ -47,7 +49,7 @@ def test_the_next_answer_is_right_after_an_interrupted_resize_allocate_or_run(na
     # Each line of source is as likely as any other, however often it runs.
     positions = {lines[position]: position for position in rng.permutation(len(lines))}
     interrupts = 0
-    for line in rng.permutation(sorted(positions))[:_TRIALS]:
+    for line in (chosen := rng.permutation(sorted(positions))[:_TRIALS]):
         interpreter, reached = interrupted_at(positions[line])
         interrupts += len(reached) == positions[line] + 1
         for size in rng.permutation([3, 5, 4]):
@@ -56,4 +58,4 @@ def test_the_next_answer_is_right_after_an_interrupted_resize_allocate_or_run(na
             except Exception as error:
                 error.add_note(f"after an interrupt at {reached[-1]}")
                 raise
-    assert interrupts > 0.8 * _TRIALS  # the road is a little shorter while an earlier try's weights are still alive
+    assert interrupts > 0.8 * len(chosen)  # the road is a little shorter while an earlier try's weights are alive

@@ -71,6 +71,7 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
         ("t.json", "[]", "holds no values"),
         ("t.npy", np.array([{}, {}, {}]), "not plain arrays"),
         ("t.npz", b"PK\3\4", "damaged"),
+        ("t.npy", b"\x93NUMPY\1\0\4\0{'a'", "damaged"),
         ("t.npy", np.complex64([1, 2, 3]), "complex"),
         ("t.bin", bytes(5), r"has 5 bytes, and float32\[1, 3\] takes 12"),
     ],

@@ -59,6 +59,14 @@ def test_a_pool_may_be_wider_than_windows_can_wait_on(tmp_path):
         assert pool.submit(save(tmp_path / "x.json", "4"))().predictions[0]["found"][0]["values"] == [4]
 
 
+@pytest.mark.parametrize("source", ["in", os.path.join("in", "*.json"), os.path.join("in", "**")])
+def test_a_row_spells_its_paths_with_slashes_on_every_system(tmp_path, source):
+    make_files(tmp_path, 1)
+    batch(MODEL, source, output="out.jsonl", workers=1)
+    (row,) = read_rows("out.jsonl")
+    assert (row["file"], row["predictions"][0]["source"]) == ("in/000.json", "in/000.json")
+
+
 def test_a_fault_in_the_job_is_raised_and_blames_no_file():
     with local_pool(Job(b"junk", Settings(), None), 2) as pool, pytest.raises(ValueError):
         pool.submit("x.json")()

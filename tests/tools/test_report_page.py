@@ -7,7 +7,8 @@ import pytest
 from featherlite.commands import inspect
 from featherlite.interpreter.runtime import Runtime
 from featherlite.schema import Model, Signature, write_model
-from support.calling_models import composite_in_a_loop, product_or_softmax
+from featherlite.tools.fuzzing.sketch import Sketch
+from support.calling_models import VECTOR, composite_in_a_loop, product_or_softmax
 from support.small_models import DEMO, STAR, Net, chain
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -247,6 +248,17 @@ def test_a_fused_node_leads_to_the_one_that_does_its_work(show, backend):
         assert (chosen(page), "1 RELU" in details(page)) == ("0", True)
 
 
+def test_a_search_names_the_subgraph_of_a_fused_nodes_host(show):
+    main, called = Sketch(), Sketch()
+    y = main.op("STABLEHLO_COMPOSITE", VECTOR, name="mine", decomposition_subgraph_index=1)
+    relu = called.op("RELU", called.op("FULLY_CONNECTED", VECTOR, np.eye(4, dtype=np.float32), None))
+    page = show(write_model(Model((main.graph(y), called.graph(relu)))), backend="native")
+    page.select_option("#subgraph", index=1)
+    assert fused_cells(page) == {"1": "fused → 0"}
+    page.fill("#search", "relu")
+    assert fused_cells(page) == {"1:1": "fused → 1:0"}
+
+
 def test_the_products_of_attention_lead_to_its_softmax(show, backend):
     net, shape, square = Net(), (1, 2, 16, 32), (1, 2, 16, 16)
     queries, keys, values = (net.input(name, shape) for name in "qkv")
@@ -271,7 +283,9 @@ def test_names_stay_text_even_in_a_model_that_cannot_run(show):
 def test_a_loop_leads_to_its_body_which_has_times_back_ends_turns_and_ranges(show, backend):
     page = show(composite_in_a_loop(), backend=backend)
     assert page.locator("#figures b").all_inner_texts()[1:3] == ["6", "48"]  # ops, and 3 turns of 16 multiply-adds
-    assert column(page, "backend")[1] == backend
+    assert (column(page, "backend")[1], column(page, "output")[1]) == (backend, "float32[1, 4]")  # not its counter
+    counter = page.locator(".tensor", has_text="int32[1]").first
+    assert (counter.locator("p").last.inner_text(), counter.locator("svg").count()) == ("3", 0)  # one value, no range
     assert all(text in details(page) for text in ("with what it calls", "Condition · 4 turns", "Body · 3 turns"))
     page.get_by_role("button", name="body \N{MULTIPLICATION SIGN}3").click()
     assert "Ran 3 turns" in page.inner_text("#callers")

@@ -61,7 +61,7 @@ function showPeak() {
     rest.length ? html("details", "", html("summary", "", `${rest.length} more`), html("ul", "", ...rest.map(line))) : "",
   );
   byId("arena-note").textContent = [
-    "Inputs, outputs and state lie outside.",
+    "Inputs, outputs and state lie outside the arena.",
     report.arena.size > 1.05 * peakBytes && "Gaps between blocks make the arena larger than the peak.",
     report.backend !== "reference" && `On ${report.backend} it is ${bytes(report.overview.arena_bytes)}, as that back end fuses nodes and adds scratch.`,
   ].filter(Boolean).join(" ");

@@ -51,7 +51,8 @@ const brief = (number) => {
 const duration = (ms) => (ms < 1e-4 ? "<0.1 µs" : ms < 1 ? `${(ms * 1000).toFixed(ms < 0.01 ? 1 : 0)} µs` : `${brief(ms)} ms`);
 const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : `${(share * 100).toFixed(1)}%`);
 const typeOf = (tensor) => `${tensor.type}[${tensor.shape.join(", ")}]`;
-const rangeOf = (tensor) => (tensor?.min == null ? "" : `${brief(tensor.min)} to ${brief(tensor.max)}`);
+const sizeOf = (tensor) => tensor.shape.reduce((size, side) => size * side, 1);
+const rangeOf = (tensor) => (tensor?.min == null ? "" : tensor.min === tensor.max ? brief(tensor.min) : `${brief(tensor.min)} to ${brief(tensor.max)}`);
 
 const MOVEMENT = /SHAPE|SLICE|PAD|CONCAT|TRANSPOSE$|SPLIT|PACK|GATHER|SQUEEZE|EXPAND|TILE|QUANTIZE|CAST|_TO_/;
 

@@ -37,7 +37,7 @@ function tensorCard(tensor, neighbours, preposition) {
     tensor.aliases && html("p", "", `In the signature: ${tensor.aliases.join(", ")}`),
     html("p", "faint", typeOf(tensor), tensor.constant ? ", constant" : ""),
     html("p", "faint", quantization),
-    tensor.histogram && histogram(tensor.histogram),
+    tensor.min < tensor.max ? histogram(tensor.histogram) : null,
     html("p", "faint", rangeOf(tensor)),
     clippingOf(tensor),
     tensor.notFinite ? html("p", "alarm", `${tensor.notFinite} values are NaN or infinite`) : null,

@@ -43,8 +43,10 @@ function connect(graph, index) {
   }
   for (const node of graph.everyRow) {
     Object.assign(node, { graph, id: node.id ?? String(node.index), inputs: tensors(node.inputs), outputs: tensors(node.outputs), hosted: [] });
-    node.tensor = node.outputs[0] ?? node.inputs[0];
-    node.layer = (node.index == null && node.tensor.aliases?.[0]) || (node.tensor?.short ?? "");
+    const first = node.outputs[0] ?? node.inputs[0];
+    node.layer = (node.index == null && first.aliases?.[0]) || (first?.short ?? "");
+    // The one that its row describes. A loop's first output is only its counter.
+    node.tensor = node.outputs.reduce((largest, each) => (sizeOf(each) > sizeOf(largest) ? each : largest), first);
     node.isMissing = node.index != null && report.overview.unsupported.includes(node.op);
     node.isFolded = node.index != null && !node.ms && node.outputs.length > 0 && node.outputs.every((tensor) => tensor.constant);
     node.mostClipped = node.outputs.filter((tensor) => tensor.clipped != null).sort((a, b) => b.clipped - a.clipped)[0];
@@ -66,4 +68,4 @@ for (const node of report.graphs.flatMap((graph) => graph.nodes)) {
 }
 const slowest = most(report.graphs.flatMap((graph) => graph.nodes.map((node) => node.ms ?? 0)));
 const numberFrom = (graph, node) => (node.graph === graph ? node.id : `${node.graph.index}:${node.id}`);
-const title = (node) => (node.index == null ? `${node.op} ${node.layer}` : `${node.index} ${node.op}`);
+const title = (node) => (node.index == null ? [...new Set([node.op, node.layer])].join(" ") : `${node.index} ${node.op}`);

@@ -9,7 +9,7 @@ const SORT_KEYS = {
   run: (node) => -node.position,
   op: (node) => (node.index == null ? null : node.op),
   layer: (node) => node.layer,
-  output: (node) => node.tensor?.shape.reduce((size, side) => size * side, 1),
+  output: (node) => node.tensor && sizeOf(node.tensor),
   backend: (node) => backendOf(node) || null,
   time: (node) => node.ms,
   range: (node) => (node.tensor?.notFinite ? Number.MAX_VALUE : node.tensor?.min == null ? null : Math.max(-node.tensor.min, node.tensor.max)),
@@ -42,9 +42,10 @@ function search(query) {
   return [...everyRow.filter(isNumbered), ...everyRow.filter((node) => !isNumbered(node) && isFound(node))];
 }
 
-function timeCell(node) {
+// Nodes of `homeGraph` go by their number alone.
+function timeCell(node, homeGraph) {
   if (node.ms) return [html("span", "figure", duration(node.ms)), bar(kindOf(node), `${(40 * node.ms) / slowest}px`)];
-  if (node.host) return [html("span", "faint", `fused → ${numberFrom(node.graph, node.host)}`)];
+  if (node.host) return [html("span", "faint", `fused → ${numberFrom(homeGraph, node.host)}`)];
   if (node.ms === 0) return [html("span", "faint", "no work")];
   return node.isMissing ? [html("span", "alarm narrow-only", "no kernel")] : [];
 }
@@ -77,7 +78,7 @@ function nodeRow(node, query) {
     html("td", "layer", layer),
     html("td", "output", tensor && typeOf(tensor)),
     html("td", `backend ${node.isMissing ? "alarm" : "faint"}`, backendOf(node)),
-    html("td", "time", ...timeCell(node)),
+    html("td", "time", ...timeCell(node, query ? mainGraph : node.graph)),
     tensor?.notFinite ? html("td", "range number alarm", "NaN or infinite") : html("td", "range number", rangeOf(tensor)),
     clippedCell(node.mostClipped),
   );

@@ -11,6 +11,13 @@ from .flex_windows import along_space, padding_of, require_channels_last
 from .node import Node
 
 Adapter = Callable[[Options, Node], Mapping[str, Any]]
+_KINDS: dict[type, tuple[type | tuple[type, ...], str]] = {
+    bool: (int, "true or false"),
+    int: (int, "a whole number"),
+    float: ((int, float), "a number"),
+    str: (str, "text"),
+    tuple: (tuple, "a list of numbers"),
+}
 
 
 class Alias(NamedTuple):
@@ -20,13 +27,21 @@ class Alias(NamedTuple):
     weights: Callable[[Array], Array] | None = None  # rearranges the second input
 
 
+def _attribute(attributes: Options, name: str, default: Any) -> Any:
+    """It must be of its default's kind, as a builtin's kernel trusts the types of its options."""
+    value, (types, kind) = attributes.get(name, default), _KINDS[type(default)]
+    has_text = isinstance(value, tuple) and any(isinstance(each, str) for each in value)
+    require(isinstance(value, types) and not has_text, f"its {name} should be {kind}, and is {value!r}")
+    return value
+
+
 def _copied(**defaults: Any) -> Adapter:
     """Attributes that keep their names. A file may leave out those at TensorFlow's default."""
-    return lambda attributes, node: {name: attributes.get(name, value) for name, value in defaults.items()}
+    return lambda attributes, node: {name: _attribute(attributes, name, value) for name, value in defaults.items()}
 
 
 def _renamed(**sources: tuple[str, Any]) -> Adapter:
-    return lambda attributes, node: {name: attributes.get(*source) for name, source in sources.items()}
+    return lambda attributes, node: {name: _attribute(attributes, *source) for name, source in sources.items()}
 
 
 def _window(axes: str, **patterns: str) -> Adapter:
@@ -97,7 +112,7 @@ def _bias_add(attributes: Options, node: Node) -> Mapping[str, Any]:
 
 def _blocks(attributes: Options, node: Node) -> Mapping[str, Any]:
     require_channels_last(attributes)
-    return {"block_size": attributes.block_size}
+    return {"block_size": _attribute(attributes, "block_size", 0)}
 
 
 def _last_input_is_axis(node: Node) -> int:
@@ -204,12 +219,12 @@ ALIASES: dict[str, Alias] = {
     "Unique": Alias("UNIQUE", _output_type("idx_out_type", 1)),
     "Split": Alias("SPLIT", lambda a, node: {"num_splits": len(node.outputs)}),
     "SplitV": Alias("SPLIT_V", lambda a, node: {"num_splits": len(node.outputs)}),
-    "Pack": Alias("PACK", lambda a, node: {"values_count": len(node.slots), "axis": a.get("axis", 0)}),
-    "Unpack": Alias("UNPACK", lambda a, node: {"num": len(node.outputs), "axis": a.get("axis", 0)}),
+    "Pack": Alias("PACK", lambda a, node: {"values_count": len(node.slots), "axis": _attribute(a, "axis", 0)}),
+    "Unpack": Alias("UNPACK", lambda a, node: {"num": len(node.outputs), "axis": _attribute(a, "axis", 0)}),
     "Concat": Alias("CONCATENATION", lambda a, node: {"axis": known_int(node.input(0), "the axis")}, slice(1, None)),
     "ConcatV2": Alias("CONCATENATION", lambda a, node: {"axis": _last_input_is_axis(node)}, slice(-1)),
     "GatherV2": Alias(
-        "GATHER", lambda a, node: {"axis": _last_input_is_axis(node), "batch_dims": a.get("batch_dims", 0)}, slice(-1)
+        "GATHER", lambda a, node: {"axis": _last_input_is_axis(node), "batch_dims": _attribute(a, "batch_dims", 0)}, slice(-1)
     ),
 }
 """By TensorFlow's name. A file puts "Flex" before it."""

@@ -151,6 +151,21 @@ def test_attributes_that_the_builtin_lacks_are_refused(fault, message):
         Interpreter(model_content=flex("Conv2D", [IMAGE, FILTER], "float32", **SLIDING | fault)).allocate_tensors()
 
 
+@pytest.mark.parametrize(
+    ("name", "attributes", "message"),
+    [
+        ("Unpack", {"axis": "0"}, "axis should be a whole number, and is '0'"),
+        ("Pack", {"axis": 0.5}, "axis should be a whole number, and is 0.5"),
+        ("LeakyRelu", {"alpha": [1]}, "alpha should be a number"),
+        ("Squeeze", {"squeeze_dims": 1}, "squeeze_dims should be a list of numbers"),
+        ("Sum", {"keep_dims": "false"}, "keep_dims should be true or false"),
+    ],
+)
+def test_an_attribute_of_the_wrong_type_is_named(name, attributes, message):
+    with pytest.raises(RuntimeError, match=message):
+        Interpreter(model_content=flex(name, [A], "float32", **attributes)).allocate_tensors()
+
+
 def test_a_node_def_gives_back_its_attributes():
     attributes = {"text": "SAME", "number": -300, "real": 0.5, "flag": False, "numbers": [1, -1, 2**40], "none": []}
     wanted = attributes | {"numbers": (1, -1, 2**40), "none": ()}

@@ -5,8 +5,8 @@ three constants can usually mend the few pairs for which it is not.
 """
 
 import math
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,8 @@ _MOST_EFFECT = 2 * 2 * 255  # of such a change on a total
 _MOST_SHIFT = 30
 
 
-class LinearSum(NamedTuple):
+@dataclass(frozen=True)
+class LinearSum:
     """(a * first + b * second + addend) >> shift, for inputs less their zero points."""
 
     rule: QuantizedSum

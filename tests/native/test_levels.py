@@ -10,8 +10,10 @@ from featherlite import Interpreter
 from featherlite.delegates.native import host
 from featherlite.delegates.native.compiler import Compiler
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
+from support.arm_loops import product_loops
 from support.assembly import assembly, inner_loops, kernels_of, library_calls, vector_spills
 from support.edge_graphs import EDGE_GRAPHS
+from support.large_layers import LARGE_LAYERS
 from support.native_runs import EMULATED, assert_right, offering, run_rounds, without_stored_plans
 
 # For each level: a CPU that has it, and the instructions for products of floats, of int8s and of uint8s.
@@ -21,6 +23,7 @@ _EXPECTED = {
     "avx512": ("skylake-avx512", r"vfmadd\w+ps.*zmm", "vpmaddwd.*zmm", "vpmaddwd.*zmm"),
     "avx2-vnni": ("alderlake", r"vfmadd\w+ps.*ymm", r"\{vex\}\s+vpdpbusd.*ymm", r"\{vex\}\s+vpdpwssd.*ymm"),
     "avx2": ("haswell", r"vfmadd\w+ps.*ymm", "vpmaddwd.*ymm", "vpmaddwd.*ymm"),
+    "neon-i8mm": ("neoverse-n2", "fmla", "smmla", "smlal2"),
     "neon-dot": ("neoverse-n1", "fmla", "sdot", "smlal2"),
     "neon": ("cortex-a72", "fmla", "smlal2", "smlal2"),
     "plain": ("x86-64", "mulps", "pmaddwd", "pmaddwd"),
@@ -44,6 +47,13 @@ def test_convolutions_use_the_levels_own_products_and_keep_sums_in_registers(lev
         loops = [body for body in inner_loops(_assembly(f"{type} convolution", level)) if re.search(instruction, body)]
         assert loops, f"no loop has {instruction}"
         assert not [spill for body in loops for spill in vector_spills(body)]
+
+
+@pytest.mark.parametrize("layer", LARGE_LAYERS)
+def test_a_language_models_layers_keep_sums_in_registers_on_arm(layer):
+    loops = product_loops(LARGE_LAYERS[layer](rows=48), "neon-dot")
+    assert loops
+    assert not [spill for body in loops for spill in vector_spills(body)]
 
 
 @pytest.mark.parametrize("level", LEVELS)

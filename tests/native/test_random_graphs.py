@@ -7,6 +7,7 @@ from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import RUNNABLE, check
 from support.random_graphs import random_graph
+from support.random_kernel_graphs import SUBJECTS, random_kernel_graph
 from support.random_programs import RandomProgram, check_program
 from support.traced_graphs import TracedGraph, integers, quantization
 
@@ -17,6 +18,11 @@ _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS i
 @pytest.mark.parametrize("seed", range(16))
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
+
+
+@pytest.mark.parametrize("seed", range(len(SUBJECTS)), ids=[subject.__name__ for subject in SUBJECTS])
+def test_each_special_kernel_is_chosen_and_right(seed):
+    check(random_kernel_graph(seed), thread_counts=(1, 3))
 
 
 @pytest.mark.parametrize("seed", range(24))

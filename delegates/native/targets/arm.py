@@ -14,7 +14,7 @@ class Neon(Target):
         return 5
 
     def spread(self, address: Value, type: str) -> Value:
-        """A dot product can take one lane of a register. The fence keeps LLVM from spreading it first, in a vector unit."""
+        """A dot product can take one lane of a register. The fence keeps LLVM from spreading that lane first."""
         if ITEM_SIZE[type] > 1:
             return super().spread(address, type)
         loaded = address.f.emit(f"insertelement <4 x float> poison, {address.load('float')}, i32 0", "float", 4)

@@ -8,7 +8,7 @@ from support.assembly import assembly, inner_loops, kernels_of, vector_spills
 from support.large_layers import LARGE_LAYERS
 
 CPUS = {"neon": "cortex-a72", "neon-dot": "neoverse-n1", "neon-i8mm": "neoverse-n2"}
-_PRODUCT = re.compile(r"^\s+(?:fmla|smlal2?|sdot|u?smmla|usdot)\s.*$", re.MULTILINE)
+_PRODUCT = re.compile(r"^\s+(?:fmla|smlal2?|[us]+dot|[us]+mmla)\s.*$", re.MULTILINE)
 _TURNS = 100
 
 
@@ -30,13 +30,13 @@ def _share(body, cpu):
 
 
 def main():
-    print("| layer |", " | ".join(f"{cpu}, {rows}" for cpu in CPUS.values() for rows in ("1 row", "48 rows")), "|")
+    """Products of one row are left out, since memory bounds those."""
+    print("| layer |", " | ".join(CPUS.values()), "|")
     for name, build in LARGE_LAYERS.items():
         cells = []
         for level, cpu in CPUS.items():
-            for rows in (1, 48):
-                body = max(product_loops(build(rows), level), key=lambda each: len(_PRODUCT.findall(each)))
-                cells.append(f"{_share(body, cpu):.0%}" + (" (spills)" if vector_spills(body) else ""))
+            body = max(product_loops(build(rows=48), level), key=lambda each: len(_PRODUCT.findall(each)))
+            cells.append(f"{_share(body, cpu):.0%}" + (" (spills)" if vector_spills(body) else ""))
         print("|", name, "|", " | ".join(cells), "|", flush=True)
 
 

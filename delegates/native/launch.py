@@ -1,7 +1,6 @@
 """A launch: a kernel, with the memory that each row of its output writes and reads."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from ...kernels import NodePath
@@ -84,22 +83,16 @@ class Launch:
     def rows(self) -> int:
         return self.batch * self.height
 
-    def pieces(self, most: int) -> list["Launch"]:
-        """Launches that between them do this one's work, with the same bits."""
-        if self.split is None or most < 2:
-            return [self]
-        size, least, steps, last_only = self.split
-        total = self.sizes[size]
-        count = max(min(most, total // least), 1)
-        pieces = []
-        for start, stop in pairwise(total * k // count for k in range(count + 1)):
-            sizes = self.sizes.copy()
-            sizes[size] = stop - start
-            if last_only is not None and stop < total:
-                sizes[last_only] = 0
-            out, *inputs = (
-                operand._replace(offset=operand.offset + start * step)
-                for operand, step in zip(self.operands, steps, strict=True)
-            )
-            pieces.append(replace(self, sizes=sizes, out=out, inputs=inputs))
-        return pieces
+    def piece(self, start: int, stop: int) -> "Launch":
+        """The launch that does this stretch of the count that `split` names, with the same bits."""
+        assert self.split is not None
+        size, _, steps, last_only = self.split
+        sizes = self.sizes.copy()
+        sizes[size] = stop - start
+        if last_only is not None and stop < self.sizes[size]:
+            sizes[last_only] = 0
+        out, *inputs = (
+            operand._replace(offset=operand.offset + start * step)
+            for operand, step in zip(self.operands, steps, strict=True)
+        )
+        return replace(self, sizes=sizes, out=out, inputs=inputs)

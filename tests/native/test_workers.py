@@ -9,10 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from featherlite.delegates.native import pipeline
 from support.child import output_of
 from support.edge_graphs import worth_threads
-from support.native_runs import assert_right, check, native, run_rounds
+from support.large_layers import attention, product
+from support.native_runs import assert_right, check, native, run_rounds, without_stored_plans
 from support.plans import assert_all_native
+from support.random_weights import Form
 
 _PRELUDE = """
 import os, threading
@@ -85,6 +88,19 @@ def test_all_the_work_is_done_where_no_thread_can_start(graph, monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     check(graph, [3])
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: product(Form("int8"), rows=40, size=1536), lambda: attention(rows=512, keys=512)]
+)
+def test_the_end_of_a_large_job_goes_to_whoever_is_free(build, monkeypatch):
+    phases, link = [], pipeline.link
+    monkeypatch.setattr(
+        pipeline, "link", lambda schedule, *rest: phases.extend(schedule.items) or link(schedule, *rest)
+    )
+    with without_stored_plans():
+        check(build(), thread_counts=(1, 2))
+    assert any(len(phase.tasks) > 2 and phase.helpers == 1 for phase in phases)
 
 
 def test_threaded_interpreters_run_side_by_side(graph):

@@ -1,5 +1,6 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
+import math
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from unittest import mock
@@ -8,7 +9,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.delegates.native import backend, host, levels, pipeline, targets
-from featherlite.delegates.native.schedule import Phase
+from featherlite.delegates.native.schedule import Phase, portions
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.plans import assert_planned_as_native
@@ -76,7 +77,10 @@ def without_stored_plans():
 
 @contextmanager
 def with_tasks_reversed(is_wanted):
-    """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one."""
+    """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one.
+
+    Even a small group is cut into small portions, as large ones are.
+    """
     if not is_wanted:
         yield
         return
@@ -88,7 +92,8 @@ def with_tasks_reversed(is_wanted):
                 item.tasks.reverse()
         return link(schedule, *arguments)
 
-    with without_stored_plans(), mock.patch.object(pipeline, "link", link_reversed):
+    small_portions = mock.patch.object(portions, "_CYCLES_WORTH_A_PORTION", -math.inf)
+    with without_stored_plans(), small_portions, mock.patch.object(pipeline, "link", link_reversed):
         yield
 
 

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from ...ir.memory import Buffer
 from .groups import CYCLES_WORTH_A_THREAD, Group
+from .portions import BYTES_PER_CYCLE, Portion, equal_portions, portions_for
 from .rows import row_count
 
 _BAND_BYTES = 384 * 1024
-_WEIGHTS_PER_CYCLE = 1.5  # bytes
+_MOST_REPEATED = 0.02  # the work that small portions may add, by computing their neighbours' rows too
 
 
 class Share(NamedTuple):
-    """One thread's part of a group."""
+    """One portion of a group."""
 
     edges: list[list[int]]  # for each member: its first row, then where each band ends
     depths: dict[Buffer, int]  # how many rows of each private buffer are needed at once
@@ -25,17 +26,31 @@ def share_out(group: Group, threads: int) -> list[Share]:
     touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
     data, weights = sum(buffer.nbytes for buffer in touched), sum(member.weight_bytes for member in group.members)
     # Each band reads all the weights again, so it should bring as much data, or enough work to hide the wait.
-    affordable = int(max(data, cycles * _WEIGHTS_PER_CYCLE) / max(weights, 1))
+    affordable = int(max(data, cycles * BYTES_PER_CYCLE) / max(weights, 1))
     bands = max(min(data // _BAND_BYTES, affordable, rows) // count, 1)
     if count == bands == 1:
         return [
             Share([[0, launch.rows] for launch in launches], {buffer: row_count(buffer) for buffer in group.private})
         ]
-    return [_share(group, share * bands, bands, count * bands) for share in range(count)]
+    all_bands, portions = count * bands, portions_for(count, rows, cycles, weights)
+    equal = [_share(group, portion, all_bands) for portion in equal_portions(count)]
+    if len(portions) == count:
+        return equal
+    dynamic = [_share(group, portion, all_bands) for portion in portions]
+    return dynamic if _cycles(group, dynamic) <= _cycles(group, equal) + _MOST_REPEATED * cycles else equal
 
 
-def _share(group: Group, first_band: int, bands: int, all_bands: int) -> Share:
+def _cycles(group: Group, shares: list[Share]) -> float:
+    return sum(
+        member.launch.cycles * (edges[-1] - edges[0]) / member.launch.rows
+        for share in shares
+        for member, edges in zip(group.members, share.edges, strict=True)
+    )
+
+
+def _share(group: Group, portion: Portion, all_bands: int) -> Share:
     """Works back from the rows that the group must deliver to those that each earlier launch must have made."""
+    bands = max(all_bands * (portion.stop - portion.start) // portion.parts, 1)
     wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
     oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
     edges: list[list[int]] = []
@@ -43,7 +58,7 @@ def _share(group: Group, first_band: int, bands: int, all_bands: int) -> Share:
         buffer, rows = member.output, member.launch.rows
         own = wanted.get(buffer)
         if buffer not in group.private:
-            own = _union(own, [rows * band // all_bands for band in range(first_band, first_band + bands + 1)])
+            own = _union(own, portion.edges(rows, bands))
         own = own or [0] * (bands + 1)
         edges.append(own)
         if own[0] == own[-1]:

@@ -14,6 +14,7 @@ from ..microkernels.border import CHUNK, BorderSpec
 from ..packing import LANE
 from .bands import Share, share_out
 from .groups import CYCLES_WORTH_A_THREAD, Group
+from .portions import portions_for
 from .rows import row_length
 
 _PAGE = 4096
@@ -48,10 +49,21 @@ Task = list[Call]
 def tasks_of(group: Group, threads: int) -> list[Task]:
     launch = group.members[0].launch
     if len(group.members) == launch.rows == 1:
-        return [
-            [_single_call(piece)] for piece in launch.pieces(min(threads, int(launch.cycles / CYCLES_WORTH_A_THREAD)))
-        ]
+        return [[_single_call(piece)] for piece in _pieces(launch, threads)]
     return [_task(group, share) for share in share_out(group, threads)]
+
+
+def _pieces(launch: Launch, threads: int) -> list[Launch]:
+    if launch.split is None:
+        return [launch]
+    total, steps = launch.sizes[launch.split.size], launch.split.steps
+    units = total // launch.split.least
+    threads = min(threads, units, int(launch.cycles / CYCLES_WORTH_A_THREAD))
+    if threads < 2:
+        return [launch]
+    read_by_all = (operand.buffer for operand, step in zip(launch.operands, steps, strict=True) if not step)
+    weight_bytes = sum(buffer.nbytes for buffer in read_by_all if buffer.constant)
+    return [launch.piece(*each.edges(total)) for each in portions_for(threads, units, launch.cycles, weight_bytes)]
 
 
 def _single_call(launch: Launch) -> Call:

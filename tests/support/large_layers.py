@@ -1,5 +1,6 @@
 """A language model's layers, large enough to get the kernels that real ones do. `rows` is the number of tokens."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ def steady_graph(rounding="auto"):
     """With dice for its values, but none for its shapes."""
     g = RandomGraph(0)
     g.round_count, g.shapes_vary, g.is_extreme, g.rounding = 1, False, False, rounding
+    g.most_elements = math.inf
     return g
 
 

@@ -41,7 +41,7 @@ class _ModelWriter:
         return out.finish(root, IDENTIFIER)
 
     def _buffer(self, data: Array | None) -> int:
-        if data is None:
+        if data is None or not data.size:  # the format does not tell these apart
             return 0
         if id(data) not in self._buffer_numbers:  # tensors with one array share it, as signatures do their weights
             self._buffer_numbers[id(data)] = len(self._buffers)

@@ -1,6 +1,7 @@
 import gc
 import hashlib
 import os
+import sys
 import threading
 import time
 import tracemalloc
@@ -9,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from featherlite import Interpreter
 from featherlite.schema import (
     ModelError,
     content,
@@ -22,6 +24,7 @@ from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain
 
 WEIGHTS = np.arange(5 << 18, dtype=np.float32)  # enough to be mapped, and hashed in three pieces
+not_on_windows = pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a mapped file's name and size")
 
 
 def large_model():
@@ -102,7 +105,10 @@ def test_hashing_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
 
 
 @pytest.mark.parametrize("check", [require_unchanged, content_digest])
-@pytest.mark.parametrize("change", [lambda path: flip(path, 1 << 20), lambda path: os.truncate(path, 100)])
+@pytest.mark.parametrize(
+    "change",
+    [lambda path: flip(path, 1 << 20), pytest.param(lambda path: os.truncate(path, 100), marks=not_on_windows)],
+)
 def test_a_rewritten_file_is_refused(path, change, check):
     model = load_model(path)
     change(path)
@@ -136,7 +142,10 @@ def test_a_model_never_takes_the_digest_of_what_overwrote_it(path):
 
 
 @pytest.mark.parametrize("is_hashed", [False, True])
-@pytest.mark.parametrize("change", [renamed_over, os.unlink, lambda path: path.chmod(0o400)])
+@pytest.mark.parametrize(
+    "change",
+    [*(pytest.param(each, marks=not_on_windows) for each in (renamed_over, os.unlink)), lambda path: path.chmod(0o400)],
+)
 def test_changes_that_leave_the_bytes_are_allowed(path, change, is_hashed):
     model = load_model(path)
     if is_hashed:
@@ -147,6 +156,19 @@ def test_changes_that_leave_the_bytes_are_allowed(path, change, is_hashed):
     assert digest == content_digest(model)  # asked for late, it may be a random one, but it must not change
     assert digest == content_digest(load_model(LARGE)) or not is_hashed
     require_unchanged(model)
+
+
+@pytest.mark.parametrize("way", [pytest.param("in use", marks=not_on_windows), "dropped", "model_content"])
+def test_a_model_can_be_replaced_by_renaming_as_the_docs_advise(path, way):
+    source = {"model_content": path.read_bytes()} if way == "model_content" else {"model_path": path}
+    old = Interpreter(**source, backend="reference")
+    old.allocate_tensors()
+    if way == "dropped":
+        del old
+    renamed_over(path)
+    assert Interpreter(path, backend="reference").run(np.ones((1, 2))).tolist() == [[4, 4]]
+    if way != "dropped":
+        assert np.array_equal(old.run([1.0]), WEIGHTS + 1)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="it counts descriptors as Linux lists them")

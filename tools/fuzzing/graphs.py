@@ -24,6 +24,7 @@ def graph_models() -> Iterator[Model]:
     yield from map(classifier, ("float32", "int8", "uint8", "hybrid"))
     yield from (counting_loop(3), branches(), accumulator(), hash_table(), data_dependent(), encoded_weights())
     yield from (fixed_shape_loop(3), tensor_list(), scattered_list(), quantized_in_blocks(), *windowed_reductions())
+    yield hash_table(size_op="FlexLookupTableSizeV2")
 
 
 def classifier(kind: str) -> Model:
@@ -84,13 +85,12 @@ def accumulator() -> Model:
     return Model((g.graph(g.op("NEG", total)), start.graph()))
 
 
-def hash_table() -> Model:
+def hash_table(size_op: str = "HASHTABLE_SIZE") -> Model:
     g = Sketch()
     table = g.op("HASHTABLE", out=spec("resource", 1), key_dtype="string", value_dtype="int64")
     g.node("HASHTABLE_IMPORT", [table, np.array([b"a", b"bc"]), np.array([4, 5], np.int64)], [])
     found = g.op("HASHTABLE_FIND", table, spec("string", 3), np.array([-1], np.int64), out="int64")
-    sizes = [g.op(op, table, out="int64") for op in ("HASHTABLE_SIZE", "FlexLookupTableSizeV2")]
-    return Model((g.graph(found, *sizes),))
+    return Model((g.graph(found, g.op(size_op, table, out="int64")),))
 
 
 def tensor_list() -> Model:

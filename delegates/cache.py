@@ -5,10 +5,12 @@ from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha256
 
+from .dump import is_verifying
+
 DIRECTORY_VARIABLE = "FEATHERLITE_CACHE_DIR"
 _DIGEST_BYTES = sha256().digest_size
 _MOST_FILES_ON_A_SHELF = 256
-_PACKAGES_WITH_A_SAY = ("schema", "kernels", "delegates", "interpreter")
+_PACKAGES_THAT_SHAPE_PLANS = ("schema", "kernels", "delegates", "interpreter")
 
 
 def key_of(*parts: str) -> str:
@@ -17,10 +19,10 @@ def key_of(*parts: str) -> str:
 
 @cache
 def source_digest() -> str:
-    """Stands for every source file that has a say in a plan. Like Python's own bytecode, it goes by size and time."""
+    """Changes with any source file that can change a plan. As Python does for bytecode, it goes by size and time."""
     root, files = os.path.dirname(os.path.dirname(__file__)), []
-    folders = [os.path.join(root, package) for package in _PACKAGES_WITH_A_SAY]
-    for folder in filter(os.path.isdir, folders):  # the list grows
+    folders = [os.path.join(root, package) for package in _PACKAGES_THAT_SHAPE_PLANS]
+    for folder in filter(os.path.isdir, folders):  # the loop adds subfolders to this list
         for entry in os.scandir(folder):
             if entry.name.endswith(".py"):
                 files.append(f"{entry.path} {entry.stat().st_size} {int(entry.stat().st_mtime)}")
@@ -33,7 +35,7 @@ def source_digest() -> str:
 class Cache:
     """Files named by `key_of`, each starting with a digest of its key and contents.
 
-    They are spread over shelves. Each is trimmed by itself, so a write never has to list the whole cache.
+    They are spread over subfolders, called shelves. Each is trimmed by itself, so no write lists the whole cache.
     """
 
     def __init__(self, folder: str, most_bytes: int, shelves: int) -> None:
@@ -81,8 +83,14 @@ class Cache:
                 os.unlink(entry.path)
 
 
+class _PlanCache(Cache):
+    def _path(self, key: str) -> str:
+        """Verified plans are kept apart, or a faulty one that was stored earlier would escape the verifier."""
+        return super()._path(key_of(key, "verified") if is_verifying() else key)
+
+
 KERNELS = Cache("code", most_bytes=64 * 2**20, shelves=64)
-PLANS = Cache("plans", most_bytes=64 * 2**20, shelves=8)
+PLANS = _PlanCache("plans", most_bytes=64 * 2**20, shelves=8)
 
 
 def _user_cache_folder() -> str:

@@ -1,4 +1,8 @@
-"""With FEATHERLITE_DUMP=FOLDER, each stage of compiling writes its result there as text."""
+"""Ways to watch the compiler at work.
+
+With FEATHERLITE_DUMP=FOLDER, each stage writes its result there as text. With FEATHERLITE_VERIFY=1, the function is
+checked after each pass.
+"""
 
 import os
 from collections.abc import Callable
@@ -9,6 +13,10 @@ VARIABLE = "FEATHERLITE_DUMP"
 
 def is_dumping() -> bool:
     return bool(os.environ.get(VARIABLE))
+
+
+def is_verifying() -> bool:
+    return bool(os.environ.get("FEATHERLITE_VERIFY"))
 
 
 class Dump:

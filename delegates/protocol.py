@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Block(NamedTuple):
-    """A request for memory that is in use from tick `first` to tick `last`, both included."""
+    """A request for `size` bytes, in use from tick `first` to tick `last`, both included.
+
+    Ticks number the steps of a run. Blocks that have no tick in common may be given the same memory.
+    """
 
     size: int
     first: int
@@ -46,7 +49,7 @@ class Instance(Protocol):
     """A program bound to memory."""
 
     def runner(self) -> Callable[[], object]:
-        """What runs the partition, with as little Python around it as can be."""
+        """A function that runs the partition once. It is called for every invoke, so it does as little as it can."""
 
     def profile(self) -> dict[NodePath, float]:
         """Runs once, and returns the seconds spent by node. Fused nodes count under one of them."""
@@ -65,7 +68,7 @@ class Program(Protocol):
 
 
 class Backend(Protocol):
-    """A `key` stands for the model, the settings and the request, so the answer may be cached under it."""
+    """A `key` identifies the model, the settings and the request, so the answer may be cached under it."""
 
     @property
     def name(self) -> str: ...

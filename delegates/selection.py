@@ -19,7 +19,7 @@ def is_backend(name: object) -> bool:
 
 
 def choose_backend(backend: str, threads: int, planner: Planner) -> Backend | None:
-    """None means NumPy alone. `planner` lays out its scratch."""
+    """Returns None where NumPy alone is to run the nodes. `planner` lays out the back end's scratch."""
     if not is_backend(backend):
         raise ValueError(f"there is no back end {backend!r}; choose from {', '.join(BACKENDS)}")
     if backend == "reference":

@@ -3,9 +3,13 @@
 A formula is a graph of `Expr`, typed int32, int64, float32, float64 or bool. Narrower integers widen as they are
 loaded. Int32 formulas know the range of their values, so that clamps can go and back ends can use narrow lanes.
 
+Python's operators build formulas, except `==`, which asks whether two parts are the same object: use `equals`. A part
+is always true, so branch on a value with `select`, and never with `if`.
+
 | op | meaning |
 |---|---|
-| literal, parameter | `value`. A parameter comes from the model, so code that takes it at run time can be shared. |
+| literal | The number in `value`, written into the generated code. |
+| parameter | The same, but passed in at run time, so that layers which differ only in their numbers share code. |
 | load | The element of the View in `value`; with an argument, that many elements further on. |
 | result | What the operation itself summed or reduced. |
 | add sub mul div neg abs sqrt | As in C. Integers wrap, and their division truncates. |
@@ -18,7 +22,7 @@ loaded. Int32 formulas know the range of their values, so that clamps can go and
 | high_mul | (a * b + 2^30) >> 31, in 64 bits. |
 | table | Entry (argument & 255) of the 256 int8 or uint8 values in `value`. |
 | check | The first argument. If the second is false, the run fails with the message in `value`. |
-| call | The function of `functions.py` named by `value`. |
+| call | The function of `float_functions.py` named by `value`. |
 """
 
 from collections.abc import Callable, Iterator
@@ -52,6 +56,9 @@ class Expr:
     def __add__(self, other: "Operand") -> "Expr":
         return apply("add", self, other)
 
+    def __radd__(self, other: float) -> "Expr":
+        return self + other
+
     def __sub__(self, other: "Operand") -> "Expr":
         return apply("sub", self, other)
 
@@ -60,6 +67,9 @@ class Expr:
 
     def __mul__(self, other: "Operand") -> "Expr":
         return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> "Expr":
+        return self * other
 
     def __truediv__(self, other: "Operand") -> "Expr":
         return apply("div", self, other)
@@ -119,10 +129,10 @@ Operand = Expr | float
 def _number(op: str, value: float, type: str) -> Expr:
     if type == "int32":
         whole = (int(value) + 2**31) % 2**32 - 2**31
-        return Expr(op, type, (), whole, (whole, whole))
+        return Expr(op, type, value=whole, range=(whole, whole))
     if type == "int64":
-        return Expr(op, type, (), (int(value) + 2**63) % 2**64 - 2**63)
-    return Expr(op, type, (), bool(value) if type == "bool" else float(value))
+        return Expr(op, type, value=(int(value) + 2**63) % 2**64 - 2**63)
+    return Expr(op, type, value=bool(value) if type == "bool" else float(value))
 
 
 def literal(value: float, type: str) -> Expr:
@@ -140,7 +150,7 @@ def _like(operand: Operand, other: Expr) -> Expr:
 def load(view: View, offset: Expr | None = None) -> Expr:
     stored = view.buffer.type
     args = () if offset is None else (offset,)
-    return Expr("load", _COMPUTED_AS.get(stored, stored), args, view, RANGES.get(stored, INT32_RANGE))
+    return Expr("load", _COMPUTED_AS.get(stored, stored), args, value=view, range=RANGES.get(stored, INT32_RANGE))
 
 
 def result(type: str, range: tuple[int, int] = INT32_RANGE) -> Expr:
@@ -164,7 +174,7 @@ def _add_number(x: Expr, number: Expr) -> Expr:
         return x
     low, high = x.range[0] + number.value, x.range[1] + number.value
     wraps = low < INT32_RANGE[0] or high > INT32_RANGE[1]
-    return Expr("add", "int32", (x, number), None, INT32_RANGE if wraps else (low, high))
+    return Expr("add", "int32", (x, number), range=INT32_RANGE if wraps else (low, high))
 
 
 def minimum(a: Expr, b: Operand) -> Expr:
@@ -173,6 +183,10 @@ def minimum(a: Expr, b: Operand) -> Expr:
 
 def maximum(a: Expr, b: Operand) -> Expr:
     return apply("max", a, b)
+
+
+def sqrt(x: Expr) -> Expr:
+    return apply("sqrt", x)
 
 
 def fma(a: Expr, b: Operand, c: Operand) -> Expr:
@@ -189,7 +203,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
         x = x if low == -np.inf else maximum(x, parameter(low, x.type))
         return x if high == np.inf else minimum(x, parameter(high, x.type))
     bounds = int(max(low, INT32_RANGE[0])), int(min(high, INT32_RANGE[1]))
-    return x if x.fits(*bounds) else Expr("clamp", "int32", (x, *map(parameter, bounds)), None, bounds)
+    return x if x.fits(*bounds) else Expr("clamp", "int32", (x, *map(parameter, bounds)), range=bounds)
 
 
 def as_index(x: Expr) -> Expr:
@@ -200,15 +214,15 @@ def as_index(x: Expr) -> Expr:
 def table(x: Expr, entries: Array) -> Expr:
     if x.op == "table":
         x, entries = x.args[0], entries[x.value.view(np.uint8)]
-    return Expr("table", "int32", (x,), entries, RANGES["int8" if entries.dtype.kind == "i" else "uint8"])
+    return Expr("table", "int32", (x,), value=entries, range=RANGES["int8" if entries.dtype.kind == "i" else "uint8"])
 
 
 def check(x: Expr, condition: Expr, message: str) -> Expr:
-    return Expr("check", x.type, (x, condition), message, x.range)
+    return Expr("check", x.type, (x, condition), value=message, range=x.range)
 
 
 def call(function: str, x: Expr) -> Expr:
-    return Expr("call", x.type, (x,), function)
+    return Expr("call", x.type, (x,), value=function)
 
 
 def walk(root: Expr) -> Iterator[Expr]:
@@ -226,7 +240,7 @@ def _visit(expr: Expr, seen: dict[Expr, None]) -> None:
 
 
 def rewrite(root: Expr, replace: Callable[[Expr], Expr]) -> Expr:
-    """Rebuilds a formula from the leaves up, passing each part through `replace`."""
+    """Rebuilds a formula from the leaves up. `replace` gets each part, and returns it or its replacement."""
     done: dict[Expr, Expr] = {}
     for old in walk(root):
         args = tuple([done[arg] for arg in old.args])
@@ -240,6 +254,15 @@ def rewrite(root: Expr, replace: Callable[[Expr], Expr]) -> Expr:
             new = Expr(old.op, old.type, args, old.value, old.range)
         done[old] = replace(new)
     return done[root]
+
+
+def loads_in(root: Expr) -> list[Expr]:
+    return [part for part in walk(root) if part.op == "load"]
+
+
+def with_result(root: Expr, value: Expr) -> Expr:
+    """The formula with `value` in the place of `result`."""
+    return rewrite(root, lambda part: value if part.op == "result" else part)
 
 
 def with_views(root: Expr, change: Callable[[View], View]) -> Expr:

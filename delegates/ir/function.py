@@ -68,7 +68,7 @@ def rewrite_bodies(function: Function, rewrite: Callable[[Body], Iterable[Operat
 
 
 def rewrite_computations(function: Function, rewrite: Callable[[Computation], Iterable[Operation]]) -> Function:
-    """Replaces each computation, wherever it is, with the operations that `rewrite` gives for it."""
+    """Replaces each computation, wherever it is, with the list that `rewrite` gives for it. `[operation]` keeps it."""
 
     def each_of(body: Body) -> Iterator[Operation]:
         for operation in body:

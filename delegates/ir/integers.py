@@ -5,7 +5,7 @@ import numpy as np
 from ...kernels.arithmetic.activation import Bounds
 from ...kernels.arithmetic.fixed_point import Multiplier
 from .expr import Expr, Operand, apply, clamp, literal, parameter, select
-from .functions import with_sign_of
+from .float_functions import with_sign_of
 
 
 def high_mul(a: Expr, b: Operand) -> Expr:

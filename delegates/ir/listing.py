@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...schema import Array
 from .expr import RANGES, Expr, result, walk
-from .functions import FUNCTIONS
+from .float_functions import FUNCTIONS
 from .memory import View
 
 _INT16 = RANGES["int16"]

@@ -13,7 +13,7 @@ from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.window import WindowAxis
 from ...schema import Array, Shape
-from .expr import Expr, walk, with_views
+from .expr import Expr, loads_in, walk, with_views
 from .memory import View
 
 Scaling = Multiplier | Array | None
@@ -24,11 +24,12 @@ int16. None leaves the sums as they are.
 """
 
 ViewChange = Callable[[View], View]
+FormulaChange = Callable[[Expr], Expr]
 
 
 @dataclass(eq=False, slots=True)
 class Computation:
-    node: NodePath  # whose time this counts as, and which a failed check names
+    node: NodePath  # the profile gives its time to this node, and a failed check names it
     out: View
     expr: Expr
 
@@ -36,25 +37,29 @@ class Computation:
         return (self.expr,)
 
     def operands(self) -> tuple[View, ...]:
-        """The views that it reads outside its formulas, constants of a filter aside."""
+        """The views that it reads outside its formulas. A filter's constants are left out."""
         return ()
 
     def sources(self) -> Iterator[View]:
         """Every view that it reads."""
         yield from self.operands()
-        yield from (part.value for formula in self.formulas() for part in walk(formula) if part.op == "load")
+        yield from (part.value for formula in self.formulas() for part in loads_in(formula))
 
     def can_fail(self) -> bool:
         return any(part.op == "check" for formula in self.formulas() for part in walk(formula))
 
+    def with_formulas(self, change: FormulaChange) -> Self:
+        """The same computation, with `change(formula)` for each of its formulas."""
+        return replace(self, expr=change(self.expr))
+
     def with_views(self, change: ViewChange) -> Self:
         """The same computation, on `change(view)` for each view that it reads or writes."""
-        return replace(self, out=change(self.out), expr=with_views(self.expr, change))
+        return replace(self.with_formulas(lambda formula: with_views(formula, change)), out=change(self.out))
 
 
 @dataclass(eq=False, slots=True)
 class Map(Computation):
-    """Only the formula."""
+    """Elementwise work: there is only the formula, and it has no `result`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -66,8 +71,8 @@ class Update(Computation):
     def formulas(self) -> tuple[Expr, ...]:
         return self.offset, self.expr
 
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(Computation.with_views(self, change), offset=with_views(self.offset, change))
+    def with_formulas(self, change: FormulaChange) -> Self:
+        return replace(self, offset=change(self.offset), expr=change(self.expr))
 
 
 @dataclass(eq=False, slots=True)
@@ -81,8 +86,8 @@ class Reduce(Computation):
     def formulas(self) -> tuple[Expr, ...]:
         return self.term, self.expr
 
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(Computation.with_views(self, change), term=with_views(self.term, change))
+    def with_formulas(self, change: FormulaChange) -> Self:
+        return replace(self, term=change(self.term), expr=change(self.expr))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +99,7 @@ class Filter:
     weight_zero_point: int = 0
     scaling: Scaling = None
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
-    # [outputs, blocks]; floats. Each run of an output's integer weights then has a scale, and `result` is float32.
+    # [outputs, blocks]; floats. A scale for each block of an output's integer weights; `result` is then float32.
     block_scales: View | None = None
 
     @property
@@ -126,7 +131,10 @@ class Convolve(Computation):
 
 @dataclass(eq=False, slots=True)
 class MatMul(Computation):
-    """`result` is the scaled product of [a, b, rows, depth] and [a, b, depth, columns], less their zero points."""
+    """`result` is the scaled product of `left` and `right`, less their zero points.
+
+    They are [a, b, rows, depth] and [a, b, depth, columns], where a and b are batch axes.
+    """
 
     left: View
     right: View
@@ -143,7 +151,7 @@ class MatMul(Computation):
 
 @dataclass(eq=False, slots=True)
 class Softmax(Computation):
-    """`result` is the softmax of beta * source along the last axis, in float32. `passes/softmax.py` writes it out."""
+    """`result` is the softmax of beta * source along the last axis, in float32. `passes/softmax.py` expands it."""
 
     source: View
     beta: float = 1.0
@@ -159,8 +167,8 @@ class Softmax(Computation):
 class Attend(Computation):
     """`result` is the mean of the values, weighted by the softmax of each query's scores. All is float32.
 
-    Views are [a, b, rows, channels]: a row of `queries` and of `out` for each query, and of `keys` and `values` for
-    each key. The formula is only `result`.
+    Views are [a, b, rows, channels], where a and b are batch axes. `queries` and `out` have a row for each query, and
+    `keys` and `values` for each key. The formula is only `result`.
     """
 
     queries: View
@@ -173,6 +181,9 @@ class Attend(Computation):
     def formulas(self) -> tuple[Expr, ...]:
         return self.score, self.expr
 
+    def with_formulas(self, change: FormulaChange) -> Self:
+        return replace(self, score=change(self.score), expr=change(self.expr))
+
     def operands(self) -> tuple[View, ...]:
         return self.queries, self.keys, self.values, *(self.visible or ())
 
@@ -182,7 +193,6 @@ class Attend(Computation):
             queries=change(self.queries),
             keys=change(self.keys),
             values=change(self.values),
-            score=with_views(self.score, change),
             visible=self.visible and (change(self.visible[0]), change(self.visible[1])),
         )
 

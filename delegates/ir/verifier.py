@@ -4,12 +4,23 @@ import numpy as np
 
 from ...schema import Shape
 from .expr import RANGES, Expr, walk
+from .float_functions import FUNCTIONS
 from .function import Function
 from .memory import Buffer, View
 from .operations import Attend, Body, Computation, Convolve, If, Map, MatMul, Reduce, Softmax, Update
 from .printing import path_text
 
-_SAME_TYPE_OPS = ("add", "sub", "mul", "div", "fma", "min", "max", "clamp", "lt", "le", "eq", "and", "or", "xor")
+_INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
+_ARGUMENT_TYPES: dict[str, tuple[str, ...]] = {  # for the ops whose arguments all have one type
+    **dict.fromkeys(["add", "sub", "mul", "div", "neg", "abs", "min", "max", "lt", "le"], _INTEGERS + _FLOATS),
+    **dict.fromkeys(["fma", "sqrt"], _FLOATS),
+    **dict.fromkeys(["shl", "shr", "clz"], _INTEGERS),
+    **dict.fromkeys(["and", "or", "xor"], (*_INTEGERS, "bool")),
+    **dict.fromkeys(["eq", "convert", "bits"], (*_INTEGERS, *_FLOATS, "bool")),
+    **dict.fromkeys(["clamp", "high_mul", "table", "load"], ("int32",)),
+    **dict.fromkeys(["literal", "parameter", "result"], ()),
+    "call": ("float32",),
+}
 
 
 class InvalidFunction(AssertionError):
@@ -59,19 +70,22 @@ def _verify_read(view: View, written: set[Buffer]) -> None:
 
 def _verify_view(view: View) -> None:
     buffer, axes = view.buffer, list(zip(view.shape, view.strides, strict=True))
-    _require(all(size > 0 and (size > 1 or not stride) for size, stride in axes), "a view has an ill-formed axis")
+    _require(all(size > 0 for size in view.shape), "a view has an empty axis")
+    _require(all(size > 1 or not stride for size, stride in axes), "a view has a stride on an axis of size 1")
     reaches = [(size - 1) * stride for size, stride in axes]
     lowest, highest = (view.offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
     _require(lowest >= 0 and highest < buffer.size, f"a view spans {lowest} to {highest} of {buffer.size} elements")
-    _require(bool(buffer.place) == (buffer.kind in ("input", "output", "state")), "a buffer's place belies its kind")
-    _require(bool(buffer.constant) == (buffer.kind == "constant"), "a buffer's values belie its kind")
+    _require(bool(buffer.place) == (buffer.kind in ("input", "output", "state")), "a buffer's place and kind disagree")
+    _require(bool(buffer.constant) == (buffer.kind == "constant"), "a buffer's recipe and kind disagree")
 
 
 def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
     out = operation.out
     _verify_view(out)
     _require(out.buffer.kind not in ("input", "constant"), f"it writes a buffer of kind {out.buffer.kind}")
-    _require(all(size == 1 or step for size, step in zip(out.shape, out.strides, strict=True)), "it writes twice")
+    _require(
+        all(size == 1 or step for size, step in zip(out.shape, out.strides, strict=True)), "its output is broadcast"
+    )
     for view in operation.sources():
         _verify_read(view, written)
         is_apart = view.buffer is not out.buffer or not _overlap(view, out)
@@ -123,5 +137,15 @@ def _verify_formula(formula: Expr, shape: Shape, has_result: bool) -> None:
         if part.op == "load":
             _require(part.value.shape == shape, f"it loads {list(part.value.shape)} for {list(shape)}")
         _require(has_result or part.op != "result", "it uses a result, and has none")
-        alike = part.args if part.op in _SAME_TYPE_OPS else part.args[1:] if part.op == "select" else ()
-        _require(len({arg.type for arg in alike}) <= 1, f"the arguments of {part.op} differ in type")
+        _require(part.op != "call" or part.value in FUNCTIONS, "it calls a function that float_functions.py lacks")
+        _verify_arguments(part.op, [arg.type for arg in part.args])
+
+
+def _verify_arguments(op: str, types: list[str]) -> None:
+    if op in ("select", "check"):
+        _require(types.pop(0 if op == "select" else 1) == "bool", f"the condition of {op} is not a bool")
+    else:
+        _require(op in _ARGUMENT_TYPES, f"there is no op {op!r}")
+    _require(len(set(types)) <= 1, f"the arguments of {op} differ in type")
+    if types and op in _ARGUMENT_TYPES:
+        _require(types[0] in _ARGUMENT_TYPES[op], f"{op} does not take {types[0]}")

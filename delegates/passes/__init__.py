@@ -1,14 +1,11 @@
-"""Passes: functions from `Function` to `Function`, each in a file of its own. A back end lists those that it wants."""
+"""Passes: functions from `Function` to `Function`. Each back end's `pipeline.py` lists those that it runs."""
 
-import os
 from collections.abc import Callable, Mapping
 
-from ..dump import Dump
+from ..dump import Dump, is_verifying
 from ..ir.function import Function
 from ..ir.printing import function_text
 from ..ir.verifier import InvalidFunction, verify
-
-VERIFY_VARIABLE = "FEATHERLITE_VERIFY"
 
 Pass = Callable[[Function], Function]
 
@@ -24,7 +21,7 @@ def run_passes(function: Function, passes: Mapping[str, Pass], dump: Dump) -> Fu
 
 def _inspect(function: Function, stage: str, dump: Dump) -> None:
     dump.write(f"{stage}.txt", lambda: function_text(function))
-    if os.environ.get(VERIFY_VARIABLE):
+    if is_verifying():
         try:
             verify(function)
         except InvalidFunction as error:

@@ -6,6 +6,7 @@ from featherlite.delegates.ir.expr import check, load
 from featherlite.delegates.ir.function import Function, computations
 from featherlite.delegates.ir.memory import Buffer
 from featherlite.delegates.ir.operations import If, Map, Update, While
+from featherlite.delegates.ir.printing import function_text
 from featherlite.delegates.ir.verifier import verify
 
 NODE = ((0, 0),)
@@ -55,3 +56,10 @@ def after(run_pass, *body):
     verify(function(*body))
     verify(result := run_pass(function(*body)))
     return list(computations(result.body))
+
+
+def assert_becomes(run_pass, before, wanted):
+    """Compares two bodies as text, since operations and formulas are equal only to themselves."""
+    verify(function(*before))
+    verify(result := run_pass(function(*before)))
+    assert function_text(result) == function_text(function(*wanted))

@@ -2,6 +2,12 @@
 
 A tensor is a value that never changes. So a view on state is never handed out as a tensor's: it is copied, and
 `passes/copies.py` takes the copy away again wherever that is safe.
+
+A rule reads each input through `view`, and gives each output its values in one of three ways:
+
+    destination    returns memory of the output's shape, for the rule to write
+    output         does the same under another shape
+    define         takes a view that already holds the values
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
@@ -56,11 +62,12 @@ class Builder:
         return self._views[tensor]
 
     def read_carried(self) -> None:
-        """Comes first, as these inputs' memory changes on the way."""
+        """Copies the inputs that `Partition.carried` will overwrite. It comes before any node."""
         for tensor in self._carried.values():
             self._views[tensor] = self.copy(self.variable(tensor))
 
     def write_carried(self, outputs: Sequence[Tensor]) -> None:
+        """Stores each of these that is carried in the memory of its input, for the next run."""
         for output in outputs:
             if output in self._carried:
                 self.write(self.variable(self._carried[output]), load(self.view(output)))
@@ -70,7 +77,7 @@ class Builder:
         self._views[tensor] = view
 
     def constant(self, values: Array) -> View:
-        """For values that may lie in the model's file, such as scales."""
+        """As `ir.memory.constant`, but values that lie in the model's file, such as scales, are read from there."""
         return constant(recipe_of_array(values, self._context.model))
 
     def variable(self, tensor: Tensor) -> View:
@@ -112,7 +119,7 @@ class Builder:
         self.operations.append(Map(self.path, out, formula.to("int64") if out.type == "int64" else formula))
 
     def update(self, out: View, offset: Expr, formula: Expr) -> None:
-        self.operations.append(Update(self.path, out, formula, offset))
+        self.operations.append(Update(self.path, out, formula, offset=offset))
 
     def copy(self, view: View) -> View:
         return self.compute(load(view), view.shape, view.type)
@@ -125,11 +132,11 @@ class Builder:
     def reduce(self, combine: Literal["add", "min", "max"], term: Expr, shape: Shape, axes: Sequence[int]) -> View:
         """New scratch that holds the term combined along `axes`, which keep a size of 1."""
         out = scratch(term.type, tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
-        self.operations.append(Reduce(self.path, out, result(term.type), combine, shape, term))
+        self.operations.append(Reduce(self.path, out, result(term.type), combine=combine, shape=shape, term=term))
         return out
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
-        """Shares work that follows from tensors' views alone, within one body and those inside it."""
+        """Calls `make` unless this body, or one around it, has done so for this key. It may read tensors, not state."""
         if key not in self._made_once:
             self._made_once[key] = make()
         made: _Made = self._made_once[key]
@@ -144,12 +151,14 @@ class Builder:
         return out
 
     def dense(self, view: View) -> View:
+        """The same values, adjacent and in C order. They are copied only if they must be."""
         if view.is_dense:
             return view
         is_small_constant = view.buffer.constant and view.size <= view.buffer.size
         return constant(view.as_constant()) if is_small_constant else self.copy(view)
 
     def reshaped(self, view: View, shape: Shape) -> View:
+        """As `View.reshaped`, with a copy where no strides will do."""
         reshaped = view.reshaped(shape) or self.dense(view).reshaped(shape)
         assert reshaped is not None
         return reshaped
@@ -164,7 +173,7 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        """What is lowered inside runs only if the condition holds. Its loads have the shape ()."""
+        """What is lowered inside runs only if the condition holds. The condition's loads have the shape ()."""
         holds = self.compute(condition, ())
         with self.inner_body() as body:
             yield
@@ -182,7 +191,7 @@ class Builder:
         with self.inner_body() as body:
             yield load(turn)
             self.write(turn, load(turn) + 1)
-        self.operations.append(While(self.path, goes_on, tuple(test), tuple(body)))
+        self.operations.append(While(self.path, goes_on, test=tuple(test), body=tuple(body)))
 
 
 def _layout(tensor: Tensor) -> tuple[str, Shape]:
@@ -192,16 +201,3 @@ def _layout(tensor: Tensor) -> tuple[str, Shape]:
 
 def _memory_of(tensor: Tensor, kind: Kind) -> View:
     return Buffer(*_layout(tensor), kind, ("tensor", tensor.subgraph, tensor.index)).view()
-
-
-def spread(view: View, shape: Shape) -> Expr:
-    """Loads a view, broadcast to a shape."""
-    return load(view.broadcast(shape))
-
-
-def along(values: Array | View, axis: int, shape: Shape) -> Expr:
-    """Loads a constant vector that runs along one axis of a shape."""
-    vector = values if isinstance(values, View) else constant(values.reshape(-1))
-    for _ in shape[axis + 1 :]:
-        vector = vector.with_axis(1)
-    return spread(vector, shape)

@@ -8,7 +8,8 @@ from ..ir.expr import Expr, clamp, load, result
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from ..ir.memory import View, scratch
 from ..ir.operations import MatMul
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 from .rules import rule
 
 _FEW_ROWS = 8  # these read the weights as they lie, as a matrix product would first have to transpose them
@@ -31,7 +32,7 @@ def _sums(builder: Builder, data: View, weights: View, zero_points: tuple[int, i
     if rows <= _FEW_ROWS:
         x, w = spread(data.with_axis(1), shape), spread(weights, shape)
         term = x * w if x.type == "float32" else centred(x, zero_points[0]) * centred(w, zero_points[1])
-        return builder.reshaped(builder.reduce("add", term, shape, [2]), (rows, units))
+        return builder.reshaped(builder.reduce("add", term, shape, axes=[2]), (rows, units))
     if rows * (depth + units) < units * depth:  # it is less work to transpose the data and the sums
         return _product(builder, weights, data, zero_points[::-1]).transposed((1, 0))
     return _product(builder, data, weights, zero_points)

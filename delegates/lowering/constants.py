@@ -50,7 +50,7 @@ def as_type(constant: Constant, type: str) -> Constant:
 
 
 def as_signed(constant: Constant) -> Constant:
-    """Old hybrid models call their int8 uint8."""
+    """Old hybrid models declare their int8 weights as uint8."""
     return derived(reinterpreted, "int8", constant.shape, constant) if constant.type == "uint8" else constant
 
 

@@ -19,7 +19,10 @@ def _is_value(tensor: Tensor) -> bool:
 
 
 def _can_inline(callee: Callee, results: Mapping[int, Tensor], changing: Set[int] = frozenset()) -> bool:
-    """`results` has, by position, the tensors whose shapes the results must have."""
+    """`results` has, by position, the tensors whose shapes the results must have.
+
+    `changing` has the positions of the arguments that a loop changes, and that so cannot be taken as constants.
+    """
     graph = callee.inlined(changing)
     if graph is None or not all(_is_value(graph.outputs[position]) for position in results):
         return False
@@ -39,7 +42,7 @@ def _inline(builder: Builder, callee: Callee, arguments: Mapping[int, View]) -> 
 
 
 def _views_of(builder: Builder, arguments: Sequence[Tensor], callees: Sequence[Callee]) -> dict[int, View]:
-    """By position, for those that a callee reads. It knows the constant ones by itself."""
+    """By position, for the arguments that a callee reads. Constant ones are already part of its inlined graph."""
     used = sorted({position for callee in callees for position in callee.used_positions()})
     return {k: builder.view(arguments[k]) for k in used if not arguments[k].is_constant}
 
@@ -56,10 +59,10 @@ def _accepts_loop(node: Node, parameters: WhileParameters) -> bool:
     has_outputs = all(
         _is_value(tensor) or (tensor.type == "resource" and not tensor.is_read) for tensor in node.outputs
     )
-    if not (has_outputs and _can_inline(parameters.body, carried, carried.keys())):
+    if not (has_outputs and _can_inline(parameters.body, results=carried, changing=carried.keys())):
         return False
     condition = parameters.condition.inlined(carried.keys())
-    return condition is not None and _can_inline(parameters.condition, {0: condition.outputs[0]})
+    return condition is not None and _can_inline(parameters.condition, results={0: condition.outputs[0]})
 
 
 @rule(WhileParameters, _accepts_loop, operands=lambda node: ())
@@ -76,7 +79,7 @@ def _lower_while(builder: Builder, node: Node, parameters: WhileParameters) -> N
         following = {position: builder.copy(builder.view(results[position])) for position in carried}
         for position, view in following.items():
             builder.write(carried[position], load(view))
-    builder.operations.append(While(builder.path, goes_on, tuple(test), tuple(body)))
+    builder.operations.append(While(builder.path, goes_on, test=tuple(test), body=tuple(body)))
     for position, (argument, output) in enumerate(zip(node.inputs, node.outputs, strict=True)):
         if _is_value(output):
             builder.define(output, carried.get(position) or builder.view(argument))
@@ -109,15 +112,15 @@ def _lower_branches(builder: Builder, node: Node, parameters: BranchParameters) 
             run(number)
         with builder.inner_body() as otherwise:
             choose_from(number + 1)
-        builder.operations.append(If(builder.path, condition, tuple(then), tuple(otherwise)))
+        builder.operations.append(If(builder.path, condition, then=tuple(then), otherwise=tuple(otherwise)))
 
     choose_from(0)
 
 
-@rule(CallOnceParameters, lambda node, parameters: _can_inline(parameters.initializer, {}))
+@rule(CallOnceParameters, lambda node, parameters: _can_inline(parameters.initializer, results={}))
 def _lower_call_once(builder: Builder, node: Node, parameters: CallOnceParameters) -> None:
     is_done = builder.state(("initialized", parameters.initializer.index), "bool", (1,))
     with builder.inner_body() as first_time:
-        _inline(builder, parameters.initializer, {})
+        _inline(builder, parameters.initializer, arguments={})
         builder.write(is_done, literal(True, "bool"))
     builder.operations.append(If(builder.path, is_done, then=(), otherwise=tuple(first_time)))

@@ -9,8 +9,9 @@ from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
 from ..ir.expr import literal, parameter
 from ..ir.memory import View, scratch
-from .builder import Builder, spread
+from .builder import Builder
 from .hybrid import Window, with_padding
+from .loads import spread
 from .pooling import has_modest_padding
 from .rules import rule
 from .weighted import convolve, dense_source_of, has_constant_filter, pointwise, source_of, weights_of
@@ -58,12 +59,12 @@ def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParamete
     weights = weights_of(builder, parameters)
     if _is_depthwise(node, parameters):
         return _by_channel(builder, node, parameters, weights)
-    _by_group(builder, node, parameters, weights, parameters.groups)
+    _by_group(builder, node, parameters, weights, groups=parameters.groups)
 
 
 def _by_group(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View, groups: int) -> None:
     data, window = _data_and_window(builder, parameters)
-    source, window = with_padding(builder, dense_source_of(builder, parameters, data, row_axes=(1, 2, 3)), window)
+    source, window = with_padding(builder, dense_source_of(builder, parameters, data, scale_axes=(1, 2, 3)), window)
     inputs, outputs = weights.shape[3], parameters.units // groups
 
     def fill(out: View) -> None:
@@ -96,7 +97,7 @@ def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters,
     if channels == 1 or not _has_few_taps(parameters):  # then each channel has an ordinary convolution
         return _by_group(builder, node, parameters, weights, groups=channels)
     data, window = _data_and_window(builder, parameters)
-    source = source_of(builder, parameters, data, row_axes=(1, 2, 3))
+    source = source_of(builder, parameters, data, scale_axes=(1, 2, 3))
     values = source.values
     if (multiplier := parameters.units // channels) > 1:
         repeated = values.with_axis(4).broadcast((*values.shape, multiplier))
@@ -116,10 +117,15 @@ def _accepts_transposed(node: Node, parameters: ConvolutionParameters) -> bool:
 
 
 def transposed_phase(axis: WindowAxis, phase: int) -> tuple[int, WindowAxis]:
-    """Every stride-th output meets every stride-th tap: the first of those taps, and their window on the input."""
+    """A phase is every stride-th output, from `phase` on. It is an ordinary convolution with every stride-th tap.
+
+    Returns the first of those taps, and their window on the input.
+    """
     shift, first_tap = divmod(phase + axis.before, axis.stride)
     taps, outputs = len(range(first_tap, axis.taps, axis.stride)), len(range(phase, axis.size, axis.stride))
-    return first_tap, WindowAxis(axis.outputs, taps, 1, 1, taps - 1 - shift, outputs)
+    return first_tap, WindowAxis(
+        size=axis.outputs, taps=taps, stride=1, dilation=1, before=taps - 1 - shift, outputs=outputs
+    )
 
 
 def taps_of_phase(weights: View, axis: int, first_tap: int, stride: int) -> View:
@@ -132,7 +138,9 @@ def _gap_pixel(builder: Builder, node: Node, parameters: ConvolutionParameters, 
     """The value of the outputs that meet no tap. It is what an input of zeros gives."""
     data, tap = parameters.data, weights.sliced(1, 0, 1).sliced(2, 0, 1)
     zero = literal(0, "float32") if data.type == "float32" else parameter(data.zero_point)
-    source = source_of(builder, parameters, builder.compute(zero, (1, 1, 1, data.shape[3]), data.type), (1, 2, 3))
+    source = source_of(
+        builder, parameters, builder.compute(zero, (1, 1, 1, data.shape[3]), data.type), scale_axes=(1, 2, 3)
+    )
     pixel = scratch(node.output.type, (1, 1, 1, parameters.units))
     convolve(builder, parameters, pixel, source, pointwise(pixel), tap)
     return pixel
@@ -140,7 +148,7 @@ def _gap_pixel(builder: Builder, node: Node, parameters: ConvolutionParameters, 
 
 @rule(ConvolutionParameters, _accepts_transposed)
 def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
-    source = source_of(builder, parameters, builder.view(parameters.data), (1, 2, 3))
+    source = source_of(builder, parameters, builder.view(parameters.data), scale_axes=(1, 2, 3))
     rows, columns = parameters.window
     weights = weights_of(builder, parameters)
 

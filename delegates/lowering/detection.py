@@ -9,15 +9,14 @@ from ...kernels.arithmetic.boxes import real_values
 from ...kernels.parameters.ranking import DetectionParameters
 from ...kernels.types import EIGHT_BIT
 from ...schema import Shape
-from ..ir.expr import Expr, call, literal, load, maximum, minimum, parameter, select, with_views
+from ..ir.expr import Expr, call, literal, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import While
-from .builder import Builder, spread
-from .gather import rows_at
+from .builder import Builder
+from .loads import everywhere, positions, rows_at, spread
 from .ranking import NO_KEY, key_of, position_in
 from .rules import rule
-from .updates import positions
 
 _MOST_DETECTIONS = 256  # each takes a pass over the anchors
 
@@ -63,20 +62,16 @@ def _overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
     return height * width / (first + second - height * width)
 
 
-def _everywhere(number: Expr, shape: Shape) -> Expr:
-    return with_views(number, lambda view: view.restrided(shape, [0] * len(shape)))
-
-
 def _candidates(builder: Builder, tensor: Tensor, scores: View, parameters: DetectionParameters) -> View:
     """Keys of the [groups, anchors] that reach the least score. A box competes only within its group."""
     if parameters.is_per_class:
         raw = scores.transposed((1, 0))
     else:
-        raw = builder.reduce("max", load(scores), scores.shape, [1]).transposed((1, 0))
+        raw = builder.reduce("max", load(scores), scores.shape, axes=[1]).transposed((1, 0))
     score = _real(tensor, load(raw))
     is_candidate = score >= parameter(parameters.least_score, "float32")
     if tensor.type == "float32" and not parameters.is_per_class:  # one NaN makes a box's best score NaN
-        all_numbers = builder.reduce("min", load(scores).equals(load(scores)).to("int32"), scores.shape, [1])
+        all_numbers = builder.reduce("min", load(scores).equals(load(scores)).to("int32"), scores.shape, axes=[1])
         is_candidate &= load(all_numbers.transposed((1, 0))) > 0
     position = positions(0, raw.shape) * parameter(raw.shape[1]) + positions(1, raw.shape)
     return builder.compute(select(is_candidate, key_of(score, position), NO_KEY), raw.shape)
@@ -86,24 +81,24 @@ def _suppress(builder: Builder, keys: View, corners: View, parameters: Detection
     """The keys that are kept, best first, and then NO_KEY."""
     row, limit = (1, keys.shape[1]), parameters.max_detections
     kept = builder.compute(literal(NO_KEY, "int64"), (limit,))
-    leaders, count = builder.reduce("max", load(keys), keys.shape, [1]), builder.compute(literal(0, "int32"), ())
+    leaders, count = builder.reduce("max", load(keys), keys.shape, axes=[1]), builder.compute(literal(0, "int32"), ())
     with builder.inner_body() as test:
-        best = load(builder.reshaped(builder.reduce("max", load(leaders), leaders.shape, [0]), ()))
+        best = load(builder.reshaped(builder.reduce("max", load(leaders), leaders.shape, axes=[0]), ()))
         goes_on = builder.compute((best > NO_KEY) & (load(count) < parameter(limit)), ())
     with builder.inner_body() as body:
-        builder.update(kept.sliced(0, 0, 1), load(count), _everywhere(best, (1,)))
+        builder.update(kept.sliced(0, 0, 1), load(count), everywhere(best, (1,)))
         builder.write(count, load(count) + 1)
         group = load(builder.compute(position_in(best) / parameter(row[1]), ()))
         start = group * parameter(row[1])
-        anchor = _everywhere(position_in(best) - start, (4, 1))
+        anchor = everywhere(position_in(best) - start, (4, 1))
         winner = builder.compute(load(corners.sliced(1, 0, 1), anchor), (4, 1))
         boxes = ([spread(view.sliced(0, k, 1), row) for k in range(4)] for view in (winner, corners))
-        own = load(keys.sliced(0, 0, 1), _everywhere(start, row))
+        own = load(keys.sliced(0, 0, 1), everywhere(start, row))
         clashes = _overlap(*boxes) > parameter(parameters.most_overlap, "float32")
-        left = builder.compute(select(~clashes & (own < _everywhere(best, row)), own, NO_KEY), row)
+        left = builder.compute(select(~clashes & (own < everywhere(best, row)), own, NO_KEY), row)
         builder.update(keys.sliced(0, 0, 1), start, load(left))
-        builder.update(leaders.sliced(0, 0, 1), group, load(builder.reduce("max", load(left), row, [1])))
-    builder.operations.append(While(builder.path, goes_on, tuple(test), tuple(body)))
+        builder.update(leaders.sliced(0, 0, 1), group, load(builder.reduce("max", load(left), row, axes=[1])))
+    builder.operations.append(While(builder.path, goes_on, test=tuple(test), body=tuple(body)))
     return kept
 
 
@@ -124,7 +119,7 @@ def _lower_detection(builder: Builder, node: Node, parameters: DetectionParamete
     shape = (limit, classes)
     rows = builder.compute(_real(given, rows_at(scores, spread(chosen, shape), shape)), shape)
     if not parameters.is_per_class:
-        best = builder.reduce("max", key_of(load(rows), positions(1, shape)), shape, [1])
+        best = builder.reduce("max", key_of(load(rows), positions(1, shape)), shape, axes=[1])
         labels = builder.compute(position_in(load(best)), kept.shape)
     results = (
         or_zero(rows_at(corners.transposed((1, 0)), spread(chosen, (limit, 4)), (limit, 4)), (limit, 4)),
@@ -133,4 +128,4 @@ def _lower_detection(builder: Builder, node: Node, parameters: DetectionParamete
     )
     for output, value, columns in zip(node.outputs, results, (4, 1, 1), strict=False):
         builder.define(output, builder.compute(value, (limit, columns)))
-    builder.define(node.outputs[3], builder.reduce("add", (load(kept) > NO_KEY).to("float32"), kept.shape, [0]))
+    builder.define(node.outputs[3], builder.reduce("add", (load(kept) > NO_KEY).to("float32"), kept.shape, axes=[0]))

@@ -9,10 +9,11 @@ from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
 from ...kernels.types import EIGHT_BIT
 from ...schema import Array, Shape
-from ..ir.expr import Expr, check, clamp, load, parameter, table, walk, with_views
-from .builder import Builder, Tabled, spread
+from ..ir.expr import Expr, check, clamp, load, loads_in, parameter, table, with_views
+from .builder import Builder, Tabled
 from .formulas import AnyElementwise, Formula, formula_of
 from .linear_sums import linear_sum
+from .loads import spread
 from .rules import rule
 
 _MOST_INPUTS = 16
@@ -20,8 +21,8 @@ _WORTH_A_SEARCH = 2**12  # elements
 _PATTERNS = np.arange(256, dtype=np.uint8)
 
 
-def _has_one_function(node: Node, parameters: AnyElementwise) -> bool:
-    """Whether the op treats every element alike, and refuses none (roots aside, which get a check)."""
+def _can_tabulate(node: Node, parameters: AnyElementwise) -> bool:
+    """Whether the op is the same function for every element, and refuses no value. A root gets its own check."""
     if isinstance(parameters, ElementwiseParameters) and parameters.refuses_values:
         return False
     if isinstance(parameters, SelectParameters):
@@ -38,7 +39,7 @@ def _lowest_input(parameters: AnyElementwise) -> int | None:
 def _accepts(node: Node, parameters: AnyElementwise) -> bool:
     varying = {tensor for tensor in node.inputs if not tensor.is_constant}
     is_bytewise = len(varying) == 1 and all(tensor.type in EIGHT_BIT for tensor in (*varying, node.output))
-    is_table = is_bytewise and _has_one_function(node, parameters)
+    is_table = is_bytewise and _can_tabulate(node, parameters)
     return len(node.inputs) <= _MOST_INPUTS and (is_table or formula_of(node, parameters) is not None)
 
 
@@ -65,15 +66,17 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
 
 
 def _shortcut(node: Node, parameters: AnyElementwise) -> Formula | None:
-    """Finding one takes a millisecond, which a small tensor would not repay."""
-    rule = parameters.quantized if isinstance(parameters, ElementwiseParameters) else None
+    """A cheaper formula for a quantized sum. Finding one takes a millisecond, which a small tensor would not repay."""
+    arithmetic = parameters.quantized if isinstance(parameters, ElementwiseParameters) else None
     is_worth_trying = node.output.type in EIGHT_BIT and node.output.size >= _WORTH_A_SEARCH
-    return linear_sum(rule, node.output.type) if is_worth_trying and isinstance(rule, QuantizedSum) else None
+    return (
+        linear_sum(arithmetic, node.output.type) if is_worth_trying and isinstance(arithmetic, QuantizedSum) else None
+    )
 
 
 def _write_in_memory_order(builder: Builder, output: Tensor, value: Expr) -> None:
     """Exports from PyTorch transpose before and after many ops. Those cancel if the result stays as its inputs lie."""
-    views = (part.value for part in walk(value) if part.op == "load" and not part.value.buffer.constant)
+    views = (part.value for part in loads_in(value) if not part.value.buffer.constant)
     orders = {view.memory_order() for view in views if view.buffer.size >= output.size}
     if output in builder.destinations or len(orders) != 1 or (order := orders.pop()) is None:
         return builder.write(builder.destination(output), value)
@@ -107,7 +110,7 @@ def _tabulate(builder: Builder, node: Node, parameters: AnyElementwise) -> Table
         else:
             return None
     sources = {tabled.source for tabled in inputs.values()}
-    if len(sources) != 1 or not _has_one_function(node, parameters):
+    if len(sources) != 1 or not _can_tabulate(node, parameters):
         return None
     assert not isinstance(parameters, SelectParameters)
     operands = [inputs[t].entries if t in inputs else t.array.reshape(1) for t in node.inputs]

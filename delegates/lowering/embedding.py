@@ -8,11 +8,10 @@ from ...schema import Array
 from ..ir.expr import Expr, load
 from ..ir.memory import View, constant
 from ..weights.filters import fields_of
-from .builder import Builder, spread
+from .builder import Builder
 from .constants import as_signed, as_type
-from .gather import checked_offset
-from .rules import VALUE_TYPES, rule
-from .updates import INDEX_TYPES
+from .loads import checked_offset, spread
+from .rules import INDEX_TYPES, VALUE_TYPES, rule
 
 
 def _accepts(node: Node, parameters: EmbeddingParameters) -> bool:
@@ -40,9 +39,9 @@ def _lower_embedding_lookup(builder: Builder, node: Node, parameters: EmbeddingP
         return picked(constant(as_type(builder.constant(values).as_constant(), "float32")).with_axis(2).with_axis(2))
 
     value = picked(builder.reshaped(constant(fields.bytes) if fields else source, (rows, *shape[1:3], 1)))
-    if fields:  # they are read where they lie in the file
+    if fields:  # several values share a byte: each is shifted to the top, and comes down with its sign
         to_top = 32 - fields.bits * np.arange(1, per_item + 1, dtype=np.int32)
-        value = (value << spread(constant(to_top), shape)) >> 32 - fields.bits
+        value = (value << spread(constant(to_top), shape)) >> (32 - fields.bits)
     if parameters.scales is not None:
         value = value.to("float32")
         if parameters.zero_points is not None:

@@ -10,12 +10,11 @@ from ...kernels.parameters.language import ExpertMatrices, ExpertsParameters
 from ..ir.expr import Expr, call, check, clamp, fma, load, parameter, select
 from ..ir.memory import View, constant
 from ..weights.filters import fields_of
-from .builder import Builder, spread
+from .builder import Builder
 from .formulas import approximate_gelu
-from .gather import rows_at
+from .loads import positions, rows_at, spread
 from .ranking import key_of, order_of, ranks_of
 from .rules import rule
-from .updates import positions
 
 _MOST_ROUTES = 2**15  # sorting them takes the square of this
 
@@ -50,7 +49,7 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
     factors = builder.compute(rows_at(scales, load(choices), given.shape) * load(shares), given.shape)
     shape = (routes // active, active, width)
     factor, rank = (spread(builder.reshaped(view, (*shape[:2], 1)), shape) for view in (factors, ranks))
-    builder.define(node.output, builder.reduce("add", rows_at(results, rank, shape) * factor, shape, [1]))
+    builder.define(node.output, builder.reduce("add", rows_at(results, rank, shape) * factor, shape, axes=[1]))
 
 
 def _stored(builder: Builder, matrices: ExpertMatrices) -> tuple[View, bool]:
@@ -84,4 +83,4 @@ def _products(builder: Builder, inputs: View, matrices: ExpertMatrices, chosen: 
         term = along_rows(inputs) * weight.to("float32")
     if matrices.scales:
         term *= of_expert(builder.view(matrices.scales), 1)
-    return builder.reshaped(builder.reduce("add", term, shape, [3, 4]), (routes, units))
+    return builder.reshaped(builder.reduce("add", term, shape, axes=[3, 4]), (routes, units))

@@ -9,7 +9,7 @@ from ...kernels.arithmetic import binary
 from ...kernels.arithmetic.rescaling import InputScaling, OutputScaling
 from ...kernels.parameters.elementwise import ElementwiseKind, ElementwiseParameters, SelectParameters
 from ...kernels.parameters.quantize import DequantizeParameters, QuantizeParameters
-from ..ir.expr import RANGES, Expr, call, check, clamp, fma, literal, maximum, minimum, parameter, select
+from ..ir.expr import RANGES, Expr, call, check, clamp, fma, literal, maximum, minimum, parameter, select, sqrt
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from .rules import VALUE_TYPES
 
@@ -59,8 +59,8 @@ _ON_FLOATS: _Table = _ON_WIDE_NUMBERS | {
     "cos": lambda _, x: call("cos", x),
     "exp": lambda _, x: call("exp", x),
     "log": lambda _, x: call("log", x),
-    "sqrt": lambda _, x: Expr("sqrt", x.type, (x,)),
-    "rsqrt": lambda _, x: 1.0 / Expr("sqrt", x.type, (x,)),
+    "sqrt": lambda _, x: sqrt(x),
+    "rsqrt": lambda _, x: 1.0 / sqrt(x),
     "floor": lambda _, x: call("floor", x),
     "sign": lambda _, x: select(x > 0.0, literal(1, x.type), select(x < 0.0, literal(-1, x.type), abs(x))),
     "ceil": lambda _, x: -call("floor", -x),
@@ -84,28 +84,32 @@ def to_output(scaling: OutputScaling, x: Expr) -> Expr:
     return quantized(rescale(x, scaling.multiplier), scaling.zero_point, scaling.bounds)
 
 
-def _sum(rule: binary.QuantizedSum, a: Expr, b: Expr) -> Expr:
-    first, second = _scaled(rule.first, a), _scaled(rule.second, b)
-    return to_output(rule.output, first + second if rule.sign > 0 else first - second)
+def _sum(arithmetic: binary.QuantizedSum, a: Expr, b: Expr) -> Expr:
+    first, second = _scaled(arithmetic.first, a), _scaled(arithmetic.second, b)
+    return to_output(arithmetic.output, first + second if arithmetic.sign > 0 else first - second)
 
 
-def _product(rule: binary.QuantizedProduct, a: Expr, b: Expr) -> Expr:
-    return to_output(rule.output, centred(a, rule.first_zero_point) * centred(b, rule.second_zero_point))
-
-
-def _squared_difference(rule: binary.QuantizedSquaredDifference, a: Expr, b: Expr) -> Expr:
-    difference = _scaled(rule.first, a) - _scaled(rule.second, b)
-    return to_output(rule.output, difference * difference)
-
-
-def _prelu(rule: binary.QuantizedPrelu, raw: Expr, alpha: Expr) -> Expr:
-    x = centred(raw, rule.input_zero_point)
-    return select(
-        x >= 0, to_output(rule.positive, x), to_output(rule.negative, x * centred(alpha, rule.alpha_zero_point))
+def _product(arithmetic: binary.QuantizedProduct, a: Expr, b: Expr) -> Expr:
+    return to_output(
+        arithmetic.output, centred(a, arithmetic.first_zero_point) * centred(b, arithmetic.second_zero_point)
     )
 
 
-_QUANTIZED: dict[type, Formula] = {  # each takes the quantized rule, and then the inputs
+def _squared_difference(arithmetic: binary.QuantizedSquaredDifference, a: Expr, b: Expr) -> Expr:
+    difference = _scaled(arithmetic.first, a) - _scaled(arithmetic.second, b)
+    return to_output(arithmetic.output, difference * difference)
+
+
+def _prelu(arithmetic: binary.QuantizedPrelu, raw: Expr, alpha: Expr) -> Expr:
+    x = centred(raw, arithmetic.input_zero_point)
+    return select(
+        x >= 0,
+        to_output(arithmetic.positive, x),
+        to_output(arithmetic.negative, x * centred(alpha, arithmetic.alpha_zero_point)),
+    )
+
+
+_QUANTIZED: dict[type, Formula] = {  # each takes the quantized arithmetic, and then the inputs
     binary.QuantizedSum: _sum,
     binary.QuantizedProduct: _product,
     binary.QuantizedSquaredDifference: _squared_difference,
@@ -172,17 +176,21 @@ def _dequantize(data: Tensor) -> Formula | None:
 
 
 def _function(node: Node, parameters: ElementwiseParameters) -> Formula | None:
-    kind, rule, input_type = parameters.kind, parameters.quantized, node.input(0).type
+    kind, arithmetic, input_type = parameters.kind, parameters.quantized, node.input(0).type
     if kind == "select":
         return select
     if kind == "cast":
         return _cast(input_type, node.output.type)
-    if rule is None:
+    if arithmetic is None:
         found = _BY_TYPE[input_type].get(kind) if kind else None
         return partial(found, parameters) if found else None
     # Products of int16s can outgrow the 32 bits that formulas have.
-    found = _QUANTIZED.get(type(rule)) if input_type != "int16" or isinstance(rule, binary.QuantizedSum) else None
-    return partial(found, rule) if found else None
+    found = (
+        _QUANTIZED.get(type(arithmetic))
+        if input_type != "int16" or isinstance(arithmetic, binary.QuantizedSum)
+        else None
+    )
+    return partial(found, arithmetic) if found else None
 
 
 def formula_of(node: Node, parameters: AnyElementwise) -> Formula | None:

@@ -12,9 +12,10 @@ import numpy as np
 from ...kernels import Node
 from ...kernels.parameters.language import GatedDeltaParameters
 from ...schema import Array, Shape
-from ..ir.expr import Expr, call, literal, load, parameter, select, with_views
+from ..ir.expr import Expr, call, literal, load, parameter, select
 from ..ir.memory import View, constant, scratch
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import everywhere, spread
 from .movement import pad
 from .rules import rule
 
@@ -57,7 +58,7 @@ def _padded(builder: Builder, sequence: View, steps: int) -> View:
 
 def _rows(builder: Builder, sequence: View, start: Expr, length: int) -> View:
     first = sequence.sliced(2, 0, length)
-    offset = with_views(start, lambda view: view.broadcast(first.shape)) * parameter(sequence.strides[2])
+    offset = everywhere(start, first.shape) * parameter(sequence.strides[2])
     return builder.compute(load(first, offset), first.shape)
 
 
@@ -71,7 +72,7 @@ def _decays(builder: Builder, log_decay: View) -> View:
     shape = (*heads, length, length, length + 1)
     last, step, first = np.ogrid[:length, :length, : length + 1]
     terms = _where((first <= step) & (step <= last), spread(log_decay.with_axis(2), shape), shape)
-    sums = builder.reshaped(builder.reduce("add", terms, shape, [3]), (*heads, length, length + 1))
+    sums = builder.reshaped(builder.reduce("add", terms, shape, axes=[3]), (*heads, length, length + 1))
     return builder.compute(call("exp", load(sums)), sums.shape)
 
 

@@ -3,28 +3,16 @@
 from functools import reduce
 
 from ...kernels import Node
-from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
-from ...schema import Shape
-from ..ir.expr import Expr, as_index, check, clamp, load, parameter
-from ..ir.memory import View
+from ..ir.expr import Expr, load
 from .builder import Builder
-from .rules import VALUE_TYPES, rule
+from .loads import checked_offset
+from .rules import INDEX_TYPES, VALUE_TYPES, rule
 
 
 def _accepts(node: Node, parameters: Parameters) -> bool:
-    return node.output.type in VALUE_TYPES and node.input(1).type in ("int16", "int32", "int64")
-
-
-def checked_offset(index: Expr, size: int, stride: int) -> Expr:
-    index, failure = as_index(index), f"{STRAY_INDEX} for an axis of size {size}"
-    return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
-
-
-def rows_at(rows: View, index: Expr, shape: Shape) -> Expr:
-    """Loads the rows with these indices, which must be in range. Each row is broadcast to the shape."""
-    return load(rows.sliced(0, 0, 1).broadcast(shape), index * parameter(rows.strides[0]))
+    return node.output.type in VALUE_TYPES and node.input(1).type in INDEX_TYPES
 
 
 @rule(GatherParameters, _accepts)

@@ -1,4 +1,4 @@
-"""Dynamic-range quantization of a float input, as `kernels/arithmetic/hybrid.py` defines it."""
+"""How a hybrid (dynamic-range) op quantizes its float input, as `kernels/arithmetic/hybrid.py` defines it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +7,8 @@ from ...kernels.arithmetic.window import WindowAxis
 from ..ir.expr import Expr, literal, load, maximum, minimum, select
 from ..ir.integers import nearest_integer, round_half_away
 from ..ir.memory import View, scratch
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 from .movement import pad
 
 Window = tuple[WindowAxis, WindowAxis]
@@ -22,7 +23,7 @@ class Source(NamedTuple):
 
 
 def as_centred(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bool) -> Source:
-    """As int16, less the zero points, so that padding is plain zero. Each stretch along `axes` has a scale."""
+    """As int16, less the zero points, so that padding is plain zero. Values along `axes` share a scale."""
     steps, scales, _ = (_asymmetric if asymmetric else _symmetric)(builder, data, axes)
     return Source(builder.compute(steps, data.shape, "int16"), scales)
 

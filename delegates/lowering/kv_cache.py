@@ -4,9 +4,9 @@ from ...kernels import Node
 from ...kernels.parameters.language import ExternalCacheParameters, InternalCacheParameters, outside_cache_problem
 from ..ir.expr import Expr, as_index, check, clamp, literal, load, parameter, select
 from ..ir.memory import View
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import positions, spread
 from .rules import rule
-from .updates import positions
 from .variables import zeroed_if_unset
 
 
@@ -16,13 +16,13 @@ def _checked(start: Expr, steps: int, entries: int) -> Expr:
 
 
 def _used_steps(builder: Builder, given: View) -> View:
-    """How many positions come before the first that falls."""
+    """How many steps count. A position that is lower than the one before it ends the list."""
     (steps,) = given.shape
     if steps == 1:
         return builder.compute(literal(1, "int32"), ())
     falls = load(given.sliced(0, 1, steps - 1)) < load(given.sliced(0, 0, steps - 1))
     ends = select(falls, positions(0, (steps - 1,)) + 1, parameter(steps))
-    return builder.reshaped(builder.reduce("min", ends, (steps - 1,), [0]), ())
+    return builder.reshaped(builder.reduce("min", ends, (steps - 1,), axes=[0]), ())
 
 
 @rule(ExternalCacheParameters, lambda node, _: True)
@@ -32,16 +32,16 @@ def _lower_external_cache(builder: Builder, node: Node, parameters: ExternalCach
     # The steps that go unused repeat the last that is used.
     steps = builder.compute(select(step < used, step, used - 1), given.shape)
     position = load(given.restrided(given.shape, (0,)), load(steps) * parameter(given.strides[0]))
-    places = builder.compute(_checked(position, 1, parameters.entries), given.shape)
+    targets = builder.compute(_checked(position, 1, parameters.entries), given.shape)
     outs = list(map(builder.destination, node.outputs))
     for out, cache in zip(outs, (key_cache, value_cache), strict=True):
         builder.write(out, load(cache))
     with builder.counted_loop(given.size) as turn:
-        own_step, place = (builder.compute(load(view.restrided((), ()), turn), ()) for view in (steps, places))
+        own_step, target = (builder.compute(load(view.restrided((), ()), turn), ()) for view in (steps, targets))
         for out, update in zip(outs, (keys, values), strict=True):
             first = update.sliced(1, 0, 1)
             entry = load(first, spread(own_step, first.shape) * parameter(update.strides[1]))
-            builder.update(out.sliced(1, 0, 1), load(place) * parameter(out.strides[1]), entry)
+            builder.update(out.sliced(1, 0, 1), load(target) * parameter(out.strides[1]), entry)
 
 
 @rule(InternalCacheParameters, lambda node, _: True)

@@ -24,36 +24,38 @@ _MOST_SHIFT = 30
 class LinearSum:
     """(a * first + b * second + addend) >> shift, for inputs less their zero points."""
 
-    rule: QuantizedSum
+    arithmetic: QuantizedSum
     first: int
     second: int
     addend: int
     shift: int
 
     def __call__(self, a: Expr, b: Expr) -> Expr:
-        rule = self.rule
-        first = centred(a, rule.first.zero_point) * parameter(self.first)
-        second = centred(b, rule.second.zero_point) * parameter(self.second)
+        arithmetic = self.arithmetic
+        first = centred(a, arithmetic.first.zero_point) * parameter(self.first)
+        second = centred(b, arithmetic.second.zero_point) * parameter(self.second)
         steps = (first + second + parameter(self.addend)) >> parameter(self.shift)
-        return quantized(steps, rule.output.zero_point, rule.output.bounds)
+        return quantized(steps, arithmetic.output.zero_point, arithmetic.output.bounds)
 
 
-def linear_sum(rule: QuantizedSum, type: str) -> LinearSum | None:
+def linear_sum(arithmetic: QuantizedSum, type: str) -> LinearSum | None:
     low, high = RANGES[type]
     raw = np.arange(low, high + 1)
-    a, b = raw[:, None] - rule.first.zero_point, raw - rule.second.zero_point
-    to_output = _real(rule.output.multiplier)
-    factors = [_real(each.multiplier) * 2**each.left_shift * to_output for each in (rule.first, rule.second)]
+    a, b = raw[:, None] - arithmetic.first.zero_point, raw - arithmetic.second.zero_point
+    to_output = _real(arithmetic.output.multiplier)
+    factors = [
+        _real(each.multiplier) * 2**each.left_shift * to_output for each in (arithmetic.first, arithmetic.second)
+    ]
     largest = factors[0] * abs(a).max() + factors[1] * abs(b).max() + 1
     shift = min(math.floor(math.log2((INT32_MAX - _MOST_EFFECT) / largest)), _MOST_SHIFT)
     if shift < 0:
         return None
-    first, second = round(factors[0] * 2**shift), rule.sign * round(factors[1] * 2**shift)
+    first, second = round(factors[0] * 2**shift), arithmetic.sign * round(factors[1] * 2**shift)
 
     # Each pair needs `least <= addend < least + 2**shift`. One whose answer is at a bound needs only half of that.
-    wanted = rule(raw[:, None], raw)
-    least = ((wanted - rule.output.zero_point).astype(np.int64) << shift) - (a * first + b * second)
-    from_below, from_above = wanted > rule.output.bounds.low, wanted < rule.output.bounds.high
+    wanted = arithmetic(raw[:, None], raw)
+    least = ((wanted - arithmetic.output.zero_point).astype(np.int64) << shift) - (a * first + b * second)
+    from_below, from_above = wanted > arithmetic.output.bounds.low, wanted < arithmetic.output.bounds.high
     if not (from_below.any() and from_above.any()):
         return None
     highest = np.nonzero(from_below & (least >= least.max(where=from_below, initial=least.min()) - 2 * _MOST_EFFECT))
@@ -62,7 +64,7 @@ def linear_sum(rule: QuantizedSum, type: str) -> LinearSum | None:
         floors, ceilings = (least[at] - a[at[0], 0] * up_first - b[at[1]] * up_second for at in (highest, lowest))
         addend = int(floors.max())
         if addend < ceilings.min() + 2**shift and 0 <= addend <= 2**shift:
-            return LinearSum(rule, first + up_first, second + up_second, addend, shift)
+            return LinearSum(arithmetic, first + up_first, second + up_second, addend, shift)
     return None
 
 

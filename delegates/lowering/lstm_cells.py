@@ -1,4 +1,4 @@
-"""Each arithmetic of an LSTM's step, as formulas. Every view is [1, 1, rows, values]."""
+"""One time step of an LSTM, in floats or in integers. Every view is [1, 1, rows, values]."""
 
 from collections.abc import Callable
 from functools import cache
@@ -13,20 +13,21 @@ from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
 from ...kernels.arithmetic.lstm_float import NORM_EPSILON
 from ...kernels.parameters.recurrent import IntegerLstmScaling
 from ...schema import Array, Shape
-from ..ir.expr import RANGES, Expr, call, clamp, load, parameter
+from ..ir.expr import RANGES, Expr, call, clamp, load, parameter, sqrt
 from ..ir.integers import quantized, rescale, rounding_shift
 from ..ir.memory import View, constant
-from .builder import Builder, along, spread
-from .products import activated, integer_product, real_product, real_weights, stacked
+from .builder import Builder
+from .gates import activated, integer_product, real_product, real_weights, stacked
+from .loads import along, looked_up, spread
 
 _INT16 = RANGES["int16"]
 
 
 class Cell(Protocol):
-    def feed(self, rows: View) -> View:
-        """What the inputs give to the sums of all gates, side by side."""
+    def input_sums(self, rows: View) -> View:
+        """The inputs times their weights, for all time steps at once. The gates lie side by side."""
 
-    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+    def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         """The new output, and the new cell state."""
 
 
@@ -44,7 +45,7 @@ class RealCell(NamedTuple):
     builder: Builder
     lstm: Lstm
 
-    def feed(self, rows: View) -> View:
+    def input_sums(self, rows: View) -> View:
         gates = self.lstm.gates
         sums = self._product(rows, *(gate.input_weights for gate in gates))
         if gates[0].norm:
@@ -52,10 +53,10 @@ class RealCell(NamedTuple):
         biases = along(stacked(self.builder, [gate.bias for gate in gates]), 3, sums.shape)
         return self.builder.compute(load(sums) + biases, sums.shape)
 
-    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+    def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         builder, lstm = self
         recurrent = self._product(hidden, *(gate.recurrent_weights for gate in lstm.gates))
-        sums = builder.compute(load(fed) + load(recurrent), fed.shape)
+        sums = builder.compute(load(input_sums) + load(recurrent), input_sums.shape)
         forget = self._gate(FORGET, sums, cell)
         admit = self._gate(INPUT, sums, cell) if lstm.input_gate else 1.0 - forget
         mixed = forget * load(cell) + admit * self._gate(CELL, sums, cell)
@@ -82,10 +83,10 @@ class RealCell(NamedTuple):
 
     def _standardized(self, x: Expr, shape: Shape) -> Expr:
         def mean(term: Expr) -> Expr:
-            return spread(self.builder.reduce("add", term, shape, [3]), shape) / parameter(shape[3], "float32")
+            return spread(self.builder.reduce("add", term, shape, axes=[3]), shape) / parameter(shape[3], "float32")
 
-        centred = x - mean(x)
-        return centred * (1.0 / Expr("sqrt", "float32", (mean(centred * centred) + NORM_EPSILON,)))
+        deviation = x - mean(x)
+        return deviation * (1.0 / sqrt(mean(deviation * deviation) + NORM_EPSILON))
 
 
 class IntegerCell(NamedTuple):
@@ -96,27 +97,29 @@ class IntegerCell(NamedTuple):
     scaling: IntegerLstmScaling
     input_zero_point: int
 
-    def feed(self, rows: View) -> View:
+    def input_sums(self, rows: View) -> View:
         gates = self.lstm.gates
         weights, biases = [gate.input_weights for gate in gates], [gate.bias for gate in gates]
         return integer_product(self.builder, rows, self.input_zero_point, weights, biases)
 
-    def step(self, fed: View, hidden: View, cell: View) -> tuple[Expr, View]:
+    def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         builder, scaling, lstm = self.builder, self.scaling, self.lstm
         weights = [gate.recurrent_weights for gate in lstm.gates]
         recurrent = integer_product(builder, hidden, lstm.output_state.zero_point, weights)
 
         def gate(position: int) -> Expr:
-            from_input = clamp(rescale(_of_gate(lstm, fed, position), _entry(scaling.from_input, position)), *_INT16)
+            from_input = clamp(
+                rescale(_of_gate(lstm, input_sums, position), _entry(scaling.from_input, position)), *_INT16
+            )
             from_state = rescale(_of_gate(lstm, recurrent, position), _entry(scaling.from_state, position))
             total = clamp(from_input + clamp(from_state, -(2**16), 2**16), *_INT16)  # the inner one only stops a wrap
-            return _looked_up(_curve(tanh_table, 12) if position == CELL else _curve(logistic_table), total, cell.shape)
+            return _on_curve(_curve(tanh_table, 12) if position == CELL else _curve(logistic_table), total, cell.shape)
 
         forget = gate(FORGET)
         admit = gate(INPUT) if lstm.input_gate else ONE - forget
         mixed = rounding_shift(forget * load(cell), 15) + rounding_shift(admit * gate(CELL), 30 - scaling.cell_bits)
         updated = builder.compute(_clipped(clamp(mixed, *_INT16), scaling.cell_clip), cell.shape, "int16")
-        squashed = _looked_up(_curve(tanh_table, scaling.cell_bits), load(updated), cell.shape)
+        squashed = _on_curve(_curve(tanh_table, scaling.cell_bits), load(updated), cell.shape)
         return self._output(rescale(gate(OUTPUT) * squashed, scaling.to_hidden), cell.shape), updated
 
     def _output(self, steps: Expr, shape: Shape) -> Expr:
@@ -126,7 +129,7 @@ class IntegerCell(NamedTuple):
         limits = (bound + scaling.hidden_zero_point for bound in bounds)
         hidden = self.builder.compute(clamp(steps, *limits), shape, "int16")
         biases = [lstm.projection_bias] if lstm.projection_bias else []
-        sums = integer_product(self.builder, hidden, 0, [lstm.projection_weights], biases)
+        sums = integer_product(self.builder, hidden, zero_point=0, weights=[lstm.projection_weights], biases=biases)
         projected = quantized(rescale(load(sums), scaling.from_projection), lstm.output_state.zero_point, bounds)
         return _clipped(projected, scaling.projection_clip)
 
@@ -140,5 +143,6 @@ def _curve(table: Callable[..., Array], *fraction_bits: int) -> View:
     return constant(table(*fraction_bits).astype(np.int16))
 
 
-def _looked_up(curve: View, x: Expr, shape: Shape) -> Expr:
-    return load(curve.restrided(shape, [0] * len(shape)), x & 0xFFFF)
+def _on_curve(curve: View, x: Expr, shape: Shape) -> Expr:
+    """A curve has an entry for each int16, by its bit pattern."""
+    return looked_up(curve, x & 0xFFFF, shape)

@@ -1,14 +1,11 @@
 """FULLY_CONNECTED and BATCH_MATMUL. With constant weights, each is a pointwise convolution."""
 
 import math
+from dataclasses import replace
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
-from ...kernels.parameters.weighted import (
-    BatchMatMulParameters,
-    FullyConnectedParameters,
-    WeightedParameters,
-)
+from ...kernels.parameters.weighted import BatchMatMulParameters, FullyConnectedParameters, WeightedParameters
 from ...kernels.types import EIGHT_BIT
 from ..ir.expr import result
 from ..ir.memory import View
@@ -29,19 +26,13 @@ from .weighted import (
 _SHORTEST_LINE = 16  # shorter runs of rows are joined, as they would not fill the tiles
 
 
-def _multiply_rows(
-    builder: Builder,
-    node: Node,
-    parameters: WeightedParameters,
-    data: View,
-    matrix: View,
-) -> None:
+def _multiply_rows(builder: Builder, node: Node, parameters: WeightedParameters, data: View, matrix: View) -> None:
     """`matrix` is [units, depth]."""
     depth = matrix.shape[1]
     rows = data.size // depth
     line = data.shape[-2] if len(data.shape) > 2 and data.shape[-1] == depth else rows
     leading = (1, rows // line, line) if line >= _SHORTEST_LINE else (1, 1, rows)
-    source = dense_source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), row_axes=(3,))
+    source = dense_source_of(builder, parameters, builder.reshaped(data, (*leading, depth)), scale_axes=(3,))
 
     def fill(out: View) -> None:
         convolve(builder, parameters, out, source, pointwise(out), matrix.with_axis(1).with_axis(1))
@@ -89,8 +80,10 @@ def _lower_batch_matmul(builder: Builder, node: Node, parameters: BatchMatMulPar
     def fill(out: View) -> None:
         product = MatMul(builder.path, out, result("float32"), left, right)
         if isinstance(arithmetic, IntegerArithmetic):
-            product.expr, product.scaling = integer_formula(arithmetic), scaling_of(arithmetic)
-            product.zero_points = arithmetic.input_zero_point, arithmetic.weight_zero_point
+            zero_points = arithmetic.input_zero_point, arithmetic.weight_zero_point
+            product = replace(
+                product, expr=integer_formula(arithmetic), zero_points=zero_points, scaling=scaling_of(arithmetic)
+            )
         builder.operations.append(product)
 
     builder.output(node.output, (*batch, parameters.rows, parameters.units), fill)

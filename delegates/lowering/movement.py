@@ -1,9 +1,9 @@
-"""Ops that only move values. Most become views; a concatenation's parts are computed in their places."""
+"""Ops that only move values. Most become views, and so cost nothing."""
 
 from collections.abc import Callable, Sequence
 
 from ...kernels import Node
-from ...kernels.parameters import Parameters, parameters_of
+from ...kernels.parameters import Parameters
 from ...kernels.parameters.movement import (
     FillParameters,
     JoinParameters,
@@ -14,8 +14,10 @@ from ...kernels.parameters.movement import (
 )
 from ..ir.expr import Expr, load, parameter, table
 from ..ir.memory import View, scratch
-from .builder import Builder, Padded, Tabled, spread
-from .rules import PLACEMENT_PASSES, VALUE_TYPES, rule
+from .builder import Builder, Padded, Tabled
+from .joins import is_repeat, part_views
+from .loads import spread
+from .rules import VALUE_TYPES, rule
 
 
 def _moves_plain_values(node: Node, parameters: Parameters) -> bool:
@@ -26,7 +28,7 @@ def _moves_any_values(node: Node, parameters: Parameters) -> bool:
     return all(output.type in (*VALUE_TYPES, "complex64") for output in node.outputs)
 
 
-# The shape is no operand. That of a scalar is an empty tensor.
+# The shape input is left out of the operands: for a scalar it is an empty tensor, which no rule would accept.
 @rule(ReshapeParameters, _moves_any_values, operands=lambda node: (node.input(0), node.output))
 def _lower_reshape(builder: Builder, node: Node, parameters: ReshapeParameters) -> None:
     data, output = node.input(0), node.output
@@ -53,52 +55,18 @@ def _lower_fill(builder: Builder, node: Node, parameters: FillParameters) -> Non
     builder.define(node.output, builder.reshaped(builder.view(node.input(1)), ()).broadcast(parameters.shape))
 
 
-def _places(node: Node, parameters: JoinParameters, whole: View) -> list[View]:
-    """Where each part lies in the joined tensor."""
-    places, start, axis, keeps_axis = [], 0, parameters.axis, not parameters.is_new_axis
-    for part in node.inputs:
-        place = whole.sliced(axis, start, part.shape[axis] if keeps_axis else 1)
-        start += place.shape[axis]
-        places.append(
-            place if keeps_axis else place.restrided(part.shape, place.strides[:axis] + place.strides[axis + 1 :])
-        )
-    return places
-
-
-def _is_repeat(node: Node, parameters: JoinParameters) -> bool:
-    """Whether it joins one tensor to itself, as each layer of a language model does its mask."""
-    is_plain = not parameters.is_new_axis and all(entries is None for entries in parameters.tables)
-    return is_plain and len(set(node.inputs)) == 1 < len(node.inputs)
-
-
-def _place_parts_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
-    """From the last concatenation back, so that nested ones share the outermost's memory."""
-    computed = {output for node in nodes for output in node.outputs}
-    for node in reversed(nodes):
-        if isinstance(parameters := parameters_of(node), JoinParameters) and not _is_repeat(node, parameters):
-            whole = builder.destinations.setdefault(node.output, scratch(node.output.type, node.output.shape))
-            for part, place, entries in zip(
-                node.inputs, _places(node, parameters, whole), parameters.tables, strict=True
-            ):
-                if part in computed and entries is None:
-                    builder.destinations.setdefault(part, place)
-
-
-PLACEMENT_PASSES.append(_place_parts_in_joins)
-
-
 @rule(JoinParameters, _moves_plain_values)
 def _lower_join(builder: Builder, node: Node, parameters: JoinParameters) -> None:
-    if _is_repeat(node, parameters):
+    if is_repeat(node, parameters):
         once, axis = builder.view(node.input(0)), parameters.axis
         repeated = once.with_axis(axis).broadcast((*once.shape[:axis], len(node.inputs), *once.shape[axis:]))
         joined = builder.once(("repeated", repeated), lambda: builder.reshaped(repeated, node.output.shape))
         return builder.define(node.output, joined)
-    places = _places(node, parameters, builder.destination(node.output))
-    for part, place, entries in zip(node.inputs, places, parameters.tables, strict=True):
-        if builder.destinations.get(part) != place:
+    views = part_views(node, parameters, builder.destination(node.output))
+    for part, view, entries in zip(node.inputs, views, parameters.tables, strict=True):
+        if builder.destinations.get(part) != view:
             values = load(builder.view(part))
-            builder.write(place, values if entries is None else table(values, entries))
+            builder.write(view, values if entries is None else table(values, entries))
 
 
 def pad(builder: Builder, source: View, out: View, before: Sequence[int], fill: View | Expr) -> None:
@@ -127,7 +95,8 @@ def _lower_pad(builder: Builder, node: Node, parameters: PadParameters) -> None:
 def rearrange(builder: Builder, node: Node, move: Callable[[View, View], None]) -> None:
     """For an op that copies the values of input 0 about, as `move(source, out)` does.
 
-    Where they were widened from bytes, the bytes move too. If they are only narrowed again, the wide copy is dead code.
+    If the values were dequantized from bytes, the bytes are moved too. A QUANTIZE that follows can then read those,
+    and the move of the floats becomes dead code.
     """
     data, output = node.input(0), node.output
     move(builder.view(data), builder.destination(output))

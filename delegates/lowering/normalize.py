@@ -3,9 +3,10 @@
 from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.normalize import L2NormalizationParameters, LocalResponseParameters, LogSoftmaxParameters
-from ..ir.expr import Expr, call, literal, load, maximum, parameter
+from ..ir.expr import call, literal, load, maximum, parameter, sqrt
 from ..ir.memory import scratch
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 from .movement import pad
 from .powers import is_modest, power
 from .rules import rule
@@ -18,8 +19,8 @@ def _is_float(node: Node, parameters: Parameters) -> bool:
 @rule(L2NormalizationParameters, _is_float)
 def _lower_l2_normalization(builder: Builder, node: Node, parameters: L2NormalizationParameters) -> None:
     x, shape = load(builder.view(node.input(0))), node.output.shape
-    squares = builder.reduce("add", x * x, shape, [len(shape) - 1])
-    norms = builder.compute(maximum(Expr("sqrt", x.type, (load(squares),)), parameters.smallest_norm), squares.shape)
+    squares = builder.reduce("add", x * x, shape, axes=[len(shape) - 1])
+    norms = builder.compute(maximum(sqrt(load(squares)), parameters.smallest_norm), squares.shape)
     builder.write(builder.destination(node.output), x / spread(norms, shape))
 
 
@@ -39,7 +40,7 @@ def _lower_local_response_normalization(builder: Builder, node: Node, parameters
     padded = scratch(data.type, (*leading, channels + 2 * radius))
     pad(builder, data, padded, [0] * len(leading) + [radius], literal(0, data.type))
     windows = padded.restrided((*leading, 2 * radius + 1, channels), (*padded.strides[:-1], 1, 1))
-    squares = builder.reduce("add", load(windows) * load(windows), windows.shape, [len(leading)])
+    squares = builder.reduce("add", load(windows) * load(windows), windows.shape, axes=[len(leading)])
     base = load(builder.reshaped(squares, shape)) * parameter(parameters.alpha, data.type)
     builder.write(
         builder.destination(node.output),

@@ -11,7 +11,8 @@ from ...kernels.arithmetic.window import Window
 from ...kernels.parameters.pooling import PoolParameters
 from ..ir.expr import RANGES, Expr, apply, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant, scratch
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 from .movement import pad
 from .rules import rule
 

@@ -4,7 +4,7 @@ import math
 
 from ...kernels import Node
 from ...kernels.parameters.elementwise import PowerParameters
-from ..ir.expr import Expr, call, literal, load, parameter, select
+from ..ir.expr import Expr, call, literal, load, parameter, select, sqrt
 from .builder import Builder
 from .rules import rule
 
@@ -17,7 +17,7 @@ def power(x: Expr, exponent: float) -> Expr:
         return _whole_power(x if exponent >= 0 else 1.0 / x, abs(int(exponent)))
     base = select(x.equals(-math.inf), -x, x)  # the one negative number that has such powers
     if abs(exponent) == 0.5:
-        root = abs(Expr("sqrt", x.type, (base,)))
+        root = abs(sqrt(base))
         return root if exponent > 0 else 1.0 / root
     return call("exp", call("log", base) * parameter(exponent, x.type))
 

@@ -1,18 +1,18 @@
-"""TOPK_V2, and the sorting that other rules need. What is sorted is keys: int64s that hold a value and its position."""
+"""TOPK_V2, and the sorting that other rules need. It sorts keys: int64s that hold a value and its position."""
 
 from ...kernels import Node
 from ...kernels.parameters.ranking import TopKParameters
 from ..ir.expr import INT32_RANGE, RANGES, Expr, literal, load, parameter, select
 from ..ir.memory import View, scratch
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import positions, spread
 from .movement import pad
 from .rules import rule
-from .updates import positions
 
 NO_KEY = -(2**63)
 """Below every key."""
 _MOST_KEPT = 512  # the work grows with the square of k
-_FEW = 64  # so many keys are ranked sooner than they are thinned out
+_FEW = 64  # up to this many keys, comparing every pair is the quickest way
 _LOWEST, _HIGHEST = INT32_RANGE
 
 
@@ -34,7 +34,7 @@ def ranks_of(builder: Builder, keys: View) -> View:
     rows, count = keys.shape
     shape = (rows, count, count)
     is_larger = spread(keys.with_axis(2), shape) > spread(keys.with_axis(1), shape)
-    return builder.reshaped(builder.reduce("add", is_larger.to("int32"), shape, [1]), keys.shape)
+    return builder.reshaped(builder.reduce("add", is_larger.to("int32"), shape, axes=[1]), keys.shape)
 
 
 def order_of(builder: Builder, ranks: View, k: int) -> View:
@@ -42,11 +42,11 @@ def order_of(builder: Builder, ranks: View, k: int) -> View:
     rows, count = ranks.shape
     shape = (rows, k, count)
     found = select(spread(ranks.with_axis(1), shape).equals(positions(1, shape)), positions(2, shape), 0)
-    return builder.reshaped(builder.reduce("max", found, shape, [2]), (rows, k))
+    return builder.reshaped(builder.reduce("max", found, shape, axes=[2]), (rows, k))
 
 
-def _taken(rows: View, places: View) -> Expr:
-    return load(rows.restrided(places.shape, (rows.strides[0], 0)), load(places) * parameter(rows.strides[1]))
+def _taken(rows: View, order: View) -> Expr:
+    return load(rows.restrided(order.shape, (rows.strides[0], 0)), load(order) * parameter(rows.strides[1]))
 
 
 def _largest_by_ranking(builder: Builder, keys: View, k: int) -> View:
@@ -63,7 +63,7 @@ def _largest(builder: Builder, keys: View, k: int, group: int, levels: int) -> V
         return _largest_by_ranking(builder, keys, k)
     rows, groups = keys.shape[0], keys.shape[1] // group
     grouped = builder.reshaped(keys, (rows, group, groups))
-    leaders = builder.reshaped(builder.reduce("max", load(grouped), grouped.shape, [1]), (rows, groups))
+    leaders = builder.reshaped(builder.reduce("max", load(grouped), grouped.shape, axes=[1]), (rows, groups))
     position = position_in(load(_largest(builder, leaders, k, group, levels - 1)))
     chosen = builder.compute(position - position / parameter(groups) * parameter(groups), (rows, k))
     shape = (rows, group, k)
@@ -86,6 +86,6 @@ def _lower_top_k(builder: Builder, node: Node, parameters: TopKParameters) -> No
     real_keys = builder.compute(key_of(load(data), positions(1, data.shape)), data.shape)
     pad(builder, real_keys, keys, (0, 0), literal(NO_KEY, "int64"))
     best = _largest(builder, keys, k, group, levels)
-    places = builder.compute(position_in(load(best)), best.shape)
-    builder.output(values, places.shape, lambda out: builder.write(out, _taken(data, places)))
-    builder.output(indices, places.shape, lambda out: builder.write(out, load(places)))
+    order = builder.compute(position_in(load(best)), best.shape)
+    builder.output(values, order.shape, lambda out: builder.write(out, _taken(data, order)))
+    builder.output(indices, order.shape, lambda out: builder.write(out, load(order)))

@@ -4,11 +4,12 @@ import math
 
 from ...kernels import Node, Tensor
 from ...kernels.parameters.recurrent import LstmLayer, LstmParameters
-from ..ir.expr import load, parameter, with_views
+from ..ir.expr import load, parameter
 from ..ir.memory import View
 from .builder import Builder
+from .gates import has_constant_weights
+from .loads import everywhere
 from .lstm_cells import Cell, IntegerCell, RealCell
-from .products import has_constant_weights
 from .rules import rule
 
 
@@ -37,22 +38,22 @@ def _run_layer(builder: Builder, data: Tensor, layer: LstmLayer, out: View, is_b
     lstm, scaling = layer
     arithmetic: Cell = IntegerCell(builder, lstm, scaling, data.zero_point) if scaling else RealCell(builder, lstm)
     *leading, depth = data.shape
-    fed = arithmetic.feed(builder.reshaped(builder.view(data), (1, 1, math.prod(leading), depth)))
-    fed = builder.reshaped(fed, (*leading, fed.shape[3]))
-    fed, out = _by_time(fed, lstm.time_major), _by_time(out, lstm.time_major)
+    sums = arithmetic.input_sums(builder.reshaped(builder.view(data), (1, 1, math.prod(leading), depth)))
+    sums = builder.reshaped(sums, (*leading, sums.shape[3]))
+    sums, out = _by_time(sums, lstm.time_major), _by_time(out, lstm.time_major)
     _, steps, batch, _ = out.shape
     if is_backward:
-        fed, out = (view.sliced(1, steps - 1, steps, -1) for view in (fed, out))
+        sums, out = (view.sliced(1, steps - 1, steps, -1) for view in (sums, out))
     states = [
         builder.reshaped(builder.variable(tensor), (1, 1, batch, tensor.size // batch))
         for tensor in (lstm.output_state, lstm.cell_state)
     ]
     hidden, cell = map(builder.copy, states)
     with builder.counted_loop(steps) as step:
-        first_fed = fed.sliced(1, 0, 1)
-        own_step = with_views(step, lambda view: view.broadcast(first_fed.shape))
-        own_fed = builder.compute(load(first_fed, own_step * parameter(fed.strides[1])), first_fed.shape)
-        value, updated = arithmetic.step(own_fed, hidden, cell)
+        first_sums = sums.sliced(1, 0, 1)
+        offset = everywhere(step, first_sums.shape) * parameter(sums.strides[1])
+        own_sums = builder.compute(load(first_sums, offset), first_sums.shape)
+        value, updated = arithmetic.step(own_sums, hidden, cell)
         builder.write(hidden, load(builder.compute(value, hidden.shape, hidden.type)))
         builder.write(cell, load(updated))
         builder.update(out.sliced(1, 0, 1), step * parameter(out.strides[1]), load(hidden))

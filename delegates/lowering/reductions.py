@@ -11,10 +11,10 @@ from ...kernels.types import EIGHT_BIT
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View
-from .builder import Builder, spread
+from .builder import Builder
 from .formulas import to_output
+from .loads import positions, spread
 from .rules import rule
-from .updates import positions
 
 _NUMBERS = ("float32", "int64", "int32", *RANGES)
 _POSITION_BITS = 23  # what is left of an int32 beside a byte of either sign

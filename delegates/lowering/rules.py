@@ -10,10 +10,12 @@ from ..ir.expr import RANGES
 from ..ir.function import Function
 from ..protocol import Partition
 from .builder import Builder
+from .joins import set_destinations_in_joins
 
 _P = TypeVar("_P")
 VALUE_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 """The types that formulas carry without loss."""
+INDEX_TYPES = ("int16", "int32", "int64")
 _MOST_AXES = 8
 _MOST_ELEMENTS = 2**31 - 1  # computed offsets are int32
 
@@ -25,8 +27,6 @@ class _Rule(NamedTuple):
 
 
 _RULES: dict[type, list[_Rule]] = {}
-PLACEMENT_PASSES: list[Callable[[Builder, Sequence[Node]], None]] = []
-"""Each sees all the nodes of a partition or an inlined graph first, and may give tensors their destinations."""
 
 
 def rule(
@@ -54,6 +54,7 @@ def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
 
 
 def is_ordinary(tensor: Tensor) -> bool:
+    """Whether a buffer can hold it: it has a numeric type, a sane zero point, and is neither empty nor vast."""
     low, high = RANGES.get(tensor.type, (-128, 255))
     is_modest = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
     if tensor.type == "complex64":
@@ -70,7 +71,7 @@ def lower(partition: Partition) -> Function:
     """The operations, in order and not yet fused, that give every visible tensor its values."""
     first, last = partition.nodes[0], partition.nodes[-1]
     builder = Builder(first.context, set(filter(is_ordinary, partition.visible)), partition.carried)
-    builder.path = ((first.subgraph, first.index),)
+    builder.path = ((first.subgraph, first.index),)  # these copies count as the first node's work
     builder.read_carried()
     builder.path = ()
     lower_nodes(builder, partition.nodes)
@@ -78,8 +79,8 @@ def lower(partition: Partition) -> Function:
 
 
 def lower_nodes(builder: Builder, nodes: Sequence[Node]) -> None:
-    for place in PLACEMENT_PASSES:
-        place(builder, nodes)
+    """For a partition's nodes, or those of a graph that the node at `builder.path` calls."""
+    set_destinations_in_joins(builder, nodes)
     callers = builder.path
     for node in nodes:
         parameters = parameters_of(node)

@@ -12,7 +12,8 @@ from ..ir.expr import RANGES, Expr, apply, clamp, load, maximum, minimum, parame
 from ..ir.integers import high_mul, rescale, rounding_shift
 from ..ir.memory import View, constant
 from ..ir.operations import Softmax
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import looked_up, spread
 from .rules import rule
 
 _LONGEST_INTEGER_ROW = INT32_MAX >> SUM_BITS
@@ -42,13 +43,15 @@ def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) 
     data, out = builder.view(node.input(0)), builder.destination(node.output)
     shape, last = data.shape, [len(data.shape) - 1]
     if data.type == "float32":
-        return builder.operations.append(Softmax(builder.path, out, result("float32"), data, parameters.beta))
+        return builder.operations.append(
+            Softmax(builder.path, out, result("float32"), source=data, beta=parameters.beta)
+        )
     largest = spread(builder.reduce("max", load(data), shape, last), shape)
     if parameters.exponentials is None:
         return _on_16_bits(builder, parameters, load(data) - largest, out)
-    by_distance = constant(parameters.exponentials.astype(np.int32)).restrided(shape, [0] * len(shape))
-    # The mask changes nothing, unless another thread writes the input while it is being read.
-    exponentials = load(builder.compute(load(by_distance, (largest - load(data)) & 255), shape))
+    by_distance = constant(parameters.exponentials.astype(np.int32))
+    # `& 255` changes nothing, unless another thread writes the input while it is being read.
+    exponentials = load(builder.compute(looked_up(by_distance, (largest - load(data)) & 255, shape), shape))
     totals = builder.reduce("add", rounding_shift(exponentials, 31 - SUM_BITS), shape, last)
     shares = high_mul(spread(builder.compute(_reciprocal(load(totals)), totals.shape), shape), exponentials)
     whole_bits = 31 - SUM_BITS - apply("clz", spread(totals, shape))
@@ -63,16 +66,16 @@ def _on_16_bits(builder: Builder, parameters: SoftmaxParameters, below: Expr, ou
     shape, furthest = out.shape, parameter(INT32_MIN >> max(int(multiplier.exponent), 0))
     positions = clamp(rescale(maximum(below, furthest), multiplier) + 32767, *RANGES["int16"])
     exponentials = load(builder.compute(_interpolated(exp_table, positions, shape), shape))
-    totals = builder.reduce("add", exponentials, shape, [len(shape) - 1])
-    fractions = ((load(totals) << apply("clz", load(totals)) - 1) >> 13) + 1 >> 1
+    totals = builder.reduce("add", exponentials, shape, axes=[len(shape) - 1])
+    fractions = (((load(totals) << (apply("clz", load(totals)) - 1)) >> 13) + 1) >> 1
     fractions = clamp(fractions + (-(2**16) - 2**15), *RANGES["int16"])
     reciprocals = builder.compute(_interpolated(reciprocal_table, fractions, totals.shape), totals.shape)
-    shares = (exponentials * spread(reciprocals, shape) >> 30 - apply("clz", spread(totals, shape))) + 1 >> 1
+    shares = (((exponentials * spread(reciprocals, shape)) >> (30 - apply("clz", spread(totals, shape)))) + 1) >> 1
     builder.write(out, clamp(shares, 0, RANGES["int16"][1]))
 
 
 def _interpolated(table: Array, values: Expr, shape: Shape) -> Expr:
     """As `lookup16`, in a table that never falls or rises by more than an int16."""
-    entries, piece = constant(table).restrided(shape, [0] * len(shape)), (values >> 7) + len(table) // 2
-    start = load(entries, piece)
-    return start + ((load(entries, piece + 1) - start) * (values & 127) + 64 >> 7)
+    entries, piece = constant(table), (values >> 7) + len(table) // 2
+    start = looked_up(entries, piece, shape)
+    return start + (((looked_up(entries, piece + 1, shape) - start) * (values & 127) + 64) >> 7)

@@ -9,10 +9,11 @@ import math
 from ...kernels import Node
 from ...kernels.parameters.spectra import ComplexPartParameters, HadamardParameters, RealFftParameters
 from ..ir.constants import derived
-from ..ir.expr import Expr, fma, literal, load, maximum, select
+from ..ir.expr import Expr, fma, literal, load, maximum, select, sqrt
 from ..ir.memory import View, constant, scratch
 from ..weights import transforms
-from .builder import Builder, along
+from .builder import Builder
+from .loads import along
 from .movement import pad
 from .rules import rule
 
@@ -83,9 +84,9 @@ def _along_rows(builder: Builder, frames: View) -> View:
             rows = builder.reshaped(values, (count // block, block, frequencies, depth)).transposed((0, 2, 1, 3))
             values = builder.product(rows, builder.dense(constant(recipe).transposed((0, 2, 1))))
     spectra = (values.shape[0], values.shape[2], 2, length // 2 + 1)
-    places = derived(transforms.fourier_places, "int32", spectra[3:], radices=radices, step=values.strides[1])
+    offsets = derived(transforms.fourier_positions, "int32", spectra[3:], radices=radices, step=values.strides[1])
     parts = values.restrided(spectra, (values.strides[0], values.strides[2], 1, 0))
-    return builder.compute(load(parts, along(constant(places), 3, spectra)), spectra)
+    return builder.compute(load(parts, along(constant(offsets), 3, spectra)), spectra)
 
 
 @rule(ComplexPartParameters, lambda node, _: True)
@@ -99,14 +100,14 @@ def _lower_complex_part(builder: Builder, node: Node, parameters: ComplexPartPar
 
 
 def _magnitude(a: Expr, b: Expr) -> Expr:
-    """Of two sizes. Those whose squares would leave the range of float32 are scaled by a power of two."""
+    """sqrt(a^2 + b^2), for a, b >= 0. Where the squares would leave the range of float32, both are scaled first."""
     is_huge, is_tiny = maximum(a, b) > 2.0**50, maximum(a, b) < 2.0**-50
     scale, inverse = (
         select(is_huge, literal(1 / factor, "float32"), select(is_tiny, literal(factor, "float32"), 1))
         for factor in (2.0**90, 2.0**-90)
     )
     x, y = a * scale, b * scale
-    root = Expr("sqrt", "float32", (fma(x, x, y * y),)) * inverse
+    root = sqrt(fma(x, x, y * y)) * inverse
     return select(a.equals(math.inf) | b.equals(math.inf), literal(math.inf, "float32"), root)  # even beside a NaN
 
 

@@ -6,8 +6,9 @@ from ...kernels.parameters.recurrent import SvdfParameters
 from ..ir.expr import Expr, clamp, load, parameter
 from ..ir.integers import centred, quantized, rescale
 from ..ir.memory import scratch
-from .builder import Builder, spread
-from .products import activated, has_constant_weights, integer_product, real_product, real_weights
+from .builder import Builder
+from .gates import activated, has_constant_weights, integer_product, real_product, real_weights
+from .loads import spread
 from .rules import rule
 
 
@@ -23,9 +24,8 @@ def _newest(builder: Builder, parameters: SvdfParameters) -> Expr:
         return load(real_product(builder, rows, weights, parameters.asymmetric).transposed(order))
     features = load(integer_product(builder, rows, data.zero_point, weights).transposed(order))
     steps = clamp(rescale(features, parameters.to_state), *type_bounds(parameters.state))
-    unused_bits = (
-        32 - 8 * parameters.state.dtype.itemsize
-    )  # the zero point is added after the clamp, so the sum can wrap
+    # The zero point is added after the clamp, so the sum can wrap.
+    unused_bits = 32 - 8 * parameters.state.dtype.itemsize
     return (steps + parameter(parameters.state_zero_point)) << unused_bits >> unused_bits
 
 
@@ -42,7 +42,7 @@ def _lower_svdf(builder: Builder, node: Node, parameters: SvdfParameters) -> Non
     values = load(builder.reshaped(past, shape))
     weights = real_weights(builder, parameters.time_weights) if is_float else builder.view(parameters.time_weights)
     term = values if is_float else centred(values, parameters.state_zero_point)
-    sums = builder.reduce("add", term * spread(builder.reshaped(weights, shape[1:]), shape), shape, [2])
+    sums = builder.reduce("add", term * spread(builder.reshaped(weights, shape[1:]), shape), shape, axes=[2])
     total = load(builder.reshaped(sums, (batch, units)))
     if parameters.bias:
         total += spread(builder.view(parameters.bias), (batch, units))

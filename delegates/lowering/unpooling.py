@@ -10,7 +10,8 @@ from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..ir.expr import check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 from .rules import rule
 
 _MOST_TAPS = 16  # they are unrolled
@@ -24,13 +25,13 @@ def _accepts(node: Node, parameters: ArgmaxPoolParameters) -> bool:
 @rule(ArgmaxPoolParameters, _accepts)
 def _lower_max_pool_with_argmax(builder: Builder, node: Node, parameters: ArgmaxPoolParameters) -> None:
     source, (output, indices), (down, across) = builder.view(node.input(0)), node.outputs, parameters.window
-    largest, place = literal(-math.inf, source.type), literal(INDEX_NUDGE, indices.type)
+    largest, choice = literal(-math.inf, source.type), literal(INDEX_NUDGE, indices.type)
     for position, (y, x) in enumerate(itertools.product(range(down.taps), range(across.taps))):
         tap = load(source.sliced(1, y, down.outputs, down.stride).sliced(2, x, across.outputs, across.stride))
-        place = select(tap > largest, literal(position + INDEX_NUDGE, indices.type), place)
+        choice = select(tap > largest, literal(position + INDEX_NUDGE, indices.type), choice)
         largest = select(tap > largest, tap, largest)
     builder.write(builder.destination(output), clamp(largest, *parameters.bounds))
-    builder.write(builder.destination(indices), place)
+    builder.write(builder.destination(indices), choice)
 
 
 @rule(UnpoolParameters, lambda _, parameters: all(axis.stride == axis.taps for axis in parameters.window))
@@ -40,12 +41,12 @@ def _lower_max_unpooling(builder: Builder, node: Node, parameters: UnpoolParamet
     given = load(indices)
     is_valid = (given >= 0) & (given < parameter(count, given.type))
     failure = f"{STRAY_INDEX} for an axis of size {count}"
-    places = builder.compute(check(select(is_valid, given, 0).to("int32"), is_valid, failure), indices.shape)
+    choices = builder.compute(check(select(is_valid, given, 0).to("int32"), is_valid, failure), indices.shape)
     shape = (batch, height, down.taps, width, across.taps, channels)
     own = constant(np.arange(count, dtype=np.int32).reshape(down.taps, 1, across.taps, 1))
 
     def fill(out: View) -> None:
-        place, value = (spread(view.with_axis(2).with_axis(4), shape) for view in (places, data))
-        builder.write(out, select(place.equals(spread(own, shape)), value, 0))
+        choice, value = (spread(view.with_axis(2).with_axis(4), shape) for view in (choices, data))
+        builder.write(out, select(choice.equals(spread(own, shape)), value, 0))
 
     builder.output(node.output, shape, fill)

@@ -1,23 +1,12 @@
-"""DYNAMIC_UPDATE_SLICE, the item of a list, and ONE_HOT: values that go to a computed place."""
+"""Ops that put values at a computed position: DYNAMIC_UPDATE_SLICE, setting one item of a list, and ONE_HOT."""
 
 from ...kernels import Node
 from ...kernels.parameters.indexing import OneHotParameters, UpdateSliceParameters
 from ...kernels.parameters.state import SetItemParameters, UnusedParameters
-from ...schema import Shape
-from ..ir.constants import derived
-from ..ir.expr import Expr, as_index, clamp, literal, load, parameter, select
-from ..ir.memory import constant
-from ..weights.makers import counting
-from .builder import Builder, along, spread
-from .gather import checked_offset
-from .rules import VALUE_TYPES, rule
-
-INDEX_TYPES = ("int16", "int32", "int64")
-
-
-def positions(axis: int, shape: Shape) -> Expr:
-    """Each element's index along one axis."""
-    return along(constant(derived(counting, "int32", (shape[axis],))), axis, shape)
+from ..ir.expr import as_index, clamp, literal, load, parameter, select
+from .builder import Builder
+from .loads import checked_offset, positions, spread
+from .rules import INDEX_TYPES, VALUE_TYPES, rule
 
 
 @rule(UpdateSliceParameters, lambda node, _: node.output.type in VALUE_TYPES and node.input(2).type in INDEX_TYPES)
@@ -44,7 +33,7 @@ def _lower_set_item(builder: Builder, node: Node, parameters: SetItemParameters)
 
 @rule(UnusedParameters, lambda node, _: True, operands=lambda node: ())
 def _lower_unused(builder: Builder, node: Node, parameters: UnusedParameters) -> None:
-    """There is nothing to compute."""
+    """For the nodes that setting an item makes needless. There is nothing to compute."""
 
 
 @rule(

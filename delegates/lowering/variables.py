@@ -43,7 +43,7 @@ def _assign(builder: Builder, header: View, memory: View, value: Expr) -> None:
     builder.write(header.sliced(0, 0, described.size), load(described))
 
 
-def _holds_the_like_of(header: View, memory: View) -> Expr:
+def _has_type_and_size_of(header: View, memory: View) -> Expr:
     code, size = (load(header.restrided((), (), field)) for field in (TYPE, SIZE))
     return code.equals(parameter(TYPE_CODES[memory.type])) & size.equals(parameter(memory.size))
 
@@ -51,7 +51,7 @@ def _holds_the_like_of(header: View, memory: View) -> Expr:
 def zeroed_if_unset(builder: Builder, name: VariableName, type: str, shape: Shape) -> View:
     """The memory of a variable that an op keeps for itself."""
     header, memory = _memory(builder, name, type, shape)
-    with builder.when(~_holds_the_like_of(header, memory)):
+    with builder.when(~_has_type_and_size_of(header, memory)):
         _assign(builder, header, memory, literal(0, type))
     return memory
 
@@ -74,7 +74,7 @@ def _lower_assign_variable(builder: Builder, node: Node, parameters: AssignVaria
 def _lower_read_variable(builder: Builder, node: Node, parameters: ReadVariableParameters) -> None:
     output, name = node.output, parameters.name
     header, memory = _memory(builder, name, output.type, output.shape)
-    code, is_alike = load(header.restrided((), (), TYPE)), _holds_the_like_of(header, memory)
+    code, is_alike = load(header.restrided((), (), TYPE)), _has_type_and_size_of(header, memory)
     mismatch = mismatch_problem(name, output)
     builder.compute(check(check(code, ~code.equals(UNSET), unset_problem(name)), is_alike, mismatch), ())
     builder.write(builder.destination(output), load(memory))

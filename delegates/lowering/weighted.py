@@ -12,9 +12,10 @@ from ..ir.memory import View, constant
 from ..ir.operations import Convolve, Filter, Scaling
 from ..weights.filters import weight_sums_of
 from ..weights.makers import dequantized_by_block
-from .builder import Builder, spread
+from .builder import Builder
 from .constants import as_signed, as_type, before_widening
 from .hybrid import Source, as_bytes, as_centred
+from .loads import spread
 from .wide_sums import convolve_wide, has_wide_sums
 
 
@@ -55,24 +56,26 @@ def pointwise(source: View) -> tuple[WindowAxis, WindowAxis]:
     return WindowAxis.pointwise(height), WindowAxis.pointwise(width)
 
 
-def source_of(builder: Builder, parameters: WeightedParameters, data: View, row_axes: tuple[int, ...]) -> Source:
-    """For any convolution. A hybrid op gives one scale to each stretch along `row_axes`."""
+def source_of(builder: Builder, parameters: WeightedParameters, data: View, scale_axes: tuple[int, ...]) -> Source:
+    """The input, for any convolution. A hybrid op quantizes it, and values along `scale_axes` share a scale."""
     arithmetic = parameters.arithmetic
     if isinstance(arithmetic, HybridArithmetic):
-        return as_centred(builder, data, row_axes, arithmetic.asymmetric)
-    return dense_source_of(builder, parameters, data, row_axes)
+        return as_centred(builder, data, scale_axes, arithmetic.asymmetric)
+    return dense_source_of(builder, parameters, data, scale_axes)
 
 
-def dense_source_of(builder: Builder, parameters: WeightedParameters, data: View, row_axes: tuple[int, ...]) -> Source:
-    """As `source_of`, but faster. It may keep its zero points, so a window on it needs `with_padding`."""
+def dense_source_of(
+    builder: Builder, parameters: WeightedParameters, data: View, scale_axes: tuple[int, ...]
+) -> Source:
+    """As `source_of`, for dense convolutions only. It may keep zero points, so a window needs `with_padding`."""
     arithmetic = parameters.arithmetic
     if isinstance(arithmetic, FloatArithmetic | IntegerArithmetic):
         return Source(data)
     if isinstance(arithmetic, HybridArithmetic):
-        return as_bytes(builder, data, row_axes, arithmetic.asymmetric)
+        return as_bytes(builder, data, scale_axes, arithmetic.asymmetric)
     if arithmetic.zero_points is None:
-        return as_bytes(builder, data, row_axes, asymmetric=True)
-    steps = as_centred(builder, data, row_axes, asymmetric=True)
+        return as_bytes(builder, data, scale_axes, asymmetric=True)
+    steps = as_centred(builder, data, scale_axes, asymmetric=True)
     return steps._replace(values=builder.compute(load(steps.values).to("float32"), data.shape))
 
 
@@ -87,7 +90,7 @@ def convolve(
     first_unit: int = 0,
     is_depthwise: bool = False,
 ) -> None:
-    """`weights` is a view on `weights_of`, in a filter's order. `out` has the units from `first_unit` on."""
+    """`weights` is a view on `weights_of`, in a filter's order. `out` has the channels from `first_unit` on."""
     arithmetic, units = parameters.arithmetic, slice(first_unit, first_unit + out.shape[3])
     weights, bias = weights.sliced(0, first_unit, out.shape[3]), _bias_of(builder, parameters)
     bias = bias and bias.sliced(0, first_unit, out.shape[3])
@@ -98,7 +101,13 @@ def convolve(
     if isinstance(arithmetic, IntegerArithmetic):
         zero_point, formula = arithmetic.input_zero_point, integer_formula(arithmetic)
         is_rectified = arithmetic.bounds.low >= arithmetic.output_zero_point
-        filter = Filter(weights, bias, arithmetic.weight_zero_point, scaling_of(arithmetic, units), is_rectified)
+        filter = Filter(
+            weights,
+            bias,
+            weight_zero_point=arithmetic.weight_zero_point,
+            scaling=scaling_of(arithmetic, units),
+            is_rectified=is_rectified,
+        )
     elif source.scales is None:
         filter, formula = Filter(weights, bias), clamp(result("float32"), *arithmetic.bounds)
     else:
@@ -107,7 +116,9 @@ def convolve(
         real = _real_sums(builder, parameters, source, filter, out.shape, units)
         formula = clamp(real if bias is None else real + spread(bias, out.shape), *arithmetic.bounds)
     builder.operations.append(
-        Convolve(builder.path, out, formula, source.values, window, filter, zero_point, is_depthwise)
+        Convolve(
+            builder.path, out, formula, source.values, window, filter, zero_point=zero_point, is_depthwise=is_depthwise
+        )
     )
 
 
@@ -135,10 +146,8 @@ def _real_sums(
     """The sums of a hybrid op, with its input's quantization undone."""
     arithmetic = parameters.arithmetic
     assert source.scales is not None
-    total, input_scale = (
-        result("int32" if isinstance(arithmetic, HybridArithmetic) else "float32"),
-        spread(source.scales, shape),
-    )
+    total = result("int32" if isinstance(arithmetic, HybridArithmetic) else "float32")
+    input_scale = spread(source.scales, shape)
     if source.zero_points is not None:
         total -= spread(source.zero_points, shape).to(total.type) * spread(constant(weight_sums_of(filter)), shape)
     if not isinstance(arithmetic, HybridArithmetic):

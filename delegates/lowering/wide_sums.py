@@ -11,7 +11,8 @@ from ..ir.expr import RANGES, Expr, clamp, literal, load, parameter
 from ..ir.integers import round_half_away
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Convolve
-from .builder import Builder, spread
+from .builder import Builder
+from .loads import spread
 
 _MOST_TERMS_IN_32_BITS = INT32_MAX // (2**15 * 128)
 _MOST_TERMS = INT32_MAX // (255 * 128)
@@ -33,7 +34,7 @@ def has_wide_sums(parameters: WeightedParameters) -> bool:
 def convolve_wide(
     builder: Builder, plain: Convolve, bias: View | None, arithmetic: IntegerArithmetic, units: slice
 ) -> None:
-    """`plain` has the output, and the source and filter whose sums are wanted. Its formula is only `result`."""
+    """Adds the operations that do what `plain` does, with sums of 64 bits, and then add the bias and requantize."""
     source, shape = plain.source, plain.out.shape
 
     def sums_of(values: View) -> Expr:
@@ -55,6 +56,6 @@ def convolve_wide(
         steps = round_half_away(total.to("float64") * by_unit(arithmetic.factors))
     else:  # as `Multiplier.apply_wide`
         bits = by_unit(15 - arithmetic.multiplier.exponent)
-        steps = total * by_unit(arithmetic.multiplier.mantissa16) + (literal(1, "int64") << bits - 1) >> bits
+        steps = (total * by_unit(arithmetic.multiplier.mantissa16) + (literal(1, "int64") << (bits - 1))) >> bits
     shifted = steps + parameter(arithmetic.output_zero_point, steps.type)
     builder.write(plain.out, clamp(shifted, *arithmetic.bounds).to("int32"))

@@ -1,4 +1,4 @@
-"""Builds kernels for one device. Each is built once in a process, and built programs are kept on KERNELS."""
+"""Builds kernels for one device. Each is built once in a process, and built programs are cached on disk."""
 
 import threading
 import zlib
@@ -19,7 +19,7 @@ from .traits import Traits
 _MOST_KEPT = 2048
 _KERNELS_PER_PROGRAM = 16  # so that its binary fits an entry of the cache
 _LOG_CHARACTERS = 1500
-_NOT_PYOPENCLS_CACHE: Any = False
+_NO_PYOPENCL_CACHE: Any = False  # we keep builds in our own
 
 
 class Compiler:
@@ -63,7 +63,7 @@ class Compiler:
     def _build(self, text: str) -> cl.Program:
         program = cl.Program(self.context, text)
         try:
-            program.build(self._options, cache_dir=_NOT_PYOPENCLS_CACHE)
+            program.build(self._options, cache_dir=_NO_PYOPENCL_CACHE)
         except cl.RuntimeError as error:
             raise RuntimeError(
                 f"the OpenCL driver ({self.device.driver}) could not build the kernels for {self.device.name}. "

@@ -27,7 +27,7 @@ class OpenCLProgram:
 
     def __init__(self, plan: OpenCLPlan, weights: Weights, compiler: Compiler, workspace: Workspace) -> None:
         self.layout, self.failures, self.device, self.workspace = plan.layout, plan.failures, compiler.device, workspace
-        self.scratch_bytes = plan.layout.download.stop  # which mirror the start of the device's arena
+        self.scratch_bytes = plan.layout.download.stop  # on the host, where transfers are staged
         launches = plan.launches
         constants = dict.fromkeys(b.constant for launch in launches.values() for b in launch.buffers if b.constant)
         uploads = {constant: upload(constant, weights, compiler) for constant in constants}

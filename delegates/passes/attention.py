@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...kernels import NodePath
-from ..ir.expr import Expr, literal, load, maximum, minimum, parameter, result, rewrite, select, walk
+from ..ir.expr import Expr, literal, load, loads_in, maximum, minimum, parameter, result, rewrite, select, walk
 from ..ir.function import Function, all_operations, overwritten_buffers, rewrite_bodies
 from ..ir.listing import Bindings
 from ..ir.memory import Buffer, View, constant, scratch
@@ -16,7 +16,7 @@ from .uses import Scopes, Uses, has_position_in
 _HIDDEN_BY = 1e8  # a mask this far below its row's highest leaves an exponential of zero, for any sane score
 _LOWEST = float(np.finfo(np.float32).min)
 _FEWEST_KEYS_TO_SKIP = 64
-_LARGEST_SCORE = 48  # in parts of a formula
+_LONGEST_SCORE_FORMULA = 48  # in parts
 
 
 def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> Function:
@@ -27,7 +27,7 @@ def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> 
 
 
 class _Search:
-    """In one body. An Attend takes the position of its second product."""
+    """Searches one body, whose operations it knows by position. An Attend stands where its second product stood."""
 
     def __init__(self, body: Body, scopes: Scopes, overwritten: set[Buffer]) -> None:
         self._body, self._scopes, self._overwritten, self._uses = body, scopes, overwritten, Uses(body)
@@ -46,6 +46,7 @@ class _Search:
                 yield from self._with_visible_keys(finished)
 
     def _match(self, start: int) -> tuple[list[int], Attend] | None:
+        """Follows the scores from a first product, reader by reader. Returns the positions that the Attend replaces."""
         first = self._body[start]
         assert isinstance(first, MatMul)
         positions, score, scores, softmax = [start], first.expr, first.out, None
@@ -59,7 +60,9 @@ class _Search:
                 score = score if step.beta == 1 else score * parameter(step.beta, "float32")
             elif isinstance(step, MatMul) and softmax and _weighs_values(step, scores, first.out):
                 keys = first.right.transposed((0, 1, 3, 2))
-                attend = Attend(softmax.node, step.out, step.expr, first.left, keys, step.right, score)
+                attend = Attend(
+                    softmax.node, step.out, step.expr, queries=first.left, keys=keys, values=step.right, score=score
+                )
                 return (positions, attend) if self._can_wait(positions) else None
             else:
                 break
@@ -80,7 +83,7 @@ class _Search:
 
     def _with_visible_keys(self, attend: Attend) -> Iterator[Computation]:
         """Works out what each row's mask hides, from the score that a product of zero would get."""
-        views = [part.value for part in walk(attend.score) if part.op == "load"]
+        views = [part.value for part in loads_in(attend.score)]
         varies_by_key = any(view.strides[3] for view in views)
         if not (varies_by_key and attend.keys.shape[2] >= _FEWEST_KEYS_TO_SKIP and _masks_by_offset(attend.score)):
             yield attend
@@ -121,7 +124,7 @@ def _merged(score: Expr, scores: View, step: Map, product: View) -> Expr | None:
     loads = [part.value for part in parts if part.op == "load"]
     if any(part.op in ("check", "table") or (part.op == "load" and part.args) for part in parts):
         return None
-    if step.out.type != "float32" or len(parts) + sum(1 for _ in walk(score)) > _LARGEST_SCORE:
+    if step.out.type != "float32" or len(parts) + sum(1 for _ in walk(score)) > _LONGEST_SCORE_FORMULA:
         return None
     if not all(view.is_whole for view in loads if view.buffer is scores.buffer):
         return None
@@ -151,10 +154,14 @@ def _masks_by_offset(score: Expr) -> bool:
 
 
 def _visible_keys(node: NodePath, mask: Expr, shape: tuple[int, ...], first: View, stop: View) -> Iterator[Reduce]:
-    """The highest of a row is never hidden, so a row that is wholly masked sees every key, as it does in the model."""
+    """Writes each query's first visible key, and the one after its last.
+
+    A key is hidden only by a far higher one in its row. So a wholly masked row sees every key, as it does in the model.
+    """
     highest, count = scratch("float32", first.shape), parameter(shape[3])
-    yield Reduce(node, highest, result("float32"), "max", shape, mask)
+    yield Reduce(node, highest, result("float32"), combine="max", shape=shape, term=mask)
     is_hidden = mask - minimum(load(highest.broadcast(shape)), -_LOWEST) < -_HIDDEN_BY
     position = load(constant(np.arange(shape[3], dtype=np.int32)).broadcast(shape))
-    yield Reduce(node, first, result("int32"), "min", shape, select(is_hidden, count, position))
-    yield Reduce(node, stop, result("int32") + 1, "max", shape, select(is_hidden, literal(0, "int32"), position))
+    or_count, or_zero = select(is_hidden, count, position), select(is_hidden, literal(0, "int32"), position)
+    yield Reduce(node, first, result("int32"), combine="min", shape=shape, term=or_count)
+    yield Reduce(node, stop, result("int32") + 1, combine="max", shape=shape, term=or_zero)

@@ -11,7 +11,7 @@ from ..ir.memory import Buffer, View
 from ..ir.operations import Body, Computation, Map, Operation
 from .uses import Scopes, Uses, can_stop_the_run, has_position_in
 
-_MOST_USES = 256  # of a buffer that takes on another's, which keeps a long chain of copies from taking quadratic time
+_MOST_READS = 256  # a buffer with more is not merged, or a long chain of copies would take quadratic time
 
 
 def remove_copies(function: Function) -> Function:
@@ -29,6 +29,8 @@ def _copied_buffer(operation: Operation) -> Buffer | None:
 
 
 class _Merging:
+    """For one body, whose operations it knows by position. `copy` is always the position of a copy."""
+
     def __init__(self, body: Body, scopes: Scopes) -> None:
         self._body, self._scopes = body, scopes
         uses = Uses(body)
@@ -46,7 +48,7 @@ class _Merging:
                 yield self._on_merged_buffers(operation, position)
 
     def _try_to_remove(self, copy: int, source: Buffer, target: Buffer) -> None:
-        if source is target or max(len(self._reads[source]), len(self._reads[target])) > _MOST_USES:
+        if source is target or max(len(self._reads[source]), len(self._reads[target])) > _MOST_READS:
             return
         if self._can_read_source_instead(copy, source, target):
             self._merge(target, into=source, copies={copy})
@@ -63,7 +65,7 @@ class _Merging:
         return self._scopes.is_local(source) and max(self._reads[source][-1], self._writes[source][-1]) <= copy
 
     def _copies_saved_by_writing_target(self, copy: int, source: Buffer, target: Buffer) -> set[int]:
-        """Those that go if the source's values are computed straight into the target. None if that is unsafe."""
+        """The copies that go if the source's values are computed straight into the target. Empty if that is unsafe."""
         writes = self._writes[source]
         if not self._scopes.is_local(source) or writes[-1] > copy:
             return set()
@@ -75,6 +77,7 @@ class _Merging:
             first, saved = writes[1] if len(writes) > 1 else copy, {copy, first}
         is_in_use = any(has_position_in(uses[target], first, copy - 1) for uses in (self._reads, self._writes))
         changes_too_soon = has_position_in(self._writes[target], copy + 1, self._reads[source][-1])
+        # If the run stops before the copy, state must still have its old value.
         is_exposed = target.kind == "state" and has_position_in(self._stops, first, copy)
         return set() if is_in_use or changes_too_soon or is_exposed else saved
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...schema import Array
 from ..ir.constants import derived
-from ..ir.expr import Expr, load, result, walk, with_views
+from ..ir.expr import load, loads_in, result, with_views
 from ..ir.function import Function, rewrite_computations
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Computation, Convolve, Filter, Map, Reduce
@@ -16,7 +16,8 @@ from ..weights.makers import staggered
 
 _EPILOGUE_STEPS = 8  # what scaling and storing a register costs, in multiply-adds
 _LEAST_GAIN = 1.3
-_FEWEST_ROWS, _FEWEST_PIXELS = 8, 16  # in a row
+_FEWEST_ROWS = 8
+_FEWEST_PIXELS = 16  # in a row
 _LONGEST_ROW = 2**13
 
 
@@ -32,13 +33,17 @@ def group_pixels(function: Function, lanes: int) -> Function:
 
 
 def _best_group(operation: Convolve, lanes: int) -> int:
-    """The filter gains zeros, so an infinite float spreads a pixel or two further than it should, as NaN."""
+    """How many pixels to take at once.
+
+    The wider filter has zeros, so an infinite float spreads a pixel or two further than it should, as NaN.
+    """
     (down, across), out, depth = operation.window, operation.out, operation.source.shape[3]
     _, _, width, channels = out.shape
-    is_plain = not operation.is_depthwise and across.dilation == 1 and not _loads(operation.expr)
+    is_plain = not operation.is_depthwise and across.dilation == 1 and not loads_in(operation.expr)
     is_float = operation.source.type == "float32"
-    has_kernel_to_gain = 4 * channels > lanes + 4 if is_float else operation.filter.scaling is not None
-    if not (is_plain and has_kernel_to_gain) or out.strides[2] != channels or width < _FEWEST_PIXELS:
+    # Floats with still fewer channels have a microkernel of their own.
+    can_gain = 4 * channels > lanes + 4 if is_float else operation.filter.scaling is not None
+    if not (is_plain and can_gain) or out.strides[2] != channels or width < _FEWEST_PIXELS:
         return 1
 
     def cost(pixels: int) -> float:
@@ -96,11 +101,8 @@ def join_rows(function: Function, lanes: int) -> Function:
     return rewrite_computations(function, lambda operation: _along_whole_rows(operation, lanes))
 
 
-def _loads(formula: Expr) -> list[Expr]:
-    return [part for part in walk(formula) if part.op == "load"]
-
-
 def _is_one_run(view: View) -> bool:
+    """Whether one stride walks through all the channels of all the pixels in a row."""
     return view.strides[2] == view.shape[3] * view.strides[3]
 
 
@@ -111,10 +113,10 @@ def _along_whole_rows(operation: Computation, lanes: int) -> Iterator[Computatio
         shape, formula, others = operation.out.shape, operation.expr, [operation.out]
     is_image = len(shape) == 4 and shape[1] >= _FEWEST_ROWS and shape[2] >= _FEWEST_PIXELS
     is_narrow = is_image and 1 < shape[3] < lanes and shape[2] * shape[3] <= _LONGEST_ROW
-    if not (is_narrow and (isinstance(operation, Map) or not others)) or any(part.args for part in _loads(formula)):
+    if not (is_narrow and (isinstance(operation, Map) or not others)) or any(part.args for part in loads_in(formula)):
         yield operation
         return
-    views = dict.fromkeys(part.value for part in _loads(formula))
+    views = dict.fromkeys(part.value for part in loads_in(formula))
     by_channel = [view for view in views if not _is_one_run(view)]
     if any(any(view.strides[1:3]) for view in by_channel) or not all(map(_is_one_run, others)):
         yield operation

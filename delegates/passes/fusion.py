@@ -22,7 +22,7 @@ def fuse(function: Function, wants_epilogue: WantsEpilogue) -> Function:
 
 
 class _Fusion:
-    """Operations are known by position. A merged one takes the position of its last part."""
+    """For one body, whose operations it knows by position. A producer merges into its consumer, and moves there."""
 
     def __init__(self, body: Body, scopes: Scopes, wants_epilogue: WantsEpilogue) -> None:
         self._scopes, self._wants_epilogue = scopes, wants_epilogue
@@ -42,16 +42,16 @@ class _Fusion:
         consumer = self._operations[position]
         if not isinstance(consumer, Map | Update | Reduce):
             return False
-        feeders = {self._writers[b][0]: feeder for b in self._sources[position] if (feeder := self._only_feeder(b))}
-        # Maps go first, as nothing merges into a convolution's formula afterwards. Then the latest feeder.
-        for origin, feeder in sorted(feeders.items(), key=lambda item: (not isinstance(item[1], Map), -item[0])):
-            if self._can_move(feeder, origin, position) and (merged := self._merged(feeder, consumer)):
-                failing = {part.node for part in (feeder, consumer) if part.can_fail()}
+        producers = {self._writers[b][0]: found for b in self._sources[position] if (found := self._only_producer(b))}
+        # Maps go first, as nothing merges into a convolution's formula afterwards. Then the latest producer.
+        for origin, producer in sorted(producers.items(), key=lambda item: (not isinstance(item[1], Map), -item[0])):
+            if self._can_move(producer, origin, position) and (merged := self._merged(producer, consumer)):
+                failing = {part.node for part in (producer, consumer) if part.can_fail()}
                 if len(failing) > 1:  # an error names its operation's node, and there is room for one
                     continue
-                merged.node = next(iter(failing), merged.node)
+                merged = replace(merged, node=failing.pop()) if failing else merged
                 del self._operations[origin]
-                self._sources[position].remove(feeder.out.buffer)
+                self._sources[position].remove(producer.out.buffer)
                 self._sources[position] |= self._sources[origin]
                 for buffer in self._sources[origin]:
                     self._readers[buffer].remove(origin)
@@ -60,43 +60,46 @@ class _Fusion:
                 return True
         return False
 
-    def _only_feeder(self, buffer: Buffer) -> Computation | None:
+    def _only_producer(self, buffer: Buffer) -> Computation | None:
         """What writes all of a buffer that has one reader."""
         if not self._scopes.is_local(buffer) or len(self._writers[buffer]) != 1 or len(self._readers[buffer]) != 1:
             return None
         writer = self._operations[self._writers[buffer][0]]
         return writer if isinstance(writer, Computation) and writer.out.is_whole else None
 
-    def _can_move(self, feeder: Computation, origin: int, destination: int) -> bool:
-        """What it reads must not change on the way, and its error must come before any lasting effect."""
+    def _can_move(self, producer: Computation, origin: int, destination: int) -> bool:
+        """Whether it can run later: what it reads must not change, and its error must come before any store."""
         for buffer in self._sources[origin]:
-            last = destination - 1 if buffer.size == 1 and isinstance(feeder, Map) else destination
+            # A Map may read the one element that it writes, as a loop's counter does.
+            last = destination - 1 if buffer.size == 1 and isinstance(producer, Map) else destination
             if has_position_in(self._writers[buffer], origin + 1, last):
                 return False
-        return not (has_position_in(self._effects, origin, destination) and feeder.can_fail())
+        return not (has_position_in(self._effects, origin, destination) and producer.can_fail())
 
-    def _merged(self, feeder: Computation, consumer: Computation) -> Computation | None:
-        buffer = feeder.out.buffer
-        if isinstance(consumer, Map) and not isinstance(feeder, Map):
+    def _merged(self, producer: Computation, consumer: Computation) -> Computation | None:
+        buffer = producer.out.buffer
+        if isinstance(consumer, Map) and not isinstance(producer, Map):
             consumer = _reading_in_order(consumer, buffer)
         formula = consumer.term if isinstance(consumer, Reduce) else consumer.expr
         parts = list(walk(formula))
-        if any(part.args or not part.value.is_whole for part in parts if _loads(part, buffer)):
+        if any(part.args or not part.value.is_whole for part in parts if _is_load_of(part, buffer)):
             return None
-        if len(parts) + sum(1 for _ in walk(feeder.expr)) > _LARGEST_FORMULA:
+        if len(parts) + sum(1 for _ in walk(producer.expr)) > _LARGEST_FORMULA:
             return None
-        if any(_loads(part, buffer) for other in consumer.formulas() if other is not formula for part in walk(other)):
+        if any(
+            _is_load_of(part, buffer) for other in consumer.formulas() if other is not formula for part in walk(other)
+        ):
             return None
         if isinstance(consumer, Map):
-            out, outer = consumer.out.reshaped(feeder.out.shape), _reshaped(formula, feeder.out.shape)
+            out, outer = consumer.out.reshaped(producer.out.shape), _reshaped(formula, producer.out.shape)
             if out is not None and outer is not None:
-                epilogue = Map(consumer.node, out, _substituted(outer, buffer, feeder.expr))
-                if isinstance(feeder, Map):
+                epilogue = Map(consumer.node, out, _substituted(outer, buffer, producer.expr))
+                if isinstance(producer, Map):
                     return epilogue
-                is_wanted = not isinstance(feeder, Update) and self._wants_epilogue(feeder, epilogue)
-                return replace(feeder, out=out, expr=epilogue.expr) if is_wanted else None
+                is_wanted = not isinstance(producer, Update) and self._wants_epilogue(producer, epilogue)
+                return replace(producer, out=out, expr=epilogue.expr) if is_wanted else None
         shape = consumer.shape if isinstance(consumer, Reduce) else consumer.out.shape
-        if not isinstance(feeder, Map) or (inner := _reshaped(feeder.expr, shape)) is None:
+        if not isinstance(producer, Map) or (inner := _reshaped(producer.expr, shape)) is None:
             return None
         merged = _substituted(formula, buffer, inner)
         return replace(consumer, term=merged) if isinstance(consumer, Reduce) else replace(consumer, expr=merged)
@@ -106,19 +109,19 @@ def _has_lasting_effect(operation: Operation) -> bool:
     return not isinstance(operation, Computation) or any(b.kind == "state" for b in buffers_written(operation))
 
 
-def _loads(part: Expr, buffer: Buffer) -> bool:
+def _is_load_of(part: Expr, buffer: Buffer) -> bool:
     return part.op == "load" and part.value.buffer is buffer
 
 
 def _reading_in_order(operation: Map, buffer: Buffer) -> Map:
     """A Map that transposes the buffer as it reads can do so as it writes instead."""
-    view = next(part.value for part in walk(operation.expr) if _loads(part, buffer))
+    view = next(part.value for part in walk(operation.expr) if _is_load_of(part, buffer))
     order = view.memory_order()
     return operation if order is None else operation.with_views(lambda each: each.transposed(order))
 
 
 def _substituted(formula: Expr, buffer: Buffer, value: Expr) -> Expr:
-    return rewrite(formula, lambda part: value if _loads(part, buffer) else part)
+    return rewrite(formula, lambda part: value if _is_load_of(part, buffer) else part)
 
 
 def _reshaped(formula: Expr, shape: Shape) -> Expr | None:

@@ -1,7 +1,8 @@
 """Folds the long list of rows that a transformer works on into an image, whose lines are a few dozen rows each.
 
-The scheduler deals in an image's lines. So it can then take some rows through normalization, products and activations
-while they are in cache, and give each thread rows of its own.
+The scheduler can cut an image only along its height, and [1, 1, tokens, channels] has a height of one. As
+[1, lines, tokens of a line, channels], a few lines can go through normalization, products and activations while they
+are in cache, and each thread can have lines of its own.
 """
 
 import math
@@ -22,7 +23,7 @@ def fold_into_lines(function: Function) -> Function:
     lengths = {count: length for count in counts if (length := _line_length(count))}
     if not lengths:
         return function
-    # A window's padding is laid around the rows of its source's own shape.
+    # The source of a real window keeps its buffer, as padding is laid around that buffer's rows.
     buffers = {each.source.buffer: each.source.buffer for each in convolutions if not _is_on_rows(each)}
 
     def on_folded_buffer(view: View) -> View:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..ir.expr import call, load, parameter, result, rewrite
+from ..ir.expr import call, load, parameter, result, with_result
 from ..ir.function import Function, rewrite_computations
 from ..ir.memory import scratch
 from ..ir.operations import Computation, Map, Reduce, Softmax
@@ -16,10 +16,10 @@ def _parts(softmax: Softmax) -> Iterator[Computation]:
     node, source, shape = softmax.node, softmax.source, softmax.source.shape
     largest, reciprocal = (scratch("float32", (*shape[:-1], 1)) for _ in range(2))
     exponentials = scratch("float32", shape)
-    yield Reduce(node, largest, result("float32"), "max", shape, load(source))
+    yield Reduce(node, largest, result("float32"), combine="max", shape=shape, term=load(source))
     below = load(source) - load(largest.broadcast(shape))
     scaled = below if softmax.beta == 1 else below * parameter(softmax.beta, "float32")
     yield Map(node, exponentials, call("exp_of_negative", scaled))
-    yield Reduce(node, reciprocal, 1.0 / result("float32"), "add", shape, load(exponentials))
+    yield Reduce(node, reciprocal, 1.0 / result("float32"), combine="add", shape=shape, term=load(exponentials))
     share = load(exponentials) * load(reciprocal.broadcast(shape))
-    yield Map(node, softmax.out, rewrite(softmax.expr, lambda part: share if part.op == "result" else part))
+    yield Map(node, softmax.out, with_result(softmax.expr, share))

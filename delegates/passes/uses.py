@@ -16,7 +16,10 @@ def has_position_in(positions: Sequence[int], first: int, last: int) -> bool:
 
 
 class Uses:
-    """Positions count the body's own operations. An `If` or a `While` does all that its bodies do."""
+    """`sources` has the buffers that each position reads. `reads` and `writes` have each buffer's sorted positions.
+
+    A position is an index into the body. An `If` or a `While` counts as doing all that its bodies do.
+    """
 
     def __init__(self, body: Body) -> None:
         self.sources = [buffers_read(operation) for operation in body]
@@ -39,11 +42,10 @@ class Scopes:
 
     def __init__(self, function: Function) -> None:
         self._shared: set[Buffer] = set()  # mentioned by the operations of more than one body
-        inner = (each.bodies() for each in all_operations(function.body) if not isinstance(each, Computation))
-        if bodies := [body for pair in inner for body in pair]:
+        controls = [each for each in all_operations(function.body) if not isinstance(each, Computation)]
+        if bodies := [body for each in controls for body in each.bodies()]:
             counts = Counter(buffer for body in (function.body, *bodies) for buffer in _mentioned(body))
             self._shared = {buffer for buffer, count in counts.items() if count > 1}
-            controls = (each for each in all_operations(function.body) if not isinstance(each, Computation))
             self._shared |= {each.condition.buffer for each in controls}
 
     def is_local(self, buffer: Buffer) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...kernels.arithmetic.window import WindowAxis
 from ..ir.constants import derived
-from ..ir.expr import Expr, fma, load, result, rewrite
+from ..ir.expr import Expr, fma, load, result, with_result, with_views
 from ..ir.function import Function, rewrite_computations
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Computation, Convolve, Filter, Map
@@ -34,7 +34,9 @@ _FEWEST_PIXELS = 48  # the filters are twice as large, so each must serve enough
 
 
 def use_winograd(function: Function) -> Function:
-    return rewrite_computations(function, lambda op: _parts(op) if isinstance(op, Convolve) and _pays(op) else [op])
+    return rewrite_computations(
+        function, lambda each: _parts(each) if isinstance(each, Convolve) and _pays(each) else [each]
+    )
 
 
 def _parts(whole: Convolve) -> Iterator[Computation]:
@@ -43,7 +45,9 @@ def _parts(whole: Convolve) -> Iterator[Computation]:
     plain, results = result("float32"), []
     for index, (first, step, factors) in enumerate(_MIX_INPUTS):
         mixed = scratch("float32", (batch, tiles, source_width, depth))
-        window = WindowAxis(down.size, len(factors), _ROWS, step, down.before - first, tiles)
+        window = WindowAxis(
+            size=down.size, taps=len(factors), stride=_ROWS, dilation=step, before=down.before - first, outputs=tiles
+        )
         mixer = constant(np.array(factors, np.float32)[:, None, None]).broadcast((depth, len(factors), 1, 1))
         yield Convolve(
             whole.node,
@@ -61,7 +65,7 @@ def _parts(whole: Convolve) -> Iterator[Computation]:
         count = len(range(row, height, _ROWS))
         own = partial(View.sliced, axis=1, start=row, count=count, step=_ROWS)
         total = _mixed_output(row, *(load(view.sliced(1, 0, count)) for view in results))
-        yield Map(whole.node, own(whole.out), rewrite(whole.expr, partial(_for_rows, total, own)))
+        yield Map(whole.node, own(whole.out), with_result(with_views(whole.expr, own), total))
 
 
 def _pays(operation: Convolve) -> bool:
@@ -88,7 +92,3 @@ def _mixed_filter(filter: Filter, index: int) -> Filter:
 def _mixed_output(row: int, first: Expr, a: Expr, b: Expr, c: Expr, d: Expr, last: Expr) -> Expr:
     total = fma(c - d, 2.0**row, a - b) if row % 2 else fma(c + d, 2.0**row, a + b)
     return total + first if row == 0 else total + last if row == _ROWS - 1 else total
-
-
-def _for_rows(total: Expr, own: "partial[View]", part: Expr) -> Expr:
-    return total if part.op == "result" else load(own(part.value)) if part.op == "load" else part

@@ -1,4 +1,4 @@
-"""What the recipe of a filter's weights tells: how the file stores them, so that they need never be widened."""
+"""Finds how the file stores a filter's weights, from their recipe, so that int4 and int2 need never be unpacked."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _WORD_BITS = 32
 
 
 class Fields(NamedTuple):
-    """Signed weights of a few bits each, in order, with a whole number of 32-bit words in each stretch of inputs."""
+    """Signed weights of `bits` each, packed in order. Those along the last axis fill a whole number of 32-bit words."""
 
     bytes: Constant
     bits: int

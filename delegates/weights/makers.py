@@ -69,7 +69,7 @@ def weight_sums(out: Array, weights: Array, block_scales: Array | None = None, *
     for part in (slice(start, start + at_once) for start in range(0, len(out), at_once)):
         values = rows[part]
         if bits < 8:  # each field goes to the top of a byte, and comes down with its sign
-            values = reduce(np.add, ((values * (1 << up)).view(np.int8) >> 8 - bits for up in range(0, 8, bits)))
+            values = reduce(np.add, ((values * (1 << up)).view(np.int8) >> (8 - bits) for up in range(0, 8, bits)))
         if block_scales is None:
             values.sum(axis=1, dtype=np.int32, out=out[part])
         else:

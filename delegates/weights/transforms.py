@@ -44,7 +44,7 @@ def fourier_pass(out: Array, *, radices: tuple[int, ...], length: int) -> None:
 
 
 @maker
-def fourier_places(out: Array, *, radices: tuple[int, ...], step: int) -> None:
+def fourier_positions(out: Array, *, radices: tuple[int, ...], step: int) -> None:
     """Where each bin's real part lies after the last pass. The results of its matrices are `step` apart."""
     frequencies, length = _frequencies(radices), math.prod(radices)
     matrix, row = np.divmod(2 * np.arange(len(frequencies)), fourier_pass_shape(radices)[1])

@@ -12,9 +12,9 @@ from .writer import Failure, Launch, Writer
 _WORTH_SPECIALIZING_ON_CPU, _WORTH_SPECIALIZING = 1 << 24, 1 << 14
 
 
-def wants_epilogue(feeder: Computation, epilogue: Map) -> bool:
+def wants_epilogue(producer: Computation, epilogue: Map) -> bool:
     """Any formula will do, unless it would scatter a tile's vectors."""
-    return isinstance(feeder, Reduce) or epilogue.out.strides[-1] in (0, 1)
+    return isinstance(producer, Reduce) or epilogue.out.strides[-1] in (0, 1)
 
 
 def launch_for(operation: Computation, traits: Traits, failures: list[Failure], shapes_vary: bool) -> Launch:

@@ -7,7 +7,7 @@ import numpy as np
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ....schema import Array
 from ...ir.constants import derived
-from ...ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, rewrite
+from ...ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, with_result
 from ...ir.integers import high_mul
 from ...ir.memory import Buffer, constant
 from ...ir.operations import Convolve, Filter, MatMul, Scaling
@@ -44,9 +44,10 @@ def epilogue_of(operation: Convolve | MatMul) -> Expr:
     if scaling is not None:
         table = constant(_rows(scaling, channels=shape[3]))
         rows = [load(table.sliced(0, row, 1).broadcast(shape)) for row in range(3)]
+        # "float64_product" is an op of this back end alone, as a device may lack float64. `formula.py` writes it.
         scaled = _multiplied(sums, *rows) if isinstance(scaling, Multiplier) else apply("float64_product", sums, *rows)
         sums = clamp(scaled, *RANGES["int16"])
-    return rewrite(operation.expr, lambda part: sums if part.op == "result" else part)
+    return with_result(operation.expr, sums)
 
 
 def is_float(operation: Convolve | MatMul) -> bool:

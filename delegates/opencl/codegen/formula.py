@@ -59,7 +59,7 @@ class Formula:
         writer, bindings = indexer.writer, self._bindings
         match step.op:
             case "literal":
-                return _number(step.value, step.type, None)
+                return _number(step.value, step.type, writer=None)
             case "parameter":
                 return _number(bindings.parameters[step.value].value, step.type, writer)
             case "load":
@@ -78,7 +78,7 @@ class Formula:
 
 
 def _number(value: float, type: str, writer: Writer | None) -> Value:
-    """By its bits, which are exact. With a writer it is an argument."""
+    """Written by its bits, which are exact. With a writer it is passed at run time, and is otherwise a literal."""
     if type == "float64":
         return Value(f"as_double({np.float64(value).view(np.uint64):#x}UL)", "double")
     if type == "int64":

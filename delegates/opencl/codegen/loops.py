@@ -45,7 +45,7 @@ def write_reduce(writer: Writer, operation: Reduce) -> None:
     spans, loops = _spans(kept, kept_lanes), _spans(reduced, reduced_lanes)
     shared = max(range(len(loops)), key=lambda k: loops[k].points)
     combine = _COMBINE[operation.combine].format
-    with grid(writer, spans, team_size(writer, spans, loops[shared].points), is_across) as point:
+    with grid(writer, spans, team_size(writer, spans, loops[shared].points), is_team_adjacent=is_across) as point:
         outer, team = dict(zip(kept, point.starts, strict=True)), point.team
         total = _start(writer, operation, kept_lanes * reduced_lanes)
         with ExitStack() as stack:

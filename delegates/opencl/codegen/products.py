@@ -31,20 +31,20 @@ def write_dense(writer: Writer, operation: Convolve) -> None:
     else:
         axes = axes_of(out.shape, views)
     tile = choose_tile(writer, axes, most_pixels=8, most_vectors=2)
-    with tiled(writer, axes, tile, is_float(operation), source.shape[3]) as sums:
+    with tiled(writer, axes, tile, is_float(operation), depth=source.shape[3]) as sums:
         weights = _Weights(writer, operation, sums)
         if is_pointwise:
             indexers = (Indexer(writer, sums.indices(pixel)) for pixel in range(tile.pixels))
             pointer = writer.pointer(source.buffer)
             rows = [_row(writer, operation, f"{pointer} + ({indexer.position(pixels)})") for indexer in indexers]
-            _sum_depth(writer, operation, sums, rows, weights, "0")
+            _sum_depth(writer, operation, sums, rows, weights, tap="0")
         else:
             across = operation.window[1]
             with _window_rows(writer, operation, sums) as (y, row_at):
                 taps, stride, dilation = map(writer.size, (across.taps, across.stride, across.dilation))
                 with writer.loop(taps) as x:
                     rows = [row_at(f"{pixel} * {stride} + {x} * {dilation}") for pixel in range(tile.pixels)]
-                    _sum_depth(writer, operation, sums, rows, weights, f"{y} * {taps} + {x}")
+                    _sum_depth(writer, operation, sums, rows, weights, tap=f"{y} * {taps} + {x}")
         sums.finish(epilogue, out)
 
 
@@ -75,12 +75,10 @@ def write_matmul(writer: Writer, operation: MatMul) -> None:
     left = operation.left.sliced(3, 0, 1).broadcast(out.shape)
     right = operation.right.sliced(2, 0, 1).broadcast(out.shape)
     axes = axes_of(out.shape, [out, *epilogue.views, left, right])
-    left_depth, right_depth = (
-        Axis(depth, {left: operation.left.strides[3]}),
-        Axis(depth, {right: operation.right.strides[2]}),
-    )
+    left_depth = Axis(depth, {left: operation.left.strides[3]})
+    right_depth = Axis(depth, {right: operation.right.strides[2]})
     tile = choose_tile(writer, axes, most_pixels=8, most_vectors=2)
-    with tiled(writer, axes, tile, is_float(operation), depth) as sums:
+    with tiled(writer, axes, tile, is_float(operation), depth=depth) as sums:
         left_zero, right_zero = map(writer.number, operation.zero_points)
         with _shared_loop(writer, sums, writer.size(depth)) as k:
             indexers = [Indexer(writer, {right_depth: k} | sums.indices(0, v), tile.lanes) for v in range(tile.vectors)]
@@ -120,7 +118,7 @@ def _row(writer: Writer, operation: Convolve, address: str) -> str:
 
 @contextmanager
 def _window_rows(writer: Writer, operation: Convolve, sums: Sums) -> Iterator[tuple[str, Callable[[str], str]]]:
-    """Loops down the window. Gives the tap, and what finds the pixel so many columns into the tile's window.
+    """Loops down the window. Yields the tap, and a function from a column of the tile's window to its pixel.
 
     Outside the source that is a pixel of zero points, so the loops within need no tests.
     """

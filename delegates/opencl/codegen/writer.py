@@ -32,12 +32,15 @@ class Launch(NamedTuple):
     source: str
     buffers: list[Buffer]
     numbers: list[int]
-    items: int
-    team: int  # how many work items would like to share each item
+    items: int  # independent pieces of work
+    team: int  # how many work items should share each piece
 
 
 class Writer:
-    """It adds its kernel's checks to `failures`, which all kernels of a function share."""
+    """`work` is roughly the kernel's number of multiply-adds. If `is_specialized`, sizes are written as literals.
+
+    The kernel's checks are added to `failures`, which all kernels of a function share.
+    """
 
     def __init__(
         self, operation: Computation, traits: Traits, failures: list[Failure], work: int, is_specialized: bool

@@ -12,14 +12,15 @@ from ..ir.expr import Expr, call, clamp, result
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Convolve, Filter
 from ..weights.makers import concatenated, scaled_by_row
-from .builder import Builder, spread
+from .builder import Builder
 from .constants import as_signed
 from .hybrid import as_centred
+from .loads import spread
 from .weighted import pointwise
 
 
 def has_constant_weights(node: Node, *states: Tensor) -> bool:
-    """Whether only input 0 and these states change, each in memory of its own."""
+    """Whether every input is constant, apart from input 0 and these states, which must be distinct variables."""
     others = [tensor for tensor in node.inputs[1:] if not tensor.is_constant]
     return len(others) == len(set(states)) == len(states) and all(state.spec.is_variable for state in states)
 
@@ -30,10 +31,10 @@ def activated(x: Expr, activation: str) -> Expr:
 
 def real_product(builder: Builder, rows: View, weights: Sequence[Tensor], asymmetric: bool) -> View:
     """From [1, 1, rows, depth] to [1, 1, rows, units]. The weights are all float32, or all hybrid."""
-    filter = _filter(builder, weights, [])
+    filter = _filter(builder, weights, biases=[])
     if weights[0].type == "float32":
         return _multiply(builder, rows, filter, result("float32"))
-    steps, input_scales, _ = as_centred(builder, rows, (3,), asymmetric)
+    steps, input_scales, _ = as_centred(builder, rows, axes=(3,), asymmetric=asymmetric)
     assert input_scales is not None
     shape = (*rows.shape[:3], filter.weights.shape[0])
     weight_scales = constant(np.concatenate([row_scales(tensor) for tensor in weights]))
@@ -69,5 +70,5 @@ def _filter(builder: Builder, weights: Sequence[Tensor], biases: Sequence[Tensor
 
 def _multiply(builder: Builder, rows: View, filter: Filter, formula: Expr, zero_point: int = 0) -> View:
     out = scratch(formula.type, (*rows.shape[:3], filter.weights.shape[0]))
-    builder.operations.append(Convolve(builder.path, out, formula, rows, pointwise(out), filter, zero_point))
+    builder.operations.append(Convolve(builder.path, out, formula, rows, pointwise(out), filter, zero_point=zero_point))
     return out

@@ -1,16 +1,34 @@
-"""Each pass on functions written by hand. Random programs check the answers of them all together."""
+"""What passes make of functions written by hand. Random graphs, in tests/native, check that answers stay right."""
 
 from functools import partial
 
+import numpy as np
 import pytest
 
-from featherlite.delegates.ir.expr import literal, load, result
+from featherlite.delegates.ir.expr import call, literal, load, result
 from featherlite.delegates.ir.function import buffers_read
-from featherlite.delegates.ir.operations import If, Map, Reduce, Update, While
+from featherlite.delegates.ir.memory import constant
+from featherlite.delegates.ir.operations import (
+    Attend,
+    Convolve,
+    Filter,
+    If,
+    Map,
+    MatMul,
+    Reduce,
+    Softmax,
+    Update,
+    While,
+)
+from featherlite.delegates.passes.attention import find_attention
 from featherlite.delegates.passes.copies import remove_copies
 from featherlite.delegates.passes.dead_code import remove_dead_code
+from featherlite.delegates.passes.few_channels import join_rows
 from featherlite.delegates.passes.fusion import fuse
-from support.functions import NODE, after, branch, checked, copy, function, loop, set_item, view, write
+from featherlite.delegates.passes.softmax import expand_softmax
+from featherlite.delegates.passes.winograd import use_winograd
+from featherlite.kernels.arithmetic.window import WindowAxis
+from support.functions import NODE, after, assert_becomes, branch, checked, copy, function, loop, set_item, view, write
 
 X, Y, Z, STATE = view("input"), view("output"), view("output"), view("state")
 A, B, C = view(), view(), view()
@@ -129,3 +147,65 @@ def test_the_back_end_decides_on_an_epilogue(is_wanted, kinds):
     total, out = view(shape=(1,)), view("output", shape=(1,))
     body = negated(A, X), Reduce(NODE, total, result("int32"), "add", A.shape, load(A)), negated(out, total)
     assert list(map(type, after(partial(fuse, wants_epilogue=lambda *_: is_wanted), *body))) == kinds
+
+
+def floats(kind, *shape):
+    return view(kind, "float32", shape)
+
+
+def test_a_softmax_becomes_two_reductions_and_two_maps():
+    x, y, found = floats("input", 2, 5), floats("output", 2, 5), result("float32")
+    largest, exponentials, reciprocal = floats("scratch", 2, 1), floats("scratch", 2, 5), floats("scratch", 2, 1)
+    wanted = [
+        Reduce(NODE, largest, found, combine="max", shape=x.shape, term=load(x)),
+        write(exponentials, call("exp_of_negative", 0.5 * (load(x) - load(largest.broadcast(x.shape))))),
+        Reduce(NODE, reciprocal, 1 / found, combine="add", shape=x.shape, term=load(exponentials)),
+        write(y, -(load(exponentials) * load(reciprocal.broadcast(x.shape)))),
+    ]
+    assert_becomes(expand_softmax, [Softmax(NODE, y, -found, source=x, beta=0.5)], wanted)
+
+
+@pytest.mark.parametrize("shares_are_an_output", [False, True])
+def test_attention_is_one_operation_unless_its_middle_is_needed(shares_are_an_output):
+    queries, keys, values, out = (floats(kind, 1, 2, 4, 4) for kind in ("input", "input", "input", "output"))
+    scores, masked, mask = (floats(kind, 1, 2, 4, 4) for kind in ("scratch", "scratch", "input"))
+    shares, found = floats("output" if shares_are_an_output else "scratch", 1, 2, 4, 4), result("float32")
+    body = [
+        MatMul(NODE, scores, found, left=queries, right=keys.transposed((0, 1, 3, 2))),
+        write(masked, load(scores) + load(mask)),
+        Softmax(NODE, shares, found, source=masked),
+        MatMul(NODE, out, found, left=shares, right=values),
+    ]
+    attend = Attend(NODE, out, found, queries=queries, keys=keys, values=values, score=found + load(mask))
+    assert_becomes(partial(find_attention, has_kernel=lambda _: True), body, body if shares_are_an_output else [attend])
+
+
+@pytest.mark.parametrize(("channels", "share"), [(32, 0.5), (4, 1)])
+def test_winograd_halves_the_multiplies_where_there_are_enough_channels(channels, share):
+    axis = WindowAxis(size=8, taps=3, stride=1, dilation=1, before=1, outputs=8)
+    x, y = (floats(kind, 1, 8, 8, channels) for kind in ("input", "output"))
+    filter = Filter(constant(np.ones((channels, 3, 3, channels), np.float32)))
+    whole = Convolve(NODE, y, result("float32"), source=x, window=(axis, axis), filter=filter)
+
+    def multiplies(operations):
+        dense = (each for each in operations if isinstance(each, Convolve) and not each.is_depthwise)
+        return sum(each.out.size * each.filter.weights.size for each in dense)
+
+    assert multiplies(after(use_winograd, whole)) == share * multiplies([whole])
+
+
+def test_values_for_each_channel_are_repeated_along_a_row():
+    x, y = (floats(kind, 1, 8, 16, 3) for kind in ("input", "output"))
+    scales, row = floats("input", 3), floats("scratch", 1, 1, 16, 3)
+    before = [write(y, load(x) * load(scales.broadcast(x.shape)))]
+    wanted = [copy(row, scales.broadcast(row.shape)), write(y, load(x) * load(row.broadcast(x.shape)))]
+    assert_becomes(partial(join_rows, lanes=8), before, wanted)
+
+
+def test_with_formulas_reaches_every_formula_of_a_computation():
+    found, grid = result("float32"), floats("input", 1, 1, 2, 2)
+    total = Reduce(NODE, floats("output", 1), found, combine="add", shape=(4,), term=load(X))
+    attend = Attend(NODE, grid, found, queries=grid, keys=grid, values=grid, score=found)
+    for operation in (copy(Y, X), set_item(STATE), total, attend):
+        changed = operation.with_formulas(lambda formula: 1 + formula).formulas()
+        assert [formula.args[0] for formula in changed] == list(operation.formulas())

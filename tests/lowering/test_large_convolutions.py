@@ -3,6 +3,7 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
+from support.native_runs import noting_launches
 from support.oracle import assert_same, random_values, run
 
 
@@ -30,4 +31,6 @@ def test_a_group_for_each_channel_runs_as_a_depthwise_convolution(type, multipli
 
 @pytest.mark.parametrize("type", ["float32", "int8"])
 def test_weights_large_enough_to_be_prefetched(type):
-    assert_native_convolution_is_right(type, (1, 3, 7, 150), (203, 3, 3, 150))
+    with noting_launches() as launches:
+        assert_native_convolution_is_right(type, (1, 3, 7, 150), (203, 3, 3, 150))
+    assert any(getattr(launch.kernel, "fetch", "never") != "never" for launch, _ in launches)

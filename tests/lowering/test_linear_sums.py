@@ -24,7 +24,8 @@ def _check_all_pairs(op, type, scales, zero_points, activation="NONE"):
 
     with without_stored_plans(), mock.patch.object(elementwise, "linear_sum", search_and_note):
         check(graph.returning(total))
-    return found != [None]
+    (shortcut,) = found
+    return shortcut is not None
 
 
 @pytest.mark.parametrize("op", ["ADD", "SUB"])

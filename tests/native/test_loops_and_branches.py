@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from featherlite.delegates.native.instance import NativeInstance
 from featherlite.tools.fuzzing.sketch import spec
 from support.interrupts import stopped_by_ctrl_c
 from support.programs import COUNT, FLAG, assert_one_native_call, ints, native_interpreter, native_outcomes, program
@@ -106,8 +107,11 @@ def test_ctrl_c_stops_an_endless_loop_and_the_next_run_works(threads):
     assert (count.tolist(), rolled.tolist()) == ([12], np.roll(x, 3, axis=1).tolist())
 
 
-def test_a_loop_that_pauses_for_ctrl_c_goes_on_where_it_was(threads):
+def test_a_loop_that_pauses_for_ctrl_c_goes_on_where_it_was(threads, monkeypatch):
+    pauses, resume = [], NativeInstance.resume
+    monkeypatch.setattr(NativeInstance, "resume", lambda self, at: pauses.append(at) or resume(self, at))
     content = program(lambda g, n: g.repeat(n, lambda g, k, total: [g.apply("ADD", total, k)], ints(0)), COUNT)
     interpreter, turns = native_interpreter(content, threads), 2_000_000
     assert_one_native_call(interpreter)
     assert interpreter.run([turns]).view(np.uint32).tolist() == [turns * (turns - 1) // 2 % 2**32]
+    assert pauses

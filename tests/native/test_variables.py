@@ -89,7 +89,7 @@ def test_signatures_share_a_variable_across_sizes_and_back_ends():
     assert whatever.plan()[0].backend == "reference"
 
 
-def test_a_value_that_numpy_stored_is_there_for_code_compiled_later():
+def test_a_value_in_a_copied_interpreter_is_there_for_code_compiled_later():
     content = with_signatures(store=(lambda g, x: g.assign("v", x), PAIR), load=(lambda g: [g.read("v", PAIR)],))
     first = native_interpreter(content)
     first.get_signature_runner("store")(x0=ints(5, 6))

@@ -14,6 +14,7 @@ _NUMBER_FIRST = re.compile(r"(\d{1,9})(\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?|$)(.*)")
 _NUMBER_LAST = re.compile(r"(.*?[^\s:,;=|])(\s*[:,;=|]\s*|\s+)(\d{1,9})")
 _WHOLE = re.compile(r"\d{1,9}([.,]0+)?|\d(\.\d{1,20})?e\+0\d", re.IGNORECASE)  # as 3, 3.0 or NumPy's 3.000e+00
 _NO_NUMBER = re.compile(r"nan|n/?a|null|inf|#\w.*", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _UNUSED = ("", "???")
 _LONGEST_NUMBERED_LINE = 1000
 
@@ -22,6 +23,7 @@ class Names(NamedTuple):
     by_number: dict[int, str]
     is_numbered: bool  # by the file itself, and not by counting its lines
     doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
+    doubtful_header: str = ""  # one with no word that is known from headers, which might be a label with no number
 
 
 def numbered(pairs: Iterable[tuple[int, str]], doubtful_line: str = "") -> Names:
@@ -93,6 +95,31 @@ def from_table(text: str) -> Names:
         return counted(rows[0].cells)
     if not rows:
         return counted([])
+    names = _from_columns(headings, rows[:-1] if _ends_in_a_total(rows) else rows)
+    is_known = any(cell and (NAME_HEADING.fullmatch(cell) or _NUMBER_HEADING.fullmatch(cell)) for cell in headings)
+    return names._replace(doubtful_header=",".join(headings)) if any(headings) and not is_known else names
+
+
+def _ends_in_a_total(rows: list[Row]) -> bool:
+    """Receipts have a class named "total" too, but its row has a class number, and sums nothing."""
+    *above, last = rows
+    if not above or not any(map(_TOTAL.fullmatch, last.cells)):
+        return False
+    for k in range(min(len(row.cells) for row in above)):
+        if all(_WHOLE.fullmatch(row.cells[k]) for row in above):
+            numbers, cell = [_whole(row.cells[k]) for row in above], "".join(last.cells[k : k + 1])
+            if _WHOLE.fullmatch(cell) and _counts_up([*numbers, _whole(cell)]):
+                return False
+            if _TOTAL.fullmatch(cell) or not cell or (_WHOLE.fullmatch(cell) and _whole(cell) == sum(numbers)):
+                return True
+    return False
+
+
+def _whole(cell: str) -> int:
+    return round(float(cell.replace(",", ".")))
+
+
+def _from_columns(headings: list[str], rows: list[Row]) -> Names:
     width = max(len(row.cells) for row in rows)
     heading = dict.fromkeys(range(width), "") | dict(enumerate(headings))
     columns = [[row.cells[k] if k < len(row.cells) else "" for row in rows] for k in range(width)]
@@ -104,7 +131,7 @@ def from_table(text: str) -> Names:
         worded or range(width),
         key=lambda k: ("name" in heading[k].lower(), bool(NAME_HEADING.fullmatch(heading[k])), k not in stated, k),
     )
-    numbers = {k: [round(float(cell.replace(",", "."))) for cell in columns[k]] for k in whole if k != name}
+    numbers = {k: list(map(_whole, columns[k])) for k in whole if k != name}
     likely = [k for k in stated if k in numbers] + [k for k in numbers if _counts_up(numbers[k]) or not headings]
     if likely:
         return numbered(zip(numbers[likely[0]], columns[name], strict=True))

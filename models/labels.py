@@ -21,6 +21,7 @@ class Labels:
     names: Mapping[int, str]
     is_numbered: bool  # by the file itself, and not by counting its lines
     doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
+    doubtful_header: str = ""  # one that might be a label with no number
 
     def for_classes(self, count: int, notes: Notes) -> Mapping[int, str]:
         """The names, lined up with a model that has `count` classes."""
@@ -30,6 +31,11 @@ class Labels:
             notes.assume(
                 f"the numbers in {self.source} are class numbers, and not part of the names. To keep them, write "
                 f'the labels as a JSON list: ["{self.doubtful_line[:40]}", ...]'
+            )
+        if self.doubtful_header and len(names) < count:
+            notes.warn(
+                f"{self.source} names {len(names)} of {count} classes, and {self.doubtful_header[:40]!r} was taken for "
+                "its header. If that is a label, give it its class number."
             )
         if size == count:
             return names

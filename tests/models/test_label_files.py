@@ -59,6 +59,9 @@ def names(result):
         ("a.csv", "count,animal,id\n2,cat,0\n1,big dog,1\n0,éléphant,2\n"),
         ("a.csv", "big dog,1.000e+00\ncat,0.000e+00\néléphant,2.000e+00\n"),
         ("a.csv", ",0\n0,cat\n1,big dog\n2,éléphant\n"),
+        ("a.csv", "name,count\ncat,40\nbig dog,7\néléphant,3\nTotal,50\n"),
+        ("a.csv", "id,name,count\n0,cat,40\n1,big dog,7\n2,éléphant,3\nTotal,,50\n"),
+        ("a.csv", "id;name;count\n0;cat;40\n1;big dog;7\n2;éléphant;3\n;Grand total;50\n"),
         ("data.yaml", "train: ../images\nnc: 3\nnames: ['cat', big dog, éléphant]  # classes\n"),
         ("data.yml", "names:\n  2: éléphant\n  0: cat\n  1: big dog\ndownload: |\n  1: no\n"),
         ("a.txt", "nc: 3\r\nnames:\r\n- cat\r\n- big dog\r\n- éléphant\r\n"),
@@ -91,6 +94,7 @@ def test_each_class_keeps_its_own_name(tmp_path, name, text):
         ("1 euro\n1 cent\n2 euro\n2 cent\n", ["1 euro", "1 cent", "2 euro", "2 cent"]),
         ("Grade 1\nGrade 2\nGrade 3\nGrade 4\n", ["Grade 1", "Grade 2", "Grade 3", "Grade 4"]),
         ("names: [yes, no, on, 010]", ["yes", "no", "on", "010"]),
+        ("name,id\ndate,0\nshop,1\nitem,2\ntotal,3\n", ["date", "shop", "item", "total"]),
         ("3\n2\n1\n0\n", ["3", "2", "1", "0"]),
     ],
 )
@@ -112,6 +116,13 @@ def test_any_other_mismatch_is_a_warning(tmp_path, text, wanted):
     result = run(classifier(3), labels=save(tmp_path / "a.txt", text))
     assert names(result) == wanted
     assert "labels for 3 classes" in result.warnings[0]
+
+
+@pytest.mark.parametrize("first", [",cat", "zero,cat", "O,cat"])
+def test_a_first_label_that_lost_its_number_is_not_taken_for_a_header_in_silence(tmp_path, first):
+    result = run(classifier(3), labels=save(tmp_path / "a.csv", f"{first}\n1,dog\n2,cow"))
+    assert names(result) == [None, "dog", "cow"]
+    assert f"names 2 of 3 classes, and {first!r} was taken for its header" in result.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from .c_arrays import holds_c_array, read_c_array
 from .formats import is_text, refuse_foreign, suffix_by_content
 from .tables import read_table
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _RAW_SUFFIXES = (".bin", ".raw")
 _LONGEST_TEXT_BY_CHANCE = 16  # bytes
 
@@ -30,7 +30,7 @@ def read_numbers(file: File, port: Port, settings: Settings, notes: Notes) -> Ar
     if file.suffix == ".npy" or suffix_by_content(file.content) in (".npy", ".npz"):
         return _only_array(read_numpy(file))
     refuse_foreign(file)
-    if file.suffix in _TABLE_SUFFIXES:
+    if file.suffix in TABLE_SUFFIXES:
         return _from_text(file, port, settings, notes)
     return _text_or_raw(file, port, settings, notes) if is_text(file) else read_raw(file, port, settings, notes)
 

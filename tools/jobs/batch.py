@@ -16,6 +16,7 @@ from ...models.settings import FilePath, Notes, Settings
 from ...schema.parallel import usable_cores
 from ..saving import check_destination
 from ..timing import Progress
+from .corrected_rows import refuse_corrected_rows
 from .job import MAX_FILE_MIB, Job, Outcome
 from .pools import Pending, Pool, cluster_pool, local_pool
 from .results import Results, outdated
@@ -69,6 +70,8 @@ def batch(
         todo.add(_list_files(sources, results, ours=[output, *ours]))
         files = len(todo)
         file = opened.enter_context(results.open(session.notes))
+        if job.settings.rounding != "auto":  # which the first release did not have
+            refuse_corrected_rows(output, results.rows(file), todo, job, session.notes)
         errors = sum(todo.remove(keys) and has_failed for keys, has_failed in results.resume(file))
         resumed = files - len(todo)
         if errors:

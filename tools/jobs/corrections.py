@@ -1,8 +1,9 @@
-"""Which of today's answers differ from those of the first release, whose results files can still be resumed."""
+"""The models whose answers differ from those of the first release, whose results files can still be resumed."""
 
 from ...models.predictor import Predictor
 from ...models.settings import Notes
 from ...models.tasks import Task
+from ...schema import Subgraph
 
 _FIRST_TASKS = ("classes", "ssd", "yolov5", "yolov8", "mask", "pose", "summary")
 _JUDGED_BY_VALUES = ("classes", "yolov5", "yolov8")
@@ -15,6 +16,8 @@ def correction(predictor: Predictor) -> str | None:
     """
     session, task = predictor.session, predictor.usual_task
     settings = session.settings
+    if any(map(_has_corrected_arithmetic, session.model.subgraphs)):
+        return "FULLY_CONNECTED now follows its quant_spec and its weights' block_shape"
     if task.name not in _FIRST_TASKS:
         return f"the outputs are now read as --task {task.name}"
     if task.name in ("classes", "ssd") and any(port.metadata.calibration for port in task.outputs):
@@ -26,6 +29,11 @@ def correction(predictor: Predictor) -> str | None:
     if task.name in _JUDGED_BY_VALUES and not settings.task and _task_on_random_data(predictor) == "summary":
         return f"the outputs are no longer taken for {task.name}"
     return None
+
+
+def _has_corrected_arithmetic(subgraph: Subgraph) -> bool:
+    has_block_shape = any(t.block_quantization and t.block_quantization.block_shape for t in subgraph.tensors)
+    return any(op.op == "FULLY_CONNECTED" and (op.options.quant_spec or has_block_shape) for op in subgraph.operators)
 
 
 def _was_read_alike(task: Task) -> bool:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from ...models.settings import Notes
 from ..plain import printable, to_json
@@ -27,6 +27,12 @@ _FIRST_ROW_BYTES = 4096  # enough to reach its job
 _FIRST_SOURCE = re.compile(r'\[\{"source": ("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*")')
 _BARE = "\0"  # marks the key of a name with control characters, as the first release spelled it
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
+
+
+class Row(NamedTuple):
+    keys: list[str]  # those that its file may have
+    error: str | None
+    predictions: str  # as JSON, of which a long CSV cell gives only the start
 
 
 class Results:
@@ -69,8 +75,8 @@ class Results:
                 notes.warn(f"{self._path} cannot be locked ({error.strerror}), so do not run a second job into it")
             yield file
 
-    def resume(self, file: BinaryIO) -> Iterator[tuple[list[str], bool]]:
-        """For each row, its file's possible keys and whether it failed. After the last, `file` is fit to append to."""
+    def rows(self, file: BinaryIO) -> Iterator[Row]:
+        """Changes nothing. After the last, `file` stands at the end of its whole lines."""
         end = file.seek(0)
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
@@ -82,7 +88,12 @@ class Results:
             elif line.strip():
                 yield self._read_row(number, line)
             end += len(line)
-        file.truncate(file.seek(end))
+        file.seek(end)
+
+    def resume(self, file: BinaryIO) -> Iterator[tuple[list[str], bool]]:
+        """For each row, its file's possible keys and whether it failed. After the last, `file` is fit to append to."""
+        yield from ((row.keys, bool(row.error)) for row in self.rows(file))
+        end = file.truncate()
         file.write(_CSV_HEADER if self._is_csv and not end else b"")
 
     def line_for(self, name: str, outcome: Outcome) -> bytes:
@@ -96,7 +107,7 @@ class Results:
         csv.writer(text, lineterminator="\n").writerow(_cell(v) if isinstance(v, str) else v for v in row.values())
         return text.getvalue().encode()
 
-    def _read_row(self, number: int, line: bytes) -> tuple[list[str], bool]:
+    def _read_row(self, number: int, line: bytes) -> Row:
         try:
             if self._is_csv:  # the rest is not needed, and can be longer than the csv module allows
                 row = dict(zip(_COLUMNS, next(csv.reader([line.decode()[: csv.field_size_limit()]])), strict=False))
@@ -119,7 +130,8 @@ class Results:
         # Any task falls back to a summary where the values belie it.
         if self._task and (match := _TASK.search(line)) and (task := match[1].decode()) not in (self._task, "summary"):
             raise outdated(self._path, f"the outputs are no longer taken for {task}")
-        return _possible_keys(key, row.get("predictions", "")) if self._is_csv else [key], bool(error)
+        predictions = row.get("predictions", "") if self._is_csv else line.decode().partition('"predictions": ')[2]
+        return Row(_possible_keys(key, predictions) if self._is_csv else [key], error or None, predictions)
 
     def _check_fragment(self, number: int, line: bytes) -> None:
         start = _JSON_START if not self._is_csv else _CSV_HEADER if number == 1 else f"{FORMAT},{self._job},".encode()

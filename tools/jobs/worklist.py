@@ -84,6 +84,12 @@ class Worklist:
                 "INSERT OR IGNORE INTO keys VALUES (?, ?)", ((os.fsencode(key), stored) for key in keys)
             )
 
+    def path_of(self, keys: Iterable[str]) -> str | None:
+        """That of the file which `remove` would take out."""
+        first = "SELECT path FROM keys JOIN files USING (name) WHERE key = ? ORDER BY name LIMIT 1"
+        found = (path for key in keys for (path,) in self._database.execute(first, [os.fsencode(key)]).fetchall())
+        return next(map(os.fsdecode, found), None)
+
     def remove(self, keys: Iterable[str]) -> bool:
         """Takes out one file, which has the first of these keys that any has."""
         first = "SELECT name FROM keys JOIN files USING (name) WHERE key = ? ORDER BY name LIMIT 1"

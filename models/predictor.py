@@ -44,6 +44,7 @@ class Prediction:
 class Predictor:
     def __init__(self, session: Session, labels: Labels | None = None) -> None:
         session.require_supported()
+        session.find_output_shapes()
         self.session, self._given_labels = session, labels
         self._tasks: dict[frozenset[Port], Task] = {}
         self._likely_state = frozenset(likely_state(session.inputs, session.outputs).values())
@@ -64,7 +65,7 @@ class Predictor:
     def reader(self) -> Reader:
         outputs = [port for port in self.session.outputs if port not in self._likely_state]
         task = choose_task(self.session, outputs, labels=None)
-        return Reader(self.session, task.resize, task.preset, task.padding)
+        return Reader(self.session, task.resize, task.preset, task.padding, task.takes_earlier_mask)
 
     def feed(self, inputs: Sequence[Input]) -> Feed:
         return Feed(self.reader, completed(inputs, self.session, self._tokenizer))

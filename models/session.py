@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,14 +29,15 @@ class Port:
     name: str
     tensor: Tensor
     metadata: TensorMetadata
+    found_shape: Shape = ()  # for an output whose shape the file leaves out
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.tensor.type}{list(self.signature)})"
 
     @property
     def shape(self) -> Shape:
-        """As stored in the file."""
-        return self.tensor.spec.shape
+        """Before any resizing."""
+        return self.tensor.spec.shape or self.found_shape
 
     @property
     def signature(self) -> Shape:
@@ -115,6 +117,14 @@ class Session:
     def allocate(self) -> None:
         if not self.graph.is_allocated:
             self.load_ms += seconds_for(self._runner.handle.allocate) * 1000
+
+    def find_output_shapes(self) -> None:
+        """Older converters leave them out of the file. They follow from the inputs' shapes, where those are fixed."""
+        if all(port.shape for port in self.outputs) or any(-1 in port.signature[1:] for port in self.inputs):
+            return
+        with suppress(RuntimeError):  # it may run on the shapes that the user gives
+            self.allocate()
+            self.outputs = [replace(port, found_shape=port.tensor.shape) for port in self.outputs]
 
     def feed(self, inputs: Sequence[Array]) -> None:
         self._runner.set_inputs(self._allocated_for(inputs))

@@ -39,12 +39,13 @@ class Values:
 
 @dataclass(frozen=True)
 class Reader:
-    """`resize`, `preset` and the level of a letterbox's `padding` are what is usual for the model's task."""
+    """The fields after `session` are what is usual for the model's task."""
 
     session: Session
     resize: Resize = "stretch"
     preset: Preset | None = None
-    padding: int = LETTERBOX_GREY
+    padding: int = LETTERBOX_GREY  # the level of a letterbox's bars
+    takes_earlier_mask: bool = False
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:
@@ -99,6 +100,9 @@ class Reader:
         picture, resize = still.picture, settings.resize or self.resize
         width, height = input_size(layout, picture, tuple(settings.shape or ()))
         pixels, view = fit_picture(picture, (width, height), layout.channels, resize, self.padding)
+        if self.takes_earlier_mask and layout.channels == 4 and pixels[..., 3].min() == 255:
+            notes.assume("the input's fourth channel is for an earlier mask, and is left empty")
+            pixels = pixels * np.array([1, 1, 1, 0], np.uint8)
         scaling, origin = choose_scaling(self.session, port, layout, self.preset)
         colours = {1: "grey", 3: "RGB", 4: "RGBA"}[layout.channels]
         notes.assume(f"pictures are {_DONE[resize]} to {width}x{height} {colours}, {layout.order}")

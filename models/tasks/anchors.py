@@ -14,7 +14,7 @@ from ..inputs.pictures import View
 from ..settings import Preset
 from .answers import Detection
 from .calibration import Calibration
-from .detector import Detector, corners_of, suppress
+from .detector import Detector, corners_of, is_crowded, suppress
 from .skeletons import Skeleton
 from .task import MisfitError, sigmoid
 
@@ -103,6 +103,8 @@ class _Blaze(Detector):
             raise self.misfit(f"outputs such as [1, 896, {4 + 2 * len(self.joints)}] and [1, 896, 1]")
         logits, offsets = sorted((array[0] for array in values), key=lambda array: array.shape[1])
         (corners, points), scores = _place(offsets.reshape(len(offsets), -1, 2), self._table), sigmoid(logits[:, 0])
+        if is_crowded(scores, self.usual_threshold):
+            raise MisfitError(f"most of its anchors claim a {self.thing}, as when quantization has lost the scores")
         found: list[Detection] = []
         for group in suppress(self.ranked(scores, corners), corners, np.zeros(len(scores)), _MOST_OVERLAP):
             # MediaPipe blends the candidates for one thing, where others drop all but the best.

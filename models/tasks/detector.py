@@ -58,6 +58,11 @@ class Detector(Task):
         return passing[np.argsort(-scores[passing], kind="stable")]
 
 
+def is_crowded(scores: Array, threshold: float) -> bool:
+    """Most of a picture is background, so scores that are high nearly everywhere mean something else."""
+    return bool((scores >= threshold).mean() > 0.5)
+
+
 def corners_of(boxes: Array) -> Array:
     """From centres and sizes."""
     with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ _COLOURS = np.frombuffer(
     bytes.fromhex("00e5ff ff5c8a ffd400 ff8a3d 7cff4f c58cff 4f9dff ff6bf0 2ee6a8 ffb3a1 d7ff8a b8c4ff"), np.uint8
 ).reshape(-1, 3)  # all light enough for black text
 _LONGEST_CAPTION = 40
-_MOST_LARGE_DOTS = 40
+_MOST_LARGE_DOTS = 100
 
 
 class Canvas:

@@ -23,6 +23,10 @@ class Masks(MapTask):
     def resize(self) -> Resize:
         return "letterbox" if self.session.export else "stretch"
 
+    @property
+    def takes_earlier_mask(self) -> bool:
+        return self.layout is not None and self.layout.channels == 4  # as in MediaPipe's hair segmenter
+
     def is_possible(self) -> bool:
         return self.map_shape is not None and self.map_shape[2] <= _MOST_CLASSES
 

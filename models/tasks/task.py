@@ -49,6 +49,11 @@ class Task:
         """How such models' pixels are scaled, if that is known."""
         return self.usual_preset
 
+    @property
+    def takes_earlier_mask(self) -> bool:
+        """Whether the input's fourth channel is for a mask, and not for opacity."""
+        return False
+
     def is_likely(self) -> bool:
         """Whether the model looks made for this task."""
         return False

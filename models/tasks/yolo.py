@@ -12,7 +12,7 @@ from ...schema import Array, Shape
 from ..inputs.pictures import View
 from ..settings import Resize
 from .answers import Detection
-from .detector import Detector, corners_of, suppress
+from .detector import Detector, corners_of, is_crowded, suppress
 from .task import MisfitError
 
 MOST_OVERLAP = 0.45
@@ -120,9 +120,8 @@ class Yolo(Detector):
         end = width - extras
         by_class = rows[:, self.first_class : end] * rows[:, 4 : self.first_class].prod(axis=1, keepdims=True)
         scores = by_class.max(axis=1)
-        # Most of a picture is background, so a column that is high nearly everywhere holds something else.
-        is_crowded = not is_stated and not self.joined_widths and (scores > 0.25).mean() > 0.5
-        if is_crowded or (np.abs(rows[:, 4:end] - 0.5) > 0.6).any():
+        is_guess = not is_stated and not self.joined_widths
+        if (is_guess and is_crowded(scores, self.usual_threshold)) or (np.abs(rows[:, 4:end] - 0.5) > 0.6).any():
             self._doubt("its columns of scores hold something else")
         boxes = self.in_fractions(rows[:, :4], are_pixels=bool((rows[:, :2] > _LARGEST_FRACTION).any()))
         return Candidates(boxes, by_class.argmax(axis=1), scores, rows[:, end:], by_class.shape[1], is_selected=False)

@@ -98,3 +98,18 @@ def test_posenets_offsets_move_its_peaks(wide):
     maps[0, 1, 2, 5], offsets[0, 1, 2, [5, 22]] = 0, (0.5, -12)
     [found] = predict(giving(maps, offsets, picture=(1, 65, 65, 3)), wide).found
     assert (found.label, found.score, found.x, found.y) == ("left shoulder", 0.5, 204.8, 64)
+
+
+@pytest.mark.parametrize(("channels", "task"), [(3, "picture"), (1, "mask")])
+def test_an_output_whose_shape_the_file_leaves_out_is_still_recognized(ramp, channels, task):
+    net = Net()
+    model = net.build(net.op("LOGISTIC", [net.input("x", (1, 64, 64, channels))], net.tensor("y", ())))
+    assert predict(model, ramp).task == task
+
+
+@pytest.mark.parametrize(("opacity", "fed"), [(255, 0), (51, 0.2)])
+def test_a_segmenters_fourth_channel_is_empty_unless_the_picture_has_one(tmp_path, opacity, fed):
+    net = Net()
+    model = net.build(net.op("ABS", [net.input("x", (1, 64, 64, 4))], net.tensor("y", (1, 64, 64, 4))))
+    prediction = predict(model, save(tmp_path / "a.png", Image.new("RGBA", (64, 64), (255, 0, 0, opacity))))
+    assert prediction.task == "mask" and prediction.outputs["y"][0, 0, 0] == pytest.approx([1, 0, 0, fed])

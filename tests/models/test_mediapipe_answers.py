@@ -43,6 +43,11 @@ def test_candidates_for_one_face_are_blended_by_their_scores(wide):
     assert prediction.draw().getpixel((136, 72)) != BLACK
 
 
+def test_scores_that_quantization_flattened_give_no_boxes(wide):
+    result = run(giving(np.zeros((1, 896, 12)), np.zeros((1, 896, 1)), picture=(1, 128, 128, 3)), wide)
+    assert result.predictions[0].task == "summary" and "most of its anchors claim a person" in result.warnings[0]
+
+
 def test_a_detectors_letterbox_is_black_and_its_pixels_signed(wide):
     net = Net()
     brightest = net.op(

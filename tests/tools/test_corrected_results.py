@@ -32,6 +32,7 @@ CORRECTED = {
     "heatmaps": (giving(np.ones((1, 16, 16, 14))), None, "mask"),
     "no scores": (giving(np.full((1, 9, CELLS), 40)), None, "yolov8"),
     "class numbers": (giving(np.ones((1, 64, 64)), type="int32"), None, "summary"),
+    "four channels": (giving(np.ones((1, 64, 64, 2)), picture=(1, 64, 64, 4)), None, "mask"),
     "landmarks": (giving(np.ones((1, 1404)), [[9]]), None, "summary"),
 }
 UNCHANGED = {

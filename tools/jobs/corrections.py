@@ -24,6 +24,8 @@ def correction(predictor: Predictor) -> str | None:
         return "scores are now calibrated as the model's metadata says"
     if session.export and not _was_read_alike(task):
         return "the model's Ultralytics metadata is now followed"
+    if task.takes_earlier_mask:
+        return "the input's fourth channel is now left empty"
     if _is_newly_recognized(task):
         return f"the outputs are now read as {task.name} in another way"
     if task.name in _JUDGED_BY_VALUES and not settings.task and _task_on_random_data(predictor) == "summary":
@@ -46,11 +48,13 @@ def _was_read_alike(task: Task) -> bool:
 
 
 def _is_newly_recognized(task: Task) -> bool:
-    port = task.outputs[0] if task.outputs else None
-    if port is None or task.name not in ("classes", "mask"):
+    if not task.outputs or task.name in ("ssd", "summary"):
         return False
-    if task.name == "classes":
-        return not port.shape and not task.settings.task
+    port = task.outputs[0]
+    if not port.tensor.spec.shape and not task.settings.task:
+        return True
+    if task.name != "mask":
+        return False
     last_op, is_float = task.session.last_op(port), port.tensor.dtype.kind == "f"
     if last_op == "ARG_MAX":
         return is_float

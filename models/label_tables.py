@@ -126,11 +126,14 @@ def _from_columns(headings: list[str], rows: list[Row]) -> Names:
     whole = [k for k, column in enumerate(columns) if all(map(_WHOLE.fullmatch, column))]
     worded = [k for k, column in enumerate(columns) if k not in whole and re.search(r"[^\W\d_]", "".join(column))]
     stated = [k for k in range(width) if heading[k] and _NUMBER_HEADING.fullmatch(heading[k])]
-    # The header tells which column has the names. Without one, it is the last that has words.
-    name = max(
-        worded or range(width),
-        key=lambda k: ("name" in heading[k].lower(), bool(NAME_HEADING.fullmatch(heading[k])), k not in stated, k),
-    )
+
+    def fitness_for_names(k: int) -> tuple[int, ...]:
+        """The header decides. Without one, the last column wins, unless it is numbers with a stray word."""
+        is_mostly_words = 2 * sum(bool(_WHOLE.fullmatch(cell)) for cell in columns[k]) < len(rows)
+        is_headed = bool(NAME_HEADING.fullmatch(heading[k]))
+        return "name" in heading[k].lower(), is_headed, k not in stated, is_mostly_words, k
+
+    name = max(worded or range(width), key=fitness_for_names)
     numbers = {k: list(map(_whole, columns[k])) for k in whole if k != name}
     likely = [k for k in stated if k in numbers] + [k for k in numbers if _counts_up(numbers[k]) or not headings]
     if likely:

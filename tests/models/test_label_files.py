@@ -144,6 +144,12 @@ def test_a_bad_label_file_is_named(tmp_path, text, cause):
         run(classifier(3), labels=save(tmp_path / "a.txt", text))
 
 
+@pytest.mark.parametrize("stray", ["NaN", "n/a", "#DIV/0!"])
+def test_a_column_of_numbers_with_a_stray_word_is_not_taken_for_the_names(tmp_path, stray):
+    with pytest.raises(ValueError, match="line 1 has no class number in column 2"):
+        run(classifier(3), labels=save(tmp_path / "a.csv", f"cat,{stray}\ndog,1\ncow,2"))
+
+
 def test_numbers_that_might_be_part_of_the_names_are_noted_with_a_way_to_keep_them(tmp_path):
     fingers = ["1 finger", "2 fingers", "3 fingers"]
     result = run(classifier(3), labels=save(tmp_path / "a.txt", "\n".join(fingers)))

@@ -104,7 +104,7 @@ class Predictor:
                 yield Prediction(source, used.name, found, outputs, used, frames.main.view)
 
     def _decode(self, task: Task, values: list[Array], view: View | None) -> tuple[Task, Sequence[Finding]]:
-        """Where the values belie a task that the user did not ask for, they get a summary."""
+        """Where the values contradict a task that the user did not ask for, they get a summary."""
         try:
             return task, task.decode(values, view)
         except MisfitError as error:

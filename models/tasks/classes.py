@@ -23,7 +23,7 @@ _NOT_PROBABILITIES = ("FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL", "ADD", "MEAN
 class Classes(Task):
     name = "classes"
     exported_as = "classify"
-    is_drawn = False
+    is_worth_drawing = False
 
     @property
     def resize(self) -> Resize:

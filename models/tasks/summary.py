@@ -19,7 +19,7 @@ class Summaries(Task):
     """`choices` are the tasks that the outputs might be for."""
 
     name = "summary"
-    has_classes = is_drawn = False
+    has_classes = is_worth_drawing = False
 
     def __init__(
         self, session: Session, outputs: Sequence[Port], labels: Labels | None, choices: Sequence[str] = ()

@@ -31,7 +31,7 @@ class Task:
     usual_threshold: ClassVar[float] = 0.25
     padding: ClassVar[int] = LETTERBOX_GREY
     has_classes: ClassVar[bool] = True
-    is_drawn: ClassVar[bool] = True
+    is_worth_drawing: ClassVar[bool] = True  # so that the command line suggests it
 
     def __init__(self, session: Session, outputs: Sequence[Port], labels: Labels | None) -> None:
         self.session, self.outputs, self.labels = session, outputs, labels

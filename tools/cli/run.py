@@ -77,7 +77,7 @@ class _Printer:
 
     def add(self, prediction: Prediction) -> None:
         self._count += 1
-        self.could_draw |= prediction._task.is_drawn and prediction._view is not None
+        self.could_draw |= prediction._task.is_worth_drawing and prediction._view is not None
         self.flush()
         if self._count == 1:
             self._first = prediction

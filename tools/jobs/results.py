@@ -127,7 +127,7 @@ class Results:
                 "that an earlier featherlite read otherwise. "
                 "Run the first command again to go on with it, or choose another --output."
             )
-        # Any task falls back to a summary where the values belie it.
+        # Any task falls back to a summary where the values contradict it.
         if self._task and (match := _TASK.search(line)) and (task := match[1].decode()) not in (self._task, "summary"):
             raise outdated(self._path, f"the outputs are no longer taken for {task}")
         predictions = row.get("predictions", "") if self._is_csv else line.decode().partition('"predictions": ')[2]

@@ -31,7 +31,7 @@ class Task:
     usual_threshold: ClassVar[float] = 0.25
     padding: ClassVar[int] = LETTERBOX_GREY
     has_classes: ClassVar[bool] = True
-    is_drawn: ClassVar[bool] = True
+    is_worth_drawing: ClassVar[bool] = True  # so that the command line suggests it
 
     def __init__(self, session: Session, outputs: Sequence[Port], labels: Labels | None) -> None:
         self.session, self.outputs, self.labels = session, outputs, labels
@@ -48,6 +48,11 @@ class Task:
     def preset(self) -> Preset | None:
         """How such models' pixels are scaled, if that is known."""
         return self.usual_preset
+
+    @property
+    def takes_earlier_mask(self) -> bool:
+        """Whether the input's fourth channel is for a mask, and not for opacity."""
+        return False
 
     def is_likely(self) -> bool:
         """Whether the model looks made for this task."""

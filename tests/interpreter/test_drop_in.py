@@ -31,7 +31,8 @@ def test_a_compiled_model_script_gives_what_litert_gives_method_by_method(tmp_pa
     assert json.loads(ours) == theirs
     methods = {name for cls in (real.CompiledModel, real.TensorBuffer) for name in vars(cls) if name[0] != "_"}
     unnoted = {"create_input_buffers", "create_output_buffers", "environment", "capsule"}
-    assert methods - {name for name, _ in theirs} == unnoted
+    only_on_windows = {"is_non_cpu_fully_accelerated", "get_delegation_metrics"}
+    assert methods - only_on_windows - {name for name, _ in theirs} == unnoted
 
 
 def test_host_memory_is_shared_and_takes_the_shape_of_its_input():

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_a_c_program_links_with_the_cpp_source_and_the_device_gives_its_expected
     ("file", "tensor"),
     [
         ("9 lives.v2.c", "*/ #error \\"),
-        ('a"b\\??/\n.cc'.replace("/", "'"), 'x"\n#error ??/'),
+        ("a'b.cc" if sys.platform == "win32" else "a\"b\\??'\n.cc", 'x"\n#error ??/'),  # Windows forbids the rest
         ("模型.cc", "é\u202e\r"),
         ("int.c", ""),
     ],

@@ -134,7 +134,10 @@ def test_the_key_covers_the_generator_the_level_and_the_cpu(monkeypatch):
 def test_the_digest_of_the_source_follows_each_file(edited, monkeypatch, tmp_path):
     for package in ("delegates", "interpreter", "kernels", "schema"):
         source = Path(cache.__file__).parent.parent / package
-        shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+        # Wine 8 lacks the call behind the default, copy2.
+        shutil.copytree(
+            source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copy
+        )
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "delegates" / "cache.py"))
     before = cache.source_digest.__wrapped__()
     assert cache.source_digest.__wrapped__() == before

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def test_a_reader_never_sees_half_a_write(folder):
         writer.start()
     while any(writer.is_alive() for writer in writers):
         seen.add(KERNELS.read(KEY))
+    if sys.platform == "win32":  # a file cannot be opened while it is being replaced, which costs only a compile
+        seen.discard(None)
     assert seen | {KERNELS.read(KEY)} <= set(versions)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -67,7 +68,8 @@ def test_a_warm_start_imports_nothing_that_lowers_schedules_or_compiles(folder, 
         print([any(name.endswith(part) for name in sys.modules) for part in parts])
     """
     for is_cold in (True, False):
-        assert output_of(code).splitlines() == ["[[16.0, 8.0]] native", str([is_cold] * 5)]
+        needs_llvm = is_cold or sys.platform != "linux"  # elsewhere it is LLVM that tells what the CPU has
+        assert output_of(code).splitlines() == ["[[16.0, 8.0]] native", str([is_cold] * 3 + [needs_llvm] * 2)]
 
 
 def scaled(factor, size=2):

@@ -60,11 +60,11 @@ def table(rows: Iterable[Sequence[object]], align: str, header: Sequence[str] = 
 def progress_bar(title: str, is_wanted: bool = True) -> Iterator[Progress]:
     """Shown only on a terminal, and cleared at the end."""
     console = Console(stderr=True)
+    if not (is_wanted and console.is_terminal):  # even a disabled bar prints a blank line in rich 13
+        yield lambda done, total: None
+        return
     columns = bars.TextColumn(title), bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
-    is_hidden = not (is_wanted and console.is_terminal)
-    with bars.Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4, disable=is_hidden
-    ) as bar:
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 

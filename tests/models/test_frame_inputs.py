@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from featherlite.commands import batch, run
 from support.small_models import DEMO, STAR, Net, answering, cli, mirror, save
@@ -64,9 +64,10 @@ def test_an_animation_or_a_tiff_of_several_pages_is_frames(tmp_path, name):
 
 def test_a_photos_depth_map_and_a_scans_thumbnail_are_not_frames(tmp_path):
     grey(200).save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[grey(9)])
-    thumbnail = grey(9, (4, 4))
-    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
-    grey(200).save(tmp_path / "a.tif", save_all=True, append_images=[thumbnail])
+    with TiffImagePlugin.AppendingTiffWriter(str(tmp_path / "a.tif"), new=True) as pages:
+        for page, tags in ((grey(200), {}), (grey(9, (4, 4)), {254: 1})):  # that tag marks a thumbnail
+            page.save(pages, "TIFF", tiffinfo=tags)
+            pages.newFrame()
     assert levels(run(PIXELS, tmp_path / "a.jpg", tmp_path / "a.tif")) == [200, 200]
 
 

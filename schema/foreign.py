@@ -9,6 +9,10 @@ _FROM_TENSORFLOW = "Convert it with tf.lite.TFLiteConverter."
 _KERAS = f"this is a Keras model, not a .tflite model. {_FROM_TENSORFLOW}"
 _SAVED_MODEL = f"this is a TensorFlow SavedModel, not a .tflite model. {_FROM_TENSORFLOW}"
 _PYTORCH = "this is a PyTorch file, not a .tflite model. Convert the model with ai-edge-torch."
+_HUGGING_FACE = (
+    "this is a Hugging Face model, not a .tflite model. Convert it with litert-torch; for a language model, that is "
+    "`litert-torch export_hf`."
+)
 _DATA = "not a model. Give the .tflite file as the model, and this as its input."
 _MOST_LISTED = 20
 
@@ -36,7 +40,14 @@ _BY_FIRST_BYTES = {
     rb".{1,7}\Z": "the file is cut short: it has under 8 bytes. Download or convert the model again.",
 }
 _BY_SUFFIX = {".keras": _KERAS, ".h5": _KERAS, ".pt": _PYTORCH, ".pth": _PYTORCH, ".pb": _SAVED_MODEL}
-_BY_MEMBER = {"model.weights.h5": _KERAS, "saved_model.pb": _SAVED_MODEL, "data.pkl": _PYTORCH, "model.pt": _PYTORCH}
+_BY_MEMBER = {
+    "model.weights.h5": _KERAS,
+    "saved_model.pb": _SAVED_MODEL,
+    "data.pkl": _PYTORCH,
+    "model.pt": _PYTORCH,
+    "model.safetensors": _HUGGING_FACE,
+    "model.safetensors.index.json": _HUGGING_FACE,
+}
 
 
 def describe_file(content: memoryview, name: str) -> str:

@@ -31,6 +31,7 @@ class TokenizerFile(NamedTuple):
     format: Literal["tokenizer.json", "SentencePiece"]
     content: bytes | memoryview
     maps_bytes: bool = False  # whether SentencePiece sees each byte as a character, as GPT-2 does
+    name: str = "the bundle's tokenizer"  # for errors
 
 
 class Affixes(NamedTuple):

@@ -19,7 +19,11 @@ _TYPICAL_PROMPT = 128
 
 
 class Decoder:
-    """A signature is compiled when it is first needed. An interrupt at any line leaves the record of tokens true."""
+    """Computes the logits that follow any list of tokens, and runs only those that the cache does not hold.
+
+    A signature is compiled when it is first needed. Statements are ordered so that, wherever Ctrl-C strikes, `_held`
+    and `_summed` never claim more than the state has.
+    """
 
     def __init__(self, runtime: Runtime, layout: Layout, embedders: Mapping[str, Embedder]) -> None:
         self.runtime, self.layout, self._embedders = runtime, layout, embedders
@@ -112,7 +116,8 @@ def cheapest_lengths(count: int, prefills: Sequence[int], may_pad: bool) -> list
     if not rest:
         return [longest] * whole_runs
     choices = [cheapest_lengths(rest, [length for length in prefills if length < longest], may_pad)]
-    choices += [[longest]] * may_pad
+    if may_pad:
+        choices.append([longest])
     return [longest] * whole_runs + min(choices, key=lambda runs: len(runs) + sum(runs) / _TOKENS_PER_DECODE)
 
 

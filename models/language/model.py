@@ -45,19 +45,26 @@ class LanguageModel:
         registry: Registry | None = None,
         limits: Limits | None = None,
     ) -> None:
-        backend, limits = backend_name(backend, None, OpResolverType.AUTO), limits or default_limits()
-        threads = thread_count(num_threads)
-        start = partial(Runtime, backend=backend, threads=threads, rounding=rounding, registry=registry, limits=limits)
+        limits = limits or default_limits()
+        runtime_for = partial(
+            Runtime,
+            backend=backend_name(backend, None, OpResolverType.AUTO),
+            threads=thread_count(num_threads),
+            rounding=rounding,
+            registry=registry,
+            limits=limits,
+        )
         with collector_paused():
             bundle = load_bundle(model_path, limits)
-            layout, file, chat = find_layout(bundle.model), bundle.tokenizer, bundle.chat
+            layout = find_layout(bundle.model)
+            tokenizer_file, chat = bundle.tokenizer, bundle.chat
             if tokenizer is not None:
                 from .tokenizer_files import read_tokenizer
 
-                file, chat = read_tokenizer(tokenizer, chat)
-            with in_background(partial(Text, file, chat, layout.context_length)) as loaded_text:
-                embedders = {name: Embedder(start(model)) for name, model in bundle.embedders.items()}
-                self._decoder = Decoder(start(bundle.model), layout, embedders)
+                tokenizer_file, chat = read_tokenizer(tokenizer, chat)
+            with in_background(partial(Text, tokenizer_file, chat, layout.context_length)) as loaded_text:
+                embedders = {name: Embedder(runtime_for(model)) for name, model in bundle.embedders.items()}
+                self._decoder = Decoder(runtime_for(bundle.model), layout, embedders)
                 self._decoder.prepare_for_prompts()
                 self._text = loaded_text()
         self._lock = self._decoder.runtime.lock
@@ -110,27 +117,41 @@ class LanguageModel:
 
     def _prompt_tokens(self, prompt: Any, raw: bool) -> list[int]:
         with self._lock:  # the template's process serves one at a time
-            tokens = self._checked(self._encoded(prompt, raw))
+            text = self._prompt_text(prompt, raw)
+            tokens = self._checked(prompt if text is None else self._encoded(text))
         if not tokens:
             raise ValueError("the prompt is empty. Give at least one token.")
         return tokens
 
-    def _encoded(self, prompt: Any, raw: bool) -> Any:
+    def _prompt_text(self, prompt: Any, raw: bool) -> str | None:
+        """What the model is to read, or None if the prompt is token ids."""
         if isinstance(prompt, Mapping):
             raise TypeError("messages should come in a list, even if there is only one")
         if isinstance(prompt, str):
             if raw or not self._text.has_template:
-                return self._text.encode(prompt)
-            prompt = [{"role": "user", "content": prompt}]
-        is_conversation = isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping | str)
-        if not is_conversation:
-            return prompt
+                return prompt
+            return self._text.render([{"role": "user", "content": prompt}])
+        if not _is_list(prompt):
+            raise TypeError(
+                f"the prompt should be a string, a list of messages or a list of token ids, not {type(prompt).__name__}"
+            )
+        if not (len(prompt) and isinstance(prompt[0], Mapping | str | tuple)):
+            return None
         if raw:
             raise ValueError("messages need the template, which raw=True skips. Give a string, or leave raw out.")
-        return self._text.encode(self._text.render(prompt))
+        return self._text.render(prompt)
+
+    def _encoded(self, text: str) -> list[int]:
+        tokens, size = self._text.encode(text), self._decoder.layout.vocabulary_size
+        if (largest := max(tokens, default=0)) >= size:
+            raise ValueError(
+                f"the tokenizer gave the id {largest}, and the model's vocabulary has {size} tokens. "
+                "Use the tokenizer that the model was trained with."
+            )
+        return tokens
 
     def _checked(self, token_ids: Any) -> list[int]:
-        if not isinstance(token_ids, Sequence | np.ndarray) or isinstance(token_ids, str | bytes | bytearray):
+        if not _is_list(token_ids):
             raise TypeError(f"token ids should be a list of ints, not {type(token_ids).__name__}")
         if len(token_ids) > self.context_length:
             raise ValueError(
@@ -157,3 +178,9 @@ class LanguageModel:
                 logits = logits.copy()
                 logits[self._suppressed] = -np.inf
             return sampler.pick(logits)
+
+
+def _is_list(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)

@@ -20,7 +20,9 @@ class Sampler:
             raise ValueError(f"top_p should be above 0 and at most 1, and is {top_p!r}")
         require_count("top_k", top_k, least=1)
         require_count("seed", seed, least=0)
-        self._temperature = float(top_k is not None or top_p is not None) if temperature is None else temperature
+        if temperature is None:
+            temperature = 0 if top_k is None and top_p is None else 1
+        self._temperature = temperature
         self._top_k, self._top_p = top_k, top_p or 1.0
         self._random = np.random.default_rng(seed) if self._temperature else None
 

@@ -37,7 +37,7 @@ def _tokenizer(file: File) -> TokenizerFile:
     if is_json:
         with naming(file.name):
             file.text()  # for its advice on other encodings
-    return TokenizerFile("tokenizer.json" if is_json else "SentencePiece", file.content)
+    return TokenizerFile("tokenizer.json" if is_json else "SentencePiece", file.content, name=file.name)
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -32,20 +32,24 @@ def load_tokenizer(file: TokenizerFile) -> Tokenizer:
 
 
 @contextmanager
-def _blaming_the_tokenizer() -> Iterator[None]:
+def _blaming_the_tokenizer(problem: str = "the tokenizer is damaged") -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in Rust is no Exception
-        raise ValueError(f"the tokenizer is damaged or of an unknown kind: {str(error)[:200]}") from error
+        raise ValueError(f"{problem}: {str(error)[:200]}") from error
+
+
+def _unreadable(file: TokenizerFile) -> str:
+    return f"{file.name} is damaged, or is neither a tokenizer.json nor a SentencePiece model"
 
 
 class _TokenizerJson:
     def __init__(self, file: TokenizerFile) -> None:
         import tokenizers
 
-        with _blaming_the_tokenizer():
+        with _blaming_the_tokenizer(_unreadable(file)):
             loaded: Any = tokenizers.Tokenizer.from_str(str(file.content, "utf-8-sig"))
             if hasattr(loaded, "compile"):
                 loaded.padding = loaded.truncation = None
@@ -77,7 +81,7 @@ class _SentencePiece:
     def __init__(self, file: TokenizerFile) -> None:
         import sentencepiece
 
-        with _blaming_the_tokenizer():
+        with _blaming_the_tokenizer(_unreadable(file)):
             self._library: Any = sentencepiece.SentencePieceProcessor()
             self._library.LoadFromSerializedProto(bytes(file.content))
         self._size = self._library.GetPieceSize()

@@ -34,6 +34,7 @@ def test_each_kind_of_prompt_and_the_start_token_once():
     assert list(model.generate("hello")) == [("o", *ids("o")), ("k", *ids("k"))]
     for prompt, raw, words in (
         (["hi"], False, "a message should be like"),
+        ([("user", "hi")], False, "a message should be like"),
         ([{"role": "user", "content": [{"type": "image"}]}], False, "content is one string"),
         (TURNS, True, "raw=True"),
         ("x" * 100, False, "has 105 tokens.*holds 64"),
@@ -44,6 +45,13 @@ def test_each_kind_of_prompt_and_the_start_token_once():
             model.generate(prompt, raw=raw)
     with pytest.raises(TypeError, match="in a list"):
         model.generate(TURNS[1])
+    with pytest.raises(TypeError, match=r"a string, a list of messages or .*not bytes"):
+        model.generate(b"hi")
+
+
+def test_the_tokenizer_of_another_model_is_named_as_the_cause():
+    with pytest.raises(ValueError, match=r"tokenizer gave the id 198.*has 128 tokens"):
+        load(saying("ok", vocabulary_size=128)).generate("é")
 
 
 def test_an_answer_says_why_it_ended():
@@ -103,7 +111,7 @@ def test_a_bare_model_takes_a_tokenizer_file_or_a_folder(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({**settings, "bos_token": "<s>"}))
     (tmp_path / "chat_template.jinja").write_text("{{ bos_token }}2{{ eos_token }}")
     assert load(scripted("ok"), tokenizer=tmp_path)._prompt_tokens("hi", raw=False) == [START, *ids("2k")]
-    for content, words in ((b"{", "tokenizer is damaged"), ("{}".encode("utf-16"), "UTF-8")):
+    for content, words in ((b"{", r"tokenizer\.json is damaged, or is neither"), ("{}".encode("utf-16"), "UTF-8")):
         file.write_bytes(content)
         with pytest.raises(ValueError, match=words):
             load(scripted("ok"), tokenizer=file)

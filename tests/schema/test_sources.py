@@ -84,7 +84,12 @@ def test_a_wrong_file_is_named_in_one_line(name, tmp_path):
 
 
 def test_folders_devices_and_missing_files(tmp_path):
-    for added, words in (("a.txt", "a folder"), ("saved_model.pb", "SavedModel"), ("m.tflite", "in it: 'm.tflite'")):
+    for added, words in (
+        ("a.txt", "a folder"),
+        ("model.safetensors", "Hugging Face.*export_hf"),
+        ("saved_model.pb", "SavedModel"),
+        ("m.tflite", "in it: 'm.tflite'"),
+    ):
         (tmp_path / added).touch()
         with pytest.raises(ValueError, match=words):
             Interpreter(tmp_path)

@@ -65,6 +65,23 @@ def test_a_prompt_may_be_piped_in(bundle, monkeypatch):
     assert "needs a prompt" in cli("run", bundle).err
 
 
+def test_piped_text_may_follow_a_prompt_and_a_file_name_is_not_the_file(bundle, monkeypatch, tmp_path):
+    runs = record_runs(monkeypatch)
+    type_in(monkeypatch, b"c>\n")
+    assert cli("run", bundle, "a", "-", "b", "-", "--raw") == (0, "Sure.\n", "")
+    assert fed(runs) == [START, *ids("a - b\n\nc>Sure.")]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").touch()
+    assert "the name 'notes.txt', not the file" in cli("run", bundle, "Shorten", "notes.txt").err
+
+
+def test_chat_refuses_piped_lines_that_are_not_utf_8(bundle, monkeypatch):
+    type_in(monkeypatch, b"\xef\xbb\xbf1\r2\ncaf\xe9\n")
+    printed = cli("chat", bundle)
+    assert printed.out == "Sure.\nSure.\n"
+    assert "standard input, line 2" in printed.err and "UTF-8" in printed.err
+
+
 def test_control_characters_do_not_reach_the_terminal(tmp_path):
     path = save(tmp_path / "m.litertlm", saying("\x1b[2J\r\n\t\x9b\u202e"))
     assert cli("run", path, ">", "--raw").out == "\\x1b[2J\\r\n\t\\x9b\\u202e\n"

@@ -1,5 +1,6 @@
 """`featherlite chat`."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+from ...models.files import File, naming
 from ..plain import explain
 from .generating import Generation, reply_to, with_generation
 from .options import with_engine_settings
@@ -28,7 +30,10 @@ def command(
     messages = generation.first_messages()
     # An answer that is not read runs nothing, but finds a wrong option or a missing template before the user types.
     generation.start(loaded, [*messages, {"role": "user", "content": "Hi"}])
-    for line in _lines():
+    is_terminal = sys.stdin.isatty()
+    for line in filter(None, map(str.strip, _typed_lines() if is_terminal else _piped_lines())):
+        if line in ("/quit", "/exit"):
+            return
         if line == "/clear":
             messages = generation.first_messages()
             continue
@@ -36,7 +41,7 @@ def command(
         try:
             reply = reply_to(loaded, asked, generation)
         except ValueError as error:
-            if not sys.stdin.isatty():
+            if not is_terminal:
                 raise
             remark("error", explain(error))
             remark("hint", "that message was left out; /clear starts a new conversation")
@@ -45,24 +50,24 @@ def command(
             messages = [*asked, {"role": "assistant", "content": reply.text}]
 
 
-def _lines() -> Iterator[str]:
-    is_terminal = sys.stdin.isatty()
-    if is_terminal:
-        with suppress(ImportError):
-            import readline  # noqa: F401  (it gives `input` editing and history)
-        remark("hint", "Ctrl-C ends an answer, /clear starts again, and /quit or Ctrl-D leaves")
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401  (it gives `input` editing and history)
+    remark("hint", "Ctrl-C ends an answer, /clear starts again, and /quit or Ctrl-D leaves")
     while True:
+        print()
         try:
-            line = input("\n> " * is_terminal).removeprefix("\ufeff").strip()
-        except EOFError:
-            print(end="\n" * is_terminal)
-            return
+            yield input("> ")
         except KeyboardInterrupt:
-            if not is_terminal:
-                raise
             print()  # a press that was meant for an answer should not cost the conversation
-            continue
-        if line in ("/quit", "/exit"):
+        except EOFError:
+            print()
             return
-        if line:
-            yield line
+
+
+def _piped_lines() -> Iterator[str]:
+    """One at a time, as the program that writes them may wait for each answer."""
+    for number, line in enumerate(sys.stdin.buffer, start=1):
+        with naming(f"standard input, line {number}"):
+            text = File("", line).text()
+        yield from re.split(r"[\r\n]", text)

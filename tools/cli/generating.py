@@ -10,7 +10,7 @@ from ...kernels import Rounding
 from ...kernels.registry_file import FileRegistry
 from ..plain import printable_lines
 from .options import OptionTable, with_options
-from .terminal import remark
+from .terminal import remark, spinner
 
 if TYPE_CHECKING:
     from ...models.language.answer import Answer
@@ -57,14 +57,15 @@ class Generation:
     ) -> "LanguageModel":
         from ...models.language.model import LanguageModel
 
-        return LanguageModel(
-            path,
-            tokenizer=self.tokenizer,
-            num_threads=threads,
-            backend=backend,
-            rounding=rounding,
-            registry=None if registry is None else FileRegistry.read(registry),
-        )
+        with spinner("loading the model"):
+            return LanguageModel(
+                path,
+                tokenizer=self.tokenizer,
+                num_threads=threads,
+                backend=backend,
+                rounding=rounding,
+                registry=None if registry is None else FileRegistry.read(registry),
+            )
 
     def start(self, model: "LanguageModel", prompt: "Prompt", raw: bool = False) -> "Answer":
         return model.generate(

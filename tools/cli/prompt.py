@@ -1,5 +1,6 @@
 """`featherlite run` on a language model."""
 
+import os
 import re
 import sys
 import time
@@ -10,7 +11,7 @@ from ...kernels import Rounding
 from ...models.files import File, naming
 from ...models.settings import Settings
 from .generating import Generation, reply_to
-from .terminal import counted, milliseconds, say, show_json, table
+from .terminal import counted, milliseconds, remark, say, show_json, table
 
 
 def answer_prompt(
@@ -61,11 +62,24 @@ def _prompt(
         if words:
             raise ValueError("give a prompt or --tokens, not both")
         return token_ids
-    is_piped = list(words) == ["-"] or not (words or sys.stdin.isatty())
-    text = _standard_input() if is_piped else " ".join(words)
+    text = _prompt_text(words)
     if not text:
         raise ValueError('a language model needs a prompt, such as "Why is the sky blue?"; or use `featherlite chat`')
     return text if generation.system is None else [*generation.first_messages(), {"role": "user", "content": text}]
+
+
+def _prompt_text(words: Sequence[str]) -> str:
+    """A last word of `-` stands for standard input. Elsewhere it is more likely a dash, in a prompt without quotes."""
+    for word in words:
+        if os.path.splitext(word)[1] and os.path.isfile(word):
+            remark(
+                "warning", f"the model is given the name {word!r}, not the file. To add a text file, end with - < FILE"
+            )
+    if not words:
+        return "" if sys.stdin.isatty() else _standard_input()
+    if words[-1] == "-":
+        return "\n\n".join(filter(None, [" ".join(words[:-1]), _standard_input()]))
+    return " ".join(words)
 
 
 def _standard_input() -> str:

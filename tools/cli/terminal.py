@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 from rich import progress as bars
@@ -67,6 +67,12 @@ def progress_bar(title: str, is_wanted: bool = True) -> Iterator[Progress]:
     ) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def spinner(title: str) -> AbstractContextManager[object]:
+    """For work of unknown length. Shown only on a terminal, and cleared at the end."""
+    console = Console(stderr=True)
+    return console.status(title, refresh_per_second=4) if console.is_terminal else nullcontext()
 
 
 def counted(count: int, noun: str) -> str:

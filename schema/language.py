@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Literal, NamedTuple
 
@@ -121,14 +121,27 @@ def _from_task(members: Mapping[str, memoryview], limits: Limits) -> LanguageBun
         tokenizer = TokenizerFile("SentencePiece", members["TOKENIZER_MODEL"], maps_bytes)
     older_template = metadata.message(8)  # for the user's turn alone, whose suffix opens the answer
     user = Affixes(older_template.text(2), older_template.text(3))
+    affixes = _affixes(metadata.message(17), prefix_field=2) or ({"user": user} if any(user) else {})
+    stop_tokens = tuple(filter(None, metadata.texts(5)))
+    if "user" in affixes and "assistant" not in affixes:
+        affixes["assistant"] = Affixes("", _end_of_turn(affixes["user"].suffix, stop_tokens))
     chat = ChatFormat(
         start_token=metadata.text(6) or tuple(metadata.numbers(4)),
-        stop_tokens=tuple(filter(None, metadata.texts(5))),
-        affixes=_affixes(metadata.message(17), prefix_field=2) or ({"user": user} if any(user) else {}),
+        stop_tokens=stop_tokens,
+        affixes=affixes,
         preamble=older_template.text(1),
     )
     models = {short_name(name): data for name, data in members.items() if is_model(data)}
     return _bundle(models, tokenizer, chat, limits)
+
+
+def _end_of_turn(user_suffix: str, stop_tokens: Sequence[str]) -> str:
+    """A stop token that closes the user's turn closes the assistant's too, with the white space after it."""
+    for token in stop_tokens:
+        if user_suffix.startswith(token):
+            start_of_answer = user_suffix.removeprefix(token).lstrip()
+            return user_suffix.removesuffix(start_of_answer)
+    return ""
 
 
 def _bundle(

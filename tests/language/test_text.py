@@ -152,6 +152,13 @@ def test_an_older_task_bundle_that_maps_bytes_to_characters():
     assert model._text.tokenizer.decode(tokens[1:]) == "a é\n"
 
 
+@pytest.mark.parametrize(("suffix", "end"), [("</s>\nbot:", "</s>\n"), ("</s>", "</s>"), ("\nbot:", "")])
+def test_a_task_bundle_with_a_template_for_the_user_alone_closes_the_answers_too(suffix, end):
+    metadata = message((5, "<eos>"), (5, "</s>"), (8, message((2, "me:"), (3, suffix))))
+    model = load(task(scripted("", vocabulary_size=320), sentencepiece_model(), metadata))
+    assert model._text.render([*TURNS[1:], TURNS[1]]) == f"me:U{suffix}A{end}me:U{suffix}"
+
+
 @pytest.fixture(scope="module")
 def any_template():
     """Renders the source that it is given, in one process for all."""

@@ -1,11 +1,15 @@
 """Finds a product, elementwise work on its scores, a softmax and a second product, and makes them one Attend."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
 from ...kernels import NodePath
+from ...schema import Shape
 from ..ir.expr import Expr, literal, load, loads_in, maximum, minimum, parameter, result, rewrite, select, walk
 from ..ir.function import Function, all_operations, overwritten_buffers, rewrite_bodies
 from ..ir.listing import Bindings
@@ -36,19 +40,21 @@ class _Search:
     def run(self, has_kernel: Callable[[Attend], bool]) -> Iterator[Operation]:
         replaced: dict[int, Attend | None] = {}
         for position, operation in enumerate(self._body):
-            is_start = position not in replaced and _is_float_product(operation)
-            if is_start and (found := self._match(position)) and has_kernel(found[1]):
-                positions, attend = found
-                replaced |= dict.fromkeys(positions) | {positions[-1]: attend}
+            if position not in replaced and _is_float_product(operation):
+                matches = (self._match(position, batch) for batch in _batch_shapes(operation.out))
+                if (found := next(filter(None, matches), None)) and has_kernel(found[1]):
+                    positions, attend = self._without_copies(*found)
+                    replaced |= dict.fromkeys(positions) | {positions[-1]: attend}
+        for position, operation in enumerate(self._body):
             if position not in replaced:
                 yield operation
             elif finished := replaced[position]:
                 yield from self._with_visible_keys(finished)
 
-    def _match(self, start: int) -> tuple[list[int], Attend] | None:
+    def _match(self, start: int, batch: Shape) -> tuple[list[int], Attend] | None:
         """Follows the scores from a first product, reader by reader. Returns the positions that the Attend replaces."""
-        first = self._body[start]
-        assert isinstance(first, MatMul)
+        if (first := _rebatched(self._body[start], batch)) is None:
+            return None
         positions, score, scores, softmax = [start], first.expr, first.out, None
         while (position := self._only_reader(scores)) is not None:
             positions.append(position)
@@ -58,15 +64,32 @@ class _Search:
             elif isinstance(step, Softmax) and not softmax and _runs_along_keys(step, first.out):
                 softmax, scores = step, step.out
                 score = score if step.beta == 1 else score * parameter(step.beta, "float32")
-            elif isinstance(step, MatMul) and softmax and _weighs_values(step, scores, first.out):
-                keys = first.right.transposed((0, 1, 3, 2))
-                attend = Attend(
-                    softmax.node, step.out, step.expr, queries=first.left, keys=keys, values=step.right, score=score
-                )
+            elif softmax and (second := _rebatched(step, batch)) and _weighs_values(second, scores, first.out):
+                keys, values = first.right.transposed((0, 1, 3, 2)), second.right
+                attend = Attend(softmax.node, second.out, second.expr, first.left, keys, values, score=score)
                 return (positions, attend) if self._can_wait(positions) else None
             else:
                 break
         return None
+
+    def _without_copies(self, positions: list[int], attend: Attend) -> tuple[list[int], Attend]:
+        """Joining the batch to the heads takes a copy of each operand, which is needless once they are apart again."""
+
+        def original(view: View) -> View:
+            writers = self._uses.writes[view.buffer]
+            copy = self._body[writers[0]] if writers else None
+            if not (isinstance(copy, Map) and copy.expr.op == "load" and not copy.expr.args):
+                return view
+            is_only_for_this = view.is_whole and self._only_reader(copy.out) in positions and buffers[view.buffer] == 1
+            source: View | None = copy.expr.value.reshaped(view.shape) if is_only_for_this else None
+            if source is None or source.type != view.type or not self._can_wait([writers[0], positions[-1]]):
+                return view
+            positions.insert(0, writers[0])
+            return source
+
+        buffers, turn = Counter(view.buffer for view in (attend.queries, attend.keys, attend.values)), (0, 1, 3, 2)
+        keys = original(attend.keys.transposed(turn)).transposed(turn)
+        return positions, replace(attend, queries=original(attend.queries), keys=keys, values=original(attend.values))
 
     def _only_reader(self, written: View) -> int | None:
         buffer = written.buffer
@@ -104,7 +127,21 @@ class _Search:
         yield replace(attend, visible=(first, stop))
 
 
-def _is_float_product(operation: Operation) -> bool:
+def _batch_shapes(product: View) -> list[Shape]:
+    """Exports join the batch to the heads for their products. A mask for each sequence or head needs them apart."""
+    count = product.shape[0] * product.shape[1]
+    divisors = [n for n in range(2, math.isqrt(count) + 1) if count % n == 0]
+    return [product.shape[:2], *(shape for n in divisors for shape in ((n, count // n), (count // n, n)))]
+
+
+def _rebatched(product: Operation, batch: Shape) -> MatMul | None:
+    if not isinstance(product, MatMul) or math.prod(product.out.shape[:2]) != math.prod(batch):
+        return None
+    out, left, right = (view.reshaped((*batch, *view.shape[2:])) for view in (product.out, *product.operands()))
+    return replace(product, out=out, left=left, right=right) if out and left and right else None
+
+
+def _is_float_product(operation: Operation) -> TypeGuard[MatMul]:
     return isinstance(operation, MatMul) and operation.left.type == "float32" and operation.expr.op == "result"
 
 

@@ -10,6 +10,7 @@ from featherlite.delegates.ir.constants import ITEM_SIZE
 from featherlite.delegates.native.microkernels.dense import BlockwiseSpec, DenseSpec
 from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
+from featherlite.delegates.native.microkernels.loops import LoopsSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
 from featherlite.delegates.native.microkernels.transposing import TransposingSpec
 from support import random_attention, random_layers, random_moves
@@ -157,6 +158,33 @@ def few_queries(g):
     return _attention(g, g.pick([1, g.between(1, 3), g.between(1, 15)]))
 
 
+def attention_in_a_batch(g):
+    """The products join the batch to the heads, and the mask tells them apart."""
+    batch, heads, tokens, depth = g.between(2, 4), g.between(2, 6), g.between(16, 60), g.pick([8, 16, 24])
+
+    def joined(order):
+        turned = g.op("TRANSPOSE", [x := g.computed((batch, tokens, heads, depth)), integers(order)], x)
+        return g.op("RESHAPE", [turned, integers([batch * heads, *turned.shape[2:]])], x)
+
+    def mask(scores):
+        apart = g.op("RESHAPE", [scores, integers([batch, heads, tokens, tokens])], scores)
+        biased = g.op("ADD", [apart, g.computed(g.pick([(batch, 1, 1, tokens), (heads, tokens, tokens)]))], scores)
+        return g.op("RESHAPE", [biased, integers(scores.shape)], scores)
+
+    _expect(g, "attention", ManyQueriesSpec)
+    operands = map(joined, [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])
+    return random_attention.attend(g, *operands, mask, are_keys_turned=True)
+
+
+def channel_statistics(g):
+    """Means over each channel of an image that lies channels last, and is seen channels first."""
+    x = _start(g, "float32", [g.between(1, 2), g.between(6, 9), g.between(6, 9), g.between(16, 70)])
+    _expect(g, "lanes along the channels", LoopsSpec, lambda k, _: k.reduction and not k.reduction.across_lanes)
+    return g.op(
+        "MEAN", [g.op("TRANSPOSE", [x, integers([0, 3, 1, 2])], x), integers([2, 3])], x, exact=False, keep_dims=True
+    )
+
+
 def attention_in_a_loop(g):
     rows = g.pick([1, 2, g.between(1, 40)])
     keys, depth, _ = _attention_sizes(g, min(rows, 1))
@@ -290,8 +318,9 @@ def thin_winograd(g):
 _THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
-SUBJECTS += _THIN_LAYERS
-_NEEDING_STEADY_SHAPES = (many_queries, few_queries, attention_in_a_loop, long_list_of_rows, transposing, *_THIN_LAYERS)
+SUBJECTS += [attention_in_a_batch, channel_statistics, *_THIN_LAYERS]
+_NEEDING_STEADY_SHAPES = [many_queries, few_queries, attention_in_a_loop, attention_in_a_batch, long_list_of_rows]
+_NEEDING_STEADY_SHAPES += [transposing, channel_statistics, *_THIN_LAYERS]
 
 
 def random_kernel_graph(seed):

@@ -52,6 +52,7 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         choices = range(1, min(rows, most_queries_in_a_line(target)) // target.lanes + 1)
         registers = min(choices, key=lambda registers: _cost(rows, registers, target))
         tile = min((target.registers - 2 - registers) // registers, _MOST_TILE, keys)
+        tile = -(-keys // -(-keys // tile))  # no larger than that many tiles need, as the last is moved back to fit
         spec = ManyQueriesSpec(*common, rows=registers * target.lanes, lanes=target.lanes, tile=tile)
         kernel, workspace_bytes = spec, spec.workspace_bytes
     else:

@@ -64,13 +64,15 @@ class _Feeds:
 
 
 def _in_whole_lines(operation: Attend, target: Target) -> list[Attend]:
-    """The queries that fill the widest lines, and then the rest."""
+    """The queries that fill the widest lines, those that fill whole registers, and then a few that are left."""
     rows, line = operation.out.shape[2], most_queries_in_a_line(target)
+    if rows < line and rows % target.lanes <= target.lanes // 2:
+        line = target.lanes
     whole = rows - rows % line
     if 0 < whole < min(rows, _MOST_LINES_TO_SPLIT * line):
         rest = _for_queries(operation, whole, rows - whole)
         if has_attention_kernel(rest):
-            return [_for_queries(operation, 0, whole), rest]
+            return [_for_queries(operation, 0, whole), *_in_whole_lines(rest, target)]
     return [operation]
 
 

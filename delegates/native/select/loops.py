@@ -64,7 +64,11 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
     row_axes = _row_axes(shape, out.shape, even_if_short=shapes_vary)
     axes = _merged_axes(shape, views, row_axes, shapes_vary)
     traits = _traits(formula, term)
-    cost, lanes, inner = min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
+    cost, lanes, inner = _innermost(axes, traits, target)
+    if term and row_axes and not shapes_vary and any(stride not in (0, 1) for stride in axes[inner].strides):
+        whole = _merged_axes(shape, views, 0, shapes_vary=False)  # the adjacent values may lie across the rows
+        if (choice := _innermost(whole, traits, target))[0] < cost / 2:
+            (cost, lanes, inner), axes, row_axes = choice, whole, 0
     tile = None
     if not (term or shapes_vary or traits.offsets) and any(stride not in (0, 1) for stride in axes[inner].strides):
         tile = _transposing_tile(axes, views, target)
@@ -163,6 +167,11 @@ def _merged_axes(shape: Shape, views: list[View], first: int, shapes_vary: bool)
             axis = _Axis(outer.size * size, strides, axis.is_reduced, outer.is_fixed and axis.is_fixed)
         axes.append(axis)
     return axes or [_Axis(1, (0,) * len(views), False, True)]
+
+
+def _innermost(axes: list[_Axis], traits: _Traits, target: Target) -> tuple[float, int, int]:
+    """The cycles for each element, the lanes, and the index of the axis that is best."""
+    return min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
 
 
 def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, int]:

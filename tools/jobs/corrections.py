@@ -1,8 +1,9 @@
-"""Which of today's answers differ from those of the first release, whose results files can still be resumed."""
+"""The models whose answers differ from those of the first release, whose results files can still be resumed."""
 
 from ...models.predictor import Predictor
 from ...models.settings import Notes
 from ...models.tasks import Task
+from ...schema import Subgraph
 
 _FIRST_TASKS = ("classes", "ssd", "yolov5", "yolov8", "mask", "pose", "summary")
 _JUDGED_BY_VALUES = ("classes", "yolov5", "yolov8")
@@ -15,17 +16,26 @@ def correction(predictor: Predictor) -> str | None:
     """
     session, task = predictor.session, predictor.usual_task
     settings = session.settings
+    if any(map(_has_corrected_arithmetic, session.model.subgraphs)):
+        return "FULLY_CONNECTED now follows its quant_spec and its weights' block_shape"
     if task.name not in _FIRST_TASKS:
         return f"the outputs are now read as --task {task.name}"
     if task.name in ("classes", "ssd") and any(port.metadata.calibration for port in task.outputs):
         return "scores are now calibrated as the model's metadata says"
     if session.export and not _was_read_alike(task):
         return "the model's Ultralytics metadata is now followed"
+    if task.takes_earlier_mask:
+        return "the input's fourth channel is now left empty"
     if _is_newly_recognized(task):
         return f"the outputs are now read as {task.name} in another way"
     if task.name in _JUDGED_BY_VALUES and not settings.task and _task_on_random_data(predictor) == "summary":
         return f"the outputs are no longer taken for {task.name}"
     return None
+
+
+def _has_corrected_arithmetic(subgraph: Subgraph) -> bool:
+    has_block_shape = any(t.block_quantization and t.block_quantization.block_shape for t in subgraph.tensors)
+    return any(op.op == "FULLY_CONNECTED" and (op.options.quant_spec or has_block_shape) for op in subgraph.operators)
 
 
 def _was_read_alike(task: Task) -> bool:
@@ -38,11 +48,13 @@ def _was_read_alike(task: Task) -> bool:
 
 
 def _is_newly_recognized(task: Task) -> bool:
-    port = task.outputs[0] if task.outputs else None
-    if port is None or task.name not in ("classes", "mask"):
+    if not task.outputs or task.name in ("ssd", "summary"):
         return False
-    if task.name == "classes":
-        return not port.shape and not task.settings.task
+    port = task.outputs[0]
+    if not port.tensor.spec.shape and not task.settings.task:
+        return True
+    if task.name != "mask":
+        return False
     last_op, is_float = task.session.last_op(port), port.tensor.dtype.kind == "f"
     if last_op == "ARG_MAX":
         return is_float

@@ -63,8 +63,8 @@ class Split(NamedTuple):
 @dataclass(eq=False, slots=True, kw_only=True)
 class Launch:
     node: NodePath
-    kernel: Spec
-    sizes: list[int]
+    spec: Spec
+    sizes: list[int]  # the kernel's run-time integers; its spec says what each means
     bindings: Bindings
     out: Operand
     inputs: list[Operand]

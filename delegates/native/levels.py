@@ -33,7 +33,7 @@ def chosen_level() -> Level:
 
 @cache
 def _level_for(wanted: str | None) -> Level:
-    Executable(bytes(1))
+    Executable(bytes(1))  # raises if this process may not run generated code
     host = _host_fingerprint()
     key = key_of("level", source_digest(), host, wanted or "")
     if host and (stored := KERNELS.read(key)):

@@ -6,10 +6,10 @@ and they are taken apart only at the end.
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import NodePath
 from ...kernels.tensor import ALIGNMENT
 from ...schema import Array
 from ..ir.constants import Constant, derived, of_values
@@ -36,7 +36,7 @@ from .plan import CODE, FIRST_PLACE, FLAGS, NUMBER, SCRATCH, WORDS, Failure, Pla
 from .row_pointers import NO_RING, Column, row_pointers
 from .schedule import Jump, Label, Phase, Schedule
 from .schedule.rows import row_length
-from .schedule.tasks import Call, RowTable
+from .schedule.tasks import Call, RowTable, Task
 from .targets import Target
 
 _BASE_SPAN = 2**40
@@ -46,15 +46,28 @@ def kernels_of(schedule: Schedule) -> list[Spec]:
     """All the code that the schedule needs, in the order that `link` lays it out."""
     is_threaded = any(isinstance(item, Phase) and len(item.tasks) > 1 for item in schedule.items)
     drivers: list[Spec] = [RunSpec(), ServeSpec()] if is_threaded else [RunSpec()]
-    return list(dict.fromkeys([*drivers, *(table.launch.kernel for table in schedule.tables)]))
+    return list(dict.fromkeys([*drivers, *(table.launch.spec for table in schedule.tables)]))
 
 
 def link(schedule: Schedule, code: Mapping[Spec, bytes], target: Target, planner: Planner) -> Plan:
     return _Linker(schedule, code, target, planner).plan()
 
 
+class _Control(NamedTuple):
+    """An instruction that calls no kernel."""
+
+    opcode: int
+    target: int | Label  # an address or a status; for PARALLEL, the number of its first task
+    argument: int = 0
+    helpers: int = 0
+
+
 def _address(base: int, offset: int = 0) -> int:
     return base * _BASE_SPAN + offset
+
+
+def _instruction_address(index: int) -> int:
+    return _address(WORDS, index * INSTRUCTION_BYTES)
 
 
 class _Linker:
@@ -75,24 +88,25 @@ class _Linker:
 
     def plan(self) -> Plan:
         schedule = self._schedule
-        program, tasks = self._in_order()
-        first_task = _address(WORDS, len(program) * INSTRUCTION_BYTES)
-        first_kernel_word = len(program) * INSTRUCTION_WORDS + 2 * len(tasks)
+        instructions, tasks, labels = self._in_order()
+        first_task = _instruction_address(len(instructions))
+        first_kernel_word = len(instructions) * INSTRUCTION_WORDS + 2 * len(tasks)
         kernel_words, word_addresses = self._kernel_words(_address(WORDS, first_kernel_word * WORD))
         pointers, line_addresses = self._row_tables(_address(WORDS, (first_kernel_word + len(kernel_words)) * WORD))
         head: list[int] = []
-        nodes: list[NodePath] = []
-        for item in program:
+        for item in instructions:
             if isinstance(item, Call):
                 launch, lines = item.table.launch, line_addresses[item.table]
-                kernel, first_line = _address(CODE, self._kernels[launch.kernel]), item.rows[0] - item.table.rows[0]
+                kernel, first_line = _address(CODE, self._kernels[launch.spec]), item.rows[0] - item.table.rows[0]
                 head += kernel, word_addresses[launch], lines[first_line], len(item.rows)
+            elif isinstance(item.target, Label):
+                head += item.opcode, _instruction_address(labels[item.target]), item.argument, item.helpers
             else:
-                head += [PARALLEL, first_task + item[1] * 2 * WORD, *item[2:]] if item[0] == PARALLEL else item
-            nodes.append(item.table.launch.node if isinstance(item, Call) else ())
-        words = np.concatenate(
-            [np.array([*head, *(w for task in tasks for w in task), *kernel_words], np.int64), pointers]
-        )
+                target = first_task + item.target * 2 * WORD if item.opcode == PARALLEL else item.target
+                head += item.opcode, target, item.argument, item.helpers
+        for task in tasks:
+            head += _instruction_address(task.start), len(task)
+        words = np.concatenate([np.array([*head, *kernel_words], np.int64), pointers])
         bases = (words + _BASE_SPAN // 2) // _BASE_SPAN
         bases[first_kernel_word + PARAMETER : first_kernel_word + len(kernel_words) : COLUMNS] = NUMBER
         blocks = [(at, *block) for at, block in zip(self._scratch_offsets, schedule.lifetimes.values(), strict=True)]
@@ -106,50 +120,42 @@ class _Linker:
             scratch=np.array(blocks, np.int64).reshape(-1, 4),
             scratch_bytes=self._scratch_bytes,
             has_loops=any(isinstance(item, Jump) and item.cycles for item in schedule.items),
-            nodes=tuple(nodes),
+            nodes=tuple([item.table.launch.node if isinstance(item, Call) else () for item in instructions]),
             failures=tuple(self._failures),
         )
 
-    def _in_order(self) -> tuple[list[Call | list[int]], list[tuple[int, int]]]:
-        """The instructions, with the calls of shared tasks after the END; and each such task's first call and count."""
-        program: list[Call | list[int]] = []
-        jumps: list[tuple[list[int], Label]] = []
-        shared: list[list[Call]] = []
-        positions, failed = {}, Label()
+    def _in_order(self) -> tuple[list[Call | _Control], list[range], dict[Label, int]]:
+        """The instructions, with the calls of shared tasks after the END; and where each such task and label is."""
+        instructions: list[Call | _Control] = []
+        shared: list[Task] = []
+        labels, failed = {}, Label()
         if self._failures:
-            program.append([CLEAR, _address(FLAGS), len(self._failures), 0])
-
-        def jump(opcode: int, target: Label, argument: int) -> None:
-            program.append(instruction := [opcode, 0, argument, 0])
-            jumps.append((instruction, target))
-
+            instructions.append(_Control(CLEAR, _address(FLAGS), len(self._failures)))
         for item in self._schedule.items:
             if isinstance(item, Label):
-                positions[item] = _address(WORDS, len(program) * INSTRUCTION_BYTES)
+                labels[item] = len(instructions)
             elif isinstance(item, Phase):
                 if len(item.tasks) == 1:
-                    program += item.tasks[0]
+                    instructions += item.tasks[0]
                 else:
-                    program.append([PARALLEL, len(shared), len(item.tasks), item.helpers])
+                    instructions.append(_Control(PARALLEL, len(shared), len(item.tasks), item.helpers))
                     shared += item.tasks
                 for launch in dict.fromkeys(call.table.launch for task in item.tasks for call in task):
-                    for flag in self._flags(launch):
-                        jump(JUMP_IF, failed, flag)
+                    instructions += [_Control(JUMP_IF, failed, flag) for flag in self._flags(launch)]
             elif item.unless:
-                jump(JUMP_UNLESS, item.target, self._start_of(item.unless.buffer) + item.unless.offset)
+                condition = self._start_of(item.unless.buffer) + item.unless.offset
+                instructions.append(_Control(JUMP_UNLESS, item.target, condition))
             else:
-                jump(JUMP, item.target, item.cycles)
-        program.append([END, DONE, 0, 0])
+                instructions.append(_Control(JUMP, item.target, item.cycles))
+        instructions.append(_Control(END, DONE))
         if self._failures:
-            positions[failed] = _address(WORDS, len(program) * INSTRUCTION_BYTES)
-            program.append([END, FAILED, 0, 0])
-        for instruction, target in jumps:
-            instruction[1] = positions[target]
+            labels[failed] = len(instructions)
+            instructions.append(_Control(END, FAILED))
         tasks = []
         for task in shared:
-            tasks.append((_address(WORDS, len(program) * INSTRUCTION_BYTES), len(task)))
-            program += task
-        return program, tasks
+            tasks.append(range(len(instructions), len(instructions) + len(task)))
+            instructions += task
+        return instructions, tasks, labels
 
     def _flags(self, launch: Launch) -> range:
         return range(self._first_flags[launch], self._first_flags[launch] + len(launch.bindings.failures))

@@ -10,10 +10,10 @@ import numpy as np
 from ...schema import Array
 from ..weights.makers import maker
 
-LANE = 4
+LANE_BYTES = 4
 """Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
 
-Method = Literal["none", "rectified", "shrinking", "any", "float64"]
+ScalingMethod = Literal["none", "rectified", "shrinking", "any", "float64"]
 """How sums are scaled. With a right shift s >= 1, both of a Multiplier's roundings fit in one step ("shrinking"):
 
     (x * m + 2^30 + 2^(s + 30) - (2^31 if x < 0 else 0)) >> (31 + s)
@@ -21,7 +21,7 @@ Method = Literal["none", "rectified", "shrinking", "any", "float64"]
 Under a ReLU the last term cannot matter ("rectified"). Any other Multiplier is applied as it is defined.
 """
 
-CONSTANT_REGISTERS: dict[Method, int] = {"none": 1, "rectified": 6, "shrinking": 6, "any": 5, "float64": 3}
+CONSTANT_REGISTERS: dict[ScalingMethod, int] = {"none": 1, "rectified": 6, "shrinking": 6, "any": 5, "float64": 3}
 """How many registers of constants one register of sums needs, its bias included."""
 
 Tap = tuple[int, int]
@@ -62,7 +62,7 @@ def _lane_channels(channels: int, registers: int, lanes: int, block: int, is_pai
 
 @maker
 def channel_constants(
-    out: Array, bias: Array, *scaling: Array, method: Method, lanes: int, block: int, is_paired: bool
+    out: Array, bias: Array, *scaling: Array, method: ScalingMethod, lanes: int, block: int, is_paired: bool
 ) -> None:
     """[register of sums, bytes]: its bias, then what `microkernels/scaling.py` reads."""
     channels = _lane_channels(bias.size, len(out), lanes, block, is_paired)
@@ -140,7 +140,7 @@ def word_weights(
     registers, lanes, channel_bytes = out.shape
     channels = _lane_channels(outputs, registers, lanes, block, is_paired)
     runs, words = scales[0].shape[1] if scales else 1, stored.reshape(outputs, -1)
-    words = words.view(f"u{per_step if bits == 8 else LANE}")
+    words = words.view(f"u{per_step if bits == 8 else LANE_BYTES}")
     for span, size in _spans(registers, block, out[0].size):
         own, width = _rows(words, channels[span]), size * lanes
         own = own if bits == 8 else _in_step_order(own, bits, per_step)
@@ -155,7 +155,7 @@ def word_weights(
 
 def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
     """Moves fields, so that step k's weights are the k-th field of each of a word's `per_step` parts."""
-    count, masks = 8 * LANE // bits, defaultdict[int, int](int)
+    count, masks = 8 * LANE_BYTES // bits, defaultdict[int, int](int)
     for field in range(count):
         step, part = divmod(field, per_step)
         masks[(part * (count // per_step) + step - field) * bits] |= (1 << bits) - 1 << field * bits

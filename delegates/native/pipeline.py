@@ -8,7 +8,7 @@ from ..ir.function import Function, computations
 from ..ir.operations import Operation
 from ..passes import Pass, run_passes
 from ..passes.attention import find_attention
-from ..passes.blocks import widen_blocks
+from ..passes.blockwise_weights import widen_blocks
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
 from ..passes.few_channels import group_pixels, join_rows
@@ -21,17 +21,13 @@ from .compiler import compiler_for, module_text
 from .emit.emitter import Spec
 from .launch import Launch
 from .linking import kernels_of, link
+from .passes.attention_feeds import add_attention_feeds
+from .passes.feeds import add_feeds
+from .passes.long_rows import pad_long_rows
 from .plan import Plan
 from .plan_text import plan_text
 from .schedule import Schedule
-from .select import (
-    add_attention_feeds,
-    add_feeds,
-    has_attention_kernel,
-    has_blockwise_kernel,
-    select_launch,
-    wants_epilogue,
-)
+from .select import has_attention_kernel, has_blockwise_kernel, select_launch, wants_epilogue
 from .targets import Target
 
 
@@ -41,9 +37,10 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
         "copies": remove_copies,
         "attention": partial(find_attention, has_kernel=has_attention_kernel),
         "softmax": expand_softmax,
-        "blocks": partial(widen_blocks, has_kernel=has_blockwise_kernel),
+        "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
         "feeds": partial(add_feeds, target=target),
+        "long_rows": pad_long_rows,
         "fusion": partial(fuse, wants_epilogue=wants_epilogue),
         "attention_feeds": partial(add_attention_feeds, target=target),
     }
@@ -61,9 +58,10 @@ def make_plan(function: Function, target: Target, threads: int, shapes_vary: boo
         operation: select_launch(operation, target, shapes_vary) for operation in computations(function.body)
     }
     schedule = Schedule(function, launches, threads)
-    code = compiler_for(target).machine_code(kernels_of(schedule))
+    specs = kernels_of(schedule)
+    dump.write("kernels.ll", lambda: _kernels_text(specs, target))
+    code = compiler_for(target).machine_code(specs)
     plan = link(schedule, code, target, planner)
-    dump.write("kernels.ll", lambda: _kernels_text(code, target))
     dump.write("plan.txt", lambda: plan_text(plan, _kernel_names(code)))
     return plan
 
@@ -73,5 +71,5 @@ def _kernel_names(code: dict[Spec, bytes]) -> dict[int, str]:
     return dict(zip(accumulate(map(len, code.values()), initial=0), names, strict=False))
 
 
-def _kernels_text(code: dict[Spec, bytes], target: Target) -> str:
-    return "\n".join(f"; kernel {number}: {spec!r}\n{module_text(spec, target)}" for number, spec in enumerate(code))
+def _kernels_text(specs: list[Spec], target: Target) -> str:
+    return "\n".join(f"; kernel {number}: {spec!r}\n{module_text(spec, target)}" for number, spec in enumerate(specs))

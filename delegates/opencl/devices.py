@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
+from ..sizes import power_of_two_at_most
 from .traits import Traits
 
 _KINDS = {"gpu": cl.device_type.GPU, "accelerator": cl.device_type.ACCELERATOR, "cpu": cl.device_type.CPU}
@@ -85,7 +86,7 @@ def _describe(handle: cl.Device) -> Device:
         is_cpu=kind == "cpu",
         compute_units=handle.max_compute_units,
         lanes=min(max(handle.native_vector_width_float, 4), 16) if kind == "cpu" else 4,
-        group=1 if kind == "cpu" else 1 << max(min(_GROUP, *limits).bit_length() - 1, 0),
+        group=1 if kind == "cpu" else power_of_two_at_most(min(_GROUP, *limits)),
         argument_bytes=handle.max_parameter_size,
         memory=handle.global_mem_size,
         largest_buffer=handle.max_mem_alloc_size,

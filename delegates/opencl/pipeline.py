@@ -8,7 +8,7 @@ from ..dump import Dump
 from ..ir.function import Function, computations
 from ..ir.operations import Body, Computation
 from ..passes import Pass, run_passes
-from ..passes.blocks import widen_blocks
+from ..passes.blockwise_weights import widen_blocks
 from ..passes.copies import remove_copies
 from ..passes.dead_code import remove_dead_code
 from ..passes.fusion import fuse
@@ -25,7 +25,7 @@ PASSES: Mapping[str, Pass] = {
     "dead_code": remove_dead_code,
     "copies": remove_copies,
     "softmax": expand_softmax,
-    "blocks": widen_blocks,
+    "blockwise_weights": widen_blocks,
     "adjacent_channels": make_channels_adjacent,
     "fusion": partial(fuse, wants_epilogue=wants_epilogue),
 }

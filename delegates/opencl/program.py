@@ -11,6 +11,7 @@ from ..ir.constants import Constant
 from ..ir.memory import View
 from ..ir.operations import Body, Computation, If, Operation
 from ..protocol import Block, Memory
+from ..sizes import power_of_two_at_most
 from ..weights import Weights
 from .codegen.writer import LINE, Launch
 from .commands import Branch, Commands, Enqueue, Loop
@@ -70,7 +71,7 @@ class OpenCLProgram:
     def _enqueue(self, node: NodePath, kernel: cl.Kernel, launch: Launch) -> Enqueue:
         # A kernel that needs many registers allows smaller groups than its device does.
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
-        group = min(self.device.traits.group, 1 << (allowed.bit_length() - 1))
+        group = min(self.device.traits.group, power_of_two_at_most(allowed))
         teams = max(group // launch.team, 1)
         return Enqueue(node=node, kernel=kernel, items=(-(-launch.items // teams) * group,), group=(group,))
 

@@ -33,4 +33,4 @@ def test_a_group_for_each_channel_runs_as_a_depthwise_convolution(type, multipli
 def test_weights_large_enough_to_be_prefetched(type):
     with noting_launches() as launches:
         assert_native_convolution_is_right(type, (1, 3, 7, 150), (203, 3, 3, 150))
-    assert any(getattr(launch.kernel, "fetch", "never") != "never" for launch, _ in launches)
+    assert any(getattr(launch.spec, "fetch", "never") != "never" for launch, _ in launches)

@@ -99,7 +99,7 @@ def test_a_dump_has_each_pass_and_the_source(monkeypatch, tmp_path):
     monkeypatch.setenv("FEATHERLITE_DUMP", str(tmp_path))
     loaded(dense_layers())
     files = sorted(min(tmp_path.iterdir()).iterdir())
-    stages = ["lowering", "dead_code", "copies", "softmax", "blocks", "adjacent_channels", "fusion"]
+    stages = ["lowering", "dead_code", "copies", "softmax", "blockwise_weights", "adjacent_channels", "fusion"]
     assert [file.name[3:] for file in files] == [*(f"{stage}.txt" for stage in stages), "kernels.cl"]
     assert "__kernel void" in files[-1].read_text()
 

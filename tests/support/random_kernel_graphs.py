@@ -23,7 +23,7 @@ _FEWEST_KEYS_TO_SKIP = 64
 
 
 def _expect(g, name, kinds, holds=lambda kernel, target: True):
-    g.expected[name] = lambda launch, target: isinstance(launch.kernel, kinds) and holds(launch.kernel, target)
+    g.expected[name] = lambda launch, target: isinstance(launch.spec, kinds) and holds(launch.spec, target)
 
 
 def _expect_weights(g, type):
@@ -209,7 +209,7 @@ def long_list_of_rows(g):
     """A transformer's feed-forward layer."""
     count = g.between(32, 70) * g.between(2, 4)
     x = _start(g, "float32", (*g.pick([(), (1,), (1, 1)]), count, g.channels()))
-    g.expected["lines"] = lambda launch, _: isinstance(launch.kernel, DenseSpec) and launch.height > 1
+    g.expected["lines"] = lambda launch, _: isinstance(launch.spec, DenseSpec) and launch.height > 1
     if g.chance(0.5):
         hidden = _product(g, x, Form(g.pick(SIGNED)), g.between(9, 100))
     else:
@@ -293,7 +293,7 @@ def pixel_groups(g):
 
     def is_grouped_where_it_fits(launch, target):
         fits = 2 * units <= target.lanes < 4 * units - 4
-        return not fits or (isinstance(launch.kernel, DenseSpec) and launch.kernel.blocking.block_size == 2 * units)
+        return not fits or (isinstance(launch.spec, DenseSpec) and launch.spec.blocking.block_size == 2 * units)
 
     g.expected["groups of pixels"] = is_grouped_where_it_fits
     shape = (units, g.between(1, 3), g.between(3, 5), x.shape[3])
@@ -315,12 +315,23 @@ def thin_winograd(g):
     return _unstrided(g, "CONV_2D", x, (g.between(16, 24), 3, g.between(3, 5), x.shape[3]), 0)
 
 
+def long_row(g):
+    """A padded convolution of sound, with enough weights and data to be cut into bands."""
+    g.most_elements, channels = 2**19, g.between(48, 72)
+    x = _start(g, g.pick(["float32", "float32", "int8"]), [1, *g.pick([(1, 2200), (2200, 1)]), channels])
+    taps = [3, 1][:: 1 if x.shape[1] > 1 else -1]
+    g.expected["a row that can be cut"] = lambda launch, _: isinstance(launch.spec, DenseSpec) and launch.split
+    form = Form("int8" if x.quantization else g.pick(["float32", "int8"]))
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1, **random_layers.dilation(g)}
+    return weighted(g, "CONV_2D", x, (g.between(64, 200), *taps, channels), 0, form, **options)
+
+
 _THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
-SUBJECTS += [attention_in_a_batch, channel_statistics, *_THIN_LAYERS]
+SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, *_THIN_LAYERS]
 _NEEDING_STEADY_SHAPES = [many_queries, few_queries, attention_in_a_loop, attention_in_a_batch, long_list_of_rows]
-_NEEDING_STEADY_SHAPES += [transposing, channel_statistics, *_THIN_LAYERS]
+_NEEDING_STEADY_SHAPES += [transposing, channel_statistics, long_row, *_THIN_LAYERS]
 
 
 def random_kernel_graph(seed):

@@ -16,7 +16,8 @@ from ..instructions import WORD
 from ..targets import Target
 from .llvm import Function, Value
 
-_SIZE, PARAMETER, _TABLE, _FLAG, COLUMNS = range(5)
+COLUMNS = 4
+_SIZE, PARAMETER, _TABLE, _FLAG = range(COLUMNS)
 
 
 class Spec(Protocol):

@@ -4,7 +4,7 @@ The weights keep the layout that single pixels read, so one copy of them serves 
 """
 
 from ..emit.llvm import Value
-from ..packing import LANE
+from ..packing import LANE_BYTES
 from ..targets import Target
 from .tiles import Source, Sums
 
@@ -23,7 +23,7 @@ def transposed_pairs(sums: Sums) -> Sums:
 def add_steps(target: Target, source: Source, sums: Sums, address: Value, factors: list[list[Value]]) -> Sums:
     """The sums are in transposed pairs, and the factors by step and register. An odd last pixel takes dot products."""
     for step in range(0, len(factors), STEPS):
-        sums = _add_two_steps(target, source, sums, address.at(step * LANE), factors[step : step + STEPS])
+        sums = _add_two_steps(target, source, sums, address.at(step * LANE_BYTES), factors[step : step + STEPS])
     return sums
 
 
@@ -38,7 +38,7 @@ def _add_two_steps(target: Target, source: Source, sums: Sums, address: Value, f
             updated.append([target.dot_matrices(total, rows, column, source.type) for total, column in pairs])
     for totals in sums[len(updated) :]:
         for k, weights in enumerate(factors):
-            value = target.spread(address.at(len(updated) * source.step + k * LANE), source.type)
+            value = target.spread(address.at(len(updated) * source.step + k * LANE_BYTES), source.type)
             totals = [target.dot_quads(x, value, w, source.type) for x, w in zip(totals, weights, strict=True)]
         updated.append(totals)
     return updated

@@ -11,7 +11,7 @@ from ..emit.formula import STORED_KIND
 from ..emit.llvm import Value
 from ..emit.shuffles import across_lanes
 from ..instructions import WORD
-from ..packing import LANE
+from ..packing import LANE_BYTES
 from ..targets import Target
 from . import byte_matrices
 from .byte_matrices import transposed_pairs
@@ -52,30 +52,39 @@ class _RunsSpec(TiledSpec):
         return _rows(rows.carried[1:], width)
 
 
+class _Cursor(NamedTuple):
+    """Where a step's source and weights are, and by how many bytes each moves on after it."""
+
+    source: Value
+    weights: Value
+    source_stride: int
+    weights_stride: int
+
+    def after(self, steps: Value | int) -> "_Cursor":
+        source, weights = self.source.at(steps * self.source_stride), self.weights.at(steps * self.weights_stride)
+        return self._replace(source=source, weights=weights)
+
+
 def _repeat(
+    add_step: _Step,
     sums: Sums,
-    source: Value,
-    weights: Value,
+    start: _Cursor,
     count: int,
-    steps: tuple[int, int],
-    unroll: int,
-    step: _Step,
+    unroll: int = 1,
     fetch: Callable[[Value], object] | None = None,
 ) -> Sums:
-    """Takes `count` steps, moving the source and the weights on by `steps` bytes after each."""
     width, looped = len(sums[0]), count - count % unroll
     if looped:
-        with source.f.loop(looped, _flat(sums), unroll) as loop:
-            sums = _rows(loop.carried, width)
-            values, factors = source.at(loop.index * steps[0]), weights.at(loop.index * steps[1])
+        with start.source.f.loop(looped, _flat(sums), unroll) as loop:
+            sums, turn = _rows(loop.carried, width), start.after(loop.index)
             if fetch:
                 fetch(loop.index)
             for k in range(unroll):
-                sums = step(sums, values.at(k * steps[0]), factors.at(k * steps[1]))
+                sums = add_step(sums, *turn.after(k)[:2])
             loop.carried = _flat(sums)
         sums = _rows(loop.carried, width)
     for k in range(looped, count):
-        sums = step(sums, source.at(k * steps[0]), weights.at(k * steps[1]))
+        sums = add_step(sums, *start.after(k)[:2])
     return sums
 
 
@@ -97,7 +106,7 @@ class DenseSpec(_RunsSpec):
     @property
     def _loads(self) -> int:
         """Of each register's weights, in one run."""
-        return -(-self.runs.length * ITEM_SIZE[self.source.type] // (LANE * self.storage.steps_per_load))
+        return -(-self.runs.length * ITEM_SIZE[self.source.type] // (LANE_BYTES * self.storage.steps_per_load))
 
     @property
     def loops_over_epilogue(self) -> bool:
@@ -142,20 +151,20 @@ class DenseSpec(_RunsSpec):
         def factors_by_step(weights: Value) -> Iterable[list[Value]]:
             if self.fetch == "ahead":
                 fetch_ahead(weights, depth_step)
-            ones = [weights.f.constant(1, "i8", LANE * target.lanes)] * self.has_weight_offset
+            ones = [weights.f.constant(1, "i8", LANE_BYTES * target.lanes)] * self.has_weight_offset
             return ([*own, *ones] for own in zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True))
 
         def step(sums: Sums, source: Value, weights: Value) -> Sums:
             for k, factors in enumerate(factors_by_step(weights)):
                 updated = []
                 for pixel, totals in enumerate(sums[:pixels]):
-                    value = target.spread(source.at(pixel * self.source.step + k * LANE), self.source.type)
+                    value = target.spread(source.at(pixel * self.source.step + k * LANE_BYTES), self.source.type)
                     updated.append([self._dot(target, *pair, value) for pair in zip(totals, factors, strict=True)])
                 sums = sums[pixels:] + updated
             return sums
 
         fetch = tile.prefetcher.take(loads) if tile.prefetcher else None
-        steps = LANE * storage.steps_per_load, depth_step
+        start = _Cursor(source, weights, source_stride=LANE_BYTES * storage.steps_per_load, weights_stride=depth_step)
         has_matrices = target.multiplies_matrices(self.source.type) and pixels > 1
         if has_matrices and loads * storage.steps_per_load >= _FEWEST_MATRIX_STEPS:
             count = -(-byte_matrices.STEPS // storage.steps_per_load)  # of loads, that make whole matrices
@@ -164,15 +173,17 @@ class DenseSpec(_RunsSpec):
                 factors = [each for k in range(count) for each in factors_by_step(weights.at(k * depth_step))]
                 return byte_matrices.add_steps(target, self.source, sums, source, factors)
 
-            turns, turn = loads // count, (count * steps[0], count * depth_step)
+            turns, rest = divmod(loads, count)
+            by_turn = start._replace(source_stride=count * start.source_stride, weights_stride=count * depth_step)
             fetch_turn = fetch and (lambda index: [fetch(index * count + k) for k in range(count)])
-            sums = _repeat(transposed_pairs(sums), source, weights, turns, turn, 1, matrix_step, fetch_turn)
-            rest = source.at(turns * turn[0]), weights.at(turns * turn[1]), loads % count
-            return _repeat(transposed_pairs(sums), *rest, steps, 1, step), weights.at(loads * depth_step)
+            sums = _repeat(matrix_step, transposed_pairs(sums), by_turn, turns, fetch=fetch_turn)
+            return _repeat(step, transposed_pairs(sums), start.after(loads - rest), rest), weights.at(
+                loads * depth_step
+            )
         unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
         unroll += -unroll % sets if storage.steps_per_load == 1 else 0  # or each turn would end by moving its sums
         spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
-        sums = _repeat(sums + spare_sums, source, weights, loads, steps, unroll, step, fetch)
+        sums = _repeat(step, sums + spare_sums, start, loads, unroll=unroll, fetch=fetch)
         totals = [[reduce(Value.__add__, each) for each in zip(*sums[k::pixels], strict=True)] for k in range(pixels)]
         return totals, weights.at(loads * depth_step)
 
@@ -231,7 +242,7 @@ class NarrowSpec(_RunsSpec):
             return updated
 
         def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
-            sums = _repeat(sums, source, weights, whole, (size, depth_step), 1, step)
+            sums = _repeat(step, sums, _Cursor(source, weights, source_stride=size, weights_stride=depth_step), whole)
             if rest:
                 sums = step(sums, source.at(whole * size), weights.at(whole * depth_step), rest)
             return sums, weights.at((whole + bool(rest)) * depth_step)

@@ -6,6 +6,7 @@ its exponentials and its weighted sum of values, and scales the last two down wh
 
 from dataclasses import dataclass
 
+from ...sizes import power_of_two_at_most
 from ..emit.emitter import Emitter
 from ..emit.llvm import Function, Value
 from ..emit.shuffles import transposed
@@ -140,7 +141,7 @@ class _Writer:
 
     def _transpose(self, matrix: Value, row_step: int, columns: int, turned: Value, is_inward: bool) -> None:
         """Between a matrix with a row for each query and the workspace, in squares. The last is moved back to fit."""
-        size = min(self.spec.lanes, 1 << columns.bit_length() - 1)
+        size = min(self.spec.lanes, power_of_two_at_most(columns))
         with self.f.loop(self.spec.rows, step=size) as rows, self.f.loop(columns, step=size) as across:
             column = across.index.min(columns - size)
             outer = matrix.at(rows.index * row_step).at(column * FLOAT), row_step

@@ -8,13 +8,13 @@ import numpy as np
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ...ir.operations import Scaling
 from ..emit.llvm import Value
-from ..packing import Method
+from ..packing import ScalingMethod
 from ..targets.base import Pair, Target, odd_lanes
 
 _JUST_UNDER_HALF = float(np.nextafter(0.5, 0))
 
 
-def method_for(scaling: Scaling, is_rectified: bool) -> Method:
+def method_for(scaling: Scaling, is_rectified: bool) -> ScalingMethod:
     if not isinstance(scaling, Multiplier):
         return "none" if scaling is None else "float64"
     if ((scaling.exponent >= 0) & (scaling.mantissa != 0)).any():
@@ -22,7 +22,7 @@ def method_for(scaling: Scaling, is_rectified: bool) -> Method:
     return "rectified" if is_rectified else "shrinking"
 
 
-def scaler(target: Target, method: Method, constants: Value) -> Callable[[Value], Value]:
+def scaler(target: Target, method: ScalingMethod, constants: Value) -> Callable[[Value], Value]:
     """Loads one register's constants, from its bias on, and returns what scales its sums."""
 
     def register(index: int, kind: str) -> Value:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from ...ir.constants import ITEM_SIZE
 from ...ir.listing import Listing
+from ...sizes import power_of_two_at_most
 from ..emit.emitter import Emitter, slot
 from ..emit.formula import STORED_KIND, Formula
 from ..emit.llvm import Function, Value
 from ..instructions import WORD
-from ..packing import CONSTANT_REGISTERS, Method
+from ..packing import CONSTANT_REGISTERS, ScalingMethod
 from ..targets import Target
 from . import scaling
 from .prefetch import Prefetcher
@@ -52,7 +53,7 @@ class Blocking(NamedTuple):
 class Epilogue(NamedTuple):
     operands: tuple[PixelOperand, ...]  # the output, then the formula's views
     formula: Listing
-    scaling: Method
+    scaling: ScalingMethod
     is_paired: bool  # whether two registers of sums hold their channels in the target's `pair_order`
 
     @property
@@ -178,7 +179,7 @@ class TiledSpec:
         # A long formula is one chain of dependent instructions, so several registers go through it side by side.
         most = 2 if self.epilogue.is_paired else emitter.target.registers // 8 if self.epilogue.is_costly else 1
         while first < registers:
-            unit = min(most, 1 << (registers - first).bit_length() - 1)
+            unit = min(most, power_of_two_at_most(registers - first))
             self._finish(tile, pointers, parked, range(first, first + unit))
             first += unit
 

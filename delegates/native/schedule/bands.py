@@ -1,56 +1,52 @@
-"""Shares a group's rows between threads, and cuts each share into bands whose data fits in cache."""
+"""Works out which rows each launch of a group computes, in each band of each portion."""
 
 from typing import NamedTuple
 
 from ...ir.memory import Buffer
-from .groups import CYCLES_WORTH_A_THREAD, Group
-from .portions import BYTES_PER_CYCLE, Portion, equal_portions, portions_for
+from .groups import Group
+from .portions import Portion, Work, equal_portions
 from .rows import row_count
 
-_BAND_BYTES = 384 * 1024
 _MOST_REPEATED = 0.02  # the work that small portions may add, by computing their neighbours' rows too
 
 
-class Share(NamedTuple):
-    """One portion of a group."""
+class Bands(NamedTuple):
+    """Those of one portion."""
 
     edges: list[list[int]]  # for each member: its first row, then where each band ends
     depths: dict[Buffer, int]  # how many rows of each private buffer are needed at once
 
 
-def share_out(group: Group, threads: int) -> list[Share]:
+def bands_by_portion(group: Group, most_threads: int) -> list[Bands]:
     launches = [member.launch for member in group.members]
-    rows = max(member.launch.rows for member in group.members if member.output not in group.private)
-    cycles = sum(launch.cycles for launch in launches)
-    count = max(min(threads, rows, int(cycles / CYCLES_WORTH_A_THREAD)), 1)
     touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
-    data, weights = sum(buffer.nbytes for buffer in touched), sum(member.weight_bytes for member in group.members)
-    # Each band reads all the weights again, so it should bring as much data, or enough work to hide the wait.
-    affordable = int(max(data, cycles * BYTES_PER_CYCLE) / max(weights, 1))
-    bands = max(min(data // _BAND_BYTES, affordable, rows) // count, 1)
-    if count == bands == 1:
-        return [
-            Share([[0, launch.rows] for launch in launches], {buffer: row_count(buffer) for buffer in group.private})
-        ]
-    all_bands, portions = count * bands, portions_for(count, rows, cycles, weights)
-    equal = [_share(group, portion, all_bands) for portion in equal_portions(count)]
-    if len(portions) == count:
+    work = Work(
+        units=max(member.launch.rows for member in group.members if member.output not in group.private),
+        cycles=sum(launch.cycles for launch in launches),
+        data_bytes=sum(buffer.nbytes for buffer in touched),
+        weight_bytes=sum(member.weight_bytes for member in group.members),
+    )
+    threads, all_bands = work.threads(most_threads), work.bands()
+    if threads == all_bands == 1:
+        depths = {buffer: row_count(buffer) for buffer in group.private}
+        return [Bands([[0, launch.rows] for launch in launches], depths)]
+    equal, portions = [_bands(group, portion, all_bands) for portion in equal_portions(threads)], work.portions(threads)
+    if len(portions) == threads:
         return equal
-    dynamic = [_share(group, portion, all_bands) for portion in portions]
-    return dynamic if _cycles(group, dynamic) <= _cycles(group, equal) + _MOST_REPEATED * cycles else equal
+    dynamic = [_bands(group, portion, all_bands) for portion in portions]
+    return dynamic if _cycles(group, dynamic) <= _cycles(group, equal) + _MOST_REPEATED * work.cycles else equal
 
 
-def _cycles(group: Group, shares: list[Share]) -> float:
+def _cycles(group: Group, portions: list[Bands]) -> float:
     return sum(
         member.launch.cycles * (edges[-1] - edges[0]) / member.launch.rows
-        for share in shares
-        for member, edges in zip(group.members, share.edges, strict=True)
+        for bands in portions
+        for member, edges in zip(group.members, bands.edges, strict=True)
     )
 
 
-def _share(group: Group, portion: Portion, all_bands: int) -> Share:
+def _bands(group: Group, portion: Portion, all_bands: int) -> Bands:
     """Works back from the rows that the group must deliver to those that each earlier launch must have made."""
-    bands = max(all_bands * (portion.stop - portion.start) // portion.parts, 1)
     wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
     oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
     edges: list[list[int]] = []
@@ -58,8 +54,8 @@ def _share(group: Group, portion: Portion, all_bands: int) -> Share:
         buffer, rows = member.output, member.launch.rows
         own = wanted.get(buffer)
         if buffer not in group.private:
-            own = _union(own, portion.edges(rows, bands))
-        own = own or [0] * (bands + 1)
+            own = _union(own, portion.edges(rows, all_bands))
+        own = own or portion.edges(0, all_bands)
         edges.append(own)
         if own[0] == own[-1]:
             continue
@@ -76,7 +72,7 @@ def _share(group: Group, portion: Portion, all_bands: int) -> Share:
         if member.output in group.private:
             in_use = list(map(min, own, oldest.get(member.output, own[:-1])))
             depths[member.output] = max(depths[member.output], *map(int.__sub__, own[1:], in_use))
-    return Share(edges, depths)
+    return Bands(edges, depths)
 
 
 def _union(a: list[int] | None, b: list[int]) -> list[int]:

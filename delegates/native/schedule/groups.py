@@ -13,8 +13,10 @@ from itertools import accumulate
 
 from ...ir.listing import Bindings
 from ...ir.memory import Buffer, View, scratch
+from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand
 from ..microkernels.border import CopyRowsSpec
+from .portions import work_in_one_row
 from .rows import RowMap, row_length, row_map, writes_in_step
 
 _MOST_LAUNCHES = 16
@@ -23,7 +25,6 @@ _MOST_WEIGHTS = 256 * 1024
 _BEYOND_THE_CACHES = 8 * 2**20  # a buffer this large is worth any number of rings
 _MOST_OVERLAP = 0.15  # the share of a thread's rows that it may compute for a neighbour's sake
 _WIDEST_COPY = 64  # bytes
-CYCLES_WORTH_A_THREAD = 6000
 
 
 @dataclass(eq=False, slots=True)
@@ -70,9 +71,8 @@ def form_groups(launches: Sequence[Launch], threads: int, local: Set[Buffer], ov
         private = {
             m.output for m in own if m.output in local and start <= spans[m.output][0] <= spans[m.output][1] < stop
         }
-        private &= {
-            operand.buffer for m in own for operand, _ in m.reads
-        }  # one that nothing reads is there for a check
+        # One that nothing reads is there for a check.
+        private &= {operand.buffer for m in own for operand, _ in m.reads}
         # Only the rows that are read of a private buffer are computed, and a check must see them all.
         private -= {m.output for m in own if not m.is_in_step or m.launch.bindings.failures}
         private -= {operand.buffer for m in own for operand, rows in m.reads if rows is None}
@@ -112,7 +112,10 @@ def _halo(member: Member) -> float:
 
 
 def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[Buffer]) -> tuple[int, bool]:
-    """Where a group from `start` must stop, and whether that is for more than its budget."""
+    """Where a group from `start` ends at the latest, and True if it must end exactly there.
+
+    False means that only a budget ran out, so an earlier cut may be cheaper.
+    """
     in_step: defaultdict[Buffer, bool] = defaultdict(lambda: True)
     windows, weights, overlap = 0, 0, 0.0
     for position in range(start, len(members)):
@@ -140,8 +143,11 @@ def _earliest(members: list[Member], start: int, stop: int) -> int:
 
 
 def _is_split(launch: Launch, threads: int) -> bool:
-    """Threads share a single row in pieces, which needs a group of its own."""
-    return threads > 1 and launch.rows == 1 and launch.split is not None and launch.cycles > 2 * CYCLES_WORTH_A_THREAD
+    """A single row is cut into pieces for threads or for the cache, which needs a group of its own."""
+    if launch.rows > 1 or launch.split is None:
+        return False
+    work = work_in_one_row(launch)
+    return work.threads(threads) > 1 or work.bands() > 1
 
 
 def _with_room_for_borders(group: Group) -> Group:
@@ -176,7 +182,7 @@ def _copy_of_rows(reader: Launch, source: Operand) -> Launch:
     row_bytes = row_length(buffer) * buffer.item_size
     return Launch(
         node=reader.node,
-        kernel=CopyRowsSpec(chunk=min(1 << (row_bytes.bit_length() - 1), _WIDEST_COPY)),
+        spec=CopyRowsSpec(chunk=min(power_of_two_at_most(row_bytes), _WIDEST_COPY)),
         sizes=[row_bytes],
         bindings=Bindings(),
         out=Operand.of_image(out),

@@ -1,4 +1,4 @@
-"""How threads divide a group's work.
+"""How a group's work is divided: into portions for threads, and those into bands whose data fits in cache.
 
 Each thread begins with a portion of its own, which stays in its cache from one group to the next. In a large group,
 the last quarter of each thread's work goes in small portions to whoever is free, since a core may be slow or busy.
@@ -6,7 +6,12 @@ the last quarter of each thread's work goes in small portions to whoever is free
 
 from typing import NamedTuple
 
-BYTES_PER_CYCLE = 1.5  # that can be fetched behind the arithmetic
+from ..launch import Launch
+
+CYCLES_WORTH_A_THREAD = 6000
+_BAND_BYTES = 384 * 1024
+_BYTES_PER_CYCLE = 1.5  # that can be fetched behind the arithmetic
+_CACHED_WEIGHTS = 32 * 1024
 _OWN_PARTS, _PARTS = 6, 8  # of a thread's work
 _CYCLES_WORTH_A_PORTION = 20_000
 
@@ -18,22 +23,46 @@ class Portion(NamedTuple):
     stop: int
     parts: int
 
-    def edges(self, units: int, bands: int = 1) -> list[int]:
+    def edges(self, units: int, all_bands: int = 1) -> list[int]:
         """Where it starts among that many rows or blocks, and then where each of its bands ends."""
         start, stop, parts = self
+        bands = max(all_bands * (stop - start) // parts, 1)
         return [units * (start * bands + (stop - start) * band) // (parts * bands) for band in range(bands + 1)]
+
+
+class Work(NamedTuple):
+    units: int  # the rows or blocks between which it can be cut
+    cycles: float
+    data_bytes: int  # computed memory, which is divided with the work
+    weight_bytes: int  # what each band must read, however small it is
+
+    def threads(self, most: int) -> int:
+        return max(min(most, self.units, int(self.cycles / CYCLES_WORTH_A_THREAD)), 1)
+
+    def bands(self) -> int:
+        """Each reads all the weights again, so it should bring as much data, or enough work to hide the wait."""
+        affordable = int(max(self.data_bytes, self.cycles * _BYTES_PER_CYCLE) / max(self.weight_bytes, 1))
+        return max(min(self.data_bytes // _BAND_BYTES, affordable, self.units), 1)
+
+    def portions(self, threads: int) -> list[Portion]:
+        """In the order in which they are taken."""
+        parts, least = threads * _PARTS, _CYCLES_WORTH_A_PORTION + self.weight_bytes / _BYTES_PER_CYCLE
+        if threads == 1 or self.units < parts or self.cycles / parts < least:
+            return equal_portions(threads)
+        stretches = [(0, _OWN_PARTS), *((part, part + 1) for part in range(_OWN_PARTS, _PARTS))]
+        firsts = range(0, parts, _PARTS)
+        return [Portion(first + start, first + stop, parts) for start, stop in stretches for first in firsts]
 
 
 def equal_portions(threads: int) -> list[Portion]:
     return [Portion(thread, thread + 1, parts=threads) for thread in range(threads)]
 
 
-def portions_for(threads: int, units: int, cycles: float, weight_bytes: int) -> list[Portion]:
-    """In the order in which they are taken. `weight_bytes` is what each portion must read, however small it is."""
-    parts = threads * _PARTS
-    if threads == 1 or units < parts or cycles / parts < _CYCLES_WORTH_A_PORTION + weight_bytes / BYTES_PER_CYCLE:
-        return equal_portions(threads)
-    stretches = [(0, _OWN_PARTS), *((part, part + 1) for part in range(_OWN_PARTS, _PARTS))]
-    return [
-        Portion(first + start, first + stop, parts) for start, stop in stretches for first in range(0, parts, _PARTS)
-    ]
+def work_in_one_row(launch: Launch) -> Work:
+    """For a launch that is cut by its `split`. Bands only help it to reuse weights, so without those it has one."""
+    if launch.split is None:
+        return Work(units=1, cycles=launch.cycles, data_bytes=0, weight_bytes=0)
+    buffers = [(operand.buffer, step) for operand, step in zip(launch.operands, launch.split.steps, strict=True)]
+    weight_bytes = sum(buffer.nbytes for buffer, step in buffers if buffer.constant and not step)
+    data_bytes = sum(buffer.nbytes for buffer, step in buffers if step) if weight_bytes > _CACHED_WEIGHTS else 0
+    return Work(launch.sizes[launch.split.size] // launch.split.least, launch.cycles, data_bytes, weight_bytes)

@@ -10,7 +10,7 @@ from ...ir.memory import Buffer, View
 from ...ir.operations import Body, Computation, If, Operation, While
 from ...protocol import Block
 from ..launch import Launch
-from ..packing import LANE
+from ..packing import LANE_BYTES
 from .groups import Group, form_groups
 from .tasks import RowTable, Task, tasks_of
 
@@ -117,6 +117,8 @@ class Schedule:
         if buffer.kind == "scratch":
             earlier = self.lifetimes.get(buffer)
             # An integer kernel reads a whole lane, even where its window ends within one.
-            self.lifetimes[buffer] = Block(buffer.nbytes + LANE, earlier.first if earlier else self._tick, self._tick)
+            self.lifetimes[buffer] = Block(
+                buffer.nbytes + LANE_BYTES, earlier.first if earlier else self._tick, self._tick
+            )
             if not is_local:
                 self._shared_uses.append(buffer)

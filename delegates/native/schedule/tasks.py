@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ from ...ir.listing import Bindings
 from ...ir.memory import Buffer
 from ..launch import Border, Launch, Operand
 from ..microkernels.border import CHUNK, BorderSpec
-from ..packing import LANE
-from .bands import Share, share_out
-from .groups import CYCLES_WORTH_A_THREAD, Group
-from .portions import portions_for
+from ..packing import LANE_BYTES
+from .bands import Bands, bands_by_portion
+from .groups import Group
+from .portions import work_in_one_row
 from .rows import row_length
 
 _PAGE = 4096
@@ -49,21 +50,17 @@ Task = list[Call]
 def tasks_of(group: Group, threads: int) -> list[Task]:
     launch = group.members[0].launch
     if len(group.members) == launch.rows == 1:
-        return [[_single_call(piece)] for piece in _pieces(launch, threads)]
-    return [_task(group, share) for share in share_out(group, threads)]
+        return _tasks_in_one_row(launch, threads)
+    return [_task(group, bands) for bands in bands_by_portion(group, threads)]
 
 
-def _pieces(launch: Launch, threads: int) -> list[Launch]:
-    if launch.split is None:
-        return [launch]
-    total, steps = launch.sizes[launch.split.size], launch.split.steps
-    units = total // launch.split.least
-    threads = min(threads, units, int(launch.cycles / CYCLES_WORTH_A_THREAD))
-    if threads < 2:
-        return [launch]
-    read_by_all = (operand.buffer for operand, step in zip(launch.operands, steps, strict=True) if not step)
-    weight_bytes = sum(buffer.nbytes for buffer in read_by_all if buffer.constant)
-    return [launch.piece(*each.edges(total)) for each in portions_for(threads, units, launch.cycles, weight_bytes)]
+def _tasks_in_one_row(launch: Launch, most_threads: int) -> list[Task]:
+    work = work_in_one_row(launch)
+    threads, bands = work.threads(most_threads), work.bands()
+    if launch.split is None or threads == bands == 1:
+        return [[_single_call(launch)]]
+    edges = (portion.edges(launch.sizes[launch.split.size], bands) for portion in work.portions(threads))
+    return [[_single_call(launch.piece(start, stop)) for start, stop in pairwise(own)] for own in edges]
 
 
 def _single_call(launch: Launch) -> Call:
@@ -74,12 +71,12 @@ def _workspaces(launches: Iterable[Launch]) -> dict[Buffer, Ring]:
     return {launch.workspace: _ring(launch.workspace, depth=1, border=None) for launch in launches if launch.workspace}
 
 
-def _task(group: Group, share: Share) -> Task:
+def _task(group: Group, portion: Bands) -> Task:
     borders = _borders(group)
-    rings = {buffer: _ring(buffer, depth, borders.get(buffer)) for buffer, depth in share.depths.items()}
+    rings = {buffer: _ring(buffer, depth, borders.get(buffer)) for buffer, depth in portion.depths.items()}
     rings |= _workspaces(member.launch for member in group.members)
-    bands: list[Task] = [[] for _ in share.edges[0][1:]]
-    for member, edges in zip(group.members, share.edges, strict=True):
+    bands: list[Task] = [[] for _ in portion.edges[0][1:]]
+    for member, edges in zip(group.members, portion.edges, strict=True):
         if edges[0] == edges[-1]:
             continue
         if border := borders.pop(member.output, None):
@@ -119,10 +116,10 @@ def _border_launch(writer: Launch, ring: Ring, border: Border) -> Launch:
     """A gap is rounded up into the row before it, which is harmless before any row is written."""
     buffer = writer.out.buffer
     length = _rounded_up(ring.pitch - row_length(buffer) * buffer.item_size, CHUNK)
-    pattern = int(np.full(LANE // buffer.item_size, border.fill, buffer.type).view(np.int32)[0])
+    pattern = int(np.full(LANE_BYTES // buffer.item_size, border.fill, buffer.type).view(np.int32)[0])
     return Launch(
         node=writer.node,
-        kernel=BorderSpec(),
+        spec=BorderSpec(),
         sizes=[ring.depth + 1, length, ring.pitch, pattern],
         bindings=Bindings(),
         out=Operand.of_whole(ring.memory.view())._replace(offset=ring.lead - length),

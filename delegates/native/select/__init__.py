@@ -4,16 +4,12 @@ from ...ir.operations import Attend, Computation, Convolve, MatMul
 from ..launch import Launch
 from ..targets import Target
 from .attention import attention_launch, has_attention_kernel
-from .attention_feeds import add_attention_feeds
 from .epilogues import wants_epilogue
-from .feeds import add_feeds
 from .loops import loops_launch
 from .storage import has_blockwise_kernel
 from .tiled import convolution_launch, product_launch
 
 __all__ = [
-    "add_attention_feeds",
-    "add_feeds",
     "has_attention_kernel",
     "has_blockwise_kernel",
     "select_launch",

@@ -8,8 +8,9 @@ from ....schema import Array
 from ...ir.listing import Bindings
 from ...ir.memory import Buffer, View, constant
 from ...ir.operations import Attend
+from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand
-from ..microkernels.attention import FLOAT, Matrix
+from ..microkernels.attention import FLOAT, AttentionSpec, Matrix
 from ..microkernels.few_queries import FewQueriesSpec
 from ..microkernels.many_queries import ManyQueriesSpec
 from ..targets import Target
@@ -18,6 +19,7 @@ _WIDEST_REGISTER = 16  # in lanes
 _MOST_FEW_QUERIES = 4  # in a line
 _MOST_LINES = 2**12
 _MOST_TILE = 12
+_KEYS_AND_VALUES = 2, 3  # among a launch's views; all queries share them
 
 
 def has_attention_kernel(operation: Attend) -> bool:
@@ -38,33 +40,42 @@ def most_queries_in_a_line(target: Target) -> int:
 
 def _lanes_for_few(operation: Attend, most: int) -> int:
     keys, depth = operation.keys.shape[2:]
-    return math.gcd(most, depth, operation.out.shape[3], 1 << keys.bit_length() - 1)
+    return math.gcd(most, depth, operation.out.shape[3], power_of_two_at_most(keys))
 
 
 def attention_launch(operation: Attend, target: Target) -> Launch:
     bindings, (a, b, rows, channels), (keys, depth) = Bindings(), operation.out.shape, operation.keys.shape[2:]
     score, visible = bindings.list_steps(operation.score), operation.visible or ()
     out, queries, key_matrix, values = map(_matrix, (operation.out, *operation.operands()[:3]))
-    visible_step = _matrix(visible[0]).row_step if visible else None
-    common = out, queries, key_matrix, values, tuple(map(_matrix, bindings.views)), score, visible_step, depth, channels
-    kernel: ManyQueriesSpec | FewQueriesSpec
-    if has_many_queries(operation, target):
-        choices = range(1, min(rows, most_queries_in_a_line(target)) // target.lanes + 1)
-        registers = min(choices, key=lambda registers: _cost(rows, registers, target))
-        tile = min((target.registers - 2 - registers) // registers, _MOST_TILE, keys)
-        tile = -(-keys // -(-keys // tile))  # no larger than that many tiles need, as the last is moved back to fit
-        spec = ManyQueriesSpec(*common, rows=registers * target.lanes, lanes=target.lanes, tile=tile)
-        kernel, workspace_bytes = spec, spec.workspace_bytes
+    is_many = has_many_queries(operation, target)
+    layout = AttentionSpec(
+        out=out,
+        queries=queries,
+        keys=key_matrix,
+        values=values,
+        score_views=tuple(map(_matrix, bindings.views)),
+        score=score,
+        visible_step=_matrix(visible[0]).row_step if visible else None,
+        depth=depth,
+        channels=channels,
+        rows=_rows_for_many(rows, target) if is_many else _evened(rows, most=_MOST_FEW_QUERIES),
+        lanes=target.lanes if is_many else _lanes_for_few(operation, target.lanes),
+    )
+    spec: ManyQueriesSpec | FewQueriesSpec
+    if is_many:
+        registers = layout.rows // target.lanes
+        most_keys = min((target.registers - 2 - registers) // registers, _MOST_TILE)
+        many = ManyQueriesSpec(**vars(layout), tile=_evened(keys, most=most_keys))
+        spec, workspace_bytes = many, many.workspace_bytes
     else:
-        lanes, per_line = _lanes_for_few(operation, target.lanes), -(-rows // -(-rows // _MOST_FEW_QUERIES))
-        kernel, workspace_bytes = FewQueriesSpec(*common, rows=per_line, lanes=lanes), (keys + lanes) * per_line * FLOAT
+        spec, workspace_bytes = FewQueriesSpec(**vars(layout)), (keys + layout.lanes) * layout.rows * FLOAT
     views = [operation.out, *operation.operands(), *bindings.views]
-    offsets = _line_offsets(views, kernel.rows)
+    offsets = _line_offsets(views, spec.rows)
     lines, workspace = len(offsets), Buffer("uint8", (workspace_bytes,))
     out_operand, *inputs = (Operand.of_whole(view, lines) for view in (*views, workspace.view()))
     return Launch(
         node=operation.node,
-        kernel=kernel,
+        spec=spec,
         sizes=[keys],
         bindings=bindings,
         out=out_operand,
@@ -75,9 +86,15 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
     )
 
 
-def _cost(rows: int, registers: int, target: Target) -> float:
+def _rows_for_many(rows: int, target: Target) -> int:
     """A last line is moved back over queries that are already done, and a narrow one loads more for each product."""
-    return -(-rows // (registers * target.lanes)) * (registers + 0.25)
+    choices = range(target.lanes, min(rows, most_queries_in_a_line(target)) + 1, target.lanes)
+    return min(choices, key=lambda line: -(-rows // line) * (line + target.lanes / 4))
+
+
+def _evened(count: int, most: int) -> int:
+    """The least size that needs no more parts than `most` does, since a last part is moved back over the others."""
+    return -(-count // -(-count // most))
 
 
 def _matrix(view: View) -> Matrix:
@@ -85,12 +102,12 @@ def _matrix(view: View) -> Matrix:
 
 
 def _line_offsets(views: list[View], rows_in_line: int) -> Array:
-    """In bytes, as [line, view]. The third and fourth views are the keys and values, which all queries share."""
+    """In bytes, as [line, view]."""
     a, b, rows, _ = views[0].shape
     starts = np.minimum(np.arange(0, rows, rows_in_line), rows - rows_in_line)
     positions = np.stack(np.meshgrid(np.arange(a), np.arange(b), starts, indexing="ij"), axis=-1).reshape(-1, 3)
     steps = [
-        np.array([*view.strides[:2], 0 if k in (2, 3) else view.strides[2]]) * view.buffer.item_size
+        np.array([*view.strides[:2], 0 if k in _KEYS_AND_VALUES else view.strides[2]]) * view.buffer.item_size
         for k, view in enumerate(views)
     ]
     return np.asarray(positions @ np.array(steps).T, np.int64)

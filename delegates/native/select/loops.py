@@ -10,6 +10,7 @@ from ...ir.expr import with_views
 from ...ir.listing import Bindings, Listing
 from ...ir.memory import View
 from ...ir.operations import Computation, Reduce, Update
+from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand, Split
 from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing
 from ..microkernels.transposing import TransposingSpec
@@ -28,6 +29,10 @@ class _Axis(NamedTuple):
     strides: Shape  # for each view
     is_reduced: bool
     is_fixed: bool  # whether its size stays the same when the input is resized
+
+    @property
+    def is_size_in_code(self) -> bool:
+        return self.is_fixed and self.size < _LONG
 
 
 class _Traits(NamedTuple):
@@ -54,69 +59,92 @@ def _traits(*listings: Listing) -> _Traits:
 
 def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> Launch:
     bindings, out = Bindings(), operation.out
-    shape, formula = (
-        operation.shape if isinstance(operation, Reduce) else out.shape,
-        bindings.list_steps(operation.expr),
+    formula = bindings.list_steps(operation.expr)
+    shape, term = (
+        (operation.shape, bindings.list_steps(operation.term)) if isinstance(operation, Reduce) else (out.shape, ())
     )
-    term = bindings.list_steps(operation.term) if isinstance(operation, Reduce) else ()
     offset = _offset_listing(operation, bindings) if isinstance(operation, Update) else ()
     views = [out, *bindings.views]
-    row_axes = _row_axes(shape, out.shape, even_if_short=shapes_vary)
-    axes = _merged_axes(shape, views, row_axes, shapes_vary)
-    traits = _traits(formula, term)
-    cost, lanes, inner = _innermost(axes, traits, target)
-    if term and row_axes and not shapes_vary and any(stride not in (0, 1) for stride in axes[inner].strides):
-        whole = _merged_axes(shape, views, 0, shapes_vary=False)  # the adjacent values may lie across the rows
-        if (choice := _innermost(whole, traits, target))[0] < cost / 2:
-            (cost, lanes, inner), axes, row_axes = choice, whole, 0
-    tile = None
-    if not (term or shapes_vary or traits.offsets) and any(stride not in (0, 1) for stride in axes[inner].strides):
-        tile = _transposing_tile(axes, views, target)
-        if not tile and (tile := _transposing_tile(whole := _merged_axes(shape, views, 0, False), views, target)):
-            axes, row_axes = whole, 0
-    if tile:
-        cost, lanes, inner = (traits.instructions + 4) / tile.lanes / 2, tile.lanes, axes.index(tile.along_inputs)
-    innermost = axes.pop(inner)
-    kept, reduced = [a for a in axes if not a.is_reduced], [a for a in axes if a.is_reduced]
-    if tile:
-        kept.sort(key=lambda axis: axis == tile.along_output)
+    nest = _best_nest(shape, views, _traits(formula, term), target, shapes_vary=shapes_vary, is_reduction=bool(term))
+    innermost, kept, reduced = nest.loops()
     sizes: list[int] = []
     for axis in (innermost, *kept, *reduced):
         sizes += [axis.size, *(step * view.buffer.item_size for step, view in zip(axis.strides, views, strict=True))]
-    is_baked, reduction, split = innermost.is_fixed and innermost.size < _LONG, None, None
+    spacings: list[Spacing] = [_SPACING.get(stride, "strided") for stride in innermost.strides]
+    reduction = None
     if isinstance(operation, Reduce):
         reduction = Reduction(operation.combine, term, loops=len(reduced), across_lanes=innermost.is_reduced)
-    if kept:
-        split = Split(
-            size=len(views) + 1, least=tile.height if tile and len(kept) == 1 else 1, steps=list(kept[0].strides)
-        )
-    elif not (is_baked or innermost.is_reduced):
-        split = Split(size=0, least=lanes, steps=list(innermost.strides))
-    spacings: list[Spacing] = [_SPACING.get(stride, "strided") for stride in innermost.strides]
-    kernel = LoopsSpec(
+    spec = LoopsSpec(
         operands=tuple([LoopOperand(view.type, spacing) for view, spacing in zip(views, spacings, strict=True)]),
-        lanes=lanes,
-        inner_count=innermost.size if is_baked else None,
+        lanes=nest.lanes,
+        inner_count=innermost.size if innermost.is_size_in_code else None,
         kept_loops=len(kept),
         formula=formula,
         reduction=reduction,
         offset=offset,
     )
-    if tile:
-        kernel = TransposingSpec(**vars(kernel), tile_height=tile.height)
-    batch, height = (1, 1, *shape[:row_axes])[-2:]
+    batch, height = (1, 1, *shape[: nest.row_axes])[-2:]
     return Launch(
         node=operation.node,
-        kernel=kernel,
+        spec=TransposingSpec(**vars(spec), tile_height=nest.tile.height) if nest.tile else spec,
         sizes=sizes,
         bindings=bindings,
-        out=_operand(out, row_axes, is_moved=bool(offset)),
-        inputs=[_operand(view, row_axes, is_moved=k in bindings.gathered) for k, view in enumerate(bindings.views)],
+        out=_operand(out, nest.row_axes, is_moved=bool(offset)),
+        inputs=[
+            _operand(view, nest.row_axes, is_moved=k in bindings.gathered) for k, view in enumerate(bindings.views)
+        ],
         batch=batch,
         height=height,
-        cycles=cost * math.prod(shape),
-        split=split,
+        cycles=nest.cost * math.prod(shape),
+        split=_split(nest, innermost, kept),
     )
+
+
+class _Nest(NamedTuple):
+    cost: float  # in cycles for each element
+    lanes: int
+    inner: int  # which of the axes the lanes run along
+    axes: list[_Axis]
+    row_axes: int  # how many axes before these the table runs over
+    tile: "_Tile | None" = None
+
+    def loops(self) -> tuple[_Axis, list[_Axis], list[_Axis]]:
+        """The innermost, the others that are kept, and the others that are reduced."""
+        others = self.axes[: self.inner] + self.axes[self.inner + 1 :]
+        kept = [axis for axis in others if not axis.is_reduced]
+        if tile := self.tile:
+            kept.sort(key=lambda axis: axis == tile.along_output)
+        return self.axes[self.inner], kept, [axis for axis in others if axis.is_reduced]
+
+
+def _best_nest(
+    shape: Shape, views: list[View], traits: _Traits, target: Target, *, shapes_vary: bool, is_reduction: bool
+) -> _Nest:
+    def plain(row_axes: int) -> _Nest:
+        axes = _merged_axes(shape, views, row_axes, shapes_vary)
+        cost, lanes, inner = min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
+        return _Nest(cost, lanes, inner, axes, row_axes)
+
+    by_rows = plain(_row_axes(shape, views[0].shape, even_if_short=shapes_vary))
+    if shapes_vary or traits.offsets or all(stride in (0, 1) for stride in by_rows.axes[by_rows.inner].strides):
+        return by_rows
+    whole = plain(row_axes=0)  # the values that are adjacent may lie across the rows
+    if is_reduction:
+        return whole if whole.cost < by_rows.cost / 2 else by_rows
+    for nest in (by_rows, whole):
+        if tile := _transposing_tile(nest.axes, views, target):
+            cost = (traits.instructions + 4) / tile.lanes / 2
+            return nest._replace(cost=cost, lanes=tile.lanes, inner=nest.axes.index(tile.along_inputs), tile=tile)
+    return by_rows
+
+
+def _split(nest: _Nest, innermost: _Axis, kept: list[_Axis]) -> Split | None:
+    if kept:
+        least = nest.tile.height if nest.tile and len(kept) == 1 else 1
+        return Split(size=len(innermost.strides) + 1, least=least, steps=list(kept[0].strides))
+    if innermost.is_size_in_code or innermost.is_reduced:
+        return None
+    return Split(size=0, least=nest.lanes, steps=list(innermost.strides))
 
 
 class _Tile(NamedTuple):
@@ -135,10 +163,10 @@ def _transposing_tile(axes: list[_Axis], views: list[View], target: Target) -> _
     if not (along_output and along_inputs) or min(along_inputs.strides) < 0:
         return None
     item = views[0].buffer.item_size
-    lanes = min(target.bits // 8 // item, _WIDEST_TILE, 1 << along_inputs.size.bit_length() - 1)
+    lanes = min(target.bits // 8 // item, _WIDEST_TILE, power_of_two_at_most(along_inputs.size))
     if along_inputs.strides[0] == along_output.size <= _MOST_INTERLEAVED and along_output.size < lanes:
         return _Tile(along_inputs, along_output, lanes, height=along_output.size)
-    lanes = min(lanes, 1 << along_output.size.bit_length() - 1)
+    lanes = min(lanes, power_of_two_at_most(along_output.size))
     return _Tile(along_inputs, along_output, lanes, height=lanes) if lanes >= _NARROWEST_TILE else None
 
 
@@ -167,11 +195,6 @@ def _merged_axes(shape: Shape, views: list[View], first: int, shapes_vary: bool)
             axis = _Axis(outer.size * size, strides, axis.is_reduced, outer.is_fixed and axis.is_fixed)
         axes.append(axis)
     return axes or [_Axis(1, (0,) * len(views), False, True)]
-
-
-def _innermost(axes: list[_Axis], traits: _Traits, target: Target) -> tuple[float, int, int]:
-    """The cycles for each element, the lanes, and the index of the axis that is best."""
-    return min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
 
 
 def _best_lanes(axis: _Axis, traits: _Traits, target: Target) -> tuple[float, int]:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from ...ir.constants import ITEM_SIZE, Constant, derived
-from ...ir.expr import load, result, rewrite
+from ...ir.expr import load, result, with_result
 from ...ir.memory import View, constant
 from ...ir.operations import Convolve, Filter
 from ...weights.filters import fields_of
 from ...weights.makers import converted, dequantized
 from .. import packing
 from ..microkernels.storage import Storage
-from ..packing import LANE
+from ..packing import LANE_BYTES
 from ..targets import Target
 
 _LARGE_MATRIX = 2**16  # weights
@@ -28,7 +28,7 @@ def has_blockwise_kernel(operation: Convolve) -> bool:
     weights, scales = operation.filter.weights, operation.filter.block_scales
     assert scales is not None
     fields, block_size = fields_of(weights), weights.shape[3] // scales.shape[1]
-    has_whole_words = block_size * (fields.bits if fields else 8) % (8 * LANE) == 0
+    has_whole_words = block_size * (fields.bits if fields else 8) % (8 * LANE_BYTES) == 0
     return weights.type == "int8" and weights.is_whole and has_whole_words and block_size <= _LARGEST_BLOCK
 
 
@@ -40,14 +40,14 @@ def with_narrow_weights(operation: Convolve) -> Convolve:
         return operation
     steps, scales, *zero_points = recipe.inputs
     is_by_output = scales.shape == (1,) or (dict(recipe.arguments)["axis"], scales.shape) == (0, weights.shape[:1])
-    if zero_points or steps.type != "int8" or not is_by_output or shape[3] < 2 * LANE:
+    if zero_points or steps.type != "int8" or not is_by_output or shape[3] < 2 * LANE_BYTES:
         return operation
     real = result("float32") * load(constant(scales).broadcast(shape))
     real = real if bias is None else real + load(bias.broadcast(shape))
     return replace(
         operation,
         filter=Filter(weights._replace(buffer=constant(steps).buffer)),
-        expr=rewrite(operation.expr, lambda part: real if part.op == "result" else part),
+        expr=with_result(operation.expr, real),
     )
 
 
@@ -80,7 +80,7 @@ def packed_weights(
     filter: Filter, storage: Storage, target: Target, runs: int, steps: int, block: int, is_paired: bool
 ) -> Constant:
     outputs, lanes = filter.weights.shape[0], target.lanes
-    registers, per_step = -(-outputs // lanes), LANE // ITEM_SIZE[storage.source_type]
+    registers, per_step = -(-outputs // lanes), LANE_BYTES // ITEM_SIZE[storage.source_type]
     fields, scales = fields_of(filter.weights), []
     if storage.bits >= 8 and not filter.block_scales:
         return derived(

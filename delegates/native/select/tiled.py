@@ -18,9 +18,9 @@ from ..microkernels.prefetch import Fetch
 from ..microkernels.scaling import method_for
 from ..microkernels.storage import Storage
 from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
-from ..packing import CONSTANT_REGISTERS, LANE, Method
+from ..packing import CONSTANT_REGISTERS, LANE_BYTES, ScalingMethod
 from ..targets import Target
-from .pixel_groups import in_pixel_groups
+from .depthwise_groups import in_pixel_groups
 from .storage import is_large_matrix, packed_weights, scale_type, storage_for, weight_offset
 from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
 
@@ -53,7 +53,7 @@ class _Convolution:
         self.tap_step = across.dilation * self.pixel * item
         runs = 1 if self.tap_step == source.shape[3] * item else across.taps
         self.runs = Runs(runs, length=source.shape[3] * across.taps // runs, step=self.tap_step if runs > 1 else 0)
-        self.dense_steps = down.taps * runs * -(-self.runs.length * item // LANE)
+        self.dense_steps = down.taps * runs * -(-self.runs.length * item // LANE_BYTES)
         self.bindings = Bindings()
 
     def depthwise(self) -> Launch:
@@ -63,10 +63,10 @@ class _Convolution:
         # Float sums are many, to hide their latency. Integer ones have little to hide, and much code each.
         most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
         # Narrow blocks reuse more of what they load. Wide ones read memory in order, which a long row needs more.
-        is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE >= _LONG_ROW
+        is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE_BYTES >= _LONG_ROW
         abreast = min(_REGISTERS_ABREAST, -(-self.channels // target.lanes)) if self.is_float and is_streamed else 1
         most = max(most // abreast, 1)
-        kernel = DepthwiseSpec(
+        spec = DepthwiseSpec(
             source=self.source,
             blocking=_blocking(tile_sizes(self.width, most), self.channels, abreast * block * target.lanes),
             epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=not self.is_float),
@@ -77,12 +77,12 @@ class _Convolution:
         blocks, zero_point = -(-self.channels // (block * target.lanes)), self.operation.filter.weight_zero_point
         shape = blocks, steps, block, target.lanes, block
         weights = derived(packing.depthwise_weights, self.source.type, shape, self.weights, zero_point=zero_point)
-        return self._launch(kernel, weights, steps, registers=blocks * block, block=block)
+        return self._launch(spec, weights, steps, registers=blocks * block, block=block)
 
     def narrow(self) -> Launch:
         channels, lanes, runs = self.channels, self.target.lanes, self.runs
         most = min((self.target.registers - 2 - channels) // channels, 8)
-        kernel = NarrowSpec(
+        spec = NarrowSpec(
             source=self.source,
             blocking=_blocking(tile_sizes(self.width, most), channels, channels),
             epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=False),
@@ -91,7 +91,7 @@ class _Convolution:
         )
         shape = self.source.rows * runs.count_per_row * -(-runs.length // lanes), channels, lanes
         weights = derived(packing.narrow_weights, "float32", shape, self.weights, runs=runs.count_per_row)
-        return self._launch(kernel, weights, self.dense_steps, registers=1, block=1)
+        return self._launch(spec, weights, self.dense_steps, registers=1, block=1)
 
     def dense(self) -> Launch:
         target, filter, steps = self.target, self.operation.filter, self.dense_steps
@@ -115,22 +115,38 @@ class _Convolution:
         fetch: Fetch = "never"
         if weights.nbytes > _DISTANT_WEIGHTS or (is_matrix and pixels <= sizes[0]):
             fetch = "next block" if pixels > sizes[0] else "ahead"
-        blocking = _blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS)
-        epilogue = _epilogue(self.operation, self.bindings, self.method, is_paired)
-        common = self.source, blocking, epilogue, weights.nbytes // registers * block, self.runs, storage, None, fetch
-        kernel = DenseSpec(*common, has_weight_offset=bool(offset))
-        if filter.block_scales:
-            block_size = self.runs.length // filter.block_scales.shape[1]
-            kernel = BlockwiseSpec(*common, block_size=block_size, scale_type=scale_type(filter.block_scales, target))
-        launch = self._launch(kernel, weights, steps, registers, block)
-        launch.sizes.append(offset)
+        spec = DenseSpec(
+            source=self.source,
+            blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
+            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired),
+            weights_step=weights.nbytes // registers * block,
+            runs=self.runs,
+            storage=storage,
+            depth_step=None,
+            fetch=fetch,
+            has_weight_offset=bool(offset),
+        )
+        if scales := filter.block_scales:
+            block_size = self.runs.length // scales.shape[1]
+            spec = BlockwiseSpec(**vars(spec), block_size=block_size, scale_type=scale_type(scales, target))
+        launch = self._launch(spec, weights, steps, registers, block)
+        launch.sizes[tiles.WEIGHT_OFFSET] = offset
         return launch
 
-    def _launch(self, kernel: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
+    def _launch(self, spec: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
         operation = self.operation
-        constants = _constants(self._bias(), operation.filter.scaling, kernel, self.target, registers, block)
+        constants = _constants(self._bias(), operation.filter.scaling, spec, self.target, registers, block)
         whole = Operand.of_whole(constant(weights), height=operation.out.shape[1])
-        return _launch(operation, self.target, kernel, self.bindings, constants, whole, self._windows(), steps)
+        return _tiled_launch(
+            operation,
+            self.target,
+            spec,
+            self.bindings,
+            constants=constants,
+            weights=whole,
+            source=self._windows(),
+            steps=steps,
+        )
 
     def _bias(self) -> Constant:
         filter, shape = self.operation.filter, (self.channels,)
@@ -158,34 +174,36 @@ class _Convolution:
 def product_launch(operation: MatMul, target: Target) -> Launch:
     left, right, (_, _, width, channels) = operation.left, operation.right, operation.out.shape
     item, bindings = left.buffer.item_size, Bindings()
-    steps, registers = -(-left.shape[3] * item // LANE), -(-channels // target.lanes)
+    steps, registers = -(-left.shape[3] * item // LANE_BYTES), -(-channels // target.lanes)
     sizes, block = dense_tiling(target, width, DenseShape(registers, steps, left.type))
-    kernel = DenseSpec(
+    spec = DenseSpec(
         source=Source(left.type, rows=1, step=left.strides[2] * item),
-        blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE > _CACHED_WEIGHTS),
+        blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE_BYTES > _CACHED_WEIGHTS),
         epilogue=_epilogue(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
         weights_step=block * target.bits // 8,
         runs=Runs(count_per_row=1, length=left.shape[3], step=0),
         storage=Storage(left.type, left.type),
         depth_step=right.strides[2] * item,
     )
-    constants = _constants(derived(filled, "int32", (1,), value=0), operation.scaling, kernel, target, registers, block)
-    return _launch(
-        operation, target, kernel, bindings, constants, Operand.of_image(right), Operand.of_image(left), steps
+    constants = _constants(derived(filled, "int32", (1,), value=0), operation.scaling, spec, target, registers, block)
+    weights, source = Operand.of_image(right), Operand.of_image(left)
+    return _tiled_launch(
+        operation, target, spec, bindings, constants=constants, weights=weights, source=source, steps=steps
     )
 
 
-def _launch(
+def _tiled_launch(
     operation: Computation,
     target: Target,
-    kernel: TiledSpec,
+    spec: TiledSpec,
     bindings: Bindings,
+    *,
     constants: Constant,
     weights: Operand,
     source: Operand,
     steps: int,
 ) -> Launch:
-    out, blocking = operation.out, kernel.blocking
+    out, blocking = operation.out, spec.blocking
     batch, height, width, channels = out.shape
     views, tile, split = [out, *bindings.views], blocking.tile_sizes[0], None
     if source.border is None and width > channels // 4:
@@ -193,18 +211,23 @@ def _launch(
             *(tile * view.strides[2] for view in views),
             0,
             0,
-            tile * kernel.source.step // source.buffer.item_size,
+            tile * spec.source.step // source.buffer.item_size,
         ]
         split = Split(tiles.BIG_TILES, least=1, steps=moves, last_only=tiles.SMALL_TILES)
-    elif source.border is None and isinstance(kernel, DenseSpec):
-        constants_step = blocking.block_size // target.lanes * kernel.constants_step(target)
+    elif source.border is None and isinstance(spec, DenseSpec):
+        constants_step = blocking.block_size // target.lanes * spec.constants_step(target)
         moves = [blocking.block_size * view.strides[3] for view in views]
-        moves += [constants_step, kernel.weights_step // weights.buffer.item_size, 0]
+        moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0]
         split = Split(tiles.BLOCKS, least=1, steps=moves, last_only=tiles.HAS_TAIL)
     return Launch(
         node=operation.node,
-        kernel=kernel,
-        sizes=[*tile_counts(width, blocking.tile_sizes), channels // blocking.block_size, int(blocking.tail_size > 0)],
+        spec=spec,
+        sizes=[
+            *tile_counts(width, blocking.tile_sizes),
+            channels // blocking.block_size,
+            int(blocking.tail_size > 0),
+            0,
+        ],
         bindings=bindings,
         out=Operand.of_image(out),
         inputs=[*map(Operand.of_image, bindings.views), Operand.of_whole(constant(constants), height), weights, source],
@@ -216,13 +239,13 @@ def _launch(
 
 
 def _constants(
-    bias: Constant, scaling: Scaling, kernel: TiledSpec, target: Target, registers: int, block: int
+    bias: Constant, scaling: Scaling, spec: TiledSpec, target: Target, registers: int, block: int
 ) -> Constant:
     if isinstance(scaling, Multiplier):
         factors = [of_values(scaling.mantissa.astype(np.int32)), of_values(scaling.exponent.astype(np.int16))]
     else:
         factors = [] if scaling is None else [of_values(scaling.astype(np.float64))]
-    method, is_paired = kernel.epilogue.scaling, kernel.epilogue.is_paired
+    method, is_paired = spec.epilogue.scaling, spec.epilogue.is_paired
     return derived(
         packing.channel_constants,
         "uint8",
@@ -236,7 +259,7 @@ def _constants(
     )
 
 
-def _epilogue(operation: Computation, bindings: Bindings, scaling: Method, is_paired: bool) -> Epilogue:
+def _epilogue(operation: Computation, bindings: Bindings, scaling: ScalingMethod, is_paired: bool) -> Epilogue:
     formula = bindings.list_steps(operation.expr)
     operands = [
         PixelOperand(view.type, pixel_step=view.strides[2] * view.buffer.item_size, has_channels=view.strides[3] == 1)

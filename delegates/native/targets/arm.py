@@ -1,5 +1,7 @@
 """64-bit NEON, alone, with the dot-product instructions, and with those for matrices of bytes (I8MM)."""
 
+from functools import partial
+
 from ...ir.constants import ITEM_SIZE
 from ..emit.llvm import Value
 from .base import Target
@@ -61,8 +63,10 @@ def _byte_products(name: str, total: Value, a: Value, b: Value) -> Value:
     return total.f.call(f"llvm.aarch64.neon.{name}.v4i32.v16i8", [total, a.bits_as("i8"), b.bits_as("i8")], "i32", 4)
 
 
+_neon = partial(Neon, bits=128, registers=32, architecture="aarch64")
+
 LEVELS = (
-    Neon("neon-i8mm", 128, 32, "int8", ("neon", "dotprod", "i8mm"), "aarch64", has_byte_matrices=True),
-    Neon("neon-dot", 128, 32, "int8", ("neon", "dotprod"), "aarch64"),
-    Neon("neon", 128, 32, None, ("neon",), "aarch64"),
+    _neon("neon-i8mm", byte_feed="int8", features=("neon", "dotprod", "i8mm"), has_byte_matrices=True),
+    _neon("neon-dot", byte_feed="int8", features=("neon", "dotprod")),
+    _neon("neon", features=("neon",)),
 )

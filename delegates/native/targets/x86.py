@@ -1,6 +1,7 @@
 """AVX2 and AVX-512, with and without VNNI."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -104,11 +105,14 @@ class WithBytePermutes(X86):
 
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_VNNI = (*_AVX512, "avx512vnni")
+_NARROW: dict[str, Any] = {"bits": 256, "registers": 16, "architecture": "x86_64"}
+_WIDE: dict[str, Any] = {"bits": 512, "registers": 32, "architecture": "x86_64"}
 
 LEVELS = (
-    WithBytePermutes("avx512-vbmi", 512, 32, "uint8", (*_AVX512, "avx512vnni", "avx512vbmi"), "x86_64", is_proven=True),
-    X86("avx512-vnni", 512, 32, "uint8", (*_AVX512, "avx512vnni"), "x86_64", is_proven=True),
-    X86("avx512", 512, 32, None, _AVX512, "x86_64", is_proven=True),
-    X86("avx2-vnni", 256, 16, "uint8", (*_AVX2, "avxvnni"), "x86_64"),
-    X86("avx2", 256, 16, None, _AVX2, "x86_64", is_proven=True),
+    WithBytePermutes("avx512-vbmi", **_WIDE, byte_feed="uint8", features=(*_VNNI, "avx512vbmi"), is_proven=True),
+    X86("avx512-vnni", **_WIDE, byte_feed="uint8", features=_VNNI, is_proven=True),
+    X86("avx512", **_WIDE, features=_AVX512, is_proven=True),
+    X86("avx2-vnni", **_NARROW, byte_feed="uint8", features=(*_AVX2, "avxvnni")),
+    X86("avx2", **_NARROW, features=_AVX2, is_proven=True),
 )

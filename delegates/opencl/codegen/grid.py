@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ...sizes import power_of_two_at_most
 from .values import Value
 from .writer import Writer
 
@@ -49,7 +50,7 @@ class Point(NamedTuple):
 def team_size(writer: Writer, spans: Sequence[Span], loop_steps: int) -> int:
     """How many work items should share a loop that each point has."""
     idle = writer.traits.busy_items // math.prod(span.points for span in spans)
-    return 1 << (max(min(writer.traits.group, idle, loop_steps // _LEAST_SHARE), 1).bit_length() - 1)
+    return power_of_two_at_most(min(writer.traits.group, idle, loop_steps // _LEAST_SHARE))
 
 
 @contextmanager

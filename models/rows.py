@@ -5,6 +5,7 @@ import io
 import re
 from typing import NamedTuple
 
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)  # what a spreadsheet calls its last row
 _COMMENT = re.compile(r"#(\s|$)")  # with the space, as a spreadsheet's #N/A is a missing value
 
 

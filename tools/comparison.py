@@ -22,12 +22,11 @@ from .layer_losses import LayerLoss, rank_layers
 from .micro.fit import micro_warnings
 from .peer import KERNELS, litert_tensors
 from .timing import Progress
-from .twins import match_tensors, run_twins
+from .twins import ROUNDING_NOISE, match_tensors, run_twins
 
 # Shares of a tensor's root mean square. Float sums in another order stay far below the first. Sound 8-bit quantization
 # stays below the second.
 _SAME_MODEL_TOLERANCE, _TWIN_TOLERANCE = 1e-4, 0.25
-_ROUNDING_NOISE = 1e-5  # all there is in a tensor that should be zero, such as the mean of centred values
 
 
 @dataclass(frozen=True)
@@ -188,7 +187,7 @@ def _measure(
     relative = float(np.linalg.norm(errors) / np.float64(norm)) if errors.size else 0.0
     largest = float(errors.max(initial=0))
     step = next((side.scale for side in (tensor, other) if quantization_of(side)), 0.0)
-    is_beyond = relative > tolerance and (largest > _ROUNDING_NOISE or not tolerance)
+    is_beyond = relative > tolerance and (largest > ROUNDING_NOISE or not tolerance)
     diverges = bool(errors.size) if is_exact and stored.dtype.kind in "biu" else is_beyond
     steps = round(largest / step, 2) if step else None
     return Difference(*about, errors.size / max(ours.size, 1), largest, steps, relative, diverges)

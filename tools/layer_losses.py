@@ -19,7 +19,7 @@ from ..models.predictor import Predictor
 from ..models.session import Session, real_values
 from ..schema import Array, Signature, write_model
 from .timing import Progress
-from .twins import converted_for, leader_first, match_tensors
+from .twins import ROUNDING_NOISE, converted_for, leader_first, match_tensors
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _FLOAT_NOISE = 1e-6
@@ -76,7 +76,7 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
         results = coarse_apart.run([*given[coarse], *(stored[tensor] for _, tensor in cuts)])
         for (tensor, node), values in zip(layers.items(), results, strict=True):
             right_values = wanted[tensor] if tensor in wanted else rounded.get(node.input(0), twins[tensor].array)
-            tallies[tensor].add(right_values, real_values(tensor, values))
+            tallies[tensor].add(right_values, real_values(tensor, values), in_float_model=twins[tensor].array)
         if progress:
             progress(count, max(count, len(inputs)))
     if count > 1:
@@ -147,13 +147,15 @@ class _Tally:
         self._tensor, self._count, self._clipped = tensor, 0, 0
         self._signal = self._error = self._clipping = self._steps = 0.0
         self._least, self._most = np.inf, -np.inf
+        self._is_only_noise = True  # in both models, so that there is nothing to lose
         self._ends: tuple[float, float] | None = None
         if quantization_of(tensor) and tensor.scale:
             low, high = (tensor.scale * (end - tensor.zero_point) for end in integer_range(tensor.type))
             self._ends = low, high
 
-    def add(self, wanted: Array, got: Array) -> None:
+    def add(self, wanted: Array, got: Array, in_float_model: Array) -> None:
         """Values that are not finite in the float model, such as a mask's, are passed over."""
+        self._is_only_noise &= all((np.abs(values) <= ROUNDING_NOISE).all() for values in (got, in_float_model))
         if wanted.size != got.size:  # a shape that depends on data
             return
         is_finite = np.isfinite(wanted.ravel())
@@ -173,9 +175,8 @@ class _Tally:
     def loss(self, node: Node) -> LayerLoss:
         rest = max(self._error - self._clipping - self._steps, 0)
         parts: Mapping[Cause, float] = {"clipping": self._clipping, "coarse steps": self._steps, "weights": rest}
-        total, clipping, steps, weights = (
-            float(np.sqrt(squares / (self._signal or self._error or 1))) for squares in (self._error, *parts.values())
-        )
+        signal = np.inf if self._is_only_noise else self._signal or self._error or 1
+        total, clipping, steps, weights = (float(np.sqrt(part / signal)) for part in (self._error, *parts.values()))
         return LayerLoss(
             node=node.index,
             op=node.op,

@@ -14,6 +14,8 @@ from ..models.predictor import Predictor
 from ..models.session import Port, Session, real_values
 from ..schema import Array
 
+ROUNDING_NOISE = 1e-5  # all there is in a tensor that should be zero, such as the mean of centred values
+
 
 def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
     """The leader reads the input for both. A quantized input leads, as it tells what range the network expects."""

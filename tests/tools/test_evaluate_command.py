@@ -82,7 +82,7 @@ def test_it_says_how_folders_were_matched(tmp_path, model, names, how):
 @pytest.mark.parametrize(
     ("model", "names", "problem"),
     [
-        (PETS, ["tabby", "dog", "trout"], "do not match exactly one label: 'trout'"),
+        (PETS, ["tabby", "dog", "trout"], "these folders do not match exactly one label: 'trout'"),
         (PETS, ["0", "1", "7"], "go up to 7"),
         (mirror((1, 4)), ["ant", "bee", "cow"], "4 classes and no labels"),
         (mirror((1, 3, 3)), ["0", "1", "2"], "needs a score for each class"),
@@ -127,11 +127,28 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("a,b,c,label\n1,0,0,0\n1,0,0,\n1,0,0,0\n", "line 3 has 3 values"),
         ("a,b,label\n1,0,0\n", "each row has 2 values besides its class"),
         ("a,b,c,label\n", "no rows"),
+        ("n/a,n/a,n/a,dog\n0,1,0,dog\n", "line 1, column 1 is 'n/a'"),
+        ("a,b,c,label\n1,0,0,dog\n0,1,0,dog\n1,1,0,Total\n", "line 4 is a row of totals"),
+        ("a,b,c,label\n1,0,0,dog\n0,1,0,dog\nExported today\n", "line 4 has 1 values"),
     ],
 )
 def test_a_faulty_table_names_the_cause(tmp_path, text, problem):
     with pytest.raises(ValueError, match=problem):
         evaluate(PETS, save(tmp_path / "data.csv", text), **ON_NUMPY)
+
+
+def test_a_class_that_is_called_like_a_heading_loses_no_row(tmp_path):
+    path = save(tmp_path / "data.csv", "0.1,0.9,target\n0.2,0.8,target\n0.7,0.3,other\n")
+    result = evaluate(mirror((1, 2)), path, **ON_NUMPY)
+    assert result.confusion == [[1, 0], [0, 2]]
+    assert result.matching.startswith("the values of column 3 are numbered in sorted order")
+
+
+def test_the_devices_rounding_warns_of_a_model_that_the_device_refuses(tmp_path):
+    net = Net()
+    model = net.build(net.op("GELU", [net.input("x", (1, 3))], net.tensor("y", (1, 3))))
+    [warning] = evaluate(model, folders(tmp_path, ["0", "1", "2"]), against="micro", **ON_NUMPY).warnings
+    assert "TensorFlow Lite Micro refuses this model: GELU" in warning
 
 
 def test_the_column_can_be_named(tmp_path):

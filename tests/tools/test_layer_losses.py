@@ -86,3 +86,19 @@ def test_a_folder_of_inputs_is_ranked_either_way_round_and_tensors_keep_to_the_f
 
 def test_two_float_models_have_no_ranking(tmp_path):
     assert compare(in_float(), against=save(tmp_path / "same.tflite", in_float()), backend="reference").layers == []
+
+
+def test_a_layer_that_gives_only_rounding_noise_loses_nothing(tmp_path):
+    """Keras's layer normalization takes the mean of centred values, which is calibrated to a range of about 1e-6."""
+
+    def mean_of_centred(type, scales):
+        sketch, sizes = Sketch(), (16, 1, 16, 1)
+        x, mean, centred, zero = (spec(type, 1, size, scale=s) for size, s in zip(sizes, scales, strict=True))
+        x = sketch.op("RESHAPE", x, np.int32([1, 16]), out=x)
+        centred = sketch.op("SUB", x, sketch.op("MEAN", x, np.int32([1]), out=mean, keep_dims=True), out=centred)
+        return sketch.to_bytes(sketch.op("MEAN", centred, np.int32([1]), out=zero, keep_dims=True))
+
+    other = save(tmp_path / "int8.tflite", mean_of_centred("int8", [1 / 127, 1 / 127, 2 / 127, 1e-8]))
+    *others, least = compare(mean_of_centred("float32", [None] * 4), SAMPLES, against=other, backend="reference").layers
+    assert [(loss.relative_error, loss.cause) for loss in (*others, least) if loss.node == 3] == [(0, None)]
+    assert others[0].cause == "coarse steps"

@@ -19,7 +19,7 @@ class ModelClasses:
         """Each name's class, and how they were matched. `what` is what bears the names, such as "folders"."""
         by_label = self._by_label(names)
         if len(by_label) == len(names):
-            return by_label, f"{what} are matched to the labels by name"
+            return by_label, f"the {what} are matched to the labels by name"
         if all(map(_WHOLE.fullmatch, names)):
             return self._by_number(names, what)
         if self.labels:
@@ -35,7 +35,7 @@ class ModelClasses:
             )
         in_order = {name: number for number, name in enumerate(sorted(names))}
         how = "numbered in sorted order, as Keras and torchvision do, since the model has no labels (--labels)"
-        return in_order, f"{what} are {how}: {_listed(list(in_order))}"
+        return in_order, f"the {what} are {how}: {_listed(list(in_order))}"
 
     def could_match(self, names: Collection[str]) -> bool:
         try:
@@ -59,9 +59,10 @@ class ModelClasses:
     def _by_number(self, names: Collection[str], what: str) -> tuple[dict[str, int], str]:
         numbers = {name: int(re.split("[.,]", name)[0]) for name in names}
         if max(numbers.values()) < self.count:
-            return numbers, f"{what} are matched to the classes by number, from 0"
+            return numbers, f"the {what} are matched to the classes by number, from 0"
         if set(numbers.values()) == set(range(1, self.count + 1)):
-            return {name: k - 1 for name, k in numbers.items()}, f"{what} count from 1, and the model's classes from 0"
+            from_zero = {name: number - 1 for name, number in numbers.items()}
+            return from_zero, f"the {what} count from 1, and the model's classes from 0"
         raise ValueError(
             f"the {what} go up to {max(numbers.values())}, and the model has classes 0 to {self.count - 1}"
         )

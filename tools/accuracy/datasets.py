@@ -84,10 +84,10 @@ def read_archive(file: File, session: Session, model: ModelClasses) -> Dataset:
             raise ValueError(f"{name!r} has shape {list(values.shape)}, and {key!r} has {len(given)} classes")
     names = [f"{os.path.basename(file.name)}[{number}]" for number in range(len(given))]
     if len(arrays) > 1:
-        return Dataset.of(names, given, lambda k: _archive_file(arrays, k), model, f"the values of {key!r}")
+        return Dataset.of(names, given, lambda k: _archive_file(arrays, k), model, f"values of {key!r}")
     [samples] = arrays.values()
     save = _picture_file if _are_pictures(samples, session) else array_file
-    return Dataset.of(names, given, lambda k: save(samples[k, ...]), model, f"the values of {key!r}")
+    return Dataset.of(names, given, lambda k: save(samples[k, ...]), model, f"values of {key!r}")
 
 
 def _key_of_the_classes(arrays: Mapping[str, Array]) -> str:

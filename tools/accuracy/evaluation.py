@@ -16,6 +16,7 @@ from ..comparison import is_model, read_against
 from ..jobs.batch import check_workers, gather_notes, in_order
 from ..jobs.job import portable_settings
 from ..jobs.pools import cluster_pool, local_pool
+from ..micro.fit import micro_warnings
 from ..timing import Progress
 from ..twins import leader_first
 from .classes import ModelClasses
@@ -112,6 +113,8 @@ def evaluate(
     labels, count = Predictor(session).labels, class_count(session)
     other, other_name = _open_other(session, against) if against else (None, "")
     for each in filter(None, (session, other)):
+        if each.settings.rounding == "micro":
+            session.notes.warnings |= dict.fromkeys(micro_warnings(each.model))
         if not any(-1 in port.signature[1:] for port in each.inputs):
             each.allocate()  # a model that cannot run is one error, and not one for each sample
     classes = ModelClasses(count, labels.for_classes(count, session.notes) if labels else {})

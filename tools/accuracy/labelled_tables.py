@@ -4,18 +4,21 @@ import math
 import os
 import re
 from pathlib import Path
+from textwrap import shorten
 
 import numpy as np
 
 from ...models.files import File
 from ...models.inputs.tables import read_table
-from ...models.rows import Row, read_rows
+from ...models.rows import TOTAL, Row, read_rows
 from ...models.session import Session
 from .classes import ModelClasses
 from .datasets import LABEL_HEADING, Dataset, array_file
 
 _FILE_NAME = re.compile(r".*\.[a-z][a-z0-9]{1,4}", re.IGNORECASE)
 _STARTS_AS_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d")
+_LAST_ROWS_MEASURED = 3  # the very last may be a footer, or lack its class
+_ROWS_COMPARED = 200
 
 
 def read_labelled_table(file: File, session: Session, model: ModelClasses, heading: str | None) -> Dataset:
@@ -26,8 +29,10 @@ def read_labelled_table(file: File, session: Session, model: ModelClasses, headi
         if len(row.cells) != width:
             raise ValueError(
                 f"line {row.line} has {len(row.cells)} values, and should have {width}. "
-                "Look for a missing value, or a comma inside a number."
+                "Look for a missing value or class, a comma inside a number, or a row that is not a sample."
             )
+    if header:
+        session.notes.assume(f"the header is not a sample: {shorten(', '.join(header), 80)}")
     of_files = next((k for k in range(width) if all(_FILE_NAME.fullmatch(row.cells[k]) for row in rows)), None)
     has_index = bool(header) and not header[0]  # as pandas writes one
     others = [k for k in range(has_index, width) if k != of_files]
@@ -35,31 +40,43 @@ def read_labelled_table(file: File, session: Session, model: ModelClasses, headi
     given = [row.cells[column] for row in rows]
     if "" in given:
         raise ValueError(f"line {rows[given.index('')].line} has no class")
-    what = f"the values of column {repr(header[column]) if header else column + 1}"
+    if TOTAL.fullmatch(given[-1]) and given.count(given[-1]) == 1 and given[-1] not in model.labels.values():
+        raise ValueError(f"line {rows[-1].line} is a row of totals, and not a sample. Delete it.")
+    what = f"values of column {repr(header[column]) if header else column + 1}"
     if of_files is not None:
         paths = [os.fspath(Path(file.name).parent / row.cells[of_files].replace("\\", "/")) for row in rows]
         return Dataset.of(paths, given, paths.__getitem__, model, what)
     others.remove(column)
     _require_one_sample_in_a_row(len(others), session)
     samples = read_table(_with_only(others, rows), session.notes, skip_rows=0)[:, others]
+    session.notes.assume("the columns go into the model in the order in which they stand")
     names = [f"{os.path.basename(file.name)}, line {row.line}" for row in rows]
     return Dataset.of(names, given, lambda k: array_file(np.ascontiguousarray(samples[k])), model, what)
 
 
 def _split_off_the_header(rows: list[Row], heading: str | None) -> tuple[list[str], list[Row]]:
     """The header is the last leading row that is as wide as the samples. Rows above it are titles."""
-
-    def is_header(row: Row) -> bool:
-        if any(_is_heading(cell, heading) for cell in row.cells if len(cell) > 1):
-            return True
-        return not any(_STARTS_AS_A_NUMBER.match(cell) or _FILE_NAME.fullmatch(cell) for cell in row.cells)
-
-    width = len(rows[-1].cells) if rows else 0
-    start = next((k for k, row in enumerate(rows) if 2 * len(row.cells) > width and not is_header(row)), len(rows))
+    width = max((len(row.cells) for row in rows[-_LAST_ROWS_MEASURED:]), default=0)
+    wide = (k for k, row in enumerate(rows) if 2 * len(row.cells) > width)
+    start = next((k for k in wide if _is_sample(rows[k], rows[k + 1 : k + _ROWS_COMPARED], heading)), len(rows))
     if start == len(rows) or width < 2:
         raise ValueError("it holds no rows with a sample and its class")
     has_header = start and len(rows[start - 1].cells) >= min(width, len(rows[start].cells))
     return rows[start - 1].cells if has_header else [], rows[start:]
+
+
+def _is_sample(row: Row, below: list[Row], heading: str | None) -> bool:
+    """A header may hold numbers, such as wavelengths, and a class may be called "target", like a heading."""
+    has_heading = any(_is_heading(cell, heading) for cell in row.cells if len(cell) > 1)
+    if not has_heading and any(map(_is_value, row.cells)):
+        return True
+    words = [(k, cell) for k, cell in enumerate(row.cells) if cell and not _is_value(cell)]
+    samples = (other.cells for other in below if other.cells != row.cells and any(map(_is_value, other.cells)))
+    return any(cells[k : k + 1] == [word] for cells in samples for k, word in words)  # a class comes again
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_STARTS_AS_A_NUMBER.match(cell) or _FILE_NAME.fullmatch(cell))
 
 
 def _is_heading(cell: str, heading: str | None) -> bool:

@@ -14,7 +14,8 @@ _LAYERS_SHOWN = 5
 _ADVICE = {
     "clipping": "Its range is too narrow for these inputs: calibrate on data like them.",
     "coarse steps": "Its steps are wide for its values: calibrate without outliers, or give it 16 bits.",
-    "weights": "Its weights or its arithmetic lose it: quantize per channel, or leave it in float.",
+    "weights": "Its weights or its arithmetic lose it: quantize per channel, or leave it in float. "
+    "If the loss is large, check that both files come from the same training.",
 }
 _LONGEST_NAME = 40
 _DIVERGED = 3  # the exit status

@@ -125,7 +125,7 @@ def test_every_obstacle_is_named_with_what_to_do(tmp_path):
     assert "refuses it" in printed.out
     assert "FULLY_CONNECTED (node 0): it cannot take int8 weights with float32 data" in printed.out
     assert "full integer quantization" in printed.out
-    assert "GELU (nodes 1, 2): it has no kernel for this op" in printed.out
+    assert "GELU (nodes 1, 2): there is no kernel for this op" in printed.out
     fit = inspect(unfit(), target="micro", backend="reference").micro
     assert (fit.runs, fit.arena_bytes) == (False, None)
 

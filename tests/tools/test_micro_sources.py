@@ -11,7 +11,7 @@ from featherlite import Interpreter
 from featherlite.commands import inspect
 from featherlite.schema import load_model
 from support.micro import micro, run_on_micro
-from support.small_models import DEMO, STAR, Net, cli, mirror
+from support.small_models import DEMO, STAR, Net, cli, mirror, running_total
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs"]
 COMPILERS = {".c": ["cc", "-std=c11"], ".cc": ["c++", "-std=c++11"]}
@@ -84,6 +84,11 @@ def test_the_expected_bits_are_the_devices_whatever_the_rounding_is(tmp_path):
         for rounding in ("micro", "litert")
     )
     assert written == ours.view(np.uint8).tolist() != litert.view(np.uint8).tolist()
+
+
+def test_the_header_says_how_to_make_room_for_variables(tmp_path):
+    inspect(running_total(), output=tmp_path / "model.cc", backend="reference")
+    assert "MicroResourceVariables::Create(allocator, 1);" in (tmp_path / "model.h").read_text()
 
 
 def test_a_header_of_the_users_own_is_never_replaced(tmp_path):

@@ -72,6 +72,7 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         state = _state_summary(report.language.state, report)
         signatures = [_without_state(key, names, report.language.state) for key, names in report.signatures.items()]
     signatures = [line + _verdict(report, key) for key, line in zip(report.signatures, signatures, strict=True)]
+    whose_arena = " in featherlite, which is not the microcontroller's" if report.micro else ""
     facts = {
         **(_language_facts(report.language) if report.language else {}),
         **{name: [text] for name, text in report.metadata.items()},
@@ -80,7 +81,7 @@ def _facts(report: Inspection) -> list[tuple[str, str]]:
         "quantization": [report.quantization],
         "ops": [f"{sum(op.count for op in report.ops)}" + f" in {report.subgraphs} subgraphs" * (report.subgraphs > 1)],
         "multiply-adds": [amount(report.multiply_adds)],
-        "arena": [size(report.arena_bytes)] if report.arena_bytes is not None else [],
+        "arena": [size(report.arena_bytes) + whose_arena] if report.arena_bytes is not None else [],
         "back ends": [", ".join(f"{count} on {backend}" for backend, count in report.backends.items())],
         "state": state or ["none"],
         "signatures": signatures,

@@ -1,16 +1,20 @@
 """What `featherlite inspect --target micro` adds."""
 
 from ..micro.arena import Arena
-from ..micro.fit import MicroFit
+from ..micro.fit import MicroFit, setup_lines
 from .terminal import say, table
+
+_HOW_IT_IS_KNOWN = (
+    "These follow TensorFlow Lite Micro's allocator, and were not measured for this model. The method is checked\n"
+    "against its Python package (64-bit) and an emulated ARM build (32-bit), both with the reference kernels.\n"
+    "Vendors' kernels, such as CMSIS-NN and ESP-NN, add scratch: read arena_used_bytes() on the device."
+)
 
 
 def show_micro(fit: MicroFit) -> None:
     say()
-    say(
-        f"TensorFlow Lite Micro {'runs' if fit.runs else 'refuses'} it{', and gets it wrong' * bool(fit.hazards)}.",
-        "bold",
-    )
+    verdict = "refuses it" if not fit.runs else "runs it, and gets it wrong" if fit.hazards else "runs it"
+    say(f"TensorFlow Lite Micro {verdict}.", "bold")
     for obstacle in (*fit.obstacles, *fit.hazards):
         say(f"  {obstacle}")
     if not (fit.host and fit.device):
@@ -18,12 +22,8 @@ def show_micro(fit: MicroFit) -> None:
     say()
     _show_arenas(fit.device, fit.host)
     say()
-    for line in fit.resolver:
+    for line in setup_lines(fit):
         say(line)
-    if fit.variables:
-        say("// Give the interpreter this allocator, and these variables:")
-        say("auto* allocator = tflite::MicroAllocator::Create(arena, sizeof(arena));")
-        say(f"auto* variables = tflite::MicroResourceVariables::Create(allocator, {fit.variables});")
 
 
 def _show_arenas(device: Arena, host: Arena) -> None:
@@ -38,12 +38,5 @@ def _show_arenas(device: Arena, host: Arena) -> None:
     table((row for row in rows if any(row[1:])), "<>>", header=("arena, in bytes", "32-bit device", "64-bit host"))
     if device.peak_op:
         say(f"It peaks at node {device.peak_node} ({device.peak_op}).")
-    say(
-        "These follow TensorFlow Lite Micro's allocator, and were not measured for this model. The method is checked",
-        "dim",
-    )
-    say(
-        "against its Python package (64-bit) and an emulated ARM build (32-bit), both with the reference kernels.",
-        "dim",
-    )
-    say("Vendors' kernels, such as CMSIS-NN and ESP-NN, add scratch: read arena_used_bytes() on the device.", "dim")
+    for line in _HOW_IT_IS_KNOWN.splitlines():
+        say(line, "dim")

@@ -34,6 +34,16 @@ def fit_micro(model: Model) -> MicroFit:
     return MicroFit(True, [], find_hazards(nodes), host.total, host, device, resolver, variable_count(nodes))
 
 
+def setup_lines(fit: MicroFit) -> list[str]:
+    """The C++ that comes before the interpreter is made."""
+    with_variables = [
+        "// Give the interpreter this allocator, and these variables:",
+        "auto* allocator = tflite::MicroAllocator::Create(arena, sizeof(arena));",
+        f"auto* variables = tflite::MicroResourceVariables::Create(allocator, {fit.variables});",
+    ]
+    return fit.resolver + with_variables if fit.variables else fit.resolver
+
+
 def micro_warnings(model: Model) -> list[str]:
     """For a command that reproduces a device's arithmetic, and would otherwise suggest that the device runs it."""
     nodes = nodes_of(model)

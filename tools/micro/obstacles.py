@@ -42,7 +42,7 @@ def find_obstacles(model: Model, nodes: Sequence[MicroNode]) -> list[Obstacle]:
     """Why it is refused, as it allocates or as it runs. Nodes with the same fault make one obstacle."""
     types = {tensor.type for graph in model.subgraphs for tensor in graph.tensors}
     advice = "Keep text and lists in the firmware, and convert with weights of 4 or 8 bits."
-    of_tensors = [Obstacle(None, f"it has no {type} tensors", advice, []) for type in _UNSIZED_TYPES if type in types]
+    of_tensors = [Obstacle(None, f"it cannot hold {type} tensors", advice, []) for type in _UNSIZED_TYPES if type in types]
     return _grouped(nodes, _refusals) + of_tensors
 
 
@@ -71,7 +71,7 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     if (kernel := MICRO_OPS.get(node.op)) is None:
         is_flex = node.op.startswith("Flex")
         advice = "Convert the model without SELECT_TF_OPS." if is_flex else _ADVICE_BY_OP.get(node.op, _IN_FIRMWARE)
-        yield "it has no kernel for this op", advice
+        yield "there is no kernel for this op", advice
         return
     if node.op in ("CALL_ONCE", "VAR_HANDLE"):
         return
@@ -83,9 +83,8 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     for slot in kernel.constant:
         if not is_constant(node.input(slot)):
             yield f"its input {slot} must be a constant, and is computed", _STATIC
-    if any(
-        0 in tensor.shape and tensor.shape != (0,) for tensor in node.outputs
-    ):  # [0] is an old way to write a scalar
+    # [0] is an old way to write a scalar.
+    if any(0 in tensor.shape and tensor.shape != (0,) for tensor in node.outputs):
         yield "its output is empty", _STATIC
     for ops, rule in _RULES.items():
         if node.op in ops.split():
@@ -159,9 +158,8 @@ def _int32_result(node: MicroNode) -> Iterator[_Finding]:
 
 def _conversion(node: MicroNode) -> Iterator[_Finding]:
     source = node.input(0).type
-    quantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}.get(
-        source, "int8 int16"
-    )
+    requantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}
+    quantized = requantized.get(source, "int8 int16")
     allowed = {"CAST": MICRO_OPS["CAST"].types, "DEQUANTIZE": "float32", "QUANTIZE": quantized}[node.op]
     yield from _of_type(node.outputs[0], allowed, f"output from {source}")
     if node.op == "QUANTIZE" and scale_count(node.outputs[0]) != 1:
@@ -317,11 +315,8 @@ def _hazards(node: MicroNode) -> Iterator[_Finding]:
         yield f"it reads {node.input(1).type} weights as if they were float32", _INTEGERS
     if node.op == "EMBEDDING_LOOKUP" and scale_count(node.input(1)) > 1 and node.outputs[0].type == "float32":
         yield "it uses the first row's scale for every row", "Quantize the table with one scale."
-    if (
-        node.op == "SLICE"
-        and not all(map(is_constant, node.inputs[1:]))
-        and -1 in (node.outputs[0].shape_signature or ())
-    ):
+    is_computed_slice = node.op == "SLICE" and not all(map(is_constant, node.inputs[1:]))
+    if is_computed_slice and -1 in (node.outputs[0].shape_signature or ()):
         problem = "its output's size is only known as it runs, so it writes over other tensors, and may never finish"
         yield problem, "Give the slice a constant size. In a recurrent layer, set unroll=True or use a fused LSTM."
     if node.op == "SPACE_TO_BATCH_ND" and not (is_constant(node.input(2)) and not decode_values(node.input(2)).any()):

@@ -17,7 +17,7 @@ from ...models.session import Session
 from ...models.settings import FilePath
 from ...schema import Array, TensorSpec
 from ..saving import check_destination
-from .fit import MicroFit
+from .fit import MicroFit, setup_lines
 from .nodes import scale_and_zero_point, scale_count
 
 _SUFFIXES = (".cc", ".cpp", ".cxx", ".c")
@@ -109,8 +109,8 @@ def _facts(name: str, fit: MicroFit) -> Iterator[str]:
         yield "// The least arena for the reference kernels, if it is aligned to 16 bytes. Optimized kernels need more."
         yield f"#define {name.upper()}_ARENA_BYTES (sizeof(void*) > 4 ? {fit.host.total} : {fit.device.total})"
         yield ""
-    yield "// The ops that it needs:"
-    yield from (f"//   {line}" for line in fit.resolver)
+    yield "// What its interpreter needs:"
+    yield from (f"//   {line}" for line in setup_lines(fit))
 
 
 def _declarations(name: str, arrays: Iterable[_Array]) -> Iterator[str]:

@@ -80,7 +80,7 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
         if progress:
             progress(count, max(count, len(inputs)))
     if count > 1:
-        left.notes.assume(f"the ranking of the layers alone goes on past the first frame, over all {count}")
+        left.notes.assume(f"the first frame is for comparing tensors, and the layers are ranked over all {count}")
     return sorted((tallies[t].loss(node) for t, node in layers.items()), key=lambda loss: -loss.relative_error)
 
 

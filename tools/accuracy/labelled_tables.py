@@ -107,7 +107,8 @@ def _require_one_sample_in_a_row(count: int, session: Session) -> None:
     port = session.inputs[0]
     if -1 not in port.signature[1:] and count != math.prod(port.shape) and not session.is_stateful:
         raise ValueError(
-            f"each row has {count} values besides its class, and input {port} takes {math.prod(port.shape)}"
+            f"each row has {count} values besides its class, and input {port} takes {math.prod(port.shape)}. "
+            "A row holds one whole sample, and nothing else such as an id or a time."
         )
 
 

@@ -42,7 +42,9 @@ def find_obstacles(model: Model, nodes: Sequence[MicroNode]) -> list[Obstacle]:
     """Why it is refused, as it allocates or as it runs. Nodes with the same fault make one obstacle."""
     types = {tensor.type for graph in model.subgraphs for tensor in graph.tensors}
     advice = "Keep text and lists in the firmware, and convert with weights of 4 or 8 bits."
-    of_tensors = [Obstacle(None, f"it cannot hold {type} tensors", advice, []) for type in _UNSIZED_TYPES if type in types]
+    of_tensors = [
+        Obstacle(None, f"it cannot hold {type} tensors", advice, []) for type in _UNSIZED_TYPES if type in types
+    ]
     return _grouped(nodes, _refusals) + of_tensors
 
 

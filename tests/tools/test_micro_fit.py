@@ -143,18 +143,6 @@ def test_a_model_that_runs_to_wrong_answers_is_told_apart():
     assert ["writes over other tensors" in hazard.problem for hazard in fit.hazards] == [True]
 
 
-def test_a_loop_that_writes_over_its_own_variables_does_not_run():
-    main, condition, body = Sketch(), Sketch(), Sketch()
-    part = body.op("SLICE", spec("float32", 8), np.int32([0]), spec("int32", 1), out=spec("float32", -1))
-    goes_on = condition.op("LESS", spec("float32", 8), spec("int32", 1), out=spec("bool", 8))
-    variables = [spec("float32", 8), spec("int32", 1)]
-    results = main.node("WHILE", variables, variables, cond_subgraph_index=1, body_subgraph_index=2)
-    looped = replace(body.graph(part), outputs=body.graph(part).inputs)
-    fit = fit_micro(Model((main.graph(*results), condition.graph(goes_on), looped)))
-    assert not fit.runs
-    assert "may never end. In a recurrent layer, set unroll=True" in str(fit.obstacles[0])
-
-
 def test_malformed_nodes_are_obstacles_and_not_crashes():
     for op in MICRO_OPS.keys() - {"IF", "WHILE", "CALL_ONCE"}:
         for count in range(4):

@@ -46,11 +46,8 @@ class MicroNode:
 
 def nodes_of(model: Model) -> list[MicroNode]:
     """Those of every subgraph, since all are prepared, whether or not they are ever called."""
-    return [node for subgraph in range(len(model.subgraphs)) for node in nodes_in(model, subgraph)]
-
-
-def nodes_in(model: Model, subgraph: int) -> list[MicroNode]:
-    return [MicroNode(model, subgraph, k, operator) for k, operator in enumerate(model.subgraphs[subgraph].operators)]
+    graphs = enumerate(model.subgraphs)
+    return [MicroNode(model, g, k, operator) for g, graph in graphs for k, operator in enumerate(graph.operators)]
 
 
 def elements(tensor: TensorSpec) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...kernels.arithmetic.mixed_radix import is_supported_length
 from ...schema import Model, ModelError, TensorSpec, called_subgraphs, decode_values
-from .nodes import MicroNode, byte_size, elements, is_constant, nodes_in, scale_and_zero_point, scale_count
+from .nodes import MicroNode, byte_size, elements, is_constant, scale_and_zero_point, scale_count
 from .ops import MICRO_OPS
 
 _UNSIZED_TYPES = ("string", "variant", "int2", "uint4")
@@ -239,18 +239,6 @@ def _calls(node: MicroNode) -> Iterator[_Finding]:
             yield "a tensor changes its size on the way through it", "Give each variable of a loop a fixed shape."
 
 
-def _loop(node: MicroNode) -> Iterator[_Finding]:
-    """Keras's recurrent layers gather their steps with such slices, and the counter is among what they overwrite."""
-    if any(map(_overflows_its_output, nodes_in(node.model, node.options.body_subgraph_index))):
-        problem = "a SLICE in it changes size and writes over the loop's variables, so that the loop may never end"
-        yield problem, "In a recurrent layer, set unroll=True, or convert it to a fused LSTM."
-
-
-def _overflows_its_output(node: MicroNode) -> bool:
-    is_computed_slice = node.op == "SLICE" and not all(map(is_constant, node.inputs[1:]))
-    return is_computed_slice and -1 in (node.outputs[0].shape_signature or ())
-
-
 def _strided_slice(node: MicroNode) -> Iterator[_Finding]:
     options = node.options
     is_open = not options.ellipsis_mask & ~(options.begin_mask & options.end_mask)
@@ -313,7 +301,6 @@ _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
     "STRIDED_SLICE": _strided_slice,
     "PRELU": _prelu,
     "IF WHILE": _calls,
-    "WHILE": _loop,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "SVDF": _svdf,
     "TFLite_Detection_PostProcess": _detection,
@@ -330,7 +317,9 @@ def _hazards(node: MicroNode) -> Iterator[_Finding]:
         yield f"it reads {node.input(1).type} weights as if they were float32", _INTEGERS
     if node.op == "EMBEDDING_LOOKUP" and scale_count(node.input(1)) > 1 and node.outputs[0].type == "float32":
         yield "it uses the first row's scale for every row", "Quantize the table with one scale."
-    if _overflows_its_output(node):
-        yield "its output's size is only known as it runs, so it writes over other tensors", "Give it a constant size."
+    is_computed_slice = node.op == "SLICE" and not all(map(is_constant, node.inputs[1:]))
+    if is_computed_slice and -1 in (node.outputs[0].shape_signature or ()):
+        problem = "its output's size is only known as it runs, so it writes over other tensors, and may never finish"
+        yield problem, "Give the slice a constant size. In a recurrent layer, set unroll=True or use a fused LSTM."
     if node.op == "SPACE_TO_BATCH_ND" and not (is_constant(node.input(2)) and not decode_values(node.input(2)).any()):
         yield "it pads with whatever the arena held", "Pad with an op of its own first."

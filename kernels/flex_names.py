@@ -224,7 +224,9 @@ ALIASES: dict[str, Alias] = {
     "Concat": Alias("CONCATENATION", lambda a, node: {"axis": known_int(node.input(0), "the axis")}, slice(1, None)),
     "ConcatV2": Alias("CONCATENATION", lambda a, node: {"axis": _last_input_is_axis(node)}, slice(-1)),
     "GatherV2": Alias(
-        "GATHER", lambda a, node: {"axis": _last_input_is_axis(node), "batch_dims": _attribute(a, "batch_dims", 0)}, slice(-1)
+        "GATHER",
+        lambda a, node: {"axis": _last_input_is_axis(node), "batch_dims": _attribute(a, "batch_dims", 0)},
+        slice(-1),
     ),
 }
 """By TensorFlow's name. A file puts "Flex" before it."""

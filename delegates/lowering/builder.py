@@ -73,7 +73,7 @@ class Builder:
                 self.write(self.variable(self._carried[output]), load(self.view(output)))
 
     def alias(self, tensor: Tensor, view: View) -> None:
-        """Gives an inlined graph's input its argument's values."""
+        """Gives values to a tensor that no node writes, such as an inlined graph's input."""
         self._views[tensor] = view
 
     def constant(self, values: Array) -> View:

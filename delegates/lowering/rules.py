@@ -83,10 +83,14 @@ def lower_nodes(builder: Builder, nodes: Sequence[Node]) -> None:
     set_destinations_in_joins(builder, nodes)
     callers = builder.path
     for node in nodes:
-        parameters = parameters_of(node)
-        found = _rule_for(node, parameters)
-        assert found is not None
         builder.path = (*callers, (node.subgraph, node.index))
-        found.lower(builder, node, parameters)
+        lower_node(builder, node)
         builder.write_carried(node.outputs)
     builder.path = callers
+
+
+def lower_node(builder: Builder, node: Node) -> None:
+    parameters = parameters_of(node)
+    found = _rule_for(node, parameters)
+    assert found is not None
+    found.lower(builder, node, parameters)

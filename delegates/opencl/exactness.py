@@ -8,6 +8,7 @@ from ...kernels.parameters import parameters_of
 from ...kernels.parameters.elementwise import ElementwiseParameters
 from ...kernels.parameters.quantize import QuantizeParameters
 from ...kernels.parameters.state import BranchParameters, CallOnceParameters, WhileParameters
+from ...kernels.parameters.twins import TwinParameters
 from ..ir.expr import walk
 from ..ir.function import computations
 from ..lowering import lower
@@ -47,6 +48,8 @@ def _callees_of(node: Node) -> Sequence[Callee]:
 def _tells_denormals_from_zero(node: Node) -> bool:
     """Comparisons, positions of extremes and the like. QUANTIZE is safe, as it then divides in integers."""
     parameters = parameters_of(node)
+    if isinstance(parameters, TwinParameters):
+        return _tells_denormals_from_zero(parameters.twin)
     if isinstance(parameters, QuantizeParameters) or all(tensor.type != "float32" for tensor in node.inputs):
         return False
     rounds_one_way = isinstance(parameters, ElementwiseParameters) and parameters.kind in ("floor", "ceil")

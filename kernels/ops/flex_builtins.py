@@ -10,7 +10,9 @@ from ...schema.node_def import decode_node_def
 from ..arithmetic.products import Derived
 from ..checks import require_rank
 from ..flex_names import ALIASES
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.twins import Rearranged, TwinParameters
 from ..registry import STOCK, custom
 from ..tensor import Tensor
 
@@ -20,14 +22,15 @@ _STATEFUL = (
 )
 
 
-class _Rearranged:
+class _Weights:
     """Weights in TensorFlow's layout, as a tensor in the builtin's."""
 
     def __init__(self, source: Tensor, rearrange: Callable[[Array], Array]) -> None:
         require_rank(source, 4, "the filter")
-        shape = rearrange(np.broadcast_to(0, source.shape)).shape
-        self.tensor = Tensor(source.index, replace(source.spec, shape=shape, data=None, sparsity=None))
+        layout = rearrange(np.empty(source.shape, np.uint8))
+        self.tensor = Tensor(source.index, replace(source.spec, shape=layout.shape, data=None, sparsity=None))
         self.tensor.is_constant = source.is_constant
+        self.description = Rearranged(self.tensor, source, layout.strides)
         self._rearrange = rearrange
         self._values: Derived[Array] = Derived(source)
 
@@ -36,7 +39,7 @@ class _Rearranged:
 
 
 @custom(*(f"Flex{name}" for name in ALIASES if name not in _STATEFUL))
-class Renamed(Kernel):
+class Renamed(DescribedKernel):
     """A TensorFlow op that runs as the builtin with the same meaning."""
 
     def prepare(self, node: Node) -> None:
@@ -46,7 +49,7 @@ class Renamed(Kernel):
             inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
         else:
             inputs = [node.input(slot) for slot in alias.inputs]
-        self.weights = _Rearranged(node.input(1), alias.weights) if alias.weights else None
+        self.weights = _Weights(node.input(1), alias.weights) if alias.weights else None
         if self.weights:
             inputs[1] = self.weights.tensor
         tensors = [*inputs, *node.outputs]
@@ -56,8 +59,11 @@ class Renamed(Kernel):
             spec = replace(spec, options=make_options(alias.builtin, **options))
         else:
             spec = replace(spec, is_custom=True, custom_options=encode_flexbuffer(options))
-        self.inner = Node(node.index, spec, tensors, STOCK[spec.op, spec.is_custom](), node.context)
+        self.inner = Node(node.index, spec, tensors, STOCK[spec.op, spec.is_custom](), node.context, node.subgraph)
         self.inner.kernel.prepare(self.inner)
+
+    def describe(self, node: Node) -> TwinParameters | None:
+        return None if self.stateful else TwinParameters(self.inner, self.weights.description if self.weights else None)
 
     def eval(self, node: Node) -> None:
         if self.weights:

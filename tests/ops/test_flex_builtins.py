@@ -86,11 +86,20 @@ def test_a_renamed_op_means_what_it_does_in_tensorflow(name, arrays, attributes,
     assert_same(run(Interpreter(model_content=content), arrays), [wanted])
 
 
-@pytest.mark.on_numpy("FlexConv2D")
-def test_a_convolution_with_constant_weights(backend):
-    graph = GraphBuilder(("float32", IMAGE.shape))
-    graph.returning(graph.op("FlexConv2D", [0, FILTER], "float32", custom_options=flex_options("Conv2D", **SLIDING)))
-    assert_same(run(Interpreter(model_content=graph.to_bytes(), backend=backend), [IMAGE]), [CONVOLVED])
+_WITH_NATIVE_TWINS = ["AddV2", "Sigmoid", "BiasAdd", "MatMul", "Transpose", "Max", "Squeeze", "ConcatV2", "MaxPool"]
+_WITH_NATIVE_TWINS += ["Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"]
+
+
+@pytest.mark.parametrize("name", _WITH_NATIVE_TWINS)
+def test_a_renamed_op_with_constant_weights_runs_where_its_twin_does(name, backend):
+    arrays, attributes, wanted = next(case[1:] for case in CASES if case[0] == name)
+    slot = 2 if name == "Conv2DBackpropInput" else 0
+    graph = GraphBuilder(("float32", arrays[slot].shape))
+    inputs = [*arrays[:slot], 0, *arrays[slot + 1 :]]
+    graph.returning(graph.op(f"Flex{name}", inputs, "float32", custom_options=flex_options(name, **attributes)))
+    interpreter = Interpreter(model_content=graph.to_bytes(), backend=backend)
+    assert_same(run(interpreter, [arrays[slot]]), [wanted])
+    assert [node.backend for node in interpreter.plan()] == [backend]
 
 
 def test_a_random_op_draws_afresh_even_when_its_shape_is_data():

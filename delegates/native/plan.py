@@ -37,36 +37,48 @@ class Plan(NamedTuple):
 
 
 def encode_plan(plan: Plan) -> bytes:
-    """The length of a JSON header, that header, and the bytes that it refers to by number."""
+    """The length of a JSON header, that header, and the bytes that it refers to by number.
+
+    Layers share most of their recipes' parts, so each distinct one is written once, and named by its number.
+    """
     blobs: list[bytes] = []
+    recipes: dict[Constant, tuple[int, list[int]]] = {}  # each with its own number, and those of its inputs
 
     def blob(value: bytes | Array) -> dict[str, Any]:
         blobs.append(value if isinstance(value, bytes) else value.tobytes())
         kind = {} if isinstance(value, bytes) else {"type": value.dtype.name, "shape": value.shape}
         return {"blob": len(blobs) - 1, **kind}
 
-    fields = json.dumps(plan, default=blob, separators=(",", ":"))
+    def number(recipe: Constant) -> int:
+        if recipe not in recipes:
+            inputs = list(map(number, recipe.inputs))
+            recipes[recipe] = len(recipes), inputs
+        return recipes[recipe][0]
+
+    numbered = plan._asdict() | {"constants": list(map(number, plan.constants))}
+    listed = [(each.maker, each.type, each.shape, inputs, each.arguments) for each, (_, inputs) in recipes.items()]
+    fields = json.dumps([listed, numbered], default=blob, separators=(",", ":"))
     header = f"[{json.dumps(list(map(len, blobs)))},{fields}]".encode()
     return b"".join([len(header).to_bytes(_LENGTH_BYTES, "little"), header, *blobs])
 
 
 def decode_plan(stored: bytes) -> Plan:
     start = _LENGTH_BYTES + int.from_bytes(stored[:_LENGTH_BYTES], "little")
-    sizes, fields = json.loads(stored[_LENGTH_BYTES:start])
+    sizes, (listed, numbered) = json.loads(stored[_LENGTH_BYTES:start])
     blobs = [stored[first:stop] for first, stop in pairwise(accumulate(sizes, initial=start))]
 
     def frozen(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple([frozen(item) if isinstance(item, list | dict) else item for item in value])
+        if type(value) is list:
+            return tuple([frozen(item) if type(item) in (list, dict) else item for item in value])
+        if type(value) is not dict:
+            return value
         data = blobs[value["blob"]]
         return np.ndarray(value["shape"], value["type"], data) if "type" in value else data
 
-    plan = Plan(*frozen(fields))
-    return plan._replace(
-        constants=tuple(map(_constant, plan.constants)), failures=tuple(Failure(*each) for each in plan.failures)
-    )
-
-
-def _constant(fields: tuple[Any, ...]) -> Constant:
-    maker, type, shape, inputs, arguments = fields
-    return Constant(maker, type, shape, tuple(map(_constant, inputs)), arguments)
+    recipes: list[Constant] = []
+    for maker, type_name, shape, inputs, arguments in listed:
+        recipes.append(Constant(maker, type_name, tuple(shape), tuple([recipes[k] for k in inputs]), frozen(arguments)))
+    fields = {name: frozen(value) for name, value in numbered.items()}
+    fields["constants"] = tuple([recipes[k] for k in fields["constants"]])
+    fields["failures"] = tuple([Failure(*each) for each in fields["failures"]])
+    return Plan(**fields)

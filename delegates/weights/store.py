@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -78,22 +79,29 @@ class Weights:
         """Makes those that the process lacks."""
         found = {constant: _made.get((self.file_identity, constant)) for constant in constants}
         blanks = _blanks([constant for constant, array in found.items() if array is None])
+        sources = {constant: list(_sources(constant)) for constant in blanks}
 
-        def make(constant: Constant) -> None:
-            self._fill(blanks[constant], constant)
-            for source in _sources(constant):
-                if source.maker == "file" and source.nbytes >= _LARGE:
+        def make(constants: list[Constant]) -> None:
+            for constant in constants:
+                self._fill(blanks[constant], constant)
+                _made[self.file_identity, constant] = blanks[constant]
+            for source in {source for each in constants for source in sources[each] if source.maker == "file"}:
+                if source.nbytes >= _LARGE:
                     release_pages(self._model, self.values(source))
-            _made[self.file_identity, constant] = blanks[constant]
 
         # Those that are made from others come last, to find them made. Working out a tensor is for this thread alone.
-        is_plain = {each: not any(s in blanks or s.maker == "tensor" for s in _sources(each)) for each in blanks}
-        large = [each for each in blanks if is_plain[each] and any(s.nbytes >= _LARGE for s in _sources(each))]
-        if len(large) > 1:
-            map_in_threads(make, large)
-        for constant in sorted(blanks, key=is_plain.__getitem__, reverse=True):
-            if (self.file_identity, constant) not in _made:
-                make(constant)
+        by_large_source: defaultdict[Constant, list[Constant]] = defaultdict(list)  # so that each is fetched once
+        small, last = [], []
+        for constant, own in sources.items():
+            if any(source in blanks or source.maker == "tensor" for source in own):
+                last.append(constant)
+            elif large := [source for source in own if source.nbytes >= _LARGE]:
+                by_large_source[large[-1]].append(constant)
+            else:
+                small.append(constant)
+        map_in_threads(make, list(by_large_source.values()))
+        for constant in small + last:
+            make([constant])
         return {constant: blanks[constant] if array is None else array for constant, array in found.items()}
 
     def _fill(self, out: Array, constant: Constant) -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
+_LONGEST_TIGHT_LOOP = 250  # instructions
 _INTRINSIC_SUFFIX = {"float": "f32", "double": "f64"}
 _FLOAT_TESTS = {"slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge", "eq": "oeq"}
 
@@ -165,6 +166,7 @@ class Function:
         self._stack: list[str] = []
         self._declarations: dict[str, str] = {}
         self._count = 0
+        self._last_loop_end = 0  # among the lines
         self._block = "entry"
         self.result: Value | None = None
 
@@ -257,6 +259,11 @@ class Function:
         loop = Loop(current[0], current[1:])
         yield loop
         following = [loop.index.binary("add nuw nsw", step), *loop.carried]
+        is_outer = self._last_loop_end > position
+        if is_outer or len(self._lines) - position > _LONGEST_TIGHT_LOOP:
+            # This hides the count from LLVM's strength reduction, which is slow and pays only in a tight loop.
+            following[0] = self.emit(f"xor {following[0]}, 0", "i64")
+        self._last_loop_end = len(self._lines)
         self._lines[position:position] = [
             f"{now.name} = phi {now.type} [{first.name}, %{before}], [{then.name}, %{self._block}]"
             for now, first, then in zip(current, initial, following, strict=True)

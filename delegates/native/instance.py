@@ -59,6 +59,7 @@ class NativeInstance:
         np.add(plan.words, addresses.take(plan.bases), out=self._words)
         self._entry = int(addresses[WORDS])
         self._driver = _Run(program.code.address)
+        self._driver.argtypes = None  # type: ignore[assignment]  # checking them would take longer than the call
         self._driver.needs = program, arrays  # type: ignore[attr-defined]  # `run` may outlive this object
         self._start = partial(self._driver, _Job(self._entry, program.workers.team))
 

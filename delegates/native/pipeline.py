@@ -27,7 +27,7 @@ from .passes.long_rows import pad_long_rows
 from .plan import Plan
 from .plan_text import plan_text
 from .schedule import Schedule
-from .select import has_attention_kernel, has_blockwise_kernel, select_launch, wants_epilogue
+from .select import has_attention_kernel, has_blockwise_kernel, has_few_weights, select_launch, wants_epilogue
 from .targets import Target
 
 
@@ -54,8 +54,10 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
 def make_plan(function: Function, target: Target, threads: int, shapes_vary: bool, planner: Planner) -> Plan:
     dump = Dump(function.name)
     function = run_passes(function, passes_for(target, shapes_vary), dump)
+    operations = list(computations(function.body))
+    weights_stay_cached = has_few_weights(operations)
     launches: dict[Operation, Launch] = {
-        operation: select_launch(operation, target, shapes_vary) for operation in computations(function.body)
+        operation: select_launch(operation, target, shapes_vary, weights_stay_cached) for operation in operations
     }
     schedule = Schedule(function, launches, threads)
     specs = kernels_of(schedule)

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 
 from featherlite.delegates.native import compiler
 from featherlite.delegates.native.host import Machine
-from support.native_runs import native, without_stored_plans
+from support.native_runs import native, noting_launches
 
 _BRANCH = re.compile(r"^\s+(?:j\w+|b(?:\.\w+)?|[ct]bn?z)\s.*?(\.?LBB\w+)$", re.MULTILINE)
 
@@ -22,7 +22,7 @@ def kernels_of(graph, level):
         wanted.extend(specs := list(specs))
         return dict.fromkeys(specs, bytes(1))
 
-    with without_stored_plans(), mock.patch.object(compiler.Compiler, "machine_code", note):
+    with noting_launches(), mock.patch.object(compiler.Compiler, "machine_code", note):
         native(graph, target=replace(level, is_proven=True)).allocate_tensors()
     return list(dict.fromkeys(wanted))
 

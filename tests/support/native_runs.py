@@ -99,11 +99,11 @@ def with_tasks_reversed(is_wanted):
 
 @contextmanager
 def noting_launches():
-    """Yields a list that gets each launch of the plans made inside, with its target."""
+    """Yields a list that gets each launch of the plans made inside, with its target. They are as in a large model."""
     noted, select = [], pipeline.select_launch
 
-    def select_and_note(operation, target, shapes_vary):
-        noted.append((select(operation, target, shapes_vary), target))
+    def select_and_note(operation, target, shapes_vary, weights_stay_cached):
+        noted.append((select(operation, target, shapes_vary, weights_stay_cached=False), target))
         return noted[-1][0]
 
     with without_stored_plans(), mock.patch.object(pipeline, "select_launch", select_and_note):

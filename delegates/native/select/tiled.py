@@ -1,5 +1,7 @@
 """Chooses the microkernel for a convolution or a matrix product, and the layout of its constants."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ....kernels.arithmetic.fixed_point import Multiplier
@@ -26,19 +28,26 @@ from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
 
 _CACHED_WEIGHTS = 20 * 1024
 _DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
+_FEW_WEIGHTS = 2 * 2**20  # bytes, in a whole function
 _USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 _REGISTERS_ABREAST = 4
 _LONG_ROW = 64 * 1024  # bytes
 
 
-def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool) -> Launch:
+def has_few_weights(operations: Iterable[Computation]) -> bool:
+    """Whether they stay in cache from one run to the next, so that fetching them ahead would only cost time."""
+    weights = {each.filter.weights for each in operations if isinstance(each, Convolve)}
+    return sum(view.size * view.buffer.item_size for view in weights) <= _FEW_WEIGHTS
+
+
+def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool, weights_stay_cached: bool) -> Launch:
     if operation.is_depthwise:
         grouped, pixels = (operation, 1) if shapes_vary else in_pixel_groups(operation, target)
         return _Convolution(grouped, target, shapes_vary, pixels).depthwise()
     convolution = _Convolution(operation, target, shapes_vary)
     has_few_channels = 4 * convolution.channels <= target.lanes + 4 and convolution.runs.length >= target.lanes
-    return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense()
+    return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense(weights_stay_cached)
 
 
 class _Convolution:
@@ -93,10 +102,10 @@ class _Convolution:
         weights = derived(packing.narrow_weights, "float32", shape, self.weights, runs=runs.count_per_row)
         return self._launch(spec, weights, self.dense_steps, registers=1, block=1)
 
-    def dense(self) -> Launch:
+    def dense(self, weights_stay_cached: bool) -> Launch:
         target, filter, steps = self.target, self.operation.filter, self.dense_steps
         registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
-        is_matrix = is_large_matrix(self.operation)
+        is_matrix = is_large_matrix(self.operation) and not weights_stay_cached
         storage = storage_for(self.operation, target)
         offset = weight_offset(filter, storage)
         shape = DenseShape(
@@ -113,8 +122,10 @@ class _Convolution:
         weights = packed_weights(filter, storage, target, self.runs.count_per_row, steps, block, is_paired)
         pixels = self.operation.out.size // self.channels
         fetch: Fetch = "never"
-        if weights.nbytes > _DISTANT_WEIGHTS or (is_matrix and pixels <= sizes[0]):
-            fetch = "next block" if pixels > sizes[0] else "ahead"
+        if pixels > sizes[0] and weights.nbytes > _DISTANT_WEIGHTS:
+            fetch = "next block"
+        elif pixels <= sizes[0] and not weights_stay_cached and (is_matrix or weights.nbytes > _DISTANT_WEIGHTS):
+            fetch = "ahead"
         spec = DenseSpec(
             source=self.source,
             blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),

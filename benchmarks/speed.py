@@ -1,9 +1,10 @@
 """Times whole models beside LiteRT with XNNPACK, and prints the table of docs/speed.md.
 
-    python benchmarks/speed.py MODEL... [--threads N]
+    python benchmarks/speed.py MODEL... [--threads N] [--openvino]
 
-A call is set_tensor, invoke and get_tensor. The two runtimes take turns in short bursts in one process, and the ratio
-is the median over neighbouring bursts, so a machine that changes pace moves both alike.
+A call is set_tensor, invoke and get_tensor. The runtimes take turns in short bursts in one process, and the ratio
+is the median over neighbouring bursts, so a machine that changes pace moves both alike. With --openvino, the
+peer is OpenVINO, at float32 precision, wherever that is faster than XNNPACK.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import statistics
 import time
 import timeit
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -21,13 +23,13 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 from featherlite import Interpreter
-from featherlite.commands import inspect
 from featherlite.delegates.native.compiler import compiler_for
 from featherlite.delegates.native.emit.llvm import Function
 from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
 from featherlite.delegates.native.levels import chosen_level
 from featherlite.delegates.native.targets import Target
+from featherlite.tools.costs import multiply_adds
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
 _TURNS, _SUMS = 100_000, 12
@@ -65,13 +67,26 @@ def peak(is_float: bool) -> float:
     return _TURNS * _SUMS * target.lanes * per_lane / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))
 
 
-def _caller(interpreter: Any) -> Callable[[], None]:
-    interpreter.allocate_tensors()
-    rng = np.random.default_rng(0)
-    feeds = []
+def _random_inputs(interpreter: Any) -> dict[int, np.ndarray]:
+    rng, inputs = np.random.default_rng(0), {}
     for detail in interpreter.get_input_details():
         highest = 100 if np.dtype(detail["dtype"]).itemsize == 1 else 1  # wider integers are indices
-        feeds.append((detail["index"], (rng.random(detail["shape"]) * highest).astype(detail["dtype"])))
+        inputs[detail["index"]] = (rng.random(detail["shape"]) * highest).astype(detail["dtype"])
+    return inputs
+
+
+def _openvino_caller(path: Path, threads: int, inputs: list[np.ndarray]) -> Callable[[], object]:
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    call = partial(openvino.Core().compile_model(path, "CPU", options), inputs)
+    call()
+    return call
+
+
+def _caller(interpreter: Any) -> Callable[[], object]:
+    interpreter.allocate_tensors()
+    feeds = list(_random_inputs(interpreter).items())
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
     def call() -> None:
@@ -84,7 +99,7 @@ def _caller(interpreter: Any) -> Callable[[], None]:
     return call
 
 
-def _burst(call: Callable[[], None]) -> float:
+def _burst(call: Callable[[], object]) -> float:
     time.sleep(0.02)  # the other runtime's threads stop spinning
     call()
     times, end = [], time.perf_counter() + _BURST_SECONDS
@@ -93,30 +108,36 @@ def _burst(call: Callable[[], None]) -> float:
     return statistics.median(times)
 
 
-def _measure(path: Path, threads: int) -> float:
+def _measure(path: Path, threads: int, with_openvino: bool) -> float:
     interpreter = Interpreter(path, num_threads=threads, backend="native")
-    sides = _caller(interpreter), _caller(LiteRT(str(path), num_threads=threads))
-    bursts = [[_burst(side) for side in sides] for _ in range(_BURSTS)]
-    ours, theirs, ratio = map(statistics.median, zip(*[(a, b, b / a) for a, b in bursts], strict=True))
-    is_float = not any(np.dtype(op["result_types"][0]).itemsize == 1 for op in _products(interpreter))
-    share = inspect(path).multiply_adds / ours / (peak(is_float) * threads)
-    print(f"| {path.stem} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {ratio:.2f} | {share:.0%} |", flush=True)
+    ours, peers = _caller(interpreter), {"XNNPACK": _caller(LiteRT(str(path), num_threads=threads))}
+    if with_openvino:
+        with suppress(Exception):  # it refuses many models, and has no one type of error for that
+            peers["OpenVINO"] = _openvino_caller(path, threads, list(_random_inputs(interpreter).values()))
+    own, *others = np.transpose([[_burst(call) for call in (ours, *peers.values())] for _ in range(_BURSTS)])
+    peer, theirs = min(zip(peers, others, strict=True), key=lambda each: np.median(each[1]))
+    ratio, share = np.median(theirs / own), _seconds_at_peak(interpreter) / threads / np.median(own)
+    times = f"{np.median(own) * 1e3:.3f} | {np.median(theirs) * 1e3:.3f}"
+    print(f"| {path.stem} | {times} | {peer} | {ratio:.2f} | {share:.0%} |", flush=True)
     return float(ratio)
 
 
-def _products(interpreter: Interpreter) -> list[dict[str, Any]]:
-    return [op for op in interpreter._get_ops_details() if op["op_name"] in ("CONV_2D", "FULLY_CONNECTED")]
+def _seconds_at_peak(interpreter: Interpreter) -> float:
+    """A product counts as an integer one if its weights are integers."""
+    products = (node for node in interpreter._graph.nodes if multiply_adds(node))
+    return sum(multiply_adds(node) / peak(is_float=node.input(1).dtype.kind == "f") for node in products)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--openvino", action="store_true")
     arguments = parser.parse_args()
     level, floats, integers = chosen_level().name, peak(True) / 1e9, peak(False) / 1e9
     print(f"Level {level}. One core peaks at {floats:.0f} G float and {integers:.0f} G integer multiply-adds a second.")
-    print("\n| model | ours, ms | XNNPACK, ms | ratio | share of peak |\n|---|--:|--:|--:|--:|")
-    ratios = [_measure(path, arguments.threads) for path in arguments.models]
+    print("\n| model | ours, ms | peer, ms | peer | ratio | share of peak |\n|---|--:|--:|---|--:|--:|")
+    ratios = [_measure(path, arguments.threads, arguments.openvino) for path in arguments.models]
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
 
 

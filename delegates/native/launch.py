@@ -52,7 +52,7 @@ class Operand(NamedTuple):
 
 
 class Split(NamedTuple):
-    """How threads can share a launch that has one row: by dividing one of its kernel's counts."""
+    """How threads can share a launch other than by its rows: by dividing one of its kernel's counts."""
 
     size: int  # which of the sizes
     least: int  # the smallest count that a piece may have

@@ -79,7 +79,7 @@ def without_stored_plans():
 def with_tasks_reversed(is_wanted):
     """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one.
 
-    Even a small group is cut into small portions, as large ones are.
+    Even a small group is cut into pieces and small portions, as large ones are.
     """
     if not is_wanted:
         yield

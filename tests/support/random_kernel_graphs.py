@@ -326,10 +326,19 @@ def long_row(g):
     return weighted(g, "CONV_2D", x, (g.between(64, 200), *taps, channels), 0, form, **options)
 
 
+def deep_and_small(g):
+    """Its weights outweigh its data, so threads divide its channels and not its rows."""
+    g.most_elements = 2**20
+    x = _start(
+        g, g.pick(["float32", "int8"]), [g.pick([1, 1, 2]), g.between(1, 4), g.between(1, 6), g.between(130, 160)]
+    )
+    return _unstrided(g, "CONV_2D", x, (g.between(260, 400), 3, 3, x.shape[3]), 0, stride_h=g.between(1, 2))
+
+
 _THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
-SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, *_THIN_LAYERS]
+SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, *_THIN_LAYERS]
 _NEEDING_STEADY_SHAPES = [many_queries, few_queries, attention_in_a_loop, attention_in_a_batch, long_list_of_rows]
 _NEEDING_STEADY_SHAPES += [transposing, channel_statistics, long_row, *_THIN_LAYERS]
 

@@ -28,13 +28,17 @@ def bands_by_portion(group: Group, most_threads: int) -> list[Bands]:
     )
     threads, all_bands = work.threads(most_threads), work.bands()
     if threads == all_bands == 1:
-        depths = {buffer: row_count(buffer) for buffer in group.private}
-        return [Bands([[0, launch.rows] for launch in launches], depths)]
+        return [in_one_band(group)]
     equal, portions = [_bands(group, portion, all_bands) for portion in equal_portions(threads)], work.portions(threads)
     if len(portions) == threads:
         return equal
     dynamic = [_bands(group, portion, all_bands) for portion in portions]
     return dynamic if _cycles(group, dynamic) <= _cycles(group, equal) + _MOST_REPEATED * work.cycles else equal
+
+
+def in_one_band(group: Group) -> Bands:
+    edges = [[0, member.launch.rows] for member in group.members]
+    return Bands(edges, depths={buffer: row_count(buffer) for buffer in group.private})
 
 
 def _cycles(group: Group, portions: list[Bands]) -> float:

@@ -16,7 +16,7 @@ from ...ir.memory import Buffer, View, scratch
 from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand
 from ..microkernels.border import CopyRowsSpec
-from .portions import work_in_one_row
+from .portions import is_best_in_pieces
 from .rows import RowMap, row_length, row_map, writes_in_step
 
 _MOST_LAUNCHES = 16
@@ -55,6 +55,7 @@ class Member:
 class Group:
     members: list[Member]
     private: set[Buffer]
+    is_in_pieces: bool = False  # whether its last launch is cut by its `split`, and not by rows
 
 
 def form_groups(launches: Sequence[Launch], threads: int, local: Set[Buffer], overwritten: Set[Buffer]) -> list[Group]:
@@ -76,7 +77,7 @@ def form_groups(launches: Sequence[Launch], threads: int, local: Set[Buffer], ov
         # Only the rows that are read of a private buffer are computed, and a check must see them all.
         private -= {m.output for m in own if not m.is_in_step or m.launch.bindings.failures}
         private -= {operand.buffer for m in own for operand, rows in m.reads if rows is None}
-        groups.append(_with_room_for_borders(Group(own, private)))
+        groups.append(_with_room_for_borders(Group(own, private, is_best_in_pieces(own[0].launch, threads))))
         start = stop
     return groups
 
@@ -120,8 +121,8 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
     windows, weights, overlap = 0, 0, 0.0
     for position in range(start, len(members)):
         member = members[position]
-        # Before a buffer is overwritten, every read of its old values must be over.
-        if member.output in overwritten or _is_split(member.launch, threads):
+        # Before a buffer is overwritten, every read of its old values must be over. Pieces are not whole rows.
+        if member.output in overwritten or is_best_in_pieces(member.launch, threads):
             return max(position, start + 1), True
         fed = [(operand, rows) for operand, rows in member.reads if operand.buffer in in_step]
         if not all(rows and in_step[operand.buffer] for operand, rows in fed):
@@ -140,14 +141,6 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
 def _earliest(members: list[Member], start: int, stop: int) -> int:
     """A group reaches at least past its first window, or it would save nothing."""
     return next((position + 1 for position in range(start, stop) if _halo(members[position])), start + 1)
-
-
-def _is_split(launch: Launch, threads: int) -> bool:
-    """A single row is cut into pieces for threads or for the cache, which needs a group of its own."""
-    if launch.rows > 1 or launch.split is None:
-        return False
-    work = work_in_one_row(launch)
-    return work.threads(threads) > 1 or work.bands() > 1
 
 
 def _with_room_for_borders(group: Group) -> Group:
@@ -173,7 +166,7 @@ def _with_room_for_borders(group: Group) -> Group:
         if any(operand.needs_border for operand in launch.inputs):
             member = Member.of(replace(launch, inputs=[with_room(launch, operand) for operand in launch.inputs]))
         members.append(member)
-    return Group(members, private)
+    return replace(group, members=members, private=private)
 
 
 def _copy_of_rows(reader: Launch, source: Operand) -> Launch:

@@ -12,6 +12,8 @@ CYCLES_WORTH_A_THREAD = 6000
 _BAND_BYTES = 384 * 1024
 _BYTES_PER_CYCLE = 1.5  # that can be fetched behind the arithmetic
 _CACHED_WEIGHTS = 32 * 1024
+_WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA = 256 * 1024, 3
+_LEAST_BUSY = 0.8
 _OWN_PARTS, _PARTS = 6, 8  # of a thread's work
 _CYCLES_WORTH_A_PORTION = 20_000
 
@@ -58,11 +60,26 @@ def equal_portions(threads: int) -> list[Portion]:
     return [Portion(thread, thread + 1, parts=threads) for thread in range(threads)]
 
 
-def work_in_one_row(launch: Launch) -> Work:
+def work_in_pieces(launch: Launch) -> Work:
     """For a launch that is cut by its `split`. Bands only help it to reuse weights, so without those it has one."""
-    if launch.split is None:
-        return Work(units=1, cycles=launch.cycles, data_bytes=0, weight_bytes=0)
+    assert launch.split is not None
     buffers = [(operand.buffer, step) for operand, step in zip(launch.operands, launch.split.steps, strict=True)]
     weight_bytes = sum(buffer.nbytes for buffer, step in buffers if buffer.constant and not step)
     data_bytes = sum(buffer.nbytes for buffer, step in buffers if step) if weight_bytes > _CACHED_WEIGHTS else 0
     return Work(launch.sizes[launch.split.size] // launch.split.least, launch.cycles, data_bytes, weight_bytes)
+
+
+def is_best_in_pieces(launch: Launch, threads: int) -> bool:
+    """Whether its rows cannot keep the threads busy, or each would read far more weights than data."""
+    if launch.split is None or (threads == 1 and launch.rows > 1):
+        return False
+    work = work_in_pieces(launch)
+    if launch.rows == 1:
+        return work.threads(threads) > 1 or work.bands() > 1
+    if work.units < 2 * threads or work.cycles < threads * _CYCLES_WORTH_A_PORTION:
+        return False
+    moving = (operand.buffer for operand, step in zip(launch.operands, launch.split.steps, strict=True) if step)
+    weight_bytes = sum(buffer.nbytes for buffer in moving if buffer.constant)
+    data_bytes = sum(operand.buffer.nbytes for operand in launch.operands if not operand.buffer.constant)
+    busy_share = launch.rows / (launch.rows + -launch.rows % threads)
+    return busy_share < _LEAST_BUSY or weight_bytes >= max(_WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA * data_bytes)

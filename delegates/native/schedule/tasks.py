@@ -13,9 +13,9 @@ from ...ir.memory import Buffer
 from ..launch import Border, Launch, Operand
 from ..microkernels.border import CHUNK, BorderSpec
 from ..packing import LANE_BYTES
-from .bands import Bands, bands_by_portion
-from .groups import Group
-from .portions import work_in_one_row
+from .bands import Bands, bands_by_portion, in_one_band
+from .groups import Group, Member
+from .portions import work_in_pieces
 from .rows import row_length
 
 _PAGE = 4096
@@ -48,19 +48,21 @@ Task = list[Call]
 
 
 def tasks_of(group: Group, threads: int) -> list[Task]:
-    launch = group.members[0].launch
-    if len(group.members) == launch.rows == 1:
-        return _tasks_in_one_row(launch, threads)
+    if group.is_in_pieces:
+        return _tasks_in_pieces(group, threads)
     return [_task(group, bands) for bands in bands_by_portion(group, threads)]
 
 
-def _tasks_in_one_row(launch: Launch, most_threads: int) -> list[Task]:
-    work = work_in_one_row(launch)
-    threads, bands = work.threads(most_threads), work.bands()
-    if launch.split is None or threads == bands == 1:
-        return [[_single_call(launch)]]
-    edges = (portion.edges(launch.sizes[launch.split.size], bands) for portion in work.portions(threads))
-    return [[_single_call(launch.piece(start, stop)) for start, stop in pairwise(own)] for own in edges]
+def _tasks_in_pieces(group: Group, most_threads: int) -> list[Task]:
+    """The group is one launch, after any copy that gives its source a border. Each task makes that copy for itself."""
+    *copies, last = group.members
+    assert last.launch.split is not None
+    work, count, tasks = work_in_pieces(last.launch), last.launch.sizes[last.launch.split.size], []
+    for portion in work.portions(work.threads(most_threads)):
+        pieces = [Member.of(last.launch.piece(*ends)) for ends in pairwise(portion.edges(count, work.bands()))]
+        own = Group([*copies, *pieces], group.private)
+        tasks.append(_task(own, in_one_band(own)))
+    return tasks
 
 
 def _single_call(launch: Launch) -> Call:

@@ -217,7 +217,7 @@ def _tiled_launch(
     out, blocking = operation.out, spec.blocking
     batch, height, width, channels = out.shape
     views, tile, split = [out, *bindings.views], blocking.tile_sizes[0], None
-    if source.border is None and width > channels // 4:
+    if source.border is None and batch == height == 1 and width > channels // 4:
         moves = [
             *(tile * view.strides[2] for view in views),
             0,
@@ -225,7 +225,7 @@ def _tiled_launch(
             tile * spec.source.step // source.buffer.item_size,
         ]
         split = Split(tiles.BIG_TILES, least=1, steps=moves, last_only=tiles.SMALL_TILES)
-    elif source.border is None and isinstance(spec, DenseSpec):
+    elif isinstance(spec, DenseSpec):
         constants_step = blocking.block_size // target.lanes * spec.constants_step(target)
         moves = [blocking.block_size * view.strides[3] for view in views]
         moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0]

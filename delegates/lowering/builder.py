@@ -54,7 +54,7 @@ class Builder:
     def view(self, tensor: Tensor) -> View:
         """Where an input's values are."""
         if tensor not in self._views:
-            if tensor.spec.is_variable:
+            if tensor.spec.is_variable and not tensor.is_constant:  # one that a folded node writes never changes
                 return self.copy(self.variable(tensor))
             is_constant = tensor.is_constant
             own = constant(recipe_of_tensor(tensor, self._context)) if is_constant else _memory_of(tensor, "input")

@@ -8,7 +8,7 @@ import numpy as np
 from ...schema import BUILTIN_OPS, Array, Operator, encode_flexbuffer, make_options
 from ...schema.node_def import decode_node_def
 from ..arithmetic.products import Derived
-from ..checks import require_rank
+from ..checks import KernelError, require_rank
 from ..flex_names import ALIASES
 from ..node import Node
 from ..parameters import DescribedKernel
@@ -56,7 +56,10 @@ class Renamed(DescribedKernel):
         slots = tuple(range(len(tensors)))
         spec = Operator(alias.builtin, slots[: len(inputs)], slots[len(inputs) :])
         if alias.builtin in BUILTIN_OPS:
-            spec = replace(spec, options=make_options(alias.builtin, **options))
+            try:
+                spec = replace(spec, options=make_options(alias.builtin, **options))
+            except ValueError as error:  # an attribute's text is none of its choices
+                raise KernelError(f"its {error}") from None
         else:
             spec = replace(spec, is_custom=True, custom_options=encode_flexbuffer(options))
         self.inner = Node(node.index, spec, tensors, STOCK[spec.op, spec.is_custom](), node.context, node.subgraph)

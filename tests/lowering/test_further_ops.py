@@ -1,4 +1,5 @@
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -181,3 +182,10 @@ def test_transposed_conv_3d(padding, sizes, rng):
         graph.op("CONV_3D_TRANSPOSE", inputs, "float32", padding=padding, stride_d=2, stride_h=1, stride_w=2)
     )
     assert_native_and_right(graph, rng)
+
+
+def test_weights_that_are_folded_into_a_variable_tensor(rng):
+    graph = GraphBuilder(("float32", (1, 4)))
+    weights = graph.op("DEQUANTIZE", [floats(rng, 3, 4).astype(np.float16)], ("float32", (3, 4)))
+    graph._tensors[weights] = replace(graph._tensors[weights], is_variable=True)
+    assert_native_and_right(graph.returning(graph.op("FULLY_CONNECTED", [0, weights], "float32")), rng, invokes=2)

@@ -143,6 +143,12 @@ def test_values_that_an_op_cannot_take_are_refused(name, arrays, message):
         run(Interpreter(model_content=flex(name, arrays, "float32")), arrays)
 
 
+def test_an_attribute_that_is_none_of_its_choices_is_named():
+    content = flex("MirrorPad", [A], "float32", mode="SAME")
+    with pytest.raises(RuntimeError, match=r"\): its mode cannot be 'SAME'; choose from REFLECT"):
+        Interpreter(model_content=content).allocate_tensors()
+
+
 def test_every_alias_names_a_builtin_with_a_kernel():
     assert [alias.builtin for alias in ALIASES.values() if alias.builtin not in {name for name, _ in STOCK}] == []
 

@@ -129,7 +129,12 @@ def test_bidirectional_matches_litert(rng):
     assert_runs_like_litert(m, rng)
 
 
-@pytest.mark.parametrize("type", ["float32", "uint8"])
+_NOT_ON_WINDOWS = pytest.mark.skipif(
+    sys.platform == "win32", reason="there LiteRT differs from its own build for Linux"
+)
+
+
+@pytest.mark.parametrize("type", ["float32", pytest.param("uint8", marks=_NOT_ON_WINDOWS)])
 @given(rng=generators)
 def test_basic_kernel_matches_litert(type, rng):
     batch, depth, cells = rng.integers(1, (4, 9, 20)).tolist()

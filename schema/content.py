@@ -4,13 +4,14 @@ import mmap
 import os
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from hashlib import sha256
 
 import numpy as np
 
 from .errors import ModelError
 from .model import Model
-from .parallel import map_in_threads
+from .parallel import in_background, map_in_threads
 from .types import Array
 from .writer import write_model
 
@@ -92,6 +93,12 @@ def content_digest(model: Model) -> bytes:
     if model not in _digests:
         _digests[model] = _hash(memoryview(write_model(model)) if model.content is None else model.content)
     return _digests[model]
+
+
+def digesting_meanwhile(content: memoryview) -> AbstractContextManager[object]:
+    """Has idle cores work out a large mapped file's digest, which compiling will ask for, while the block runs."""
+    file = content.obj
+    return in_background(file.digest) if isinstance(file, MappedFile) and len(file) > _LARGE_FILE else nullcontext()
 
 
 def file_offset(model: Model, values: Array | None) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Literal, NamedTuple
 
+from .content import digesting_meanwhile
 from .errors import ModelError, damaged
 from .foreign import listed
 from .limits import Limits, default_limits, require_room_to_unpack
@@ -152,8 +153,10 @@ def _bundle(
             f"this bundle has no {MAIN_MODEL!r} model, which is the one that generates text on a CPU; it has "
             f"{listed(list(models)) or 'none'}. Use a bundle that was exported for the CPU."
         )
+    with digesting_meanwhile(models[MAIN_MODEL]):
+        main = read_model(models[MAIN_MODEL], limits)
     return LanguageBundle(
-        model=read_model(models[MAIN_MODEL], limits),
+        model=main,
         embedders={made: read_model(models[name], limits) for made, name in EMBEDDERS.items() if name in models},
         unused_models=tuple(name for name in models if name not in (MAIN_MODEL, *EMBEDDERS.values())),
         tokenizer=tokenizer,

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ..kernels import Tensor
 from ..kernels.tensor import NO_MEMORY
 from ..schema import Array, Shape
+from ..schema.content import is_mapped_file
 from ..schema.types import PACKED_BITS
 from .details import outward_dtype
 from .feeding import exact_values, fits_signature, label, shape_mismatch
@@ -34,7 +35,7 @@ class GraphHandle:
         self.runtime, self.graph = runtime, graph
         self.replaced_constants: set[Tensor] = set()
         self._is_current = False  # whether another invoke would see what the last one saw
-        self._has_run = False
+        self._has_run, self._is_mapped = False, is_mapped_file(runtime.model)
         self._viewed: dict[Tensor, bytes] = {}  # inputs that can change behind our back, as the last invoke saw them
         self._times_kept = 0
         self._inputs = {t.index: t for t in graph.inputs if _is_plain(t) and not t.is_constant}
@@ -52,7 +53,8 @@ class GraphHandle:
 
     def invoke(self) -> None:
         self._is_current = False
-        self.runtime.require_whole_file()
+        if self._is_mapped:
+            self.runtime.require_whole_file()
         self.graph.invoke()
         self._is_current = self._has_run = True
         if self._viewed:
@@ -70,8 +72,8 @@ class GraphHandle:
 
     def get(self, index: int) -> Array:
         tensor = self._outputs.get(index)
-        if tensor is not None and tensor.array is not NO_MEMORY and not tensor.is_constant:
-            return tensor.array.copy()
+        if tensor is not None and (memory := tensor.array) is not NO_MEMORY and not tensor.is_constant:
+            return memory.copy()
         return self._memory(self.tensor(index)).copy()
 
     def view(self, index: int) -> Array:

@@ -117,12 +117,14 @@ class Plans:
 
         needs = sorted(t.index for t in kept), sorted((output.index, given.index) for output, given in carried.items())
         request = self._subgraph, shapes, needs, [node.index for node in nodes]
+        # A stream of new sizes would only push other models' plans out of the disk cache.
+        is_passing = keeps_changing or (self._shapes_vary and len(self._recent) == _MOST_PLANS)
         partitions = compile_partitions(
             nodes,
             compilation.backend,
             compilation.weights,
             liveness,
             shapes_vary=self._shapes_vary or keeps_changing,
-            key=None if shapes is None or keeps_changing else compilation.disk_key(repr(request)),
+            key=None if shapes is None or is_passing else compilation.disk_key(repr(request)),
         )
         return SegmentPlan(prepared, partitions, last_reader, kept)

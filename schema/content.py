@@ -73,6 +73,10 @@ def require_unchanged(model: Model) -> None:
         file.require_unchanged()
 
 
+def is_mapped_file(model: Model) -> bool:
+    return _mapped_file(model) is not None
+
+
 def size_check(model: Model) -> Callable[[], object]:
     """A function that raises if the model's file has shrunk, when reading its mapping would end the process."""
     return file.require_whole if (file := _mapped_file(model)) else lambda: None

@@ -20,7 +20,7 @@ ITEM_SIZE = {
     "float32": 4,
     "float64": 8,
 }
-_TYPE_NAMES = {np.dtype(name): name for name in ITEM_SIZE}
+TYPE_NAMES = {np.dtype(name): name for name in ITEM_SIZE}  # far quicker than `dtype.name`
 
 
 class Constant(NamedTuple):
@@ -52,7 +52,7 @@ def of_tensor(type: str, shape: Shape, subgraph: int, index: int, rounding: str)
 
 def of_values(values: Array) -> Constant:
     """These very values, which travel with the plan."""
-    return Constant("literal", _TYPE_NAMES[values.dtype], values.shape, (), (("data", values.tobytes()),))
+    return Constant("literal", TYPE_NAMES[values.dtype], values.shape, (), (("data", values.tobytes()),))
 
 
 def derived(maker: Callable[..., None], type: str, shape: Shape, *inputs: Constant, **arguments: Hashable) -> Constant:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ...kernels import Node, Tensor
 from ...kernels.parameters import Parameters, parameters_of
-from ..ir.constants import ITEM_SIZE
+from ..ir.constants import TYPE_NAMES
 from ..ir.expr import RANGES
 from ..ir.function import Function
 from ..protocol import Partition
@@ -59,7 +59,7 @@ def is_ordinary(tensor: Tensor) -> bool:
     is_modest = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
     if tensor.type == "complex64":
         return is_modest and 2 * tensor.size <= _MOST_ELEMENTS and not tensor.is_constant
-    return is_modest and tensor.dtype.name in ITEM_SIZE and low <= tensor.zero_point <= high
+    return is_modest and tensor.dtype in TYPE_NAMES and low <= tensor.zero_point <= high
 
 
 def can_lower(node: Node) -> bool:

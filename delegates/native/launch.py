@@ -57,7 +57,7 @@ class Split(NamedTuple):
     size: int  # which of the sizes
     least: int  # the smallest count that a piece may have
     steps: list[int]  # how far each operand moves for each unit of the count, in elements
-    last_only: int | None = None  # a size that only the last piece keeps
+    then: "Split | None" = None  # a count of smaller units, which the kernel does after those
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -83,16 +83,20 @@ class Launch:
     def rows(self) -> int:
         return self.batch * self.height
 
-    def piece(self, start: int, stop: int) -> "Launch":
-        """The launch that does this stretch of the count that `split` names, with the same bits."""
+    @property
+    def units(self) -> int:
+        """How many there are of what `split` divides."""
         assert self.split is not None
-        size, _, steps, last_only = self.split
-        sizes = self.sizes.copy()
-        sizes[size] = stop - start
-        if last_only is not None and stop < self.sizes[size]:
-            sizes[last_only] = 0
-        out, *inputs = (
-            operand._replace(offset=operand.offset + start * step)
-            for operand, step in zip(self.operands, steps, strict=True)
-        )
-        return replace(self, sizes=sizes, out=out, inputs=inputs)
+        return sum(self.sizes[part.size] for part in (self.split, self.split.then) if part)
+
+    def piece(self, start: int, stop: int) -> "Launch":
+        """The launch that does this stretch of the units, with the same bits."""
+        assert self.split is not None
+        sizes, operands = self.sizes.copy(), self.operands
+        for part in filter(None, (self.split, self.split.then)):
+            count = self.sizes[part.size]
+            first, last = (min(max(end, 0), count) for end in (start, stop))
+            sizes[part.size], start, stop = last - first, start - count, stop - count
+            moves = zip(operands, part.steps, strict=True)
+            operands = [operand._replace(offset=operand.offset + first * step) for operand, step in moves]
+        return replace(self, sizes=sizes, out=operands[0], inputs=operands[1:])

@@ -11,6 +11,7 @@ from ..launch import Launch
 CYCLES_WORTH_A_THREAD = 6000
 _BAND_BYTES = 384 * 1024
 _BYTES_PER_CYCLE = 1.5  # that can be fetched behind the arithmetic
+_BYTES_FROM_ANOTHER_CORE = 8  # in a cycle
 _CACHED_WEIGHTS = 32 * 1024
 _WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA = 256 * 1024, 3
 _LEAST_BUSY = 0.8
@@ -66,7 +67,9 @@ def work_in_pieces(launch: Launch) -> Work:
     buffers = [(operand.buffer, step) for operand, step in zip(launch.operands, launch.split.steps, strict=True)]
     weight_bytes = sum(buffer.nbytes for buffer, step in buffers if buffer.constant and not step)
     data_bytes = sum(buffer.nbytes for buffer, step in buffers if step) if weight_bytes > _CACHED_WEIGHTS else 0
-    return Work(launch.sizes[launch.split.size] // launch.split.least, launch.cycles, data_bytes, weight_bytes)
+    # Data that other threads have just written is slow to fetch, however little is done with it.
+    cycles = max(launch.cycles, sum(buffer.nbytes for buffer, step in buffers if step) / _BYTES_FROM_ANOTHER_CORE)
+    return Work(launch.units // launch.split.least, cycles, data_bytes, weight_bytes)
 
 
 def is_best_in_pieces(launch: Launch, threads: int) -> bool:

@@ -56,8 +56,7 @@ def tasks_of(group: Group, threads: int) -> list[Task]:
 def _tasks_in_pieces(group: Group, most_threads: int) -> list[Task]:
     """The group is one launch, after any copy that gives its source a border. Each task makes that copy for itself."""
     *copies, last = group.members
-    assert last.launch.split is not None
-    work, count, tasks = work_in_pieces(last.launch), last.launch.sizes[last.launch.split.size], []
+    work, count, tasks = work_in_pieces(last.launch), last.launch.units, []
     for portion in work.portions(work.threads(most_threads)):
         pieces = [Member.of(last.launch.piece(*ends)) for ends in pairwise(portion.edges(count, work.bands()))]
         own = Group([*copies, *pieces], group.private)

@@ -216,20 +216,16 @@ def _tiled_launch(
 ) -> Launch:
     out, blocking = operation.out, spec.blocking
     batch, height, width, channels = out.shape
-    views, tile, split = [out, *bindings.views], blocking.tile_sizes[0], None
+    views, split = [out, *bindings.views], None
     if source.border is None and batch == height == 1 and width > channels // 4:
-        moves = [
-            *(tile * view.strides[2] for view in views),
-            0,
-            0,
-            tile * spec.source.step // source.buffer.item_size,
-        ]
-        split = Split(tiles.BIG_TILES, least=1, steps=moves, last_only=tiles.SMALL_TILES)
+        moves = [*(view.strides[2] for view in views), 0, 0, spec.source.step // source.buffer.item_size]
+        big, small = ([tile * move for move in moves] for tile in blocking.tile_sizes)
+        split = Split(tiles.BIG_TILES, least=1, steps=big, then=Split(tiles.SMALL_TILES, least=1, steps=small))
     elif isinstance(spec, DenseSpec):
         constants_step = blocking.block_size // target.lanes * spec.constants_step(target)
         moves = [blocking.block_size * view.strides[3] for view in views]
         moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0]
-        split = Split(tiles.BLOCKS, least=1, steps=moves, last_only=tiles.HAS_TAIL)
+        split = Split(tiles.BLOCKS, least=1, steps=moves, then=Split(tiles.HAS_TAIL, least=1, steps=moves))
     return Launch(
         node=operation.node,
         spec=spec,

@@ -69,7 +69,7 @@ class Graph:
         self._first: Prepared | None = None  # a called graph is often prepared, and never allocated
         self._planned: list[_Planned] = []
         self._was_resized = False
-        self._only_call: Callable[[], object] | None = None  # set when the whole graph is one partition
+        self.only_call: Callable[[], object] | None = None  # does all that `invoke` does untimed, if one call can
 
     @property
     def is_allocated(self) -> bool:
@@ -98,7 +98,7 @@ class Graph:
 
     def invalidate(self) -> None:
         """Drops the segments. Inputs, outputs and variables keep their memory."""
-        self._only_call, self._planned, self._first = None, [], None
+        self.only_call, self._planned, self._first = None, [], None
         for arena in self._arenas.values():
             arena.release()
 
@@ -167,7 +167,7 @@ class Graph:
         segment = self._bind(plan, position=0)
         self._first, self._planned = plan.prepared, [_Planned(segment, shapes, late_memory=())]
         if segment.late is None and len(segment.runners) == 1 and not self._carried_by_copying():
-            self._only_call = segment.runners[0]
+            self.only_call = segment.runners[0]
 
     def allocate_sources(self) -> None:
         """Gives memory to inputs and variables. As in LiteRT, variables start afresh after a resize."""
@@ -183,9 +183,6 @@ class Graph:
 
     def invoke(self) -> None:
         profile = self.context.profile
-        if self._only_call is not None and profile is None:
-            self._only_call()
-            return
         if not self._planned:
             raise RuntimeError("the tensors are not allocated: call allocate_tensors() first, and again after a resize")
         for position, (segment, _, _) in enumerate(self._planned):  # the list grows as segments are planned

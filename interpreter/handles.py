@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ..kernels import Tensor
@@ -55,16 +55,18 @@ class GraphHandle:
         self._is_current = False
         if self._is_mapped:
             self.runtime.require_whole_file()
-        self.graph.invoke()
+        graph = self.graph
+        call = graph.only_call if graph.only_call and graph.context.profile is None else graph.invoke
+        call()
         self._is_current = self._has_run = True
         if self._viewed:
             self._viewed = {tensor: tensor.array.tobytes() for tensor in self._viewed}
 
     def set(self, index: int, value: ArrayLike) -> None:
         tensor = self._inputs.get(index)
-        if tensor is not None and type(value) is np.ndarray:
+        if tensor is not None and type(value) is ndarray:
             memory = tensor.array
-            if value.dtype is memory.dtype and value.shape == memory.shape:
+            if value.dtype is memory.dtype and value.shape == tensor.shape:
                 memory[...] = value
                 self._is_current = False
                 return

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 from featherlite import Interpreter
 from featherlite.delegates.native.compiler import compiler_for
+from featherlite.delegates.native.emit import amx
 from featherlite.delegates.native.emit.llvm import Function
 from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
@@ -56,14 +58,29 @@ class _PeakSpec:
         return f
 
 
+@dataclass(frozen=True)
+class _AmxPeakSpec:
+    def generate(self, target: Target) -> Function:
+        assert target.amx is not None
+        f = Function("ptr")
+        registers = target.amx(f, pixels=f.constant(amx.ROWS, "i64"), steps=amx.ROWS)
+        with f.loop(_TURNS // amx.ROWS):
+            for _, tile, k in product(range(_SUMS // 4), range(2), range(2)):
+                registers.add_products(amx.SUMS[tile][k], amx.VALUES[tile], amx.WEIGHTS[k])
+        registers.release()
+        return f
+
+
 @cache
 def peak(is_float: bool) -> float:
     """One core's multiply-adds a second, with the instructions that exact results allow."""
-    target, spec = allowed_levels(chosen_level().name)[0], _PeakSpec(is_float)
+    target = allowed_levels(chosen_level().name)[0]
+    spec = _AmxPeakSpec() if target.amx and not is_float else _PeakSpec(is_float)
     code = Executable(compiler_for(target).machine_code([spec])[spec])
     memory = (ctypes.c_char * (64 * (_SUMS + 1)))()
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
-    per_lane = 1 if is_float else 8 if target.has_byte_matrices else 4 if target.byte_feed else 2
+    per_byte_lane = amx.ROW_BYTES if target.amx else 8 if target.has_byte_matrices else 4
+    per_lane = 1 if is_float else per_byte_lane if target.byte_feed else 2
     return _TURNS * _SUMS * target.lanes * per_lane / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))
 
 

@@ -1,4 +1,4 @@
-"""Memory that holds machine code. It is never writable and executable at the same time."""
+"""What running machine code needs from the system. Its memory is never writable and executable at the same time."""
 
 import ctypes
 import mmap
@@ -8,6 +8,7 @@ import weakref
 from functools import cache
 
 _WINDOWS_COMMIT, _WINDOWS_RELEASE, _WINDOWS_READ_WRITE, _WINDOWS_EXECUTE_READ = 0x3000, 0x8000, 0x04, 0x20
+_ARCH_PRCTL, _REQUEST_PERMISSION, _AMX_REGISTERS = 158, 0x1023, 18
 
 
 class Executable:
@@ -40,6 +41,14 @@ class Executable:
 @cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
+
+
+@cache
+def may_use_amx() -> bool:
+    """Asks Linux to keep AMX's registers for this process. Without its consent, the first use would be fatal."""
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        return False
+    return not _libc().syscall(*map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _AMX_REGISTERS)))
 
 
 def _forbidden(reason: str) -> RuntimeError:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cache import KERNELS, key_of, source_digest
-from .executable import Executable
+from .executable import Executable, may_use_amx
 
 LEVEL_VARIABLE = "FEATHERLITE_ISA"
 _CHANGING_FIELDS = ("cpu MHz", "bogomips", "BogoMIPS")
@@ -51,7 +51,9 @@ def _host_fingerprint() -> str:
             import llvmlite
 
             first_core = [line for line in takewhile(str.strip, file) if not line.startswith(_CHANGING_FIELDS)]
-            return repr((llvmlite.__version__, first_core, np._core._multiarray_umath.__cpu_features__))  # type: ignore[attr-defined]
+            features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+            has_amx = any("amx_tile" in line for line in first_core) and may_use_amx()  # each process must ask
+            return repr((llvmlite.__version__, first_core, features, has_amx))
     return ""
 
 

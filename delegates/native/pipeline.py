@@ -41,7 +41,7 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
         "feeds": partial(add_feeds, target=target),
         "long_rows": pad_long_rows,
-        "fusion": partial(fuse, wants_epilogue=wants_epilogue),
+        "fusion": partial(fuse, wants_epilogue=partial(wants_epilogue, target=target)),
         "attention_feeds": partial(add_attention_feeds, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan

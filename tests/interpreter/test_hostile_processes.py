@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from featherlite.delegates.native.host import host_levels
 from support.child import output_of
+from support.edge_graphs import EDGE_GRAPHS
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 _FORKING = """
@@ -146,3 +148,24 @@ def test_every_use_of_a_model_whose_file_has_shrunk_is_an_error(tmp_path):
         MODEL=str(tmp_path / "model.tflite"),
     )
     assert printed.split() == ["True"] * 14
+
+
+@pytest.mark.skipif(host_levels()[0].name != "amx", reason="this CPU has no AMX")
+def test_each_process_asks_for_amx_and_does_without_if_refused(tmp_path):
+    """Linux refuses a process whose stack for signals has no room for AMX's registers."""
+    (tmp_path / "model.tflite").write_bytes(EDGE_GRAPHS["int8 convolution"]().to_bytes())
+    code = f"""
+    import ctypes, os
+    stack = ctypes.create_string_buffer(int(os.environ["STACK"]))
+    assert not ctypes.CDLL(None).sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack)), None)
+
+    from featherlite import Interpreter
+    from featherlite.delegates.native.levels import chosen_level
+    interpreter = Interpreter({str(tmp_path / "model.tflite")!r}, backend="native")
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    print(chosen_level().name)
+    """
+    settings = {"FEATHERLITE_CACHE_DIR": str(tmp_path / "cache"), "FEATHERLITE_ISA": ""}
+    levels = [output_of(code, STACK=str(size), **settings) for size in (2**16, 2**16, 2**13, 2**16)]
+    assert levels == ["amx", "amx", "avx512-vbmi", "amx"]

@@ -18,6 +18,7 @@ from support.native_runs import EMULATED, assert_right, offering, run_rounds, wi
 
 # For each level: a CPU that has it, and the instructions for products of floats, of int8s and of uint8s.
 _EXPECTED = {
+    "amx": ("sapphirerapids", r"vfmadd\w+ps.*zmm", "tdpbusd", "vpdpwssd.*zmm"),
     "avx512-vbmi": ("icelake-server", r"vfmadd\w+ps.*zmm", "vpdpbusd.*zmm", "vpdpwssd.*zmm"),
     "avx512-vnni": ("cascadelake", r"vfmadd\w+ps.*zmm", "vpdpbusd.*zmm", "vpdpwssd.*zmm"),
     "avx512": ("skylake-avx512", r"vfmadd\w+ps.*zmm", "vpmaddwd.*zmm", "vpmaddwd.*zmm"),

@@ -1,6 +1,7 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
 import math
+import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from unittest import mock
@@ -12,6 +13,7 @@ from featherlite.delegates.native import backend, host, levels, pipeline, target
 from featherlite.delegates.native.schedule import Phase, portions
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
+from support.emulated_amx import EmulatedAmx
 from support.plans import assert_planned_as_native
 from support.traced_graphs import INEXACT, feed
 
@@ -40,6 +42,7 @@ def _stand_in(level):
     features = LEVELS["avx2"].features if LEVELS["avx2"] in host.host_levels() else ()
     kind = _X86OnAvx2 if features and isinstance(level, X86) else Target
     own = {"name": f"emulated-{level.name}", "features": features, "architecture": None, "is_proven": True}
+    own["amx"] = EmulatedAmx if level.amx and sys.platform == "linux" else None  # elsewhere, its stack needs a probe
     return kind(**asdict(level) | own)
 
 

@@ -4,9 +4,12 @@ A slower way gives right answers too, and sizes drawn blindly seldom meet such a
 here apart from the back end's own rules, so that a kernel that is no longer chosen fails.
 """
 
+import math
+
 import numpy as np
 
 from featherlite.delegates.ir.constants import ITEM_SIZE
+from featherlite.delegates.native.microkernels.amx_dense import AmxSpec
 from featherlite.delegates.native.microkernels.dense import BlockwiseSpec, DenseSpec
 from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
@@ -20,6 +23,7 @@ from support.traced_graphs import constant, integers, need, quantization
 
 _LARGE_MATRIX = 2**16  # weights
 _FEWEST_KEYS_TO_SKIP = 64
+_FEWEST_AMX_PRODUCTS = 2**19
 
 
 def _expect(g, name, kinds, holds=lambda kernel, target: True):
@@ -219,8 +223,11 @@ def long_list_of_rows(g):
 
 
 def long_epilogue(g):
+    def is_as_wanted(kernel, target):
+        return kernel.epilogue.is_costly == (form.type == "float32" or not target.amx)
+
     form = Form(g.pick(["float32", *SIGNED]))
-    _expect(g, "a looped epilogue", DenseSpec, lambda kernel, _: kernel.epilogue.is_costly)
+    _expect(g, "a looped epilogue", DenseSpec, is_as_wanted)
     with g.pattern():
         y = _product(g, _rows(g, "float32", g.channels()), form, g.between(9, 300))
     op = g.pick(["GELU", "TANH", "LOGISTIC"])
@@ -335,10 +342,26 @@ def deep_and_small(g):
     return _unstrided(g, "CONV_2D", x, (g.between(260, 400), 3, 3, x.shape[3]), 0, stride_h=g.between(1, 2))
 
 
+def deep_byte_products(g):
+    """With pixels enough for AMX, and runs that it can cut evenly."""
+    g.most_elements, type = 2**20, g.pick(["int8", "uint8", "float32"])
+    form = Form("uint8", has_zero_points=True) if type == "uint8" else Form(g.pick(["int8", *SIGNED]))
+    _expect(g, "AMX if there is one", DenseSpec, lambda kernel, level: isinstance(kernel, AmxSpec) == bool(level.amx))
+    if g.chance(0.4):
+        rows, depth = g.between(6, 70), 16 * g.between(3, 60)
+        units = _FEWEST_AMX_PRODUCTS // (rows * depth) + g.between(1, 400)
+        return _product(g, _start(g, type, [rows, depth]), form, units)
+    x = _start(g, type, [g.pick([1, 1, 2]), g.between(3, 9), g.between(12, 40), 16 * g.between(3, 6)])
+    taps, stride = (g.between(1, 3), g.between(1, 3)), g.between(1, 2)
+    units = _FEWEST_AMX_PRODUCTS * stride // (math.prod(x.shape) * math.prod(taps)) + g.between(1, 70)
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": stride, **random_layers.dilation(g)}
+    return weighted(g, "CONV_2D", x, (units, *taps, x.shape[3]), 0, form, **options)
+
+
 _THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
-SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, *_THIN_LAYERS]
+SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, deep_byte_products, *_THIN_LAYERS]
 _NEEDING_STEADY_SHAPES = [many_queries, few_queries, attention_in_a_loop, attention_in_a_batch, long_list_of_rows]
 _NEEDING_STEADY_SHAPES += [transposing, channel_statistics, long_row, *_THIN_LAYERS]
 
@@ -347,7 +370,14 @@ def random_kernel_graph(seed):
     """Seeds take the subjects in turn. A few layers of any kind may follow."""
     g, subject, result = RandomGraph(seed), SUBJECTS[seed % len(SUBJECTS)], None
     g.shapes_vary &= subject not in _NEEDING_STEADY_SHAPES
-    g.is_extreme &= subject in (few_bits, transposing, transposed_views, sixteen_bits, unsigned_bytes)
+    g.is_extreme &= subject in (
+        few_bits,
+        transposing,
+        transposed_views,
+        sixteen_bits,
+        unsigned_bytes,
+        deep_byte_products,
+    )
     g.is_trunk = False
     while result is None:
         with g.attempt():

@@ -41,7 +41,7 @@ class _RunsSpec(TiledSpec):
     def _over_runs(self, tile: Tile, sums: Sums, run: Callable[[Sums, Value, Value], tuple[Sums, Value]]) -> Sums:
         """`run` takes the sums, the source and the weights, and returns new sums and the next run's weights."""
         f, width = tile.emitter.f, len(sums[0])
-        with f.loop(self.source.rows, [tile.weights, *_flat(sums)]) as rows:
+        with f.loop(self.source.rows, [tile.block.weights, *_flat(sums)]) as rows:
             source = tile.source_slots.at(rows.index * WORD).load("ptr").at(tile.source_offset)
             with f.loop(self.runs.count_per_row, rows.carried) as runs:
                 sums, weights = run(
@@ -117,18 +117,20 @@ class DenseSpec(_RunsSpec):
         def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
             return self._add_products(tile, sums, source, weights, self._loads)
 
-        biases, excess = self.biases(tile, tile.registers), self.storage.excess_bits
+        biases, excess = self.biases(tile.block, tile.block.registers), self.storage.excess_bits
         if self.has_weight_offset:
             offset = tile.emitter.size(WEIGHT_OFFSET).resized("i32").splat(tile.emitter.target.lanes)
-            sums = self._over_runs(tile, [[*row, offset.like(0)] for row in biases], run)
+            sums = self._over_runs(tile, [[*biases, offset.like(0)]] * tile.pixels, run)
             return [list(map((inputs * offset).__add__, totals)) for *totals, inputs in sums]
         if not excess:
-            return self._over_runs(tile, biases, run)
+            return self._over_runs(tile, [biases] * tile.pixels, run)
         sums = self._over_runs(tile, self._zeros(tile), run)
-        return [[(total >> excess) + bias for total, bias in zip(totals, biases[0], strict=True)] for totals in sums]
+        return [[(total >> excess) + bias for total, bias in zip(totals, biases, strict=True)] for totals in sums]
 
     def _zeros(self, tile: Tile) -> Sums:
-        return [[tile.emitter.f.constant(0, self._kind, tile.emitter.target.lanes)] * tile.registers] * tile.pixels
+        return [
+            [tile.emitter.f.constant(0, self._kind, tile.emitter.target.lanes)] * tile.block.registers
+        ] * tile.pixels
 
     @property
     def _kind(self) -> str:
@@ -138,21 +140,26 @@ class DenseSpec(_RunsSpec):
         """Returns the new sums, and the address after these weights."""
         target, storage, pixels = tile.emitter.target, self.storage, tile.pixels
         size = storage.load_bytes(target)
-        depth_step = tile.registers * size if self.depth_step is None else self.depth_step
+        depth_step = tile.block.registers * size if self.depth_step is None else self.depth_step
         # A sum waits for its last step, so a small tile keeps several sets of sums, and takes turns among them.
-        sets = min(-(-_SUMS_IN_FLIGHT // (pixels * tile.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1)
+        sets = min(
+            -(-_SUMS_IN_FLIGHT // (pixels * tile.block.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1
+        )
 
         def factors_at(pointer: Value, register: int) -> Iterable[Value]:
             if self.depth_step is None:
                 return storage.load(target, pointer.at(register * size))
-            there = min(tile.channels - register * target.lanes, target.lanes)
+            there = min(tile.block.channels - register * target.lanes, target.lanes)
             return [pointer.load_part(self._kind, there, target.lanes, register * size)]
 
         def factors_by_step(weights: Value) -> Iterable[list[Value]]:
             if self.fetch == "ahead":
                 fetch_ahead(weights, depth_step)
             ones = [weights.f.constant(1, "i8", LANE_BYTES * target.lanes)] * self.has_weight_offset
-            return ([*own, *ones] for own in zip(*(factors_at(weights, k) for k in range(tile.registers)), strict=True))
+            return (
+                [*own, *ones]
+                for own in zip(*(factors_at(weights, k) for k in range(tile.block.registers)), strict=True)
+            )
 
         def step(sums: Sums, source: Value, weights: Value) -> Sums:
             for k, factors in enumerate(factors_by_step(weights)):
@@ -180,7 +187,7 @@ class DenseSpec(_RunsSpec):
             return _repeat(step, transposed_pairs(sums), start.after(loads - rest), rest), weights.at(
                 loads * depth_step
             )
-        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.registers)) // storage.steps_per_load)
+        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.block.registers)) // storage.steps_per_load)
         unroll += -unroll % sets if storage.steps_per_load == 1 else 0  # or each turn would end by moving its sums
         spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
         sums = _repeat(step, sums + spare_sums, start, loads, unroll=unroll, fetch=fetch)
@@ -207,20 +214,20 @@ class BlockwiseSpec(DenseSpec):
         f, lanes, kind = tile.emitter.f, tile.emitter.target.lanes, STORED_KIND[self.scale_type]
         blocks, scale_bytes = self.runs.length // self.block_size, lanes * ITEM_SIZE[self.scale_type]
         source = slot(tile.source_slots, 0).at(tile.source_offset)
-        zeros = [f.constant(0, "float", lanes)] * (tile.pixels * tile.registers)
-        with f.loop(blocks, [tile.weights, *zeros]) as loop:
+        zeros = [f.constant(0, "float", lanes)] * (tile.pixels * tile.block.registers)
+        with f.loop(blocks, [tile.block.weights, *zeros]) as loop:
             values = source.at(loop.index * (self.block_size * ITEM_SIZE[self.source.type]))
             sums, scales = self._add_products(tile, self._zeros(tile), values, loop.carried[0], self._loads // blocks)
             if self.fetch == "ahead":
-                fetch_ahead(scales, tile.registers * scale_bytes)
-            factors = [scales.load(kind, lanes, k * scale_bytes).as_float() for k in range(tile.registers)]
+                fetch_ahead(scales, tile.block.registers * scale_bytes)
+            factors = [scales.load(kind, lanes, k * scale_bytes).as_float() for k in range(tile.block.registers)]
             terms = zip(_flat(sums), factors * tile.pixels, loop.carried[1:], strict=True)
             totals = [part.as_float().intrinsic("fmuladd", factor, total) for part, factor, total in terms]
-            loop.carried = [scales.at(tile.registers * scale_bytes), *totals]
+            loop.carried = [scales.at(tile.block.registers * scale_bytes), *totals]
         unit = f.constant(2.0**-self.storage.excess_bits, "float", lanes)
-        biases = [bias.bits_as("float") for bias in _flat(self.biases(tile, tile.registers))]
-        pairs = zip(loop.carried[1:], biases, strict=True)
-        return _rows([total.intrinsic("fmuladd", unit, bias) for total, bias in pairs], tile.registers)
+        biases = [bias.bits_as("float") for bias in self.biases(tile.block, tile.block.registers)]
+        pairs = zip(loop.carried[1:], biases * tile.pixels, strict=True)
+        return _rows([total.intrinsic("fmuladd", unit, bias) for total, bias in pairs], tile.block.registers)
 
 
 @dataclass(frozen=True)
@@ -230,10 +237,10 @@ class NarrowSpec(_RunsSpec):
     def accumulate(self, tile: Tile) -> Sums:
         f, lanes, size = tile.emitter.f, tile.emitter.target.lanes, tile.emitter.target.bits // 8
         whole, rest = divmod(self.runs.length, lanes)
-        depth_step = tile.channels * size
+        depth_step = tile.block.channels * size
 
         def step(sums: Sums, source: Value, weights: Value, count: int = lanes) -> Sums:
-            factors, updated = [weights.load("float", lanes, k * size) for k in range(tile.channels)], []
+            factors, updated = [weights.load("float", lanes, k * size) for k in range(tile.block.channels)], []
             for pixel, totals in enumerate(sums):
                 values = source.load_part("float", count, lanes, pixel * self.source.step)
                 updated.append(
@@ -247,8 +254,8 @@ class NarrowSpec(_RunsSpec):
                 sums = step(sums, source.at(whole * size), weights.at(whole * depth_step), rest)
             return sums, weights.at((whole + bool(rest)) * depth_step)
 
-        partial_sums = self._over_runs(tile, [[f.constant(0, "float", lanes)] * tile.channels] * tile.pixels, run)
-        bias = self.biases(tile, 1)[0][0].part(0, 1 << (tile.channels - 1).bit_length())
+        partial_sums = self._over_runs(tile, [[f.constant(0, "float", lanes)] * tile.block.channels] * tile.pixels, run)
+        bias = self.biases(tile.block, 1)[0].part(0, 1 << (tile.block.channels - 1).bit_length())
         return [
             [f.vector([across_lanes(x, Value.__add__).lane(0) for x in pixel]).part(0, bias.lanes) + bias]
             for pixel in partial_sums

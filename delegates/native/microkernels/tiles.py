@@ -3,7 +3,7 @@
 The sums of one tile and block stay in registers. They are then scaled, put through the formula, and stored.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -20,13 +20,24 @@ from ..targets import Target
 from . import scaling
 from .prefetch import Prefetcher
 
-BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET = range(5)
+BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET, TILE_PIXELS = range(6)
 """A tiled kernel's sizes."""
 
 _SHORT_FORMULA = 20  # in steps
 
 Sums = list[list[Value]]
 """By pixel, then by register of channels."""
+
+Pixels = Iterator[tuple[Value | int, list[Value]]]
+"""Each pixel's index in its tile, and some registers of its sums."""
+
+
+class TileSums(NamedTuple):
+    """A tile's finished sums, wherever they are."""
+
+    registers: int  # for each pixel
+    lanes: int
+    each_pixel: Callable[[range], Pixels]  # takes the registers that are wanted
 
 
 class PixelOperand(NamedTuple):
@@ -61,22 +72,32 @@ class Epilogue(NamedTuple):
         return len(self.formula) > _SHORT_FORMULA or any(step.op == "call" for step in self.formula)
 
 
-class Tile(NamedTuple):
-    """One tile of one block, as it is being generated."""
+class Block(NamedTuple):
+    """One block of channels, as it is being generated."""
 
     emitter: Emitter
-    pixels: int
+    number: Value
     channels: int
     constants: Value
     weights: Value
-    source_slots: Value  # the address of the first source row's pointer
-    source_offset: Value  # of the tile's first pixel, in bytes
-    block: Value
-    prefetcher: Prefetcher | None
 
     @property
     def registers(self) -> int:
         return -(-self.channels // self.emitter.target.lanes)
+
+
+class Tile(NamedTuple):
+    """One tile of pixels, as it is being generated for a block."""
+
+    block: Block
+    pixels: int
+    source_slots: Value  # the address of the first source row's pointer
+    source_offset: Value  # of the tile's first pixel, in bytes
+    prefetcher: Prefetcher | None
+
+    @property
+    def emitter(self) -> Emitter:
+        return self.block.emitter
 
 
 @dataclass(frozen=True)
@@ -96,47 +117,59 @@ class TiledSpec:
         """A loop compiles much faster than a copy for each pixel, and runs a little slower."""
         return False
 
+    @property
+    def first_source_slot(self) -> int:
+        return len(self.epilogue.operands) + 2
+
+    @property
+    def slots(self) -> int:
+        return self.first_source_slot + self.source.rows
+
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
         return None
 
     def generate(self, target: Target) -> Function:
         emitter = Emitter(target)
-        slots = len(self.epilogue.operands) + 2 + self.source.rows
         if self.blocking.blocks_outside:
             prefetcher = self.prefetcher(emitter)
-            for block, channels in self._blocks(emitter):
+            for number, channels in self.each_block(emitter):
                 if prefetcher:
-                    prefetcher.start_at(
-                        slot(emitter.first_line, len(self.epilogue.operands) + 1).at((block + 1) * self.weights_step)
-                    )
-                with emitter.each_row(slots) as line:
-                    for x, pixels in self._tiles(emitter):
-                        self._tile(emitter, line, x, pixels, block, channels, prefetcher)
+                    prefetcher.start_at(self.block_at(emitter, emitter.first_line, number + 1, channels).weights)
+                with emitter.each_row(self.slots) as line:
+                    for x, pixels in self._each_tile(emitter):
+                        self._tile(self.block_at(emitter, line, number, channels), line, x, pixels, prefetcher)
         else:
-            with emitter.each_row(slots) as line:
-                for x, pixels in self._tiles(emitter):
-                    for block, channels in self._blocks(emitter):
-                        self._tile(emitter, line, x, pixels, block, channels)
+            with emitter.each_row(self.slots) as line:
+                for x, pixels in self._each_tile(emitter):
+                    for number, channels in self.each_block(emitter):
+                        self._tile(self.block_at(emitter, line, number, channels), line, x, pixels)
         return emitter.f
 
-    def biases(self, tile: Tile, registers: int) -> Sums:
-        kind, lanes = "float" if self.source.type == "float32" else "i32", tile.emitter.target.lanes
-        step = self.constants_step(tile.emitter.target)
-        return [[tile.constants.load(kind, lanes, k * step) for k in range(registers)]] * tile.pixels
+    def biases(self, block: Block, registers: int) -> list[Value]:
+        kind, target = "float" if self.source.type == "float32" else "i32", block.emitter.target
+        return [block.constants.load(kind, target.lanes, k * self.constants_step(target)) for k in range(registers)]
 
     def constants_step(self, target: Target) -> int:
         """In bytes, from one register's constants to the next's."""
         return CONSTANT_REGISTERS[self.epilogue.scaling] * target.bits // 8
 
-    def _blocks(self, emitter: Emitter) -> Iterator[tuple[Value, int]]:
-        """Yields inside the loop over whole blocks, then inside the tail."""
-        with emitter.f.loop_if_any(emitter.size(BLOCKS)) as block:
-            yield block, self.blocking.block_size
+    def block_registers(self, target: Target) -> int:
+        return -(-self.blocking.block_size // target.lanes)
+
+    def each_block(self, emitter: Emitter) -> Iterator[tuple[Value, int]]:
+        """Yields a block's number and channels inside the loop over whole blocks, then inside the tail."""
+        with emitter.f.loop_if_any(emitter.size(BLOCKS)) as number:
+            yield number, self.blocking.block_size
         if self.blocking.tail_size:
             with emitter.f.when(emitter.size(HAS_TAIL).compare("ne", 0)):
                 yield emitter.size(BLOCKS), self.blocking.tail_size
 
-    def _tiles(self, emitter: Emitter) -> Iterator[tuple[Value, int]]:
+    def block_at(self, emitter: Emitter, line: Value, number: Value, channels: int) -> Block:
+        first, target = len(self.epilogue.operands), emitter.target
+        constants = slot(line, first).at(number * (self.block_registers(target) * self.constants_step(target)))
+        return Block(emitter, number, channels, constants, weights=slot(line, first + 1).at(number * self.weights_step))
+
+    def _each_tile(self, emitter: Emitter) -> Iterator[tuple[Value, int]]:
         big, small = self.blocking.tile_sizes
         with emitter.f.loop_if_any(emitter.size(BIG_TILES)) as index:
             yield index * big, big
@@ -144,54 +177,34 @@ class TiledSpec:
             with emitter.f.loop_if_any(emitter.size(SMALL_TILES)) as index:
                 yield emitter.size(BIG_TILES) * big + index * small, small
 
-    def _tile(
-        self,
-        emitter: Emitter,
-        line: Value,
-        x: Value,
-        pixels: int,
-        block: Value,
-        channels: int,
-        prefetcher: Prefetcher | None = None,
-    ) -> None:
-        first, block_registers = len(self.epilogue.operands), -(-self.blocking.block_size // emitter.target.lanes)
-        constants = slot(line, first).at(block * (block_registers * self.constants_step(emitter.target)))
-        weights = slot(line, first + 1).at(block * self.weights_step)
-        tile = Tile(
-            emitter=emitter,
-            pixels=pixels,
-            channels=channels,
-            constants=constants,
-            weights=weights,
-            source_slots=line.at(WORD * (first + 2)),
-            source_offset=x * self.source.step,
-            block=block,
-            prefetcher=prefetcher,
-        )
-        sums = self.accumulate(tile)
+    def _tile(self, block: Block, line: Value, x: Value, pixels: int, prefetcher: Prefetcher | None = None) -> None:
+        source_slots = line.at(WORD * self.first_source_slot)
+        sums = self.accumulate(Tile(block, pixels, source_slots, x * self.source.step, prefetcher))
+        each_pixel = _in_a_loop(sums) if self.loops_over_epilogue and pixels > 1 else _one_by_one(sums)
+        self.finish(block, line, x, TileSums(len(sums[0]), sums[0][0].lanes, each_pixel))
+
+    def finish(self, block: Block, line: Value, x: Value, sums: TileSums) -> None:
+        """Turns the sums of the tile that starts at pixel `x` into output."""
         pointers = [
-            slot(line, k).at(x * step).at(block * (self.blocking.block_size * ITEM_SIZE[type] * has_channels))
+            slot(line, k).at(x * step).at(block.number * (self.blocking.block_size * ITEM_SIZE[type] * has_channels))
             for k, (type, step, has_channels) in enumerate(self.epilogue.operands)
         ]
-        is_looped, registers = self.loops_over_epilogue and pixels > 1, len(sums[0])
-        memory = emitter.f.stack_memory(pixels * registers * emitter.target.bits // 8) if is_looped else None
-        parked, first = _Parked(sums, memory), 0
         # A long formula is one chain of dependent instructions, so several registers go through it side by side.
-        most = 2 if self.epilogue.is_paired else emitter.target.registers // 8 if self.epilogue.is_costly else 1
-        while first < registers:
-            unit = min(most, power_of_two_at_most(registers - first))
-            self._finish(tile, pointers, parked, range(first, first + unit))
+        most = 2 if self.epilogue.is_paired else block.emitter.target.registers // 8 if self.epilogue.is_costly else 1
+        first = 0
+        while first < sums.registers:
+            unit = min(most, power_of_two_at_most(sums.registers - first))
+            self._finish_unit(block, pointers, sums, range(first, first + unit))
             first += unit
 
-    def _finish(self, tile: Tile, pointers: list[Value], parked: "_Parked", unit: range) -> None:
-        """Turns some registers of each pixel's sums into output."""
-        target = tile.emitter.target
-        channel, lanes = unit.start * target.lanes, len(unit) * parked.sums[0][0].lanes
-        count = min(lanes, tile.channels - channel)
+    def _finish_unit(self, block: Block, pointers: list[Value], sums: TileSums, unit: range) -> None:
+        target = block.emitter.target
+        channel, lanes = unit.start * target.lanes, len(unit) * sums.lanes
+        count = min(lanes, block.channels - channel)
         inputs = list(enumerate(self.epilogue.operands[1:]))
         uniform = [k for k, operand in inputs if not operand.has_channels]
         formula = Formula(
-            tile.emitter, self.epilogue.formula, lanes, uniform, [k for k, operand in inputs if operand.pixel_step]
+            block.emitter, self.epilogue.formula, lanes, uniform, [k for k, operand in inputs if operand.pixel_step]
         )
 
         def address(operand: int, pixel: Value | int) -> Value:
@@ -202,10 +215,10 @@ class TiledSpec:
             kind = STORED_KIND[self.epilogue.operands[view + 1].type]
             return address(view + 1, pixel).load_part(kind, *((1, 1) if view in uniform else (count, lanes)))
 
-        constants = (tile.constants.at(register * self.constants_step(target)) for register in unit)
+        constants = (block.constants.at(register * self.constants_step(target)) for register in unit)
         scalers = [scaling.scaler(target, self.epilogue.scaling, pointer) for pointer in constants]
         formula.hoist(partial(read, 0))
-        for pixel, registers in parked.each_pixel(unit):
+        for pixel, registers in sums.each_pixel(unit):
             result, *second = (scale(total) for scale, total in zip(scalers, registers, strict=True))
             if self.epilogue.scaling != "none":
                 result = target.pack(result, *second) if second else target.saturate16(result)
@@ -217,22 +230,21 @@ class TiledSpec:
             address(0, pixel).store(value.part(0, count))
 
 
-class _Parked:
-    """A tile's finished sums. Given stack memory they go there, so that one loop can serve all pixels."""
+def _one_by_one(sums: Sums) -> Callable[[range], Pixels]:
+    return lambda unit: ((pixel, [totals[k] for k in unit]) for pixel, totals in enumerate(sums))
 
-    def __init__(self, sums: Sums, memory: Value | None) -> None:
-        self.sums, self._memory = sums, memory
-        self._size = sums[0][0].bits // 8
-        if memory:
-            for position, total in enumerate(total for pixel in sums for total in pixel):
-                memory.store(total, position * self._size)
 
-    def each_pixel(self, unit: range) -> Iterator[tuple[Value | int, list[Value]]]:
-        """Yields each pixel's index and some of its registers."""
-        if self._memory is None:
-            yield from ((pixel, [totals[k] for k in unit]) for pixel, totals in enumerate(self.sums))
-            return
-        like = self.sums[0][0]
-        with like.f.loop(len(self.sums)) as loop:
-            totals = self._memory.at(loop.index * (len(self.sums[0]) * self._size))
-            yield loop.index, [totals.load(like.kind, like.lanes, k * self._size) for k in unit]
+def _in_a_loop(sums: Sums) -> Callable[[range], Pixels]:
+    """The sums go to the stack, so that one loop can serve all pixels."""
+    like, registers = sums[0][0], len(sums[0])
+    size = like.bits // 8
+    memory = like.f.stack_memory(len(sums) * registers * size)
+    for position, total in enumerate(total for pixel in sums for total in pixel):
+        memory.store(total, position * size)
+
+    def each_pixel(unit: range) -> Pixels:
+        with like.f.loop(len(sums)) as loop:
+            totals = memory.at(loop.index * (registers * size))
+            yield loop.index, [totals.load(like.kind, like.lanes, k * size) for k in unit]
+
+    return each_pixel

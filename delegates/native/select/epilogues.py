@@ -2,13 +2,15 @@
 
 from ...ir.expr import walk
 from ...ir.operations import Attend, Computation, Convolve, Map, Reduce
+from ..targets import Target
+from .amx import has_amx_type
 
 _LONGEST_EPILOGUE = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
 _LONGEST_LOOPED_EPILOGUE = 24  # a float one can be a loop instead
 _COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 
 
-def wants_epilogue(operation: Computation, epilogue: Map) -> bool:
+def wants_epilogue(operation: Computation, epilogue: Map, target: Target) -> bool:
     parts, out = list(walk(epilogue.expr)), epilogue.out
     costly = {part.op for part in parts}.intersection(_COSTLY)
     if isinstance(operation, Reduce):
@@ -20,5 +22,6 @@ def wants_epilogue(operation: Computation, epilogue: Map) -> bool:
         return epilogue.expr.op == "result"
     length = sum(bool(part.args) for part in parts)
     if isinstance(operation, Convolve) and not operation.is_depthwise and operation.filter.scaling is None:
-        return length <= _LONGEST_LOOPED_EPILOGUE and costly <= {"call"}
+        # AMX's blocks have too few registers to hide a function's long chain of instructions.
+        return length <= _LONGEST_LOOPED_EPILOGUE and costly <= (set() if has_amx_type(operation, target) else {"call"})
     return length <= _LONGEST_EPILOGUE and not costly

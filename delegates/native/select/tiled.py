@@ -7,13 +7,14 @@ import numpy as np
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ...ir.constants import Constant, derived, of_values
 from ...ir.listing import Bindings
-from ...ir.memory import constant
+from ...ir.memory import Buffer, constant
 from ...ir.operations import Computation, Convolve, MatMul, Scaling
 from ...weights.filters import weight_sums_of
 from ...weights.makers import converted, filled
 from .. import packing
 from ..launch import Border, Launch, Operand, Split
 from ..microkernels import tiles
+from ..microkernels.amx_dense import AMX_BLOCK, AMX_TILE_SIZES, AmxSpec
 from ..microkernels.dense import BlockwiseSpec, DenseSpec, NarrowSpec, Runs
 from ..microkernels.depthwise import DepthwiseSpec
 from ..microkernels.prefetch import Fetch
@@ -22,6 +23,7 @@ from ..microkernels.storage import Storage
 from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
 from ..packing import CONSTANT_REGISTERS, LANE_BYTES, ScalingMethod
 from ..targets import Target
+from .amx import has_pixels_for_amx, suits_amx
 from .depthwise_groups import in_pixel_groups
 from .storage import is_large_matrix, packed_weights, scale_type, storage_for, weight_offset
 from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
@@ -32,6 +34,7 @@ _FEW_WEIGHTS = 2 * 2**20  # bytes, in a whole function
 _USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
 _REGISTERS_ABREAST = 4
+_AMX_SPEED = 4  # over that of vector code, in practice
 _LONG_ROW = 64 * 1024  # bytes
 
 
@@ -103,10 +106,10 @@ class _Convolution:
         return self._launch(spec, weights, self.dense_steps, registers=1, block=1)
 
     def dense(self, weights_stay_cached: bool) -> Launch:
-        target, filter, steps = self.target, self.operation.filter, self.dense_steps
+        operation, target, filter, steps = self.operation, self.target, self.operation.filter, self.dense_steps
         registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
-        is_matrix = is_large_matrix(self.operation) and not weights_stay_cached
-        storage = storage_for(self.operation, target)
+        is_matrix = is_large_matrix(operation) and not weights_stay_cached
+        storage = storage_for(operation, target)
         offset = weight_offset(filter, storage)
         shape = DenseShape(
             registers,
@@ -116,20 +119,27 @@ class _Convolution:
             is_blockwise=bool(filter.block_scales),
             sums_inputs=bool(offset),
         )
-        # A large matrix gets one layout for any number of rows, such as a prompt's and a single token's.
-        block = dense_tiling(target, _USUAL_WIDTH, shape).registers if is_matrix else None
-        sizes, block = dense_tiling(target, self.width, shape, block)
+        is_suited = suits_amx(operation, target, self.runs, steps)
+        uses_amx = is_suited and (self.width is None or has_pixels_for_amx(operation))
+        amx_block = min(AMX_BLOCK, registers)
+        if uses_amx:
+            sizes, block = AMX_TILE_SIZES, amx_block
+        elif is_matrix:  # it gets one layout for any number of rows, such as a prompt's and a single token's
+            block = amx_block if is_suited else dense_tiling(target, _USUAL_WIDTH, shape).registers
+            sizes, block = dense_tiling(target, self.width, shape, block)
+        else:
+            sizes, block = dense_tiling(target, self.width, shape)
         weights = packed_weights(filter, storage, target, self.runs.count_per_row, steps, block, is_paired)
-        pixels = self.operation.out.size // self.channels
+        pixels = operation.out.size // self.channels
         fetch: Fetch = "never"
         if pixels > sizes[0] and weights.nbytes > _DISTANT_WEIGHTS:
             fetch = "next block"
         elif pixels <= sizes[0] and not weights_stay_cached and (is_matrix or weights.nbytes > _DISTANT_WEIGHTS):
             fetch = "ahead"
-        spec = DenseSpec(
+        spec = (AmxSpec if uses_amx else DenseSpec)(
             source=self.source,
             blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
-            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired),
+            epilogue=_epilogue(operation, self.bindings, self.method, is_paired),
             weights_step=weights.nbytes // registers * block,
             runs=self.runs,
             storage=storage,
@@ -140,7 +150,7 @@ class _Convolution:
         if scales := filter.block_scales:
             block_size = self.runs.length // scales.shape[1]
             spec = BlockwiseSpec(**vars(spec), block_size=block_size, scale_type=scale_type(scales, target))
-        launch = self._launch(spec, weights, steps, registers, block)
+        launch = self._launch(spec, weights, steps // _AMX_SPEED if uses_amx else steps, registers, block)
         launch.sizes[tiles.WEIGHT_OFFSET] = offset
         return launch
 
@@ -216,32 +226,38 @@ def _tiled_launch(
 ) -> Launch:
     out, blocking = operation.out, spec.blocking
     batch, height, width, channels = out.shape
-    views, split = [out, *bindings.views], None
+    views, split, sizes, workspaces = [out, *bindings.views], None, blocking.tile_sizes, []
+    if isinstance(spec, AmxSpec):
+        sizes = tile_sizes(width, most=sizes[0])
+        workspaces = [Buffer("uint8", (spec.workspace_bytes,))] if spec.workspace_bytes else []
+    unmoved = [0] * len(workspaces)
     if source.border is None and batch == height == 1 and width > channels // 4:
-        moves = [*(view.strides[2] for view in views), 0, 0, spec.source.step // source.buffer.item_size]
-        big, small = ([tile * move for move in moves] for tile in blocking.tile_sizes)
+        moves = [*(view.strides[2] for view in views), 0, 0, spec.source.step // source.buffer.item_size, *unmoved]
+        big, small = ([tile * move for move in moves] for tile in sizes)
         split = Split(tiles.BIG_TILES, least=1, steps=big, then=Split(tiles.SMALL_TILES, least=1, steps=small))
     elif isinstance(spec, DenseSpec):
         constants_step = blocking.block_size // target.lanes * spec.constants_step(target)
         moves = [blocking.block_size * view.strides[3] for view in views]
-        moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0]
+        moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0, *unmoved]
         split = Split(tiles.BLOCKS, least=1, steps=moves, then=Split(tiles.HAS_TAIL, least=1, steps=moves))
     return Launch(
         node=operation.node,
         spec=spec,
-        sizes=[
-            *tile_counts(width, blocking.tile_sizes),
-            channels // blocking.block_size,
-            int(blocking.tail_size > 0),
-            0,
-        ],
+        sizes=[*tile_counts(width, sizes), channels // blocking.block_size, int(blocking.tail_size > 0), 0, sizes[0]],
         bindings=bindings,
         out=Operand.of_image(out),
-        inputs=[*map(Operand.of_image, bindings.views), Operand.of_whole(constant(constants), height), weights, source],
+        inputs=[
+            *map(Operand.of_image, bindings.views),
+            Operand.of_whole(constant(constants), height),
+            weights,
+            source,
+            *(Operand.of_whole(each.view(), height) for each in workspaces),
+        ],
         batch=batch,
         height=height,
         cycles=out.size / target.lanes * (steps / 2 + 2) + weights.buffer.nbytes / 16,
         split=split,
+        workspace=next(iter(workspaces), None),
     )
 
 

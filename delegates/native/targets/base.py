@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....schema import Array
+from ..emit.amx import Amx
 from ..emit.llvm import BITS, Function, Value
 from ..packing import pair_order
 
@@ -25,6 +26,7 @@ class Target:
     architecture: str | None = None
     is_proven: bool = False  # whether our tests have run it on real hardware; if not, it is checked before use
     has_byte_matrices: bool = False  # whether `dot_matrices` pays; then both it and `dot_quads` take int8 and uint8
+    amx: type[Amx] | None = None
 
     @property
     def lanes(self) -> int:

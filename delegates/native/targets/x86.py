@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....schema import Array
+from ..emit.amx import Amx
 from ..emit.llvm import Function, Value
 from .base import Target, odd_lanes
 
@@ -106,11 +107,15 @@ class WithBytePermutes(X86):
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
+_VBMI = (*_VNNI, "avx512vbmi")
 _NARROW: dict[str, Any] = {"bits": 256, "registers": 16, "architecture": "x86_64"}
 _WIDE: dict[str, Any] = {"bits": 512, "registers": 32, "architecture": "x86_64"}
 
 LEVELS = (
-    WithBytePermutes("avx512-vbmi", **_WIDE, byte_feed="uint8", features=(*_VNNI, "avx512vbmi"), is_proven=True),
+    WithBytePermutes(
+        "amx", **_WIDE, byte_feed="uint8", features=(*_VBMI, "amx-tile", "amx-int8"), is_proven=True, amx=Amx
+    ),
+    WithBytePermutes("avx512-vbmi", **_WIDE, byte_feed="uint8", features=_VBMI, is_proven=True),
     X86("avx512-vnni", **_WIDE, byte_feed="uint8", features=_VNNI, is_proven=True),
     X86("avx512", **_WIDE, features=_AVX512, is_proven=True),
     X86("avx2-vnni", **_NARROW, byte_feed="uint8", features=(*_AVX2, "avxvnni")),

@@ -118,6 +118,6 @@ LEVELS = (
     WithBytePermutes("avx512-vbmi", **_WIDE, byte_feed="uint8", features=_VBMI, is_proven=True),
     X86("avx512-vnni", **_WIDE, byte_feed="uint8", features=_VNNI, is_proven=True),
     X86("avx512", **_WIDE, features=_AVX512, is_proven=True),
-    X86("avx2-vnni", **_NARROW, byte_feed="uint8", features=(*_AVX2, "avxvnni")),
+    X86("avx2-vnni", **_NARROW, byte_feed="uint8", features=(*_AVX2, "avxvnni"), is_proven=True),
     X86("avx2", **_NARROW, features=_AVX2, is_proven=True),
 )

@@ -34,7 +34,7 @@ from featherlite.delegates.native.targets import Target
 from featherlite.tools.costs import multiply_adds
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
-_TURNS, _SUMS = 100_000, 12
+_TURNS, _SUMS, _AMX_TURNS = 100_000, 12, 20_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class _PeakSpec:
     """A loop of nothing but independent multiply-adds, on registers."""
 
     is_float: bool
+
+    def multiply_adds(self, target: Target) -> int:
+        per_lane = 1 if self.is_float else 8 if target.has_byte_matrices else 4 if target.byte_feed else 2
+        return _TURNS * _SUMS * target.lanes * per_lane
 
     def generate(self, target: Target) -> Function:
         f = Function("ptr")
@@ -60,12 +64,15 @@ class _PeakSpec:
 
 @dataclass(frozen=True)
 class _AmxPeakSpec:
+    def multiply_adds(self, target: Target) -> int:
+        return _AMX_TURNS * len(amx.VALUES) * len(amx.WEIGHTS) * amx.ROWS * amx.ROW_BYTES * target.lanes
+
     def generate(self, target: Target) -> Function:
         assert target.amx is not None
         f = Function("ptr")
         registers = target.amx(f, pixels=f.constant(amx.ROWS, "i64"), steps=amx.ROWS)
-        with f.loop(_TURNS // amx.ROWS):
-            for _, tile, k in product(range(_SUMS // 4), range(2), range(2)):
+        with f.loop(_AMX_TURNS):
+            for tile, k in product(range(len(amx.VALUES)), range(len(amx.WEIGHTS))):
                 registers.add_products(amx.SUMS[tile][k], amx.VALUES[tile], amx.WEIGHTS[k])
         registers.release()
         return f
@@ -79,9 +86,7 @@ def peak(is_float: bool) -> float:
     code = Executable(compiler_for(target).machine_code([spec])[spec])
     memory = (ctypes.c_char * (64 * (_SUMS + 1)))()
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
-    per_byte_lane = amx.ROW_BYTES if target.amx else 8 if target.has_byte_matrices else 4
-    per_lane = 1 if is_float else per_byte_lane if target.byte_feed else 2
-    return _TURNS * _SUMS * target.lanes * per_lane / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))
+    return spec.multiply_adds(target) / min(timeit.repeat(lambda: loop(memory), number=1, repeat=200))
 
 
 def _random_inputs(interpreter: Any) -> dict[int, np.ndarray]:

@@ -45,9 +45,7 @@ def _libc() -> ctypes.CDLL:
 
 @cache
 def may_use_amx() -> bool:
-    """Asks Linux to keep AMX's registers for this process. Without its consent, the first use would be fatal."""
-    if sys.platform != "linux" or os.uname().machine != "x86_64":
-        return False
+    """Asks Linux on x86-64 to keep AMX's registers for this process. Without consent, their first use is fatal."""
     return not _libc().syscall(*map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _AMX_REGISTERS)))
 
 

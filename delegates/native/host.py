@@ -5,7 +5,6 @@ import sys
 from functools import cache
 from typing import Any, NamedTuple
 
-from .executable import may_use_amx
 from .levels import LEVEL_VARIABLE
 from .targets import LEVELS, Target
 
@@ -60,8 +59,8 @@ def _host() -> tuple[Machine, list[Target]]:
         features, text = set(), ""
     if architecture == "aarch64":
         features |= {"neon", *(name for name, feature in _ARM_FEATURES.items() if _has_arm_feature(feature))}
-    if "amx-tile" in features and not may_use_amx():
-        features.remove("amx-tile")
+    if sys.platform != "linux":
+        features.discard("amx-tile")  # it has been tried nowhere else
     levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
     return Machine(_elf_triple(architecture), llvm.get_host_cpu_name(), text), levels
 

@@ -59,6 +59,9 @@ class Split(NamedTuple):
     steps: list[int]  # how far each operand moves for each unit of the count, in elements
     then: "Split | None" = None  # a count of smaller units, which the kernel does after those
 
+    def with_fixed_operand(self) -> "Split":
+        return self._replace(steps=[*self.steps, 0], then=self.then and self.then.with_fixed_operand())
+
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Launch:
@@ -89,9 +92,17 @@ class Launch:
         assert self.split is not None
         return sum(self.sizes[part.size] for part in (self.split, self.split.then) if part)
 
+    def with_workspace(self, size: int) -> "Launch":
+        """With one of this many bytes, if any, as its last input."""
+        if not size:
+            return self
+        workspace = Buffer("uint8", (size,))
+        inputs = [*self.inputs, Operand.of_whole(workspace.view(), self.height)]
+        return replace(self, inputs=inputs, workspace=workspace, split=self.split and self.split.with_fixed_operand())
+
     def piece(self, start: int, stop: int) -> "Launch":
-        """The launch that does this stretch of the units, with the same bits."""
-        assert self.split is not None
+        """The launch that does this stretch of the units, with the same bits. Kernels count on having some work."""
+        assert self.split is not None and start < stop
         sizes, operands = self.sizes.copy(), self.operands
         for part in filter(None, (self.split, self.split.then)):
             count = self.sizes[part.size]

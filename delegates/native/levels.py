@@ -28,7 +28,9 @@ class Level(NamedTuple):
 
 def chosen_level() -> Level:
     """Raises RuntimeError if this process cannot run generated code."""
-    return _level_for(os.environ.get(LEVEL_VARIABLE) or None)
+    level = _level_for(os.environ.get(LEVEL_VARIABLE) or None)
+    # Each process must ask, so a refusal is never stored.
+    return _level_for("avx512-vbmi") if level.name == "amx" and not may_use_amx() else level
 
 
 @cache
@@ -51,9 +53,7 @@ def _host_fingerprint() -> str:
             import llvmlite
 
             first_core = [line for line in takewhile(str.strip, file) if not line.startswith(_CHANGING_FIELDS)]
-            features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-            has_amx = any("amx_tile" in line for line in first_core) and may_use_amx()  # each process must ask
-            return repr((llvmlite.__version__, first_core, features, has_amx))
+            return repr((llvmlite.__version__, first_core, np._core._multiarray_umath.__cpu_features__))  # type: ignore[attr-defined]
     return ""
 
 

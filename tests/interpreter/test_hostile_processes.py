@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from featherlite.delegates.native.host import host_levels
 from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS
+from support.native_runs import REAL
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 _FORKING = """
@@ -150,7 +150,7 @@ def test_every_use_of_a_model_whose_file_has_shrunk_is_an_error(tmp_path):
     assert printed.split() == ["True"] * 14
 
 
-@pytest.mark.skipif(host_levels()[0].name != "amx", reason="this CPU has no AMX")
+@pytest.mark.skipif("amx" not in REAL, reason="this CPU has no AMX")
 def test_each_process_asks_for_amx_and_does_without_if_refused(tmp_path):
     """Linux refuses a process whose stack for signals has no room for AMX's registers."""
     (tmp_path / "model.tflite").write_bytes(EDGE_GRAPHS["int8 convolution"]().to_bytes())
@@ -169,3 +169,17 @@ def test_each_process_asks_for_amx_and_does_without_if_refused(tmp_path):
     settings = {"FEATHERLITE_CACHE_DIR": str(tmp_path / "cache"), "FEATHERLITE_ISA": ""}
     levels = [output_of(code, STACK=str(size), **settings) for size in (2**16, 2**16, 2**13, 2**16)]
     assert levels == ["amx", "amx", "avx512-vbmi", "amx"]
+
+
+@pytest.mark.skipif("amx" not in REAL, reason="this CPU has no AMX")
+@pytest.mark.parametrize(("level", "status"), [("amx", "-1"), ("avx512-vbmi", "0")])
+def test_only_amx_rules_out_a_small_stack_for_signals(level, status):
+    code = """
+    import ctypes
+    from featherlite.delegates.native.levels import chosen_level
+
+    chosen_level()
+    stack = ctypes.create_string_buffer(2**13)
+    print(ctypes.CDLL(None).sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack)), None))
+    """
+    assert output_of(code, FEATHERLITE_ISA=level) == status

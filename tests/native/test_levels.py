@@ -7,14 +7,13 @@ from functools import cache
 import pytest
 
 from featherlite import Interpreter
-from featherlite.delegates.native import host
 from featherlite.delegates.native.compiler import Compiler
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
 from support.arm_loops import product_loops
 from support.assembly import assembly, inner_loops, kernels_of, library_calls, vector_spills
 from support.edge_graphs import EDGE_GRAPHS
 from support.large_layers import LARGE_LAYERS
-from support.native_runs import EMULATED, assert_right, offering, run_rounds, without_stored_plans
+from support.native_runs import EMULATED, REAL, assert_right, offering, run_rounds, without_stored_plans
 
 # For each level: a CPU that has it, and the instructions for products of floats, of int8s and of uint8s.
 _EXPECTED = {
@@ -87,7 +86,7 @@ def _run_a_graph(levels_used):
     assert_right(graph, run_rounds(interpreter, graph))
 
 
-@pytest.mark.parametrize("level", [target.name for target in host.host_levels()])
+@pytest.mark.parametrize("level", REAL)
 def test_the_environment_forces_a_level(level, levels_used, monkeypatch):
     monkeypatch.setenv("FEATHERLITE_ISA", level)
     _run_a_graph(levels_used)

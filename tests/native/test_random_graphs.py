@@ -7,7 +7,7 @@ from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import RUNNABLE, check
 from support.random_graphs import random_graph
-from support.random_kernel_graphs import SUBJECTS, deep_byte_products, random_kernel_graph
+from support.random_kernel_graphs import SUBJECTS, random_kernel_graph
 from support.random_programs import RandomProgram, check_program
 from support.traced_graphs import TracedGraph, integers, quantization
 
@@ -23,12 +23,6 @@ def test_random_graph_on_any_number_of_threads(seed):
 @pytest.mark.parametrize("seed", range(len(SUBJECTS)), ids=[subject.__name__ for subject in SUBJECTS])
 def test_each_special_kernel_is_chosen_and_right(seed):
     check(random_kernel_graph(seed), thread_counts=(1, 3))
-
-
-@pytest.mark.parametrize("turn", range(1, 9))
-def test_amx_products_on_any_cpu(turn):
-    graph = random_kernel_graph(turn * len(SUBJECTS) + SUBJECTS.index(deep_byte_products))
-    check(graph, thread_counts=(1, 3), target=RUNNABLE.get("amx") or RUNNABLE["emulated-amx"])
 
 
 @pytest.mark.parametrize("seed", range(24))

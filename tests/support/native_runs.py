@@ -10,6 +10,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.delegates.native import backend, host, levels, pipeline, targets
+from featherlite.delegates.native.executable import may_use_amx
 from featherlite.delegates.native.schedule import Phase, portions
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
@@ -47,7 +48,8 @@ def _stand_in(level):
 
 
 EMULATED = {target.name: target for target in map(_stand_in, LEVELS.values())}
-RUNNABLE = {target.name: target for target in host.host_levels()} | EMULATED
+REAL = {target.name: target for target in host.host_levels() if not target.amx or may_use_amx()}
+RUNNABLE = REAL | EMULATED
 
 
 class _Levels(dict):

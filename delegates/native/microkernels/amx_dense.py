@@ -4,8 +4,8 @@ The weights keep the layout that vector code reads, so one copy of them serves a
 All tiles of a call have the shape of a big one, so a small tile starts a pixel early, and drops that pixel's sums.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..emit.amx import ROW_BYTES, ROWS, SUMS, VALUES, WEIGHTS, Amx
@@ -19,7 +19,7 @@ from .prefetch import fetch
 from .tiles import BIG_TILES, SMALL_TILES, TILE_PIXELS, WEIGHT_OFFSET, Block, Pixels, TileSums
 
 AMX_BLOCK = len(WEIGHTS)  # in registers
-AMX_TILE_SIZES = ROWS, ROWS - 1  # at most; a launch gives its own, so one kernel serves every width
+AMX_PIXELS = ROWS  # in a tile, at most
 
 _INPUTS_AT = AMX_BLOCK * ROW_BYTES  # in memory, a pixel's sums are followed by the sum of its inputs
 _PIXEL_BYTES = _INPUTS_AT + ROW_BYTES
@@ -29,6 +29,12 @@ _TILE_BYTES = ROWS * _PIXEL_BYTES
 @dataclass(frozen=True)
 class AmxSpec(DenseSpec):
     """Weights of less than a byte are unpacked a block at a time, into a workspace, which is the last slot."""
+
+    @classmethod
+    def like(cls, vector: DenseSpec, fetches: bool) -> "AmxSpec":
+        """The size of its tiles comes at run time, so one kernel serves every width."""
+        blocking = vector.blocking._replace(tile_sizes=(0, 0), blocks_outside=fetches or not vector.has_weight_offset)
+        return replace(cls(**vars(vector)), blocking=blocking, fetch="next block" if fetches else "never")
 
     @property
     def workspace_bytes(self) -> int:
@@ -49,18 +55,16 @@ def _steps(runs: Runs) -> int:
     return -(-runs.length // LANE_BYTES)
 
 
-class _Place(NamedTuple):
-    """Of a tile."""
-
+class _TileAt(NamedTuple):
     line: Value
     number: Value  # in its row
 
 
-class _Pair(NamedTuple):
-    """Its tiles may be in different rows."""
+class _TwoTiles(NamedTuple):
+    """They may be in different rows."""
 
-    first: _Place
-    second: _Place
+    first: _TileAt
+    second: _TileAt
     size: Value  # 1 if there is no second
 
 
@@ -78,15 +82,15 @@ class _Writer:
         self.lines_to_fetch = (pairs + (stretch_lines - 1)).binary("udiv", pairs)  # with each stretch
 
     def write(self) -> None:
-        if self.spec.has_weight_offset and self.spec.fetch == "never":  # then all blocks share the sums of inputs
-            for pair in self._each_pair():
-                self._sum_inputs(pair)
-                for block in self._each_block():
-                    self._write_output(block, pair)
-        else:
+        if self.spec.blocking.blocks_outside:
             for block in self._each_block():
                 for pair in self._each_pair():
                     self._sum_inputs(pair)
+                    self._write_output(block, pair)
+        else:  # all blocks share the sums of inputs
+            for pair in self._each_pair():
+                self._sum_inputs(pair)
+                for block in self._each_block():
                     self._write_output(block, pair)
         self.amx.release()
 
@@ -107,65 +111,67 @@ class _Writer:
                     steps.store(weights, k * step_bytes + register * ROW_BYTES)
         return block._replace(weights=workspace)
 
-    def _each_pair(self) -> Iterator[_Pair]:
-        with self.f.loop(self.tiles, _Place(self.emitter.first_line, self.tiles.like(0)), step=2) as loop:
-            first = _Place(*loop.carried)
+    def _each_pair(self) -> Iterator[_TwoTiles]:
+        with self.f.loop(self.tiles, _TileAt(self.emitter.first_line, self.tiles.like(0)), step=2) as loop:
+            first = _TileAt(*loop.carried)
             second = self._after(first)
-            yield _Pair(first, second, size=(self.tiles - loop.index).min(2))
+            yield _TwoTiles(first, second, size=(self.tiles - loop.index).min(2))
             loop.carried = list(self._after(second))
 
-    def _after(self, place: _Place) -> _Place:
-        number = place.number + 1
+    def _after(self, tile: _TileAt) -> _TileAt:
+        number = tile.number + 1
         is_inside = number.compare("slt", self.tiles_in_row)
-        return _Place(is_inside.select(place.line, place.line.at(self.slots * WORD)), is_inside.select(number, 0))
+        return _TileAt(is_inside.select(tile.line, tile.line.at(self.slots * WORD)), is_inside.select(number, 0))
 
-    def _start(self, place: _Place) -> tuple[Value, Value]:
+    def _start(self, tile: _TileAt) -> tuple[Value, Value]:
         """The tile's first pixel, and how many before that are summed with it."""
-        small_before = place.number - self.big_tiles
+        small_before = tile.number - self.big_tiles
         early = small_before.compare("sge", 0).resized("i64", signed=False)
-        return place.number * self.pixels - small_before.max(0), early
+        return tile.number * self.pixels - small_before.max(0), early
 
-    def _sum_inputs(self, pair: _Pair) -> None:
+    def _sum_inputs(self, pair: _TwoTiles) -> None:
         if self.spec.has_weight_offset:
             ones = self.f.stack_memory(ROW_BYTES)
             ones.store(self.f.constant(1, "i8", ROW_BYTES))
             self.amx.load(WEIGHTS[0], ones, row_step=0)
-            for _ in self._sum_windows(pair, registers=1, into=self.sums.at(_INPUTS_AT)):
-                pass  # the weights stay as they are
+            self._sum_windows(pair, registers=1, into=self.sums.at(_INPUTS_AT), load_weights=lambda _: None)
 
-    def _write_output(self, block: Block, pair: _Pair) -> None:
+    def _write_output(self, block: Block, pair: _TwoTiles) -> None:
         step_bytes = block.registers * ROW_BYTES
-        for step in self._sum_windows(pair, block.registers, into=self.sums):
+
+        def load_weights(step: Value) -> None:
             for k in range(block.registers):
                 self.amx.load(WEIGHTS[k], block.weights.at(step * step_bytes + k * ROW_BYTES), step_bytes)
             self._fetch_some_of_next_block()
+
+        self._sum_windows(pair, block.registers, into=self.sums, load_weights=load_weights)
         with self.f.loop(pair.size, pair.first) as loop:
-            self._finish(block, _Place(*loop.carried), self.sums.at(loop.index * _TILE_BYTES))
+            self._finish(block, _TileAt(*loop.carried), self.sums.at(loop.index * _TILE_BYTES))
             loop.carried = list(pair.second)
 
-    def _sum_windows(self, pair: _Pair, registers: int, into: Value) -> Iterator[Value]:
-        """Yields the first step of each stretch, for the caller to load its weights."""
+    def _sum_windows(self, pair: _TwoTiles, registers: int, into: Value, load_weights: Callable[[Value], None]) -> None:
+        """`load_weights` takes the first step of a stretch."""
         amx = self.amx
         for size in (2, 1):
-            used = [(tile, k) for tile in range(size) for k in range(registers)]
+            used = [(i, k) for i in range(size) for k in range(registers)]
             with self.f.when(pair.size.compare("eq", size)):
-                for tile, k in used:
-                    amx.clear(SUMS[tile][k])
+                for i, k in used:
+                    amx.clear(SUMS[i][k])
                 for step, sources in self._each_stretch([pair.first, pair.second][:size]):
-                    yield step
-                    for tile, source in enumerate(sources):
-                        amx.load(VALUES[tile], source, self.spec.source.step)
+                    load_weights(step)
+                    for i, source in enumerate(sources):
+                        amx.load(VALUES[i], source, self.spec.source.step)
                         for k in range(registers):
-                            amx.add_products(SUMS[tile][k], VALUES[tile], WEIGHTS[k])
-                for tile, k in used:
-                    amx.store(SUMS[tile][k], into.at(tile * _TILE_BYTES + k * ROW_BYTES), _PIXEL_BYTES)
+                            amx.add_products(SUMS[i][k], VALUES[i], WEIGHTS[k])
+                for i, k in used:
+                    amx.store(SUMS[i][k], into.at(i * _TILE_BYTES + k * ROW_BYTES), _PIXEL_BYTES)
 
-    def _each_stretch(self, places: list[_Place]) -> Iterator[tuple[Value, list[Value]]]:
+    def _each_stretch(self, tiles: list[_TileAt]) -> Iterator[tuple[Value, list[Value]]]:
         """Yields inside the loops over a window: a stretch's first step, and its source for each tile."""
         spec, f, steps = self.spec, self.f, _steps(self.spec.runs)
-        offsets = [(x - early) * spec.source.step for x, early in map(self._start, places)]
+        offsets = [(x - early) * spec.source.step for x, early in map(self._start, tiles)]
         with f.loop(spec.source.rows) as rows:
-            pointers = (slot(place.line.at(rows.index * WORD), spec.first_source_slot) for place in places)
+            pointers = (slot(tile.line.at(rows.index * WORD), spec.first_source_slot) for tile in tiles)
             sources = list(map(Value.at, pointers, offsets))
             with f.loop(spec.runs.count_per_row) as runs, f.loop(steps, step=self.stretch) as stretches:
                 within = runs.index * spec.runs.step + stretches.index * LANE_BYTES
@@ -179,8 +185,8 @@ class _Writer:
                 fetch(start.at(lines.index * ROW_BYTES))
             self.next_fetch.store(start.at(self.lines_to_fetch * ROW_BYTES))
 
-    def _finish(self, block: Block, place: _Place, sums: Value) -> None:
-        spec, lanes, (x, early) = self.spec, self.emitter.target.lanes, self._start(place)
+    def _finish(self, block: Block, tile: _TileAt, sums: Value) -> None:
+        spec, lanes, (x, early) = self.spec, self.emitter.target.lanes, self._start(tile)
 
         def each_pixel(unit: range) -> Pixels:
             biases = spec.biases(block, block.registers)
@@ -192,4 +198,4 @@ class _Writer:
                     totals = list(map((own.load("i32", lanes, _INPUTS_AT) * offset).__add__, totals))
                 yield loop.index, totals
 
-        spec.finish(block, place.line, x, TileSums(block.registers, lanes, each_pixel))
+        spec.finish(block, tile.line, x, TileSums(block.registers, lanes, each_pixel))

@@ -11,19 +11,17 @@ _FEWEST_PIXELS = 6  # in a row
 _FEWEST_PRODUCTS = 2**19  # to repay setting the registers up
 
 
-def has_amx_type(operation: Convolve, target: Target) -> bool:
-    """Blockwise sums would have to leave AMX's registers to be scaled, after every instruction or two."""
+def may_get_amx(operation: Convolve, target: Target) -> bool:
+    """By its types alone. Blockwise sums would have to leave AMX to be scaled, after every instruction or two."""
     is_dense = not operation.is_depthwise and not operation.filter.block_scales
     return bool(target.amx) and is_dense and operation.source.type == "uint8"
 
 
-def suits_amx(operation: Convolve, target: Target, runs: Runs, steps: int) -> bool:
-    """Whether it does, given enough pixels."""
-    is_deep = steps >= _FEWEST_STEPS and stretch_steps(runs) >= _FEWEST_STEPS_IN_STRETCH
-    return is_deep and has_amx_type(operation, target)
+def is_deep_enough_for_amx(runs: Runs, steps: int) -> bool:
+    return steps >= _FEWEST_STEPS and stretch_steps(runs) >= _FEWEST_STEPS_IN_STRETCH
 
 
-def has_pixels_for_amx(operation: Convolve) -> bool:
+def is_large_enough_for_amx(operation: Convolve) -> bool:
     *_, width, channels = operation.out.shape
     products = operation.out.size // channels * operation.filter.weights.size
     return width >= _FEWEST_PIXELS and products >= _FEWEST_PRODUCTS

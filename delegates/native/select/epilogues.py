@@ -3,7 +3,7 @@
 from ...ir.expr import walk
 from ...ir.operations import Attend, Computation, Convolve, Map, Reduce
 from ..targets import Target
-from .amx import has_amx_type
+from .amx import may_get_amx
 
 _LONGEST_EPILOGUE = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
 _LONGEST_LOOPED_EPILOGUE = 24  # a float one can be a loop instead
@@ -22,6 +22,7 @@ def wants_epilogue(operation: Computation, epilogue: Map, target: Target) -> boo
         return epilogue.expr.op == "result"
     length = sum(bool(part.args) for part in parts)
     if isinstance(operation, Convolve) and not operation.is_depthwise and operation.filter.scaling is None:
-        # AMX's blocks have too few registers to hide a function's long chain of instructions.
-        return length <= _LONGEST_LOOPED_EPILOGUE and costly <= (set() if has_amx_type(operation, target) else {"call"})
+        # AMX's blocks have too few registers to hide a function's long chain of instructions. Layers that are
+        # too small for AMX lose little by doing the same, and then fusion does not depend on the input's size.
+        return length <= _LONGEST_LOOPED_EPILOGUE and costly <= (set() if may_get_amx(operation, target) else {"call"})
     return length <= _LONGEST_EPILOGUE and not costly

@@ -1,32 +1,29 @@
 """Chooses the microkernel for a convolution or a matrix product, and the layout of its constants."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-import numpy as np
-
-from ....kernels.arithmetic.fixed_point import Multiplier
-from ...ir.constants import Constant, derived, of_values
+from ...ir.constants import Constant, derived
 from ...ir.listing import Bindings
-from ...ir.memory import Buffer, constant
-from ...ir.operations import Computation, Convolve, MatMul, Scaling
+from ...ir.memory import constant
+from ...ir.operations import Computation, Convolve, MatMul
 from ...weights.filters import weight_sums_of
 from ...weights.makers import converted, filled
 from .. import packing
-from ..launch import Border, Launch, Operand, Split
-from ..microkernels import tiles
-from ..microkernels.amx_dense import AMX_BLOCK, AMX_TILE_SIZES, AmxSpec
+from ..launch import Border, Launch, Operand
+from ..microkernels.amx_dense import AMX_BLOCK, AMX_PIXELS, AmxSpec
 from ..microkernels.dense import BlockwiseSpec, DenseSpec, NarrowSpec, Runs
 from ..microkernels.depthwise import DepthwiseSpec
-from ..microkernels.prefetch import Fetch
 from ..microkernels.scaling import method_for
 from ..microkernels.storage import Storage
-from ..microkernels.tiles import Blocking, Epilogue, PixelOperand, Source, TiledSpec
-from ..packing import CONSTANT_REGISTERS, LANE_BYTES, ScalingMethod
+from ..microkernels.tiles import Source, TiledSpec
+from ..packing import LANE_BYTES
 from ..targets import Target
-from .amx import has_pixels_for_amx, suits_amx
+from .amx import is_deep_enough_for_amx, is_large_enough_for_amx, may_get_amx
 from .depthwise_groups import in_pixel_groups
 from .storage import is_large_matrix, packed_weights, scale_type, storage_for, weight_offset
-from .tiling import DenseShape, dense_tiling, tile_counts, tile_sizes
+from .tiled_launches import blocking_of, channel_constants, epilogue_of, tiled_launch
+from .tiling import DenseShape, Tiling, dense_tiling, tile_sizes
 
 _CACHED_WEIGHTS = 20 * 1024
 _DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
@@ -49,6 +46,9 @@ def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool, w
         grouped, pixels = (operation, 1) if shapes_vary else in_pixel_groups(operation, target)
         return _Convolution(grouped, target, shapes_vary, pixels).depthwise()
     convolution = _Convolution(operation, target, shapes_vary)
+    # A width that varies always gets AMX, so that a new one needs no new code.
+    if convolution.amx_block and (convolution.width is None or is_large_enough_for_amx(operation)):
+        return convolution.with_amx()
     has_few_channels = 4 * convolution.channels <= target.lanes + 4 and convolution.runs.length >= target.lanes
     return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense(weights_stay_cached)
 
@@ -66,6 +66,9 @@ class _Convolution:
         runs = 1 if self.tap_step == source.shape[3] * item else across.taps
         self.runs = Runs(runs, length=source.shape[3] * across.taps // runs, step=self.tap_step if runs > 1 else 0)
         self.dense_steps = down.taps * runs * -(-self.runs.length * item // LANE_BYTES)
+        self.registers = -(-self.channels // target.lanes)
+        suits_amx = may_get_amx(operation, target) and is_deep_enough_for_amx(self.runs, self.dense_steps)
+        self.amx_block = min(AMX_BLOCK, self.registers) if suits_amx else None
         self.bindings = Bindings()
 
     def depthwise(self) -> Launch:
@@ -76,12 +79,12 @@ class _Convolution:
         most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
         # Narrow blocks reuse more of what they load. Wide ones read memory in order, which a long row needs more.
         is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE_BYTES >= _LONG_ROW
-        abreast = min(_REGISTERS_ABREAST, -(-self.channels // target.lanes)) if self.is_float and is_streamed else 1
+        abreast = min(_REGISTERS_ABREAST, self.registers) if self.is_float and is_streamed else 1
         most = max(most // abreast, 1)
         spec = DepthwiseSpec(
             source=self.source,
-            blocking=_blocking(tile_sizes(self.width, most), self.channels, abreast * block * target.lanes),
-            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=not self.is_float),
+            blocking=blocking_of(tile_sizes(self.width, most), self.channels, abreast * block * target.lanes),
+            epilogue=epilogue_of(self.operation, self.bindings, self.method, is_paired=not self.is_float),
             weights_step=abreast * steps * block * target.bits // 8,
             taps_across=across.taps,
             tap_step=self.tap_step,
@@ -96,8 +99,8 @@ class _Convolution:
         most = min((self.target.registers - 2 - channels) // channels, 8)
         spec = NarrowSpec(
             source=self.source,
-            blocking=_blocking(tile_sizes(self.width, most), channels, channels),
-            epilogue=_epilogue(self.operation, self.bindings, self.method, is_paired=False),
+            blocking=blocking_of(tile_sizes(self.width, most), channels, channels),
+            epilogue=epilogue_of(self.operation, self.bindings, self.method, is_paired=False),
             weights_step=0,
             runs=runs,
         )
@@ -106,59 +109,62 @@ class _Convolution:
         return self._launch(spec, weights, self.dense_steps, registers=1, block=1)
 
     def dense(self, weights_stay_cached: bool) -> Launch:
-        operation, target, filter, steps = self.operation, self.target, self.operation.filter, self.dense_steps
-        registers, is_paired = -(-self.channels // target.lanes), self.method != "none"
-        is_matrix = is_large_matrix(operation) and not weights_stay_cached
-        storage = storage_for(operation, target)
-        offset = weight_offset(filter, storage)
+        target, filter, steps = self.target, self.operation.filter, self.dense_steps
+        is_matrix = is_large_matrix(self.operation) and not weights_stay_cached
+        storage = storage_for(self.operation, target)
         shape = DenseShape(
-            registers,
+            self.registers,
             steps,
             self.source.type,
             storage.temporaries,
             is_blockwise=bool(filter.block_scales),
-            sums_inputs=bool(offset),
+            sums_inputs=bool(weight_offset(filter, storage)),
         )
-        is_suited = suits_amx(operation, target, self.runs, steps)
-        uses_amx = is_suited and (self.width is None or has_pixels_for_amx(operation))
-        amx_block = min(AMX_BLOCK, registers)
-        if uses_amx:
-            sizes, block = AMX_TILE_SIZES, amx_block
-        elif is_matrix:  # it gets one layout for any number of rows, such as a prompt's and a single token's
-            block = amx_block if is_suited else dense_tiling(target, _USUAL_WIDTH, shape).registers
-            sizes, block = dense_tiling(target, self.width, shape, block)
-        else:
-            sizes, block = dense_tiling(target, self.width, shape)
-        weights = packed_weights(filter, storage, target, self.runs.count_per_row, steps, block, is_paired)
-        pixels = operation.out.size // self.channels
-        fetch: Fetch = "never"
-        if pixels > sizes[0] and weights.nbytes > _DISTANT_WEIGHTS:
-            fetch = "next block"
-        elif pixels <= sizes[0] and not weights_stay_cached and (is_matrix or weights.nbytes > _DISTANT_WEIGHTS):
-            fetch = "ahead"
-        spec = (AmxSpec if uses_amx else DenseSpec)(
-            source=self.source,
-            blocking=_blocking(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
-            epilogue=_epilogue(operation, self.bindings, self.method, is_paired),
-            weights_step=weights.nbytes // registers * block,
-            runs=self.runs,
-            storage=storage,
-            depth_step=None,
-            fetch=fetch,
-            has_weight_offset=bool(offset),
-        )
+        block = None
+        if is_matrix:  # it gets one layout for any number of rows, such as a prompt's and a single token's
+            block = self.amx_block or dense_tiling(target, _USUAL_WIDTH, shape).registers
+        tiling = dense_tiling(target, self.width, shape, block)
+        spec, weights = self._dense_spec(storage, tiling)
+        is_one_tile = self.operation.out.size // self.channels <= tiling.pixels[0]
+        if not is_one_tile and weights.nbytes > _DISTANT_WEIGHTS:
+            spec = replace(spec, fetch="next block")
+        elif is_one_tile and not weights_stay_cached and (is_matrix or weights.nbytes > _DISTANT_WEIGHTS):
+            spec = replace(spec, fetch="ahead")
         if scales := filter.block_scales:
             block_size = self.runs.length // scales.shape[1]
             spec = BlockwiseSpec(**vars(spec), block_size=block_size, scale_type=scale_type(scales, target))
-        launch = self._launch(spec, weights, steps // _AMX_SPEED if uses_amx else steps, registers, block)
-        launch.sizes[tiles.WEIGHT_OFFSET] = offset
-        return launch
+        return self._launch(spec, weights, steps, self.registers, tiling.registers)
+
+    def with_amx(self) -> Launch:
+        assert self.amx_block is not None
+        tiling = Tiling(tile_sizes(self.operation.out.shape[2], most=AMX_PIXELS), self.amx_block)
+        spec, weights = self._dense_spec(storage_for(self.operation, self.target), tiling)
+        launch = self._launch(spec, weights, self.dense_steps // _AMX_SPEED, self.registers, tiling.registers)
+        kernel = AmxSpec.like(spec, fetches=weights.nbytes > _DISTANT_WEIGHTS)
+        return replace(launch, spec=kernel).with_workspace(kernel.workspace_bytes)
+
+    def _dense_spec(self, storage: Storage, tiling: Tiling) -> tuple[DenseSpec, Constant]:
+        """With its weights."""
+        target, filter, is_paired = self.target, self.operation.filter, self.method != "none"
+        (sizes, block), runs = tiling, self.runs.count_per_row
+        weights = packed_weights(filter, storage, target, runs, self.dense_steps, block, is_paired)
+        spec = DenseSpec(
+            source=self.source,
+            blocking=blocking_of(sizes, self.channels, block * target.lanes, weights.nbytes > _CACHED_WEIGHTS),
+            epilogue=epilogue_of(self.operation, self.bindings, self.method, is_paired),
+            weights_step=weights.nbytes // self.registers * block,
+            runs=self.runs,
+            storage=storage,
+            depth_step=None,
+            has_weight_offset=bool(weight_offset(filter, storage)),
+        )
+        return spec, weights
 
     def _launch(self, spec: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
         operation = self.operation
-        constants = _constants(self._bias(), operation.filter.scaling, spec, self.target, registers, block)
+        constants = channel_constants(self._bias(), operation.filter.scaling, spec, self.target, registers, block)
         whole = Operand.of_whole(constant(weights), height=operation.out.shape[1])
-        return _tiled_launch(
+        return tiled_launch(
             operation,
             self.target,
             spec,
@@ -167,6 +173,7 @@ class _Convolution:
             weights=whole,
             source=self._windows(),
             steps=steps,
+            weight_offset=weight_offset(operation.filter, spec.storage) if isinstance(spec, DenseSpec) else 0,
         )
 
     def _bias(self) -> Constant:
@@ -199,97 +206,17 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
     sizes, block = dense_tiling(target, width, DenseShape(registers, steps, left.type))
     spec = DenseSpec(
         source=Source(left.type, rows=1, step=left.strides[2] * item),
-        blocking=_blocking(sizes, channels, block * target.lanes, steps * channels * LANE_BYTES > _CACHED_WEIGHTS),
-        epilogue=_epilogue(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
+        blocking=blocking_of(sizes, channels, block * target.lanes, steps * channels * LANE_BYTES > _CACHED_WEIGHTS),
+        epilogue=epilogue_of(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
         weights_step=block * target.bits // 8,
         runs=Runs(count_per_row=1, length=left.shape[3], step=0),
         storage=Storage(left.type, left.type),
         depth_step=right.strides[2] * item,
     )
-    constants = _constants(derived(filled, "int32", (1,), value=0), operation.scaling, spec, target, registers, block)
+    constants = channel_constants(
+        derived(filled, "int32", (1,), value=0), operation.scaling, spec, target, registers, block
+    )
     weights, source = Operand.of_image(right), Operand.of_image(left)
-    return _tiled_launch(
+    return tiled_launch(
         operation, target, spec, bindings, constants=constants, weights=weights, source=source, steps=steps
     )
-
-
-def _tiled_launch(
-    operation: Computation,
-    target: Target,
-    spec: TiledSpec,
-    bindings: Bindings,
-    *,
-    constants: Constant,
-    weights: Operand,
-    source: Operand,
-    steps: int,
-) -> Launch:
-    out, blocking = operation.out, spec.blocking
-    batch, height, width, channels = out.shape
-    views, split, sizes, workspaces = [out, *bindings.views], None, blocking.tile_sizes, []
-    if isinstance(spec, AmxSpec):
-        sizes = tile_sizes(width, most=sizes[0])
-        workspaces = [Buffer("uint8", (spec.workspace_bytes,))] if spec.workspace_bytes else []
-    unmoved = [0] * len(workspaces)
-    if source.border is None and batch == height == 1 and width > channels // 4:
-        moves = [*(view.strides[2] for view in views), 0, 0, spec.source.step // source.buffer.item_size, *unmoved]
-        big, small = ([tile * move for move in moves] for tile in sizes)
-        split = Split(tiles.BIG_TILES, least=1, steps=big, then=Split(tiles.SMALL_TILES, least=1, steps=small))
-    elif isinstance(spec, DenseSpec):
-        constants_step = blocking.block_size // target.lanes * spec.constants_step(target)
-        moves = [blocking.block_size * view.strides[3] for view in views]
-        moves += [constants_step, spec.weights_step // weights.buffer.item_size, 0, *unmoved]
-        split = Split(tiles.BLOCKS, least=1, steps=moves, then=Split(tiles.HAS_TAIL, least=1, steps=moves))
-    return Launch(
-        node=operation.node,
-        spec=spec,
-        sizes=[*tile_counts(width, sizes), channels // blocking.block_size, int(blocking.tail_size > 0), 0, sizes[0]],
-        bindings=bindings,
-        out=Operand.of_image(out),
-        inputs=[
-            *map(Operand.of_image, bindings.views),
-            Operand.of_whole(constant(constants), height),
-            weights,
-            source,
-            *(Operand.of_whole(each.view(), height) for each in workspaces),
-        ],
-        batch=batch,
-        height=height,
-        cycles=out.size / target.lanes * (steps / 2 + 2) + weights.buffer.nbytes / 16,
-        split=split,
-        workspace=next(iter(workspaces), None),
-    )
-
-
-def _constants(
-    bias: Constant, scaling: Scaling, spec: TiledSpec, target: Target, registers: int, block: int
-) -> Constant:
-    if isinstance(scaling, Multiplier):
-        factors = [of_values(scaling.mantissa.astype(np.int32)), of_values(scaling.exponent.astype(np.int16))]
-    else:
-        factors = [] if scaling is None else [of_values(scaling.astype(np.float64))]
-    method, is_paired = spec.epilogue.scaling, spec.epilogue.is_paired
-    return derived(
-        packing.channel_constants,
-        "uint8",
-        (registers, CONSTANT_REGISTERS[method] * target.bits // 8),
-        bias,
-        *factors,
-        method=method,
-        lanes=target.lanes,
-        block=block if is_paired else 1,
-        is_paired=is_paired,
-    )
-
-
-def _epilogue(operation: Computation, bindings: Bindings, scaling: ScalingMethod, is_paired: bool) -> Epilogue:
-    formula = bindings.list_steps(operation.expr)
-    operands = [
-        PixelOperand(view.type, pixel_step=view.strides[2] * view.buffer.item_size, has_channels=view.strides[3] == 1)
-        for view in (operation.out, *bindings.views)
-    ]
-    return Epilogue(tuple(operands), formula, scaling, is_paired)
-
-
-def _blocking(tile_sizes: tuple[int, int], channels: int, block: int, blocks_outside: bool = False) -> Blocking:
-    return Blocking(tile_sizes, min(block, channels), channels % block if channels > block else 0, blocks_outside)

@@ -5,7 +5,7 @@ Written by scripts/generate_format.py: do not edit. It is all literals, so that 
 
 from typing import Any
 
-# An enum"s or union"s members, by code.
+# An enum's or union's members, by code.
 ENUMS: dict[str, dict[int, str]] = {
     "ActivationFunctionType": {
         0: "NONE",
@@ -488,7 +488,7 @@ ENUMS: dict[str, dict[int, str]] = {
     },
 }
 
-# A table"s fields, as the arguments of layouts.Field. Tables that have no fields are left out.
+# A table's fields, as the arguments of layouts.Field. Tables that have no fields are left out.
 TABLES: dict[str, dict[str, tuple[Any, ...]]] = {
     "AddOptions": {
         "fused_activation_function": (0, "int8", 0),

@@ -77,8 +77,8 @@ def _literal(declaration: str, groups: dict[str, dict[Any, Any]]) -> Iterator[st
     """Lines in the form that `ruff format` leaves alone."""
     yield f"{declaration} = {{"
     for name, items in sorted(groups.items()):
-        yield f"    {name!r}: {{"
-        yield from (f"        {key!r}: {value!r}," for key, value in items.items())
+        yield f'    "{name}": {{'
+        yield from (f"        {key!r}: {value!r},".replace("'", '"') for key, value in items.items())
         yield "    },"
     yield "}"
 
@@ -91,7 +91,7 @@ def source() -> str:
         "# A table's fields, as the arguments of layouts.Field. Tables that have no fields are left out.",
         *_literal("TABLES: dict[str, dict[str, tuple[Any, ...]]]", _tables()),
     ]
-    return _HEAD.format(version=version("ai-edge-litert")) + "\n" + "\n".join(lines).replace("'", '"') + "\n"
+    return _HEAD.format(version=version("ai-edge-litert")) + "\n" + "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":

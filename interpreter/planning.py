@@ -1,6 +1,5 @@
 """Makes a graph's segment plans, and keeps them by shape: in memory here, and on disk through the back end."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
@@ -76,7 +75,7 @@ class Plans:
     def __init__(self, subgraph: int, compilation: Compilation, shapes_vary: bool) -> None:
         self._subgraph, self._compilation = subgraph, compilation
         self._shapes_vary = shapes_vary
-        self._recent: OrderedDict[Shapes, SegmentPlan] = OrderedDict()
+        self._recent: dict[Shapes, SegmentPlan] = {}  # the least recently used comes first
         self._replans = 0
 
     def clear(self) -> None:
@@ -86,8 +85,8 @@ class Plans:
         self, shapes: Shapes | None, prepare: Callable[[], Prepared], liveness: Liveness, is_replan: bool
     ) -> SegmentPlan:
         """Leaves the segment's tensors and nodes prepared for it. `is_replan` says that an invoke is waiting."""
-        if shapes is not None and (plan := self._recent.get(shapes)):
-            self._recent.move_to_end(shapes)
+        if shapes is not None and (plan := self._recent.pop(shapes, None)):
+            self._recent[shapes] = plan
             plan.restore()
             return plan
         with fork_delayed(), collector_paused():
@@ -105,8 +104,8 @@ class Plans:
             plan = self._plan(prepared, shapes, liveness, keeps_changing)
         if shapes is not None and self._compilation.has_only_stock_kernels and not is_dumping():
             self._recent[shapes] = plan
-            if len(self._recent) > _MOST_PLANS:
-                self._recent.popitem(last=False)
+            while len(self._recent) > _MOST_PLANS:
+                del self._recent[next(iter(self._recent))]
         return plan
 
     def _plan(self, prepared: Prepared, shapes: Shapes | None, liveness: Liveness, keeps_changing: bool) -> SegmentPlan:

@@ -2,13 +2,12 @@
 
 import ctypes
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from ...schema.forks import fork_delayed
-from ...schema.parallel import map_in_threads
+from ...schema.parallel import map_in_threads, uninterrupted
 from ..cache import KERNELS, key_of, source_digest
 from .emit.elf import machine_code
 from .emit.emitter import Spec
@@ -30,13 +29,17 @@ def target_machine(machine: Machine) -> Any:
 
 
 class Compiler:
-    """One for each target, shared by the whole process. Only LLVM's code generator runs, no optimizer."""
+    """One for each target, shared by the whole process. Only LLVM's code generator runs, no optimizer.
+
+    LLVM is never called from the main thread, where Ctrl-C could leave llvmlite's lock held for good.
+    """
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._machine = machine_for(target)
         self.identity = key_of(source_digest(), str(load_llvm().llvm_version_info), repr(target), *self._machine)
-        self._remembered: OrderedDict[Spec, bytes] = OrderedDict()
+        # The least recently used comes first. An OrderedDict would be damaged by Ctrl-C inside a key's `__hash__`.
+        self._remembered: dict[Spec, bytes] = {}
         self._idle_generators: list[Any] = []
 
     def machine_code(self, specs: Iterable[Spec]) -> dict[Spec, bytes]:
@@ -45,11 +48,12 @@ class Compiler:
             keys = {spec: key_of(self.identity, repr(spec)) for spec in wanted if spec not in self._remembered}
             found = {spec: KERNELS.read(keys[spec]) if spec in keys else self._remembered.pop(spec) for spec in wanted}
             missing = [spec for spec, code in found.items() if code is None]
-            made = dict(zip(missing, map_in_threads(lambda s: self._compile(s, keys[s]), missing), strict=True))
+            compiled = map_in_threads(lambda spec: self._compile(spec, keys[spec]), missing, may_interrupt=False)
+            made = dict(zip(missing, compiled, strict=True))
             codes = {spec: code or made[spec] for spec, code in found.items()}
             self._remembered.update(codes)
             while len(self._remembered) > _MOST_REMEMBERED:
-                self._remembered.popitem(last=False)
+                del self._remembered[next(iter(self._remembered))]
             return codes
 
     def _compile(self, spec: Spec, key: str) -> bytes:
@@ -81,4 +85,6 @@ def _object_file(generator: Any, module: Any) -> bytes:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(memory)
 
 
-compiler_for = cache(Compiler)
+@cache
+def compiler_for(target: Target) -> Compiler:
+    return uninterrupted(lambda: Compiler(target))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schema.parallel import uninterrupted
 from ..cache import KERNELS, key_of, source_digest
 from .executable import Executable, may_use_amx
 
@@ -61,7 +62,7 @@ def _best_level(wanted: str | None) -> tuple[Level, bool]:
     from .compiler import compiler_for
     from .host import allowed_levels
 
-    for position, target in enumerate(allowed_levels(wanted)):
+    for position, target in enumerate(uninterrupted(lambda: allowed_levels(wanted))):
         level = Level(target.name, compiler_for(target).identity)
         if target.is_proven or _passes_self_check(level):
             return level, position == 0

@@ -26,7 +26,6 @@ class _Worker:
         threading.Thread(target=self._work, name="featherlite-worker", daemon=True).start()
 
     def wake(self) -> None:
-        self.is_awake = True
         with suppress(RuntimeError):  # it was already due to wake
             self._alarm.release()
 
@@ -37,6 +36,7 @@ class _Worker:
     def _work(self) -> None:
         serve, team = _Serve(self._code.address + self._serve), address_of(self._team)
         while self._alarm.acquire() and not self._is_dismissed:
+            self.is_awake = True  # set here, as Ctrl-C could come between setting it and the alarm
             serve(team + self._number * MAILBOX_BYTES, team, _SPINS)
             self.is_awake = False
 

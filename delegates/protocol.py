@@ -48,6 +48,9 @@ class Memory(Protocol):
 class Instance(Protocol):
     """A program bound to memory."""
 
+    runs_in_one_step: bool
+    """Whether a run never comes back to Python part way, where Ctrl-C could stop it."""
+
     def runner(self) -> Callable[[], object]:
         """A function that runs the partition once. It is called for every invoke, so it does as little as it can."""
 

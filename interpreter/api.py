@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -18,8 +18,10 @@ from .runner import Runner
 from .runtime import Runtime
 from .settings import Delegate, OpResolverType, backend_name, rounding_name, thread_count
 from .signatures import SignatureRunner
-from .snapshot import restore_resources, restore_snapshot, saved_resources, take_snapshot
 from .unsupported import supported_signatures
+
+if TYPE_CHECKING:
+    from .pickling import SavedInterpreter
 
 
 class Interpreter:
@@ -51,10 +53,10 @@ class Interpreter:
         backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
         rounding = rounding_name(rounding, experimental_op_resolver_type)
         threads, limits = thread_count(num_threads), limits or default_limits()
-        self._settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
+        settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
         with fork_delayed(), collector_paused():
-            self._start(Runtime(load_model(_source(model_path, model_content), limits), *self._settings))
+            self._start(Runtime(load_model(_source(model_path, model_content), limits), *settings))
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """Runs the model on inputs given by position or name. It is safe to call from several threads.
@@ -106,7 +108,9 @@ class Interpreter:
         handle = self._handle_of(subgraph_index)
         if self._runtime.may_be_inlined(subgraph_index) and not (tensor := handle.tensor(tensor_index)).is_constant:
             self._main.run_without_inlining(tensor)
-        return handle.get(tensor_index)
+        if any(signature.subgraph == subgraph_index for signature in self._runtime.model.signatures):
+            return handle.get(tensor_index)
+        return handle.read(handle.tensor(tensor_index), has_run=any(each.has_run for each in self._handles.values()))
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that returns a view on the tensor. A view stays live until the tensor's shape changes."""
@@ -119,6 +123,10 @@ class Interpreter:
     def reset_all_variables(self) -> None:
         """Returns variable tensors and resource variables to how they began."""
         self._runtime.reset_variables()
+
+    def keep_partial_state(self) -> None:
+        """Goes on with the variables as an interrupted run left them, instead of resetting them."""
+        self._runtime.has_partial_state = False
 
     def get_input_details(self) -> list[Details]:
         return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.inputs]
@@ -161,28 +169,27 @@ class Interpreter:
         return op_details(self._graph.nodes[op_index])
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
-        self._runtime.require_whole_file()
         handle = self._handle_of(subgraph_index)
         return tensor_details(handle.tensor(tensor_index), handle.graph.tensors, self._compress_zero_points)
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {signature.key: signature_details(signature) for signature in self._runtime.model.signatures}
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        runtime = self._runtime
-        with runtime.lock:
-            runtime.require_whole_file()
-            snapshots = {index: take_snapshot(handle) for index, handle in self._handles.items()}
-            content = bytes(runtime.model.content or b"")
-            return content, self._settings, self._compress_zero_points, snapshots, saved_resources(runtime.context)
+    def __getstate__(self) -> "SavedInterpreter":
+        from .pickling import save
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        content, self._settings, self._compress_zero_points, snapshots, resources = state
+        with self._runtime.lock:
+            indices = [graph.index for graph in self._runtime.graphs if graph.variables or graph.index in self._handles]
+            return save(self._runtime, map(self._handle_of, indices), self._compress_zero_points)
+
+    def __setstate__(self, state: "SavedInterpreter") -> None:
         with fork_delayed():
-            self._start(Runtime(load_model(content, self._settings[-1]), *self._settings))
-        for index, snapshot in snapshots.items():
-            restore_snapshot(self._handle_of(index), snapshot)
-        restore_resources(self._runtime.context, resources)
+            from .pickling import new_runtime, restore, upgraded
+
+            saved = upgraded(state)
+            self._compress_zero_points = saved["compress_zero_points"]
+            self._start(new_runtime(saved))
+        restore(saved, self._runtime, self._handle_of)
 
     def _open_signature(self, choose: Callable[[Sequence[Signature]], Signature]) -> tuple[Signature, Runner]:
         """The commands' way in. `choose` is given the model's signatures, and may make one up if none will do."""

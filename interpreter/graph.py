@@ -19,7 +19,7 @@ import numpy as np
 from .. import schema
 from ..kernels import Node, Tensor
 from ..kernels.node import InlinedGraph
-from ..schema import Array, Shape, called_subgraphs, require_unchanged
+from ..schema import Array, Shape, called_subgraphs
 from ..schema.forks import fork_delayed
 from .arena import Arena
 from .context import Context
@@ -74,6 +74,11 @@ class Graph:
     @property
     def is_allocated(self) -> bool:
         return bool(self._planned)
+
+    @property
+    def runs_in_one_step(self) -> bool:
+        """Whether Ctrl-C can only come before an invoke or after it."""
+        return self.only_call is not None and self._planned[0].segment.runs_in_one_step
 
     @property
     def segments(self) -> list[Segment]:
@@ -160,7 +165,6 @@ class Graph:
                 self._allocate(during_invoke)
 
     def _allocate(self, during_invoke: bool) -> None:
-        require_unchanged(self.context.model)
         self.allocate_sources()
         shapes = tuple((tensor.shape, tensor.is_constant) for tensor in (*self.sources, *self.inputs))
         plan = self._plans.for_shapes(shapes, self._prepare_first, self._liveness, is_replan=during_invoke)

@@ -5,8 +5,10 @@ graph again, which is only right if nothing has changed since the last invoke. T
 """
 
 import operator
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakSet
 
 from numpy import ndarray
 from numpy.typing import ArrayLike
@@ -14,7 +16,6 @@ from numpy.typing import ArrayLike
 from ..kernels import Tensor
 from ..kernels.tensor import NO_MEMORY
 from ..schema import Array, Shape
-from ..schema.content import is_mapped_file
 from ..schema.types import PACKED_BITS
 from .details import outward_dtype
 from .feeding import exact_values, fits_signature, label, shape_mismatch
@@ -35,11 +36,12 @@ class GraphHandle:
         self.runtime, self.graph = runtime, graph
         self.replaced_constants: set[Tensor] = set()
         self._is_current = False  # whether another invoke would see what the last one saw
-        self._has_run, self._is_mapped = False, is_mapped_file(runtime.model)
+        self.has_run = self._is_running = False
         self._viewed: dict[Tensor, bytes] = {}  # inputs that can change behind our back, as the last invoke saw them
         self._times_kept = 0
         self._inputs = {t.index: t for t in graph.inputs if _is_plain(t) and not t.is_constant}
         self._outputs = {t.index: t for t in graph.outputs if _is_plain(t)}
+        _handles.add(self)
 
     def allocate(self) -> None:
         self.runtime.allocate(self.graph)
@@ -52,15 +54,29 @@ class GraphHandle:
         )
 
     def invoke(self) -> None:
-        self._is_current = False
-        if self._is_mapped:
-            self.runtime.require_whole_file()
-        graph = self.graph
+        runtime, graph = self.runtime, self.graph
+        if runtime.has_partial_state and runtime.is_stateful(graph):
+            raise RuntimeError(
+                "a run was stopped part way, by Ctrl-C or by a fork, so the model's variables may be half updated. "
+                "Call reset_all_variables() to start again, or keep_partial_state() to go on with them as they are."
+            )
         call = graph.only_call if graph.only_call and graph.context.profile is None else graph.invoke
-        call()
-        self._is_current = self._has_run = True
+        try:
+            self._is_current, self._is_running = False, True
+            call()
+        except BaseException as error:
+            if not isinstance(error, Exception) and not graph.runs_in_one_step:
+                self._note_stopped_run()
+            raise
+        finally:
+            self._is_running = False
+        self._is_current = self.has_run = True
         if self._viewed:
             self._viewed = {tensor: tensor.array.tobytes() for tensor in self._viewed}
+
+    def _note_stopped_run(self) -> None:
+        self._is_running = False
+        self.runtime.has_partial_state |= self.runtime.changes_state(self.graph)
 
     def set(self, index: int, value: ArrayLike) -> None:
         tensor = self._inputs.get(index)
@@ -74,13 +90,20 @@ class GraphHandle:
 
     def get(self, index: int) -> Array:
         tensor = self._outputs.get(index)
-        if tensor is not None and (memory := tensor.array) is not NO_MEMORY and not tensor.is_constant:
+        if tensor is not None and self.has_run and (memory := tensor.array) is not NO_MEMORY and not tensor.is_constant:
             return memory.copy()
-        return self._memory(self.tensor(index)).copy()
+        return self.read(self.tensor(index), self.has_run)
+
+    def read(self, tensor: Tensor, has_run: bool) -> Array:
+        if self.runtime.is_copy and not has_run and tensor in self.graph.written and not tensor.is_constant:
+            raise ValueError(
+                f"Cannot read {label(tensor)}: a copy of an interpreter does not hold outputs. Call invoke() first."
+            )
+        return self._memory(tensor).copy()
 
     def view(self, index: int) -> Array:
         tensor = self.tensor(index)
-        if self._is_hidden(tensor) and self.graph.is_allocated and not self._has_run:
+        if self._is_hidden(tensor) and self.graph.is_allocated and not self.has_run:
             self._keep(tensor)
         view = self._memory(tensor)
         if tensor.is_constant or tensor.dtype.hasobject:
@@ -102,7 +125,7 @@ class GraphHandle:
             signature = list(tensor.spec.shape_signature or tensor.spec.shape)
             raise RuntimeError(f"{problem}: with strict=True, only the axes marked -1 in {signature} may change.")
         self.graph.resize(tensor, shape)
-        self._is_current = self._has_run = False
+        self._is_current = self.has_run = False
 
     def tensor(self, index: int, error: type[Exception] = ValueError) -> Tensor:
         if not 0 <= operator.index(index) < len(self.graph.tensors):
@@ -114,7 +137,6 @@ class GraphHandle:
         return [PlannedNode(node.index, node.op, backend) for node, backend in self.graph.backends()]
 
     def _set_checked(self, tensor: Tensor, value: ArrayLike) -> None:
-        self.runtime.require_whole_file()  # an error quotes the tensor's scale
         values = exact_values(tensor, value)
         if values.shape != tensor.shape:
             raise shape_mismatch(tensor, values)
@@ -134,8 +156,6 @@ class GraphHandle:
 
     def _memory(self, tensor: Tensor) -> Array:
         """A new view on the tensor's values."""
-        if tensor.is_constant:
-            self.runtime.require_whole_file()
         if self._is_hidden(tensor) and self.graph.is_allocated:
             self._recompute(tensor)
         if self._is_hidden(tensor) or not tensor.has_memory:
@@ -167,14 +187,14 @@ class GraphHandle:
         self.runtime.stop_inlining()
         if obstacle is None:
             self.invoke()
-        elif self._has_run:
+        elif self.has_run:
             raise ValueError(
                 f"Cannot read {label(wanted)}: its graph ran as part of its caller, and {obstacle}. "
                 "It can be read after the next invoke()."
             )
 
     def _obstacle_to_running_again(self) -> str | None:
-        if not self._has_run:
+        if not self.has_run:
             return "invoke() has not computed it yet"
         if self.runtime.is_stateful(self.graph):
             return "the model has state or random ops, so running it again would give another value"
@@ -190,3 +210,15 @@ class GraphHandle:
 def _is_plain(tensor: Tensor) -> bool:
     """Whether its values go in and out as they are."""
     return not (tensor.dtype.hasobject or tensor.type in PACKED_BITS or outward_dtype(tensor) != tensor.dtype)
+
+
+def _note_runs_stopped_by_fork() -> None:
+    """A child has none of its parent's other threads, so their runs never finish there."""
+    for handle in _handles:
+        if handle._is_running:
+            handle._note_stopped_run()
+
+
+_handles: WeakSet[GraphHandle] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_runs_stopped_by_fork)

@@ -44,7 +44,6 @@ class Runner:
         self._output_positions = _positions(self._outputs, output_names)
 
     def run(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike], raw: bool) -> Any:
-        self.handle.runtime.require_whole_file()  # the inputs' scales lie in it
         feed = {}
         for tensor, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
             feed[tensor] = converted_values(tensor, value)

@@ -11,7 +11,6 @@ from typing import get_args
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
 from ..schema import Limits, Model, ModelError, default_limits
-from ..schema.content import size_check
 from ..schema.forks import delay_forks
 from .arena import plan_arena
 from .context import Context
@@ -20,6 +19,12 @@ from .graph import Graph
 from .planning import Compilation
 from .profile import Profile
 from .unsupported import require_supported
+
+# These only read state, or change it in one step that does not depend on the rest of the run.
+_HARMLESS_TO_STOP = frozenset(
+    {"READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+    | {"CALL_ONCE"}  # an initializer that was stopped runs again from its start
+)
 
 
 class Runtime:
@@ -38,7 +43,9 @@ class Runtime:
         if registry:  # now, as a child forked during a first eval's import would hang
             from . import users_kernels  # noqa: F401
         self.model = model
-        self.require_whole_file = size_check(model)
+        self.settings = {"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all}
+        self.is_copy = False
+        self.has_partial_state = False  # whether a run that changes state was stopped part way
         self.rounding = rounding
         self.registry = registry
         self.preserve_all = preserve_all
@@ -88,20 +95,24 @@ class Runtime:
 
     def reset_variables(self) -> None:
         with self.lock:
-            self.require_whole_file()
             self.context.resources.clear()
             self.context.variables.reset()
             for graph in self.graphs:
                 graph.reset_variables()
                 if self.registry:
                     graph.restart_users_kernels()
+            self.has_partial_state = False
 
     def is_stateful(self, graph: Graph) -> bool:
         """Whether equal inputs can give different outputs."""
         return bool(graph.variables) or have_state(graph.nodes, self.context)
 
+    def changes_state(self, graph: Graph) -> bool:
+        """Whether stopping a run part way can leave state that no whole run would."""
+        return bool(graph.variables) or have_state(graph.nodes, self.context, ignored=_HARMLESS_TO_STOP)
+
     def _recover_from_fork(self) -> bool:
-        """In a child. A run that another thread had under way is left as Ctrl-C leaves it. Returns whether one was."""
+        """In a child. Frees the lock if another thread held it, and returns whether one did."""
         if self.lock.acquire(blocking=False):
             self.lock.release()
             return False

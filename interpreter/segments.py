@@ -118,6 +118,11 @@ class Segment:
         for node in plan.numpy_nodes():
             _unpack_constants(node)
 
+    @property
+    def runs_in_one_step(self) -> bool:
+        first, *others = self._instances
+        return first is not None and first.runs_in_one_step and not others
+
     def run_timed(self, profile: Profile) -> None:
         for partition, instance in zip(self.plan.partitions, self._instances, strict=True):
             if instance:

@@ -1,61 +1,59 @@
-"""What a pickled interpreter carries besides its model: shapes, inputs, variables and replaced constants."""
+"""Reads the pickles of featherlite 0.1, which are version 1 of the format. They name this module."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from ..kernels import Tensor
+from ..kernels.ops.hashtables import _Table
 from ..schema import Array, Shape
-from .context import Context
-from .handles import GraphHandle
+from .pickling import VERSION, SavedGraph, SavedInterpreter, plain_name
 
 
 class Snapshot(NamedTuple):
-    """One graph's state, by tensor index."""
-
     shapes: dict[int, Shape]
     values: dict[int, Array]
     is_allocated: bool
 
 
-def take_snapshot(handle: GraphHandle) -> Snapshot:
-    graph = handle.graph
-    held = [tensor for tensor in (*graph.sources, *handle.replaced_constants) if tensor.has_memory]
-    shapes = {tensor.index: tensor.shape for tensor in graph.sources}
-    return Snapshot(shapes, {tensor.index: tensor.array.copy() for tensor in held}, graph.is_allocated)
-
-
-def restore_snapshot(handle: GraphHandle, snapshot: Snapshot) -> None:
-    for index, shape in snapshot.shapes.items():
-        handle.resize(index, shape)
-    handle.graph.allocate_sources()
-    for index, values in snapshot.values.items():
-        handle.set(index, values)
-    if snapshot.is_allocated:
-        handle.allocate()
-
-
-def saved_resources(context: Context) -> dict[Hashable, Any]:
-    """All the state that no tensor holds, as one mapping."""
-    saved, variables = dict(context.resources), context.variables
-    for name, variable in variables.by_name.items():
-        if stored := variable.read():
-            saved["variable", name] = stored[0], stored[1].copy()
-    if context.registry:
-        from .users_kernels import saved_kernels
-
-        saved |= saved_kernels(context)
-    return saved | {("initialized", subgraph): True for subgraph, flag in variables.flags.items() if flag[0]}
-
-
-def restore_resources(context: Context, saved: Mapping[Hashable, Any]) -> None:
-    for key, value in saved.items():
+def from_version_1(
+    model: bytes,
+    settings: tuple[Any, ...],
+    compress_zero_points: bool,
+    graphs: dict[int, Snapshot],
+    resources: dict[Any, Any],
+) -> SavedInterpreter:
+    backend, threads, rounding, registry, preserve_all, limits = settings
+    variables: dict[Hashable, Any] = {}
+    initialized: list[int] = []
+    others: dict[Hashable, Any] = {}
+    for key, value in resources.items():
         match key:
             case "variable", name:
-                context.variables.named(name).write(*value)
-            case "initialized", int(subgraph):
-                context.variables.is_initialized(subgraph)[0] = True
+                variables[plain_name(name)] = value
+            case "initialized", subgraph:
+                initialized.append(subgraph)
+            case "kernel", *_:
+                others[key] = tuple(value)
+            case _Table():
+                others[key.key] = value
+            case Tensor():  # a random op's output; the first release did not record its subgraph
+                others["random", getattr(key, "subgraph", 0), key.index] = value
             case _:
-                context.resources[key] = value
-    if context.registry:
-        from .users_kernels import restore_kernels
-
-        restore_kernels(context, saved)
+                others[key] = value
+    return SavedInterpreter(
+        version=VERSION,
+        model=model,
+        settings={"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all},
+        limits=asdict(limits),
+        registry=registry,
+        compress_zero_points=compress_zero_points,
+        graphs={
+            index: SavedGraph(shapes=graph.shapes, values=graph.values, is_allocated=graph.is_allocated)
+            for index, graph in graphs.items()
+        },
+        variables=variables,
+        initialized=initialized,
+        resources=others,
+        has_partial_state=False,
+    )

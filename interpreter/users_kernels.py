@@ -2,9 +2,8 @@
 
 import io
 import pickle
-import warnings
-from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -79,30 +78,29 @@ def stateful_nodes(graph: "Graph") -> Iterator[Node]:
     return (node for node in graph.nodes if node.kernel.stateful and not is_stock(node.spec, node.kernel))
 
 
-def saved_kernels(context: "Context") -> dict[Hashable, SavedKernel]:
-    """The attributes of each stateful kernel, under its key among the resources."""
-    saved: dict[Hashable, SavedKernel] = {}
+def saved_kernels(context: "Context") -> dict[Hashable, tuple[Any, ...]]:
+    """The state of each stateful kernel, as the fields of a `SavedKernel`, under its key among the resources."""
+    saved: dict[Hashable, tuple[Any, ...]] = {}
     for graph in map(context.subgraph, range(len(context.graphs))):
         for node in stateful_nodes(graph):
             shapes = [tensor.shape for tensor in node.inputs] if node in graph.prepared_nodes() else None
-            attributes = {name: value for name, value in vars(node.kernel).items() if _can_save(node, name, value)}
-            saved[_key(node)] = context.resources.get(_key(node)) or SavedKernel(_pickled(node, attributes), shapes)
+            saved[_key(node)] = context.resources.get(_key(node)) or (_pickled_state(node), shapes)
     return saved
 
 
-def restore_kernels(context: "Context", saved: Mapping[Hashable, Any]) -> None:
+def restore_kernels(context: "Context") -> None:
     for graph in map(context.subgraph, range(len(context.graphs))):
         for node in stateful_nodes(graph):
-            if kernel := saved.get(_key(node)):
-                _restore(node, kernel)
+            if fields := context.resources.get(_key(node)):
+                _restore(node, kernel := SavedKernel(*fields))
                 if kernel.input_shapes is None or node in graph.prepared_nodes():
                     del context.resources[_key(node)]
 
 
 def _resume_from_copy(node: Node) -> None:
     """A node after a late one is first prepared during invoke, which must not undo what was restored."""
-    kernel = node.context.resources.pop(_key(node), None)
-    if kernel and kernel.input_shapes == [tensor.shape for tensor in node.inputs]:
+    fields = node.context.resources.pop(_key(node), None)
+    if fields and (kernel := SavedKernel(*fields)).input_shapes == [tensor.shape for tensor in node.inputs]:
         _restore(node, kernel)
 
 
@@ -110,14 +108,17 @@ def _key(node: Node) -> Hashable:
     return "kernel", node.subgraph, node.index
 
 
-def _can_save(node: Node, name: str, value: object) -> bool:
-    try:
-        _pickled(node, value)
-    except Exception as error:  # any class may refuse in its own way
-        message = f"featherlite: {node}: the copy lacks the kernel's `{name}` until prepare makes it ({error})"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return False
-    return True
+def _pickled_state(node: Node) -> bytes:
+    attributes = dict(cast("dict[str, object] | None", node.kernel.__getstate__()) or {})
+    for name, value in attributes.items():
+        try:
+            _pickled(node, value)
+        except Exception as error:  # any class may refuse in its own way
+            raise RuntimeError(
+                f"cannot copy the interpreter: the kernel of {node} holds `{name}`, which cannot be pickled ({error}). "
+                "If prepare makes it again, give the kernel a __getstate__ that returns its other attributes."
+            ) from error
+    return _pickled(node, attributes)
 
 
 def _pickled(node: Node, value: object) -> bytes:

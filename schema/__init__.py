@@ -1,7 +1,7 @@
 """The .tflite format: bytes to checked, plain data, and back."""
 
 from .calls import called_subgraphs
-from .content import content_digest, file_offset, require_unchanged
+from .content import content_digest, file_offset
 from .errors import ModelError
 from .flexbuffer import decode_flexbuffer, encode_flexbuffer
 from .layouts import BUILTIN_OPS
@@ -54,7 +54,6 @@ __all__ = [
     "make_options",
     "read_model",
     "require_enough_data",
-    "require_unchanged",
     "type_of",
     "unpack_bits",
     "write_model",

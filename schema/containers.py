@@ -46,9 +46,9 @@ class Unpacker:
                 return self._from_gzip(content)
             if _is_zip(content):
                 return self._from_bundle(_zip_members(content))
-            if bytes(content[257:262]) == b"ustar":
+            if _is_tar(content):
                 return self._from_bundle(_tar_members(content))
-        return None if 0 in content[:4096] else _from_c_source(content)
+        return _from_c_source(content) if _is_text(content) else None
 
     def _from_gzip(self, content: memoryview) -> bytes:
         stated_size = int.from_bytes(content[-4:], "little")
@@ -89,14 +89,23 @@ class Unpacker:
         require_room_to_unpack(self._limits, self._packed_size, size, f"it unpacks to {size} bytes or more")
 
 
-def language_task_members(content: memoryview) -> dict[str, memoryview]:
-    """Views on the members of a ZIP, if it is MediaPipe's bundle of a language model. That compresses none of them."""
+def may_be_container(head: memoryview) -> bool:
+    """Whether `Unpacker` might find something in a file that starts with these 4,096 bytes."""
+    return is_litertlm(head) or _is_zip(head) or _is_gzip(head) or _is_tar(head) or _is_text(head)
+
+
+def language_task_entries(archive: IO[bytes] | io.RawIOBase) -> list[zipfile.ZipInfo]:
+    """The entries of a ZIP, if it is MediaPipe's bundle of a language model. That compresses none of them."""
     with _reading_archive():
-        infos = zipfile.ZipFile(_Reader(content)).infolist()
-        is_mappable = all(info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1 for info in infos)
-        if not is_mappable or all(info.filename != "TF_LITE_PREFILL_DECODE" for info in infos):
-            return {}
-        return {info.filename: _stored_member(content, info) for info in infos}
+        infos = zipfile.ZipFile(archive).infolist()
+    is_mappable = all(info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1 for info in infos)
+    return infos if is_mappable and any(info.filename == "TF_LITE_PREFILL_DECODE" for info in infos) else []
+
+
+def language_task_members(content: memoryview) -> dict[str, memoryview]:
+    """Views on those entries, by name."""
+    with _reading_archive():
+        return {info.filename: _stored_member(content, info) for info in language_task_entries(_Reader(content))}
 
 
 def _stored_member(content: memoryview, info: zipfile.ZipInfo) -> memoryview:
@@ -142,6 +151,14 @@ class _Reader(io.RawIOBase):
 
 def _is_gzip(content: memoryview) -> bool:
     return bytes(content[:2]) == b"\x1f\x8b"
+
+
+def _is_tar(content: memoryview) -> bool:
+    return bytes(content[257:262]) == b"ustar"
+
+
+def _is_text(content: memoryview) -> bool:
+    return 0 not in content[:4096]
 
 
 def _is_zip(content: memoryview) -> bool:

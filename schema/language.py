@@ -4,18 +4,19 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import field
+from io import BytesIO
 from typing import Literal, NamedTuple
 
 from .content import digesting_meanwhile
 from .errors import ModelError, damaged
 from .foreign import listed
-from .limits import Limits, default_limits, require_room_to_unpack
+from .limits import Limits, require_room_to_unpack
 from .litertlm import MAIN_MODEL, SectionKind, is_litertlm, models_by_name, read_sections, short_name
 from .model import Model
 from .protobuf import Message
 from .reader import is_model, read_model
 from .records import record
-from .sources import Source, opened, read_unpacked
+from .sources import Source, errors_naming, opened, read_unpacked
 
 EMBEDDERS = {"embeddings": "embedder", "per_layer_embeddings": "per_layer_embedder"}
 """The model that computes each of these inputs from token ids."""
@@ -26,6 +27,7 @@ ROLES = ("user", "assistant", "system")
 
 _BYTES_TO_UNICODE = 1
 _SIZE_BYTES = 8
+_ZIP_MARK_WITHIN = 12  # bytes; MediaPipe pads the front of a .task file
 
 
 class TokenizerFile(NamedTuple):
@@ -65,7 +67,6 @@ class LanguageBundle:
 
 
 def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
-    """The file is mapped, and weights stay views on it."""
     with opened(source, limits) as (content, path, choice):
         if not choice and is_litertlm(content):
             return _from_litertlm(content, limits)
@@ -78,8 +79,16 @@ def is_bundle(source: Source) -> bool:
     """Whether this is a language model's bundle, even a damaged one. A pipe is not looked into, as that empties it."""
     if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
         return False
-    with opened(source, default_limits()) as (content, _, _):
-        return is_litertlm(content) or bool(_task_members(content))
+    with (
+        errors_naming(source),
+        open(source, "rb") if isinstance(source, str | os.PathLike) else BytesIO(source) as file,
+    ):
+        head = memoryview(file.read(_ZIP_MARK_WITHIN))
+        if not _may_be_task(head):
+            return is_litertlm(head)
+        from .containers import language_task_entries  # slow to import
+
+        return bool(language_task_entries(file))
 
 
 def main_model_of(source: str | os.PathLike[str] | bytes, bundle: LanguageBundle) -> str | bytes:
@@ -106,8 +115,12 @@ def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
     return _bundle(models_by_name(sections), tokenizer, chat, limits)
 
 
+def _may_be_task(content: memoryview) -> bool:
+    return not is_model(content) and b"PK\3\4" in bytes(content[:_ZIP_MARK_WITHIN])
+
+
 def _task_members(content: memoryview) -> dict[str, memoryview]:
-    if is_model(content) or b"PK\3\4" not in bytes(content[:12]):
+    if not _may_be_task(content):
         return {}
     from .containers import language_task_members  # slow to import
 

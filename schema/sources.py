@@ -6,21 +6,23 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
-from .content import MappedFile
 from .errors import ModelError
+from .file_copies import private_copy
 from .limits import Limits, default_limits, excess
+from .litertlm import is_litertlm
 from .model import Model
 from .reader import is_model, read_model
 
-# A mapping holds file descriptors, and breaks if the file is rewritten. Small files are not worth that.
-_SMALLEST_MAPPED = 1 << 20
+_HEAD_BYTES = 4096
+_PIPE_CHUNK = 1 << 20
 _MOST_LAYERS = 4
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 def load_model(source: Source, limits: Limits | None = None) -> Model:
-    """Reads a model from its bytes, or from its path, which is mapped and not copied.
+    """Reads a model from its bytes or its path. The model does not depend on the file afterwards.
 
     The file may be gzipped, a C array, or a bundle. A path may go on into a bundle: `hands.task/detector.tflite`.
     """
@@ -32,13 +34,19 @@ def load_model(source: Source, limits: Limits | None = None) -> Model:
 @contextmanager
 def opened(source: Source, limits: Limits) -> Iterator[tuple[memoryview, str, str]]:
     """A file's content, its path, and the rest of a path that goes on into it. Errors in the block name the file."""
-    name = "" if isinstance(source, bytes | bytearray | memoryview) else f"{os.fspath(source)}: "
-    try:
+    with errors_naming(source):
         if isinstance(source, bytes | bytearray | memoryview):
             yield memoryview(bytes(source)), "BUNDLE_PATH", ""
         else:
             file, choice = _split_at_bundle(Path(source))
             yield _content_of(file, limits), str(file), choice
+
+
+@contextmanager
+def errors_naming(source: Source) -> Iterator[None]:
+    name = "" if isinstance(source, bytes | bytearray | memoryview) else f"{os.fspath(source)}: "
+    try:
+        yield
     except OSError as error:
         raise ModelError(f"cannot open {name}{error.strerror}") from error
     except MemoryError:
@@ -65,14 +73,28 @@ def _content_of(path: Path, limits: Limits) -> memoryview:
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
         raise ModelError("this is a device, not a file. Give the path of a .tflite model.")
     with open(path, "rb") as file:
-        if status.st_size >= _SMALLEST_MAPPED:
-            return memoryview(MappedFile(file.fileno(), str(path)))
-        content = io.BytesIO()
-        while chunk := file.read(_SMALLEST_MAPPED):
-            content.write(chunk)
-            if content.tell() > max(limits.unpacked_bytes, status.st_size):
-                raise ModelError(excess(limits, "unpacked_bytes", "the pipe does not end"))
-        return memoryview(content.getvalue())
+        if stat.S_ISFIFO(status.st_mode):
+            return _read_pipe(file, limits)
+        head = memoryview(file.read(_HEAD_BYTES))
+        # A file of another kind may be huge, and its first bytes are enough to say what it is.
+        return private_copy(file) if _may_hold_a_model(head) else head
+
+
+def _read_pipe(pipe: IO[bytes], limits: Limits) -> memoryview:
+    content = io.BytesIO()
+    while chunk := pipe.read(_PIPE_CHUNK):
+        content.write(chunk)
+        if content.tell() > limits.unpacked_bytes:
+            raise ModelError(excess(limits, "unpacked_bytes", "the pipe does not end"))
+    return memoryview(content.getvalue())
+
+
+def _may_hold_a_model(head: memoryview) -> bool:
+    if is_model(head) or is_litertlm(head):
+        return True
+    from .containers import may_be_container
+
+    return may_be_container(head)
 
 
 def _unpack(content: memoryview, path: str, choice: str, limits: Limits) -> memoryview:

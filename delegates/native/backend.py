@@ -45,7 +45,7 @@ class NativeBackend:
         if key and (stored := PLANS.read(key)):
             return NativeProgram(decode_plan(stored), weights, self._workers)
         plan = self.plan(partition)
-        program = NativeProgram(plan, weights, self._workers)  # which raises if the file has changed meanwhile
+        program = NativeProgram(plan, weights, self._workers)
         if key and max(map(largest_literal, plan.constants), default=0) <= _LARGEST_STORED_LITERAL:
             PLANS.write(key, encode_plan(plan))
         return program

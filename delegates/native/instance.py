@@ -57,6 +57,7 @@ class NativeInstance:
         addresses = program.addresses.copy()
         addresses[list(arrays)] = [address_of(array) if array.size else 0 for array in arrays.values()]
         np.add(plan.words, addresses.take(plan.bases), out=self._words)
+        self.runs_in_one_step = not plan.has_loops
         self._entry = int(addresses[WORDS])
         self._driver = _Run(program.code.address)
         self._driver.argtypes = None  # type: ignore[assignment]  # checking them would take longer than the call

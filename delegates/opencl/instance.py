@@ -36,6 +36,8 @@ class _CheckFailed(Exception):
 class OpenCLInstance:
     """State is uploaded and downloaded in every run, as others read and write it on the host in between."""
 
+    runs_in_one_step = False
+
     def __init__(self, program: "OpenCLProgram", scratch: Array, memory: Memory) -> None:
         self._program, self._scratch, self._memory = program, scratch, memory
         layout = program.layout

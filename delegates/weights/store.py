@@ -12,7 +12,7 @@ import numpy as np
 
 from ...kernels import KernelError
 from ...kernels.tensor import ALIGNMENT, aligned_bytes
-from ...schema import Array, Limits, Model, content_digest, require_unchanged
+from ...schema import Array, Limits, Model, content_digest
 from ...schema.content import release_pages
 from ...schema.limits import excess
 from ...schema.parallel import map_in_threads
@@ -42,7 +42,6 @@ class Weights:
     def arrays(self, constants: Iterable[Constant]) -> list[Array]:
         """Each one in C order, at an address that holds for as long as the caller keeps the array."""
         wanted = list(constants)
-        require_unchanged(self._model)
         with _lock:
             held = {constant: self._in_use.get(constant) for constant in wanted if not _is_in_place(constant)}
             missing = [constant for constant, array in held.items() if array is None]

@@ -19,19 +19,24 @@ class _Table:
     key_type: str
     value_type: str
 
+    @property
+    def key(self) -> Hashable:
+        """Its key among the resources. That is made of plain values, as it goes into pickles."""
+        return "table", self.number, self.key_type, self.value_type
+
 
 def _require_handle(handle: Tensor) -> None:
     require_type(handle, ["resource"], "the table")
     require(handle.size == 1, f"the table's handle has shape {list(handle.shape)}, and should be one value")
 
 
-def _table(handle: Tensor, *keys_and_values: Tensor) -> _Table:
+def _key_of(handle: Tensor, *keys_and_values: Tensor) -> Hashable:
     table = handle.array.item()
     if not isinstance(table, _Table):
         raise KernelError("its first input does not come from a HASHTABLE op")
     for tensor, wanted in zip(keys_and_values, (table.key_type, table.value_type), strict=False):
         require(tensor.type == wanted, f"the table maps {table.key_type} to {table.value_type}, not {tensor.type}")
-    return table
+    return table.key
 
 
 @builtin("HASHTABLE")
@@ -60,7 +65,7 @@ class HashtableImport(Kernel):
 
     def eval(self, node: Node) -> None:
         handle, keys, values = node.inputs
-        table = _table(handle, keys, values)
+        table = _key_of(handle, keys, values)
         if table not in node.context.resources:
             last_first = (tensor.array.ravel()[::-1].tolist() for tensor in (keys, values))
             node.context.resources[table] = dict(zip(*last_first, strict=True))
@@ -81,7 +86,7 @@ class HashtableFind(Kernel):
 
     def eval(self, node: Node) -> None:
         handle, keys, default = node.inputs
-        entries = node.context.resources.get(_table(handle, keys, default))
+        entries = node.context.resources.get(_key_of(handle, keys, default))
         if entries is None:
             raise KernelError("the table is searched before a HASHTABLE_IMPORT has filled it")
         missing = default.array.item(0)
@@ -100,7 +105,7 @@ class HashtableSize(Kernel):
         node.output.resize([1])
 
     def eval(self, node: Node) -> None:
-        node.output.array[...] = len(node.context.resources.get(_table(node.inputs[0]), ()))
+        node.output.array[...] = len(node.context.resources.get(_key_of(node.inputs[0]), ()))
 
 
 @custom("FlexLookupTableSizeV2")

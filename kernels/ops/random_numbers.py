@@ -21,10 +21,11 @@ class _Seeded(Kernel):
         """At least this many words, in whole blocks of four."""
         resources, blocks = node.context.resources, -(-words // 4)
         seeds = np.array([node.options.seed, node.options.seed2]).astype(np.int32)  # LiteRT keeps 32 bits of each
-        if node.output not in resources:
-            resources[node.output] = (*(seeds if any(seeds) else np.random.default_rng().integers(2**63, size=2)), 0)
-        key, stream, position = map(int, resources[node.output])
-        resources[node.output] = key, stream, position + (blocks if blocks_used is None else blocks_used)
+        name = "random", node.subgraph, node.output.index  # plain values, so that a copy goes on with the same stream
+        if name not in resources:
+            resources[name] = (*(seeds if any(seeds) else np.random.default_rng().integers(2**63, size=2)), 0)
+        key, stream, position = map(int, resources[name])
+        resources[name] = key, stream, position + (blocks if blocks_used is None else blocks_used)
         return philox(key, stream, position, blocks)
 
 

@@ -1,4 +1,4 @@
-"""Processes that fork, forbid executable memory or lose their model's file. Each of these once hung or crashed."""
+"""Processes that fork or forbid executable memory. Each of these once hung or crashed."""
 
 import os
 import sys
@@ -64,6 +64,31 @@ may_go_on.set()
 
 
 @needs_fork
+@pytest.mark.parametrize("call", ["run(np.ones(1))", "invoke()"])
+def test_a_child_refuses_half_updated_variables_until_they_are_reset(call):
+    code = f"""
+from featherlite import Interpreter
+from support.interrupts import two_counters
+
+is_inside, may_go_on, parent = threading.Event(), threading.Event(), os.getpid()
+interpreter = two_counters(lambda: os.getpid() == parent and (is_inside.set(), may_go_on.wait()))
+threading.Thread(target=lambda: interpreter.{call}).start()
+is_inside.wait()
+
+def check():
+    try:
+        interpreter.run(np.ones(1))
+    except RuntimeError as error:
+        interpreter.reset_all_variables()
+        return "half updated" in str(error) and np.ravel(interpreter.run(np.ones(1))).tolist() == [1, 1]
+
+print(in_a_child(check))
+may_go_on.set()
+"""
+    assert output_of(_FORKING + code) == "0"
+
+
+@needs_fork
 def test_children_answer_while_threads_compile_and_run():
     code = """
 from support.edge_graphs import worth_threads
@@ -111,43 +136,6 @@ def test_without_executable_memory_a_model_runs_on_numpy_and_says_why_once():
     *answers, warning = printed.splitlines()
     assert answers == ["[[4. 4.]] reference"] * 2
     assert "executable memory" in warning and "NumPy" in warning
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file shrink")
-def test_every_use_of_a_model_whose_file_has_shrunk_is_an_error(tmp_path):
-    printed = output_of(
-        """
-        import os, pickle
-        import numpy as np
-        from featherlite import Interpreter
-        from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
-
-        g, path = Sketch(), os.environ["MODEL"]
-        x, weights = spec("int8", -1, 1024, scale=1), constant(np.ones((1024, 1024), np.int8), scale=1)
-        content = g.to_bytes(g.op("FULLY_CONNECTED", x, weights, None, out=spec("int8", scale=1)))
-        uses = [
-            lambda m: m.resize_tensor_input(0, [2, 1024]) or m.allocate_tensors(),
-            lambda m: m.run(np.ones((3, 1024))),
-            lambda m: m.get_tensor(1),
-            lambda m: m.set_tensor(0, np.ones((1, 1024))),
-            Interpreter.invoke,
-            Interpreter.get_input_details,
-            pickle.dumps,
-        ]
-        for backend in ("reference", "native"):
-            for use in uses:
-                with open(path, "wb") as file:
-                    file.write(content)
-                (model := Interpreter(path, backend=backend)).allocate_tensors()
-                os.truncate(path, 0)
-                try:
-                    use(model)
-                except ValueError as error:
-                    print("was modified after it was loaded" in str(error))
-        """,
-        MODEL=str(tmp_path / "model.tflite"),
-    )
-    assert printed.split() == ["True"] * 14
 
 
 @pytest.mark.skipif("amx" not in REAL, reason="this CPU has no AMX")

@@ -1,6 +1,8 @@
 """A KeyboardInterrupt at any line leaves the old state or the new one, so the next answer is right."""
 
+import copy
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from featherlite import Interpreter
 from featherlite.schema import write_model
 from featherlite.tools.fuzzing.graphs import data_dependent
 from featherlite.tools.fuzzing.sketch import spec
-from support.interrupts import lines_of
+from support.child import output_of
+from support.interrupts import lines_of, two_counters
 from support.programs import ints, program
 
 _TRIALS = int(os.environ.get("INTERRUPTED_LINES", "25"))  # for each case; more than there are means every line
@@ -59,3 +62,74 @@ def test_the_next_answer_is_right_after_an_interrupted_resize_allocate_or_run(na
                 error.add_note(f"after an interrupt at {reached[-1]}")
                 raise
     assert interrupts > 0.8 * len(chosen)  # the road is a little shorter while an earlier try's weights are alive
+
+
+_REAL_SIGNALS = """
+import faulthandler, gc, os, random, signal
+import numpy as np
+from featherlite import Interpreter
+from featherlite.tools.fuzzing.sketch import spec
+from support.programs import program
+
+faulthandler.dump_traceback_later(100, exit=True)  # a lock that is left held shows as a hang
+rng, weights = random.Random(0), np.random.default_rng(0).normal(size=(8, 3, 3, 8)).astype(np.float32)
+is_armed, interrupts = False, 0
+
+def layers(g, x):
+    for stride in (1, 2, 1):
+        x = g.apply("CONV_2D", x, weights, weights[0, 0, 0], padding="SAME", stride_h=stride, stride_w=1)
+        x = g.apply("TANH", x)
+    return [g.apply("SOFTMAX", x, beta=1.0)]
+
+def interrupt(*_):
+    global is_armed
+    if is_armed:
+        is_armed = False
+        raise KeyboardInterrupt
+
+def picture():
+    return np.ones((1, rng.randint(3, 30), rng.randint(3, 30), 8), np.float32)
+
+content, interpreter = program(layers, spec("float32", 1, -1, -1, 8)), None
+signal.signal(signal.SIGALRM, interrupt)
+for turn in range(int(os.environ.get("REAL_INTERRUPTS", "400"))):
+    try:
+        is_armed = True
+        signal.setitimer(signal.ITIMER_REAL, 10 ** rng.uniform(-4, -1.5))
+        interpreter = interpreter if interpreter and turn % 50 else Interpreter(model_content=content, backend="native")
+        interpreter.run(picture())
+        is_armed = False
+    except KeyboardInterrupt:
+        interrupts += 1
+interpreter = interpreter or Interpreter(model_content=content)
+reference = Interpreter(model_content=content, backend="reference")
+for x in (picture() for _ in range(10)):
+    np.testing.assert_allclose(interpreter.run(x), reference.run(x), atol=1e-4)
+print(interrupts > 0, gc.isenabled())
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there are no timers here that send signals")
+def test_real_signals_during_imports_compiling_and_planning_leave_the_process_whole(tmp_path):
+    """A real signal also lands inside other libraries, and inside a dictionary's call to a key's `__hash__`."""
+    assert output_of(_REAL_SIGNALS, FEATHERLITE_CACHE_DIR=str(tmp_path), FEATHERLITE_VERIFY="") == "True True"
+
+
+@pytest.mark.on_numpy("Between")
+@pytest.mark.parametrize(("remedy", "wanted"), [("reset_all_variables", [1, 1]), ("keep_partial_state", [2, 1])])
+def test_variables_that_ctrl_c_left_half_updated_are_refused_until_the_user_decides(remedy, wanted, backend):
+    interrupts = [KeyboardInterrupt]
+
+    def interrupt_once():
+        if interrupts:
+            raise interrupts.pop()
+
+    interpreter = two_counters(interrupt_once, backend)
+    with pytest.raises(KeyboardInterrupt):
+        interpreter.run([1])
+    for each in (copy.deepcopy(interpreter), interpreter):
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=r"half updated.*reset_all_variables"):
+                each.run([1])
+        getattr(each, remedy)()
+        assert np.ravel(each.run([1])).tolist() == wanted

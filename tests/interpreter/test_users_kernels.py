@@ -134,15 +134,17 @@ def test_state_is_carried_by_a_copy_and_restarted_by_a_reset(kernel, place, back
     assert totals(original) == [1, 2]
 
 
-def test_what_cannot_be_pickled_is_left_to_prepare_with_a_warning():
+def test_state_that_cannot_be_pickled_is_an_error_unless_the_kernel_leaves_it_out():
     class WithFunction(TotalFromPrepare):
         def prepare(self, node):
             super().prepare(node)
             self.function = lambda: None
 
     (original := loaded(WithFunction, "reference", PLACES["alone"])).run(X)
-    with pytest.warns(RuntimeWarning, match="`function`"):
-        assert copy.deepcopy(original).run(X).tolist() == (2 * X).tolist()
+    with pytest.raises(RuntimeError, match=r"Mine.*`function`, which cannot be pickled.*__getstate__"):
+        copy.deepcopy(original)
+    WithFunction.__getstate__ = lambda self: {"total": self.total}
+    assert copy.deepcopy(original).run(X).tolist() == (2 * X).tolist()
 
 
 @pytest.mark.parametrize(("reset", "wanted"), [(False, [1, 2]), (True, [1, 1])])

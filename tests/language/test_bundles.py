@@ -7,7 +7,7 @@ import pytest
 
 from featherlite import Interpreter, LanguageModel, Limits
 from featherlite.schema import content_digest, load_model
-from featherlite.schema.content import MappedFile
+from featherlite.schema.file_copies import MappedCopy
 from featherlite.schema.language import load_bundle
 from featherlite.schema.litertlm import SectionKind
 from featherlite.schema.protobuf import Message
@@ -55,7 +55,7 @@ def test_the_models_of_a_mapped_bundle_open_by_path_and_share_no_plans(tmp_path)
         litertlm({"prefill_decode": chain(3), "embedder": chain(1)}) + PADDING
     )
     main, other = load_model(path / "prefill_decode"), load_model(path / "embedder")
-    assert isinstance(main.content.obj, MappedFile)
+    assert isinstance(main.content.obj, MappedCopy)
     assert content_digest(other) != content_digest(main) == content_digest(load_model(path / "prefill_decode"))
     assert Interpreter(path / "prefill_decode", backend="reference").run([[1, 2]]).tolist() == [[4, 8]]
     assert other.content == chain(1)
@@ -66,7 +66,7 @@ def test_the_models_of_a_mapped_bundle_open_by_path_and_share_no_plans(tmp_path)
 
 def test_a_task_bundle_is_mapped_too(tmp_path):
     (path := tmp_path / "m.task").write_bytes(b"\0\0" + task(scripted("ok"), PADDING, b""))
-    assert isinstance(load_bundle(path, Limits()).model.content.obj, MappedFile)
+    assert isinstance(load_bundle(path, Limits()).model.content.obj, MappedCopy)
     for name in ("", "prefill_decode", "TF_LITE_PREFILL_DECODE"):
         assert load_model(path / name).content == scripted("ok")
 

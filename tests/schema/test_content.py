@@ -1,8 +1,8 @@
+import _thread
+import errno
 import gc
 import hashlib
 import os
-import sys
-import threading
 import time
 import tracemalloc
 from dataclasses import replace
@@ -10,21 +10,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from featherlite import Interpreter
 from featherlite.schema import (
     ModelError,
     content,
     content_digest,
     decode_values,
+    file_copies,
     file_offset,
     load_model,
-    require_unchanged,
 )
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.tiny_graphs import chain
 
 WEIGHTS = np.arange(5 << 18, dtype=np.float32)  # enough to be mapped, and hashed in three pieces
-not_on_windows = pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a mapped file's name and size")
 
 
 def large_model():
@@ -52,11 +50,6 @@ def flip(path, position, keep_mtime=False):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def renamed_over(path):
-    path.with_name("new").write_bytes(chain())
-    path.with_name("new").replace(path)
-
-
 def test_the_digest_depends_on_the_bytes_alone(path, monkeypatch):
     pieces = (hashlib.sha256(LARGE[k : k + 2**21]).digest() for k in range(0, len(LARGE), 2**21))
     wanted = hashlib.sha256(b"".join(pieces)).digest()
@@ -64,10 +57,10 @@ def test_the_digest_depends_on_the_bytes_alone(path, monkeypatch):
         monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
         assert content_digest(load_model(path)) == content_digest(load_model(LARGE)) == wanted
 
-    def refuse(self):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(_thread, "start_new_thread", refuse)
     assert content_digest(load_model(path)) == wanted
 
 
@@ -88,91 +81,62 @@ def test_hashing_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
     calls, sha256 = [], hashlib.sha256
     monkeypatch.setattr(content, "sha256", lambda data: calls.append(len(data)) or sha256(data))
     model = load_model(path)
-    require_unchanged(model)
     assert not calls
     tracemalloc.start()
     content_digest(model)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     content_digest(model)
-    require_unchanged(model)
+    content_digest(load_model(path))
     assert len(calls) == 4
     assert peak < 1 << 20
-    path.chmod(0o400)
-    for _ in range(3):
-        require_unchanged(model)
-    assert len(calls) == 8
 
 
-@pytest.mark.parametrize("check", [require_unchanged, content_digest])
-@pytest.mark.parametrize(
-    "change",
-    [lambda path: flip(path, 1 << 20), pytest.param(lambda path: os.truncate(path, 100), marks=not_on_windows)],
-)
-def test_a_rewritten_file_is_refused(path, change, check):
-    model = load_model(path)
-    change(path)
-    with pytest.raises(ModelError, match=r"large.tflite was modified .* rename"):
-        check(model)
+def test_models_of_one_file_share_a_copy_until_a_byte_of_it_changes(path):
+    first, second = load_model(path), load_model(path)
+    flip(path, len(LARGE) - 1, keep_mtime=True)
+    third = load_model(path)
+    assert first.content.obj is second.content.obj is not third.content.obj
+    assert (first.content, third.content) == (LARGE, path.read_bytes())
+    assert content_digest(first) == content_digest(load_model(LARGE)) != content_digest(third)
 
 
-def test_a_rewrite_that_hides_its_time_is_found_by_the_digest(path):
-    model = load_model(path)
-    content_digest(model)
-    flip(path, 1 << 20, keep_mtime=True)
-    for _ in range(2):
-        with pytest.raises(ModelError, match="was modified"):
-            require_unchanged(model)
+def test_the_copy_goes_in_memory_where_no_temporary_file_can_be_written(path, monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(file_copies, "_temporary_file", full)
+    assert load_model(path).content.obj == LARGE
 
 
-def test_a_touched_file_is_allowed_only_if_its_bytes_are_known(path):
-    hashed, unhashed = load_model(path), load_model(path)
-    digest = content_digest(hashed)
-    os.utime(path, (0, path.stat().st_mtime + 10))
-    require_unchanged(hashed)
-    assert content_digest(hashed) == digest
-    with pytest.raises(ModelError, match="was modified"):
-        require_unchanged(unhashed)
+@pytest.mark.parametrize("writes", [1, 99])
+def test_a_file_that_changes_while_it_is_copied_is_read_again_or_refused(path, monkeypatch, writes):
+    chunks, left = file_copies._chunks, list(range(writes))
+
+    def interrupted_by_a_writer(file):
+        for position, chunk in enumerate(chunks(file)):
+            if position == 8 and left:
+                flip(path, 1 << 20)  # a part that has been copied already
+                os.utime(path, (0, left.pop()))
+            yield chunk
+
+    monkeypatch.setattr(file_copies, "_chunks", interrupted_by_a_writer)
+    if writes == 1:
+        assert load_model(path).content == path.read_bytes() != LARGE
+    else:
+        with pytest.raises(ModelError, match=r"large.tflite: another program is writing"):
+            load_model(path)
 
 
-def test_a_model_never_takes_the_digest_of_what_overwrote_it(path):
-    model = load_model(path)
-    flip(path, 1 << 20, keep_mtime=True)
-    assert content_digest(model) != content_digest(load_model(path))
-
-
-@pytest.mark.parametrize("is_hashed", [False, True])
-@pytest.mark.parametrize(
-    "change",
-    [*(pytest.param(each, marks=not_on_windows) for each in (renamed_over, os.unlink)), lambda path: path.chmod(0o400)],
-)
-def test_changes_that_leave_the_bytes_are_allowed(path, change, is_hashed):
-    model = load_model(path)
-    if is_hashed:
-        content_digest(model)
-    change(path)
-    require_unchanged(model)
-    digest = content_digest(model)
-    assert digest == content_digest(model)  # asked for late, it may be a random one, but it must not change
-    assert digest == content_digest(load_model(LARGE)) or not is_hashed
-    require_unchanged(model)
-
-
-@pytest.mark.parametrize("way", [pytest.param("in use", marks=not_on_windows), "dropped", "model_content"])
-def test_a_model_can_be_replaced_by_renaming_as_the_docs_advise(path, way):
-    source = {"model_content": path.read_bytes()} if way == "model_content" else {"model_path": path}
-    old = Interpreter(**source, backend="reference")
-    old.allocate_tensors()
-    if way == "dropped":
-        del old
-    renamed_over(path)
-    assert Interpreter(path, backend="reference").run(np.ones((1, 2))).tolist() == [[4, 4]]
-    if way != "dropped":
-        assert np.array_equal(old.run([1.0]), WEIGHTS + 1)
+def test_a_large_file_of_another_kind_is_refused_without_being_copied(tmp_path, monkeypatch):
+    (path := tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(1 << 21))
+    monkeypatch.setattr(file_copies, "_copy", None)
+    with pytest.raises(ModelError, match="GGUF model"):
+        load_model(path)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="it counts descriptors as Linux lists them")
-def test_a_dropped_model_closes_its_file(path):
+def test_a_dropped_model_closes_its_copy(path):
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     content_digest(load_model(path))

@@ -7,7 +7,12 @@ from _thread import interrupt_main
 from contextlib import contextmanager
 from threading import Timer
 
+import numpy as np
 import pytest
+
+from featherlite import Interpreter, Kernel, Registry
+from featherlite.tools.fuzzing.sketch import spec
+from support.programs import program
 
 
 @contextmanager
@@ -51,3 +56,29 @@ def lines_of(action, interrupt_at=None):
 
 def _is_leaving_a_block(frame):
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+
+
+def two_counters(between, backend="reference"):
+    """An allocated interpreter that adds its input to two variables, and calls `between` after the first."""
+    registry, one = Registry(), spec("float32", 1)
+
+    @registry.custom("Between")
+    class Between(Kernel):
+        def prepare(self, node):
+            node.output.resize(node.input(0).shape)
+
+        def eval(self, node):
+            between()
+            node.output.array[...] = node.input(0).array
+
+    def count(g, name, x):
+        g.assign(name, total := g.apply("ADD", g.read(name, one), x))
+        return total
+
+    def main(g, x):
+        g.once(lambda g: [g.assign(name, np.zeros(1, np.float32)) for name in "ab"] and [])
+        return [count(g, "a", x), count(g, "b", g.apply("Between", x))]
+
+    interpreter = Interpreter(model_content=program(main, one), registry=registry, backend=backend)
+    interpreter.allocate_tensors()
+    return interpreter

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from featherlite import Interpreter
-from featherlite.interpreter.snapshot import saved_resources
 from featherlite.schema import Model, Signature, TensorSpec, write_model
 from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support.native_runs import offering
@@ -125,8 +124,9 @@ def outcome(interpreter, arrays):
 
 
 def _variables(interpreter):
-    saved = saved_resources(interpreter._runtime.context)
-    return {repr(key): np.asarray(saved[key][1] if key[0] == "variable" else True) for key in saved}
+    saved = interpreter.__getstate__()
+    flags = {f"initialized {subgraph}": np.asarray(True) for subgraph in saved["initialized"]}
+    return flags | {repr(name): values for name, (_, values) in saved["variables"].items()}
 
 
 def assert_runs_alike(native, rounds, relative=0):

@@ -1,0 +1,118 @@
+"""What a pickled or copied interpreter holds: a dictionary of plain values, with a version.
+
+It names no class of ours but `Registry`, so the code can change without breaking what users have stored.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import asdict, astuple
+from typing import Any, TypedDict
+
+from ..kernels import Registry
+from ..kernels.variables import VariableName
+from ..schema import Array, Limits, Shape, load_model
+from .handles import GraphHandle
+from .runtime import Runtime
+
+VERSION = 2
+_HANDLE_TYPES = ("resource", "variant")  # a called graph gets these from its caller at each call
+
+
+class SavedGraph(TypedDict):
+    shapes: dict[int, Shape]  # of inputs and variable tensors, by tensor index
+    values: dict[int, Array]  # of those, and of constants that were replaced
+    is_allocated: bool
+
+
+class SavedInterpreter(TypedDict):
+    version: int
+    model: bytes
+    settings: dict[str, Any]  # backend, threads, rounding and preserve_all
+    limits: dict[str, int]
+    registry: Registry | None
+    compress_zero_points: bool
+    graphs: dict[int, SavedGraph]
+    variables: dict[Hashable, tuple[str, Array]]  # each resource variable's type and values, by its name or number
+    initialized: list[int]  # the subgraphs that CALL_ONCE has run
+    resources: dict[Hashable, Any]  # hash tables, random streams, and the state of other kernels
+    has_partial_state: bool
+
+
+def save(runtime: Runtime, handles: Iterable[GraphHandle], compress_zero_points: bool) -> SavedInterpreter:
+    context, resources = runtime.context, dict(runtime.context.resources)
+    if context.registry:
+        from .users_kernels import saved_kernels
+
+        resources |= saved_kernels(context)
+    stored = ((name, variable.read()) for name, variable in context.variables.by_name.items())
+    return SavedInterpreter(
+        version=VERSION,
+        model=bytes(runtime.model.content or b""),
+        settings=runtime.settings,
+        limits=asdict(context.budget.limits),
+        registry=context.registry,
+        compress_zero_points=compress_zero_points,
+        graphs={handle.graph.index: _saved_graph(handle) for handle in handles},
+        variables={plain_name(name): (value[0], value[1].copy()) for name, value in stored if value},
+        initialized=[subgraph for subgraph, flag in context.variables.flags.items() if flag[0]],
+        resources=resources,
+        has_partial_state=runtime.has_partial_state,
+    )
+
+
+def plain_name(name: Hashable) -> Hashable:
+    return astuple(name) if isinstance(name, VariableName) else name
+
+
+def _saved_graph(handle: GraphHandle) -> SavedGraph:
+    graph = handle.graph
+    held = [t for t in (*graph.sources, *handle.replaced_constants) if t.has_memory and t.type not in _HANDLE_TYPES]
+    return SavedGraph(
+        shapes={tensor.index: tensor.shape for tensor in graph.sources},
+        values={tensor.index: tensor.array.copy() for tensor in held},
+        is_allocated=graph.is_allocated,
+    )
+
+
+def upgraded(stored: SavedInterpreter | tuple[Any, ...]) -> SavedInterpreter:
+    """A pickle of any version, in today's form."""
+    if isinstance(stored, tuple):
+        from .snapshot import from_version_1
+
+        return from_version_1(*stored)
+    if stored["version"] > VERSION:
+        raise ValueError(
+            f"this interpreter was pickled in format {stored['version']}, and this featherlite reads up to {VERSION}. "
+            "Upgrade featherlite."
+        )
+    return stored
+
+
+def new_runtime(saved: SavedInterpreter) -> Runtime:
+    limits = Limits(**saved["limits"])
+    return Runtime(load_model(saved["model"], limits), registry=saved["registry"], limits=limits, **saved["settings"])
+
+
+def restore(saved: SavedInterpreter, runtime: Runtime, handle_of: Callable[[int], GraphHandle]) -> None:
+    for index, graph in saved["graphs"].items():
+        _restore_graph(handle_of(index), graph)
+    context = runtime.context
+    for name, value in saved["variables"].items():
+        context.variables.named(VariableName(*name) if isinstance(name, tuple) else name).write(*value)
+    for subgraph in saved["initialized"]:
+        context.variables.is_initialized(subgraph)[0] = True
+    context.resources.update(saved["resources"])
+    if context.registry:
+        from .users_kernels import restore_kernels
+
+        restore_kernels(context)
+    runtime.is_copy, runtime.has_partial_state = True, saved["has_partial_state"]
+
+
+def _restore_graph(handle: GraphHandle, saved: SavedGraph) -> None:
+    for index, shape in saved["shapes"].items():
+        handle.resize(index, shape)
+    handle.graph.allocate_sources()
+    for index, values in saved["values"].items():
+        handle.set(index, values)
+    if saved["is_allocated"]:
+        handle.allocate()

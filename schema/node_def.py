@@ -11,10 +11,14 @@ _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 _NODE_ATTRIBUTES, _ENTRY_KEY, _ENTRY_VALUE = 5, 1, 2
 _LIST, _TEXT, _INT, _FLOAT, _BOOL, _TYPE = range(1, 7)  # the fields of an AttrValue, and of a list in one
+_SHAPE, _DIMENSION, _UNKNOWN_RANK, _SIZE = 7, 2, 3, 1  # an AttrValue's shape, its two fields, and a dimension's
 
 
 def decode_node_def(data: bytes) -> Options:
-    """Text, numbers, booleans, type codes and tuples of them. Shapes, tensors and functions are left out."""
+    """Text, numbers, booleans, type codes, shapes and tuples of them. Tensors and functions are left out.
+
+    A shape is a tuple with -1 for an unknown size. One whose rank is unknown is left out.
+    """
     if not data:
         return Options()
     from flatbuffers import flexbuffers  # slow to import, and few models need it
@@ -50,6 +54,9 @@ def _values(number: int, payload: bytes) -> Iterator[Any]:
         yield payload.decode(errors="replace")
     elif number == _FLOAT:
         yield from (value for (value,) in struct.iter_unpack("<f", payload))
+    elif number == _SHAPE and not any(dict(_fields(payload)).get(_UNKNOWN_RANK, b"")):
+        dimensions = (dict(_fields(value)) for field, value in _fields(payload) if field == _DIMENSION)
+        yield tuple(next(_values(_INT, dimension.get(_SIZE, b"")), 0) for dimension in dimensions)
     elif number in (_INT, _BOOL, _TYPE):
         at = 0
         while at < len(payload):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...schema import Shape
+from ...schema.node_def import decode_node_def
 from ..checks import require, require_same_type, require_type
 from ..node import Kernel, Node
 from ..registry import custom
@@ -18,7 +19,6 @@ def _require_values(data: Tensor) -> None:
 @custom(
     "FlexIdentity",
     "FlexDeepCopy",
-    "FlexEnsureShape",
     "FlexPlaceholderWithDefault",
     "FlexPreventGradient",
     "FlexSnapshot",
@@ -31,6 +31,19 @@ class Identity(Reshaping):
         (data,) = node.expect_inputs(1)
         _require_values(data)
         return data.shape
+
+
+@custom("FlexEnsureShape")
+class EnsureShape(Identity):
+    """Gives its input as it is, and fails if that lacks the shape that the op states."""
+
+    def new_shape(self, node: Node) -> Shape:
+        shape = super().new_shape(node)
+        stated = decode_node_def(node.spec.custom_options).get("shape", shape)
+        require(isinstance(stated, tuple), f"its shape should be a list of sizes, and is {stated!r}")
+        fits = len(stated) == len(shape) and all(a in (-1, b) for a, b in zip(stated, shape, strict=True))
+        require(fits, f"the model requires this tensor to have the shape {list(stated)}, and it has {list(shape)}")
+        return shape
 
 
 @custom("FlexIdentityN")

@@ -26,12 +26,12 @@ class NumericVerify(Kernel):
             require_quantized(data)
         steps = float(number_option(node.options, "tolerance", 0))
         is_strict = node.options.get("log_if_failed") and steps >= _LEAST_TOLERANCE
-        self.limit = np.float32(steps) * np.float32(data.scale) if is_strict else np.inf
+        self.limit = np.float32(steps) * np.float32(data.scale) if is_strict else None
         node.output.resize(data.shape)
 
     def eval(self, node: Node) -> None:
         (data, original), errors = node.inputs, node.output.array
         real = dequantize(data.array, self.quantization) if self.quantization else data.array
         errors[...] = real - original.array.reshape(data.shape)
-        if (np.abs(errors) > self.limit).any():
-            raise KernelError(f"a value is {np.nanmax(np.abs(errors)):g} from its original; the most is {self.limit:g}")
+        if self.limit is not None and not (largest := np.abs(errors).max(initial=0)) <= self.limit:  # NaN fails too
+            raise KernelError(f"a value is {largest:g} from its original; the most is {self.limit:g}")

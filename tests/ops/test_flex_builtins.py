@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -6,8 +8,8 @@ from featherlite import Interpreter
 from featherlite.kernels.flex_names import ALIASES
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import ModelError, type_of
-from featherlite.schema.node_def import decode_node_def
-from featherlite.tools.fuzzing.protobuf import flex_options
+from featherlite.schema.node_def import decode_node_def, wrap_node_def
+from featherlite.tools.fuzzing.protobuf import flex_options, message
 from support.graphs import GraphBuilder, one_op
 from support.oracle import assert_same, random_values, run
 
@@ -141,6 +143,43 @@ def test_flex_variables_and_tables_keep_their_contents():
 def test_values_that_an_op_cannot_take_are_refused(name, arrays, message):
     with pytest.raises(RuntimeError, match=message):
         run(Interpreter(model_content=flex(name, arrays, "float32")), arrays)
+
+
+def ensuring(sizes):
+    """Negates `A` after a FlexEnsureShape. `sizes` of None is an unknown rank. As in any protobuf, a 0 is left out."""
+    shape = message((3, 1)) if sizes is None else message(*((2, message((1, n)) if n else b"") for n in sizes))
+    options = wrap_node_def("EnsureShape", message((5, message((1, "shape"), (2, message((7, shape)))))))
+    graph = GraphBuilder(("float32", A.shape))
+    checked = graph.op("FlexEnsureShape", graph.inputs, "float32", custom_options=options)
+    return graph.returning(graph.op("NEG", [checked], "float32")).to_bytes()
+
+
+@pytest.mark.parametrize("sizes", [None, [2, 3], [-1, 3], [-1, -1]])
+def test_ensure_shape_passes_a_shape_that_fits(sizes, backend):
+    assert_same(run(Interpreter(model_content=ensuring(sizes), backend=backend), [A]), [-A])
+
+
+@pytest.mark.parametrize("sizes", [[], [6], [3, 2], [0, 3], [-1, 4], [2, 3, 1]])
+def test_ensure_shape_refuses_any_other(sizes):
+    with pytest.raises(RuntimeError, match=re.escape(f"the shape {sizes}, and it has [2, 3]")):
+        run(Interpreter(model_content=ensuring(sizes)), [A])
+
+
+def test_ensure_shape_checks_again_after_a_resize():
+    interpreter = Interpreter(model_content=ensuring([-1, 3]))
+    interpreter.allocate_tensors()
+    interpreter.resize_tensor_input(0, [2, 4])
+    with pytest.raises(RuntimeError, match=r"and it has \[2, 4\]"):
+        interpreter.allocate_tensors()
+
+
+@pytest.mark.on_numpy("FlexCheckNumerics")
+def test_a_check_runs_though_nothing_reads_its_output(backend):
+    graph = GraphBuilder(("float32", [1]))
+    graph.op("FlexCheckNumerics", graph.inputs, "float32")
+    content = graph.returning(graph.op("NEG", graph.inputs, "float32")).to_bytes()
+    with pytest.raises(RuntimeError, match="NaN or infinity"):
+        Interpreter(model_content=content, backend=backend).run([np.nan])
 
 
 def test_an_attribute_that_is_none_of_its_choices_is_named():

@@ -30,3 +30,10 @@ def test_it_gives_the_errors(backend, tolerance, log_if_failed):
 def test_it_fails_beyond_its_tolerance():
     with pytest.raises(RuntimeError, match=r"is 1 from its original; the most is 0\.5"):
         verifying(tolerance=1.0, log_if_failed=True).invoke()
+
+
+def test_nan_is_beyond_any_tolerance():
+    m = verifying(tolerance=5.0, log_if_failed=True)
+    m.populate(1, [0, np.nan, -1])
+    with pytest.raises(RuntimeError, match="is nan from its original"):
+        m.invoke()

@@ -6,15 +6,22 @@ from numpy.typing import ArrayLike
 from ..kernels.arithmetic.quantization import integer_range
 
 
-def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float = 1e-5) -> None:
-    """Each value must be within `tolerance`. A flat `expected` is compared in C order; otherwise shapes must match."""
+def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float | None = None) -> None:
+    """Each value must be within `tolerance`. A flat `expected` is compared in C order; otherwise shapes must match.
+
+    The default is 1e-5, times the largest expected value if that is between 0 and 1, so that zeros never pass for
+    small values.
+    """
     got, wanted = np.asarray(actual), np.asarray(expected)
     if wanted.ndim == 1:
         got = got.reshape(-1)
     if got.shape != wanted.shape:
         raise AssertionError(f"the shape is {list(got.shape)}, and should be {list(wanted.shape)}")
     wide = np.complex128 if "c" in (got.dtype.kind, wanted.dtype.kind) else np.float64
-    np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), rtol=0, atol=tolerance)
+    got, wanted = got.astype(wide), wanted.astype(wide)
+    if tolerance is None:
+        tolerance = 1e-5 * min(np.abs(wanted[np.isfinite(wanted)]).max(initial=0) or 1, 1)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance)
 
 
 def quantization_step(type: str, min: float, max: float) -> float:

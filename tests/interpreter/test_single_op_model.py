@@ -74,6 +74,14 @@ def test_assert_close_can_fail(wrong):
         assert_close([[1, 2]], wrong, 0.05)
 
 
+def test_the_default_tolerance_follows_small_values():
+    assert_close([2.00001e-7, np.inf], [2e-7, np.inf])
+    assert_close([np.sin(np.float32(np.pi))], [0])
+    for got, wanted in ([0], [2e-7]), ([1000.001], [1000]):
+        with pytest.raises(AssertionError):
+            assert_close(got, wanted)
+
+
 def test_tolerances():
     assert quantization_step("uint8", -1, 1) == 2 / 255
     assert table_tolerance("int16", (-2, 2), (0, 4)) == 8 / 512

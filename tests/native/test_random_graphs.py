@@ -5,7 +5,8 @@ import pytest
 
 from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
-from support.native_runs import RUNNABLE, check
+from support.native_runs import RUNNABLE, assert_right, check
+from support.oracle import assert_same
 from support.random_graphs import random_graph
 from support.random_kernel_graphs import SUBJECTS, random_kernel_graph
 from support.random_programs import RandomProgram, check_program
@@ -15,7 +16,7 @@ from support.traced_graphs import TracedGraph, integers, quantization
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(16), 8420022])  # the last has a loop with an ARG_MAX of quantized values
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
 
@@ -45,3 +46,13 @@ def test_totals_saturate_under_any_output_scale(op, bits):
     graph = TracedGraph()
     x = graph.input([np.arange(-128, 128, dtype=np.int8).repeat(100).reshape(256, 100)], quantization(1))
     check(graph.returning(graph.op(op, [x, integers([1])], ("int8", quantization(0.7 * 2.0**-bits)))))
+
+
+def test_zeros_do_not_pass_for_small_values():
+    graph, zeros = TracedGraph(), np.zeros(2, np.float32)
+    small = graph.op("SIN", [graph.input([np.float32([2e-8, -5e-8])])], ("float32", None), exact=False)
+    assert_right(graph.returning(small), [small.rounds])
+    with pytest.raises(AssertionError):
+        assert_right(graph, [[zeros]])
+    with pytest.raises(AssertionError):
+        assert_same([zeros], small.rounds)

@@ -18,7 +18,7 @@ from support.emulated_amx import EmulatedAmx
 from support.plans import assert_planned_as_native
 from support.traced_graphs import INEXACT, feed
 
-_FLOAT_TOLERANCE = 1e-4  # of the largest value, or of 1
+_FLOAT_TOLERANCE = 1e-4  # of the tensor's largest value
 _DENORMAL = 2.0**-126  # some levels flush what is smaller to zero
 
 
@@ -134,7 +134,7 @@ def assert_right(graph, rounds):
             if tensor.type not in INEXACT:
                 np.testing.assert_array_equal(got, wanted, where, strict=True)
             else:
-                tolerance = _DENORMAL if tensor.is_exact else _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1)
+                tolerance = _DENORMAL + (0 if tensor.is_exact else _FLOAT_TOLERANCE * np.abs(wanted).max())
                 np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=where, strict=True)
 
 

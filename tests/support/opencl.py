@@ -78,6 +78,7 @@ def assert_matches_reference(content, arrays=None, tolerance=1e-5, on_cpu=()):
         fed = arrays or [random_array(rng, detail["dtype"], detail["shape"]) for detail in ours.get_input_details()]
         for k, (got, want) in enumerate(zip(outputs_of(ours, fed), outputs_of(reference, fed), strict=True)):
             if want.dtype.kind == "f" and tolerance:
-                np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, err_msg=f"output {k}")
+                size = min(np.abs(want[np.isfinite(want)]).max(initial=0), 1)
+                np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * size, err_msg=f"output {k}")
             else:
                 np.testing.assert_array_equal(got, want, err_msg=f"output {k}", strict=True)

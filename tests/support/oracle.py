@@ -33,7 +33,7 @@ def assert_same(got, wanted, relative=1e-5):
             continue
         ours, theirs = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (ours, theirs))
         largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=relative * largest + 1e-7)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=relative * largest + 1e-7 * min(largest or 1, 1))
 
 
 def assert_matches_litert(model, inputs, backend="reference", relative=1e-5, kernels="BUILTIN_REF"):

@@ -32,7 +32,7 @@ def _may_run_on_numpy(op, reads, writes, options, rounding):
     if op in _COMPARISONS or op == "ADD_N":
         return data.type not in ("float32", *_WIDE_INTEGERS)
     if op in _REDUCTIONS:
-        is_vastly_scaled = data.quantization and data.scale / writes[0].scale >= 2**30
+        is_vastly_scaled = data.quantization and writes[0].quantization and data.scale / writes[0].scale >= 2**30
         return data.type == "bool" or (op == "MEAN" and data.type in _WIDE_INTEGERS) or bool(is_vastly_scaled)
     if op == "RESIZE_BILINEAR":
         return (data.type, rounding) == ("uint8", "legacy")

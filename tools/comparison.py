@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -27,6 +28,7 @@ from .twins import ROUNDING_NOISE, match_tensors, run_twins
 # Shares of a tensor's root mean square. Float sums in another order stay far below the first. Sound 8-bit quantization
 # stays below the second.
 _SAME_MODEL_TOLERANCE, _TWIN_TOLERANCE = 1e-4, 0.25
+_CANCELLING_OPS = ("ADD", "ADD_N", "MEAN", "SQUARED_DIFFERENCE", "SUB", "SUM")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Difference:
     max_steps: float | None  # the same in quantization steps
     relative_error: float  # the error's root mean square over the values' own
     diverges: bool
+    is_fused: bool = False  # an output as an ordinary run gives it, where that differs from a run that keeps all
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ def compare(
     tensor diverges when its relative error passes `tolerance`. So does an integer tensor between two models, or when
     `tolerance` is given; otherwise it diverges when any value differs.
 
+    Keeping every tensor stops a back end from fusing nodes, so the outputs of an ordinary run are compared too.
+
     All that is for the first frame. Between a float and a quantized model, the layers are also ranked by their own
     loss over all frames, of which `progress` hears.
     """
@@ -78,22 +83,25 @@ def compare(
     is_twin = other is not None and is_model(other)
     if other is None or is_twin:
         right = Session(other or model, other_settings, keep_all=True)
-        run_twins(left, right, inputs)
+        fed = run_twins(left, right, inputs)
         pairs = (
             match_tensors(left, right) if is_twin else dict(zip(left.graph.tensors, right.graph.tensors, strict=True))
         )
         found = {ours: (theirs, theirs.array) for ours, theirs in pairs.items()}
+        fused = _fused_outputs(model, left, fed[left]) | _fused_outputs(other or model, right, fed[right])
         name = f"{other}, {_describe(right)}" if other else _describe(right)
         if right.settings.rounding == "micro":
             left.notes.warnings |= dict.fromkeys(micro_warnings(right.model))
     else:
-        found, name = _outside_values(left, inputs, other), other
+        values = Predictor(left).first_values(inputs)
+        left.run(values)
+        found, name, fused = _outside_values(left, values, other), other, _fused_outputs(model, left, values)
     if left.settings.rounding == "micro" and not is_twin:
         left.notes.warnings |= dict.fromkeys(micro_warnings(left.model))
     if name == _describe(left):
         left.notes.warn("both sides ran the same way: choose another with --against")
     allowed = tolerance if tolerance is not None else _TWIN_TOLERANCE if is_twin else _SAME_MODEL_TOLERANCE
-    differences = _differences(left, found, allowed, is_exact=tolerance is None and not is_twin)
+    differences = _differences(left, found, fused, allowed, is_twin, is_exact=tolerance is None and not is_twin)
     if not differences:
         raise ValueError(f"{name} has no tensor in common with the model, by name or by shape")
     first = next((difference for difference in differences if difference.diverges), None)
@@ -138,10 +146,15 @@ def _describe(session: Session) -> str:
     return f"{backend.name if backend else 'reference'} back end, {session.settings.rounding} rounding"
 
 
-def _outside_values(session: Session, inputs: Sequence[Input], other: str) -> dict[Tensor, tuple[Tensor, Array]]:
+def _fused_outputs(model: FilePath | bytes, session: Session, values: list[Array]) -> dict[Tensor, Array]:
+    """The outputs of the plan that users run, where they differ from those of `session`, which keeps every tensor."""
+    results = zip(session.outputs, Session(model, session.settings).run(values), strict=True)
+    return {port.tensor: array for port, array in results if array.tobytes() != port.tensor.array.tobytes()}
+
+
+def _outside_values(session: Session, values: list[Array], other: str) -> dict[Tensor, tuple[Tensor, Array]]:
     """What LiteRT computes for the same model, or what a device saved."""
-    values, tensors = Predictor(session).first_values(inputs), session.graph.tensors
-    session.run(values)
+    tensors = session.graph.tensors
     if other in KERNELS:
         return {tensors[k]: (tensors[k], array) for k, array in litert_tensors(session, values, other).items()}
     file = File.read(other)
@@ -160,23 +173,57 @@ def _outside_values(session: Session, inputs: Sequence[Input], other: str) -> di
 
 
 def _differences(
-    session: Session, others: Mapping[Tensor, tuple[Tensor, Array]], tolerance: float, is_exact: bool
+    session: Session,
+    others: Mapping[Tensor, tuple[Tensor, Array]],
+    fused: Mapping[Tensor, Array],
+    tolerance: float,
+    is_twin: bool,
+    is_exact: bool,
 ) -> list[Difference]:
-    outputs = {port.tensor for port in session.outputs}
-    return [
-        _measure(node, tensor, tensor in outputs, *others[tensor], tolerance, is_exact)
-        for node, _ in session.graph.backends()
-        for tensor in node.outputs
-        if tensor in others and not tensor.dtype.hasobject
-    ]
+    """The fused outputs come last, so that an op which diverges by itself is named first."""
+    outputs, cancelled = {port.tensor for port in session.outputs}, _cancelled_tensors(session)
+    kept_rows, fused_rows = [], []
+    for node, _ in session.graph.backends():
+        for tensor in (t for t in node.outputs if t in others and not t.dtype.hasobject):
+            other, stored = others[tensor]
+            noise = ROUNDING_NOISE if tolerance and (is_twin or tensor in cancelled) else 0
+            measure = partial(_measure, node, tensor, other, tensor in outputs, tolerance, noise, is_exact)
+            kept_rows.append(measure(tensor.array, stored))
+            if tensor in fused or other in fused:
+                theirs = stored if other is tensor else fused.get(other, stored)  # outside values have no tensor
+                fused_rows.append(replace(measure(fused.get(tensor, tensor.array), theirs), is_fused=True))
+    return kept_rows + fused_rows
+
+
+def _cancelled_tensors(session: Session) -> set[Tensor]:
+    """Those that hold only rounding errors: sums whose terms cancel, and the small values that are made from them."""
+    cancelled = set[Tensor]()
+    for node, _ in session.graph.backends():
+        follows = not cancelled.isdisjoint(node.inputs)
+        if (follows or node.op in _CANCELLING_OPS) and node.inputs:
+            limit = ROUNDING_NOISE * (1 if follows else _largest(node.inputs[0]))
+            cancelled.update(tensor for tensor in node.outputs if _largest(tensor) <= limit)
+    return cancelled
+
+
+def _largest(tensor: Tensor) -> float:
+    return np.nan if tensor.dtype.hasobject else float(np.abs(real_values(tensor, tensor.array)).max(initial=0))
 
 
 @np.errstate(all="ignore")
 def _measure(
-    node: Node, tensor: Tensor, is_output: bool, other: Tensor, stored: Array, tolerance: float, is_exact: bool
+    node: Node,
+    tensor: Tensor,
+    other: Tensor,
+    is_output: bool,
+    tolerance: float,
+    noise: float,
+    is_exact: bool,
+    our_stored: Array,
+    stored: Array,
 ) -> Difference:
     about = node.index, node.op, tensor.name, is_output
-    ours = real_values(tensor, tensor.array).ravel()
+    ours = real_values(tensor, our_stored).ravel()
     theirs = (real_values(other, stored) if stored.dtype.kind not in "fc" else stored).ravel()
     if ours.size != theirs.size:  # a shape that depends on data
         return Difference(*about, 1.0, np.inf, None, np.inf, True)
@@ -187,7 +234,7 @@ def _measure(
     relative = float(np.linalg.norm(errors) / np.float64(norm)) if errors.size else 0.0
     largest = float(errors.max(initial=0))
     step = next((side.scale for side in (tensor, other) if quantization_of(side)), 0.0)
-    is_beyond = relative > tolerance and (largest > ROUNDING_NOISE or not tolerance)
+    is_beyond = relative > tolerance and largest > noise
     diverges = bool(errors.size) if is_exact and stored.dtype.kind in "biu" else is_beyond
     steps = round(largest / step, 2) if step else None
     return Difference(*about, errors.size / max(ours.size, 1), largest, steps, relative, diverges)

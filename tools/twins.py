@@ -26,13 +26,15 @@ def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
     return leader, follower
 
 
-def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> None:
-    """Gives both the same real numbers."""
+def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> dict[Session, list[Array]]:
+    """Gives both the same real numbers, and returns the stored values that each got."""
     leader, follower = leader_first(left, right)
     leader.notes = follower.notes = left.notes
     values = Predictor(leader).first_values(inputs)
-    leader.run(values)
-    follower.run(converted_for(follower, leader, values))
+    fed = {leader: values, follower: converted_for(follower, leader, values)}
+    for session, stored in fed.items():
+        session.run(stored)
+    return fed
 
 
 def converted_for(follower: Session, leader: Session, values: Sequence[Array]) -> list[Array]:

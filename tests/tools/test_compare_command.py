@@ -3,6 +3,8 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.commands import compare
+from featherlite.delegates.passes import fusion
+from support.native_runs import without_stored_plans
 from support.plans import assert_all_native
 from support.small_models import DEMO, STAR, Net, chain, cli, mirror, save
 
@@ -34,6 +36,34 @@ def test_the_back_ends_agree():
     assert_all_native(Interpreter(DEMO, backend="native"))
     printed = cli("compare", DEMO, STAR, "--backend", "native", "--check")
     assert (printed.status, "all 7 are identical" in printed.out) == (0, True)
+
+
+@pytest.mark.parametrize("against", ["reference", "native", "dump.npz"])
+def test_a_fault_in_a_fused_kernel_is_found(monkeypatch, tmp_path, against):
+    net = Net()
+    doubled = net.op("ADD", [net.input("x", (1, 2))] * 2, net.tensor("doubled", (1, 2)))
+    model = save(tmp_path / "m.tflite", net.build(net.op("ABS", [doubled], net.tensor("y", (1, 2)))))
+    np.savez(tmp_path / "dump.npz", y=np.float32([2, 4]))
+    monkeypatch.chdir(tmp_path)
+    backend = "reference" if against == "native" else "native"
+    arguments = "compare", model, "[1,2]", "--backend", backend, "--against", against, "--check"
+    assert cli(*arguments).status == 0
+    substituted = fusion._substituted
+    monkeypatch.setattr(fusion, "_substituted", lambda outer, buffer, inner: substituted(outer, buffer, inner + 1.0))
+    with without_stored_plans():
+        printed = cli(*arguments)
+    assert printed.status == 3 and "y (output, fused)" in printed.out and "No op diverges by itself" in printed.out
+
+
+def test_small_values_diverge_unless_they_are_what_is_left_of_a_sum(tmp_path):
+    net = Net()
+    x = net.input("x", (1, 2))
+    small = net.op("MUL", [x, net.constant(1e-7)], net.tensor("small", (1, 2)))
+    rest = net.op("SUB", [x, x], net.tensor("rest", (1, 2)))
+    model = net.build(small, net.op("NEG", [rest], net.tensor("negated", (1, 2))))
+    np.savez(tmp_path / "dump.npz", small=np.zeros(2), rest=np.full(2, 1e-7), negated=np.full(2, -1e-7))
+    result = compare(model, "[1,2]", against=tmp_path / "dump.npz")
+    assert {each.tensor: each.diverges for each in result.tensors} == {"small": True, "rest": False, "negated": False}
 
 
 def test_comparing_a_way_with_itself_is_warned_of():

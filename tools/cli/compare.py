@@ -70,7 +70,9 @@ def _show(result: Comparison, every_tensor: bool) -> None:
     if len(shown) < count:
         say(f"({count - len(shown)} more with --all)", "dim")
     say()
-    if first := result.first:
+    if (first := result.first) and first.is_fused:
+        say(f"No op diverges by itself, but output {first.tensor!r} does in an ordinary run, which fuses ops.", "bold")
+    elif first:
         say(
             f"The first to diverge is node {first.node} ({first.op}); {len(diverging)} of {count} tensors do.",
             "bold",
@@ -117,5 +119,5 @@ def _row(found: Difference) -> tuple[object, ...]:
         "" if found.max_steps is None else f"{found.max_steps:g}",
         f"{found.relative_error:.2g}",
         "diverges" * found.diverges,
-        _shortened(found.tensor) + " (output)" * found.is_output,
+        _shortened(found.tensor) + (" (output, fused)" if found.is_fused else " (output)" * found.is_output),
     )

@@ -165,9 +165,13 @@ class CompiledModel:
     def run_by_name(
         self, signature_key: str, input_map: Mapping[str, TensorBuffer], output_map: Mapping[str, TensorBuffer]
     ) -> None:
-        """As in LiteRT, an input that is left out keeps the buffer that it had, and other names are passed over."""
+        """As in LiteRT, an input that is left out keeps the buffer that it had, and other names are passed over.
+
+        Both at once are refused, since a misspelled name would give the answer for the previous input.
+        """
         entry = self._entry_named(signature_key)
-        inputs = _in_order(entry.inputs, {**entry.last_inputs, **input_map}, "input")
+        earlier = entry.last_inputs if input_map.keys() <= entry.last_inputs.keys() else {}
+        inputs = _in_order(entry.inputs, {**earlier, **input_map}, "input")
         _run(entry, inputs, _in_order(entry.outputs, output_map, "output"))
 
     def run_by_index(
@@ -205,7 +209,9 @@ def _load(accelerators: HardwareAccelerator | None, options: Options | None, **s
                     raise
         if not wanted & HardwareAccelerator.CPU:
             raise RuntimeError("featherlite has no back end for an NPU. Add HardwareAccelerator.CPU.")
-        return load(**{"backend": REFERENCE if cpu.kernel_mode == CpuKernelMode.REFERENCE else None, **settings})
+        if cpu.kernel_mode == CpuKernelMode.REFERENCE:
+            return load(**{"backend": REFERENCE, "rounding": "litert", **settings})
+        return load(**settings)
     except ModelError as error:
         raise RuntimeError(str(error)) from error  # as LiteRT does here
 
@@ -225,7 +231,7 @@ def _named(ports: Sequence[_Port], name: str, role: str, error: type[Exception] 
 
 def _in_order(ports: Sequence[_Port], buffers: Mapping[str, TensorBuffer], role: str) -> list[TensorBuffer]:
     if missing := [port.name for port in ports if port.name not in buffers]:
-        raise RuntimeError(f"{role}_map has no buffer for {missing}")
+        raise RuntimeError(f"{role}_map has no buffer for {missing}; it has {list(buffers)}")
     return [buffers[port.name] for port in ports]
 
 

@@ -2,10 +2,11 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
+from typing import Any
 
 from .api import Interpreter
 from .settings import Delegate, OpResolverType, load_delegate
@@ -13,9 +14,31 @@ from .signatures import SignatureRunner
 
 LITERT_VERSION = "2.4.1"
 """The release of LiteRT whose answers and interface we match."""
-INTERPRETER_EXPORTS = (Delegate, Interpreter, OpResolverType, SignatureRunner, load_delegate)
 
-_OPTION_MODULES = ("cpu_kernel_mode", "cpu_options", "environment", "gpu_options", "hardware_accelerator", "options")
+_OPTION_MODULES = """
+    cpu_kernel_mode cpu_options environment gpu_options hardware_accelerator intel_openvino_options options
+    qualcomm_options
+"""
+
+
+def GenAIOpsRegisterer(resolver: int) -> None:
+    """In LiteRT this adds the `odml` ops for attention and its caches, which featherlite always has."""
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """LiteRT's registerers are C++ functions, given by themselves or by name. We take the one whose ops we have."""
+
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **settings: Any) -> None:
+        for registerer in custom_op_registerers or ():
+            if (name := getattr(registerer, "__name__", registerer)) != GenAIOpsRegisterer.__name__:
+                raise ValueError(
+                    f"featherlite cannot load the C++ kernels of the registerer {name!r}. Leave it out, and add any "
+                    "ops that are then missing to a featherlite.Registry, passed as registry=."
+                )
+        super().__init__(**settings)
+
+
+INTERPRETER_EXPORTS = (Delegate, Interpreter, InterpreterWithCustomOps, OpResolverType, SignatureRunner, load_delegate)
 
 
 def replace_litert(*, tensorflow: bool = True) -> None:
@@ -31,9 +54,11 @@ def replace_litert(*, tensorflow: bool = True) -> None:
     for name in ("tflite_runtime", "ai_edge_litert"):
         vars(_package(name))["__version__"] = LITERT_VERSION
         add_module(f"{name}.interpreter", *INTERPRETER_EXPORTS)
-    option_classes = [value for value in vars(options).values() if getattr(value, "__module__", "") == options.__name__]
-    for name in _OPTION_MODULES:
+    option_classes = [v for v in vars(options).values() if isinstance(v, type) and v.__module__ == options.__name__]
+    option_classes += [*options.QUALCOMM_CLASSES, *options.OPENVINO_CLASSES]
+    for name in _OPTION_MODULES.split():
         add_module(f"ai_edge_litert.{name}", *option_classes)
+    add_module("ai_edge_litert.pywrap_genai_ops", GenAIOpsRegisterer)
     add_module("ai_edge_litert.tensor_buffer", TensorBuffer)
     add_module("ai_edge_litert.compiled_model", CompiledModel, TensorBuffer, *option_classes)
     if tensorflow:

@@ -62,7 +62,8 @@ class _StandInLoader(Loader):
 def _explain_absence(name: str) -> NoReturn:
     raise AttributeError(
         f"module 'tensorflow' has no attribute {name!r}: TensorFlow is not installed, and "
-        "featherlite.replace_litert() stands in only for the interpreter in tf.lite"
+        "featherlite.replace_litert() stands in only for the interpreter in tf.lite. If a library mistakes that for "
+        "TensorFlow, call replace_litert(tensorflow=False)."
     )
 
 
@@ -76,4 +77,5 @@ def _patch(tensorflow: ModuleType) -> None:
             vars(experimental).update(load_delegate=load_delegate, OpResolverType=OpResolverType)
     real = sys.modules.get(_INTERPRETER_MODULE)
     ours = vars(add_module(_INTERPRETER_MODULE, *INTERPRETER_EXPORTS))
-    ours |= {name: value for name, value in (vars(real) if real else {}).items() if name not in ours}
+    replaced = ours.keys() - {"InterpreterWithCustomOps"}  # the real one can load C++ kernels, as TensorFlow Text needs
+    ours |= {name: value for name, value in (vars(real) if real else {}).items() if name not in replaced}

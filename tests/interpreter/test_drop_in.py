@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from featherlite import CompiledModel, TensorBuffer
-from featherlite.interpreter.compile_options import HardwareAccelerator
+from featherlite.interpreter.compile_options import CpuKernelMode, CpuOptions, HardwareAccelerator, Options
+from featherlite.interpreter.drop_in import GenAIOpsRegisterer, InterpreterWithCustomOps
 from support.child import output_of
 from support.compiled_script import model_bytes, transcript
 from support.graphs import one_op
@@ -33,6 +34,56 @@ def test_a_compiled_model_script_gives_what_litert_gives_method_by_method(tmp_pa
     unnoted = {"create_input_buffers", "create_output_buffers", "environment", "capsule"}
     only_on_windows = {"is_non_cpu_fully_accelerated", "get_delegation_metrics"}
     assert methods - only_on_windows - {name for name, _ in theirs} == unnoted
+
+
+def test_every_public_name_of_litert_imports_with_its_members():
+    pytest.importorskip("ai_edge_litert.compiled_model")
+    code = """
+        import dataclasses, enum, importlib, featherlite
+        modules = "interpreter pywrap_genai_ops compiled_model tensor_buffer cpu_kernel_mode cpu_options environment"
+        modules += " gpu_options hardware_accelerator intel_openvino_options options qualcomm_options"
+        real = [importlib.import_module(f"ai_edge_litert.{name}") for name in modules.split()]
+        featherlite.replace_litert()
+        for module in real:
+            for name, theirs in vars(module).items():
+                if name[0] == "_" or not callable(theirs) or theirs.__module__ in ("typing", "collections.abc"):
+                    continue
+                ours = getattr(importlib.import_module(module.__name__), name)
+                assert ours is not theirs, name
+                if isinstance(theirs, enum.EnumType):
+                    assert all(ours[key].value == member.value for key, member in theirs.__members__.items()), name
+                elif dataclasses.is_dataclass(theirs):
+                    assert {n for n in dir(theirs()) if n[0] != "_"} <= set(dir(ours())), name
+        from ai_edge_litert.options import IntelOpenVinoOptions, Options
+        options = Options(intel_openvino_options=IntelOpenVinoOptions(IntelOpenVinoOptions.GRAPH_BACKEND.NPU))
+        options.intel_openvino_options.configs_map["key"] = "value"
+        print(options.intel_openvino_options.graph_backend.name, options.qualcomm_options.log_level)
+    """
+    assert output_of(code) == "NPU None"
+
+
+def test_only_the_registerer_whose_ops_we_have_is_taken():
+    content = one_op("NEG", [np.float32([1])], "float32").to_bytes()
+    for registerer in GenAIOpsRegisterer, "GenAIOpsRegisterer":
+        assert InterpreterWithCustomOps([registerer], model_content=content).run([2]).tolist() == [-2]
+    for registerer, name in ("AddTextOps", "AddTextOps"), (print, "print"):
+        with pytest.raises(ValueError, match=f"the registerer '{name}'"):
+            InterpreterWithCustomOps(custom_op_registerers=[registerer], model_content=content)
+
+
+def test_a_misspelled_input_is_not_answered_from_the_previous_one():
+    model = CompiledModel.from_buffer(one_op("NEG", [np.float32([1])], "float32").to_bytes(keys=["main"]))
+    (x,), (y,) = model.create_input_buffers(0), model.create_output_buffers(0)
+    for inputs in {"x0": x, "spare": x}, {}:
+        model.run_by_name("main", inputs, {"y0": y})
+    with pytest.raises(RuntimeError, match=r"no buffer for \['x0'\]; it has \['xO'\]"):
+        model.run_by_name("main", {"xO": x}, {"y0": y})
+
+
+def test_the_reference_kernel_mode_has_the_rounding_of_those_kernels():
+    options = Options(cpu_options=CpuOptions(kernel_mode=CpuKernelMode.REFERENCE))
+    runtime = CompiledModel.from_buffer(model_bytes(), options=options)._entries[0].handle.runtime
+    assert (runtime.backend, runtime.context.rounding) == (None, "litert")
 
 
 def test_host_memory_is_shared_and_takes_the_shape_of_its_input():

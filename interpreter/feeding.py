@@ -139,6 +139,12 @@ def _quantized(tensor: Tensor, real: Array, quantization: Quantization) -> Array
     if clipped := np.count_nonzero((steps < lowest - 1) | (steps > highest + 1)):
         low, high = (tensor.scale * (end - tensor.zero_point) for end in (lowest, highest))
         holds = f", which holds {low:.4g} to {high:.4g}" if tensor.scale else ""
+        width = highest - lowest
+        if 2 * np.count_nonzero((steps < lowest - width) | (steps > highest + width)) > real.size:
+            raise ValueError(
+                f"most values lie far outside the range of {label(tensor)}{holds}. Scale them as the model expects, "
+                "or clip them first if that is what you mean."
+            )
         warnings.warn(
             f"values were clipped to fit {label(tensor)}{holds}: {clipped} of {real.size}. "
             "Is the input scaled as the model expects?",

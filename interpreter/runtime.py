@@ -10,6 +10,7 @@ from typing import get_args
 
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
+from ..kernels.blame import NodeError
 from ..schema import Limits, Model, ModelError, default_limits
 from ..schema.forks import delay_forks
 from .arena import plan_arena
@@ -64,7 +65,14 @@ class Runtime:
 
     def allocate(self, graph: Graph) -> None:
         self.require_supported(graph)
-        graph.allocate()
+        try:
+            graph.allocate()
+        except NodeError as error:
+            from .diagnosis import batch_advice
+
+            if "batch size" not in str(error):
+                error.args = (f"{error}{batch_advice(graph)}",)
+            raise
 
     def require_supported(self, graph: Graph) -> None:
         if graph not in self._supported:

@@ -7,7 +7,15 @@ from ..kernels.registry import find_kernel
 from ..schema import BUILTIN_OPS, Model
 from ..schema.calls import reachable_subgraphs
 
-_COMPILED_FOR = {"edgetpu-custom-op": "the Coral Edge TPU", "ethos-u": "the Arm Ethos-U"}
+_COMPILED_FOR = {  # by how an op's name starts
+    "edgetpu-custom-op": "the Coral Edge TPU",
+    "ethos-u": "the Arm Ethos-U NPU",
+    "NeutronGraph": "NXP's Neutron NPU",
+    "NeutronOp": "NXP's Neutron NPU",
+    "vsi-npu": "a VeriSilicon NPU",
+    "DISPATCH_OP": "an NPU by LiteRT's compiler",
+    "XC_": "the XMOS xcore",
+}
 _FILE_OPS = """
     FlexSave FlexSaveV2 FlexSaveSlices FlexRestore FlexRestoreV2 FlexRestoreSlice FlexMergeV2Checkpoints FlexReadFile
     FlexWriteFile FlexInitializeTableFromTextFile FlexInitializeTableFromTextFileV2
@@ -31,12 +39,17 @@ def supported_signatures(model: Model, registry: Registry | None) -> list[str]:
     return [key for key, missing in unsupported_by_signature(model, registry).items() if not missing]
 
 
+def compiled_for(op: str) -> str | None:
+    """The accelerator, if the op is one that its compiler puts in the place of a model's own ops."""
+    return next((chip for start, chip in _COMPILED_FOR.items() if op.startswith(start)), None)
+
+
 def require_supported(model: Model, registry: Registry | None, entry: int) -> None:
     missing = unsupported_ops(model, registry, entry)
     if not missing:
         return
     for op in missing:
-        if chip := _COMPILED_FOR.get(op):
+        if chip := compiled_for(op):
             raise RuntimeError(f"this model was compiled for {chip} (op {op!r}). Use the uncompiled .tflite model.")
     keys = [signature.key for signature in model.signatures if signature.subgraph == entry]
     subject = f"signature {keys[0]!r}" if keys and len(model.signatures) > 1 else "the model"

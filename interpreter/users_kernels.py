@@ -31,6 +31,10 @@ def evaluate_checked(node: Node) -> None:
         (tensor, tensor.array, tensor.shape) for tensor in tensors if tensor in node.inputs or not tensor.is_dynamic
     ]
     try:
+        for tensor in node.inputs:  # other nodes read them too, so `x *= 2` must fail
+            if not tensor.spec.is_variable and tensor not in node.outputs:
+                tensor.array = tensor.array.view()
+                tensor.array.flags.writeable = False
         returned = node.kernel.eval(node)  # type: ignore[func-returns-value]
     finally:
         rebound = [(tensor, tensor.array) for tensor, array, _ in before if tensor.array is not array]

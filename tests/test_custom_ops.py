@@ -96,7 +96,17 @@ def test_one_error_lists_every_unknown_op_and_shows_how_to_add_one():
         load_and_allocate(chain_of("Alpha", "Beta", "Alpha", "Gamma"))
 
 
-@pytest.mark.parametrize(("op", "chip"), [("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")])
+@pytest.mark.parametrize(
+    ("op", "chip"),
+    [
+        ("edgetpu-custom-op", "Edge TPU"),
+        ("ethos-u", "Ethos-U"),
+        ("NeutronGraph", "Neutron NPU"),
+        ("DISPATCH_OP", "NPU"),
+        ("vsi-npu", "NPU"),
+        ("XC_conv2d_v2", "xcore"),
+    ],
+)
 def test_a_model_compiled_for_a_chip_says_which(op, chip):
     with pytest.raises(RuntimeError, match=f"compiled for .*{chip}.*Use the uncompiled"):
         load_and_allocate(chain_of(op))
@@ -109,3 +119,27 @@ def test_a_stock_custom_op_names_an_option_that_is_no_number(given, said):
     model.add_output("float32")
     with pytest.raises(RuntimeError, match=f"the option max_detections should be a number, and is {said}"):
         model.build()
+
+
+def test_a_kernel_cannot_change_an_input_that_other_nodes_read():
+    registry = featherlite.Registry()
+
+    @registry.custom("Doubled")
+    class Doubled(featherlite.Kernel):
+        def prepare(self, node):
+            node.output.resize(node.input(0).shape)
+
+        def eval(self, node):
+            x = node.input(0).array
+            x *= 2
+            node.output.array[...] = x
+
+    model = SingleOpModel("Doubled", registry=registry)
+    x = model.add_input(TensorData("float32", [1]))
+    model.add_output("float32")
+    model.build()
+    model.populate(x, [3])
+    with pytest.raises(RuntimeError, match=r"Doubled.*read-only"):
+        model.invoke()
+    assert model.extract(x).tolist() == [3]
+    model.populate(x, [4])

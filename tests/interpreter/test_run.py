@@ -21,6 +21,11 @@ def test_quantizes_and_warns_of_clipping_at_the_callers_line():
     np.testing.assert_allclose(result, [0, 0.2, 1, 1], atol=1e-6)
 
 
+def test_values_on_another_scale_are_refused():
+    with pytest.raises(ValueError, match=r"most values lie far outside .* holds 0 to 1\. Scale them"):
+        Interpreter(model_content=UNIT).run([0.0, 90, 128, 255])
+
+
 @pytest.mark.filterwarnings("error")
 def test_raw_integers_go_in_and_come_out():
     assert ready(UNIT).run_raw(np.int8([-128, 0, 1, 127])).tolist() == [-128, 0, 1, 127]

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from featherlite import Interpreter
 from support import oracle
 from support.lowered import assert_native_and_right
 from support.op_cases import Case, check_against_litert, const, quantized
+from support.small_models import Net
 
 # Boxes 0 and 1 share three fifths of their union. Box 2 lies apart, and names its other two corners.
 CORNERS = np.float32([[0, 0, 1, 4], [0, 1, 1, 5], [6, 0, 5, 4]])
@@ -149,3 +151,17 @@ def test_native_code_keeps_the_same_boxes(type, is_regular):
     case = detector(*inputs, anchors, num_classes=3, max_detections=90, use_regular_nms=is_regular)
     *_, count = assert_native_and_right(case.to_bytes(), inputs=case.feeds, relative=1e-6 * (type == "float32"))
     assert count.item() > 10
+
+
+@pytest.mark.parametrize(("resized", "advice"), [([0], ", or give 'scores' the same batch size"), ([0, 1], ".$")])
+def test_a_batch_that_a_reshape_turns_into_more_anchors_is_named(resized, advice):
+    net = Net()
+    inputs = {4: net.input("boxes", (1, 3, 4)), 3: net.input("scores", (1, 3, 3))}
+    rows = [net.op("RESHAPE", [x], net.tensor("rows", (1, 3, n)), new_shape=(1, -1, n)) for n, x in inputs.items()]
+    outputs = [net.tensor(f"y{k}", ()) for k in range(4)]
+    net.op("TFLite_Detection_PostProcess", [*rows, net.constant(ANCHORS)], *outputs, **SSD_OPTIONS)
+    interpreter = Interpreter(model_content=net.build(*outputs))
+    for index in resized:
+        interpreter.resize_tensor_input(index, [2, *net.tensors[index].shape[1:]])
+    with pytest.raises(RuntimeError, match=f"'boxes' has batch size 2, and the file has 1. Run 1 at a time{advice}"):
+        interpreter.allocate_tensors()

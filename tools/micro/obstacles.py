@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ...interpreter.unsupported import compiled_for
 from ...kernels.arithmetic.mixed_radix import is_supported_length
 from ...schema import Model, ModelError, TensorSpec, called_subgraphs, decode_values
 from .nodes import MicroNode, byte_size, elements, is_constant, scale_and_zero_point, scale_count
@@ -18,7 +19,6 @@ _ADVICE_BY_OP = {
     "DENSIFY": "Convert the model without sparsity.",
     "SELECT": "Use SELECT_V2, which tf.where gives when its arguments broadcast.",
     "ethos-u": "It runs only in a build for the Ethos-U, with resolver.AddEthosU(). Vela reports the arena.",
-    "edgetpu-custom-op": "Use the model as it was before it was compiled for the Edge TPU.",
     "TFLM_DECODE": "featherlite cannot size a compressed model. Inspect it as it was before compression.",
 }
 
@@ -73,6 +73,8 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     if (kernel := MICRO_OPS.get(node.op)) is None:
         is_flex = node.op.startswith("Flex")
         advice = "Convert the model without SELECT_TF_OPS." if is_flex else _ADVICE_BY_OP.get(node.op, _IN_FIRMWARE)
+        if (chip := compiled_for(node.op)) and node.op not in _ADVICE_BY_OP:
+            advice = f"Use the model as it was before it was compiled for {chip}, or that chip's own runtime."
         yield "there is no kernel for this op", advice
         return
     if node.op in ("CALL_ONCE", "VAR_HANDLE"):

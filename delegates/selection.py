@@ -48,10 +48,11 @@ def opencl_devices() -> list["Device"]:
 
 def _opencl(device: str, planner: Planner) -> Backend:
     _require_pyopencl()
-    from .opencl.backend import OpenCLBackend
+    from .opencl.backend import OpenCLBackend, require_right_answers
     from .opencl.devices import pick_device
 
-    return OpenCLBackend(pick_device(device), planner)
+    require_right_answers(picked := pick_device(device))
+    return OpenCLBackend(picked, planner)
 
 
 def _require_pyopencl() -> None:

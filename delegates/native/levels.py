@@ -73,10 +73,11 @@ def _passes_self_check(level: Level) -> bool:
     key = key_of(level.identity, "self-check")
     if KERNELS.read(key) == _PASSED:
         return True
-    from .self_check import first_wrong_op
+    from ..self_check import first_wrong_op
+    from .backend import NativeBackend
 
     try:
-        op = first_wrong_op(level)
+        op = first_wrong_op(lambda planner: NativeBackend(level, threads=1, planner=planner))
         problem = op and f"gets {op} wrong"
     except RuntimeError as error:
         problem = f"is refused by this LLVM ({error})"

@@ -1,19 +1,23 @@
 """The OpenCL back end."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
 from ...kernels import Node
+from ..cache import KERNELS, key_of, source_digest
 from ..lowering import can_lower, lower
 from ..passes import Pass
 from ..protocol import Partition, Planner
 from ..weights import Weights
 from .compiler import compiler_for
 from .devices import Device
-from .errors import explained
+from .errors import ELSEWHERE, explained
 from .exactness import is_exact_on
 from .pipeline import PASSES, make_plan
 from .program import OpenCLProgram
 from .workspace import Workspace
+
+_PASSED = b"passed"
 
 
 class OpenCLBackend:
@@ -37,3 +41,19 @@ class OpenCLBackend:
 
     def passes(self, shapes_vary: bool) -> Mapping[str, Pass]:
         return PASSES
+
+
+@cache
+def require_right_answers(device: Device) -> None:
+    """Runs the self-check, unless this device has passed it with this driver. A failure is never stored."""
+    key = key_of("self-check", source_digest(), device.name, device.vendor, device.driver, repr(device.traits))
+    if KERNELS.read(key) == _PASSED:
+        return
+    from ..self_check import first_wrong_op
+
+    if op := first_wrong_op(partial(OpenCLBackend, device)):
+        raise RuntimeError(
+            f"the OpenCL device {device.name} gets {op} wrong with its driver ({device.driver}), so it is not used. "
+            f"Update the driver, {ELSEWHERE}."
+        )
+    KERNELS.write(key, _PASSED)

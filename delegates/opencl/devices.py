@@ -1,6 +1,8 @@
 """Finds the OpenCL devices, and picks one."""
 
+import os
 from dataclasses import dataclass
+from functools import cache
 
 import pyopencl as cl
 
@@ -14,6 +16,7 @@ _INSTALL = (
     "Install your GPU maker's OpenCL driver or, to run on the CPU, PoCL "
     "(`apt install pocl-opencl-icd`, or `conda install -c conda-forge pocl`)."
 )
+_first_process = cache(os.getpid)  # a forked child inherits its parent's answer
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,15 @@ class Device:
     traits: Traits
 
 
+def refuse_after_fork() -> None:
+    """A driver's threads do not survive a fork, so the child would wait for them for ever."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "OpenCL cannot run in a process that was forked after its parent had used OpenCL. Start workers with "
+            '`multiprocessing.get_context("spawn")`, or use backend="auto".'
+        )
+
+
 def find_devices() -> list[Device]:
     """Every usable device, the best first."""
     try:
@@ -34,6 +46,7 @@ def find_devices() -> list[Device]:
         platforms = []
     if not platforms:
         raise RuntimeError(f"no OpenCL driver is installed. {_INSTALL}")
+    refuse_after_fork()
     handles = [handle for platform in platforms for handle in _devices_of(platform) if _is_usable(handle)]
     if not handles:
         names = ", ".join(platform.name.strip() for platform in platforms)

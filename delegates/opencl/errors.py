@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from .devices import Device
+from .devices import Device, refuse_after_fork
 
 ELSEWHERE = 'pick another device (`featherlite devices` lists them), or use backend="auto"'
 
@@ -29,6 +29,7 @@ def require_room(device: Device, what: str, size: int, beside: int = 0) -> None:
 @contextmanager
 def explained(device: str) -> Iterator[None]:
     """Drivers allocate lazily, so any call can be the one that runs out of memory."""
+    refuse_after_fork()
     try:
         yield
     except cl.MemoryError as error:

@@ -31,11 +31,13 @@ def first_device():
         pytest.skip(str(error), allow_module_level=True)
 
 
-def pretend(monkeypatch, **traits):
-    """From now on, the device has these traits."""
+def pretend(monkeypatch, is_checked=False, **traits):
+    """From now on, the device has these traits. The self-check is slow, so it runs only if `is_checked`."""
     real = first_device()
     device = replace(real, traits=replace(real.traits, **traits))
     monkeypatch.setattr("featherlite.delegates.opencl.devices.pick_device", lambda wanted: device)
+    if not is_checked:
+        monkeypatch.setattr("featherlite.delegates.opencl.backend.require_right_answers", lambda device: None)
 
 
 def spy(monkeypatch, owner, name):

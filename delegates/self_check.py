@@ -1,22 +1,24 @@
-"""Runs a few small ops both ways, which between them use every instruction that a target supplies."""
+"""Runs a few small ops on a back end and on NumPy, to catch a CPU, compiler or driver that computes wrongly.
 
-from collections.abc import Hashable, Iterator, Sequence
+Between them, the ops use every instruction that a native target supplies, and on an OpenCL device also its division,
+its exponential, and the local memory through which a work group shares a long sum.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
 
-from ...kernels import Node, NodePath, Rounding, Subgraph, Tensor
-from ...kernels.registry import STOCK
-from ...kernels.tensor import ALIGNMENT, aligned_bytes
-from ...kernels.variables import Variables
-from ...schema import Array, Limits, Model, Operator, Quantization, Shape, TensorSpec, make_options
-from ..ir.memory import Place
-from ..protocol import Block, Partition
-from ..weights import Weights
-from .backend import NativeBackend
-from .levels import Level
+from ..kernels import Node, NodePath, Rounding, Subgraph, Tensor
+from ..kernels.registry import STOCK
+from ..kernels.tensor import ALIGNMENT, aligned_bytes
+from ..kernels.variables import Variables
+from ..schema import Array, Limits, Model, Operator, Quantization, Shape, TensorSpec, make_options
+from .ir.memory import Place
+from .protocol import Backend, Block, Partition, Planner
+from .weights import Weights
 
 _CHANNELS = 52  # at every vector width: a pair of registers, a single one, and part of another
 _IMAGE = (1, 3, 3, _CHANNELS)
@@ -46,7 +48,7 @@ class _LoneNode:
     def error_at(self, node: NodePath, message: str) -> Exception:
         return RuntimeError(message)
 
-    def agrees(self, backend: NativeBackend) -> bool:
+    def agrees(self, backend: Backend) -> bool:
         node, weights = self.node, Weights(self.model, Limits(), lambda _, index: self._tensors[index].array)
         program = backend.compile(Partition([node], {node.output}), weights, key=None)
         program.bind(aligned_bytes(program.scratch_bytes), self).runner()()
@@ -55,8 +57,8 @@ class _LoneNode:
         return bool(np.allclose(generated, node.output.array, rtol=0, atol=1e-3))
 
 
-def first_wrong_op(level: Level) -> str | None:
-    backend = NativeBackend(level, threads=1, planner=_side_by_side)
+def first_wrong_op(make_backend: Callable[[Planner], Backend]) -> str | None:
+    backend = make_backend(_side_by_side)
     return next((lone.node.op for lone in _nodes(np.random.default_rng(0)) if not lone.agrees(backend)), None)
 
 
@@ -86,3 +88,6 @@ def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
     yield _LoneNode("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
     yield _LoneNode("TANH", [image], tensor((), 1 / 128))
     yield _LoneNode("CONV_2D", [tensor(_IMAGE), weights(dense)], tensor(()), **_WINDOW)
+    yield _LoneNode("FULLY_CONNECTED", [tensor((1, 2048), 0.05, -7), weights((3, 2048), 0.01)], tensor((), 2, 3))
+    yield _LoneNode("QUANTIZE", [tensor(_IMAGE)], tensor((), 0.009, 3))
+    yield _LoneNode("SOFTMAX", [tensor((2, _CHANNELS))], tensor(()), beta=4.0)

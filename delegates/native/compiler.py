@@ -9,18 +9,27 @@ from typing import Any
 from ...schema.forks import fork_delayed
 from ...schema.parallel import map_in_threads, uninterrupted
 from ..cache import KERNELS, key_of, source_digest
+from .emit.driver import RunSpec, ServeSpec
 from .emit.elf import machine_code
 from .emit.emitter import Spec
 from .host import Machine, load_llvm, machine_for
 from .targets import Target
 
 _MOST_REMEMBERED = 512
-_ATTRIBUTES = '"min-legal-vector-width"="512" "no-builtins" "no-jump-tables"="true"'
+_ATTRIBUTES = (
+    '"min-legal-vector-width"="512" "no-builtins" "no-jump-tables"="true" '
+    # Windows grows a stack only if its pages are touched in order, and may overwrite what lies below the stack pointer.
+    '"probe-stack"="inline-asm" noredzone'
+)
+_LLVMLITE_WITH_KNOWN_INTERNALS = ("0.45.", "0.46.", "0.47.", "0.48.", "0.49.", "0.50.")
 _lock = threading.RLock()
 
 
-def module_text(spec: Spec, target: Target) -> str:
-    return spec.generate(target).text("kernel", _ATTRIBUTES)
+def module_text(spec: Spec, target: Target, machine: Machine | None = None) -> str:
+    """The machine is by default this one. Python calls only the driver, so kernels have one convention everywhere."""
+    machine = machine or machine_for(target)
+    convention = machine.entry_convention if isinstance(spec, RunSpec | ServeSpec) else "ccc"
+    return spec.generate(target).text("kernel", convention, f'{_ATTRIBUTES} "tune-cpu"="{machine.tuned_for}"')
 
 
 def target_machine(machine: Machine) -> Any:
@@ -57,7 +66,7 @@ class Compiler:
             return codes
 
     def _compile(self, spec: Spec, key: str) -> bytes:
-        llvm, text = load_llvm(), module_text(spec, self.target)
+        llvm, text = load_llvm(), module_text(spec, self.target, self._machine)
         try:
             generator = self._idle_generators.pop()
         except IndexError:
@@ -73,7 +82,14 @@ class Compiler:
 
 
 def _object_file(generator: Any, module: Any) -> bytes:
-    """As `generator.emit_object`, but outside the one lock that llvmlite holds around every call to LLVM."""
+    """llvmlite's `emit_object` holds one lock for the whole process, so with it kernels compile one at a time.
+
+    Going round the lock takes llvmlite's private names, which we use only in the releases that we have tested.
+    """
+    import llvmlite
+
+    if not llvmlite.__version__.startswith(_LLVMLITE_WITH_KNOWN_INTERNALS):
+        return bytes(generator.emit_object(module))
     ffi = load_llvm().ffi
     with ffi.OutputString() as error:
         memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(generator, module, 1, error)

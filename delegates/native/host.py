@@ -21,14 +21,17 @@ _ARM_FEATURES = {
     "dotprod": _ArmFeature(linux=(16, 20), macos=b"hw.optional.arm.FEAT_DotProd", windows=43),
     "i8mm": _ArmFeature(linux=(26, 13), macos=b"hw.optional.arm.FEAT_I8MM", windows=66),
 }
+_OLDEST_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
 class Machine(NamedTuple):
     """What LLVM is told to generate for."""
 
     triple: str
-    cpu: str
-    features: str
+    cpu: str  # the oldest of its architecture, because a CPU's name implies instructions that a system may switch off
+    features: str  # the instructions that the level adds to those
+    tuned_for: str  # the real CPU, which decides among those instructions and orders them
+    entry_convention: str  # how Python passes arguments to the driver
 
 
 @cache
@@ -45,30 +48,18 @@ def load_llvm() -> Any:
     return llvm
 
 
-@cache
-def _host() -> tuple[Machine, list[Target]]:
-    llvm = load_llvm()
-    triple = llvm.get_process_triple()
-    architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    if architecture not in ("x86_64", "aarch64"):
-        raise RuntimeError(f"the native back end runs on x86-64 and 64-bit Arm, and this is {architecture}.")
-    try:
-        flags = llvm.get_host_cpu_features()
-        features, text = {name for name, is_there in flags.items() if is_there}, flags.flatten()
-    except RuntimeError:  # LLVM cannot ask every system
-        features, text = set(), ""
-    if architecture == "aarch64":
-        features |= {"neon", *(name for name, feature in _ARM_FEATURES.items() if _has_arm_feature(feature))}
-    if sys.platform != "linux":
-        features.discard("amx-tile")  # it has been tried nowhere else
-    levels = [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
-    return Machine(_elf_triple(architecture), llvm.get_host_cpu_name(), text), levels
+def _architecture() -> str:
+    name: str = load_llvm().get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    if name not in _OLDEST_CPUS:
+        raise RuntimeError(f"the native back end runs on x86-64 and 64-bit Arm, and this is {name}.")
+    return name
 
 
-def _elf_triple(architecture: str) -> str:
-    """Kernels call nothing, so all that a system decides is how their arguments arrive. `emit/elf.py` reads ELF."""
-    is_windows = sys.platform == "win32" and architecture == "x86_64"
-    return f"{architecture}-pc-windows-msvc-elf" if is_windows else f"{architecture}-unknown-linux-gnu"
+def _host_features() -> set[str]:
+    if _architecture() == "aarch64":
+        return {"neon", *(name for name, feature in _ARM_FEATURES.items() if _has_arm_feature(feature))}
+    features = {name for name, is_there in load_llvm().get_host_cpu_features().items() if is_there}
+    return features if sys.platform == "linux" else features - {"amx-tile"}  # AMX has been tried nowhere else
 
 
 def _has_arm_feature(feature: _ArmFeature) -> bool:
@@ -87,9 +78,11 @@ def _has_arm_feature(feature: _ArmFeature) -> bool:
     return False
 
 
+@cache
 def host_levels() -> list[Target]:
     """Best first."""
-    return _host()[1]
+    architecture, features = _architecture(), _host_features()
+    return [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
 
 
 def allowed_levels(wanted: str | None) -> list[Target]:
@@ -102,10 +95,16 @@ def allowed_levels(wanted: str | None) -> list[Target]:
 
 
 def machine_for(target: Target) -> Machine:
-    """The best level is tuned for this very CPU. A lower one gets nothing beyond its own instructions."""
-    host, levels = _host()
-    reserved = ["reserve-x18"] * host.triple.startswith("aarch64")  # macOS and Windows keep that register
-    own = ",".join(f"+{feature}" for feature in (*target.features, *reserved))
-    if target == levels[0]:
-        return host._replace(features=",".join(filter(None, (host.features, own))))
-    return Machine(host.triple, "x86-64" if host.triple.startswith("x86_64") else "generic", own)
+    """Kernels call nothing, so every system gets the code that Linux does, in ELF, which `emit/elf.py` reads.
+
+    With a triple for Windows, LLVM would call the C library's `__chkstk` in each kernel that has a large frame.
+    """
+    architecture = _architecture()
+    reserved = ["reserve-x18"] if architecture == "aarch64" else []  # macOS and Windows keep that register
+    return Machine(
+        triple=f"{architecture}-unknown-linux-gnu",
+        cpu=_OLDEST_CPUS[architecture],
+        features=",".join(f"+{feature}" for feature in (*target.features, *reserved)),
+        tuned_for=load_llvm().get_host_cpu_name(),
+        entry_convention="win64cc" if (sys.platform, architecture) == ("win32", "x86_64") else "ccc",
+    )

@@ -125,7 +125,7 @@ def test_an_unwritable_cache_costs_only_time(tmp_path):
 def test_the_key_covers_the_generator_the_level_and_the_cpu(monkeypatch):
     identities = [compiler.Compiler(PLAIN).identity, compiler.Compiler(Target("plain", registers=32)).identity]
     machine = compiler.machine_for(PLAIN)
-    for change in ({"cpu": "another"}, {"features": "+another"}, {"triple": "another"}):
+    for change in ({field: "another"} for field in machine._fields):
         monkeypatch.setattr(compiler, "machine_for", lambda _, change=change: machine._replace(**change))
         identities.append(compiler.Compiler(PLAIN).identity)
     monkeypatch.setattr(compiler, "source_digest", lambda: "another")

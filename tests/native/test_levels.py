@@ -10,7 +10,7 @@ from featherlite import Interpreter
 from featherlite.delegates.native.compiler import Compiler
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
 from support.arm_loops import product_loops
-from support.assembly import assembly, inner_loops, kernels_of, library_calls, vector_spills
+from support.assembly import assembly, inner_loops, kernels_of, vector_spills
 from support.edge_graphs import EDGE_GRAPHS
 from support.large_layers import LARGE_LAYERS
 from support.native_runs import EMULATED, REAL, assert_right, offering, run_rounds, without_stored_plans
@@ -56,19 +56,10 @@ def test_a_language_models_layers_keep_sums_in_registers_on_arm(layer):
     assert not [spill for body in loops for spill in vector_spills(body)]
 
 
-@pytest.mark.parametrize("level", LEVELS)
-def test_no_kernel_calls_a_library(level):
-    """A level that multiplies bytes has all the instructions of the next, so only its products are new."""
-    names = [name for name in EDGE_GRAPHS if not LEVELS[level].byte_feed or re.search("connected|product|depth", name)]
-    texts = [_assembly(name, level) for name in names]
-    assert texts and all(texts)
-    assert not [call for text in texts for call in library_calls(text)]
-
-
-def test_calls_and_spills_are_recognized():
-    text = ".LBB0_1:\n\tvmovups\t%ymm3, -64(%rsp)\n\tstr\tq1, [sp, #16]\n\tcallq\t*%rax\n\tblr\tx8\n\tjl\t.LBB0_1\n"
+def test_spills_are_recognized():
+    text = ".LBB0_1:\n\tvmovups\t%ymm3, -64(%rsp)\n\tstr\tq1, [sp, #16]\n\tjl\t.LBB0_1\n"
     (body,) = inner_loops(text)
-    assert (len(vector_spills(body)), len(library_calls(body))) == (2, 2)
+    assert len(vector_spills(body)) == 2
 
 
 @pytest.fixture

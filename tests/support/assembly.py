@@ -1,46 +1,54 @@
 """Generates assembly for any level, whether or not this CPU can run it."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from unittest import mock
 
 import llvmlite.binding as llvm
 
-from featherlite.delegates.native import compiler
-from featherlite.delegates.native.host import Machine
-from support.native_runs import native, noting_launches
+from featherlite.delegates.native import compiler, host
+from support.native_runs import native, noting_launches, without_stored_plans
 
 _BRANCH = re.compile(r"^\s+(?:j\w+|b(?:\.\w+)?|[ct]bn?z)\s.*?(\.?LBB\w+)$", re.MULTILINE)
 
 
-def kernels_of(graph, level):
-    """What the level would compile for this graph. Nothing is loaded, so it must never be invoked."""
+@contextmanager
+def noting_kernels():
+    """Yields a list that gets each spec in place of the compiler. Nothing is loaded, so nothing may be invoked."""
     wanted = []
 
     def note(_, specs):
         wanted.extend(specs := list(specs))
         return dict.fromkeys(specs, bytes(1))
 
-    with noting_launches(), mock.patch.object(compiler.Compiler, "machine_code", note):
+    with without_stored_plans(), mock.patch.object(compiler.Compiler, "machine_code", note):
+        yield wanted
+
+
+def kernels_of(graph, level):
+    """What the level would compile for this graph, were it part of a large model."""
+    with noting_launches(), noting_kernels() as wanted:
         native(graph, target=replace(level, is_proven=True)).allocate_tensors()
     return list(dict.fromkeys(wanted))
 
 
 @cache
-def _machine(level, cpu, triple):
+def _generator(machine):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return compiler.target_machine(Machine(triple, cpu, ",".join(f"+{feature}" for feature in level.features)))
+    return compiler.target_machine(machine)
 
 
 @cache
-def assembly(spec, level, cpu, system="unknown-linux-gnu"):
-    triple = f"{level.architecture or 'x86_64'}-{system}"
-    with llvm.parse_assembly(compiler.module_text(spec, level)) as module:
-        module.triple = triple
+def assembly(spec, level, cpu):
+    with mock.patch.object(host, "_architecture", lambda: level.architecture or "x86_64"):
+        machine = host.machine_for(level)._replace(tuned_for=cpu)
+    with llvm.parse_assembly(compiler.module_text(spec, level, machine)) as module:
+        module.triple = machine.triple
         module.verify()
-        return _machine(level, cpu, triple).emit_assembly(module)
+        return _generator(machine).emit_assembly(module)
 
 
 def inner_loops(text):
@@ -53,8 +61,3 @@ def inner_loops(text):
 
 def vector_spills(text):
     return re.findall(r"^.*[xyz]mm\d+, -?\d*\(%rsp\)$|^\s+st[rp]\s+q\d+.*\[sp.*$", text, re.MULTILINE)
-
-
-def library_calls(text):
-    """A kernel calls nothing: not libm, not memcpy, and not a stack probe."""
-    return re.findall(r"^\s+(?:callq?|blr?)\s.*$", text, re.MULTILINE)

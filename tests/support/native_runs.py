@@ -1,7 +1,6 @@
 """Runs traced graphs as native code: at a chosen level, on any number of threads."""
 
 import math
-import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from unittest import mock
@@ -43,7 +42,7 @@ def _stand_in(level):
     features = LEVELS["avx2"].features if LEVELS["avx2"] in host.host_levels() else ()
     kind = _X86OnAvx2 if features and isinstance(level, X86) else Target
     own = {"name": f"emulated-{level.name}", "features": features, "architecture": None, "is_proven": True}
-    own["amx"] = EmulatedAmx if level.amx and sys.platform == "linux" else None  # elsewhere, its stack needs a probe
+    own["amx"] = EmulatedAmx if level.amx else None
     return kind(**asdict(level) | own)
 
 

@@ -170,9 +170,9 @@ class Function:
         self._block = "entry"
         self.result: Value | None = None
 
-    def text(self, name: str, attributes: str) -> str:
+    def text(self, name: str, convention: str, attributes: str) -> str:
         result, arguments = self.result.type if self.result else "void", ", ".join(map(str, self.arguments))
-        head = f"define {result} @{name}({arguments}) nounwind {attributes} {{\nentry:"
+        head = f"define {convention} {result} @{name}({arguments}) nounwind {attributes} {{\nentry:"
         end = f"ret {self.result or 'void'}\n}}\n"
         return "\n".join([*self._declarations.values(), head, *self._stack, *self._lines, end])
 

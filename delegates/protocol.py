@@ -11,6 +11,9 @@ from .weights import Weights
 if TYPE_CHECKING:
     from .passes import Pass
 
+SHORTCUT_REFUSED = "a shortcut would spoil other outputs with these values"
+"""The message of a failed check that is no error: the back end runs again without shortcuts. See `passes/guards.py`."""
+
 
 class Block(NamedTuple):
     """A request for `size` bytes, in use from tick `first` to tick `last`, both included.

@@ -6,7 +6,7 @@ Operations take effect in order, and a failed check ends the run before any late
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from ...kernels import NodePath
@@ -32,6 +32,8 @@ class Computation:
     node: NodePath  # the profile gives its time to this node, and a failed check names it
     out: View
     expr: Expr
+    # It takes so little of the time that it is better to share code with other sizes than to suit the code to its own.
+    is_minor: bool = field(default=False, kw_only=True)
 
     def formulas(self) -> tuple[Expr, ...]:
         return (self.expr,)
@@ -101,6 +103,8 @@ class Filter:
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
     # [outputs, blocks]; floats. A scale for each block of an output's integer weights; `result` is then float32.
     block_scales: View | None = None
+    # Float weights of -0.0 stand for taps that are not there, so they add nothing even where the source is NaN.
+    has_gaps: bool = False
 
     @property
     def fits_int8(self) -> bool:

@@ -5,6 +5,9 @@ With S the state before a chunk, and decay[i, j] the product of the decays of th
     corrections = (I + A)^-1 (rate * (V - decay[i, start] * K S)),   A = rate * decay * K K^T, below the diagonal
     answers     = decay[i, start] * Q S + (decay * Q K^T, up to the diagonal) corrections
     next S      = decay[last, start] * S + (decay[last, j] * K)^T corrections
+
+The zeros above the diagonals would carry a NaN or infinity back to earlier steps. So a chunk whose answers are not all
+finite is done again, one step at a time.
 """
 
 import numpy as np
@@ -117,4 +120,28 @@ def _chunk(
     until_end = between.sliced(2, length - 1, 1).transposed((0, 1, 3, 2))
     learnt = builder.product(key_columns, builder.compute(spread(until_end, rows) * load(corrections), rows))
     remembered = spread(since_start.sliced(2, length - 1, 1), state.shape) * load(state)
-    return answers, builder.compute(remembered + load(learnt), state.shape)
+    following = builder.compute(remembered + load(learnt), state.shape)
+    if length > 1:
+        zero_if_finite = builder.reduce("add", load(answers) * 0.0, rows, axes=range(4))
+        with builder.when(~load(builder.reshaped(zero_if_finite, ())).equals(0.0)):
+            _answer_step_by_step(builder, answers, state, query, key, value, rate, log_decay)
+    return answers, following
+
+
+def _answer_step_by_step(builder: Builder, answers: View, state: View, *sequences: View) -> None:
+    state, shape, row = builder.copy(state), state.shape, answers.sliced(2, 0, 1)
+    with builder.counted_loop(answers.shape[2]) as step:
+
+        def now(sequence: View, shape: Shape, is_column: bool = False) -> Expr:
+            first = sequence.sliced(2, 0, 1)
+            first = first.transposed((0, 1, 3, 2)) if is_column else first
+            return load(first.broadcast(shape), everywhere(step, shape) * parameter(sequence.strides[2]))
+
+        query, key, value, rate, log_decay = sequences
+        decayed = load(state) * call("exp", now(log_decay, shape))
+        recall = builder.reduce("add", now(key, shape, is_column=True) * decayed, shape, axes=[2])
+        correction = builder.compute((now(value, row.shape) - load(recall)) * now(rate, row.shape), row.shape)
+        following = builder.compute(decayed + now(key, shape, is_column=True) * spread(correction, shape), shape)
+        builder.write(state, load(following))
+        answer = builder.reduce("add", now(query, shape, is_column=True) * load(state), shape, axes=[2])
+        builder.update(row, step * parameter(answers.strides[2]), load(answer))

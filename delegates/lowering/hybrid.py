@@ -1,5 +1,6 @@
 """How a hybrid (dynamic-range) op quantizes its float input, as `kernels/arithmetic/hybrid.py` defines it."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,21 +56,31 @@ def _nearest(x: Expr, low: Expr, high: Expr) -> Expr:
     return nearest_integer(minimum(high, maximum(low, x)))
 
 
+def _nan_as_infinity(x: Expr, axes: tuple[int, ...]) -> Expr:
+    """So that a NaN spoils the scale of its row. That of an image ignores it, as most outputs never read that pixel."""
+    return minimum(literal(math.inf, "float32"), x) if len(axes) == 1 else x
+
+
+def _nan_unless_finite(scale: Expr) -> Expr:
+    return select(scale < math.inf, scale, math.nan)
+
+
 def _symmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View, View | None]:
-    found = builder.reduce("max", abs(load(data)), data.shape, axes)
+    found = builder.reduce("max", _nan_as_infinity(abs(load(data)), axes), data.shape, axes)
     largest = builder.compute(select(load(found) > 0.0, load(found), 127.0), found.shape)
     real = load(data) * (127.0 / spread(largest, data.shape))
     steps = _nearest(real, literal(-127, "float32"), literal(127, "float32"))
-    return steps, builder.compute(load(largest) / 127.0, found.shape), None
+    return steps, builder.compute(_nan_unless_finite(load(largest) / 127.0), found.shape), None
 
 
 def _asymmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View, View | None]:
-    lowest, highest = (builder.reduce(end, load(data), data.shape, axes) for end in ("min", "max"))
+    lowest = builder.reduce("min", load(data), data.shape, axes)
+    highest = builder.reduce("max", _nan_as_infinity(load(data), axes), data.shape, axes)
     low, high = minimum(load(lowest), 0.0), maximum(load(highest), 0.0)
     scale = select(low < high, (high - low).to("float64") / 255.0, 1.0)
     below, above = low.to("float64") / scale, high.to("float64") / scale
     offset = round_half_away(select(128.0 - below < above + 127.0, -128.0 - below, 127.0 - above))
-    scales = builder.compute(scale.to("float32"), lowest.shape)
+    scales = builder.compute(_nan_unless_finite(scale.to("float32")), lowest.shape)
     zero_points = builder.compute(minimum(maximum(offset, -128), 127), lowest.shape)
     zero_point = spread(zero_points, data.shape).to("float32")
     real = load(data) * (1.0 / spread(scales, data.shape))

@@ -1,16 +1,20 @@
 """The native back end. With a plan in the cache, it imports nothing that lowers, schedules or compiles."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ...kernels import Node
+from ...schema.forks import fork_delayed
 from ...schema.parallel import usable_cores
 from ..cache import PLANS, key_of
 from ..dump import is_dumping
 from ..ir.constants import largest_literal
 from ..protocol import Partition, Planner
 from ..weights import Weights
-from .instance import NativeProgram
+from .instance import Fallback, NativeProgram
 from .levels import Level
 from .plan import Plan, decode_plan, encode_plan
 from .workers import Workers
@@ -41,22 +45,34 @@ class NativeBackend:
         return answers
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> NativeProgram:
-        key = self._key(key, "plan")
+        @cache
+        def without_shortcuts() -> NativeProgram:
+            with fork_delayed(), np.errstate(all="ignore"):
+                for node in partition.nodes:  # they may last have been prepared for other shapes
+                    node.kernel.prepare(node)
+                return self._program(partition, weights, self._key(key, "plan without shortcuts"), fallback=None)
+
+        return self._program(partition, weights, self._key(key, "plan"), fallback=without_shortcuts)
+
+    def _program(
+        self, partition: Partition, weights: Weights, key: str | None, fallback: Fallback | None
+    ) -> NativeProgram:
         if key and (stored := PLANS.read(key)):
-            return NativeProgram(decode_plan(stored), weights, self._workers)
-        plan = self.plan(partition)
-        program = NativeProgram(plan, weights, self._workers)
+            return NativeProgram(decode_plan(stored), weights, self._workers, fallback)
+        takes_shortcuts = fallback is not None
+        plan = self.plan(partition, takes_shortcuts)
+        program = NativeProgram(plan, weights, self._workers, fallback)
         if key and max(map(largest_literal, plan.constants), default=0) <= _LARGEST_STORED_LITERAL:
             PLANS.write(key, encode_plan(plan))
         return program
 
-    def plan(self, partition: Partition) -> Plan:
+    def plan(self, partition: Partition, takes_shortcuts: bool = True) -> Plan:
         from ..lowering import lower
         from .pipeline import make_plan
         from .targets import LEVELS
 
         target = LEVELS[self.level.name]
-        return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner)
+        return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner, takes_shortcuts)
 
     def passes(self, shapes_vary: bool) -> Mapping[str, "Pass"]:
         from .pipeline import passes_for

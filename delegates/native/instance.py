@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...kernels import NodePath
-from ...kernels.tensor import address_of
+from ...kernels.tensor import address_of, aligned_bytes
 from ...schema import Array
-from ..protocol import Block, Memory
+from ..protocol import SHORTCUT_REFUSED, Block, Memory
 from ..timing import seconds_for
 from ..weights import Weights
 from . import packing  # noqa: F401  # a plan's recipes name its makers
@@ -25,11 +25,15 @@ _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _Job = ctypes.c_int64 * 2
 _executables: WeakValueDictionary[bytes, Executable] = WeakValueDictionary()
 
+Fallback = Callable[[], "NativeProgram"]
+"""Gives the same partition's program without shortcuts, for the runs in which a guard refuses one."""
+
 
 class NativeProgram:
     """It never changes, and holds no memory that a run writes."""
 
-    def __init__(self, plan: Plan, weights: Weights, workers: Workers) -> None:
+    def __init__(self, plan: Plan, weights: Weights, workers: Workers, fallback: Fallback | None = None) -> None:
+        self.fallback = fallback
         self.plan, self.workers, self.scratch_bytes = plan, workers, plan.scratch_bytes
         self.code = _executables.get(plan.code) or _executables.setdefault(plan.code, Executable(plan.code))
         self._constants = weights.arrays(plan.constants)
@@ -58,6 +62,7 @@ class NativeInstance:
         addresses[list(arrays)] = [address_of(array) if array.size else 0 for array in arrays.values()]
         np.add(plan.words, addresses.take(plan.bases), out=self._words)
         self.runs_in_one_step = not plan.has_loops
+        self._fallback: NativeInstance | None = None
         self._entry = int(addresses[WORDS])
         self._driver = _Run(program.code.address)
         self._driver.argtypes = None  # type: ignore[assignment]  # checking them would take longer than the call
@@ -82,11 +87,26 @@ class NativeInstance:
     def _finish(self, status: int) -> None:
         while status not in (DONE, FAILED):  # a long loop comes back now and then, so that Python can see a Ctrl-C
             status = self.resume(status)
-        self._raise_if_failed()
+        if self._has_refused_a_shortcut():
+            self._without_shortcuts().runner()()
+        else:
+            self._raise_if_failed()
 
     def resume(self, position: int) -> int:
         """Goes on from a pause in a loop. Returns where it paused next, or DONE or FAILED at the end."""
         return int(self._driver(_Job(position, self._program.workers.team)))
+
+    def _has_refused_a_shortcut(self) -> bool:
+        """Any other failure may then come from what the shortcut spoiled."""
+        failures = zip(self._flags, self._program.plan.failures, strict=True)
+        return any(is_set and failure.message == SHORTCUT_REFUSED for is_set, failure in failures)
+
+    def _without_shortcuts(self) -> "NativeInstance":
+        if self._fallback is None:
+            assert self._program.fallback
+            program = self._program.fallback()
+            self._fallback = program.bind(aligned_bytes(program.scratch_bytes), self._memory)
+        return self._fallback
 
     def _raise_if_failed(self) -> None:
         if (flag := self._flags.find(1)) >= 0:
@@ -101,7 +121,11 @@ class NativeInstance:
         for index in self._calls():
             alone[:INSTRUCTION_WORDS] = self._instruction(index)
             seconds[self._program.plan.nodes[index]] += max(seconds_for(run) - overhead, _LEAST_SECONDS)
-        self._raise_if_failed()
+        if self._has_refused_a_shortcut():
+            for node, more in self._without_shortcuts().profile().items():
+                seconds[node] += more
+        else:
+            self._raise_if_failed()
         return dict(seconds)
 
     def _instruction(self, index: int) -> list[int]:

@@ -31,7 +31,7 @@ from .select import has_attention_kernel, has_blockwise_kernel, has_few_weights,
 from .targets import Target
 
 
-def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
+def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True) -> dict[str, Pass]:
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
@@ -45,15 +45,18 @@ def passes_for(target: Target, shapes_vary: bool) -> dict[str, Pass]:
         "attention_feeds": partial(add_attention_feeds, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan
-        passes["winograd"] = use_winograd
+        if takes_shortcuts:
+            passes["winograd"] = use_winograd
         passes["join_rows"] = partial(join_rows, lanes=target.lanes)
         passes["lines"] = fold_into_lines
     return passes
 
 
-def make_plan(function: Function, target: Target, threads: int, shapes_vary: bool, planner: Planner) -> Plan:
-    dump = Dump(function.name)
-    function = run_passes(function, passes_for(target, shapes_vary), dump)
+def make_plan(
+    function: Function, target: Target, threads: int, shapes_vary: bool, planner: Planner, takes_shortcuts: bool
+) -> Plan:
+    dump = Dump(function.name if takes_shortcuts else f"{function.name}_without_shortcuts")
+    function = run_passes(function, passes_for(target, shapes_vary, takes_shortcuts), dump)
     operations = list(computations(function.body))
     weights_stay_cached = has_few_weights(operations)
     launches: dict[Operation, Launch] = {

@@ -33,10 +33,7 @@ def group_pixels(function: Function, lanes: int) -> Function:
 
 
 def _best_group(operation: Convolve, lanes: int) -> int:
-    """How many pixels to take at once.
-
-    The wider filter has zeros, so an infinite float spreads a pixel or two further than it should, as NaN.
-    """
+    """How many pixels to take at once."""
     (down, across), out, depth = operation.window, operation.out, operation.source.shape[3]
     _, _, width, channels = out.shape
     is_plain = not operation.is_depthwise and across.dilation == 1 and not loads_in(operation.expr)
@@ -69,7 +66,9 @@ def _in_groups(operation: Convolve, pixels: int) -> Convolve:
 
     out = operation.out.reshaped((*leading, wide.outputs, pixels * channels))
     assert out is not None
-    filter = replace(repeated_filter(filter, pixels), weights=constant(weights))
+    filter = replace(
+        repeated_filter(filter, pixels), weights=constant(weights), has_gaps=operation.source.type == "float32"
+    )
     return replace(operation, out=out, window=(down, wide), filter=filter)
 
 

@@ -5,7 +5,7 @@ meets a filter one row tall; the six results are mixed into the four outputs. On
 few times that of the plain sum, and needs no kernel of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,12 +13,14 @@ import numpy as np
 from ...kernels.arithmetic.window import WindowAxis
 from ..ir.constants import derived
 from ..ir.expr import Expr, fma, load, result, with_result, with_views
-from ..ir.function import Function, rewrite_computations
+from ..ir.function import Function
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Computation, Convolve, Filter, Map
 from ..weights.makers import mixed_rows
+from .guards import guarded, rewrite_while_repeatable
 
 _ROWS = 4
+_REACH = 2  # the rows that are mixed into an output lie up to this far outside its window
 _MIX_INPUTS = (  # the first row, the step between rows, and their factors
     (0, 2, (4, -5, 1)),
     (1, 1, (-4, -4, 1, 1)),
@@ -34,9 +36,12 @@ _FEWEST_PIXELS = 48  # the filters are twice as large, so each must serve enough
 
 
 def use_winograd(function: Function) -> Function:
-    return rewrite_computations(
-        function, lambda each: _parts(each) if isinstance(each, Convolve) and _pays(each) else [each]
-    )
+    def rewritten(operation: Computation) -> Iterable[Computation]:
+        if isinstance(operation, Convolve) and _pays(operation):
+            return guarded(operation, _parts(operation), reach=(_REACH, 0))
+        return [operation]
+
+    return rewrite_while_repeatable(function, rewritten)
 
 
 def _parts(whole: Convolve) -> Iterator[Computation]:
@@ -79,7 +84,8 @@ def _pays(operation: Convolve) -> bool:
         and height * width >= _FEWEST_PIXELS
     )
     fills_tiles = -height % _ROWS <= height // 4
-    return is_plain and is_large and fills_tiles and source.has_whole_rows
+    sees_pixels = max(down.before, down.after) < down.taps  # the guard cannot judge a window of nothing but padding
+    return is_plain and is_large and fills_tiles and sees_pixels and source.has_whole_rows
 
 
 def _mixed_filter(filter: Filter, index: int) -> Filter:

@@ -95,8 +95,11 @@ def counting(out: Array) -> None:
 
 @maker
 def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
-    """Copies of a filter, one after another along its outputs. Each lies `step` taps further across."""
+    """Copies of a filter, one after another along its outputs. Each lies `step` taps further across.
+
+    The gaps hold `fill`. Among floats they hold -0.0 instead, which no weight then equals (see `Filter.has_gaps`).
+    """
     outputs, _, width, _ = weights.shape
-    out[...] = fill
+    out[...] = -0.0 if out.dtype.kind == "f" else fill
     for copy in range(len(out) // outputs):
-        out[copy * outputs : (copy + 1) * outputs, :, copy * step : copy * step + width] = weights
+        out[copy * outputs : (copy + 1) * outputs, :, copy * step : copy * step + width] = weights + 0

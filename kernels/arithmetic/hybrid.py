@@ -17,9 +17,16 @@ class QuantizedRows(NamedTuple):
     scales: Array  # float32 [..., 1]
 
 
-def quantize_rows(rows: Array, asymmetric: bool) -> QuantizedRows:
-    """Spreads each float32 row over the range of int8."""
-    return _asymmetric(rows) if asymmetric else _symmetric(rows)
+def quantize_rows(rows: Array, asymmetric: bool, ignores_nan: bool = False) -> QuantizedRows:
+    """Spreads each float32 row over the range of int8. A row with NaN or infinity gets a scale of NaN.
+
+    With `ignores_nan`, the other values decide the scale, and a NaN becomes the lowest step, as in LiteRT. That suits
+    an image, most of whose outputs never read that pixel.
+    """
+    ends = (np.fmin, np.fmax) if ignores_nan else (np.minimum, np.maximum)
+    low, high = (end.reduce(rows, axis=-1, keepdims=True, initial=0) for end in ends)
+    steps, scales = _asymmetric(rows, low, high) if asymmetric else _symmetric(rows, np.maximum(-low, high))
+    return QuantizedRows(steps, np.where(scales < np.inf, scales, np.float32(np.nan)))
 
 
 def hybrid_product(rows: QuantizedRows, matrix: IntegerMatrix, weight_scales: ArrayLike) -> Array:
@@ -28,14 +35,12 @@ def hybrid_product(rows: QuantizedRows, matrix: IntegerMatrix, weight_scales: Ar
     return np.asarray(sums * (rows.scales * np.asarray(weight_scales, np.float32)))
 
 
-def _symmetric(rows: Array) -> QuantizedRows:
-    largest = np.abs(rows).max(axis=-1, keepdims=True, initial=0)
+def _symmetric(rows: Array, largest: Array) -> QuantizedRows:
     largest[largest == 0] = 127  # a row of zeros has scale 1
     return QuantizedRows(_nearest(rows * (np.float32(127) / largest), -127, 127), largest / np.float32(127))
 
 
-def _asymmetric(rows: Array) -> QuantizedRows:
-    low, high = rows.min(axis=-1, keepdims=True, initial=0), rows.max(axis=-1, keepdims=True, initial=0)
+def _asymmetric(rows: Array, low: Array, high: Array) -> QuantizedRows:
     wide_scales = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
     below, above = low / wide_scales, high / wide_scales
     # The zero point comes from whichever end gives it with less rounding error.

@@ -67,7 +67,7 @@ class Convolution(WeightedSum):
 
     def quantized_input(self, asymmetric: bool) -> QuantizedRows:
         batch, *rest = self.data.shape
-        steps, scales = quantize_rows(self.data.array.reshape(batch, math.prod(rest)), asymmetric)
+        steps, scales = quantize_rows(self.data.array.reshape(batch, math.prod(rest)), asymmetric, ignores_nan=True)
         return QuantizedRows(steps.reshape(self.data.shape), scales.reshape(batch, *[1] * len(rest)))
 
     def as_matrix(self, weights: Array) -> Array:

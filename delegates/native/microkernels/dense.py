@@ -23,6 +23,8 @@ _SHORT_SUM = 32
 _SUMS_IN_FLIGHT = 6
 _FEWEST_MATRIX_STEPS = 6  # to repay transposing the sums
 _PRODUCTS_IN_A_TURN = 12  # of a loop, so that its own instructions count for little
+_NEGATIVE_ZERO = -(2**31)  # its bits
+_BITS_WITH_MASKS = 512  # AVX-512 can leave lanes out of a multiply-add at no cost
 _Step = Callable[[Sums, Value, Value], Sums]
 
 
@@ -96,6 +98,7 @@ class DenseSpec(_RunsSpec):
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     fetch: Fetch = "never"
     has_weight_offset: bool = False  # the weights are too low by one of the sizes, so the inputs are summed as well
+    has_gaps: bool = False  # as in `Filter`
 
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
         if self.fetch != "next block":
@@ -195,6 +198,11 @@ class DenseSpec(_RunsSpec):
         return totals, weights.at(loads * depth_step)
 
     def _dot(self, target: Target, total: Value, weights: Value, value: Value) -> Value:
+        if self.has_gaps:
+            is_tap = weights.bits_as("i32").compare("ne", _NEGATIVE_ZERO)
+            if target.bits == _BITS_WITH_MASKS:
+                return is_tap.select(value.intrinsic("fmuladd", weights, total), total)
+            value = is_tap.select(value, 0)
         if self.source.type == "float32":
             return value.intrinsic("fmuladd", weights, total)
         if self.source.type == "int16":

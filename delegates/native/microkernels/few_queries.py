@@ -1,7 +1,8 @@
 """Attention for a few queries, as when a language model decodes. Its time goes to reading the keys and values once.
 
 Lanes run along whichever axis of those is adjacent in memory. The keys come in blocks of one register. A last block
-that would run past the end is moved back, and its repeated keys get no weight.
+that would run past the end is moved back, and its repeated keys get no weight. Their values are left out too,
+as no weight times infinity would be NaN.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from .prefetch import fetch
 @dataclass(frozen=True)
 class FewQueriesSpec(AttentionSpec):
     """The workspace holds the scores, and then their exponentials, as [block, query, lane]."""
+
+    repeats_keys: bool  # whether the last block is moved back
 
     def generate(self, target: Target) -> Function:
         emitter = Emitter(target)
@@ -63,7 +66,7 @@ class _Writer:
         with self._each_block([self.zero.like(LOWEST)] * len(self.rows)) as block:
             keys = self.line.keys.at(block.key * spec.keys.row_step)
             products = self._products_by_depth(keys) if spec.keys.column_step == FLOAT else self._products_by_key(keys)
-            is_new = self.f.counting(self.lanes).compare("sge", block.repeated.resized("i32").splat(self.lanes))
+            is_new = self._is_new(block)
             for row, product in zip(self.rows, products, strict=True):
                 scores = is_new.select(
                     spec.scored(scorer, self.line, product, row, block.key, is_by_query=False), -float("inf")
@@ -101,10 +104,12 @@ class _Writer:
         registers = self._tile(spec.channels // self.lanes)
         with self.f.loop(spec.channels * FLOAT, step=registers * self.size) as tiles:
             with self._each_block([self.zero] * (len(self.rows) * registers)) as block:
-                with self.f.loop(self.lanes, block.carried) as keys:
-                    values = self.line.values.at(tiles.index).at((block.key + keys.index) * key_step)
+                count = self.f.constant(self.lanes, "i64") - block.repeated if spec.repeats_keys else self.lanes
+                with self.f.loop(count, block.carried) as keys:
+                    lane = keys.index + block.repeated if spec.repeats_keys else keys.index
+                    values = self.line.values.at(tiles.index).at((block.key + lane) * key_step)
                     vectors = [values.load("float", self.lanes, k * self.size) for k in range(registers)]
-                    shares = block.scores.at(keys.index * FLOAT)
+                    shares = block.scores.at(lane * FLOAT)
                     factors = [shares.load("float", offset=row * self.size).splat(self.lanes) for row in self.rows]
                     keys.carried = _with_products(keys.carried, factors, vectors)
                 block.carried[:] = keys.carried
@@ -121,6 +126,9 @@ class _Writer:
             with self._each_block([self.zero] * (len(self.rows) * count)) as block:
                 values = self.line.values.at(tiles.index * channel_step).at(block.key * FLOAT)
                 vectors = [values.load("float", self.lanes, k * channel_step) for k in range(count)]
+                if spec.repeats_keys:
+                    is_new = self._is_new(block)
+                    vectors = [is_new.select(vector, 0) for vector in vectors]
                 for k in range(count):  # each channel's values are a short run of their own, which no CPU would foresee
                     fetch(values.at((count + k) * channel_step))
                 shares = [block.scores.load("float", self.lanes, row * self.size) for row in self.rows]
@@ -129,6 +137,9 @@ class _Writer:
                 row, k = divmod(position, count)
                 mean = across_lanes(total, Value.__add__) * reciprocals[row]
                 self.line.out.at(tiles.index * FLOAT).store(mean, row * spec.out.row_step + k * FLOAT)
+
+    def _is_new(self, block: _Block) -> Value:
+        return self.f.counting(self.lanes).compare("sge", block.repeated.resized("i32").splat(self.lanes))
 
     def _tile(self, total: int) -> int:
         """As many sums for each query as fit in registers, and divide the total."""

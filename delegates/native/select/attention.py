@@ -68,7 +68,8 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         many = ManyQueriesSpec(**vars(layout), tile=_evened(keys, most=most_keys))
         spec, workspace_bytes = many, many.workspace_bytes
     else:
-        spec, workspace_bytes = FewQueriesSpec(**vars(layout)), (keys + layout.lanes) * layout.rows * FLOAT
+        spec = FewQueriesSpec(**vars(layout), repeats_keys=keys % layout.lanes > 0)
+        workspace_bytes = (keys + layout.lanes) * layout.rows * FLOAT
     views = [operation.out, *operation.operands(), *bindings.views]
     offsets = _line_offsets(views, spec.rows)
     lines, workspace = len(offsets), Buffer("uint8", (workspace_bytes,))

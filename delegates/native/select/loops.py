@@ -65,7 +65,16 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
     )
     offset = _offset_listing(operation, bindings) if isinstance(operation, Update) else ()
     views = [out, *bindings.views]
-    nest = _best_nest(shape, views, _traits(formula, term), target, shapes_vary=shapes_vary, is_reduction=bool(term))
+    fixed_axes = 0 if operation.is_minor else 1 if shapes_vary else len(shape)
+    nest = _best_nest(
+        shape,
+        views,
+        _traits(formula, term),
+        target,
+        shapes_vary=shapes_vary,
+        fixed_axes=fixed_axes,
+        is_reduction=bool(term),
+    )
     innermost, kept, reduced = nest.loops()
     sizes: list[int] = []
     for axis in (innermost, *kept, *reduced):
@@ -118,10 +127,19 @@ class _Nest(NamedTuple):
 
 
 def _best_nest(
-    shape: Shape, views: list[View], traits: _Traits, target: Target, *, shapes_vary: bool, is_reduction: bool
+    shape: Shape,
+    views: list[View],
+    traits: _Traits,
+    target: Target,
+    *,
+    shapes_vary: bool,
+    fixed_axes: int,
+    is_reduction: bool,
 ) -> _Nest:
+    """The sizes of the last `fixed_axes` axes may be written into the code."""
+
     def plain(row_axes: int) -> _Nest:
-        axes = _merged_axes(shape, views, row_axes, shapes_vary)
+        axes = _merged_axes(shape, views, row_axes, fixed_axes)
         cost, lanes, inner = min((*_best_lanes(axis, traits, target), k) for k, axis in enumerate(axes))
         return _Nest(cost, lanes, inner, axes, row_axes)
 
@@ -182,14 +200,14 @@ def _row_axes(shape: Shape, out_shape: Shape, even_if_short: bool) -> int:
     return leading if even_if_short or shape[-2] * shape[-1] >= _SHORTEST_ROW else 0
 
 
-def _merged_axes(shape: Shape, views: list[View], first: int, shapes_vary: bool) -> list[_Axis]:
+def _merged_axes(shape: Shape, views: list[View], first: int, fixed_axes: int) -> list[_Axis]:
     """The axes from `first` on, with those that every view crosses in one stride joined."""
     axes: list[_Axis] = []
     for index in range(first, len(shape)):
         if (size := shape[index]) == 1:
             continue
         strides = tuple([view.strides[index] for view in views])
-        axis = _Axis(size, strides, views[0].shape[index] == 1, not shapes_vary or index == len(shape) - 1)
+        axis = _Axis(size, strides, views[0].shape[index] == 1, index >= len(shape) - fixed_axes)
         if axes and axes[-1].strides == tuple([size * stride for stride in strides]):
             outer = axes.pop()
             axis = _Axis(outer.size * size, strides, axis.is_reduced, outer.is_fixed and axis.is_fixed)

@@ -157,6 +157,7 @@ class _Convolution:
             storage=storage,
             depth_step=None,
             has_weight_offset=bool(weight_offset(filter, storage)),
+            has_gaps=filter.has_gaps,
         )
         return spec, weights
 

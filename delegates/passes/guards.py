@@ -19,7 +19,7 @@ from ..ir.memory import View, scratch
 from ..ir.operations import Computation, Convolve, Map, Reduce
 from ..protocol import SHORTCUT_REFUSED
 
-_LARGEST_RATIO = 128  # of the norm of the pixels that are mixed to that of the pixels that an output reads
+_LARGEST_RATIO = 64  # of the norm of the pixels that are mixed to that of the pixels that an output reads
 _FEW_CHANNELS = 32  # with no more, summing the squares takes a noticeable share of the time
 _BITS_OF_ONE = 0x3F800000
 

@@ -83,7 +83,7 @@ def inspect(
     """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data.
 
     The target "micro" adds whether TensorFlow Lite Micro runs it, and in what arena. `output` implies that target, and
-    writes the model as C source with its header, and with a test vector if there are `inputs`.
+    writes the model as C source with its header, and with a self-test whose first invoke takes `inputs`.
     """
     if target not in (None, "micro"):
         raise ValueError(f"there is no target {target!r}; the only one is micro")
@@ -95,7 +95,7 @@ def inspect(
             raise ValueError(f"--html names the page to write, such as report.html, and {html} does not end in .html")
     elif inputs and output is None:
         raise ValueError(
-            "inspect uses inputs only for a page or a test vector: add --html report.html or --output model.cc"
+            "inspect uses inputs only for a page or a self-test: add --html report.html or --output model.cc"
         )
     bundle = load_bundle(model, default_limits()) if is_bundle(model) else None
     session, problem = Session(main_model_of(model, bundle) if bundle else model, _settings(bundle, settings)), None

@@ -108,7 +108,7 @@ def test_the_command_prints_the_resolver_and_json_has_the_same():
     assert "\n".join(micro["resolver"]) in printed.out
     assert micro["runs"] is True
     assert ["total", str(micro["device"]["total"]), str(micro["arena_bytes"])] in printed.words
-    assert "CMSIS-NN" in printed.out
+    assert f"CMSIS-NN, allow {micro['cmsis_nn_bytes']} bytes, or {micro['helium_bytes']}" in printed.out
 
 
 def unfit():
@@ -135,10 +135,21 @@ def test_compare_warns_of_a_model_that_the_device_refuses():
     assert compare(DEMO, against="micro", backend="reference").warnings == []
 
 
-def test_a_model_that_runs_to_wrong_answers_is_told_apart():
+def hazardous():
     sketch = Sketch()
     part = sketch.op("SLICE", spec("float32", 8), np.int32([0]), spec("int32", 1), out=spec("float32", -1))
-    fit = fit_micro(load_model(sketch.to_bytes(part)))
+    return sketch.to_bytes(part)
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_check_fails_unless_the_device_runs_the_model_correctly(tmp_path, form):
+    for content, status in ((chain(2), 0), (unfit(), 3), (hazardous(), 3)):
+        arguments = "inspect", save(tmp_path / "m.tflite", content), "--backend", "reference", *form
+        assert (cli(*arguments, "--target", "micro").status, cli(*arguments, "--check").status) == (0, status)
+
+
+def test_a_model_that_runs_to_wrong_answers_is_told_apart():
+    fit = fit_micro(load_model(hazardous()))
     assert fit.runs
     assert ["writes over other tensors" in hazard.problem for hazard in fit.hazards] == [True]
 

@@ -1,5 +1,6 @@
 """The C and C++ that `inspect --output` writes."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def test_any_names_compile(tmp_path, file, tensor):
     model = net.build(net.op("SIN", [x], net.tensor(tensor * 2, (2,))), nothing)
     inputs = np.float32([np.nan, 1]), np.float32([])
     source, header = inspect(model, *inputs, output=tmp_path / file, backend="reference").written
-    assert "_expected_0[8]" in Path(header).read_text()
+    assert "_outputs_0[8][8]" in Path(header).read_text()
     for suffix, language in ((".c", "c"), (".cc", "c++")):
         compile_as(
             suffix, "-fsyntax-only", "-x", language, "-include", shutil.copy(header, tmp_path / "plain.h"), source
@@ -79,7 +80,9 @@ def test_the_expected_bits_are_the_devices_whatever_the_rounding_is(tmp_path):
     x = net.input("x", (256,), "int8", (0.02, 3))
     model, every = net.build(net.op("RELU6", [x], net.tensor("y", (256,), "int8", (0.03, -128)))), np.arange(256)
     inspect(model, every.astype(np.int8), output=tmp_path / "m.c", backend="reference")
-    written = [int(byte, 16) for byte in (tmp_path / "m.c").read_text().split("{")[-1].split(",")[:-1]]
+    written = [
+        int(byte, 16) for byte in re.findall("0x..", (tmp_path / "m.c").read_text().split("outputs_0")[-1])[:256]
+    ]
     ours, litert = (
         Interpreter(model_content=model, rounding=rounding, backend="reference").run_raw(every.astype(np.int8))
         for rounding in ("micro", "litert")
@@ -107,3 +110,55 @@ def test_a_size_that_the_device_does_not_have_is_refused_before_anything_is_writ
     with pytest.raises(ValueError, match=r"such as model\.cc"):
         inspect(DEMO, output=tmp_path / "model.txt")
     assert not list(tmp_path.iterdir())
+
+
+FAKE_DEVICE = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "m.h"
+// Gives twice its input, as the model does, unless it is told to fail at some step.
+struct Device {
+    struct Tensor { struct { char* raw; } data; } tensor;
+    float values[2];
+    int fault, invokes;
+    int AllocateTensors() { tensor.data.raw = reinterpret_cast<char*>(values); return fault == 1; }
+    Tensor* input(int) { return &tensor; }
+    Tensor* output(int) { return &tensor; }
+    int Invoke() {
+        values[0] *= 2.00001f;
+        values[1] *= fault == 3 && invokes == 5 ? 3 : 2;
+        return ++invokes == 3 && fault == 2;
+    }
+};
+int main() {
+    for (int fault = 0; fault < 4; ++fault) {
+        Device device = {};
+        device.fault = fault;
+        int invoke;
+        const char* failure = g_m_self_test(device, &invoke);
+        printf("%d %.15s\\n", invoke, failure ? failure : "passed");
+    }
+}
+"""
+
+
+def test_a_self_test_is_written_without_an_input_and_names_the_step_that_fails(tmp_path):
+    net = Net()
+    x = net.input("x", (2,))
+    inspect(net.build(net.op("ADD", [x, x], net.tensor("y", (2,)))), output=tmp_path / "m.cc", backend="reference")
+    (tmp_path / "device.cc").write_text(FAKE_DEVICE)
+    compile_as(".cc", tmp_path / "device.cc", tmp_path / "m.cc", "-o", tmp_path / "device")
+    printed = subprocess.run([tmp_path / "device"], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["7 passed", "0 AllocateTensors", "2 Invoke failed", "5 output 0 is wro"]
+
+
+def test_a_model_that_fails_on_generated_inputs_is_still_written(tmp_path):
+    net = Net()
+    operands = [net.constant([1, 2]), net.input("index", (8,), "int32")]
+    operands[1] = net.op("SUB", [operands[1], net.constant([5], "int32")], net.tensor("shifted", (8,), "int32"))
+    model = net.build(net.op("GATHER", operands, net.tensor("y", (8,))))
+    [warning] = inspect(model, output=tmp_path / "m.cc", backend="reference").warnings
+    assert "no self-test" in warning
+    assert bytes(load_model(tmp_path / "m.cc").content) == model
+    inspect(model, np.int32([5, 6] * 4), output=tmp_path / "m.cc", backend="reference")
+    assert "g_m_self_test" in (tmp_path / "m.h").read_text()

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Exit, Option
 
 from ..inspection import Inspection, PortReport, inspect
 from ..language_report import LanguageReport
 from .micro import show_micro
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import amount, remark, say, show_json, show_notes, size, table
+
+_NOT_FOR_MICRO = 3  # the exit status
 
 
 @with_settings()
@@ -25,16 +27,28 @@ def command(
     ] = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="Write it as a C array (.cc, .c), with INPUT as a test vector."),
+        Option(
+            "--output", "-o", metavar="FILE", help="Write it as a C array (.cc, .c), with a self-test for the device."
+        ),
     ] = None,
+    check: Annotated[
+        bool,
+        Option("--check", help=f"Exit with status {_NOT_FOR_MICRO} unless TensorFlow Lite Micro runs it correctly."),
+    ] = False,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Show what a model takes, gives and is made of, even if it cannot run here."""
-    report = inspect(model, *inputs or (), html=html, target=target, output=output, **settings)
+    report = inspect(model, *inputs or (), html=html, target="micro" if check else target, output=output, **settings)
     if as_json:
         show_json(report)
-        return
+    else:
+        _show(report, html)
+    if check and report.micro and (report.micro.obstacles or report.micro.hazards):
+        raise Exit(_NOT_FOR_MICRO)
+
+
+def _show(report: Inspection, html: str | None) -> None:
     table(_facts(report), "<<")
     say()
     ports = [*(_port("input", port) for port in report.inputs), *(_port("output", port) for port in report.outputs)]

@@ -4,12 +4,6 @@ from ..micro.arena import Arena
 from ..micro.fit import MicroFit, setup_lines
 from .terminal import say, table
 
-_HOW_IT_IS_KNOWN = (
-    "These follow TensorFlow Lite Micro's allocator, and were not measured for this model. The method is checked\n"
-    "against its Python package (64-bit) and an emulated ARM build (32-bit), both with the reference kernels.\n"
-    "Vendors' kernels, such as CMSIS-NN and ESP-NN, add scratch: read arena_used_bytes() on the device."
-)
-
 
 def show_micro(fit: MicroFit) -> None:
     say()
@@ -21,6 +15,8 @@ def show_micro(fit: MicroFit) -> None:
         return
     say()
     _show_arenas(fit.device, fit.host)
+    say(f"With CMSIS-NN, allow {fit.cmsis_nn_bytes} bytes, or {fit.helium_bytes} on a core with Helium.")
+    say("These sizes are calculated, not measured. Other vendors' kernels, such as ESP-NN, need more.", "dim")
     say()
     for line in setup_lines(fit):
         say(line)
@@ -38,5 +34,3 @@ def _show_arenas(device: Arena, host: Arena) -> None:
     table((row for row in rows if any(row[1:])), "<>>", header=("arena, in bytes", "32-bit device", "64-bit host"))
     if device.peak_op:
         say(f"It peaks at node {device.peak_node} ({device.peak_op}).")
-    for line in _HOW_IT_IS_KNOWN.splitlines():
-        say(line, "dim")

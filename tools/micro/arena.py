@@ -4,7 +4,7 @@ Persistent data grows down from the arena's end. At its start lie temporary copi
 planner's own lists, and at last the planned tensors and scratch. The arena must hold the fullest of those moments.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ...schema import Model, TensorSpec
@@ -12,10 +12,13 @@ from .nodes import MicroNode, byte_size, is_constant, scale_count
 from .obstacles import node_name
 from .ops import MICRO_OPS, Size
 from .planner import offline_offsets, plan_head
-from .requests import aligned, requests_of
+from .requests import Requests, aligned, requests_of
 
 _SCRATCH_REQUESTS_OF_A_NODE = 12
 _PLANNER_BYTES_FOR_A_BUFFER = 40
+
+Kernels = Callable[[MicroNode, int], Requests]
+"""Gives what a node's kernel asks of the arena, for a size of pointer."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,11 @@ class _Allocator:
         return self.platform.tensor_details + (3 * pointer + aligned(4 * (scales + 1), pointer)) * bool(scales)
 
 
-def size_arena(model: Model, nodes: Sequence[MicroNode], platform: Platform) -> Arena:
+def size_arena(model: Model, nodes: Sequence[MicroNode], platform: Platform, kernels: Kernels = requests_of) -> Arena:
     """For a model that has no obstacle, and an arena that starts on a multiple of 16."""
     allocator, pointer = _Allocator(platform), platform.pointer
     _start(allocator, model, nodes)
-    scratch = _prepare(allocator, nodes)
+    scratch = _prepare(allocator, nodes, kernels)
     requested = sum(map(len, scratch.values()))
     allocator.keep_structures(pointer * requested)
     for graph, offsets in zip(model.subgraphs, offline_offsets(model), strict=True):
@@ -121,14 +124,14 @@ def _start(allocator: _Allocator, model: Model, nodes: Sequence[MicroNode]) -> N
     allocator.keep(size for node in nodes if (size := platform.size(MICRO_OPS[node.op].state)))
 
 
-def _prepare(allocator: _Allocator, nodes: Sequence[MicroNode]) -> dict[MicroNode, Sequence[int]]:
+def _prepare(allocator: _Allocator, nodes: Sequence[MicroNode], kernels: Kernels) -> dict[MicroNode, Sequence[int]]:
     """Returns the sizes of each node's scratch buffers."""
     pointer, requested = allocator.platform.pointer, 0
     scratch: dict[MicroNode, Sequence[int]] = {}
     handles: dict[tuple[int, int], Hashable] = {}
     stored: set[Hashable] = set()
     for node in nodes:
-        persistent, scratch[node] = requests_of(node, pointer)
+        persistent, scratch[node] = kernels(node, pointer)
         allocator.keep(persistent)
         if node.op == "VAR_HANDLE":
             handles |= {(node.subgraph, k): _variable_name(node) for k in node.operator.outputs}

@@ -1,9 +1,11 @@
 """Puts together what a firmware engineer needs to know of a model."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from ...schema import Model
 from .arena import DEVICE, HOST, Arena, size_arena, variable_count
+from .cmsis_nn import cmsis_nn_requests
 from .nodes import nodes_of
 from .obstacles import Obstacle, find_hazards, find_obstacles
 from .ops import MICRO_OPS
@@ -11,7 +13,7 @@ from .ops import MICRO_OPS
 
 @dataclass(frozen=True)
 class MicroFit:
-    """The arena is that of the reference kernels, and is None for a model that does not run."""
+    """The arenas are None for a model that does not run. `host` and `device` are for the reference kernels."""
 
     runs: bool
     obstacles: list[Obstacle]  # why it does not
@@ -21,6 +23,8 @@ class MicroFit:
     device: Arena | None  # with 32-bit pointers
     resolver: list[str]  # lines of C++
     variables: int  # how many resource variables the firmware must make room for
+    cmsis_nn_bytes: int | None = None  # enough for a 32-bit device, with CMSIS-NN or without
+    helium_bytes: int | None = None  # the same for a core with Helium
 
 
 def fit_micro(model: Model) -> MicroFit:
@@ -31,7 +35,12 @@ def fit_micro(model: Model) -> MicroFit:
     if obstacles := find_obstacles(model, nodes):
         return MicroFit(False, obstacles, [], None, None, None, resolver, variable_count(nodes))
     host, device = (size_arena(model, nodes, platform) for platform in (HOST, DEVICE))
-    return MicroFit(True, [], find_hazards(nodes), host.total, host, device, resolver, variable_count(nodes))
+    dsp, helium = (
+        max(device.total, size_arena(model, nodes, DEVICE, partial(cmsis_nn_requests, helium=has_helium)).total)
+        for has_helium in (False, True)
+    )
+    hazards, variables = find_hazards(nodes), variable_count(nodes)
+    return MicroFit(True, [], hazards, host.total, host, device, resolver, variables, dsp, max(dsp, helium))
 
 
 def setup_lines(fit: MicroFit) -> list[str]:

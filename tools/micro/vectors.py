@@ -1,0 +1,166 @@
+"""Chooses the inputs of the firmware's self-test, so that a fault on the device changes the outputs.
+
+A classifier gives the same saturated scores for almost any input, even if some of its layers are broken. So a seeded
+hill climb changes the inputs until several invokes give outputs that are unsaturated and differ from one another.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...models.inputs import Input
+from ...models.predictor import Predictor
+from ...models.session import Port, Session, real_values
+from ...schema import Array
+from ..costs import multiply_adds
+
+_INPUT_BYTES = 16_384  # the flash that the inputs may take, unless the fewest invokes need more
+_FEWEST_INVOKES, _MOST_INVOKES = 4, 8
+_MOST_STATEFUL_INVOKES = 100  # a streaming model has to fill its state before all of its weights matter
+_MOST_TRIALS, _MOST_TRIALS_WITHOUT_GAIN, _MOST_MULTIPLY_ADDS = 3000, 300, 3 * 10**10
+_STEEP_LOGITS = 1.5  # up to this size, a small change in a logit changes the score
+_FLOAT_TOLERANCE = 1e-3  # as a share of the output's largest value
+
+
+class Vector(NamedTuple):
+    """The values of one input or output. The first axis counts the invokes."""
+
+    position: int  # for interpreter.input() or interpreter.output()
+    port: Port
+    values: Array
+    tolerance: float = 0
+
+
+class SelfTest(NamedTuple):
+    invokes: int
+    inputs: list[Vector]
+    outputs: list[Vector]
+
+
+def make_self_test(main: Session, given: Sequence[Input]) -> SelfTest:
+    """The invokes follow one another from fresh state. The first one takes the first frame of `given`, if any."""
+    key = next((signature.key for signature in main.model.signatures if signature.subgraph == 0), None)
+    session = Session(bytes(main.model.content or b""), replace(main.settings, rounding="micro", signature=key))
+    session.notes = main.notes
+    if session.signature.subgraph != 0:
+        raise ValueError("TensorFlow Lite Micro runs only a model's first subgraph, and that has no signature here")
+    for port in (*session.inputs, *session.outputs):
+        if port.tensor.dtype.hasobject:
+            raise ValueError(f"a self-test cannot hold {port}, as TensorFlow Lite Micro has no such tensors")
+    first = Predictor(session).first_values(given) if given else []
+    for port, values in zip(session.inputs, first, strict=False):
+        if values.shape != port.shape:
+            raise ValueError(f"on a device input {port} is always {list(port.shape)}, and this is {list(values.shape)}")
+
+    search = _Search(session, first)
+    inputs = search.climb()
+    outputs, _ = search.run(inputs)
+    tolerances = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
+    for k, port in enumerate(session.inputs):
+        with suppress(RuntimeError, ValueError):  # an error would not go unnoticed
+            faulty, _ = search.run([np.zeros_like(values) if j == k else values for j, values in enumerate(inputs)])
+            pairs = zip(faulty, outputs, tolerances, strict=True)
+            if inputs[k].size and all(np.allclose(a, b, 0, tolerance, equal_nan=True) for a, b, tolerance in pairs):
+                main.notes.warn(f"the self-test found no values of {port.name!r} that matter. Give it a typical input.")
+    ports = zip(session.inputs, inputs, strict=True)
+    return SelfTest(
+        search.invokes,
+        [Vector(session.graph.inputs.index(port.tensor), port, values) for port, values in ports],
+        [Vector(k, *each) for k, each in enumerate(zip(session.outputs, outputs, tolerances, strict=True))],
+    )
+
+
+def _tolerance(session: Session, port: Port, values: Array) -> float:
+    """Float arithmetic differs in its last bits between devices, which can also move a quantized result by a step."""
+    if port.tensor.type == "float32":
+        return _FLOAT_TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    nodes = (node for graph in session.runtime.graphs for node in graph.nodes)
+    has_floats = any(tensor.type == "float32" for node in nodes for tensor in node.outputs)
+    return float(has_floats and port.quantization is not None)
+
+
+class _Search:
+    def __init__(self, session: Session, first: Sequence[Array]) -> None:
+        self._session, self._first, self._rng = session, first, np.random.default_rng(0)
+        size = sum(int(np.prod(port.shape)) * port.tensor.dtype.itemsize for port in session.inputs)
+        most = _MOST_STATEFUL_INVOKES if session.is_stateful else _MOST_INVOKES
+        self.invokes = min(max(_INPUT_BYTES // max(size, 1), _FEWEST_INVOKES), most)
+        origins = (session.origin(port)[0] for port in session.outputs)
+        self._squashers = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
+        session.feed(first or [np.zeros(port.shape, port.tensor.dtype) for port in session.inputs])
+        session.graph.keep({node.inputs[0] for node in self._squashers})
+
+    def climb(self) -> list[Array]:
+        ports = self._session.inputs
+        best = [self._noise(k, (self.invokes, *port.shape)).astype(port.tensor.dtype) for k, port in enumerate(ports)]
+        for values, frame in zip(best, self._first, strict=False):
+            values[0] = frame
+        try:
+            lowest = self.run(best)[1]
+        except (RuntimeError, ValueError):  # the model takes only some values, so start from those that were given
+            if not self._first:
+                raise
+            best = [np.stack([frame] * self.invokes) for frame in self._first]
+            lowest = self.run(best)[1]
+        work = self.invokes * sum(map(multiply_adds, self._session.graph.nodes)) + 100 * sum(v.size for v in best)
+        last_gain = 0
+        for trial in range(min(_MOST_TRIALS, _MOST_MULTIPLY_ADDS // max(work, 1))):
+            if not lowest or trial - last_gain > _MOST_TRIALS_WITHOUT_GAIN:
+                break
+            changed = [self._changed(k, values) for k, values in enumerate(best)]
+            with suppress(RuntimeError, ValueError):
+                if (cost := self.run(changed)[1]) <= lowest:
+                    best, lowest, last_gain = changed, cost, trial if cost < lowest else last_gain
+        return best
+
+    def run(self, inputs: Sequence[Array]) -> tuple[list[Array], float]:
+        """The outputs, and a cost that is 0 once enough invokes give different and unsaturated outputs."""
+        self._session.runtime.reset_variables()
+        results, saturations = [], []
+        for invoke in range(self.invokes):
+            results.append(self._session.run([values[invoke, ...] for values in inputs]))
+            saturations.append(self._saturation())
+        # Only the later half of a stateful run counts, since the state is still partly empty before that.
+        start = self.invokes // 2 if self._session.is_stateful else bool(self._first)
+        chosen = sorted(range(start, self.invokes), key=saturations.__getitem__)[:_MOST_INVOKES]
+        outputs = [np.stack(each) for each in zip(*results, strict=True)]
+        repeats = sum(len(chosen) - len({values[k].tobytes() for k in chosen}) for values in outputs)
+        return outputs, sum(saturations[k] for k in chosen) + repeats / len(chosen)
+
+    def _saturation(self) -> float:
+        """How far the logits of the last invoke are from the steep part of their function."""
+        total = 0.0
+        for node in self._squashers:
+            logits = np.atleast_1d(real_values(node.inputs[0], node.inputs[0].array))
+            if node.op == "SOFTMAX":
+                logits = np.diff(np.sort(logits)[..., -2:])  # the lead of the best class
+            total += max(float(np.abs(logits[np.isfinite(logits)]).min(initial=1e6)) - _STEEP_LOGITS, 0)
+        return total
+
+    def _changed(self, k: int, values: Array) -> Array:
+        """A copy in which one random block has moved towards a constant, or towards noise."""
+        rng, changed = self._rng, values.copy()
+        spans = (
+            np.sort(rng.integers(0, max(size, 1), 2)) if rng.random() < 0.7 else (0, size) for size in values.shape
+        )
+        block = changed[tuple(slice(start, end + 1) for start, end in spans)]
+        target = self._noise(k, block.shape if rng.random() < 0.2 else ())
+        share = rng.random() ** 2 if values.dtype.kind != "b" else 1
+        mixed = (1 - share) * block + share * target
+        block[...] = np.rint(mixed) if values.dtype.kind in "iu" else mixed
+        if self._first:
+            changed[0] = values[0]
+        return changed
+
+    def _noise(self, k: int, shape: tuple[int, ...]) -> Array:
+        """Any value of a narrow integer type. Others, such as indices, stay within 0, 1 and the values given."""
+        dtype = self._session.inputs[k].tensor.dtype
+        if dtype.kind in "iu" and dtype.itemsize <= 2:
+            return np.asarray(self._rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape))
+        known = np.append(self._first[k].real if self._first else [], [0, 1])
+        known = known[np.isfinite(known)]
+        noise = np.asarray(self._rng.uniform(known.min(), known.max(), shape))
+        return noise if dtype.kind in "fc" else np.rint(noise)

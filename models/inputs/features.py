@@ -41,7 +41,7 @@ class Preprocessor:
         return bytes(self._session.model.content or b"")
 
     def frames(self, file: File, port: Port) -> Iterator[Frame]:
-        """Each frame has the next rows. The last is filled with silence or, if it has under half its rows, left out."""
+        """Each frame has the next rows. The last is filled with silence, or overlaps if it would be mostly silence."""
         samples, rate = read_samples(file, self._main, self._session.inputs[0])
         hop, notes = self._hop(rate), self._main.notes
         steps = max(1, (samples.size - self._window) // hop + 1)
@@ -52,9 +52,11 @@ class Preprocessor:
         if not rows:
             raise ValueError("the preprocessor never said that a row of features was ready")
         count, seconds = _rows_in_a_frame(port, rows[0].size) or len(rows), steps * hop / rate / len(rows)
-        if len(rows) > count and 0 < 2 * (spare := len(rows) % count) < count:
-            notes.assume(f"a frame has {count} rows of features; under half as many at the end are left out")
-            del rows[-spare:]
+        starts = list(range(0, len(rows), count))
+        # A model with state must not hear a row twice.
+        if len(rows) > count and 0 < 2 * (len(rows) % count) < count and not self._main.is_stateful:
+            notes.assume(f"a frame has {count} rows of features; the last frame overlaps the one before it")
+            starts[-1] = len(rows) - count
         elif len(rows) % count:
             notes.assume(f"a frame has {count} rows of features; the last frame is padded with silence")
             wanted = len(rows) + -len(rows) % count
@@ -62,7 +64,7 @@ class Preprocessor:
                 if len(rows) < wanted:
                     rows.extend(next(stream))
             del rows[wanted:]
-        for start in range(0, len(rows), count):
+        for start in starts:
             [values] = split_frames(self._stored(np.stack(rows[start : start + count]), port), port, notes)
             yield Frame(f"{file.name}, {start * seconds:.2f} to {(start + count) * seconds:.2f} s", values)
 

@@ -44,10 +44,9 @@ def test_a_last_frame_is_padded_with_silence_unless_it_is_under_half_full(tmp_pa
     padded, result = rows_fed(model, sound(tmp_path / "a.wav", np.full(480 + 4 * 160, 7)), hop=10)
     assert [len(padded), padded[1]] == [2, [[7, 7], [7, 7], [7, 7]]]
     assert result.predictions[1].source.endswith("0.03 to 0.06 s")
-    cut, result = rows_fed(model, sound(tmp_path / "b.wav", np.full(480 + 3 * 160, 7)), hop=10)
-    assert len(cut) == 1
-    assert any("left out" in text for text in result.assumed)
-    assert rows_fed(model, sound(tmp_path / "c.wav", [7]))[0] == [[[7, 0], [0, 0], [0, 0]]]
+    overlapping, result = rows_fed(model, sound(tmp_path / "b.wav", np.arange(1, 481 + 3 * 160)), hop=10)
+    assert [[first for first, _ in frame] for frame in overlapping] == [[1, 161, 321], [161, 321, 481]]
+    assert any("overlaps" in text for text in result.assumed)
 
 
 def test_an_input_of_any_length_takes_all_the_rows(tmp_path):

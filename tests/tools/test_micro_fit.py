@@ -166,3 +166,23 @@ def test_malformed_nodes_are_obstacles_and_not_crashes():
 def test_an_unknown_target_is_refused():
     with pytest.raises(ValueError, match="the only one is micro"):
         inspect(DEMO, target="esp32")
+
+
+@pytest.mark.parametrize(
+    ("op", "weights", "dsp", "helium"),
+    [
+        ("CONV_2D", (64, 3, 3, 64), 2304, 2304),  # the im2col buffer
+        ("DEPTHWISE_CONV_2D", (1, 5, 5, 64), 3200, 12400),
+        ("DEPTHWISE_CONV_2D", (1, 3, 3, 64), 0, 4464),
+    ],
+)
+def test_the_header_allows_for_the_scratch_of_cmsis_nn(tmp_path, op, weights, dsp, helium):
+    """The sizes are those of CMSIS-NN's get_buffer_size functions."""
+    sketch, picture = Sketch(), partial(spec, "int8", 1, 8, 8, 64, scale=1)
+    operands = picture(), constant(np.ones(weights), "int8", scale=1), constant(np.ones(64), "int32", scale=1)
+    model = sketch.to_bytes(sketch.op(op, *operands, out=picture(), stride_h=1, stride_w=1))
+    fit = inspect(model, output=tmp_path / "m.c", backend="reference").micro
+    assert 0 <= fit.cmsis_nn_bytes - fit.device.total - dsp <= 16
+    assert 0 <= fit.helium_bytes - fit.device.total - helium <= 16
+    assert f"G_M_ARENA_BYTES {fit.helium_bytes}\n" in (header := (tmp_path / "m.h").read_text())
+    assert f" : {fit.cmsis_nn_bytes})" in header

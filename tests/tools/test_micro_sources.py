@@ -41,7 +41,7 @@ def compile_as(suffix, *arguments):
 
 
 def test_a_c_program_links_with_the_cpp_source_and_the_device_gives_its_expected_bits(tmp_path):
-    assert cli("inspect", DEMO, STAR, "--output", tmp_path / "shapes.cc", "--backend", "reference").status == 0
+    assert cli("inspect", DEMO, STAR, "--output", tmp_path / "shapes.cc").status == 0
     (tmp_path / "dump.c").write_text(DUMP)
     compile_as(".cc", "-c", tmp_path / "shapes.cc", "-o", tmp_path / "shapes.o")
     compile_as(".c", tmp_path / "dump.c", tmp_path / "shapes.o", "-o", tmp_path / "dump")

@@ -68,6 +68,12 @@ def test_it_detects_a_zeroed_input_each_zeroed_layer_and_lost_state(name, has_in
     assert passes(test, content, frames, keeps_state=False) == (name != "stateful")
 
 
+def test_it_tries_floats_above_1():
+    net = Net()
+    model = net.build(net.op("FLOOR", [net.input("x", (4,))], net.tensor("y", (4,))))
+    assert make_self_test(Session(model, Settings(backend="reference")), []).outputs[0].values.any()
+
+
 def test_it_warns_of_an_input_that_changes_no_output():
     session = Session(answering([1.0], picture=(1, 2)), Settings(backend="reference"))
     make_self_test(session, [])

@@ -148,6 +148,8 @@ class _Search:
         )
         block = changed[tuple(slice(start, end + 1) for start, end in spans)]
         target = self._noise(k, block.shape if rng.random() < 0.2 else ())
+        if values.dtype.kind == "f" and not self._first:  # the model may expect pixels of up to 255
+            target = target * 256 ** rng.random()
         share = rng.random() ** 2 if values.dtype.kind != "b" else 1
         mixed = (1 - share) * block + share * target
         block[...] = np.rint(mixed) if values.dtype.kind in "iu" else mixed

@@ -1,7 +1,7 @@
 """A plan with its code and constants loaded, and then bound to memory: one native call."""
 
 import ctypes
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from weakref import WeakValueDictionary
@@ -116,17 +116,25 @@ class NativeInstance:
         """On one thread, so the times add up to the work done and not to the time it takes."""
         alone = np.full(2 * INSTRUCTION_WORDS, END, np.int64)
         run = partial(self._driver, _Job(address_of(alone), self._program.workers.team))
-        overhead = min(seconds_for(run) for _ in range(5))
+        nothing = alone[:INSTRUCTION_WORDS].tolist()
+
+        def time(instruction: list[int]) -> float:
+            alone[:INSTRUCTION_WORDS] = instruction
+            return seconds_for(run)
+
+        # The timer can cost more than a launch, and more here than in a tight loop, so it is measured next to each one.
+        overheads = deque((time(nothing) for _ in range(5)), maxlen=5)
         seconds: defaultdict[NodePath, float] = defaultdict(float)
         for index in self._calls():
-            alone[:INSTRUCTION_WORDS] = self._instruction(index)
-            seconds[self._program.plan.nodes[index]] += max(seconds_for(run) - overhead, _LEAST_SECONDS)
+            instruction = self._instruction(index)
+            overheads.append(time(nothing))
+            seconds[self._program.plan.nodes[index]] += time(instruction) - sorted(overheads)[2]
         if self._has_refused_a_shortcut():
             for node, more in self._without_shortcuts().profile().items():
                 seconds[node] += more
         else:
             self._raise_if_failed()
-        return dict(seconds)
+        return {node: max(total, _LEAST_SECONDS) for node, total in seconds.items()}
 
     def _instruction(self, index: int) -> list[int]:
         words: list[int] = self._words[index * INSTRUCTION_WORDS :][:INSTRUCTION_WORDS].tolist()

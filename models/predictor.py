@@ -72,12 +72,16 @@ class Predictor:
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
         """Stored values for one run, for tools that need no more."""
+        return self.first_frames(inputs)[1]
+
+    def first_frames(self, inputs: Sequence[Input]) -> tuple[FrameSet, list[Array]]:
+        """The frames of the first run, and the stored values for every input."""
         feed = self.feed(inputs)
         frame_sets = iter(feed)
         first = next(frame_sets)
         if next(frame_sets, None):
             self.session.notes.assume(f"only the first frame is used: {first.main.source}")
-        return feed.values(first)
+        return first, feed.values(first)
 
     def predict(self, inputs: Sequence[Input]) -> Iterator[Prediction]:
         """Starts from fresh state, and carries it from each frame to the next."""

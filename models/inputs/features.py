@@ -65,8 +65,9 @@ class Preprocessor:
                     rows.extend(next(stream))
             del rows[wanted:]
         for start in starts:
-            [values] = split_frames(self._stored(np.stack(rows[start : start + count]), port), port, notes)
-            yield Frame(f"{file.name}, {start * seconds:.2f} to {(start + count) * seconds:.2f} s", values)
+            real = self._real(stacked := np.stack(rows[start : start + count]), port)
+            [values] = split_frames(stacked if real is None else _from_real(real, port, self._main), port, notes)
+            yield Frame(f"{file.name}, {start * seconds:.2f} to {(start + count) * seconds:.2f} s", values, real=real)
 
     def _hop(self, rate: int) -> int:
         """In samples."""
@@ -92,17 +93,18 @@ class Preprocessor:
             yield list(np.atleast_2d(features.squeeze())) if is_ready else []
             start += hop
 
-    def _stored(self, rows: Array, port: Port) -> Array:
+    def _real(self, rows: Array, port: Port) -> Array | None:
+        """None if the rows are the input's stored values already."""
         output = self._session.outputs[0]
         if output.quantization or rows.dtype.kind == "f":
-            return _from_real(real_values(output.tensor, rows), port, self._main)
+            return real_values(output.tensor, rows)
         if rows.dtype != port.tensor.dtype:
             self._main.notes.warn(
                 f"the preprocessor gives {rows.dtype} with no scale, which goes into input {port} as real numbers. "
                 "If the answers look wrong, use the preprocessor that was made for this type of model."
             )
-            return _from_real(rows, port, self._main)
-        return rows
+            return rows
+        return None
 
 
 def _from_real(values: Array, port: Port, session: Session) -> Array:

@@ -13,3 +13,4 @@ class Frame:
     view: View | None = None
     samples: int = 1  # how many lie along the first axis, each with an answer of its own
     file_frames: int = 1  # how many its file has, or 0 if that is not known
+    real: Array | None = None  # the numbers that `values` were made from, before any were rounded or clipped

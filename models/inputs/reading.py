@@ -56,7 +56,7 @@ class Reader:
             yield from self._preprocessor.frames(file, port)
             return
         for time, window in sound_windows(file, self.session, port):
-            yield Frame(f"{file.name}, {time}", to_stored(window, port))
+            yield Frame(f"{file.name}, {time}", to_stored(window, port), real=window)
 
     def frames(self, source: File | Values | Path, port: Port) -> Iterator[Frame]:
         """A path is that of a video, which is not read whole."""
@@ -115,7 +115,7 @@ class Reader:
         if "N" in layout.order and port.shape[0] > 1:
             notes.assume(f"the picture is repeated, to fill a batch of {port.shape[0]}")
             values = np.repeat(values, port.shape[0], axis=0)
-        return Frame(source, values, replace(view, timing=still.timing), file_frames=still.file_frames)
+        return Frame(source, values, replace(view, timing=still.timing), file_frames=still.file_frames, real=real)
 
     def _numbers(self, source: File | Values, port: Port) -> Iterator[Frame]:
         settings, notes = self.session.settings, self.session.notes
@@ -130,9 +130,9 @@ class Reader:
         stored = frames if is_stored else to_stored(frames, port, notes)
         is_batch = len(port.shape) > 1 and port.shape[0] == 1
         for number in range(len(stored)):
-            frame = stored[number, ...]
+            frame, real = stored[number, ...], None if is_stored else frames[number, ...]
             name = f"{source.name}, frame {number + 1}" if len(stored) > 1 else source.name
-            yield Frame(name, frame, samples=len(frame) if is_batch else 1, file_frames=len(stored))
+            yield Frame(name, frame, samples=len(frame) if is_batch else 1, file_frames=len(stored), real=real)
 
     def _array(self, file: File, port: Port) -> Array:
         if port.tensor.type == "string" and file.suffix != ".npy":

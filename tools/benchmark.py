@@ -11,8 +11,8 @@ from ..models.session import Session
 from ..models.settings import FilePath, Settings
 from ..schema.language import is_bundle
 from .inspection import weight_bytes
-from .language_timing import LanguageBench, time_language_model
-from .node_times import NodeTime, time_nodes
+from .language_timing import LanguageBench, filler_prompt, load_decoder, ready_step, time_language_model
+from .node_times import NodeTime, arena_size, time_nodes
 from .peer import litert_timing, litert_version
 from .timing import Latency, Progress, measure
 
@@ -96,19 +96,11 @@ def bench(
 def _bench_language_model(
     source: FilePath | bytes, settings: Settings, prompt: int | None, runs: int, warmups: int, progress: Progress | None
 ) -> Benchmark:
-    from ..models.language.model import LanguageModel
-
     started = time.perf_counter()
-    model = LanguageModel(
-        source,
-        num_threads=settings.threads,
-        backend=settings.backend,
-        rounding=settings.rounding,
-        registry=settings.registry,
-    )
-    load_ms, decoder = (time.perf_counter() - started) * 1000, model._decoder
-    rates, latency = time_language_model(decoder, prompt, runs, warmups, progress)
-    nodes, called_nodes = time_nodes(decoder.step(1), min(runs, _MOST_PROFILED_RUNS))
+    decoder = load_decoder(source, settings)
+    load_ms, tokens = (time.perf_counter() - started) * 1000, filler_prompt(decoder, prompt)
+    rates, latency = time_language_model(decoder, tokens, runs, warmups, progress)
+    nodes, called_nodes = time_nodes(ready_step(decoder, tokens), min(runs, _MOST_PROFILED_RUNS))
     graphs = [step.graph for step in decoder.steps.values()]
     outside = {id(tensor.array): tensor.array.nbytes for graph in graphs for tensor in graph.kept}  # state is shared
     return Benchmark(
@@ -116,7 +108,7 @@ def _bench_language_model(
         load_ms=load_ms,
         latency=latency,
         weight_bytes=weight_bytes(decoder.runtime.model),
-        arena_bytes=sum(segment.plan.arena_size for graph in graphs for segment in graph.segments),
+        arena_bytes=sum(map(arena_size, graphs)),
         io_bytes=sum(outside.values()),
         nodes=nodes,
         litert=None,

@@ -1,5 +1,7 @@
 """`inspect`: what a model takes, gives and is made of. It works on models that cannot run."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,8 +10,8 @@ from typing import Any, Literal
 
 from ..interpreter.unsupported import unsupported_by_signature, unsupported_ops
 from ..models.inputs import Input
-from ..models.inputs.matching import likely_state
-from ..models.language.layout import decode_signature, is_language_model
+from ..models.inputs.matching import find_input, likely_state
+from ..models.language.layout import can_generate_alone, decode_signature, is_language_model
 from ..models.predictor import Predictor
 from ..models.session import Port, Session
 from ..models.settings import FilePath, Settings
@@ -18,9 +20,10 @@ from ..schema.language import LanguageBundle, is_bundle, load_bundle, main_model
 from ..schema.metadata import packed_names
 from .costs import multiply_adds
 from .language_report import LanguageReport, describe_language_model
+from .language_timing import step_for_prompt
 from .micro.fit import MicroFit, fit_micro
 from .micro.sources import check_source_paths, write_sources
-from .page import render_page
+from .page import Run, render_page
 from .plain import explain
 from .saving import check_destination
 
@@ -82,6 +85,8 @@ def inspect(
 ) -> Inspection:
     """Describes a model. `html` also writes a page about one run of it, on `inputs` or else on random data.
 
+    For a language model, the page is about decoding one token, and `inputs` may be a prompt.
+
     The target "micro" adds whether TensorFlow Lite Micro runs it, and in what arena. `output` implies that target, and
     writes the model as C source with its header, and with a self-test whose first invoke takes `inputs`.
     """
@@ -99,34 +104,82 @@ def inspect(
         )
     bundle = load_bundle(model, default_limits()) if is_bundle(model) else None
     session, problem = Session(main_model_of(model, bundle) if bundle else model, _settings(bundle, settings)), None
+    prompt = _prompt(inputs, session)
+    can_generate = can_generate_alone(session.model) or bool(bundle and bundle.embedders)
+    is_step = bool(html and (prompt or (can_generate and not inputs and settings.get("signature") is None)))
+    if is_step and not bundle:
+        session = Session(model, _settings(LanguageBundle(session.model), settings))
+    language = _language(session, bundle)
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
     missing = unsupported_ops(session.model, session.settings.registry, session.signature.subgraph)
-    values = Predictor(session).first_values(inputs) if html and not missing else []
+    run = None
+    if html and not missing:
+        run = _language_step(model, session, prompt) if is_step else _first_run(session, inputs)
     try:
-        if values:
-            session.feed(values)
+        if run and run.timed is session:
+            session.feed(run.values)
         session.allocate()
     except (ValueError, RuntimeError) as error:
-        problem = explain(error)
+        run, problem = None, explain(error)
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
-        page = render_page(title, _describe(session, problem), session, values, is_random=not inputs)
+        page = render_page(title, replace(_describe(session, problem), language=language), session, run)
         Path(html).write_text(page, encoding="utf-8")
+    elif not problem and (late := session.graph.segments[-1].late):
+        session.notes.assume(
+            f"shapes depend on the data from node {late.node.index} on, so the arena is that of the nodes before it; "
+            "--html and bench run the model, and give the whole arena"
+        )
     fit = None if target is None and output is None else fit_micro(session.model)
     if fit:
         _note_limits_of_micro(session)
     written = write_sources(output, session, fit, inputs) if fit and output is not None else []
-    report = replace(_describe(session, problem), micro=fit, written=written)
+    report = replace(_describe(session, problem), language=language, micro=fit, written=written)
     if bundle:
         report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
+    return report
+
+
+def _language(session: Session, bundle: LanguageBundle | None) -> LanguageReport | None:
     if bundle or is_language_model(session.model):
         try:
-            report = replace(report, language=describe_language_model(bundle or LanguageBundle(session.model)))
+            return describe_language_model(bundle or LanguageBundle(session.model))
         except ValueError as error:
-            report.warnings.append(f"LanguageModel cannot run this: {explain(error)}")
-    return report
+            session.notes.warn(f"LanguageModel cannot run this: {explain(error)}")
+    return None
+
+
+def _prompt(inputs: Sequence[Input], session: Session) -> str | list[int] | None:
+    """Words or token ids for a language model, unless they name files or the signature's own inputs."""
+    words = [given for given in inputs if isinstance(given, str) and not os.path.isfile(given)]
+    is_named = any("=" in word and find_input(word.partition("=")[0], session.inputs) for word in words)
+    if not words or len(words) < len(inputs) or is_named or not is_language_model(session.model):
+        return None
+    text = " ".join(words)
+    return list(map(int, re.findall(r"\d+", text))) if re.fullmatch(r"\[\d+(, ?\d+)*\]", text) else text
+
+
+def _first_run(session: Session, inputs: Sequence[Input]) -> Run:
+    frames, values = Predictor(session).first_frames(inputs)
+    real = {port.tensor.index: frame.real for port, frame in frames.by_port.items()}
+    return Run(session, session.invoke, values, is_random=not inputs, real=real)
+
+
+def _language_step(model: FilePath | bytes, session: Session, prompt: str | list[int] | None) -> Run | None:
+    """A step as `generate` runs it. By itself, the signature would copy the whole cache and attend to all of it."""
+    try:
+        step, length = step_for_prompt(model, session.settings, prompt, session.signature.key)
+    except (ValueError, RuntimeError) as error:
+        if prompt:
+            raise
+        session.notes.warn(f"the page has no times or ranges, as LanguageModel cannot run this: {explain(error)}")
+        return None
+    if not prompt:
+        session.notes.assume(f"no prompt was given, so the page uses that of bench: one token, {length} times")
+    values = [step.graph.tensors[port.tensor.index].array.copy() for port in session.inputs]
+    return Run(step, step.graph.invoke, values, is_random=not prompt, prompt_tokens=length)
 
 
 def _note_limits_of_micro(session: Session) -> None:

@@ -11,6 +11,7 @@ from ..interpreter.graph import Graph
 from ..interpreter.runtime import Runtime
 from ..kernels import Node, NodePath
 from ..schema import Shape, called_subgraphs
+from .attention import ATTENTION, attention_nodes
 from .costs import multiply_adds
 
 _Key = tuple[int, int]  # a subgraph, and a node of it
@@ -29,6 +30,7 @@ class NodeTime:
     subgraph: int = 0
     calls: tuple[int, ...] = ()  # the subgraphs that it was seen to run
     repeats: bool = False  # in a loop, or called from several places: times are of all turns, and multiply-adds of one
+    part_of: str | None = None  # "attention", if its time is shown under that name and not under its op
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class _Call:
 
     backend: str
     repeats: bool
+    is_attention: bool = False
 
 
 class FedGraph(Protocol):
@@ -63,6 +66,7 @@ def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeT
     waiting = [(session.graph, _Call(REFERENCE, repeats=False))]
     listed = {session.graph.index}
     for graph, call in waiting:  # the list grows as calls are found
+        attention = set(graph.nodes) if call.is_attention else attention_nodes(graph.nodes)
         for node, backend in _backends(graph, call.backend, timed):
             key = graph.index, node.index
             calls = tuple(k for k in dict.fromkeys(called_subgraphs(node.spec)) if (key, k) in seen_calls)
@@ -78,13 +82,20 @@ def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeT
                     subgraph=graph.index,
                     calls=calls,
                     repeats=call.repeats,
+                    part_of=ATTENTION if node in attention else None,
                 )
             )
             repeats = call.repeats or node.op not in _CALL_AT_MOST_ONCE
-            waiting += [(graphs[k], _Call(backend, repeats or ways_in[k] > 1)) for k in calls if k not in listed]
+            unlisted = (k for k in calls if k not in listed)
+            waiting += [(graphs[k], _Call(backend, repeats or ways_in[k] > 1, node in attention)) for k in unlisted]
             listed.update(calls)
     main = session.graph.index
     return [time for time in times if time.subgraph == main], [time for time in times if time.subgraph != main]
+
+
+def arena_size(graph: Graph) -> int:
+    """Where shapes depend on the data, it is whole only after a run."""
+    return sum(segment.plan.arena_size for segment in graph.segments)
 
 
 def _totals(profile: Mapping[NodePath, float], credited: slice) -> dict[_Key, float]:

@@ -150,5 +150,5 @@ def test_bench_gives_rates_ops_and_memory(with_embedder):
     assert rates.decode_tokens_per_second == pytest.approx(1000 / result.latency.p50_ms)
     assert "FULLY_CONNECTED" in {node.op for node in result.nodes} - {node.op for node in rates.prefill_nodes}
     printed = cli("bench", with_embedder, "--runs", 1, "--warmups", 0).out
-    assert all(words in printed for words in ("tokens/s", "prefill_4:", "decode:", "BATCH_MATMUL", "the cache takes"))
+    assert all(words in printed for words in ("tokens/s", "prefill_4:", "decode:", "attention", "the cache takes"))
     assert "from 1 to 23" in cli("bench", with_embedder, "--prompt", 24).err

@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 
@@ -5,11 +6,18 @@ import numpy as np
 import pytest
 
 from featherlite.commands import inspect
+from featherlite.delegates.native import instance
 from featherlite.interpreter.runtime import Runtime
-from featherlite.schema import Model, Signature, write_model
+from featherlite.schema import Model, Signature, encode_flexbuffer, write_model
+from featherlite.tools import timing
+from featherlite.tools.fuzzing import language as tiny
+from featherlite.tools.fuzzing.protobuf import flex_options
 from featherlite.tools.fuzzing.sketch import Sketch
-from support.calling_models import VECTOR, composite_in_a_loop, product_or_softmax
-from support.small_models import DEMO, STAR, Net, chain
+from featherlite.tools.page import content
+from support.calling_models import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
+from support.graphs import one_op
+from support.language import START, ids, record_runs
+from support.small_models import DEMO, STAR, Net, chain, cli
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 
@@ -43,8 +51,9 @@ def show(tab, tmp_path):
     for event, listener in listeners.items():
         tab.on(event, listener)
 
-    def open_report(model, *inputs, backend="reference", width=1280):
-        inspect(model, *inputs, html=path, backend=backend)
+    def open_report(model, *inputs, backend="reference", width=1280, **settings):
+        inspect(model, *inputs, html=path, backend=backend, **settings)
+        tab.goto("about:blank")
         tab.set_viewport_size({"width": width, "height": 720})
         tab.goto(path.as_uri())
         return tab
@@ -69,6 +78,29 @@ def chosen(page):
 
 def details(page):
     return page.inner_text("#details")
+
+
+def figure(page, name):
+    return " ".join(
+        page.locator("#figures div", has=page.get_by_text(name, exact=True)).locator("dd").inner_text().split()
+    )
+
+
+def op_shares(page):
+    cells = page.locator("#by-op > span").all_inner_texts()
+    return {name.split()[0]: share for name, share in zip(cells[::3], cells[2::3], strict=True)}
+
+
+def row(page, node):
+    return page.locator("tbody tr", has=page.locator(f"td.node:text-is('{node}')"))
+
+
+def is_level_with_its_dot(page, node):
+    box = row(page, node).bounding_box()
+    centres = page.locator("#edges circle").evaluate_all(
+        "dots => dots.map((dot) => dot.getBoundingClientRect()).map(({top, bottom}) => (top + bottom) / 2)"
+    )
+    return centres[column(page, "node").index(str(node))] == pytest.approx(box["y"] + box["height"] / 2, abs=1)
 
 
 def fused_cells(page):
@@ -135,14 +167,14 @@ def test_only_values_that_were_really_clamped_count_as_clipped(show):
 
 def test_a_graph_of_300_ops_lines_up_and_follows_the_keyboard(show):
     page = show(chain(300))
-    assert (page.locator("tbody tr").count(), page.locator("#edges path").count()) == (302, 401)
-    row, dot = (page.locator(part).nth(300).bounding_box() for part in ("tbody tr", "#edges circle"))
-    assert row["y"] + row["height"] / 2 == pytest.approx(dot["y"] + dot["height"] / 2, abs=1)
     assert "random data" in page.inner_text("#graph-section #random")
 
     page.press("#scroller", "End")
     page.keyboard.press("ArrowUp")
     assert (chosen(page), can_be_seen(page, "tr.chosen")) == ("299", True)
+    assert is_level_with_its_dot(page, 299)
+    assert page.locator("#edges path.chosen").count() == 3
+    page.fill("#search", "t")
     page.get_by_role("button", name="Op", exact=True).press("Enter")
     assert (ops(page)[0], chosen(page), can_be_seen(page, "tr.chosen")) == ("ADD", "2", True)
     page.keyboard.press("Enter")
@@ -161,14 +193,18 @@ def test_a_graph_of_300_ops_lines_up_and_follows_the_keyboard(show):
 
 def test_a_phone_keeps_the_time_in_view_and_a_tap_opens_the_details(show):
     page = show(chain(30, names="a_model/a_rather_long_name_for_a_layer_number_{}/Sin"), width=390)
-    page.locator("tbody tr").nth(20).click()
+    row(page, 19).click()
     assert page.inner_text("#details h2") == "Node 19: SIN"
     assert can_be_seen(page, "#details h3") and can_be_seen(page, "tr.chosen .time")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    row, dot = (page.locator(part).nth(20).bounding_box() for part in ("tbody tr", "#edges circle"))
-    assert row["y"] + row["height"] / 2 == pytest.approx(dot["y"] + dot["height"] / 2, abs=1)
+    assert is_level_with_its_dot(page, 19)
     page.click("#close")
     assert not page.is_visible("#details")
+    page = show(DEMO, STAR, width=390)
+    page.click("#peak p button")
+    assert page.is_visible("#details")
+    page.go_back()
+    page.wait_for_selector("#details", state="hidden", timeout=5000)
 
 
 def test_the_view_is_in_the_address_and_survives_leaving_and_reloading(show):
@@ -270,6 +306,9 @@ def test_the_products_of_attention_lead_to_its_softmax(show, backend):
     page = show(net.build(mixed, alone), backend=backend)
     hosts = {"0": "fused → 2", "1": "fused → 2", "3": "fused → 2"}
     assert fused_cells(page) == ({} if backend == "reference" else hosts)
+    assert op_shares(page).keys() == {"attention", "SOFTMAX"}
+    page.fill("#search", "attention")
+    assert column(page, "node") == ["0", "1", "2", "3"]
 
 
 def test_names_stay_text_even_in_a_model_that_cannot_run(show):
@@ -302,9 +341,192 @@ def test_a_loop_leads_to_its_body_which_has_times_back_ends_turns_and_ranges(sho
 def test_the_chart_counts_each_op_as_itself_and_a_branch_not_taken_has_no_time(show, monkeypatch):
     monkeypatch.setattr(Runtime, "profile", lambda runtime, graph: {((0, 0),): 0.001, ((0, 0), (1, 0)): 0.004})
     page = show(product_or_softmax(), {"choice": np.array([True])}, np.ones((1, 4)))
-    chart = [text.split()[0] for text in page.locator("#by-op > span").all_inner_texts()]
-    assert chart == ["FULLY_CONNECTED", "4", "IF", "1"]
-    assert page.locator("#figures b").first.inner_text() == column(page, "time")[2] == "5 ms"
+    assert op_shares(page) == {"FULLY_CONNECTED": "80.0%", "IF": "20.0%"}
+    assert column(page, "time")[2] == "5 ms"
     page.select_option("#subgraph", index=2)
     assert (ops(page)[1], column(page, "backend")[1], column(page, "time")[1]) == ("SOFTMAX", "", "")
     assert "Did not run" in page.inner_text("#callers")
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    model = tiny.TinyLanguageModel(context_length=128, prefill_lengths=(16,)).model()
+    (path := tmp_path / "tiny.litertlm").write_bytes(tiny.litertlm({"prefill_decode": write_model(model)}))
+    return path
+
+
+def test_a_language_models_shares_are_those_of_bench(show, bundle, backend, monkeypatch):
+    real_profile = Runtime.profile
+
+    def profile_by_work(runtime, graph):
+        """In place of a clock: a node costs the bytes that it fills, and attention the keys that it may see."""
+        [mask] = (tensor.array for tensor in graph.inputs if tensor.name == "mask")
+        nodes = {path: graph.nodes[path[-1][1]] for path in real_profile(runtime, graph)}
+        return {
+            path: 1e-6
+            * (1 + node.output.nbytes * node.output.has_memory + (node.op == "SOFTMAX") * 9 * np.sum(mask == 0))
+            for path, node in nodes.items()
+        }
+
+    monkeypatch.setattr(Runtime, "profile", profile_by_work)
+    words = cli("bench", bundle, "--runs", 3, "--warmups", 1, "--backend", backend).words
+    benched = {line[0]: line[-1] for line in words[words.index(["decode:"]) :] if line and line[-1].endswith("%")}
+    page = show(bundle, backend=backend)
+    charted = {op: share for op, share in op_shares(page).items() if op != "others"}
+    for op, share in charted.items():
+        assert share == benched[op] or (share == "<0.1%" and benched[op] in ("0.0%", "0.1%"))
+    assert {"attention", "FULLY_CONNECTED"} <= charted.keys() and not {"SOFTMAX", "BATCH_MATMUL"} & benched.keys()
+    if backend == "native":  # it changes the cache in place
+        assert float(benched["DYNAMIC_UPDATE_SLICE"].rstrip("%")) < 1
+    assert figure(page, "Cache") == "8.0 KiB for 128 tokens"
+    assert "Give inspect a prompt" in page.inner_text("#random")
+
+
+def test_a_language_model_takes_a_prompt(show, bundle, monkeypatch):
+    runs = record_runs(monkeypatch)
+    page = show(bundle, "Hi", "there")
+    prompt = [START, *ids("u:Hi there"), 2, *ids(">")]
+    assert runs[-1] == (1, len(prompt) - 1, prompt[-1:])
+    assert page.inner_text("#step") == f"in decode, at the end of a prompt of {len(prompt)} tokens"
+    assert not page.is_visible("#random")
+    page = show(bundle, "[5, 6, 7]", signature="prefill_16")
+    assert (runs[-1], page.inner_text("#step").split()[1]) == ((16, 0, [5, 6, 7]), "prefill_16,")
+    page = show(write_model(tiny.TinyLanguageModel(is_recurrent=True).model()), "[5, 6, 7]")
+    assert column(page, "range")[:2] == ["2", "7"]  # the position and the token
+    assert "of recurrent state" in figure(page, "Cache")
+    with pytest.raises(ValueError, match="the model's context holds 128"):
+        show(bundle, "long " * 30)
+
+
+def test_blocked_signatures_are_named_at_the_top_with_the_terminals_advice(show, tmp_path):
+    graphs = []
+    for op in ("NEG", "FlexSaveV2", "Mystery"):
+        net = Net()
+        graphs.append(net.subgraph(net.op(op, [net.input("x", (1,))], net.tensor("y", (1,)))))
+    signatures = tuple(Signature(key, k, {"x": 0}, {"y": 1}) for k, key in enumerate(("infer", "save", "guess")))
+    (path := tmp_path / "m.tflite").write_bytes(write_model(Model(tuple(graphs), signatures)))
+    page = show(path)
+    for key, notice in zip(("save", "guess"), page.locator("#alerts .notice").all_inner_texts(), strict=True):
+        advice = notice.removeprefix("Cannot run: ").partition("Go to")[0]
+        assert f"signature {key!r}" in advice
+        assert advice in " ".join(cli("run", path, "[1]", "--signature", key).err.split())
+    page.get_by_role("button", name="Go to 0 FlexSaveV2").click()
+    assert "never touches files" in details(page) and "subclass" not in details(page)
+    assert show(path, signature="save").locator("#alerts .notice").count() == 2
+
+
+def test_only_the_rows_in_view_are_drawn_and_scrolling_reaches_the_others(show):
+    def most_drawn():
+        return max(page.locator(part).count() for part in ("tbody tr", "#edges circle", "#edges path"))
+
+    page = show(chain(600))
+    assert most_drawn() < 100
+    page.locator("#scroller").evaluate("scroller => scroller.scrollTop = 400 * 28")
+    row(page, 405).click()
+    assert (chosen(page), is_level_with_its_dot(page, 405), most_drawn() < 100) == ("405", True, True)
+    page.fill("#search", "t")
+    assert (page.inner_text("#count"), most_drawn() < 100) == ("602 found", True)
+    assert page.locator("#scroller").evaluate("scroller => scroller.scrollHeight") == 603 * 28
+
+
+def test_the_time_of_a_whole_run_stands_beside_the_sum_of_the_nodes(show, monkeypatch):
+    monkeypatch.setattr(Runtime, "profile", lambda runtime, graph: {((0, 0),): 100e-6, ((0, 1),): 26e-6})
+    monkeypatch.setattr(timing, "seconds_for", lambda call: 21e-6)
+    page = show(chain(2))
+    assert figure(page, "Time of a run") == "21 µs on reference"
+    assert "add up to 126 µs. A whole run takes 21 µs" in page.inner_text("#by-op-note")
+
+
+def test_the_timers_usual_cost_is_taken_out_and_not_its_least(show, monkeypatch):
+    costs = itertools.chain([1e-3] * 4, [1e-6], itertools.repeat(1e-3))  # the launches themselves take no time
+    monkeypatch.setattr(content, "_PROFILED_RUNS", 1)
+    monkeypatch.setattr(instance, "seconds_for", lambda call: (call(), next(costs))[1])
+    page = show(composite_in_a_loop(), backend="native")
+    assert "add up to <0.1 µs" in page.inner_text("#by-op-note")
+
+
+def test_a_clipped_input_ranks_first_and_a_model_without_clipping_says_so(show):
+    page = show(DEMO, STAR, mean=[-300], std=[1])
+    assert figure(page, "Worst clipping") == "100.0% of the input"
+    page.select_option("#order", "clipped")
+    assert (ops(page)[0], column(page, "clipped")[0]) == ("input", "100.0% high")
+
+    net = Net()
+    model = net.build(net.op("DEQUANTIZE", [net.input("x", (1, 4), "int8", (1, 0))], net.tensor("y", (1, 4))))
+    page = show(model, np.array([[-500.0, -128, 128, 0], [900, 900, 900, 900]]))  # only the first frame is run
+    assert column(page, "clipped")[0] == "25.0% low"
+
+    page = show(chain(3))
+    page.select_option("#order", "clipped")
+    assert figure(page, "Worst clipping") == "none nothing is clipped"
+    assert page.inner_text("#count") == "3 nodes, with no clipping"
+
+
+def test_back_undoes_each_link_and_the_selection_outlasts_a_new_order(show):
+    def go_back_to(heading):
+        page.go_back()
+        page.locator("#details h2", has_text=heading).wait_for(timeout=5000)
+
+    page = show(DEMO, STAR)
+    page.get_by_role("button", name="to 1 CONV_2D").click()
+    page.fill("#search", "mean")
+    page.get_by_role("button", name="from 3 CONV_2D").click()
+    page.locator("#arena .block").nth(2).click()
+    go_back_to("Node 3:")
+    go_back_to("Node 4:")
+    assert page.input_value("#search") == "mean"
+    go_back_to("Node 0:")
+
+    row(page, 5).click()
+    page.select_option("#order", "output")
+    assert (chosen(page), column(page, "node")[0]) == ("5", "0")
+    page.get_by_role("button", name="Op", exact=True).click()
+    assert chosen(page) == "5" and page.url.endswith("sort=op&node=5")
+
+
+def test_every_reader_and_every_caller_is_a_link(show):
+    net = Net()
+    x = net.op("NEG", [net.input("x", (1,))], net.tensor("shared", (1,)))
+    page = show(net.build(*(net.op("SIN", [x], net.tensor(f"y{k}", (1,))) for k in range(30))))
+    page.get_by_text("and 18 more").click()
+    page.get_by_role("button", name="to 30 SIN").click()
+    assert chosen(page) == "30"
+
+    page = show(composites_in_a_row(6))
+    page.select_option("#subgraph", index=1)
+    page.get_by_text("and 2 more").click()
+    page.get_by_role("button", name="← 5 STABLEHLO_COMPOSITE").click()
+    assert chosen(page) == "5"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "shown"),
+    [
+        (encode_flexbuffer({"epsilon": np.float32(1e-5), "axes": [1, 2]}), ["axes", "[1, 2]", "epsilon", "1e-05"]),
+        (b"junk", ["composite_attributes", "4 bytes in an unknown format"]),
+    ],
+    ids=["flexbuffer", "junk"],
+)
+def test_a_composites_options_are_decoded(show, attributes, shown):
+    main, called = Sketch(), Sketch()
+    options = {"name": "mine", "decomposition_subgraph_index": 1, "composite_attributes": attributes, "version": 2}
+    y = main.op("STABLEHLO_COMPOSITE", VECTOR, **options)
+    page = show(write_model(Model((main.graph(y), called.graph(called.op("NEG", VECTOR))))))
+    assert page.locator("#details dl > *").all_inner_texts() == ["name", "mine", *shown, "version", "2"]
+
+
+def test_a_flex_ops_attributes_are_decoded(show):
+    options = flex_options("UnheardOf", padding="SAME")
+    page = show(one_op("FlexUnheardOf", [np.ones(1, np.float32)], "float32", custom_options=options).to_bytes())
+    assert page.locator("#details dl > *").all_inner_texts() == ["padding", "SAME"]
+
+
+def test_an_arena_whose_shapes_depend_on_data_has_one_size(show):
+    net = Net()
+    found = net.op("WHERE", [net.input("x", (256,))], net.tensor("found", (1, 1), "int64"))
+    cast = net.op("CAST", [found], net.tensor("cast", (1, 1)))
+    model = net.build(net.op("SIN", [cast], net.tensor("y", (1, 1))))
+    page = show(model, np.ones(256))
+    assert figure(page, "Arena") == "1.0 KiB on reference"
+    assert page.inner_text("#arena-caption").startswith("1.0 KiB")
+    assert any("from node 0 on" in note for note in inspect(model).assumed)

@@ -97,7 +97,7 @@ def _show_ops(nodes: list[NodeTime]) -> None:
     """Each node counts with its own time only, so that a body's is not counted again under its caller."""
     times = defaultdict[tuple[str, str], list[float]](list)
     for node in nodes:
-        times[node.op, node.backend].append(node.own_ms)
+        times[node.part_of or node.op, node.backend].append(node.own_ms)
     total = sum(node.own_ms for node in nodes) or 1
     rows = [
         (*key, len(each), milliseconds(sum(each)), f"{sum(each) / total:.1%}")
@@ -110,7 +110,8 @@ def _show_nodes(result: Benchmark, every_node: bool) -> None:
     def row(node: NodeTime, ms: float, depth: int = 0) -> tuple[object, ...]:
         is_called = node.subgraph != result.nodes[0].subgraph
         number = f"{node.subgraph}:{node.node}" if is_called else node.node
-        return number, "  " * depth + node.op, list(node.shape), node.backend, milliseconds(ms), _rate(node)
+        op = f"{node.op} ({node.part_of})" if node.part_of else node.op
+        return number, "  " * depth + op, list(node.shape), node.backend, milliseconds(ms), _rate(node)
 
     if every_node:
         rows = [row(node, node.ms, depth) for node, depth in _under_callers(result)]

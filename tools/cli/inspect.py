@@ -20,7 +20,9 @@ def command(
     inputs: Inputs = None,
     html: Annotated[
         str | None,
-        Option(metavar="FILE", help="Also write a page about one run on INPUT: graph, times, arena and value ranges."),
+        Option(
+            metavar="FILE", help="Also write a page about one run on INPUT or a prompt: graph, times, arena, ranges."
+        ),
     ] = None,
     target: Annotated[
         Literal["micro"] | None, Option(help="Also say whether TensorFlow Lite Micro runs it, and in how much RAM.")

@@ -7,19 +7,23 @@ const MOST_TENSORS_LISTED = 4;
 function drawTimeByOp() {
   const groups = new Map();
   for (const node of report.graphs.flatMap((graph) => graph.nodes).filter((each) => each.backend)) {
-    const group = groups.get(node.op) ?? { op: node.op, kind: kindOf(node), count: 0, ms: 0 };
-    groups.set(node.op, { ...group, count: group.count + 1, ms: group.ms + (node.ownMs ?? 0) });
+    const op = node.partOf ?? node.op;
+    const group = groups.get(op) ?? { op, kind: kindOf(node), count: 0, ms: 0 };
+    groups.set(op, { ...group, count: group.count + 1, ms: group.ms + (node.ownMs ?? 0) });
   }
   const ranked = [...groups.values()].filter((group) => group.ms).sort((a, b) => b.ms - a.ms);
   if (ranked.length > MOST_OPS_CHARTED) {
     const rest = ranked.splice(MOST_OPS_CHARTED - 1);
     ranked.push({ op: "others", kind: "movement", count: sum(rest.map((g) => g.count)), ms: sum(rest.map((g) => g.ms)) });
   }
-  const longest = most(ranked.map((group) => group.ms));
+  const times = ranked.map((group) => group.ms);
+  const [longest, total] = [most(times), sum(times)];
   for (const { op, kind, count, ms } of ranked) {
     const name = html("span", "", op, html("small", "", ` ×${count}`));
-    byId("by-op").append(name, html("div", "", bar(kind, `${(100 * ms) / longest}%`)), html("span", "number", duration(ms)));
+    byId("by-op").append(name, html("div", "", bar(kind, `${(100 * ms) / longest}%`)), html("span", "number", duration(ms)), html("span", "number share", percent(ms / total)));
   }
+  const how = report.threads > 1 && report.backend === "native" ? "one by one on one thread" : "one by one";
+  byId("by-op-note").textContent = total ? `Timed ${how}, the nodes add up to ${duration(total)}. A whole run takes ${duration(report.ms)}.` : "";
   byId("by-op").closest("section").hidden = !ranked.length;
 }
 
@@ -33,10 +37,9 @@ function drawArena() {
     const tensor = mainGraph.tensors[block.tensor];
     const [first, last] = [column.get(block.first), column.get(block.last) ?? nodes.length - 1];
     const [y, height] = [100 - (100 * (block.offset + block.size)) / size, (100 * block.size) / size];
-    tensor.block = svg("rect", { x: first, width: last - first + 1, y, height, class: `block ${kindOf(tensor.writer)}` });
-    tensor.block.appendChild(svg("title", {})).textContent = `${tensor.short}\n${typeOf(tensor)}, ${bytes(block.size)}`;
-    tensor.block.onclick = () => goTo(tensor.writer);
-    byId("arena").append(tensor.block);
+    const box = svg("rect", { x: first, width: last - first + 1, y, height, class: `block ${kindOf(tensor.writer)}` });
+    box.appendChild(svg("title", {})).textContent = `${tensor.short}\n${typeOf(tensor)}, ${bytes(block.size)}`;
+    byId("arena").append(Object.assign(box, { nodes: [tensor.writer], onclick: () => goTo(tensor.writer) }));
   }
   byId("arena").append(svg("rect", { id: "peak-marker", x: column.get(peakNode) ?? 0, width: 1, y: 0, height: 100 }));
   byId("peak-label").style.left = `${(100 * ((column.get(peakNode) ?? 0) + 0.5)) / nodes.length}%`;
@@ -63,6 +66,6 @@ function showPeak() {
   byId("arena-note").textContent = [
     "Inputs, outputs and state lie outside the arena.",
     report.arena.size > 1.05 * peakBytes && "Gaps between blocks make the arena larger than the peak.",
-    report.backend !== "reference" && `On ${report.backend} it is ${bytes(report.overview.arena_bytes)}, as that back end fuses nodes and adds scratch.`,
+    report.backend !== "reference" && `On ${report.backend} it is ${bytes(report.arenaBytes)}, as that back end fuses nodes and adds scratch.`,
   ].filter(Boolean).join(" ");
 }

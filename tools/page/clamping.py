@@ -11,7 +11,7 @@ import numpy as np
 from ...interpreter.feeding import quantization_of
 from ...interpreter.preparation import prepare, run_late
 from ...kernels import Node, Tensor
-from ...kernels.arithmetic.quantization import integer_range
+from ...kernels.arithmetic.quantization import integer_range, quantized_steps
 from ...kernels.registry import is_stock
 from ...models.session import real_values
 from ...schema import Array, TensorSpec
@@ -20,13 +20,22 @@ _BOUNDED = ("SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION")  # their own rang
 
 
 class Clamped(NamedTuple):
-    """Counts of values."""
+    """Shares of a tensor's values."""
 
-    low: int
-    high: int
+    low: float
+    high: float
 
 
-def count_clamped(node: Node, output: Tensor) -> Clamped | None:
+def clamped_input(tensor: Tensor, real: Array | None) -> Clamped | None:
+    """For an input that was quantized from the numbers `real`."""
+    if real is None or not real.size or not (quantization := quantization_of(tensor)):
+        return None
+    steps, (lowest, highest) = quantized_steps(real, quantization), integer_range(tensor.type)
+    # One step over is no loss: a range of -1 to 1 commonly ends just short of 1.
+    return Clamped(float(np.mean(steps < lowest - 1)), float(np.mean(steps > highest + 1)))
+
+
+def clamped_output(node: Node, output: Tensor) -> Clamped | None:
     """For a node that has just run. None if the output is not quantized, or the op has no float form to tell by."""
     if not (quantization_of(output) and output.scale > 0):
         return None
@@ -38,7 +47,7 @@ def count_clamped(node: Node, output: Tensor) -> Clamped | None:
     if exact is None:
         return None
     steps = exact.astype(np.float64) / output.scale + output.zero_point
-    low, high = (int(mask.sum()) for mask in (is_low & (steps < lowest - 0.5), is_high & (steps > highest + 0.5)))
+    low, high = (float(mask.mean()) for mask in (is_low & (steps < lowest - 0.5), is_high & (steps > highest + 0.5)))
     # Older converters drop a ReLU or ReLU6, and leave its work to the output's range.
     is_relu = output.zero_point == lowest and node.options.get("fused_activation_function") == "NONE"
     is_relu6 = is_relu and abs(output.scale * (highest - lowest) - 6) < output.scale

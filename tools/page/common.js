@@ -35,6 +35,15 @@ function link(text, node) {
   return button;
 }
 
+// A long list of links shows the first few, and opens to show the rest.
+function links(nodes, preposition, count = 12) {
+  const buttons = (some) => some.map((node) => link(`${preposition} ${title(node)}`.trim(), node));
+  if (nodes.length <= count) return buttons(nodes);
+  const rest = html("details", "", html("summary", "", `and ${nodes.length - count} more`));
+  for (const button of buttons(nodes.slice(count))) rest.append(button);
+  return [...buttons(nodes.slice(0, count)), rest];
+}
+
 function scaled(count, base, units) {
   const power = units.findLastIndex((_, k) => k === 0 || count >= base ** k);
   return (count / base ** power).toFixed(power ? 1 : 0) + units[power];
@@ -43,6 +52,7 @@ function scaled(count, base, units) {
 const bytes = (count) => scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]);
 const amount = (count) => scaled(count, 1000, ["", " k", " M", " G"]);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const joined = (parts) => parts.filter(Boolean).join(" · ");
 const brief = (number) => {
   const size = Math.abs(number);

@@ -1,66 +1,105 @@
 """What the page shows about each node and tensor, and the runs that it takes to find that out."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...interpreter.evaluation import REFERENCE
 from ...interpreter.feeding import quantization_of
 from ...interpreter.graph import Graph
+from ...interpreter.unsupported import require_supported
 from ...kernels import Node, Tensor
 from ...models.session import Session
-from ...schema import Array, Model, called_subgraphs, make_options
+from ...schema import Array, Model, called_subgraphs
 from ..costs import multiply_adds
-from ..node_times import NodeTime, time_nodes
+from ..node_times import FedGraph, NodeTime, arena_size, time_nodes
 from ..plain import explain
+from ..timing import measure
 from .memory import arena_use
 from .observer import MOST_TURNS_MEASURED, Observer
+from .options import options_that_are_set
 from .ranges import Ranges
 
 _Json = dict[str, Any]
 _PROFILED_RUNS = 5
-_LONGEST_OPTION = 120
-_UNSET = {"quantized_bias_type": "float32", "cell_clip": 0, "proj_clip": 0}  # what the schema's zero reads as
+_MOST_TIMED_RUNS, _TIMING_MS = 50, 200
 _ROLES = {"cond": "Condition", "body": "Body", "then": "Then", "else": "Else", "init": "Initializer"}
 
 
-def page_content(session: Session, values: Sequence[Array]) -> _Json:
-    """For one run on these stored `values`. A model that cannot run still gets its graph."""
-    shown, observer, times = session, None, list[NodeTime]()
-    if session.graph.is_allocated:
+@dataclass(frozen=True)
+class Run:
+    """The run that the page is about."""
+
+    timed: FedGraph  # the session itself, or a language model's step, which changes its cache in place
+    invoke: Callable[[], object]
+    values: Sequence[Array]  # stored values, for each input of the session
+    is_random: bool
+    real: Mapping[int, Array | None] = field(default_factory=dict)  # what they were made from, by tensor
+    prompt_tokens: int | None = None
+
+
+def page_content(session: Session, run: Run | None) -> _Json:
+    """A model that cannot run still gets its graph."""
+    shown, observer, times, measured = session, None, list[NodeTime](), {}
+    backend = session.runtime.backend.name if session.runtime.backend else REFERENCE
+    if run:
         # A back end fuses nodes and hides the tensors between them, so ranges, turns and the arena come from NumPy.
         try:
             on_numpy = Session(bytes(session.model.content or b""), replace(session.settings, backend=REFERENCE))
-            (watching := Observer(on_numpy)).run(values)
-            session.run(values)
-            nodes, called_nodes = time_nodes(session, _PROFILED_RUNS)
+            (watching := Observer(on_numpy)).run(run.values, run.real)
+            ms = _latency_ms(run.invoke)
+            nodes, called_nodes = time_nodes(run.timed, _PROFILED_RUNS)
             shown, observer, times = on_numpy, watching, nodes + called_nodes
+            measured = {
+                "ms": ms,
+                "arenaBytes": arena_size(run.timed.graph),
+                "arena": arena_use(run.timed.graph if backend == REFERENCE else on_numpy.graph),
+                "isRandom": run.is_random,
+                "promptTokens": run.prompt_tokens,
+            }
         except (ValueError, RuntimeError) as error:
             session.notes.warn(f"the page has no times or ranges, as the model failed on this input: {explain(error)}")
-    graphs = [_graph(graph, session.model, observer) for graph in shown.runtime.graphs]
-    _add_times(graphs, session, times)
-    if not times:
-        for index, backend in session.backends().items():
-            graphs[session.graph.index]["nodes"][index]["backend"] = backend
-    return {
+    graphs = [_graph(graph, session.model, observer) | _advice(session, graph) for graph in shown.runtime.graphs]
+    if run and times:
+        _add_times(graphs, run.timed, times)
+    else:
+        for index, name in session.backends().items():
+            graphs[session.graph.index]["nodes"][index]["backend"] = name
+    return measured | {
         "graphs": graphs,
         "main": session.signature.subgraph,
-        "backend": session.runtime.backend.name if session.runtime.backend else REFERENCE,
+        "backend": backend,
+        "threads": session.settings.threads,
         "hasRun": observer is not None,
         "turnsMeasured": MOST_TURNS_MEASURED,
-        "arena": arena_use(shown.graph) if observer else None,
         "assumed": list(session.notes.assumed),
         "warnings": list(session.notes.warnings),
     }
 
 
-def _add_times(graphs: Sequence[_Json], session: Session, times: Sequence[NodeTime]) -> None:
+def _latency_ms(invoke: Callable[[], object]) -> float:
+    """The median of whole runs, which have no timer between their nodes. A slow model gets fewer runs."""
+    runs = int(_TIMING_MS / max(measure(invoke, runs=1, warmups=0).p50_ms, _TIMING_MS / _MOST_TIMED_RUNS))
+    return measure(invoke, max(runs, 3), warmups=runs // 5).p50_ms
+
+
+def _advice(session: Session, graph: Graph) -> _Json:
+    """What the terminal says if this graph cannot run for lack of a kernel."""
+    try:
+        require_supported(session.model, session.settings.registry, graph.index)
+    except RuntimeError as error:
+        return {"advice": explain(error)}
+    return {}
+
+
+def _add_times(graphs: Sequence[_Json], timed: FedGraph, times: Sequence[NodeTime]) -> None:
     for time in times:
-        graphs[time.subgraph]["nodes"][time.node] |= {"ms": time.ms, "ownMs": time.own_ms, "backend": time.backend}
+        facts = {"ms": time.ms, "ownMs": time.own_ms, "backend": time.backend, "partOf": time.part_of}
+        graphs[time.subgraph]["nodes"][time.node] |= facts
     if compiled := {(time.subgraph, time.node): time.ms for time in times if time.backend != REFERENCE}:
         from .fused import fused_into  # it loads the compiler
 
-        for (subgraph, index), host in fused_into(session.runtime, compiled).items():
+        for (subgraph, index), host in fused_into(timed.runtime, compiled).items():
             graphs[subgraph]["nodes"][index]["fusedInto"] = host
 
 
@@ -88,7 +127,7 @@ def _node(node: Node, observer: Observer | None) -> _Json:
         "op": node.op,
         "inputs": [index for index in node.spec.inputs if index >= 0],
         "outputs": [tensor.index for tensor in node.outputs],
-        "options": _options_that_are_set(node),
+        "options": options_that_are_set(node),
         "calls": [
             {"subgraph": index, "role": roles.get(index), "turns": observer.calls[node, index] if observer else None}
             for index in dict.fromkeys(called_subgraphs(node.spec))
@@ -96,23 +135,6 @@ def _node(node: Node, observer: Observer | None) -> _Json:
         "multiplyAdds": multiply_adds(node),
         "allMultiplyAdds": observer.multiply_adds[node] if observer else None,
     }
-
-
-def _options_that_are_set(node: Node) -> dict[str, str]:
-    try:
-        options = node.options
-    except ValueError:  # a custom op's may be in any format
-        return {}
-    defaults = {} if node.spec.is_custom else make_options(node.op)
-
-    def is_set(name: str, value: Any) -> bool:
-        if name not in defaults:
-            return True
-        if isinstance(defaults[name], int | float) and defaults[name]:  # such as a dilation of 1
-            return bool(value != defaults[name])
-        return value is not False and value not in ("", b"", (), "NONE", "DEFAULT", _UNSET.get(name))
-
-    return {name: str(value)[:_LONGEST_OPTION] for name, value in options.items() if is_set(name, value)}
 
 
 def _tensor(tensor: Tensor, observer: Observer | None) -> _Json:

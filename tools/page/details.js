@@ -1,7 +1,5 @@
 // The panel beside the graph: one node's options and tensors.
 
-const MOST_LINKS = 12;
-
 function histogram(counts) {
   const picture = svg("svg", { viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: "none", role: "img" });
   picture.setAttribute("aria-label", "How the values are spread over their range");
@@ -22,11 +20,6 @@ function clippingOf({ clipped, clippedLow, clippedHigh }) {
   const ends = [clippedLow && `${percent(clippedLow)} at the low end`, clippedHigh && `${percent(clippedHigh)} at the high end`];
   const text = `Clipped: ${ends.filter(Boolean).join(", ")}${report.isRandom ? ", on random input" : ""}`;
   return html("p", clipped >= NOTABLE_CLIPPING ? "alarm" : "faint", text);
-}
-
-function links(nodes, preposition) {
-  const more = nodes.length > MOST_LINKS ? [html("span", "faint", `and ${nodes.length - MOST_LINKS} more`)] : [];
-  return [...nodes.slice(0, MOST_LINKS).map((node) => link(`${preposition} ${title(node)}`.trim(), node)), ...more];
 }
 
 function tensorCard(tensor, neighbours, preposition) {
@@ -52,11 +45,7 @@ function callLine({ graph, role, turns }) {
 
 // What to do about a node that has no kernel, or why a node has no time.
 function remarkOn(node) {
-  if (node.isMissing) {
-    const { problem } = report.overview;
-    const advice = "it blocks only the signatures that reach it. To add a kernel, subclass featherlite.Kernel and register it in a featherlite.Registry.";
-    return html("p", "notice", `No kernel: ${problem?.includes(node.op) ? problem : advice}`);
-  }
+  if (node.isMissing) return html("p", "notice", capitalized(node.graph.advice));
   if (node.host) return html("p", "", "Fused into ", link(`node ${numberFrom(node.graph, node.host)} ${node.host.op}`, node.host));
   return node.isFolded ? html("p", "", "Its inputs are known beforehand, so it became a constant and never runs.") : "";
 }
@@ -77,7 +66,7 @@ function showDetails(node) {
   const owner = node.graph === mainGraph ? "Model" : `Subgraph ${node.graph.index}`;
   byId("details-body").replaceChildren(
     html("h2", "", node.index == null ? `${owner} ${node.op}` : `Node ${node.index}: ${node.op}`),
-    html("p", "faint", joined([node.graph !== mainGraph && node.index != null && owner, node.backend, turns, time, work && `${amount(work)} multiply-adds`])),
+    html("p", "faint", joined([node.graph !== mainGraph && node.index != null && owner, node.partOf && `part of ${node.partOf}`, node.backend, turns, time, work && `${amount(work)} multiply-adds`])),
     remarkOn(node),
     ...Object.entries(parts).map(([heading, items]) => (items.length ? html("div", "", html("h3", "", heading), ...items) : "")),
   );

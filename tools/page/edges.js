@@ -21,25 +21,25 @@ function assignLanes(graph) {
 
 const pixels = (variable) => parseFloat(getComputedStyle(document.documentElement).getPropertyValue(variable));
 
-// Returns the width that the edges take.
-function drawEdges(graph) {
-  const [lanes, height] = [assignLanes(graph), pixels("--row")];
+// Draws the edges beside the rows from `first` up to `end`. Returns the width that the edges take.
+function drawEdges(graph, first, end) {
+  const [lanes, height] = [(graph.lanes ??= assignLanes(graph)), pixels("--row")];
   const step = Math.min(WIDEST_LANE, pixels("--widest-gutter") / lanes);
   const x = (lane) => 16 + lane * step;
   const y = (node) => (node.row + 0.5) * height;
   const picture = byId("edges");
   picture.replaceChildren();
-  for (const node of graph.rows) node.edges = [];
-  for (const { writer, readers, lane } of graph.tensors.filter((tensor) => tensor.writer)) {
-    for (const reader of readers) {
+  for (const { writer, readers, lane } of graph.tensors.filter((tensor) => tensor.writer?.row < end)) {
+    // Edges to the readers far below lie on top of one another here, so one stands for all of them.
+    const reached = readers.filter((reader) => reader.row >= first);
+    for (const reader of reached.filter((each) => each.row < end || each === reached.at(-1))) {
       const [top, bottom] = [y(writer), y(reader)];
       const d = `M${x(writer.lane)},${top} Q${x(lane)},${top} ${x(lane)},${top + height / 2}
         V${bottom - height / 2} Q${x(lane)},${bottom} ${x(reader.lane)},${bottom}`;
-      const edge = picture.appendChild(svg("path", { d }));
-      for (const node of [writer, reader]) node.edges.push(edge);
+      picture.appendChild(svg("path", { d })).nodes = [writer, reader];
     }
   }
-  for (const node of graph.rows) picture.append(svg("circle", { cx: x(node.lane), cy: y(node), r: 5, class: kindOf(node) }));
+  for (const node of graph.rows.slice(first, end)) picture.append(svg("circle", { cx: x(node.lane), cy: y(node), r: 5, class: kindOf(node) }));
   picture.setAttribute("width", x(lanes - 1) + 8);
   picture.setAttribute("height", graph.rows.length * height);
   return x(lanes - 1) + 8;

@@ -39,6 +39,7 @@ function connect(graph, index) {
   shortenNames(graph.tensors);
   for (const tensor of graph.tensors) {
     tensor.readers = [];
+    tensor.searchText = [tensor.name, tensor.short, ...(tensor.aliases ?? [])].join("\n").toLowerCase();
     if (tensor.clippedLow != null) tensor.clipped = tensor.clippedLow + tensor.clippedHigh;
   }
   for (const node of graph.everyRow) {

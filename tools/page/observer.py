@@ -1,14 +1,14 @@
 """Watches one run on NumPy, node by node, called graphs included."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...interpreter.profile import Profile
 from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array
 from ..costs import multiply_adds
-from .clamping import count_clamped
+from .clamping import clamped_input, clamped_output
 from .ranges import Ranges
 
 MOST_TURNS_MEASURED = 100  # measuring a small node's values takes far longer than running it
@@ -26,11 +26,12 @@ class Observer(Profile):
         self.multiply_adds = Counter[Node]()  # of all turns
         self.ranges = defaultdict[Tensor, Ranges](Ranges)
 
-    def run(self, values: Sequence[Array]) -> None:
+    def run(self, values: Sequence[Array], real: Mapping[int, Array | None]) -> None:
+        """`real` has the numbers that the stored `values` were made from, by the input tensor's index."""
         session = self._session
         session.feed(values)
         for tensor in session.graph.inputs:
-            self.ranges[tensor].add(tensor)
+            self.ranges[tensor].add(tensor, clamped_input(tensor, real.get(tensor.index)))
         session.runtime.context.profile = self
         session.invoke()
 
@@ -44,7 +45,7 @@ class Observer(Profile):
         self.multiply_adds[node] += multiply_adds(node)
         if self.turns[node.subgraph] <= MOST_TURNS_MEASURED:
             for output in node.outputs:
-                self.ranges[output].add(output, count_clamped(node, output))
+                self.ranges[output].add(output, clamped_output(node, output))
 
     def _start_turn(self, subgraph: int) -> None:
         self.turns[subgraph] += 1

@@ -21,7 +21,7 @@ class _Histogram(NamedTuple):
 class Ranges:
     def __init__(self) -> None:
         self._histograms: list[_Histogram] = []
-        self._clamped: list[Clamped | None] = []
+        self._clamped: list[Clamped | None] = []  # each share times its number of values
         self._size = self._not_finite = 0
 
     def add(self, tensor: Tensor, clamped: Clamped | None = None) -> None:
@@ -31,7 +31,7 @@ class Ranges:
         real = real_values(tensor, tensor.array).astype(np.float64)
         finite = real[np.isfinite(real)]
         self._size, self._not_finite = self._size + real.size, self._not_finite + real.size - finite.size
-        self._clamped.append(clamped)
+        self._clamped.append(clamped and Clamped(clamped.low * real.size, clamped.high * real.size))
         if finite.size:
             low, high = float(finite.min()), float(finite.max())
             self._histograms.append(_Histogram(low, high, np.bincount(_bins(finite, low, high), minlength=_BINS)))

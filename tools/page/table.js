@@ -1,6 +1,9 @@
 // The table of nodes: its rows, and how they are searched and sorted.
 
 const NOTABLE_CLIPPING = 0.01;
+const ROWS_AT_A_TIME = 8; // scrolling draws the table again after this many
+
+let table; // { nodes, query, graph, hasEdges, first, end }: all its nodes, and the stretch of them that is drawn
 
 const backendOf = (node) => (node.isMissing ? "no kernel" : node.isFolded ? "constant" : (node.backend ?? ""));
 
@@ -27,18 +30,16 @@ function sorted(nodes, order, isReversed) {
   return [...known, ...nodes.filter((node) => key(node) == null)];
 }
 
-const isNamed = (tensor, query) => [tensor.name, tensor.short, ...(tensor.aliases ?? [])].some((name) => name.toLowerCase().includes(query));
-
 // A tensor is found at the node that writes it or, if none does, at those that read it.
 function tensorFound(node, query) {
   const own = node.index == null ? [node.tensor] : [...node.outputs, ...node.inputs.filter((tensor) => !tensor.writer)];
-  return own.find((tensor) => isNamed(tensor, query));
+  return own.find((tensor) => tensor.searchText.includes(query));
 }
 
 // A search covers every subgraph. The node whose number it is comes first.
 function search(query) {
   const isNumbered = (node) => node.index != null && [node.id, `${node.graph.index}:${node.id}`].includes(query);
-  const isFound = (node) => [node.op, backendOf(node), node.host ? "fused" : ""].some((text) => text.toLowerCase().includes(query)) || tensorFound(node, query);
+  const isFound = (node) => [node.op, node.partOf ?? "", backendOf(node), node.host ? "fused" : ""].some((text) => text.toLowerCase().includes(query)) || tensorFound(node, query);
   return [...everyRow.filter(isNumbered), ...everyRow.filter((node) => !isNumbered(node) && isFound(node))];
 }
 
@@ -74,7 +75,7 @@ function nodeRow(node, query) {
     "tr", "",
     html("td", "lanes"),
     html("td", "node number faint", number),
-    html("td", "op", html("span", node.index == null ? "faint" : "name", node.op), bodyLink(node), html("small", "narrow-only", layer)),
+    html("td", "op", html("span", node.index == null ? "faint" : "name", node.op), bodyLink(node), node.partOf && html("i", "faint", node.partOf), html("small", "narrow-only", layer)),
     html("td", "layer", layer),
     html("td", "output", tensor && typeOf(tensor)),
     html("td", `backend ${node.isMissing ? "alarm" : "faint"}`, backendOf(node)),
@@ -84,33 +85,46 @@ function nodeRow(node, query) {
   );
   for (const cell of [row.cells[3], row.cells[4]]) cell.title = cell.textContent;
   row.cells[2].title = node.op;
-  row.onclick = () => choose(node);
-  return row;
+  return Object.assign(row, { nodes: [node], onclick: () => choose(node) });
 }
 
-// Returns the nodes that it shows. Edges only make sense beside a whole graph, in run order.
+// A language model has thousands of rows, so only those in view are drawn, with a margin for scrolling.
+function drawRows() {
+  const { nodes, query, graph, hasEdges } = table;
+  const inView = Math.ceil(innerHeight / pixels("--row"));
+  const top = Math.min(byId("scroller").scrollTop / pixels("--row"), nodes.length);
+  const first = Math.max(0, Math.floor(top / ROWS_AT_A_TIME) - 2) * ROWS_AT_A_TIME;
+  const end = Math.min(nodes.length, first + inView + 4 * ROWS_AT_A_TIME);
+  if (first === table.first && end === table.end) return;
+  Object.assign(table, { first, end });
+  const body = byId("nodes").tBodies[0];
+  body.style.cssText = `--rows-above: ${first}; --rows-below: ${nodes.length - end}`;
+  body.replaceChildren(...nodes.slice(first, end).map((node, k) => Object.assign(nodeRow(node, query), { ariaRowIndex: first + k + 2 })));
+  byId("edges").style.display = hasEdges ? "" : "none";
+  document.querySelector("th.lanes").style.width = `${hasEdges ? drawEdges(graph, first, end) : 4}px`;
+}
+
+// Fills the table, and scrolls to its top. Edges only make sense beside a whole graph, in run order.
 function showRows({ graph, find, order, isReversed }) {
   const query = find.trim().toLowerCase();
   const listed = query ? search(query) : graph.rows;
   const isInRunOrder = order === "run" && !isReversed;
   const nodes = isInRunOrder ? listed : sorted(listed, order, isReversed);
-  const hasEdges = isInRunOrder && !query;
-  byId("edges").style.display = hasEdges ? "" : "none";
-  document.querySelector("th.lanes").style.width = `${hasEdges ? drawEdges(graph) : 4}px`;
+  table = { nodes, query, graph, hasEdges: isInRunOrder && !query };
+  byId("scroller").scrollTop = 0;
+  drawRows();
+  byId("nodes").ariaRowCount = nodes.length + 1;
   byId("nodes").dataset.order = order;
   for (const heading of document.querySelectorAll("th[data-order]")) {
     const isAscending = (order === "run" || WORD_ORDERS.includes(order)) !== isReversed;
     heading.ariaSort = heading.dataset.order !== order ? null : isAscending ? "ascending" : "descending";
   }
-  const body = document.createDocumentFragment();
-  for (const node of nodes) body.append((node.element = nodeRow(node, query)));
-  byId("nodes").tBodies[0].replaceChildren(body);
   const count = (rows) => rows.filter((node) => node.index != null).length;
   const folded = graph.nodes.length - count(graph.rows);
   const total = `${counted(count(graph.rows), "node")}${folded ? `, and ${folded} that became constants` : ""}`;
   byId("count").textContent = query ? `${nodes.length || "Nothing"} found${report.graphs.length > 1 ? " in all subgraphs" : ""}` : total;
+  if (order === "clipped" && report.hasRun && !nodes.some((node) => node.mostClipped?.clipped)) byId("count").append(", with no clipping");
   showCallers(query ? null : graph);
-  return nodes;
 }
 
 // Above a called graph: how often it ran, and the way back.
@@ -124,6 +138,5 @@ function showCallers(graph) {
     graph.turns > 1 ? `Ran ${graph.turns} turns. Times are the sum of all, and ranges cover ${ranges} of them.`
     : graph.turns ? (hasTimes ? "Ran once." : "Ran once, in the first run only, so it has no times.")
     : report.hasRun ? "Did not run on this input." : "";
-  const links = graph.callers.slice(0, 4).map(({ node }) => link(`← ${title(node)}`, node));
-  byId("callers").replaceChildren(...links, graph.callers.length > 4 ? `and ${graph.callers.length - 4} more callers. ` : "", turns);
+  byId("callers").replaceChildren(...links(graph.callers.map(({ node }) => node), "←", 4), turns);
 }

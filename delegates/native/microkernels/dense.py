@@ -202,7 +202,7 @@ class DenseSpec(_RunsSpec):
             is_tap = weights.bits_as("i32").compare("ne", _NEGATIVE_ZERO)
             if target.bits == _BITS_WITH_MASKS:
                 return is_tap.select(value.intrinsic("fmuladd", weights, total), total)
-            value = is_tap.select(value, 0)
+            value = is_tap.select(value.fenced(), 0)  # or LLVM would load and spread the value in two steps
         if self.source.type == "float32":
             return value.intrinsic("fmuladd", weights, total)
         if self.source.type == "int16":

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...kernels.arithmetic.window import WindowAxis
 from ..ir.constants import derived
-from ..ir.expr import Expr, fma, load, result, with_result, with_views
+from ..ir.expr import Expr, fma, load, parameter, result, with_result, with_views
 from ..ir.function import Function
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import Computation, Convolve, Filter, Map
@@ -96,5 +96,7 @@ def _mixed_filter(filter: Filter, index: int) -> Filter:
 
 
 def _mixed_output(row: int, first: Expr, a: Expr, b: Expr, c: Expr, d: Expr, last: Expr) -> Expr:
-    total = fma(c - d, 2.0**row, a - b) if row % 2 else fma(c + d, 2.0**row, a + b)
+    """The factors are parameters, so that the four rows need only two kernels."""
+    sign, scale = parameter((-1) ** row, "float32"), parameter(2**row, "float32")
+    total = fma(fma(d, sign, c), scale, fma(b, sign, a))
     return total + first if row == 0 else total + last if row == _ROWS - 1 else total

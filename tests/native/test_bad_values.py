@@ -8,14 +8,17 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.delegates.native.backend import NativeBackend
+from featherlite.delegates.native.instance import NativeInstance
+from featherlite.delegates.passes import winograd as winograd_pass
+from featherlite.delegates.passes.guards import guarded
 from support import random_attention, random_layers, random_sequences
 from support.bad_values import BAD_VALUES, assert_spoils_no_more, outputs_for, with_bad_value
-from support.native_runs import RUNNABLE, native
+from support.native_runs import RUNNABLE, native, without_stored_plans
 from support.opencl import first_device, spy
 from support.oracle import litert
 from support.random_graphs import RandomGraph
 from support.random_weights import Form, weighted
-from support.traced_graphs import TracedGraph, constant, feed, variable
+from support.traced_graphs import TracedGraph, constant, feed, integers, variable
 
 _SAME = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
 _FLOAT = Form("float32")
@@ -32,6 +35,15 @@ def winograd(g):
 def winograd_after_other_layers(g):
     x = weighted(g, "CONV_2D", _image(g, 3), (16, 1, 1, 3), 0, _FLOAT, **_SAME)
     return g.op("ADD", [weighted(g, "CONV_2D", x, (16, 3, 3, 16), 0, _FLOAT, **_SAME), x], x)
+
+
+def winograd_in_a_loop(g):
+    arguments = [g.input([np.int32([2])]), _image(g, 16)]
+    test, body = g.callee(arguments), g.callee(arguments)
+    test.returning(test.op("GREATER", [test.inputs[0], integers([0])], ("bool", None)))
+    left, x = body.inputs
+    body.returning(body.op("SUB", [left, integers([1])], left), _convolved(body, x))
+    return g.op("WHILE", arguments, arguments, exact=False, cond_subgraph_index=test, body_subgraph_index=body)[1]
 
 
 def pixel_groups(g, units):
@@ -65,7 +77,7 @@ def any_layers(g):
 
 
 _SUBJECTS = [winograd, winograd_after_other_layers, dynamic_range_convolution, dynamic_range_product]
-_SUBJECTS += [attention, gated_delta, any_layers]
+_SUBJECTS += [winograd_in_a_loop, attention, gated_delta, any_layers]
 
 
 def _graph(subject, seed):
@@ -143,7 +155,7 @@ def _assert_same(ours, reference, inputs):
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
-@pytest.mark.parametrize("region", [np.s_[:, :4], np.s_[:, :8], np.s_[:, 4:], np.s_[:, -1], np.s_[:, 0]], ids=str)
+@pytest.mark.parametrize("region", [np.s_[:, :2], np.s_[:, :9], np.s_[:, 3:], np.s_[:, -1], np.s_[:, 0]], ids=str)
 def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, scale):
     graph, image = _one_convolution(), _noise() * np.float32(scale)
     image[region] = -9999 * scale
@@ -153,8 +165,21 @@ def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, sc
     np.testing.assert_allclose(got[is_ordinary], wanted[is_ordinary], rtol=0, atol=1e-5 * scale)
 
 
+@pytest.mark.parametrize("side", [np.s_[:, :, :4], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1, -1]], ids=str)
+def test_a_guard_can_reach_along_both_axes(side, monkeypatch):
+    monkeypatch.setattr(winograd_pass, "guarded", lambda whole, parts, reach: guarded(whole, parts, reach=(2, 2)))
+    made, image = spy(monkeypatch, NativeInstance, "_without_shortcuts"), _noise()
+    with without_stored_plans():
+        feed(ours := native(_one_convolution()), [image])
+        assert not made
+        image[side] = 1e6
+        feed(ours, [image])
+    assert made
+
+
 def test_the_plan_without_shortcuts_is_made_once_and_used_only_when_needed(monkeypatch):
-    made, ours, image = spy(monkeypatch, NativeBackend, "_program"), native(_one_convolution()), _noise()
+    ours, image = native(_one_convolution()), _noise()  # a level's self-check makes programs too
+    made = spy(monkeypatch, NativeBackend, "_program")
     padded = 1000 * image
     padded[:, [0, -1]] = 0
     first, *_ = (feed(ours, [each]) for each in (image, padded, 0 * image, 1e-12 * image, np.maximum(image, 0)))

@@ -13,7 +13,7 @@ from operator import add
 
 from ...kernels import NodePath
 from ...kernels.arithmetic.window import WindowAxis
-from ..ir.expr import Expr, check, load, maximum, minimum, parameter, result, select
+from ..ir.expr import Expr, check, load, maximum, minimum, parameter, result, select, sqrt
 from ..ir.function import Function, buffers_written, rewrite_computations
 from ..ir.memory import View, scratch
 from ..ir.operations import Computation, Convolve, Map, Reduce
@@ -21,7 +21,6 @@ from ..protocol import SHORTCUT_REFUSED
 
 _LARGEST_RATIO = 64  # of the norm of the pixels that are mixed to that of the pixels that an output reads
 _FEW_CHANNELS = 32  # with no more, summing the squares takes a noticeable share of the time
-_BITS_OF_ONE = 0x3F800000
 
 
 def rewrite_while_repeatable(function: Function, rewrite: Callable[[Computation], Iterable[Computation]]) -> Function:
@@ -71,12 +70,10 @@ def _patch_size(axis: WindowAxis) -> int:
 def _floor(node: NodePath, energies: View) -> Reduce:
     """What a smaller energy counts as, so that a pixel of nearly zero does not make outliers of ordinary ones.
 
-    It is the geometric mean over each image, or 1 if that is less. A float's bits serve as its logarithm.
+    It is at most 1. It comes from the harmonic mean of an image's norms, which even many outliers hardly raise.
     """
-    batch, count = energies.shape
-    energy = load(energies)
-    logarithm = select(energy > 0.0, (energy.bits_as("int32") - _BITS_OF_ONE).to("float32"), 0.0)
-    mean = minimum(result("float32") / parameter(count, "float32"), 0.0)
-    floor = (mean.to("int32") + _BITS_OF_ONE).bits_as("float32")
+    (batch, count), energy = energies.shape, load(energies)
+    reciprocal = select(energy > 0.0, 1.0 / sqrt(energy), 1.0)
+    norm = minimum(parameter(count, "float32") / result("float32"), 1.0)
     out = scratch("float32", (batch, 1))
-    return Reduce(node, out, floor, combine="add", shape=energies.shape, term=logarithm, is_minor=True)
+    return Reduce(node, out, norm * norm, combine="add", shape=energies.shape, term=reciprocal, is_minor=True)

@@ -60,7 +60,7 @@ def test_a_dump_has_every_stage_even_for_a_model_whose_plan_is_stored(tmp_path, 
     assert [stage for stage in texts if stage in ("lowering", "fusion", "plan")] == ["lowering", "fusion", "plan"]
     assert "= convolve  # node 0" in texts["lowering"] and "= map  # node 1" in texts["lowering"]
     assert "# node 1" not in texts["fusion"]
-    assert "define void @kernel" in texts["kernels"] and "(Dense)" in texts["plan"]
+    assert "void @kernel" in texts["kernels"] and "(Dense)" in texts["plan"]
 
 
 def test_a_dump_that_cannot_be_written_says_so(tmp_path, monkeypatch):

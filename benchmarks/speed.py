@@ -146,7 +146,7 @@ def _measure(path: Path, threads: int, with_openvino: bool) -> float:
 
 def _seconds_at_peak(interpreter: Interpreter) -> float:
     """A product counts as an integer one if its weights are integers."""
-    products = (node for node in interpreter._graph.nodes if multiply_adds(node))
+    products = (node for node in interpreter._main.executor.nodes if multiply_adds(node))
     return sum(multiply_adds(node) / peak(is_float=node.input(1).dtype.kind == "f") for node in products)
 
 

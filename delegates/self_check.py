@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..kernels import Node, NodePath, Rounding, Subgraph, Tensor
+from ..kernels.memory import ALIGNMENT, aligned_bytes
 from ..kernels.registry import STOCK
-from ..kernels.tensor import ALIGNMENT, aligned_bytes
 from ..kernels.variables import Variables
 from ..schema import Array, Limits, Model, Operator, Quantization, Shape, TensorSpec, make_options
 from .ir.memory import Place

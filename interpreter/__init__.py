@@ -1,8 +1,40 @@
-"""The op list, the arena, allocate and invoke, and the LiteRT-compatible face over them."""
+"""Loads a model, prepares its nodes, lays out its arena and invokes it.
 
-from .api import Interpreter
-from .drop_in import replace_litert
+Read `graph`, `prepare`, `plan`, `arena`, `instance` and `executor`, in that order. `runtime` joins them for a whole
+model, and `api` is the class that users see.
+
+The names below are all that `models/` and `tools/` may use.
+"""
+
+from .api import Interpreter, SignatureRunner
+from .arena import lowest_gap
+from .context import Profile
+from .evaluate import REFERENCE
+from .executor import Executor
+from .feeding import quantization_of
+from .handles import GraphHandle
+from .prepare import run_dynamic
+from .runner import Runner
+from .runtime import Runtime
 from .settings import OpResolverType, load_delegate
-from .signatures import SignatureRunner
+from .unsupported import compiled_for, require_supported, unsupported_by_signature, unsupported_ops
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate", "replace_litert"]
+__all__ = [
+    "REFERENCE",
+    "Executor",
+    "GraphHandle",
+    "Interpreter",
+    "OpResolverType",
+    "Profile",
+    "Runner",
+    "Runtime",
+    "SignatureRunner",
+    "compiled_for",
+    "load_delegate",
+    "lowest_gap",
+    "quantization_of",
+    "require_supported",
+    "run_dynamic",
+    "unsupported_by_signature",
+    "unsupported_ops",
+]

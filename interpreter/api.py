@@ -1,4 +1,4 @@
-"""`Interpreter`: LiteRT's Python interface, over our runtime."""
+"""`Interpreter` and `SignatureRunner`: LiteRT's Python interface, over our runtime. Pickles name this module."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
-from ..schema import Array, Limits, Signature, default_limits, load_model
+from ..schema import Array, Limits
 from ..schema.forks import fork_delayed
-from ..schema.garbage import collector_paused
 from .details import Details, op_details, signature_details, tensor_details
-from .feeding import shape_from
+from .feeding import exact_values, shape_from
 from .handles import GraphHandle, PlannedNode
 from .runner import Runner
 from .runtime import Runtime
-from .settings import Delegate, OpResolverType, backend_name, rounding_name, thread_count
-from .signatures import SignatureRunner
+from .settings import Delegate, OpResolverType, backend_name, rounding_name
 from .unsupported import supported_signatures
 
 if TYPE_CHECKING:
@@ -50,13 +48,17 @@ class Interpreter:
         registry: Registry | None = None,
         limits: Limits | None = None,
     ) -> None:
-        backend = backend_name(backend, experimental_delegates, experimental_op_resolver_type)
-        rounding = rounding_name(rounding, experimental_op_resolver_type)
-        threads, limits = thread_count(num_threads), limits or default_limits()
-        settings = backend, threads, rounding, registry, experimental_preserve_all_tensors, limits
         self._compress_zero_points = experimental_compress_quantization_zero_points
-        with fork_delayed(), collector_paused():
-            self._start(Runtime(load_model(_source(model_path, model_content), limits), *settings))
+        runtime = Runtime.load(
+            _source(model_path, model_content),
+            limits,
+            backend=backend_name(backend, experimental_delegates, experimental_op_resolver_type),
+            threads=num_threads,
+            rounding=rounding_name(rounding, experimental_op_resolver_type),
+            registry=registry,
+            preserve_all=experimental_preserve_all_tensors,
+        )
+        self._start(runtime)
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """Runs the model on inputs given by position or name. It is safe to call from several threads.
@@ -81,11 +83,11 @@ class Interpreter:
         not, the error waits for `invoke`.
         """
         try:
-            self._runtime.require_supported(self._graph)
+            self._runtime.require_supported(0)
         except RuntimeError:
             if not supported_signatures(self._runtime.model, self._runtime.registry):
                 raise
-            self._graph.allocate_sources()
+            self._main.executor.allocate_sources()
         else:
             self._main.allocate()
 
@@ -94,7 +96,7 @@ class Interpreter:
         try:
             self._main.invoke()
         except RuntimeError:
-            self._runtime.require_supported(self._graph)  # the deeper cause, if allocate_tensors let it pass
+            self._runtime.require_supported(0)  # the deeper cause, if allocate_tensors let it pass
             raise
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
@@ -129,13 +131,13 @@ class Interpreter:
         self._runtime.has_partial_state = False
 
     def get_input_details(self) -> list[Details]:
-        return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.inputs]
+        return [self._get_tensor_details(index, 0) for index in self._main.executor.graph.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [self._get_tensor_details(tensor.index, 0) for tensor in self._graph.outputs]
+        return [self._get_tensor_details(index, 0) for index in self._main.executor.graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        tensors = self._handle_of(subgraph_index).graph.tensors
+        tensors = self._handle_of(subgraph_index).executor.tensors
         return [self._get_tensor_details(tensor.index, subgraph_index) for tensor in tensors]
 
     def num_subgraphs(self) -> int:
@@ -146,7 +148,7 @@ class Interpreter:
         signatures = self._get_full_signature_list()
         return {key: {role: list(names) for role, names in roles.items()} for key, roles in signatures.items()}
 
-    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         """The entry point of this name, which may be left out if the model has just one."""
         keys = [signature.key for signature in self._runtime.model.signatures]
         if signature_key is None and len(keys) != 1:
@@ -161,16 +163,17 @@ class Interpreter:
     # Private in LiteRT too, but libraries call these four.
 
     def _get_ops_details(self) -> list[Details]:
-        return [op_details(node) for node in self._graph.nodes]
+        return [op_details(node) for node in self._main.executor.nodes]
 
     def _get_op_details(self, op_index: int) -> Details:
-        if not 0 <= op_index < len(self._graph.nodes):
-            raise ValueError(f"Invalid node index {op_index}: the graph has {len(self._graph.nodes)} nodes.")
-        return op_details(self._graph.nodes[op_index])
+        nodes = self._main.executor.nodes
+        if not 0 <= op_index < len(nodes):
+            raise ValueError(f"Invalid node index {op_index}: the graph has {len(nodes)} nodes.")
+        return op_details(nodes[op_index])
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
         handle = self._handle_of(subgraph_index)
-        return tensor_details(handle.tensor(tensor_index), handle.graph.tensors, self._compress_zero_points)
+        return tensor_details(handle.tensor(tensor_index), handle.executor.tensors, self._compress_zero_points)
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {signature.key: signature_details(signature) for signature in self._runtime.model.signatures}
@@ -191,26 +194,69 @@ class Interpreter:
             self._start(new_runtime(saved))
         restore(saved, self._runtime, self._handle_of)
 
-    def _open_signature(self, choose: Callable[[Sequence[Signature]], Signature]) -> tuple[Signature, Runner]:
-        """The commands' way in. `choose` is given the model's signatures, and may make one up if none will do."""
-        signature = choose(self._runtime.model.signatures)
-        return signature, Runner(self._handle_of(signature.subgraph), signature)
-
     def _start(self, runtime: Runtime) -> None:
-        self._runtime, self._graph = runtime, runtime.graphs[0]
-        self._main = GraphHandle(runtime, self._graph)
+        self._runtime, self._main = runtime, GraphHandle(runtime, 0)
         self._handles = {0: self._main}
 
     def _handle_of(self, index: int) -> GraphHandle:
         if index not in self._handles:
             if not 0 <= index < self.num_subgraphs():
                 raise ValueError(f"Invalid subgraph index {index}: the model has {self.num_subgraphs()} subgraphs.")
-            self._handles.setdefault(index, GraphHandle(self._runtime, self._runtime.graphs[index]))
+            self._handles.setdefault(index, GraphHandle(self._runtime, index))
         return self._handles[index]
 
     @cached_property
     def _runner(self) -> Runner:
         return Runner(self._main, next((s for s in self._runtime.model.signatures if s.subgraph == 0), None))
+
+
+class SignatureRunner:
+    """Comes from `Interpreter.get_signature_runner`. It shares that interpreter's tensors and state."""
+
+    def __init__(self, interpreter: Interpreter | None = None, signature_key: str | None = None) -> None:
+        if interpreter is None or signature_key is None:
+            raise ValueError("a SignatureRunner needs an interpreter and a signature_key; use get_signature_runner()")
+        signatures = {signature.key: signature for signature in interpreter._runtime.model.signatures}
+        if signature_key not in signatures:
+            raise ValueError(f"Invalid signature_key {signature_key!r}: the model has {list(signatures)}.")
+        self._interpreter, self._signature = interpreter, signatures[signature_key]
+        handle = interpreter._handle_of(self._signature.subgraph)
+        names = signature_details(self._signature)
+        self._inputs, self._outputs, self._tensors = names["inputs"], names["outputs"], handle.executor.tensors
+        self._runner = Runner(handle, self._signature)
+
+    def __call__(self, /, **kwargs: ArrayLike) -> dict[str, Array]:
+        """Runs on inputs given by name, each of its tensor's own type. Returns the outputs by name, as stored."""
+        if kwargs.keys() != self._inputs.keys():
+            raise ValueError(
+                f"signature {self._signature.key!r} takes the inputs {list(self._inputs)}, and was given {list(kwargs)}"
+            )
+        feed = {index: exact_values(self._tensors[index], kwargs[name]) for name, index in self._inputs.items()}
+        return dict(zip(self._outputs, self._runner.exchange(feed, self._outputs.values()), strict=True))
+
+    def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """As `Interpreter.run`, for this signature."""
+        return self._runner.run(arrays, named, raw=False)
+
+    def run_raw(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """As `Interpreter.run_raw`, for this signature."""
+        return self._runner.run(arrays, named, raw=True)
+
+    def plan(self) -> list[PlannedNode]:
+        """As `Interpreter.plan`, for this signature."""
+        return self._interpreter._handle_of(self._signature.subgraph).plan()
+
+    def get_input_details(self) -> dict[str, Details]:
+        return {name: self._details(index) for name, index in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, Details]:
+        return {name: self._details(index) for name, index in self._outputs.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SignatureRunner, (self._interpreter, self._signature.key)
+
+    def _details(self, index: int) -> Details:
+        return self._interpreter._get_tensor_details(index, self._signature.subgraph)
 
 
 def _source(

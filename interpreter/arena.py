@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from ..delegates import Block
 from ..kernels.budget import Budget
-from ..kernels.tensor import ALIGNMENT, aligned_bytes
+from ..kernels.memory import ALIGNMENT, aligned_bytes
 from ..schema import Array
 
 _TICKS_PER_BUCKET = 16

@@ -5,11 +5,11 @@ It names no class of ours but `Registry`, so the code can change without breakin
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import asdict, astuple
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from ..kernels import Registry
 from ..kernels.variables import VariableName
-from ..schema import Array, Limits, Shape, load_model
+from ..schema import Array, Limits, Shape
 from .handles import GraphHandle
 from .runtime import Runtime
 
@@ -42,7 +42,8 @@ def save(runtime: Runtime, handles: Iterable[GraphHandle], compress_zero_points:
     if context.registry:
         from .users_kernels import saved_kernels
 
-        resources |= saved_kernels(context)
+        for executor in runtime.executors:
+            resources |= saved_kernels(executor.nodes, executor.prepared_nodes)
     stored = ((name, variable.read()) for name, variable in context.variables.by_name.items())
     return SavedInterpreter(
         version=VERSION,
@@ -51,25 +52,26 @@ def save(runtime: Runtime, handles: Iterable[GraphHandle], compress_zero_points:
         limits=asdict(context.budget.limits),
         registry=context.registry,
         compress_zero_points=compress_zero_points,
-        graphs={handle.graph.index: _saved_graph(handle) for handle in handles},
-        variables={plain_name(name): (value[0], value[1].copy()) for name, value in stored if value},
+        graphs={handle.executor.index: _saved_graph(handle) for handle in handles},
+        variables={_plain_name(name): (value[0], value[1].copy()) for name, value in stored if value},
         initialized=[subgraph for subgraph, flag in context.variables.flags.items() if flag[0]],
         resources=resources,
         has_partial_state=runtime.has_partial_state,
     )
 
 
-def plain_name(name: Hashable) -> Hashable:
+def _plain_name(name: Hashable) -> Hashable:
     return astuple(name) if isinstance(name, VariableName) else name
 
 
 def _saved_graph(handle: GraphHandle) -> SavedGraph:
-    graph = handle.graph
-    held = [t for t in (*graph.sources, *handle.replaced_constants) if t.has_memory and t.type not in _HANDLE_TYPES]
+    executor = handle.executor
+    sources = [executor.tensors[k] for k in executor.graph.sources]
+    held = [t for t in sources if t.has_memory and t.type not in _HANDLE_TYPES]
     return SavedGraph(
-        shapes={tensor.index: tensor.shape for tensor in graph.sources},
-        values={tensor.index: tensor.array.copy() for tensor in held},
-        is_allocated=graph.is_allocated,
+        shapes={tensor.index: tensor.shape for tensor in sources},
+        values={t.index: t.array.copy() for t in (*held, *map(handle.tensor, handle.replaced_constants))},
+        is_allocated=executor.is_allocated,
     )
 
 
@@ -78,7 +80,7 @@ def upgraded(stored: SavedInterpreter | tuple[Any, ...]) -> SavedInterpreter:
     if isinstance(stored, tuple):
         from .snapshot import from_version_1
 
-        return from_version_1(*stored)
+        return cast(SavedInterpreter, from_version_1(*stored))
     if stored["version"] > VERSION:
         raise ValueError(
             f"this interpreter was pickled in format {stored['version']}, and this featherlite reads up to {VERSION}. "
@@ -88,8 +90,7 @@ def upgraded(stored: SavedInterpreter | tuple[Any, ...]) -> SavedInterpreter:
 
 
 def new_runtime(saved: SavedInterpreter) -> Runtime:
-    limits = Limits(**saved["limits"])
-    return Runtime(load_model(saved["model"], limits), registry=saved["registry"], limits=limits, **saved["settings"])
+    return Runtime.load(saved["model"], Limits(**saved["limits"]), registry=saved["registry"], **saved["settings"])
 
 
 def restore(saved: SavedInterpreter, runtime: Runtime, handle_of: Callable[[int], GraphHandle]) -> None:
@@ -104,14 +105,15 @@ def restore(saved: SavedInterpreter, runtime: Runtime, handle_of: Callable[[int]
     if context.registry:
         from .users_kernels import restore_kernels
 
-        restore_kernels(context)
+        for executor in runtime.executors:
+            restore_kernels(executor.nodes, executor.prepared_nodes)
     runtime.is_copy, runtime.has_partial_state = True, saved["has_partial_state"]
 
 
 def _restore_graph(handle: GraphHandle, saved: SavedGraph) -> None:
     for index, shape in saved["shapes"].items():
         handle.resize(index, shape)
-    handle.graph.allocate_sources()
+    handle.executor.allocate_sources()
     for index, values in saved["values"].items():
         handle.set(index, values)
     if saved["is_allocated"]:

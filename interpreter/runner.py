@@ -34,47 +34,50 @@ class Runner:
     """Feeds, invokes and reads one graph, under its runtime's lock."""
 
     def __init__(self, handle: GraphHandle, signature: Signature | None) -> None:
-        self.handle = handle
-        graph = handle.graph
-        self._inputs = [t for t in dict.fromkeys(graph.inputs) if not (t.is_constant or t in graph.written)]
+        self.handle, self._tensors, graph = handle, handle.executor.tensors, handle.executor.graph
         input_names, output_names = (signature.inputs, signature.outputs) if signature else ({}, {})
-        named_outputs = (graph.tensors[index] for index in output_names.values())
-        self._outputs = graph.outputs + [t for t in dict.fromkeys(named_outputs) if t not in graph.outputs]
-        self._input_positions = _positions(self._inputs, input_names)
-        self._output_positions = _positions(self._outputs, output_names)
+        self._inputs = [
+            k for k in dict.fromkeys(graph.inputs) if not (graph.tensors[k].is_constant or k in graph.writer)
+        ]
+        self._outputs = [*graph.outputs, *(k for k in dict.fromkeys(output_names.values()) if k not in graph.outputs)]
+        self._input_positions = _positions([graph.tensors[k] for k in self._inputs], input_names)
+        self._output_positions = _positions([graph.tensors[k] for k in self._outputs], output_names)
 
     def run(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike], raw: bool) -> Any:
-        feed = {}
-        for tensor, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
-            feed[tensor] = converted_values(tensor, value)
+        tensors, feed = self._tensors, {}
+        for index, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
+            feed[index] = converted_values(tensors[index], value)
         with self.handle.runtime.lock:
-            for tensor, values in feed.items():
+            for index, values in feed.items():
+                tensor = tensors[index]
                 has_any_rank = not (tensor.spec.shape or tensor.spec.has_rank)
                 if not (values.shape == tensor.shape or has_any_rank or fits_signature(tensor, values.shape)):
                     raise shape_mismatch(tensor, values)
             results = self.exchange(feed, self._outputs)
         if not raw:
-            results = [_real(tensor, values) for tensor, values in zip(self._outputs, results, strict=True)]
+            results = [_real(tensors[index], values) for index, values in zip(self._outputs, results, strict=True)]
         return results[0] if len(results) == 1 else Outputs(results, self._output_positions)
 
-    def exchange(self, feed: Mapping[Tensor, Array], outputs: Iterable[Tensor]) -> list[Array]:
-        """Resizes the inputs to these values, invokes, and returns copies of the outputs."""
+    def exchange(self, feed: Mapping[int, Array], outputs: Iterable[int]) -> list[Array]:
+        """Resizes the inputs to these values, invokes, and returns copies of the outputs. Tensors go by index."""
         handle = self.handle
         with handle.runtime.lock:
             self.set_inputs(feed)
             handle.invoke()
-            return [handle.get(tensor.index) for tensor in outputs]
+            return [handle.get(index) for index in outputs]
 
-    def set_inputs(self, feed: Mapping[Tensor, Array]) -> None:
+    def set_inputs(self, feed: Mapping[int, Array]) -> None:
         """The first half of `exchange`, for a caller that invokes many times on the same values."""
         self.allocate_for(feed)
-        for tensor, values in feed.items():
-            self.handle.set(tensor.index, values)
+        for index, values in feed.items():
+            self.handle.set(index, values)
 
-    def allocate_for(self, feed: Mapping[Tensor, Array]) -> None:
-        for tensor, values in feed.items():
-            self.handle.resize(tensor.index, values.shape)
-        self.handle.allocate()
+    def allocate_for(self, feed: Mapping[int, Array]) -> None:
+        for index, values in feed.items():
+            if values.shape != self._tensors[index].shape:
+                self.handle.resize(index, values.shape)
+        if not self.handle.executor.is_allocated:
+            self.handle.allocate()
 
     def _in_order(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> Sequence[ArrayLike]:
         given = dict(enumerate(arrays))
@@ -90,7 +93,7 @@ class Runner:
 
     def _usage(self) -> str:
         names = {position: name for name, position in self._input_positions.items()}
-        listed = ", ".join(f"{names.get(k, '')!r} {tensor}" for k, tensor in enumerate(self._inputs))
+        listed = ", ".join(f"{names.get(k, '')!r} {self._tensors[index]}" for k, index in enumerate(self._inputs))
         return f"The model takes {len(self._inputs)}: {listed or 'none'}."
 
 

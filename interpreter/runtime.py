@@ -1,24 +1,25 @@
-"""One loaded model: its graphs, its back end, and the state that its nodes share."""
+"""One loaded model: an executor for each of its graphs, its back end, and the state that its nodes share."""
 
-import gc
 import os
-import sys
 import threading
 import weakref
-from functools import cached_property
-from typing import get_args
+from numbers import Integral
+from typing import Any, Self, get_args
 
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
-from ..kernels.blame import NodeError
-from ..schema import Limits, Model, ModelError, default_limits
-from ..schema.forks import delay_forks
+from ..kernels.errors import NodeError
+from ..schema import Limits, Model, ModelError, default_limits, load_model
+from ..schema.forks import delay_forks, fork_delayed
+from ..schema.garbage import collector_paused
+from ..schema.sources import Source
+from ..schema.values import unpacked_bytes
 from .arena import plan_arena
-from .context import Context
-from .effects import have_state
-from .graph import Graph
-from .planning import Compilation
-from .profile import Profile
+from .compiling import Compiler
+from .context import Context, Profile
+from .evaluate import REFERENCE
+from .executor import Executor
+from .graph import Graph, has_state
 from .unsupported import require_supported
 
 # These only read state, or change it in one step that does not depend on the rest of the run.
@@ -29,114 +30,146 @@ _HARMLESS_TO_STOP = frozenset(
 
 
 class Runtime:
+    """The settings are those of `Interpreter`."""
+
     def __init__(
         self,
         model: Model,
-        backend: str,
-        threads: int = 1,
-        rounding: Rounding = "litert",
+        backend: str | None = None,
+        threads: int | None = None,
+        rounding: Rounding = "auto",
         registry: Registry | None = None,
         preserve_all: bool = False,
         limits: Limits | None = None,
     ) -> None:
         if rounding not in get_args(Rounding):
             raise ValueError(f"there is no rounding {rounding!r}; choose from {', '.join(get_args(Rounding))}")
+        if not (threads is None or (isinstance(threads, Integral) and int(threads) >= 1)):
+            raise ValueError(f"num_threads should be an int of at least 1, and is {threads!r}")
         if registry:  # now, as a child forked during a first eval's import would hang
             from . import users_kernels  # noqa: F401
-        self.model = model
+        backend, threads = backend or os.environ.get("FEATHERLITE_BACKEND") or "auto", int(threads or 1)
+        self.model, self.registry = model, registry
         self.settings = {"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all}
+        self.lock = threading.RLock()
         self.is_copy = False
         self.has_partial_state = False  # whether a run that changes state was stopped part way
-        self.rounding = rounding
-        self.registry = registry
-        self.preserve_all = preserve_all
-        self.backend = choose_backend(backend, threads, plan_arena)
-        self.lock = threading.RLock()
-        self.context = context = Context(model, rounding, registry, preserve_all, limits or default_limits())
-        compilation = Compilation(context, self.backend)
-        self.weights, self._compilation = compilation.weights, compilation
-        try:
-            self.graphs = [Graph(index, context, compilation) for index in range(len(model.subgraphs))]
-        except MemoryError:
-            raise ModelError("the machine has too little memory to unpack this model's constants") from None
-        context.graphs = [weakref.ref(graph) for graph in self.graphs]
-        self._supported: set[Graph] = set()
+        self.context = context = Context(model, rounding, registry, limits or default_limits())
+        graphs, chosen = _load_graphs(context), choose_backend(backend, threads, plan_arena)
+        self.compiler = Compiler(chosen, graphs, context, preserve_all) if chosen else None
+        self.graphs = self.compiler.graphs if self.compiler else graphs
+        # A user's kernel may give other shapes each time that it is prepared, so no plan with one can be used again.
+        keeps_plans = all(graph.has_only_stock_kernels for graph in graphs)
+        self.executors = [Executor(graph, self.compiler, preserve_all, keeps_plans) for graph in self.graphs]
+        context.executors = [weakref.ref(executor) for executor in self.executors]
+        self._supported: set[int] = set()
         _runtimes.add(self)
 
-    def allocate(self, graph: Graph) -> None:
-        self.require_supported(graph)
-        try:
-            graph.allocate()
-        except NodeError as error:
-            from .diagnosis import batch_advice
+    @classmethod
+    def load(cls, source: Source, limits: Limits | None = None, **settings: Any) -> Self:
+        with fork_delayed(), collector_paused():
+            return cls(load_model(source, limits), limits=limits, **settings)
 
+    @property
+    def backend_name(self) -> str:
+        """The back end that was chosen, which is never "auto"."""
+        return self.compiler.backend.name if self.compiler else REFERENCE
+
+    @property
+    def packed_bytes(self) -> int:
+        return self.compiler.weights.packed_bytes if self.compiler else 0
+
+    def allocate(self, executor: Executor) -> None:
+        self.require_supported(executor.index)
+        try:
+            executor.allocate()
+        except NodeError as error:
             if "batch size" not in str(error):
-                error.args = (f"{error}{batch_advice(graph)}",)
+                error.args = (f"{error}{_batch_advice(executor)}",)
             raise
 
-    def require_supported(self, graph: Graph) -> None:
-        if graph not in self._supported:
-            require_supported(self.model, self.registry, graph.index)
-            self._supported.add(graph)
+    def require_supported(self, subgraph: int) -> None:
+        if subgraph not in self._supported:
+            require_supported(self.model, self.registry, subgraph)
+            self._supported.add(subgraph)
 
-    def profile(self, graph: Graph) -> dict[NodePath, float]:
+    def profile(self, executor: Executor) -> dict[NodePath, float]:
         """Invokes once, and returns the seconds spent in each node."""
         with self.lock:
             try:
                 self.context.profile = profile = Profile()
-                graph.invoke()
+                executor.invoke()
             finally:
                 self.context.profile = None
         return dict(profile.seconds)
 
     def may_be_inlined(self, subgraph: int) -> bool:
-        return self.backend is not None and self._compilation.may_inline(subgraph)
+        return self.compiler is not None and self.compiler.may_inline(subgraph)
 
     def stop_inlining(self) -> None:
         """From now on called graphs run by themselves, so that their tensors can be read."""
-        allocated = [graph for graph in self.graphs if graph.is_allocated]
-        for graph in self.graphs:
-            graph.forget_plans()
-        self.context.inlines_calls = False
-        for graph in allocated:
-            graph.allocate()
+        assert self.compiler
+        allocated = [executor for executor in self.executors if executor.is_allocated]
+        for executor in self.executors:
+            executor.forget_plans()
+        self.compiler.inlines_calls = False
+        for executor in allocated:
+            executor.allocate()
 
     def reset_variables(self) -> None:
         with self.lock:
             self.context.resources.clear()
             self.context.variables.reset()
-            for graph in self.graphs:
-                graph.reset_variables()
-                if self.registry:
-                    graph.restart_users_kernels()
+            for executor in self.executors:
+                executor.reset_variables()
+                if not executor.graph.has_only_stock_kernels:
+                    executor.restart_users_kernels()
             self.has_partial_state = False
 
-    def is_stateful(self, graph: Graph) -> bool:
+    def is_stateful(self, subgraph: int) -> bool:
         """Whether equal inputs can give different outputs."""
-        return bool(graph.variables) or have_state(graph.nodes, self.context)
+        return has_state(self.graphs, subgraph)
 
-    def changes_state(self, graph: Graph) -> bool:
+    def changes_state(self, subgraph: int) -> bool:
         """Whether stopping a run part way can leave state that no whole run would."""
-        return bool(graph.variables) or have_state(graph.nodes, self.context, ignored=_HARMLESS_TO_STOP)
-
-    def _recover_from_fork(self) -> bool:
-        """In a child. Frees the lock if another thread held it, and returns whether one did."""
-        if self.lock.acquire(blocking=False):
-            self.lock.release()
-            return False
-        self.lock, self.context.profile = threading.RLock(), None
-        return True
+        return has_state(self.graphs, subgraph, ignored=_HARMLESS_TO_STOP)
 
 
-def _recover_runtimes() -> None:
-    were_running = [runtime._recover_from_fork() for runtime in _runtimes]
-    if any(were_running) and sys.version_info < (3, 12):  # until then, each cached property has one lock for all
-        for found in gc.get_objects():
-            if type(found) is cached_property:
-                vars(found)["lock"] = threading.RLock()
+def _load_graphs(context: Context) -> list[Graph]:
+    specs = list(context.model.subgraphs)
+    if len(specs) > 1:
+        from ..kernels.callee import as_called
+
+        specs = as_called(context.model)
+    context.budget.used = sum(map(unpacked_bytes, specs))
+    try:
+        return [Graph(index, spec, context) for index, spec in enumerate(specs)]
+    except MemoryError:
+        raise ModelError("the machine has too little memory to unpack this model's constants") from None
+
+
+def _batch_advice(executor: Executor) -> str:
+    """For a graph that failed to prepare. A changed batch often fails far from the input, as some other mismatch."""
+    inputs = [tensor for tensor in executor.inputs if len(tensor.spec.shape) == tensor.rank > 1]
+    resized = [tensor for tensor in inputs if tensor.shape != tensor.spec.shape]
+    if not resized or any(tensor.shape[1:] != tensor.spec.shape[1:] for tensor in resized):
+        return ""
+    name, given, stored = resized[0].name, resized[0].shape[0], resized[0].spec.shape[0]
+    others = ", ".join(repr(tensor.name) for tensor in inputs if tensor.shape[0] == stored)
+    advice = f", or give {others} the same batch size" if others else ""
+    return f"\nInput {name!r} has batch size {given}, and the file has {stored}. Run {stored} at a time{advice}."
+
+
+def _free_locks_in_child() -> None:
+    """A forked child has none of its parent's other threads, so a lock that one of them held would never be freed."""
+    for runtime in _runtimes:
+        if runtime.lock.acquire(blocking=False):
+            runtime.lock.release()
+        else:
+            runtime.lock, runtime.context.profile = threading.RLock(), None
 
 
 _runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 delay_forks()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_recover_runtimes)
+    os.register_at_fork(after_in_child=_free_locks_in_child)

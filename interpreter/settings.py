@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from numbers import Integral
 
 from ..delegates import BACKENDS, is_backend
 from ..kernels import Rounding
@@ -42,8 +41,8 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, object]
     return Delegate(str(library))
 
 
-def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, resolver: OpResolverType) -> str:
-    """The first that is given of: the name, a delegate, the reference resolver, and the environment's default."""
+def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, resolver: OpResolverType) -> str | None:
+    """The first that is given of: the name, a delegate, and the reference resolver."""
     # By name, so that LiteRT's own enum serves too.
     if not isinstance(resolver, Enum) or resolver.name not in OpResolverType.__members__:
         raise ValueError(f"Unrecognized op resolver type {resolver!r}; pass a member of OpResolverType.")
@@ -53,16 +52,8 @@ def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, reso
         return backend
     if delegates:
         return delegates[0].backend
-    return "reference" if resolver.name == "BUILTIN_REF" else os.environ.get("FEATHERLITE_BACKEND") or "auto"
+    return "reference" if resolver.name == "BUILTIN_REF" else None
 
 
 def rounding_name(rounding: Rounding, resolver: OpResolverType) -> Rounding:
     return "litert" if rounding == "auto" and resolver.name == "BUILTIN_REF" else rounding
-
-
-def thread_count(num_threads: object) -> int:
-    if num_threads is None:
-        return 1
-    if not isinstance(num_threads, Integral) or int(num_threads) < 1:
-        raise ValueError(f"num_threads should be an int of at least 1, and is {num_threads!r}")
-    return int(num_threads)

@@ -1,13 +1,13 @@
 """Reads the pickles of featherlite 0.1, which are version 1 of the format. They name this module."""
 
 from collections.abc import Hashable
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any, NamedTuple
 
 from ..kernels import Tensor
 from ..kernels.ops.hashtables import _Table
+from ..kernels.variables import VariableName
 from ..schema import Array, Shape
-from .pickling import VERSION, SavedGraph, SavedInterpreter, plain_name
 
 
 class Snapshot(NamedTuple):
@@ -22,7 +22,8 @@ def from_version_1(
     compress_zero_points: bool,
     graphs: dict[int, Snapshot],
     resources: dict[Any, Any],
-) -> SavedInterpreter:
+) -> dict[str, Any]:
+    """The same interpreter in version 2, which `pickling.SavedInterpreter` describes."""
     backend, threads, rounding, registry, preserve_all, limits = settings
     variables: dict[Hashable, Any] = {}
     initialized: list[int] = []
@@ -30,7 +31,7 @@ def from_version_1(
     for key, value in resources.items():
         match key:
             case "variable", name:
-                variables[plain_name(name)] = value
+                variables[astuple(name) if isinstance(name, VariableName) else name] = value
             case "initialized", subgraph:
                 initialized.append(subgraph)
             case "kernel", *_:
@@ -41,19 +42,16 @@ def from_version_1(
                 others["random", getattr(key, "subgraph", 0), key.index] = value
             case _:
                 others[key] = value
-    return SavedInterpreter(
-        version=VERSION,
-        model=model,
-        settings={"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all},
-        limits=asdict(limits),
-        registry=registry,
-        compress_zero_points=compress_zero_points,
-        graphs={
-            index: SavedGraph(shapes=graph.shapes, values=graph.values, is_allocated=graph.is_allocated)
-            for index, graph in graphs.items()
-        },
-        variables=variables,
-        initialized=initialized,
-        resources=others,
-        has_partial_state=False,
-    )
+    return {
+        "version": 2,
+        "model": model,
+        "settings": {"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all},
+        "limits": asdict(limits),
+        "registry": registry,
+        "compress_zero_points": compress_zero_points,
+        "graphs": {index: graph._asdict() for index, graph in graphs.items()},
+        "variables": variables,
+        "initialized": initialized,
+        "resources": others,
+        "has_partial_state": False,
+    }

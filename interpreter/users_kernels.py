@@ -1,21 +1,13 @@
-"""What users' own kernels need beyond stock ones: their outputs checked, and their state reset, saved and restored."""
+"""Saves and restores the state of users' own kernels, for pickles. Those of featherlite 0.1 name this module."""
 
 import io
 import pickle
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
-import numpy as np
-
-from ..kernels import KernelError, Node, Tensor
+from ..kernels import Node, Tensor
 from ..kernels.registry import is_stock
-from ..schema import Array, Shape
-
-if TYPE_CHECKING:
-    from .context import Context
-    from .graph import Graph
-
-_ADVICE = "Write each output in place: `node.output.array[...] = values`"
+from ..schema import Shape
 
 
 class SavedKernel(NamedTuple):
@@ -23,86 +15,32 @@ class SavedKernel(NamedTuple):
     input_shapes: list[Shape] | None  # those that it was prepared for, if it would not have been prepared again
 
 
-def evaluate_checked(node: Node) -> None:
-    """Generated code holds each tensor's address, so an array that eval puts in its place is copied there."""
-    _resume_from_copy(node)
-    tensors = dict.fromkeys((*node.inputs, *node.outputs))
-    before = [
-        (tensor, tensor.array, tensor.shape) for tensor in tensors if tensor in node.inputs or not tensor.is_dynamic
-    ]
-    try:
-        for tensor in node.inputs:  # other nodes read them too, so `x *= 2` must fail
-            if not tensor.spec.is_variable and tensor not in node.outputs:
-                tensor.array = tensor.array.view()
-                tensor.array.flags.writeable = False
-        returned = node.kernel.eval(node)  # type: ignore[func-returns-value]
-    finally:
-        rebound = [(tensor, tensor.array) for tensor, array, _ in before if tensor.array is not array]
-        for tensor, array, shape in before:
-            tensor.array, tensor.shape = array, shape
-    for tensor, values in rebound:
-        if tensor in node.outputs:
-            _copy_in(tensor, np.asarray(values))
-    for output in node.outputs:
-        if output.is_dynamic and output.has_memory and not output.has_own_memory:
-            output.assign(output.array)
-    if not _adds_nothing(returned, node):
-        raise KernelError(f"eval returned a result, which is not used. {_ADVICE}")
+def saved_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> dict[Hashable, tuple[Any, ...]]:
+    """The state of each stateful kernel, as the fields of a `SavedKernel`, by its key among the resources."""
+    shapes = {node.index: [tensor.shape for tensor in node.inputs] for node in prepared}
+    return {
+        _key(node): node.context.resources.get(_key(node)) or (_pickled_state(node), shapes.get(node.index))
+        for node in _stateful(nodes, prepared)
+    }
 
 
-def _copy_in(output: Tensor, values: Array) -> None:
-    if values.shape != output.shape:
-        raise KernelError(
-            f"eval gave an output the shape {list(values.shape)}, and prepare gave it {list(output.shape)}. "
-            "In prepare, resize it; or call make_dynamic() if only eval can tell."
-        )
-    output.array[...] = values
+def restore_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> None:
+    """Takes their state from the resources. It stays there too for a node that is yet to be prepared."""
+    for node in _stateful(nodes, prepared):
+        if fields := node.context.resources.get(_key(node)):
+            _restore(node, kernel := SavedKernel(*fields))
+            if kernel.input_shapes is None or node in prepared:
+                del node.context.resources[_key(node)]
 
 
-def _adds_nothing(returned: object, node: Node) -> bool:
-    """It is a C kernel's "all is well", or what the outputs hold anyway."""
-    if returned is None or returned is True or (type(returned) is int and returned == 0):
-        return True
-    each = returned if isinstance(returned, tuple | list) else ()
-    if len(each) == len(node.outputs) and all(map(_holds, node.outputs, each)):
-        return True
-    return len(node.outputs) == 1 and _holds(node.output, returned)
+def _stateful(nodes: Iterable[Node], prepared: Sequence[Node]) -> Iterator[Node]:
+    """A kernel may hold the node that it was prepared with, so that one is given if there is one."""
+    by_index = {node.index: node for node in (*nodes, *prepared)}
+    return (node for node in by_index.values() if node.kernel.stateful and not is_stock(node.spec, type(node.kernel)))
 
 
-def _holds(output: Tensor, values: Any) -> bool:
-    if values is output or values is output.array:
-        return True
-    try:
-        return output.has_memory and np.asarray(values, output.dtype).tobytes() == output.array.tobytes()
-    except (TypeError, ValueError):
-        return False
-
-
-def stateful_nodes(graph: "Graph") -> Iterator[Node]:
-    return (node for node in graph.nodes if node.kernel.stateful and not is_stock(node.spec, node.kernel))
-
-
-def saved_kernels(context: "Context") -> dict[Hashable, tuple[Any, ...]]:
-    """The state of each stateful kernel, as the fields of a `SavedKernel`, under its key among the resources."""
-    saved: dict[Hashable, tuple[Any, ...]] = {}
-    for graph in map(context.subgraph, range(len(context.graphs))):
-        for node in stateful_nodes(graph):
-            shapes = [tensor.shape for tensor in node.inputs] if node in graph.prepared_nodes() else None
-            saved[_key(node)] = context.resources.get(_key(node)) or (_pickled_state(node), shapes)
-    return saved
-
-
-def restore_kernels(context: "Context") -> None:
-    for graph in map(context.subgraph, range(len(context.graphs))):
-        for node in stateful_nodes(graph):
-            if fields := context.resources.get(_key(node)):
-                _restore(node, kernel := SavedKernel(*fields))
-                if kernel.input_shapes is None or node in graph.prepared_nodes():
-                    del context.resources[_key(node)]
-
-
-def _resume_from_copy(node: Node) -> None:
-    """A node after a late one is first prepared during invoke, which must not undo what was restored."""
+def resume_from_copy(node: Node) -> None:
+    """A node after a dynamic one is first prepared during invoke, which must not undo what was restored."""
     fields = node.context.resources.pop(_key(node), None)
     if fields and (kernel := SavedKernel(*fields)).input_shapes == [tensor.shape for tensor in node.inputs]:
         _restore(node, kernel)

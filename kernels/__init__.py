@@ -1,6 +1,6 @@
 """What each op means: the registry, and a prepare/eval pair in NumPy for every op."""
 
-from .checks import KernelError
+from .errors import KernelError
 from .node import Context, Kernel, Node, NodePath, Rounding, Subgraph
 from .registry import Registry
 from .tensor import Tensor, ValueUnknown

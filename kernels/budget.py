@@ -2,7 +2,7 @@
 
 from ..schema import Limits, Shape
 from ..schema.limits import excess, shape_excess
-from .checks import KernelError
+from .errors import KernelError
 
 
 class Budget:

@@ -1,16 +1,20 @@
 """Another graph of the model, as a function that a kernel calls."""
 
 from collections.abc import Callable, Sequence, Set
-from operator import is_
+from dataclasses import replace
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 
 from .. import schema
-from ..schema import Array, Shape
+from ..schema import Array, Model, Operator, Shape
 from .checks import require
 from .node import InlinedGraph, Node
 from .tensor import Tensor
+
+_CALLING_OPS = {"IF": 1, "STABLEHLO_CASE": 1, "STABLEHLO_COMPOSITE": 0, "WHILE": None, "STABLEHLO_WHILE": None}
+"""For those that hand down their quantization, the position of the first input that is an argument."""
 
 
 def definition_of(node: Node, index: int) -> schema.Subgraph:
@@ -29,51 +33,72 @@ def reachable_from(node: Node, index: int) -> set[int]:
     return seen
 
 
+def as_called(model: Model) -> list[schema.Subgraph]:
+    """The model's subgraphs, with what each takes from its callers.
+
+    An argument replaces any value that the file stores for that input. And an input or output that has no quantization
+    takes that of the first branch or composite to call it.
+    """
+    graphs = list(model.subgraphs)
+    calls = {k: [op for op in graph.operators if op.op in _CALLING_OPS] for k, graph in enumerate(graphs)}
+    callers: dict[int, list[int]] = {k: [] for k in calls}
+    for k, operators in calls.items():
+        for callee in (callee for operator in operators for callee in schema.called_subgraphs(operator)):
+            callers[callee].append(k)
+    for k in TopologicalSorter(callers).static_order():
+        for operator in calls[k]:
+            for callee in schema.called_subgraphs(operator):
+                graphs[callee] = _as_called_by(graphs[callee], operator, graphs[k])
+    return graphs
+
+
+def _as_called_by(graph: schema.Subgraph, operator: Operator, caller: schema.Subgraph) -> schema.Subgraph:
+    specs = graph.tensors
+    stored = (k for k in graph.inputs if k >= 0 and specs[k].data is not None and not specs[k].is_variable)
+    changed = {k: replace(specs[k], data=None) for k in stored}
+    if (first := _CALLING_OPS[operator.op]) is not None:
+        pairs = (
+            *zip(graph.inputs, operator.inputs[first:], strict=False),
+            *zip(graph.outputs, operator.outputs, strict=False),
+        )
+        for inner, outer in pairs:
+            if min(inner, outer) >= 0 and (quantization := caller.tensors[outer].quantization):
+                spec = changed.get(inner, specs[inner])
+                changed |= {} if spec.quantization else {inner: replace(spec, quantization=quantization)}
+    return replace(graph, tensors=tuple(changed.get(k, spec) for k, spec in enumerate(specs))) if changed else graph
+
+
 class Callee:
     """A subgraph whose inputs have been checked against `arguments`. Inputs that it never reads are not copied."""
 
     def __init__(self, node: Node, index: int, arguments: Sequence[Tensor]) -> None:
         self.index, self._graph, self._arguments = index, node.context.subgraph(index), arguments
         self._inlined: list[InlinedGraph | None] = []
-        self._inputs, self.outputs = self._graph.inputs, self._graph.outputs
-        count = len(self._inputs)
+        inputs, spec = self._graph.inputs, self._graph.spec
+        count = len(inputs)
         require(count == len(arguments), f"subgraph {index} takes {count} inputs, and is given {len(arguments)}")
-        spec = self._graph.spec
         read = {*spec.outputs, *(k for operator in spec.operators for k in operator.inputs)}
-        self._used = [(slot, tensor) for slot, tensor in enumerate(self._inputs) if tensor.index in read]
-        self._copies: list[tuple[Any, Any]] = []
-        self._copied: list[Array] = []  # the arrays that those are views on
-        for slot, tensor in self._used:
-            given = arguments[slot].type
-            require(tensor.type == given, f"input {slot} of subgraph {index} is {tensor.type}, and is given {given}")
-        for tensor in self._inputs:
-            if tensor.is_constant:  # the argument takes the place of the stored value
-                tensor.is_constant, tensor.is_known, tensor.origin = False, False, None
-                tensor.own_memory()
+        self.used_positions = [slot for slot, tensor in enumerate(inputs) if tensor.index in read]
+        for slot in self.used_positions:
+            wanted, given = inputs[slot].type, arguments[slot].type
+            require(wanted == given, f"input {slot} of subgraph {index} is {wanted}, and is given {given}")
 
     def require_results(self, types: Sequence[str]) -> None:
-        found = [tensor.type for tensor in self.outputs]
+        found = [tensor.type for tensor in self._graph.outputs]
         require(found == list(types), f"subgraph {self.index} returns {found}, and should return {list(types)}")
-
-    def inherit_quantization(self, arguments: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        """An input or output of the graph that has no quantization takes the caller's."""
-        for inner, outer in zip([*self._inputs, *self.outputs], [*arguments, *results], strict=True):
-            inner.quantization = inner.quantization or outer.quantization
 
     def passed_through(self) -> dict[int, int]:
         """For each result that is the very memory of an input, that input's position."""
-        slots = {tensor: slot for slot, tensor in self._used}
-        return {position: slots[tensor] for position, tensor in enumerate(self.outputs) if tensor in slots}
+        inputs = self._graph.inputs
+        slots = {inputs[slot].index: slot for slot in self.used_positions}
+        return {k: slots[tensor.index] for k, tensor in enumerate(self._graph.outputs) if tensor.index in slots}
 
     def result_shapes(self, shapes: Sequence[Shape]) -> list[Shape] | None:
         """Prepares the graph for arguments of these shapes. None means that the results' shapes depend on data."""
-        fitted = [tensor.shape for tensor in self._inputs]
-        for slot, _ in self._used:
+        fitted = [tensor.shape for tensor in self._graph.inputs]
+        for slot in self.used_positions:
             fitted[slot] = shapes[slot]
         return self._graph.output_shapes(fitted)
-
-    def used_positions(self) -> list[int]:
-        return [slot for slot, _ in self._used]
 
     def inlined(self, changing: Set[int] = frozenset()) -> InlinedGraph | None:
         """The graph, prepared for this call alone. Arguments at the positions in `changing` are never constants."""
@@ -82,31 +107,29 @@ class Callee:
         return self._inlined[0]
 
     def call(self, values: Sequence[Array]) -> list[Array]:
-        """The results are the graph's own memory, good until its next call. Call `result_shapes` once first."""
-        given: list[Array | None] = [None] * len(self._inputs)
-        for slot, _ in self._used:
+        """The results are the graph's own memory, good until its next call."""
+        given: list[Array | None] = [None] * len(values)
+        for slot in self.used_positions:
             given[slot] = values[slot]
         return self._graph.call(given)
 
     def call_again(self, values: Sequence[Array]) -> list[Array]:
         """A cheaper `call`, for a loop that has made one already."""
-        for slot, tensor in self._used:
-            value, memory = values[slot], tensor.array
+        inputs = self._graph.inputs
+        for slot in self.used_positions:
+            value, memory = values[slot], inputs[slot].array
             if value is not memory:
                 if value.shape != memory.shape:
                     return self.call(values)
                 memory[...] = value
         self._graph.invoke()
-        return [tensor.array for tensor in self.outputs]
+        return [tensor.array for tensor in self._graph.outputs]
 
     def bound_to(self, values: Sequence[Array]) -> Callable[[], None]:
         """The cheapest call, on whatever these arrays then hold. It is good until the graph is resized."""
-        memories, given = [tensor.array for _, tensor in self._used], [values[slot] for slot, _ in self._used]
-        if not (self._copied and all(map(is_, self._copied, memories + given))):  # making views takes microseconds
-            pairs = zip(memories, given, strict=True)
-            self._copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]
-            self._copied = memories + given
-        copies, invoke = self._copies, self._graph.invoke
+        inputs, invoke = self._graph.inputs, self._graph.invoke
+        pairs = ((inputs[slot].array, values[slot]) for slot in self.used_positions)
+        copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]
 
         def call() -> None:
             for memory, value in copies:

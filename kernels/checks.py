@@ -1,18 +1,13 @@
-"""How a kernel says what is wrong. The interpreter adds where."""
+"""The checks that kernels make of their tensors and options."""
 
 import math
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
+from .errors import KernelError
+from .tensor import Tensor
 
 STRAY_INDEX = "an index is out of range"
 """How generated code, which cannot say which, begins its message."""
-
-
-class KernelError(RuntimeError):
-    """A node that cannot run as it is."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -20,23 +15,23 @@ def require(condition: object, problem: str) -> None:
         raise KernelError(problem)
 
 
-def require_type(tensor: "Tensor", allowed: Collection[str], role: str = "the input") -> None:
+def require_type(tensor: Tensor, allowed: Collection[str], role: str = "the input") -> None:
     if tensor.type not in allowed:
         raise KernelError(f"{role} is {tensor.type}, and should be {' or '.join(allowed)}")
 
 
-def require_same_type(first: "Tensor", *others: "Tensor") -> None:
+def require_same_type(first: Tensor, *others: Tensor) -> None:
     for other in others:
         if other.type != first.type:
             raise KernelError(f"its tensors should have one type, and it has {first.type} and {other.type}")
 
 
-def require_rank(tensor: "Tensor", rank: int, role: str = "the input") -> None:
+def require_rank(tensor: Tensor, rank: int, role: str = "the input") -> None:
     if tensor.rank != rank:
         raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have rank {rank}")
 
 
-def require_quantized(*tensors: "Tensor") -> None:
+def require_quantized(*tensors: Tensor) -> None:
     """Each tensor needs one positive, finite scale."""
     for tensor in tensors:
         if not 0 < tensor.scale < float("inf"):

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..schema import Array, Shape
 from .arithmetic.chunks import map_in_chunks
-from .checks import KernelError, require, require_quantized, require_same_type, require_type
+from .checks import require, require_quantized, require_same_type, require_type
+from .errors import KernelError
 from .node import Node
 from .parameters import DescribedKernel, Parameters
 from .parameters.elementwise import ElementwiseKind, ElementwiseParameters

@@ -1,12 +1,12 @@
 """A node of the op list, and the kernel that gives it meaning."""
 
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from .. import schema
 from ..schema import Array, Model, Operator, Options, Shape, decode_flexbuffer
-from .checks import KernelError
+from .errors import KernelError
 from .tensor import Tensor
 from .variables import Variables
 
@@ -15,9 +15,11 @@ Rounding = Literal["auto", "litert", "micro", "legacy"]
 NodePath = tuple[tuple[int, int], ...]
 """A node as (subgraph, index), after the nodes that call it, outermost first."""
 
+TensorsByIndex = Sequence[Tensor] | Mapping[int, Tensor]
+
 
 class InlinedGraph(NamedTuple):
-    """A prepared copy of a graph, for one call of it."""
+    """A graph that is prepared for one call of it, so that a back end can compile it as part of the caller."""
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
@@ -31,13 +33,16 @@ class Subgraph(Protocol):
     def spec(self) -> schema.Subgraph: ...
 
     @property
-    def inputs(self) -> Sequence[Tensor]: ...
+    def inputs(self) -> Sequence[Tensor]:
+        """These and the outputs are other objects after a resize."""
 
     @property
     def outputs(self) -> Sequence[Tensor]: ...
 
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
         """Prepares the graph for these inputs. None means that its output shapes depend on data."""
+
+    def allocate_if_prepared(self) -> None: ...
 
     def call(self, inputs: Sequence[Array | None]) -> list[Array]:
         """Runs the graph. None leaves an input as it is. The results are its own memory, good until the next call."""
@@ -46,7 +51,7 @@ class Subgraph(Protocol):
         """Runs the graph on what its inputs already hold."""
 
     def inlined(self, arguments: Sequence[Tensor], changing: Set[int]) -> InlinedGraph | None:
-        """A copy for these arguments, in which the constant ones stay so, but for the positions in `changing`.
+        """The graph, prepared for these arguments. Constant ones stay so, but for the positions in `changing`.
 
         None means that the graph must run by itself.
         """
@@ -90,7 +95,7 @@ class Node:
     """An operator of a graph, with its tensors and its kernel."""
 
     def __init__(
-        self, index: int, spec: Operator, tensors: Sequence[Tensor], kernel: Kernel, context: Context, subgraph: int = 0
+        self, index: int, spec: Operator, tensors: TensorsByIndex, kernel: Kernel, context: Context, subgraph: int = 0
     ) -> None:
         self.index = index
         self.subgraph = subgraph

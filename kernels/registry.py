@@ -97,6 +97,6 @@ class StandIn(Kernel):
     """A kernel of ours that takes a stock one's place in a pattern of nodes."""
 
 
-def is_stock(operator: Operator, kernel: Kernel) -> bool:
+def is_stock(operator: Operator, kernel: type[Kernel]) -> bool:
     """Only a stock kernel may be folded or delegated: we cannot know what a user's does."""
-    return _IMPORTED.get((operator.op, operator.is_custom)) is type(kernel) or isinstance(kernel, StandIn)
+    return _IMPORTED.get((operator.op, operator.is_custom)) is kernel or issubclass(kernel, StandIn)

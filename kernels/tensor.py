@@ -1,10 +1,9 @@
 """A tensor as kernels see it: a type, a current shape, and memory once it is allocated."""
 
-import ctypes
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,45 +12,15 @@ from ..schema import Array, Limits, Shape, TensorSpec, decode_values, dtype_of
 from ..schema.types import PACKED_BITS
 from ..schema.values import require_enough_data
 from .budget import Budget
-from .checks import KernelError
+from .errors import KernelError
+from .memory import Storage
 
-ALIGNMENT = 64
 NO_MEMORY = np.empty(0, "V1")
 """The `array` of a tensor that has none. No tensor has its type."""
 
 
 class ValueUnknown(Exception):
     """Prepare needs a value that only exists at run time, so the node is prepared then."""
-
-
-def _out_of_memory(size: int) -> KernelError:
-    return KernelError(f"the machine cannot spare {size} bytes of memory")
-
-
-def address_of(array: Array) -> int:
-    if array.flags.writeable:  # several times quicker than asking NumPy
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return int(array.ctypes.data)
-
-
-def aligned_bytes(size: int) -> Array:
-    """Zeroed memory that starts on a cache line."""
-    try:
-        raw = np.zeros(size + ALIGNMENT, np.uint8)
-    except MemoryError:
-        raise _out_of_memory(size) from None
-    start = -address_of(raw) % ALIGNMENT
-    return raw[start : start + size]
-
-
-class TensorState(NamedTuple):
-    """What prepare decides about an output."""
-
-    shape: Shape
-    is_constant: bool
-    values: Array | None  # of a constant, if they have been worked out
-    made_from: "MadeFrom | None"
-    compute: Callable[[], Array] | None
 
 
 class Tensor:
@@ -64,7 +33,7 @@ class Tensor:
     is_read = True
     """Whether a node reads it, or it is an output of its graph."""
 
-    def __init__(self, index: int, spec: TensorSpec, budget: Budget | None = None, subgraph: int = 0) -> None:
+    def __init__(self, index: int, spec: TensorSpec, storage: Storage | None = None, subgraph: int = 0) -> None:
         self.index = index
         self.subgraph = subgraph
         self.spec = spec
@@ -83,9 +52,13 @@ class Tensor:
             require_enough_data(spec)
         else:
             self.array = decode_values(spec) if self.is_constant else NO_MEMORY
-        self._own: Array | None = None
-        self._budget = budget or Budget(Limits())
-        self._charged = 0
+        self._storage = storage or Storage(Budget(Limits()))
+
+    def with_shape(self, shape: Shape, storage: Storage) -> "Tensor":
+        """A new tensor with the same index and no values. This one must not be a constant of the file."""
+        tensor = Tensor(self.index, self.spec, storage, self.subgraph)
+        tensor.shape, tensor.is_read = shape, self.is_read
+        return tensor
 
     def __repr__(self) -> str:
         return f"{self.type}{list(self.shape)}"
@@ -94,6 +67,11 @@ class Tensor:
     def array(self) -> Array:
         """An ordinary attribute, but for weights that would grow when unpacked. Those wait until they are read."""
         return self._compute() if self._compute else decode_values(self.spec)
+
+    @cached_property
+    def derived(self) -> dict[object, Any]:
+        """What kernels have computed from a constant's values, such as rearranged weights. It may be emptied."""
+        return {}
 
     @property
     def rank(self) -> int:
@@ -113,7 +91,7 @@ class Tensor:
 
     @property
     def has_own_memory(self) -> bool:
-        return self._own is not None and vars(self).get("array") is self._own
+        return vars(self).get("array", NO_MEMORY) is self._storage.arrays.get(self.index)
 
     @property
     def scale(self) -> float:
@@ -131,7 +109,7 @@ class Tensor:
         sizes = tuple(map(int, shape))
         if sizes and min(sizes) < 0:
             raise KernelError(f"the output would have the negative shape {list(sizes)}")
-        self._budget.check_shape(sizes, self.dtype.itemsize)
+        self._storage.budget.check_shape(sizes, self.dtype.itemsize)
         self.shape = sizes
 
     def known(self) -> Array:
@@ -163,52 +141,30 @@ class Tensor:
         vars(self).pop("array", None)
         self.freeze()
 
-    def state(self) -> TensorState:
-        values = vars(self).get("array") if self.is_constant else None
-        return TensorState(self.shape, self.is_constant, values, self.made_from, self._compute)
-
-    def restore(self, state: TensorState) -> None:
-        self.shape, self.is_constant, values, self.made_from, self._compute = state
-        self.is_known, self.is_dynamic = self.is_constant, False
-        if values is not None:
-            self.array = values
-        elif self.is_constant:
-            vars(self).pop("array", None)
-
     def reserve_memory(self) -> None:
         """Counts the tensor's size against the limits."""
-        self._budget.check_shape(self.shape, self.dtype.itemsize)
-        self._budget.exchange(self._charged, self.nbytes)
-        self._charged = self.nbytes
+        self._storage.reserve(self.index, self.shape, self.dtype)
 
     def own_memory(self) -> None:
         """Gives the tensor memory outside the arena. It stays the same, with its values, while the shape does."""
-        if self._own is None or self._own.shape != self.shape:
-            self.reserve_memory()
-            self._own = None
-            self._own = self._blank()
-        self.array = self._own
+        self.array = self._storage.array_for(self.index, self.shape, self.dtype, b"" if self.type == "string" else None)
 
     def adopt_memory(self, array: Array) -> None:
         """As `own_memory`, with an array of the tensor's shape and type that others may share."""
         assert (array.shape, array.dtype) == (self.shape, self.dtype) and array.flags.c_contiguous
-        self.array = self._own = array
-
-    def _blank(self) -> Array:
-        if not self.dtype.hasobject:
-            return aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
-        try:
-            return np.full(self.shape, b"" if self.type == "string" else None, object)
-        except MemoryError:
-            raise _out_of_memory(self.nbytes) from None
+        self.array = self._storage.arrays[self.index] = array
 
     def drop_memory(self) -> None:
         self.array = NO_MEMORY
 
+    def drop_derived(self) -> None:
+        vars(self).pop("derived", None)
+
     def freeze(self) -> None:
-        """Turns the tensor's own memory into a constant. Whoever caches by identity never sees that array change."""
+        """Turns the tensor's values into a constant. Its array is never given to another tensor."""
         self.is_constant = self.is_known = True
-        self.is_dynamic, self._own = False, None
+        self.is_dynamic = False
+        self._storage.arrays.pop(self.index, None)
 
 
 MadeFrom = tuple[Literal["copy", "dequantize"], Tensor]

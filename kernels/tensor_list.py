@@ -8,7 +8,8 @@ import numpy as np
 
 from ..schema import Array, Shape
 from .arithmetic.indexing import blank, require_single
-from .checks import KernelError, require, require_type
+from .checks import require, require_type
+from .errors import KernelError
 from .node import Kernel, Node
 from .registry import custom
 from .tensor import Tensor

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..schema import Array, Shape, dtype_of
-from .tensor import aligned_bytes
+from .memory import aligned_bytes
 
 TYPE, SIZE, RANK, SHAPE = range(4)
 """Positions in a variable's header."""

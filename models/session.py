@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ..delegates.timing import seconds_for
-from ..interpreter import Interpreter
-from ..interpreter.feeding import quantization_of
+from ..interpreter import Executor, GraphHandle, Runner, Runtime, quantization_of
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, ModelError, Quantization, Shape, Signature
@@ -27,12 +26,17 @@ class Port:
     """An input or an output."""
 
     name: str
-    tensor: Tensor
+    executor: Executor
+    index: int  # of its tensor
     metadata: TensorMetadata
     found_shape: Shape = ()  # for an output whose shape the file leaves out
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.tensor.type}{list(self.signature)})"
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.executor.tensors[self.index]
 
     @property
     def shape(self) -> Shape:
@@ -66,12 +70,10 @@ def real_values(tensor: Tensor, stored: Array) -> Array:
 class Session:
     def __init__(self, source: FilePath | bytes, settings: Settings, keep_all: bool = False) -> None:
         started = time.perf_counter()
-        path, content = (None, source) if isinstance(source, bytes) else (source, None)
-        interpreter = Interpreter(
-            path,
-            content,
-            num_threads=settings.threads,
-            experimental_preserve_all_tensors=keep_all,
+        self.runtime = Runtime.load(
+            source,
+            threads=settings.threads,
+            preserve_all=keep_all,
             backend=settings.backend,
             rounding=settings.rounding,
             registry=settings.registry,
@@ -79,17 +81,17 @@ class Session:
         self.settings, self.notes = settings, Notes()
         self.progress: Callable[[int, int], None] = lambda done, total: None
         """Is told how many frames of the inputs have been read, and of how many."""
-        self.signature, self._runner = interpreter._open_signature(self._choose_signature)
-        self.runtime, self.graph = self._runner.handle.runtime, self._runner.handle.graph
         self.model = self.runtime.model
+        self.signature = self._choose_signature(self.model.signatures)
+        self._runner = Runner(GraphHandle(self.runtime, self.signature.subgraph), self.signature)
+        self.executor = self._runner.handle.executor
         self.metadata = self._read_metadata()
         described = self.metadata if self.signature.subgraph == 0 else Metadata()
-        inputs = _ports(self.graph.inputs, self.signature.inputs, described.inputs)
+        inputs = _ports(self.executor, self.executor.inputs, self.signature.inputs, described.inputs)
         self.inputs = [port for port in inputs if not port.tensor.is_constant]
-        self.outputs = _ports(self.graph.outputs, self.signature.outputs, described.outputs)
-        self._writers = {tensor: node for node in self.graph.nodes for tensor in node.outputs}
+        self.outputs = _ports(self.executor, self.executor.outputs, self.signature.outputs, described.outputs)
         for port in self.inputs:
-            self._runner.handle.resize(port.tensor.index, port.trial_shape)
+            self._runner.handle.resize(port.index, port.trial_shape)
         self.load_ms = (time.perf_counter() - started) * 1000
         """Reading the model, and then preparing and compiling it for each shape so far."""
 
@@ -100,22 +102,18 @@ class Session:
     @property
     def is_stateful(self) -> bool:
         """Whether one run leaves something behind for the next."""
-        return self.runtime.is_stateful(self.graph)
+        return self.runtime.is_stateful(self.executor.index)
 
     def backends(self) -> dict[int, str]:
         """By node index, without the nodes that became constants. Those that no run has reached are prepared anew."""
-        return {node.index: backend for node, backend in self.graph.backends()}
-
-    @property
-    def arena_size(self) -> int:
-        return sum(segment.plan.arena_size for segment in self.graph.segments)
+        return {node.index: backend for node, backend in self.executor.backends()}
 
     def require_supported(self) -> None:
         """For refusing a model before its inputs are read. Allocating has to wait for their shapes."""
-        self.runtime.require_supported(self.graph)
+        self.runtime.require_supported(self.executor.index)
 
     def allocate(self) -> None:
-        if not self.graph.is_allocated:
+        if not self.executor.is_allocated:
             self.load_ms += seconds_for(self._runner.handle.allocate) * 1000
 
     def find_output_shapes(self) -> None:
@@ -135,18 +133,18 @@ class Session:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """From stored values to stored values."""
-        outputs = [port.tensor for port in self.outputs]
-        results = self._runner.exchange(self._allocated_for(inputs), outputs)
+        results = self._runner.exchange(self._allocated_for(inputs), [port.index for port in self.outputs])
         # The interpreter hands out float8 as raw bytes.
-        return [values.view(tensor.dtype) for tensor, values in zip(outputs, results, strict=True)]
+        return [values.view(port.tensor.dtype) for port, values in zip(self.outputs, results, strict=True)]
 
     def origin(self, port: Port) -> tuple[Node | None, Tensor]:
         """The node that computed an output, and what it wrote, looking through changes of type and shape."""
         return self.origin_of(port.tensor)
 
     def origin_of(self, tensor: Tensor) -> tuple[Node | None, Tensor]:
-        for _ in self.graph.nodes:
-            node = self._writers.get(tensor)
+        nodes, writer = self.executor.nodes, self.executor.graph.writer
+        for _ in nodes:
+            node = nodes[writer[tensor.index]] if tensor.index in writer else None
             if node is None or node.op not in _KEEPS_MEANING or not node.inputs:
                 return node, tensor
             tensor = node.inputs[0]
@@ -156,11 +154,12 @@ class Session:
         node, _ = self.origin(port)
         return node.op if node else ""
 
-    def _allocated_for(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
-        """The values by tensor. The runner would allocate by itself, but that time belongs in `load_ms`."""
+    def _allocated_for(self, inputs: Sequence[Array]) -> dict[int, Array]:
+        """The values by tensor index. The runner would allocate by itself, but that time belongs in `load_ms`."""
         pairs = zip(self.inputs, inputs, strict=True)
-        feed = {port.tensor: values for port, values in pairs if port.tensor not in self.graph.written}
-        if not self.graph.is_allocated or any(values.shape != tensor.shape for tensor, values in feed.items()):
+        feed = {port.index: values for port, values in pairs if port.index not in self.executor.graph.writer}
+        tensors = self.executor.tensors
+        if not self.executor.is_allocated or any(values.shape != tensors[k].shape for k, values in feed.items()):
             self.load_ms += seconds_for(lambda: self._runner.allocate_for(feed)) * 1000
         return feed
 
@@ -185,12 +184,16 @@ class Session:
         return chosen
 
 
-def _ports(tensors: Sequence[Tensor], names: Mapping[str, int], described: Sequence[TensorMetadata]) -> list[Port]:
+def _ports(
+    executor: Executor, tensors: Sequence[Tensor], names: Mapping[str, int], described: Sequence[TensorMetadata]
+) -> list[Port]:
     short_names = {index: name for name, index in names.items()}
     ports: dict[str, Port] = {}
     for position, tensor in enumerate(tensors):
         name = short_names.get(tensor.index) or tensor.name or str(position)
         while name in ports:
             name += f"_{position}"
-        ports[name] = Port(name, tensor, described[position] if position < len(described) else TensorMetadata())
+        ports[name] = Port(
+            name, executor, tensor.index, described[position] if position < len(described) else TensorMetadata()
+        )
     return list(ports.values())

@@ -17,7 +17,7 @@ def validate(model: Model, file_size: int, limits: Limits) -> None:
         _check_dataflow(subgraph)
         _check_block_scales(subgraph)
     _check_calls(model, limits)
-    unpacked = unpacked_bytes(model)
+    unpacked = sum(map(unpacked_bytes, model.subgraphs))
     what = f"its sparse, packed and shared constants unpack to {unpacked} bytes"
     if unpacked > limits.memory_bytes:
         raise ModelError(excess(limits, "memory_bytes", what))

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from .errors import damaged
-from .model import Model, Shape, Sparsity, TensorSpec
+from .model import Shape, Sparsity, Subgraph, TensorSpec
 from .types import PACKED_BITS, Array, dtype_of
 
 _BYTES_OBJECT_SIZE = 33
@@ -59,10 +59,10 @@ def is_mapped(tensor: TensorSpec) -> bool:
     return 0 < size <= data.size and np.frombuffer(data, dtype, 1).flags.aligned
 
 
-def unpacked_bytes(model: Model) -> int:
-    """The memory that decoding all of a model's constants takes."""
+def unpacked_bytes(subgraph: Subgraph) -> int:
+    """The memory that decoding all of a subgraph's constants takes."""
     total = 0
-    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+    for tensor in subgraph.tensors:
         if tensor.data is not None and not is_mapped(tensor):
             count = math.prod(tensor.shape)
             total += count * dtype_of(tensor.type).itemsize

@@ -12,7 +12,7 @@ from ..models.settings import FilePath, Settings
 from ..schema.language import is_bundle
 from .inspection import weight_bytes
 from .language_timing import LanguageBench, filler_prompt, load_decoder, ready_step, time_language_model
-from .node_times import NodeTime, arena_size, time_nodes
+from .node_times import NodeTime, time_nodes
 from .peer import litert_timing, litert_version
 from .timing import Latency, Progress, measure
 
@@ -82,14 +82,14 @@ def bench(
         load_ms=session.load_ms,
         latency=latency,
         weight_bytes=weight_bytes(session.model),
-        arena_bytes=session.arena_size,
-        io_bytes=sum(tensor.nbytes for tensor in session.graph.kept),
+        arena_bytes=session.executor.arena_size,
+        io_bytes=sum(session.executor.tensors[k].nbytes for k in session.executor.kept),
         nodes=nodes,
         litert=peer,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
         called_nodes=called_nodes,
-        packed_bytes=session.runtime.weights.packed_bytes,
+        packed_bytes=session.runtime.packed_bytes,
     )
 
 
@@ -101,20 +101,21 @@ def _bench_language_model(
     load_ms, tokens = (time.perf_counter() - started) * 1000, filler_prompt(decoder, prompt)
     rates, latency = time_language_model(decoder, tokens, runs, warmups, progress)
     nodes, called_nodes = time_nodes(ready_step(decoder, tokens), min(runs, _MOST_PROFILED_RUNS))
-    graphs = [step.graph for step in decoder.steps.values()]
-    outside = {id(tensor.array): tensor.array.nbytes for graph in graphs for tensor in graph.kept}  # state is shared
+    executors = [step.executor for step in decoder.steps.values()]
+    arrays = (executor.tensors[k].array for executor in executors for k in executor.kept)
+    outside = {id(array): array.nbytes for array in arrays}  # the steps share their state
     return Benchmark(
         threads=settings.threads,
         load_ms=load_ms,
         latency=latency,
         weight_bytes=weight_bytes(decoder.runtime.model),
-        arena_bytes=sum(map(arena_size, graphs)),
+        arena_bytes=sum(executor.arena_size for executor in executors),
         io_bytes=sum(outside.values()),
         nodes=nodes,
         litert=None,
         assumed=[],
         warnings=[],
         called_nodes=called_nodes,
-        packed_bytes=decoder.runtime.weights.packed_bytes,
+        packed_bytes=decoder.runtime.packed_bytes,
         language=rates,
     )

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ..delegates import BACKENDS, is_backend
-from ..interpreter.feeding import quantization_of
+from ..interpreter import quantization_of
 from ..kernels import Node, Rounding, Tensor
 from ..kernels.arithmetic.linear import HybridArithmetic
 from ..models.files import File, naming
@@ -85,7 +85,9 @@ def compare(
         right = Session(other or model, other_settings, keep_all=True)
         fed = run_twins(left, right, inputs)
         pairs = (
-            match_tensors(left, right) if is_twin else dict(zip(left.graph.tensors, right.graph.tensors, strict=True))
+            match_tensors(left, right)
+            if is_twin
+            else dict(zip(left.executor.tensors, right.executor.tensors, strict=True))
         )
         found = {ours: (theirs, theirs.array) for ours, theirs in pairs.items()}
         fused = _fused_outputs(model, left, fed[left]) | _fused_outputs(other or model, right, fed[right])
@@ -137,13 +139,12 @@ def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> 
 
 
 def _follows_xnnpack(session: Session, node: int) -> bool:
-    arithmetic = getattr(session.graph.nodes[node].kernel, "arithmetic", None)
+    arithmetic = getattr(session.executor.nodes[node].kernel, "arithmetic", None)
     return session.settings.rounding == "auto" and isinstance(arithmetic, HybridArithmetic)
 
 
 def _describe(session: Session) -> str:
-    backend = session.runtime.backend
-    return f"{backend.name if backend else 'reference'} back end, {session.settings.rounding} rounding"
+    return f"{session.runtime.backend_name} back end, {session.settings.rounding} rounding"
 
 
 def _fused_outputs(model: FilePath | bytes, session: Session, values: list[Array]) -> dict[Tensor, Array]:
@@ -154,7 +155,7 @@ def _fused_outputs(model: FilePath | bytes, session: Session, values: list[Array
 
 def _outside_values(session: Session, values: list[Array], other: str) -> dict[Tensor, tuple[Tensor, Array]]:
     """What LiteRT computes for the same model, or what a device saved."""
-    tensors = session.graph.tensors
+    tensors = session.executor.tensors
     if other in KERNELS:
         return {tensors[k]: (tensors[k], array) for k, array in litert_tensors(session, values, other).items()}
     file = File.read(other)
@@ -183,7 +184,7 @@ def _differences(
     """The fused outputs come last, so that an op which diverges by itself is named first."""
     outputs, cancelled = {port.tensor for port in session.outputs}, _cancelled_tensors(session)
     kept_rows, fused_rows = [], []
-    for node, _ in session.graph.backends():
+    for node, _ in session.executor.backends():
         for tensor in (t for t in node.outputs if t in others and not t.dtype.hasobject):
             other, stored = others[tensor]
             noise = ROUNDING_NOISE if tolerance and (is_twin or tensor in cancelled) else 0
@@ -198,7 +199,7 @@ def _differences(
 def _cancelled_tensors(session: Session) -> set[Tensor]:
     """Those that hold only rounding errors: sums whose terms cancel, and the small values that are made from them."""
     cancelled = set[Tensor]()
-    for node, _ in session.graph.backends():
+    for node, _ in session.executor.backends():
         follows = not cancelled.isdisjoint(node.inputs)
         if (follows or node.op in _CANCELLING_OPS) and node.inputs:
             limit = ROUNDING_NOISE * (1 if follows else _largest(node.inputs[0]))

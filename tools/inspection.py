@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..interpreter.unsupported import unsupported_by_signature, unsupported_ops
+from ..interpreter import unsupported_by_signature, unsupported_ops
 from ..models.inputs import Input
 from ..models.inputs.matching import find_input, likely_state
 from ..models.language.layout import can_generate_alone, decode_signature, is_language_model
@@ -127,7 +127,7 @@ def inspect(
         title = "model" if isinstance(model, bytes) else Path(model).name
         page = render_page(title, replace(_describe(session, problem), language=language), session, run)
         Path(html).write_text(page, encoding="utf-8")
-    elif not problem and (late := session.graph.segments[-1].late):
+    elif not problem and (late := session.executor.plans[-1].prepared.dynamic):
         session.notes.assume(
             f"shapes depend on the data from node {late.node.index} on, so the arena is that of the nodes before it; "
             "--html and bench run the model, and give the whole arena"
@@ -178,8 +178,8 @@ def _language_step(model: FilePath | bytes, session: Session, prompt: str | list
         return None
     if not prompt:
         session.notes.assume(f"no prompt was given, so the page uses that of bench: one token, {length} times")
-    values = [step.graph.tensors[port.tensor.index].array.copy() for port in session.inputs]
-    return Run(step, step.graph.invoke, values, is_random=not prompt, prompt_tokens=length)
+    values = [step.executor.tensors[port.tensor.index].array.copy() for port in session.inputs]
+    return Run(step, step.executor.invoke, values, is_random=not prompt, prompt_tokens=length)
 
 
 def _note_limits_of_micro(session: Session) -> None:
@@ -210,7 +210,7 @@ def _describe(session: Session, problem: str | None) -> Inspection:
     return Inspection(
         file_bytes=len(model.content or b""),
         weight_bytes=weight_bytes(model),
-        arena_bytes=None if problem else session.arena_size,
+        arena_bytes=None if problem else session.executor.arena_size,
         multiply_adds=sum(op.multiply_adds for op in ops),
         quantization=_quantization(session),
         subgraphs=len(model.subgraphs),
@@ -249,7 +249,7 @@ def _describe_ports(ports: Sequence[Port]) -> list[PortReport]:
 
 def _count_ops(session: Session) -> list[OpReport]:
     counts, work = Counter[str](), Counter[str]()
-    for node in (node for graph in session.runtime.graphs for node in graph.nodes):
+    for node in (node for graph in session.runtime.executors for node in graph.nodes):
         counts[node.op] += 1
         work[node.op] += multiply_adds(node)
     return sorted(
@@ -260,7 +260,7 @@ def _count_ops(session: Session) -> list[OpReport]:
 def _quantization(session: Session) -> str:
     """The types that the weights are stored in and that their ops compute in, the commonest first."""
     kinds = Counter[str]()
-    for graph in session.runtime.graphs:
+    for graph in session.runtime.executors:
         stored = {
             node.outputs[0]: node.inputs[0]
             for node in graph.nodes

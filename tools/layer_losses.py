@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..interpreter.feeding import quantization_of
+from ..interpreter import quantization_of
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import integer_range, quantize
 from ..models.inputs import Input
@@ -69,14 +69,16 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
         given = {leader: feed.values(frames)}
         given[follower] = converted_for(follower, leader, given[leader])
         exact.run(given[exact])
-        stored = {tensor: _stored(twins[tensor].array, tensor) for _, tensor in cuts}
+        now = {tensor: exact.executor.tensors[tensor.index] for tensor in known}  # a new shape brings new tensors
+        stored = {tensor: _stored(now[twins[tensor]].array, tensor) for _, tensor in cuts}
         rounded = {tensor: real_values(tensor, values) for tensor, values in stored.items()}
-        fed = [_shaped_like(cut[1], rounded[steps[cut]]) if cut in steps else cut[1].array for cut in float_cuts]
+        fed = [_shaped_like(now[c[1]], rounded[steps[c]]) if c in steps else now[c[1]].array for c in float_cuts]
         wanted = dict(zip(computed, exact_apart.run([*given[exact], *fed]), strict=True))
         results = coarse_apart.run([*given[coarse], *(stored[tensor] for _, tensor in cuts)])
         for (tensor, node), values in zip(layers.items(), results, strict=True):
-            right_values = wanted[tensor] if tensor in wanted else rounded.get(node.input(0), twins[tensor].array)
-            tallies[tensor].add(right_values, real_values(tensor, values), in_float_model=twins[tensor].array)
+            in_float_model = now[twins[tensor]].array
+            right_values = wanted[tensor] if tensor in wanted else rounded.get(node.input(0), in_float_model)
+            tallies[tensor].add(right_values, real_values(tensor, values), in_float_model)
         if progress:
             progress(count, max(count, len(inputs)))
     if count > 1:
@@ -85,11 +87,13 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
 
 
 def _narrow_tensors(session: Session) -> int:
-    return sum(bool(t.quantization or t.spec.block_quantization) or t.type == "float16" for t in session.graph.tensors)
+    return sum(
+        bool(t.quantization or t.spec.block_quantization) or t.type == "float16" for t in session.executor.tensors
+    )
 
 
 def _running(session: Session) -> list[Node]:
-    return [node for node, _ in session.graph.backends()]
+    return [node for node, _ in session.executor.backends()]
 
 
 def _float_twins(exact: Session, coarse: Session) -> dict[Tensor, Tensor]:
@@ -113,7 +117,7 @@ def _float_twins(exact: Session, coarse: Session) -> dict[Tensor, Tensor]:
 
 def _cut_apart(session: Session, cuts: Sequence[_Cut], outputs: Iterable[Tensor]) -> Session:
     """The same graph, in which each cut is a further input."""
-    graph, number = session.graph.spec, session.signature.subgraph
+    graph, number = session.executor.spec, session.signature.subgraph
     added = {(node.index, tensor.index): len(graph.tensors) + k for k, (node, tensor) in enumerate(cuts)}
     apart = replace(
         graph,

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Protocol
 
-from ..interpreter.evaluation import REFERENCE
-from ..interpreter.graph import Graph
-from ..interpreter.runtime import Runtime
+from ..interpreter import REFERENCE, Executor, Runtime
 from ..kernels import Node, NodePath
 from ..schema import Shape, called_subgraphs
 from .attention import ATTENTION, attention_nodes
@@ -46,7 +44,7 @@ class FedGraph(Protocol):
     """A graph whose inputs have been set."""
 
     runtime: Runtime
-    graph: Graph
+    executor: Executor
 
 
 def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeTime]]:
@@ -54,17 +52,17 @@ def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeT
 
     A graph that took no time, such as a branch that was not taken, is left out.
     """
-    profiles = [session.runtime.profile(session.graph) for _ in range(runs)]
+    profiles = [session.runtime.profile(session.executor) for _ in range(runs)]
     own = [_totals(profile, slice(-1, None)) for profile in profiles]
     whole = [_totals(profile, slice(None)) for profile in profiles]
     # Each chain of callers that led into a graph, with that graph.
     entries = {(path[:k], path[k][0]) for profile in profiles for path in profile for k in range(1, len(path))}
     seen_calls = {(callers[-1], subgraph) for callers, subgraph in entries}
     timed = {key for totals in whole for key in totals}
-    graphs, times = session.runtime.graphs, list[NodeTime]()
+    graphs, times = session.runtime.executors, list[NodeTime]()
     ways_in = Counter(subgraph for _, subgraph in entries)
-    waiting = [(session.graph, _Call(REFERENCE, repeats=False))]
-    listed = {session.graph.index}
+    waiting = [(session.executor, _Call(REFERENCE, repeats=False))]
+    listed = {session.executor.index}
     for graph, call in waiting:  # the list grows as calls are found
         attention = set(graph.nodes) if call.is_attention else attention_nodes(graph.nodes)
         for node, backend in _backends(graph, call.backend, timed):
@@ -89,13 +87,8 @@ def time_nodes(session: FedGraph, runs: int) -> tuple[list[NodeTime], list[NodeT
             unlisted = (k for k in calls if k not in listed)
             waiting += [(graphs[k], _Call(backend, repeats or ways_in[k] > 1, node in attention)) for k in unlisted]
             listed.update(calls)
-    main = session.graph.index
+    main = session.executor.index
     return [time for time in times if time.subgraph == main], [time for time in times if time.subgraph != main]
-
-
-def arena_size(graph: Graph) -> int:
-    """Where shapes depend on the data, it is whole only after a run."""
-    return sum(segment.plan.arena_size for segment in graph.segments)
 
 
 def _totals(profile: Mapping[NodePath, float], credited: slice) -> dict[_Key, float]:
@@ -111,7 +104,7 @@ def _median_ms(runs: Sequence[Mapping[_Key, float]], key: _Key) -> float:
     return median(totals.get(key, 0.0) for totals in runs) * 1000
 
 
-def _backends(graph: Graph, callers_backend: str, timed: Set[_Key]) -> list[tuple[Node, str]]:
+def _backends(graph: Executor, callers_backend: str, timed: Set[_Key]) -> list[tuple[Node, str]]:
     """A graph that was compiled into its caller has no plan of its own, and runs where its caller does."""
     if callers_backend == REFERENCE and graph.is_allocated:
         return graph.backends()

@@ -40,7 +40,7 @@ def litert_version() -> str | None:
 
 def litert_tensors(session: Session, inputs: list[Array], kernels: str) -> dict[int, Array]:
     """Stored values by tensor index. XNNPACK shows only the outputs."""
-    written = [tensor.index for node in session.graph.nodes for tensor in node.outputs]
+    written = [tensor.index for node in session.executor.nodes for tensor in node.outputs]
     wanted = [port.tensor.index for port in session.outputs] if KERNELS[kernels] == "AUTO" else written
     tensors: dict[int, Array] = _ask(_read_tensors, session, inputs, kernels, wanted)
     return tensors

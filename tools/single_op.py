@@ -133,7 +133,7 @@ class SingleOpModel:
         return self._shape(tensor)
 
     def _shape(self, tensor: int) -> tuple[int, ...]:
-        return self.interpreter._graph.tensors[tensor].shape
+        return tuple(self.interpreter.get_tensor_details()[tensor]["shape"].tolist())
 
     def _add(self, role: list[int], description: TensorData | str, /, **fields: Any) -> int:
         data = TensorData(description) if isinstance(description, str) else description

@@ -79,6 +79,6 @@ def _computed(session: Session) -> dict[Tensor, tuple[object, ...]]:
     """Each tensor with what identifies it: its op, its shape, and the shapes that the op reads."""
     return {
         tensor: (node.op, slot, tensor.shape, *(source.shape for source in node.inputs[:2]))
-        for node, _ in session.graph.backends()
+        for node, _ in session.executor.backends()
         for slot, tensor in enumerate(node.outputs)
     }

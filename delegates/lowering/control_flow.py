@@ -26,7 +26,7 @@ def _can_inline(callee: Callee, results: Mapping[int, Tensor], changing: Set[int
     graph = callee.inlined(changing)
     if graph is None or not all(_is_value(graph.outputs[position]) for position in results):
         return False
-    given = (graph.inputs[position] for position in callee.used_positions())
+    given = (graph.inputs[position] for position in callee.used_positions)
     has_shapes = all(graph.outputs[position].shape == tensor.shape for position, tensor in results.items())
     return has_shapes and all(t.is_constant or is_ordinary(t) for t in given) and all(map(can_lower, graph.nodes))
 
@@ -43,7 +43,7 @@ def _inline(builder: Builder, callee: Callee, arguments: Mapping[int, View]) -> 
 
 def _views_of(builder: Builder, arguments: Sequence[Tensor], callees: Sequence[Callee]) -> dict[int, View]:
     """By position, for the arguments that a callee reads. Constant ones are already part of its inlined graph."""
-    used = sorted({position for callee in callees for position in callee.used_positions()})
+    used = sorted({position for callee in callees for position in callee.used_positions})
     return {k: builder.view(arguments[k]) for k in used if not arguments[k].is_constant}
 
 

@@ -48,8 +48,6 @@ class NativeBackend:
         @cache
         def without_shortcuts() -> NativeProgram:
             with fork_delayed(), np.errstate(all="ignore"):
-                for node in partition.nodes:  # they may last have been prepared for other shapes
-                    node.kernel.prepare(node)
                 return self._program(partition, weights, self._key(key, "plan without shortcuts"), fallback=None)
 
         return self._program(partition, weights, self._key(key, "plan"), fallback=without_shortcuts)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...kernels import NodePath
-from ...kernels.tensor import address_of, aligned_bytes
+from ...kernels.memory import address_of, aligned_bytes
 from ...schema import Array
 from ..protocol import SHORTCUT_REFUSED, Block, Memory
 from ..timing import seconds_for

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.tensor import ALIGNMENT
+from ...kernels.memory import ALIGNMENT
 from ...schema import Array
 from ..ir.constants import Constant, derived, of_values
 from ..ir.memory import Buffer

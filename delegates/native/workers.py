@@ -6,7 +6,7 @@ import threading
 import weakref
 from contextlib import suppress
 
-from ...kernels.tensor import address_of, aligned_bytes
+from ...kernels.memory import address_of, aligned_bytes
 from ...schema import Array
 from .executable import Executable
 from .instructions import MAILBOX_BYTES

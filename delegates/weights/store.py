@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...kernels import KernelError
-from ...kernels.tensor import ALIGNMENT, aligned_bytes
+from ...kernels.memory import ALIGNMENT, aligned_bytes
 from ...schema import Array, Limits, Model, content_digest
 from ...schema.content import release_pages
 from ...schema.limits import excess

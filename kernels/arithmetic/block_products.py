@@ -6,7 +6,8 @@ import numpy as np
 
 from ...schema import Array, ModelError, decode_flexbuffer
 from ...schema.records import record
-from ..checks import KernelError, number_option, require, require_quantized, require_same_type, require_type
+from ..checks import number_option, require, require_quantized, require_same_type, require_type
+from ..errors import KernelError
 from ..node import Node
 from ..tensor import Tensor
 from ..types import FLOATS

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...schema import Subgraph
-from ..checks import KernelError
+from ..errors import KernelError
 
 _OPS = (
     (np.add, "ADD STABLEHLO_ADD"),

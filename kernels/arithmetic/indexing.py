@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...schema import Array, Shape
-from ..checks import KernelError, require, require_rank, require_type
+from ..checks import require, require_rank, require_type
+from ..errors import KernelError
 from ..tensor import Tensor
 from ..types import INTEGERS
 

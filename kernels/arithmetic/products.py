@@ -86,14 +86,14 @@ class Derived(Generic[_T]):
     """Something computed from a tensor's values: once for a constant, and at each use otherwise."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-        self._kept: tuple[Array, _T] | None = None
+        self._tensor, self._key = tensor, object()
 
     def get(self, compute: Callable[[Array], _T]) -> _T:
         """`compute` is not kept: it may be a method of this object's owner, and that would make a cycle."""
         values = self._tensor.array
         if not self._tensor.is_constant:
             return compute(values)
-        if self._kept is None or self._kept[0] is not values:
-            self._kept = values, compute(values)
-        return self._kept[1]
+        if self._key not in self._tensor.derived:
+            self._tensor.derived[self._key] = compute(values)
+        kept: _T = self._tensor.derived[self._key]
+        return kept

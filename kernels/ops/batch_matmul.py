@@ -9,7 +9,8 @@ from ..arithmetic.activation import UNBOUNDED, type_bounds
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix
-from ..checks import KernelError, require, require_same_type
+from ..checks import require, require_same_type
+from ..errors import KernelError
 from ..node import Node
 from ..parameters.weighted import BatchMatMulParameters, right_matrices
 from ..registry import builtin

@@ -85,7 +85,6 @@ class _Branching(_Caller):
         self.branches = [Callee(node, index, self.arguments) for index in indices]
         for branch in self.branches:
             branch.require_results([output.type for output in node.outputs])
-            branch.inherit_quantization(self.arguments, node.outputs)
         first, *others = (branch.result_shapes([t.shape for t in self.arguments]) for branch in self.branches)
         self.declare(node, first if all(other == first for other in others) else None)
 

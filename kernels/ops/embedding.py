@@ -7,7 +7,8 @@ import numpy as np
 from ...schema import Array
 from ..arithmetic.blocks import BlockGrid, block_parameters
 from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
-from ..checks import KernelError, require, require_rank, require_same_type, require_type
+from ..checks import require, require_rank, require_same_type, require_type
+from ..errors import KernelError
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
 from ..parameters.indexing import EmbeddingParameters

@@ -4,7 +4,8 @@ import numpy as np
 
 from ...schema import Array
 from ...schema.values import unpack_bits
-from ..checks import KernelError, require, require_type, whole_option
+from ..checks import require, require_type, whole_option
+from ..errors import KernelError
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.language import ExpertMatrices, ExpertsParameters

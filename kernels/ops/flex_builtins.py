@@ -8,7 +8,8 @@ import numpy as np
 from ...schema import BUILTIN_OPS, Array, Operator, encode_flexbuffer, make_options
 from ...schema.node_def import decode_node_def
 from ..arithmetic.products import Derived
-from ..checks import KernelError, require_rank
+from ..checks import require_rank
+from ..errors import KernelError
 from ..flex_names import ALIASES
 from ..node import Node
 from ..parameters import DescribedKernel

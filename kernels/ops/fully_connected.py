@@ -11,7 +11,8 @@ from ..arithmetic.block_products import BlockProduct, FourBitInputProduct, Quant
 from ..arithmetic.blocks import BlockGrid, block_parameters
 from ..arithmetic.linear import Arithmetic, BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix, unit_chunks
-from ..checks import KernelError, require, require_rank, require_type
+from ..checks import require, require_rank, require_type
+from ..errors import KernelError
 from ..node import Node
 from ..parameters.weighted import FullyConnectedParameters
 from ..registry import builtin

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks import KernelError, require, require_same_type, require_type
+from ..checks import require, require_same_type, require_type
+from ..errors import KernelError
 from ..node import Kernel, Node
 from ..registry import builtin, custom
 from ..tensor import Tensor

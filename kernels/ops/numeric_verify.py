@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..arithmetic.quantization import dequantize
-from ..checks import KernelError, number_option, require, require_quantized, require_type
+from ..checks import number_option, require, require_quantized, require_type
+from ..errors import KernelError
 from ..node import Kernel, Node
 from ..registry import custom
 from ..types import QUANTIZED

@@ -11,7 +11,8 @@ from ..arithmetic.chunks import CHUNK_VALUES, chunks, map_in_chunks
 from ..arithmetic.fixed_point import Multiplier, round_half_away
 from ..arithmetic.quantization import integer_range
 from ..arithmetic.tables import every_byte, lookup8
-from ..checks import KernelError, require, require_quantized, require_same_type, require_type
+from ..checks import require, require_quantized, require_same_type, require_type
+from ..errors import KernelError
 from ..movement import Rearrangement
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel

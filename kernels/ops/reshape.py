@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from ...schema import Array, Shape
 from ..arithmetic.indexing import known_int, known_ints
-from ..checks import KernelError, require, require_same_type, resolve_axis
+from ..checks import require, require_same_type, resolve_axis
+from ..errors import KernelError
 from ..movement import Rearrangement
 from ..node import Node
 from ..parameters.movement import ReshapeParameters

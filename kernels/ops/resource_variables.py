@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..checks import KernelError, require, require_type
+from ..checks import require, require_type
+from ..errors import KernelError
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
 from ..parameters.state import AssignVariableParameters, ReadVariableParameters

@@ -11,7 +11,8 @@ from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.hybrid import QuantizedRows, quantize_rows
 from ..arithmetic.linear import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, Requantization
 from ..arithmetic.products import Derived, FloatMatrix, IntegerMatrix, Matrix, largest_distance
-from ..checks import KernelError, require, require_quantized, require_same_type, require_type
+from ..checks import require, require_quantized, require_same_type, require_type
+from ..errors import KernelError
 from ..node import Node
 from ..parameters import DescribedKernel
 from ..parameters.weighted import bias_values, weight_values

@@ -48,4 +48,4 @@ class ParameterizedKernel(DescribedKernel, Generic[_P]):
 def parameters_of(node: Node) -> Parameters | None:
     """A prepared node's parameters. None for an op that has no record, and for any kernel of a user's."""
     kernel = node.kernel
-    return kernel.describe(node) if isinstance(kernel, DescribedKernel) and is_stock(node.spec, kernel) else None
+    return kernel.describe(node) if isinstance(kernel, DescribedKernel) and is_stock(node.spec, type(kernel)) else None

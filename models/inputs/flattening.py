@@ -33,7 +33,7 @@ def _long_axes(shape: Shape) -> Shape:
 def _unflattened(port: Port, session: Session) -> Shape | None:
     """The shape that the model gives its input before it computes anything, without axes of one."""
     tensor = port.tensor
-    for node in session.graph.nodes:
+    for node in session.executor.nodes:
         if node.op in _KEEP_THE_ORDER and node.outputs and node.inputs[:1] == (tensor,):
             tensor = node.outputs[0]
             if len(shape := _long_axes(tensor.spec.shape)) > 1:

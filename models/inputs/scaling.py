@@ -121,10 +121,12 @@ def _for_quantized(port: Port, layout: Layout, stated: Scaling) -> tuple[Scaling
 
 def _scales_pixels_itself(session: Session, port: Port) -> bool:
     """Keras applications often start by dividing by 255, or by taking away a mean near 127."""
-    first = next((node for node in session.graph.nodes if port.tensor in node.inputs), None)
+    first = next((node for node in session.executor.nodes if port.tensor in node.inputs), None)
     if first is None or first.op not in ("MUL", "DIV", "ADD", "SUB"):
         return False
-    widened = [node.input(0) for node in session.graph.nodes if node.op == "DEQUANTIZE" and node.output in first.inputs]
+    widened = [
+        node.input(0) for node in session.executor.nodes if node.op == "DEQUANTIZE" and node.output in first.inputs
+    ]
     constants = [tensor for tensor in (*first.inputs, *widened) if tensor.is_constant and tensor.size]
     sizes = [np.abs(real_values(tensor, tensor.array)).max() for tensor in constants]
     return any(size < 1 / 50 if first.op == "MUL" else size > 50 for size in sizes)

@@ -74,7 +74,7 @@ def _shows_signs_of_samples(session: Session, port: Port) -> bool:
     if _SOUNDS_LIKE_FEATURES.search(port.name):
         return False
     is_named = _SOUNDS_LIKE_SAMPLES.search(port.name)
-    return bool(is_named or rate_input(session)) or any(node.op in _SPECTROGRAM_OPS for node in session.graph.nodes)
+    return bool(is_named or rate_input(session)) or any(node.op in _SPECTROGRAM_OPS for node in session.executor.nodes)
 
 
 def _window_length(port: Port, takes_samples: bool) -> int:

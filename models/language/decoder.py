@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from ...interpreter.runtime import Runtime
+from ...interpreter import Runtime
+from ...kernels import Tensor
 from ...kernels.budget import Budget
 from ...schema import Array, ModelError, TensorSpec, dtype_of
 from .layout import Layout, StepLayout
@@ -34,9 +35,12 @@ class Decoder:
         self._summed: int | None = 0  # how many of them the recurrent state stands for, if that is known
         self._checkpoint: tuple[list[int], list[Array]] = [], []  # a prompt, and the recurrent state after it
         self._decode = self.step(1)
-        self._logits = self._decode.graph.tensors[layout.decode.signature.outputs["logits"]]
         if self._logits.size != layout.vocabulary_size:
             raise ModelError(f"the model states {layout.vocabulary_size} logits, and computes {self._logits}")
+
+    @property
+    def _logits(self) -> Tensor:
+        return self._decode.executor.tensors[self.layout.decode.signature.outputs["logits"]]
 
     def step(self, length: int) -> Step:
         if length not in self.steps:
@@ -104,7 +108,7 @@ class Decoder:
         step.feed(tokens, start)
         self._summed = None
         del self._held[start:]
-        step.graph.invoke()
+        step.executor.invoke()
         self._held += tokens
         self._summed = len(self._held)
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...interpreter.runtime import Runtime
-from ...interpreter.settings import OpResolverType, backend_name, thread_count
+from ...interpreter import Runtime
 from ...kernels import Registry, Rounding
 from ...schema import Array, Limits, default_limits
 from ...schema.garbage import collector_paused
@@ -48,8 +47,8 @@ class LanguageModel:
         limits = limits or default_limits()
         runtime_for = partial(
             Runtime,
-            backend=backend_name(backend, None, OpResolverType.AUTO),
-            threads=thread_count(num_threads),
+            backend=backend,
+            threads=num_threads,
             rounding=rounding,
             registry=registry,
             limits=limits,

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...interpreter.handles import GraphHandle
-from ...interpreter.runtime import Runtime
+from ...interpreter import Runtime
 from ...schema import Array, ModelError
 from ...schema.language import EMBEDDERS
 from .layout import FLOATS, SPAN_NUMBERS, StepLayout
@@ -20,7 +19,9 @@ class Embedder:
     """A model that turns token ids into vectors. Only its shortest signature is compiled, as look-ups cost little."""
 
     def __init__(self, runtime: Runtime) -> None:
-        graphs = [runtime.graphs[signature.subgraph] for signature in runtime.model.signatures] or runtime.graphs[:1]
+        graphs = [runtime.executors[signature.subgraph] for signature in runtime.model.signatures] or runtime.executors[
+            :1
+        ]
         usable = [
             graph
             for graph in graphs
@@ -30,16 +31,16 @@ class Embedder:
         ]
         if not usable:
             raise ModelError("the bundle's embedder should take int32 token ids alone, and give float vectors")
-        self._graph = min(usable, key=lambda graph: graph.inputs[0].size)
-        runtime.allocate(self._graph)
+        self._executor = min(usable, key=lambda graph: graph.inputs[0].size)
+        runtime.allocate(self._executor)
 
     def embed(self, tokens: Sequence[int], rows: Array) -> None:
-        ids = self._graph.inputs[0].array.reshape(-1)
+        ids = self._executor.inputs[0].array.reshape(-1)
         for start in range(0, len(tokens), ids.size):
             some = tokens[start : start + ids.size]
             ids[: len(some)] = some
-            self._graph.invoke()
-            vectors = self._graph.outputs[0].array
+            self._executor.invoke()
+            vectors = self._executor.outputs[0].array
             if vectors.size != ids.size * rows.shape[1]:
                 raise ModelError(
                     f"the bundle's embedder does not give the {rows.shape[1]} numbers a token that it needs"
@@ -56,19 +57,19 @@ class Step:
         signature, self.length = layout.signature, layout.length
         if missing := [name for name in EMBEDDERS if name in layout.inputs and name not in embedders]:
             raise ModelError(f"this model takes {missing[0]!r}, and came without its embedder. Give the whole bundle.")
-        handle = GraphHandle(runtime, runtime.graphs[signature.subgraph])
-        handle.carry(
+        self.runtime, self.executor, self._layout = runtime, runtime.executors[signature.subgraph], layout
+        self.executor.carry(
             inputs={signature.outputs[name]: signature.inputs[name] for name in state},
             memory={signature.inputs[name]: array for name, array in state.items()},
         )
-        handle.allocate()
-        self.runtime, self.graph, self._layout = runtime, handle.graph, layout
+        runtime.allocate(self.executor)
+        tensors = self.executor.tensors
         for name, array in state.items():
-            if (output := handle.tensor(signature.outputs[name])).shape != array.shape:
+            if (output := tensors[signature.outputs[name]]).shape != array.shape:
                 raise ModelError(
                     f"signature {signature.key!r} takes {name!r} as {list(array.shape)}, and gives {output}"
                 )
-        flat = {role: handle.tensor(index).array.reshape(-1) for role, index in layout.inputs.items()}
+        flat = {role: tensors[index].array.reshape(-1) for role, index in layout.inputs.items()}
         self._tokens, self._positions, self._span = flat.get("tokens"), flat["positions"], flat.get("span")
         self._mask = flat["mask"].reshape(self.length, -1) if "mask" in flat else None
         self._embedded = [(embedders[name], flat[name].reshape(self.length, -1)) for name in EMBEDDERS if name in flat]

@@ -3,19 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate, replace_litert
+from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+from .interpreter.litert.drop_in import replace_litert
 from .kernels import Kernel, Registry
 from .schema import Limits
 
 if TYPE_CHECKING:
-    from .interpreter.compiled_model import CompiledModel
-    from .interpreter.tensor_buffer import TensorBuffer
+    from .interpreter.litert.compiled_model import CompiledModel
+    from .interpreter.litert.tensor_buffer import TensorBuffer
     from .models.language.model import LanguageModel
 else:
     _IMPORTED_ON_USE = {
-        "CompiledModel": ".interpreter.compiled_model",
+        "CompiledModel": ".interpreter.litert.compiled_model",
         "LanguageModel": ".models.language.model",
-        "TensorBuffer": ".interpreter.tensor_buffer",
+        "TensorBuffer": ".interpreter.litert.tensor_buffer",
     }
 
     def __getattr__(name: str) -> object:

@@ -31,4 +31,4 @@ def test_a_gap_is_reused():
 
 
 def test_a_long_chain_needs_two_blocks():
-    assert ready(chain(50))._graph.segments[0].plan.arena_size == 128
+    assert ready(chain(50))._main.executor.arena_size == 128

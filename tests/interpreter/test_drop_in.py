@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from featherlite import CompiledModel, TensorBuffer
-from featherlite.interpreter.compile_options import CpuKernelMode, CpuOptions, HardwareAccelerator, Options
-from featherlite.interpreter.drop_in import GenAIOpsRegisterer, InterpreterWithCustomOps
+from featherlite.interpreter.litert.modules import GenAIOpsRegisterer, InterpreterWithCustomOps
+from featherlite.interpreter.litert.options import CpuKernelMode, CpuOptions, HardwareAccelerator, Options
 from support.child import output_of
 from support.compiled_script import model_bytes, transcript
 from support.graphs import one_op

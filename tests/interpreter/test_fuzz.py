@@ -68,7 +68,7 @@ def test_a_trial_notices_a_careless_kernel(monkeypatch, error, kind):
 
 
 def test_a_trial_notices_an_accidental_value_error(monkeypatch):
-    monkeypatch.setattr("featherlite.interpreter.segments.plan_arena", lambda blocks: ())
+    monkeypatch.setattr("featherlite.interpreter.plan.plan_arena", lambda blocks: ())
     assert Trial(chain(), "reference").problems[0].kind == "stray"
 
 

@@ -107,7 +107,7 @@ def test_a_dropped_interpreter_is_freed_without_the_cycle_collector(model, backe
         interpreter = Interpreter(model_content=write_model(model), backend=backend)
         details = interpreter.get_input_details()
         interpreter.run(*[np.ones(d["shape"], d["dtype"]) for d in details])
-        alive = [weakref.ref(tensor) for graph in interpreter._runtime.graphs for tensor in graph.tensors]
+        alive = [weakref.ref(tensor) for graph in interpreter._runtime.executors for tensor in graph.tensors]
         assert alive
         del interpreter
         assert not any(reference() for reference in alive)

@@ -104,7 +104,7 @@ def test_shapes_follow_the_data(backend):
 def test_a_loop_grows_its_result_and_its_graphs_are_no_state(backend):
     interpreter = ready(counting_loop(5), backend)
     assert [values.tolist() for values in interpreter.run([0], [2], [9])] == [[6], [2], [9, 1, 1, 1]]
-    assert not interpreter._runtime.is_stateful(interpreter._graph)
+    assert not interpreter._runtime.is_stateful(0)
 
 
 def test_the_plan_leaves_out_folded_nodes():

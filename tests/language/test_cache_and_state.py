@@ -75,8 +75,8 @@ def test_the_cache_is_one_piece_of_memory_that_native_code_changes_in_place():
     for length, step in decoder.steps.items():
         signature = decoder.layout.prefills.get(length, decoder.layout.decode).signature
         for name, array in decoder.state.items():
-            assert step.graph.tensors[signature.inputs[name]].array is array
-            assert not step.graph.tensors[signature.outputs[name]].has_memory
+            assert step.executor.tensors[signature.inputs[name]].array is array
+            assert not step.executor.tensors[signature.outputs[name]].has_memory
     assert decoder.state["kv_cache_k_0"][0, 0].any(1).tolist() == [True] * 4 + [False] * 20
 
 
@@ -171,7 +171,7 @@ def test_a_wrong_prompt_is_refused_at_the_call(prompt, words):
 
 
 def test_the_default_rounding_is_the_interpreters():
-    default = Interpreter(model_content=chain())._runtime.rounding
+    default = Interpreter(model_content=chain())._runtime.context.rounding
     assert load("no prefill")._decoder.runtime.rounding == default
     assert (
         LanguageModel(content_of(PLAIN), backend="reference", rounding="litert")._decoder.runtime.rounding == "litert"

@@ -41,7 +41,7 @@ def arguments(first, stop, item=ITEM):
 
 def body_ops(interpreter):
     """The names of the kernels that the body's nodes have."""
-    return [type(node.kernel).__name__ for node in interpreter._runtime.graphs[2].nodes]
+    return [type(node.kernel).__name__ for node in interpreter._runtime.executors[2].nodes]
 
 
 @pytest.mark.parametrize("expand", ["RESHAPE", "EXPAND_DIMS"])

@@ -115,5 +115,5 @@ def test_a_long_lstm_is_a_loop_whose_plan_does_not_grow(threads, rng):
         assert_one_native_call(native)
         x = floats(rng, steps, BATCH, DEPTH)
         assert_same([native.run(x)], [reference.run(x)], 1e-4)
-        sizes.add(native._graph.segments[0].plan.partitions[0].program.plan.words.size)
+        sizes.add(native._main.executor.plans[0].steps[0].program.plan.words.size)
     assert max(sizes) < 1.2 * min(sizes)

@@ -38,7 +38,7 @@ def copies(byte_count):
 
 
 def packed(interpreter):
-    return copies(interpreter._runtime.weights.packed_bytes)
+    return copies(interpreter._runtime.packed_bytes)
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_no_name_reaches_the_source(monkeypatch):
 
 def test_the_profile_has_a_time_for_each_kernel():
     runtime = loaded(dense_layers())._runtime
-    seconds = runtime.profile(runtime.graphs[0])
+    seconds = runtime.profile(runtime.executors[0])
     assert sorted(seconds) == [((0, 0),), ((0, 1),)]  # the ADD is fused
     assert min(seconds.values()) > 0
 

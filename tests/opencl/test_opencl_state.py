@@ -214,7 +214,7 @@ def test_a_loop_reads_back_only_its_condition(monkeypatch):
 def test_the_profile_names_the_nodes_inside_a_loop():
     interpreter = on_device(counting_loop(PAIR, lambda body, i, value: body.op("SOFTMAX", [value], PAIR, beta=1.0)))
     outputs_of(interpreter, [INTS(0), INTS(2), np.float32([1, 2])])
-    seconds = interpreter._runtime.profile(interpreter._runtime.graphs[0])
+    seconds = interpreter._runtime.profile(interpreter._runtime.executors[0])
     assert seconds[(0, 0), (2, 1)] > 0
 
 

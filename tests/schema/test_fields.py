@@ -54,11 +54,11 @@ def test_every_option_is_read_by_its_ops_kernel_or_listed():
         if not any(unread.get(op, set()) for op in ops):
             continue
         interpreter, read = Interpreter(model_content=write_model(model), backend="reference"), defaultdict(set)
-        for node in (node for graph in interpreter._runtime.graphs for node in graph.nodes if node.op in unread):
+        for node in (node for graph in interpreter._runtime.executors for node in graph.nodes if node.op in unread):
             node.options = Watched(node.options, read[node.op])
         with suppress(RuntimeError):
             interpreter.allocate_tensors()
-            for tensor in interpreter._graph.inputs:
+            for tensor in interpreter._main.executor.inputs:
                 tensor.array[...] = b"a" if tensor.type == "string" else 1
             interpreter.invoke()
         for op, names in read.items():

@@ -2,16 +2,16 @@
 
 import ctypes
 import mmap
-from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
 import numpy as np
+from contextlib import contextmanager
 
 from featherlite.delegates.native.instance import NativeProgram
 from featherlite.delegates.weights import Weights
 from featherlite.interpreter import runtime
-from featherlite.interpreter.context import Context
+from featherlite.interpreter.compiling.places import Places
 from featherlite.kernels import variables
 from support.native_runs import without_stored_plans
 
@@ -59,18 +59,18 @@ def _is_guarded(array):
     return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)
 
 
-def _guard_place(context, place, side):
+def _guard_place(places, place, side):
     """Whoever owns the memory takes a guarded copy in its place."""
-    if _is_guarded(array := context.array_at(place)):
+    if _is_guarded(array := places.array_at(place)):
         return
     copy = guarded(array, side)
     if place[0] == "tensor":
-        tensor = context.subgraph(place[1]).tensors[place[2]]
-        tensor.array = tensor._own = copy
+        tensor = places.tensors[place[2]]
+        tensor.array = tensor._storage.arrays[tensor.index] = copy
     elif place[0] == "initialized":
-        context.variables.flags[place[1]] = copy
+        places.variables.flags[place[1]] = copy
     else:
-        (variable,) = (each for each in context.variables.by_name.values() if each.header is array)
+        (variable,) = (each for each in places.variables.by_name.values() if each.header is array)
         variable.header = copy
 
 
@@ -83,7 +83,7 @@ def guarding(side, shortfall=0):
         return max(size - shortfall, 1)
 
     def bind_guarded(program, scratch, memory):
-        if not isinstance(memory, Context):  # a level's self-check
+        if not isinstance(memory, Places):  # a level's self-check
             return bind(program, scratch, memory)
         plan = program.plan
         for place, _ in plan.places:

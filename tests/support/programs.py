@@ -111,8 +111,8 @@ def native_interpreter(content, threads=1, **settings):
 def assert_one_native_call(interpreter, subgraph=0):
     handle = interpreter._handle_of(subgraph)
     assert {node.backend for node in handle.plan()} == {"native"}, handle.plan()
-    (segment,) = handle.graph.segments
-    assert len(segment.runners) == 1 and segment.late is None
+    (plan,) = handle.executor.plans
+    assert len(plan.steps) == 1 and plan.prepared.dynamic is None
 
 
 def outcome(interpreter, arrays):

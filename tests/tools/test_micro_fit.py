@@ -32,7 +32,7 @@ def with_output_shapes(model):
         session.run([np.ones(port.shape, port.tensor.dtype) for port in session.inputs])
     except (RuntimeError, ValueError, TypeError):
         return None
-    tensors = tuple(replace(tensor.spec, shape=tensor.shape) for tensor in session.graph.tensors)
+    tensors = tuple(replace(tensor.spec, shape=tensor.shape) for tensor in session.executor.tensors)
     return write_model(Model((replace(fixed, tensors=tensors),)))
 
 

@@ -19,10 +19,9 @@ import numpy as np
 
 from ...delegates.cache import DIRECTORY_VARIABLE
 from ...delegates.native.instance import NativeInstance
-from ...interpreter import Interpreter
-from ...interpreter.graph import Graph
+from ...interpreter import Executor, Interpreter
 from ...kernels import Tensor
-from ...kernels.blame import UncheckedNodeError
+from ...kernels.errors import UncheckedNodeError
 from ...models.files import File
 from ...models.language.model import LanguageModel
 from ...models.predictor import Predictor
@@ -98,7 +97,7 @@ class Trial:
 
     def _exercise(self, interpreter: Interpreter) -> None:
         """Each action goes on from whatever state the last one's failure left."""
-        graph, rng = interpreter._graph, self._rng
+        graph, rng = interpreter._main.executor, self._rng
         run = partial(self._run, interpreter)
         actions: list[Callable[[], object]] = [interpreter.get_tensor_details, interpreter._get_ops_details]
         actions += [interpreter.plan, run]
@@ -118,7 +117,7 @@ class Trial:
     def _run(self, interpreter: Interpreter) -> None:
         interpreter.allocate_tensors()
         self.reached = "invoked" if self.reached == "invoked" else "allocated"
-        for tensor in interpreter._graph.inputs:
+        for tensor in interpreter._main.executor.inputs:
             if not tensor.is_constant and tensor.type not in ("resource", "variant"):
                 interpreter.set_tensor(tensor.index, self._values(tensor))
         interpreter.invoke()
@@ -134,8 +133,8 @@ class Trial:
         def answers() -> list[object]:
             self._rng.setstate(start)
             self._run(interpreter := self._load())
-            outputs = (interpreter.get_tensor(tensor.index) for tensor in interpreter._graph.outputs)
-            is_random = interpreter._runtime.is_stateful(interpreter._graph)  # or it may be
+            outputs = (interpreter.get_tensor(tensor.index) for tensor in interpreter._main.executor.outputs)
+            is_random = interpreter._runtime.is_stateful(0)  # or it may be
             return [(x.shape, None if is_random or x.dtype.hasobject else x.tobytes()) for x in outputs]
 
         with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, {DIRECTORY_VARIABLE: folder}):
@@ -149,14 +148,15 @@ class Trial:
                 raise AssertionError("the model ran only with an empty cache") from error
 
     def _resize(self, interpreter: Interpreter) -> None:
-        for tensor in interpreter._graph.inputs[:1]:
+        for tensor in interpreter._main.executor.inputs[:1]:
             shape = [self._rng.choice((size, size, size, abs(integer(self._rng)) % 2**31)) for size in tensor.shape]
             interpreter.resize_tensor_input(tensor.index, shape)
 
     def _call_signature(self, interpreter: Interpreter, key: str) -> None:
         runner = interpreter.get_signature_runner(key)
-        if all(tensor.nbytes <= LIMITS.tensor_bytes for tensor in runner._inputs.values()):
-            runner(**{name: self._values(tensor) for name, tensor in runner._inputs.items()})
+        inputs = {name: runner._tensors[index] for name, index in runner._inputs.items()}
+        if all(tensor.nbytes <= LIMITS.tensor_bytes for tensor in inputs.values()):
+            runner(**{name: self._values(tensor) for name, tensor in inputs.items()})
 
     def _values(self, tensor: Tensor) -> Array:
         """Mostly numbers that are valid as indices and sizes, and sometimes one that is not."""
@@ -172,7 +172,7 @@ class Trial:
     def _judging(self) -> Iterator[None]:
         try:
             with (
-                _ctrl_c_after(_GRAPH_CALLS_BEFORE_CTRL_C, Graph, "invoke"),
+                _ctrl_c_after(_GRAPH_CALLS_BEFORE_CTRL_C, Executor, "invoke"),
                 _ctrl_c_after(_PAUSES_BEFORE_CTRL_C, NativeInstance, "resume"),
             ):
                 yield

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...interpreter.unsupported import compiled_for
+from ...interpreter import compiled_for
 from ...kernels.arithmetic.mixed_radix import is_supported_length
 from ...schema import Model, ModelError, TensorSpec, called_subgraphs, decode_values
 from .nodes import MicroNode, byte_size, elements, is_constant, scale_and_zero_point, scale_count

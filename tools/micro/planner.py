@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...interpreter.arena import lowest_gap
+from ...interpreter import lowest_gap
 from ...schema import Model, called_subgraphs
 from .nodes import MicroNode, byte_size, is_constant
 from .requests import aligned

@@ -68,7 +68,7 @@ def make_self_test(main: Session, given: Sequence[Input]) -> SelfTest:
     ports = zip(session.inputs, inputs, strict=True)
     return SelfTest(
         search.invokes,
-        [Vector(session.graph.inputs.index(port.tensor), port, values) for port, values in ports],
+        [Vector(session.executor.inputs.index(port.tensor), port, values) for port, values in ports],
         [Vector(k, *each) for k, each in enumerate(zip(session.outputs, outputs, tolerances, strict=True))],
     )
 
@@ -77,7 +77,7 @@ def _tolerance(session: Session, port: Port, values: Array) -> float:
     """Float arithmetic differs in its last bits between devices, which can also move a quantized result by a step."""
     if port.tensor.type == "float32":
         return _FLOAT_TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0))
-    nodes = (node for graph in session.runtime.graphs for node in graph.nodes)
+    nodes = (node for graph in session.runtime.executors for node in graph.nodes)
     has_floats = any(tensor.type == "float32" for node in nodes for tensor in node.outputs)
     return float(has_floats and port.quantization is not None)
 
@@ -91,7 +91,7 @@ class _Search:
         origins = (session.origin(port)[0] for port in session.outputs)
         self._squashers = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
         session.feed(first or [np.zeros(port.shape, port.tensor.dtype) for port in session.inputs])
-        session.graph.keep({node.inputs[0] for node in self._squashers})
+        session.executor.keep(node.inputs[0].index for node in self._squashers)
 
     def climb(self) -> list[Array]:
         ports = self._session.inputs
@@ -105,7 +105,7 @@ class _Search:
                 raise
             best = [np.stack([frame] * self.invokes) for frame in self._first]
             lowest = self.run(best)[1]
-        work = self.invokes * sum(map(multiply_adds, self._session.graph.nodes)) + 100 * sum(v.size for v in best)
+        work = self.invokes * sum(map(multiply_adds, self._session.executor.nodes)) + 100 * sum(v.size for v in best)
         last_gain = 0
         for trial in range(min(_MOST_TRIALS, _MOST_MULTIPLY_ADDS // max(work, 1))):
             if not lowest or trial - last_gain > _MOST_TRIALS_WITHOUT_GAIN:
@@ -134,7 +134,8 @@ class _Search:
         """How far the logits of the last invoke are from the steep part of their function."""
         total = 0.0
         for node in self._squashers:
-            logits = np.atleast_1d(real_values(node.inputs[0], node.inputs[0].array))
+            tensor = self._session.executor.tensors[node.inputs[0].index]
+            logits = np.atleast_1d(real_values(tensor, tensor.array))
             if node.op == "SOFTMAX":
                 logits = np.diff(np.sort(logits)[..., -2:])  # the lead of the best class
             total += max(float(np.abs(logits[np.isfinite(logits)]).min(initial=1e6)) - _STEEP_LOGITS, 0)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...interpreter.feeding import quantization_of
-from ...interpreter.preparation import prepare, run_late
+from ...interpreter import quantization_of, run_dynamic
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.quantization import integer_range, quantized_steps
 from ...kernels.registry import is_stock
@@ -55,7 +54,11 @@ def clamped_output(node: Node, output: Tensor) -> Clamped | None:
 
 
 def _in_float(node: Node, output: Tensor) -> Array | None:
-    if node.kernel.stateful or not is_stock(node.spec, node.kernel) or any(t.spec.is_variable for t in node.inputs):
+    if (
+        node.kernel.stateful
+        or not is_stock(node.spec, type(node.kernel))
+        or any(t.spec.is_variable for t in node.inputs)
+    ):
         return None
     if node.op == "QUANTIZE":
         return real_values(node.input(0), node.input(0).array)
@@ -68,7 +71,7 @@ def _in_float(node: Node, output: Tensor) -> Array | None:
         for ours, theirs in zip(twin.inputs, node.inputs, strict=True):
             ours.make_constant(real_values(theirs, theirs.array))
         with np.errstate(all="ignore"):
-            run_late(twin, prepare(twin))
+            run_dynamic(twin, needs_values=True)
     except (ValueError, RuntimeError):
         return None
     exact = twin.outputs[node.outputs.index(output)].array

@@ -4,19 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...interpreter.evaluation import REFERENCE
-from ...interpreter.feeding import quantization_of
-from ...interpreter.graph import Graph
-from ...interpreter.unsupported import require_supported
+from ...interpreter import REFERENCE, Executor, quantization_of, require_supported
 from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array, Model, called_subgraphs
 from ..costs import multiply_adds
-from ..node_times import FedGraph, NodeTime, arena_size, time_nodes
+from ..node_times import FedGraph, NodeTime, time_nodes
 from ..plain import explain
 from ..timing import measure
 from .memory import arena_use
-from .observer import MOST_TURNS_MEASURED, Observer
+from .observer import MOST_TURNS_MEASURED, Observer, key_of
 from .options import options_that_are_set
 from .ranges import Ranges
 
@@ -41,7 +38,7 @@ class Run:
 def page_content(session: Session, run: Run | None) -> _Json:
     """A model that cannot run still gets its graph."""
     shown, observer, times, measured = session, None, list[NodeTime](), {}
-    backend = session.runtime.backend.name if session.runtime.backend else REFERENCE
+    backend = session.runtime.backend_name
     if run:
         # A back end fuses nodes and hides the tensors between them, so ranges, turns and the arena come from NumPy.
         try:
@@ -52,19 +49,19 @@ def page_content(session: Session, run: Run | None) -> _Json:
             shown, observer, times = on_numpy, watching, nodes + called_nodes
             measured = {
                 "ms": ms,
-                "arenaBytes": arena_size(run.timed.graph),
-                "arena": arena_use(run.timed.graph if backend == REFERENCE else on_numpy.graph),
+                "arenaBytes": run.timed.executor.arena_size,
+                "arena": arena_use(run.timed.executor if backend == REFERENCE else on_numpy.executor),
                 "isRandom": run.is_random,
                 "promptTokens": run.prompt_tokens,
             }
         except (ValueError, RuntimeError) as error:
             session.notes.warn(f"the page has no times or ranges, as the model failed on this input: {explain(error)}")
-    graphs = [_graph(graph, session.model, observer) | _advice(session, graph) for graph in shown.runtime.graphs]
+    graphs = [_graph(graph, session.model, observer) | _advice(session, graph) for graph in shown.runtime.executors]
     if run and times:
         _add_times(graphs, run.timed, times)
     else:
         for index, name in session.backends().items():
-            graphs[session.graph.index]["nodes"][index]["backend"] = name
+            graphs[session.executor.index]["nodes"][index]["backend"] = name
     return measured | {
         "graphs": graphs,
         "main": session.signature.subgraph,
@@ -83,7 +80,7 @@ def _latency_ms(invoke: Callable[[], object]) -> float:
     return measure(invoke, max(runs, 3), warmups=runs // 5).p50_ms
 
 
-def _advice(session: Session, graph: Graph) -> _Json:
+def _advice(session: Session, graph: Executor) -> _Json:
     """What the terminal says if this graph cannot run for lack of a kernel."""
     try:
         require_supported(session.model, session.settings.registry, graph.index)
@@ -103,7 +100,7 @@ def _add_times(graphs: Sequence[_Json], timed: FedGraph, times: Sequence[NodeTim
             graphs[subgraph]["nodes"][index]["fusedInto"] = host
 
 
-def _graph(graph: Graph, model: Model, observer: Observer | None) -> _Json:
+def _graph(graph: Executor, model: Model, observer: Observer | None) -> _Json:
     tensors = [_tensor(tensor, observer) for tensor in graph.tensors]
     for signature in model.signatures:
         if signature.subgraph == graph.index:
@@ -129,11 +126,15 @@ def _node(node: Node, observer: Observer | None) -> _Json:
         "outputs": [tensor.index for tensor in node.outputs],
         "options": options_that_are_set(node),
         "calls": [
-            {"subgraph": index, "role": roles.get(index), "turns": observer.calls[node, index] if observer else None}
+            {
+                "subgraph": index,
+                "role": roles.get(index),
+                "turns": observer.calls[key_of(node), index] if observer else None,
+            }
             for index in dict.fromkeys(called_subgraphs(node.spec))
         ],
         "multiplyAdds": multiply_adds(node),
-        "allMultiplyAdds": observer.multiply_adds[node] if observer else None,
+        "allMultiplyAdds": observer.multiply_adds[key_of(node)] if observer else None,
     }
 
 
@@ -141,8 +142,8 @@ def _tensor(tensor: Tensor, observer: Observer | None) -> _Json:
     facts: _Json = {"name": tensor.name, "type": tensor.type, "shape": tensor.shape, "constant": tensor.is_constant}
     if quantization := quantization_of(tensor):
         facts |= {"scales": quantization.scales.size, "scale": tensor.scale, "zeroPoint": tensor.zero_point}
-    if observer and tensor in observer.ranges:
-        return facts | observer.ranges[tensor].facts()
+    if observer and key_of(tensor) in observer.ranges:
+        return facts | observer.ranges[key_of(tensor)].facts()
     ranges = Ranges()
     if tensor.is_constant or (observer and tensor.spec.is_variable):
         ranges.add(tensor)

@@ -4,7 +4,7 @@ A back end reports only which nodes took time. So its passes are run again here,
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from ...delegates.ir.function import Function, buffers_read, computations
 from ...delegates.ir.memory import Buffer
 from ...delegates.lowering import lower
 from ...delegates.passes import Pass
-from ...interpreter.preparation import prepare
-from ...interpreter.runtime import Runtime
+from ...interpreter import Runtime
 from ...kernels import Node, Tensor
 
 Key = tuple[int, int]  # a subgraph, and a node of it
@@ -33,7 +32,7 @@ def fused_into(runtime: Runtime, ms: Mapping[Key, float]) -> dict[Key, Key]:
             host = moves[host]
         if host in timed:
             hosts[key] = host
-    for graph in runtime.graphs:
+    for graph in runtime.executors:
         _add_views([node for node in graph.nodes if _key(node) in ms], hosts)
     return {key: host for key, host in hosts.items() if key not in timed}
 
@@ -43,18 +42,12 @@ def _key(node: Node) -> Key:
 
 
 def _compiled(runtime: Runtime) -> Iterator[tuple[Function, Iterable[Pass]]]:
-    for graph in runtime.graphs:
-        for nodes, visible, program in (each for segment in graph.segments for each in segment.plan.partitions):
-            if program and runtime.backend:
-                function = _lowered(nodes, set(visible), graph.shapes_vary)
-                yield function, runtime.backend.passes(graph.shapes_vary).values()
-
-
-@np.errstate(all="ignore")
-def _lowered(nodes: Sequence[Node], visible: Set[Tensor], shapes_vary: bool) -> Function:
-    for node in nodes:
-        prepare(node)  # it may last have been prepared for other shapes
-    return lower(Partition(nodes, visible, shapes_vary))
+    for executor in runtime.executors:
+        for nodes, visible, program in (step for plan in executor.plans for step in plan.steps):
+            if program and runtime.compiler:
+                with np.errstate(all="ignore"):
+                    function = lower(Partition(nodes, set(visible), executor.graph.shapes_vary))
+                yield function, runtime.compiler.backend.passes(executor.graph.shapes_vary).values()
 
 
 def _moves(function: Function, passes: Iterable[Pass]) -> Iterator[tuple[Key, Key]]:

@@ -4,22 +4,24 @@ from collections import Counter
 from itertools import accumulate
 from typing import Any
 
-from ...interpreter.graph import Graph
+from ...interpreter import Executor
 
 
-def arena_use(graph: Graph) -> dict[str, Any] | None:
+def arena_use(executor: Executor) -> dict[str, Any] | None:
     """Each tensor's place, and the nodes that it lives from and to. Each segment's arena lies above the last.
 
     The graph must run on NumPy, where the arena's clock ticks once for each node and there is no scratch.
     """
     blocks, base = [], 0
-    last_reader = {tensor: node.index for node in graph.nodes for tensor in node.inputs}
     changes = Counter[int]()  # in the bytes alive, by node
-    for plan in (segment.plan for segment in graph.segments):
-        nodes = [node.index for node in plan.prepared.static]
+    for plan in executor.plans:
+        nodes = [node.index for node in plan.prepared.nodes]
         for tensor, offset, (size, born, dies) in plan.placements:
             if tensor and size:
-                first, last = nodes[born], nodes[dies] if dies < len(nodes) else last_reader[tensor]
+                first, last = (
+                    nodes[born],
+                    nodes[dies] if dies < len(nodes) else executor.graph.last_reader[tensor.index],
+                )
                 blocks.append(
                     {"tensor": tensor.index, "offset": base + offset, "size": size, "first": first, "last": last}
                 )

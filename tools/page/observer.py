@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from ...interpreter.profile import Profile
+from ...interpreter import Profile
 from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array
@@ -12,6 +12,13 @@ from .clamping import clamped_input, clamped_output
 from .ranges import Ranges
 
 MOST_TURNS_MEASURED = 100  # measuring a small node's values takes far longer than running it
+
+Key = tuple[int, int]
+
+
+def key_of(part: Node | Tensor) -> Key:
+    """Its subgraph and index. The objects themselves are replaced whenever a shape changes."""
+    return part.subgraph, part.index
 
 
 class Observer(Profile):
@@ -22,16 +29,16 @@ class Observer(Profile):
         self._session, self._running = session, list[Node]()
         self._last_node: dict[int, int] = {}  # by subgraph
         self.turns = Counter[int]()  # by subgraph
-        self.calls = Counter[tuple[Node, int]]()  # by caller and subgraph
-        self.multiply_adds = Counter[Node]()  # of all turns
-        self.ranges = defaultdict[Tensor, Ranges](Ranges)
+        self.calls = Counter[tuple[Key, int]]()  # by caller and subgraph
+        self.multiply_adds = Counter[Key]()  # of all turns
+        self.ranges = defaultdict[Key, Ranges](Ranges)
 
     def run(self, values: Sequence[Array], real: Mapping[int, Array | None]) -> None:
         """`real` has the numbers that the stored `values` were made from, by the input tensor's index."""
         session = self._session
         session.feed(values)
-        for tensor in session.graph.inputs:
-            self.ranges[tensor].add(tensor, clamped_input(tensor, real.get(tensor.index)))
+        for tensor in session.executor.inputs:
+            self.ranges[key_of(tensor)].add(tensor, clamped_input(tensor, real.get(tensor.index)))
         session.runtime.context.profile = self
         session.invoke()
 
@@ -42,16 +49,16 @@ class Observer(Profile):
         self._running.append(node)
         run()
         self._running.pop()
-        self.multiply_adds[node] += multiply_adds(node)
+        self.multiply_adds[key_of(node)] += multiply_adds(node)
         if self.turns[node.subgraph] <= MOST_TURNS_MEASURED:
             for output in node.outputs:
-                self.ranges[output].add(output, clamped_output(node, output))
+                self.ranges[key_of(output)].add(output, clamped_output(node, output))
 
     def _start_turn(self, subgraph: int) -> None:
         self.turns[subgraph] += 1
         if self._running:
-            self.calls[self._running[-1], subgraph] += 1
+            self.calls[key_of(self._running[-1]), subgraph] += 1
             if self.turns[subgraph] <= MOST_TURNS_MEASURED:
-                graph = self._session.runtime.graphs[subgraph]
-                for tensor in set(graph.inputs).intersection(t for node in graph.nodes for t in node.inputs):
-                    self.ranges[tensor].add(tensor)  # a caller passes on only the arguments that are read
+                executor = self._session.runtime.executors[subgraph]
+                for tensor in {t for t in executor.inputs if t.index in executor.graph.last_reader}:
+                    self.ranges[key_of(tensor)].add(tensor)  # a caller passes on only the arguments that are read

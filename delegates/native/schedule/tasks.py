@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....kernels.tensor import ALIGNMENT
+from ....kernels.memory import ALIGNMENT
 from ...ir.listing import Bindings
 from ...ir.memory import Buffer
 from ..launch import Border, Launch, Operand

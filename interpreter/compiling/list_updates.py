@@ -5,28 +5,32 @@ turn, so the body could never be compiled. Those three nodes get kernels that gi
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from ..kernels import Node
-from ..kernels.list_updates import SetItem, UnusedSlice
-from ..kernels.registry import is_stock
-from ..schema import Operator, Subgraph, TensorSpec, decode_values
+from ...kernels.list_updates import SetItem, UnusedSlice
+from ...kernels.registry import is_stock
+from ...schema import Operator, Subgraph, TensorSpec, decode_values
+from ..graph import Graph
 
 _RESHAPES = ("RESHAPE", "EXPAND_DIMS")
 _OPS_INVOLVED = (*_RESHAPES, "ADD", "SLICE", "CONCATENATION")
 
 
-def steady_list_updates(graph: Subgraph, nodes: Sequence[Node]) -> None:
+def rewrite_list_updates(graph: Graph) -> Graph:
     """An index outside the list is then an error. A user's own kernel for any of these ops leaves all as it is."""
-    if not all(is_stock(node.spec, node.kernel) for node in nodes if node.op in _OPS_INVOLVED):
-        return
-    matcher, by_operator = _Matcher(graph), {node.spec: node for node in nodes}
-    for node in nodes:
-        if update := matcher.list_update(node.spec):
-            by_operator[update.head].kernel, by_operator[update.tail].kernel = UnusedSlice(), UnusedSlice()
-            node.kernel = SetItem()
-            node.inputs = tuple(node.graph_tensors[k] for k in (update.items, update.item, update.position))
+    operators, kernels = list(graph.spec.operators), list(graph.kernels)
+    if not all(is_stock(op, kernel) for op, kernel in zip(operators, kernels, strict=True) if op.op in _OPS_INVOLVED):
+        return graph
+    matcher = _Matcher(graph.spec)
+    updates = {index: update for index, operator in enumerate(operators) if (update := matcher.list_update(operator))}
+    for index, update in updates.items():
+        for unused in (update.head, update.tail):
+            kernels[graph.writer[unused.outputs[0]]] = UnusedSlice
+        operators[index] = replace(operators[index], inputs=(update.items, update.item, update.position))
+        kernels[index] = SetItem
+    spec = replace(graph.spec, operators=tuple(operators))
+    return Graph(graph.index, spec, graph.context, kernels) if updates else graph
 
 
 class _ListUpdate(NamedTuple):

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..kernels import Tensor
-from ..schema import Array, ModelError, Signature
-from ..schema.types import PACKED_BITS
-from .api import Interpreter
-from .compile_options import CpuKernelMode, Environment, HardwareAccelerator, Options
-from .details import outward_dtype
-from .evaluation import REFERENCE
-from .feeding import fits_signature
-from .runner import Runner
+from ...kernels import Tensor
+from ...schema import Array, ModelError, Signature
+from ...schema.types import PACKED_BITS
+from ..api import Interpreter
+from ..details import outward_dtype
+from ..evaluate import REFERENCE
+from ..feeding import fits_signature
+from ..handles import GraphHandle
+from ..runner import Runner
+from .options import CpuKernelMode, Environment, HardwareAccelerator, Options
 from .tensor_buffer import TensorBuffer
 
 _T = TypeVar("_T")
@@ -27,7 +28,12 @@ _HOST_MEMORY = 1  # LiteRT's number for that kind of buffer
 
 class _Port(NamedTuple):
     name: str
-    tensor: Tensor
+    handle: GraphHandle
+    tensor_index: int
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.handle.executor.tensors[self.tensor_index]
 
 
 class _Entry:
@@ -37,8 +43,8 @@ class _Entry:
         self.key = signature.key if signature else _NO_SIGNATURE
         self.handle = interpreter._handle_of(signature.subgraph if signature else 0)
         self.runner = Runner(self.handle, signature)
-        self.inputs = self._ports(self.handle.graph.inputs, signature.inputs if signature else None)
-        self.outputs = self._ports(self.handle.graph.outputs, signature.outputs if signature else None)
+        self.inputs = self._ports(self.handle.executor.graph.inputs, signature.inputs if signature else None)
+        self.outputs = self._ports(self.handle.executor.graph.outputs, signature.outputs if signature else None)
         self.last_inputs: dict[str, TensorBuffer] = {}
 
     def sized_outputs(self) -> list[_Port]:
@@ -50,12 +56,12 @@ class _Entry:
     def names(self) -> dict[str, list[str]]:
         return {"inputs": [port.name for port in self.inputs], "outputs": [port.name for port in self.outputs]}
 
-    def _ports(self, tensors: Sequence[Tensor], names: Mapping[str, int] | None) -> list[_Port]:
+    def _ports(self, indices: Sequence[int], names: Mapping[str, int] | None) -> list[_Port]:
         if names is None:
-            return [_Port(tensor.name, tensor) for tensor in tensors]
-        positions = {tensor: position for position, tensor in enumerate(tensors)}
-        ports = (_Port(name, self.handle.tensor(index)) for name, index in names.items())
-        return sorted(ports, key=lambda port: positions.get(port.tensor, len(tensors)))
+            return [_Port(self.handle.tensor(index).name, self.handle, index) for index in indices]
+        positions = {index: position for position, index in enumerate(indices)}
+        ports = (_Port(name, self.handle, index) for name, index in names.items())
+        return sorted(ports, key=lambda port: positions.get(port.tensor_index, len(indices)))
 
 
 class CompiledModel:
@@ -236,7 +242,8 @@ def _in_order(ports: Sequence[_Port], buffers: Mapping[str, TensorBuffer], role:
 
 
 def _details(ports: Sequence[_Port]) -> dict[str, Any]:
-    return {name: {"name": t.name, "index": t.index, "dtype": t.type, "shape": list(t.shape)} for name, t in ports}
+    named = ((port.name, port.tensor) for port in ports)
+    return {name: {"name": t.name, "index": t.index, "dtype": t.type, "shape": list(t.shape)} for name, t in named}
 
 
 def _requirements(port: _Port) -> dict[str, Any]:
@@ -265,9 +272,11 @@ def _run(entry: _Entry, inputs: Sequence[TensorBuffer], outputs: Sequence[Tensor
         for port in ports:
             _require_plain(port)
     with entry.handle.runtime.lock:
-        feed = {port.tensor: _input_values(port, buffer) for port, buffer in zip(entry.inputs, inputs, strict=True)}
+        feed = {
+            port.tensor_index: _input_values(port, buffer) for port, buffer in zip(entry.inputs, inputs, strict=True)
+        }
         entry.last_inputs = {port.name: buffer for port, buffer in zip(entry.inputs, inputs, strict=True)}
-        results = entry.runner.exchange(feed, (port.tensor for port in entry.outputs))
+        results = entry.runner.exchange(feed, (port.tensor_index for port in entry.outputs))
         for port, buffer, values in zip(entry.outputs, outputs, results, strict=True):
             buffer._store(values, f"output {port.name!r}, {port.tensor},")
 

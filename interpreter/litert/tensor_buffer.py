@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..schema import Array
+from ...schema import Array
 
 # As in LiteRT, a buffer is bytes, which any of these may fill. Refusing others catches NumPy's default, float64.
 _USUAL_TYPES = "bool int8 uint8 int32 int64 float16 float32 bfloat16 float8_e4m3fn float8_e5m2"

@@ -11,9 +11,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
 
-from .api import Interpreter
-from .drop_in import INTERPRETER_EXPORTS, LITERT_VERSION, add_module
-from .settings import OpResolverType, load_delegate
+from ..api import Interpreter
+from ..settings import OpResolverType, load_delegate
+from .modules import INTERPRETER_EXPORTS, LITERT_VERSION, add_module
 
 _INTERPRETER_MODULE = "tensorflow.lite.python.interpreter"
 

@@ -1,8 +1,10 @@
-"""Adds where to a kernel's what."""
+"""A kernel says what is wrong, and the interpreter adds in which node."""
 
 from ..schema import ModelError
-from .checks import KernelError
-from .node import Node
+
+
+class KernelError(RuntimeError):
+    """A node that cannot run as it is."""
 
 
 class NodeError(RuntimeError):
@@ -13,7 +15,8 @@ class UncheckedNodeError(NodeError):
     """A failure that the kernel did not foresee. In a stock kernel, it means that a check is missing."""
 
 
-def blame(node: Node, error: Exception) -> NodeError:
+def blame(node: object, error: Exception) -> NodeError:
+    """The error to show the user, for one that arose in this node."""
     if isinstance(error, MemoryError):
         return NodeError(f"{node}: the machine has too little memory to run it. {error}".strip())
     if isinstance(error, KernelError | NodeError | ModelError):

@@ -1,0 +1,5 @@
+"""Hands prepared nodes to a back end. On the reference back end, nothing here is used."""
+
+from .compiler import Compiler
+
+__all__ = ["Compiler"]

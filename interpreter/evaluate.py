@@ -1,0 +1,96 @@
+"""Runs prepared nodes on NumPy, and checks what users' own kernels do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels import KernelError, Node, Tensor
+from ..kernels.errors import blame
+from ..kernels.registry import is_stock
+from ..schema import Array
+
+REFERENCE = "reference"
+"""The name of NumPy, as a back end."""
+_ADVICE = "Write each output in place: `node.output.array[...] = values`"
+
+
+def evaluate(nodes: Sequence[Node]) -> None:
+    with np.errstate(all="ignore"):  # overflow and NaN are results here, as they are in C
+        for node in nodes:
+            try:
+                if is_stock(node.spec, type(node.kernel)):
+                    node.kernel.eval(node)
+                else:
+                    _evaluate_checked(node)
+            except Exception as error:
+                raise blame(node, error) from error
+
+
+def evaluate_into_storage(node: Node) -> None:
+    """For a node whose outputs have no place in an arena."""
+    try:
+        for output in node.outputs:
+            if not (output.is_dynamic or output.is_constant):
+                output.own_memory()
+    except KernelError as error:
+        raise blame(node, error) from error
+    evaluate([node])
+
+
+def _evaluate_checked(node: Node) -> None:
+    """Generated code holds each tensor's address, so an array that eval puts in its place is copied there."""
+    if node.kernel.stateful:
+        from .users_kernels import resume_from_copy
+
+        resume_from_copy(node)
+    tensors = dict.fromkeys((*node.inputs, *node.outputs))
+    before = [
+        (tensor, tensor.array, tensor.shape) for tensor in tensors if tensor in node.inputs or not tensor.is_dynamic
+    ]
+    try:
+        for tensor in node.inputs:  # other nodes read them too, so `x *= 2` must fail
+            if not tensor.spec.is_variable and tensor not in node.outputs:
+                tensor.array = tensor.array.view()
+                tensor.array.flags.writeable = False
+        returned = node.kernel.eval(node)  # type: ignore[func-returns-value]
+    finally:
+        rebound = [(tensor, tensor.array) for tensor, array, _ in before if tensor.array is not array]
+        for tensor, array, shape in before:
+            tensor.array, tensor.shape = array, shape
+    for tensor, values in rebound:
+        if tensor in node.outputs:
+            _copy_in(tensor, np.asarray(values))
+    for output in node.outputs:
+        if output.is_dynamic and output.has_memory and not output.has_own_memory:
+            output.assign(output.array)
+    if not _adds_nothing(returned, node):
+        raise KernelError(f"eval returned a result, which is not used. {_ADVICE}")
+
+
+def _copy_in(output: Tensor, values: Array) -> None:
+    if values.shape != output.shape:
+        raise KernelError(
+            f"eval gave an output the shape {list(values.shape)}, and prepare gave it {list(output.shape)}. "
+            "In prepare, resize it; or call make_dynamic() if only eval can tell."
+        )
+    output.array[...] = values
+
+
+def _adds_nothing(returned: object, node: Node) -> bool:
+    """It is a C kernel's "all is well", or what the outputs hold anyway."""
+    if returned is None or returned is True or (type(returned) is int and returned == 0):
+        return True
+    each = returned if isinstance(returned, tuple | list) else ()
+    if len(each) == len(node.outputs) and all(map(_holds, node.outputs, each)):
+        return True
+    return len(node.outputs) == 1 and _holds(node.output, returned)
+
+
+def _holds(output: Tensor, values: Any) -> bool:
+    if values is output or values is output.array:
+        return True
+    try:
+        return output.has_memory and np.asarray(values, output.dtype).tobytes() == output.array.tobytes()
+    except (TypeError, ValueError):
+        return False

@@ -23,10 +23,10 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.schema import write_model
-from featherlite.tools.fuzz import cap_memory
-from featherlite.tools.fuzzing.bombs import BOMBS
-from featherlite.tools.fuzzing.graphs import classifier
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from fuzzing.bombs import BOMBS
+from fuzzing.fuzz import cap_memory
+from fuzzing.graphs import classifier
+from support.builder import GraphBuilder, spec
 
 _T = TypeVar("_T")
 Row = tuple[str, bool]  # what was measured, and whether it is within bounds
@@ -48,7 +48,7 @@ def _megabytes(field: str = "RssAnon") -> float:
 
 def _graph(count: int, is_wide: bool = False) -> bytes:
     """A chain of ops; if wide, the last op reads every result, so that all are alive at once."""
-    g = Sketch()
+    g = GraphBuilder()
     results = [g.add(spec("float32", 1, 16))]
     for k in range(count - is_wide):
         results.append(g.op(("ADD", "MUL")[k % 2], results[-1], np.full(16, 1 + k / count, np.float32)))
@@ -83,7 +83,7 @@ def graphs(backend: str) -> Iterator[Row]:
 
 def weights(backend: str) -> Iterator[Row]:
     def layers(megabytes: int) -> bytes:
-        g, matrix = Sketch(), np.full((1581, 1581), 1e-3, np.float32)  # 10 MB
+        g, matrix = GraphBuilder(), np.full((1581, 1581), 1e-3, np.float32)  # 10 MB
         x = g.add(spec("float32", 1, 1581))
         for _ in range(megabytes // 10):
             x = g.op("FULLY_CONNECTED", x, matrix, None)

@@ -31,7 +31,7 @@ from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
 from featherlite.delegates.native.levels import chosen_level
 from featherlite.delegates.native.targets import Target
-from featherlite.tools.costs import multiply_adds
+from featherlite.tools.profiling.costs import multiply_adds
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
 _TURNS, _SUMS, _AMX_TURNS = 100_000, 12, 20_000

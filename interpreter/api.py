@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
 from ..schema import Array, Limits
-from ..schema.forks import fork_delayed
+from ..system.caching import cached_property
+from ..system.forks import fork_delayed
 from .details import Details, op_details, signature_details, tensor_details
 from .feeding import exact_values, shape_from
 from .handles import GraphHandle, PlannedNode

@@ -1,5 +1,6 @@
 """Runs prepared nodes on NumPy, and checks what users' own kernels do."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 from ..kernels import KernelError, Node, Tensor
 from ..kernels.errors import blame
 from ..kernels.registry import is_stock
-from ..schema import Array
+from ..schema import Array, Shape
 
 REFERENCE = "reference"
 """The name of NumPy, as a back end."""
 _ADVICE = "Write each output in place: `node.output.array[...] = values`"
+_to_restore: dict[Node, list[tuple[Tensor, Array, Shape]]] = {}  # for each node that is inside a user's eval
 
 
 def evaluate(nodes: Sequence[Node]) -> None:
@@ -49,6 +51,7 @@ def _evaluate_checked(node: Node) -> None:
         (tensor, tensor.array, tensor.shape) for tensor in tensors if tensor in node.inputs or not tensor.is_dynamic
     ]
     try:
+        _to_restore[node] = before
         for tensor in node.inputs:  # other nodes read them too, so `x *= 2` must fail
             if not tensor.spec.is_variable and tensor not in node.outputs:
                 tensor.array = tensor.array.view()
@@ -56,8 +59,7 @@ def _evaluate_checked(node: Node) -> None:
         returned = node.kernel.eval(node)  # type: ignore[func-returns-value]
     finally:
         rebound = [(tensor, tensor.array) for tensor, array, _ in before if tensor.array is not array]
-        for tensor, array, shape in before:
-            tensor.array, tensor.shape = array, shape
+        _restore_tensors(node)
     for tensor, values in rebound:
         if tensor in node.outputs:
             _copy_in(tensor, np.asarray(values))
@@ -66,6 +68,21 @@ def _evaluate_checked(node: Node) -> None:
             output.assign(output.array)
     if not _adds_nothing(returned, node):
         raise KernelError(f"eval returned a result, which is not used. {_ADVICE}")
+
+
+def _restore_tensors(node: Node) -> None:
+    for tensor, array, shape in _to_restore.pop(node, ()):
+        tensor.array, tensor.shape = array, shape
+
+
+def _restore_in_child() -> None:
+    """The threads that were inside users' kernels do not exist in a forked child."""
+    for node in list(_to_restore):
+        _restore_tensors(node)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_in_child)
 
 
 def _copy_in(output: Tensor, values: Array) -> None:

@@ -22,8 +22,8 @@ from ..kernels.memory import Storage
 from ..kernels.node import InlinedGraph
 from ..kernels.registry import is_stock
 from ..schema import Array, Shape, called_subgraphs
-from ..schema.forks import fork_delayed
-from ..schema.garbage import collector_paused
+from ..system.forks import fork_delayed
+from ..system.garbage import collector_paused
 from .arena import Arena
 from .compiling import Compiler
 from .context import Context

@@ -20,7 +20,7 @@ from ..kernels.parameters import parameters_of
 from ..kernels.parameters.quantize import DequantizeParameters
 from ..kernels.registry import is_stock
 from ..schema.limits import ALWAYS_UNPACKED
-from ..schema.values import unpacked_bytes
+from ..schema.model.values import unpacked_bytes
 from .evaluate import evaluate_into_storage
 from .graph import Graph
 

@@ -10,10 +10,10 @@ from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
 from ..kernels.errors import NodeError
 from ..schema import Limits, Model, ModelError, default_limits, load_model
-from ..schema.forks import delay_forks, fork_delayed
-from ..schema.garbage import collector_paused
-from ..schema.sources import Source
-from ..schema.values import unpacked_bytes
+from ..schema.bundles.sources import Source
+from ..schema.model.values import unpacked_bytes
+from ..system.forks import delay_forks, fork_delayed
+from ..system.garbage import collector_paused
 from .arena import plan_arena
 from .compiling import Compiler
 from .context import Context, Profile

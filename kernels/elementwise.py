@@ -1,13 +1,13 @@
 """The base of ops whose every output element depends only on the broadcast input elements at the same place."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import zip_longest
 from typing import ClassVar
 
 import numpy as np
 
 from ..schema import Array, Shape
+from ..system.caching import cached_property
 from .arithmetic.chunks import map_in_chunks
 from .checks import require, require_quantized, require_same_type, require_type
 from .errors import KernelError

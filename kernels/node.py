@@ -1,11 +1,11 @@
 """A node of the op list, and the kernel that gives it meaning."""
 
 from collections.abc import Hashable, Mapping, Sequence, Set
-from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from .. import schema
 from ..schema import Array, Model, Operator, Options, Shape, decode_flexbuffer
+from ..system.caching import cached_property
 from .errors import KernelError
 from .tensor import Tensor
 from .variables import Variables

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..schema import Array, Limits, Shape, TensorSpec, decode_values, dtype_of
+from ..schema.model.values import require_enough_data
 from ..schema.types import PACKED_BITS
-from ..schema.values import require_enough_data
+from ..system.caching import cached_property
 from .budget import Budget
 from .errors import KernelError
 from .memory import Storage

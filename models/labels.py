@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..schema.metadata import packed_file, packed_names
+from ..schema.metadata.standard import packed_file, packed_names
 from .files import File, naming
 from .label_documents import from_document, parse_label_map, parse_literal, parse_yaml
 from .label_tables import NAME_HEADING, Names, from_lines, from_table

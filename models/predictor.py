@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
 from ..schema import Array
+from ..system.caching import cached_property
 from .files import File
 from .inputs import Feed, Frame, FrameSet, Input
 from .inputs.fitting import to_stored

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from ..interpreter import Executor, GraphHandle, Runner, Runtime, quantization_o
 from ..kernels import Node, Tensor
 from ..kernels.arithmetic.quantization import dequantize
 from ..schema import Array, ModelError, Quantization, Shape, Signature
-from ..schema.metadata import Metadata, TensorMetadata, read_metadata
-from ..schema.ultralytics import UltralyticsExport, read_export
+from ..schema.metadata.standard import Metadata, TensorMetadata, read_metadata
+from ..schema.metadata.ultralytics import UltralyticsExport, read_export
+from ..system.caching import cached_property
 from .settings import FilePath, Notes, Settings
 
 _TRIAL_SIZE = 64

@@ -1,12 +1,15 @@
 """The .tflite format: bytes to checked, plain data, and back."""
 
-from .calls import called_subgraphs
-from .content import content_digest, file_offset
+from .bundles.sources import load_model
+from .encoding.layouts import BUILTIN_OPS
 from .errors import ModelError
-from .flexbuffer import decode_flexbuffer, encode_flexbuffer
-from .layouts import BUILTIN_OPS
 from .limits import Limits, default_limits
-from .model import (
+from .model.calls import called_subgraphs
+from .model.content import content_digest, file_offset
+from .model.flexbuffer import decode_flexbuffer, encode_flexbuffer
+from .model.options import Options, make_options
+from .model.reader import read_model
+from .model.records import (
     BlockQuantization,
     Model,
     Operator,
@@ -18,12 +21,9 @@ from .model import (
     Subgraph,
     TensorSpec,
 )
-from .options import Options, make_options
-from .reader import read_model
-from .sources import load_model
+from .model.values import decode_values, encode_values, require_enough_data, unpack_bits
+from .model.writer import write_model
 from .types import Array, dtype_of, type_of
-from .values import decode_values, encode_values, require_enough_data, unpack_bits
-from .writer import write_model
 
 __all__ = [
     "BUILTIN_OPS",

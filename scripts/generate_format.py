@@ -1,4 +1,4 @@
-"""Writes schema/format.py from the FlatBuffers code that comes with LiteRT. Run it after upgrading LiteRT.
+"""Writes schema/encoding/format.py from the FlatBuffers code that comes with LiteRT. Run it after upgrading LiteRT.
 
     python scripts/generate_format.py
 
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as litert
 
-TARGET = Path(__file__).parents[1] / "schema/format.py"
+TARGET = Path(__file__).parents[1] / "schema/encoding/format.py"
 _HEAD = '''"""The enums and tables of the .tflite format, as of LiteRT {version}.
 
 Written by scripts/generate_format.py: do not edit. It is all literals, so that it is quick to import.

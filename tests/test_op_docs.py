@@ -5,10 +5,10 @@ from operator import attrgetter
 from pathlib import Path
 
 import pytest
+from op_table import main, op_table
 
 import featherlite
 from featherlite.testing import SingleOpModel, TensorData
-from featherlite.tools.op_table import main, op_table
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDE = (DOCS / "adding-an-op.md").read_text(encoding="utf-8")
@@ -16,7 +16,7 @@ GUIDE = (DOCS / "adding-an-op.md").read_text(encoding="utf-8")
 
 def test_the_op_table_is_current():
     is_current = (DOCS / "ops.md").read_text(encoding="utf-8") == op_table()
-    assert is_current, "run: python -m featherlite.tools.op_table"
+    assert is_current, "run: python scripts/op_table.py"
 
 
 def test_the_command_writes_builtin_and_custom_ops_apart(tmp_path):

@@ -21,14 +21,10 @@ def files_under(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
-def test_every_package_in_the_tree_is_listed():
-    found = {
-        ".".join((name, *path.parent.parts))
-        for name, folder in FOLDERS.items()
-        for path in files_under(folder)
-        if path.name == "__init__.py"
-    }
-    assert found | {"featherlite"} == set(SETUPTOOLS["packages"])
+def test_every_folder_of_code_is_a_package():
+    """setuptools finds those by itself."""
+    files = [folder / path for folder in FOLDERS.values() for path in files_under(folder)]
+    assert {path.parent for path in files if not path.with_name("__init__.py").exists()} == set()
 
 
 def test_every_file_of_the_tree_is_chosen_for_the_wheel():
@@ -40,9 +36,9 @@ def test_every_file_of_the_tree_is_chosen_for_the_wheel():
     def is_chosen(name, path):
         package = ".".join((name, *path.parent.parts))
         patterns = ["*.py", *package_data["*"], *package_data.get(package, [])]
-        return package in SETUPTOOLS["packages"] and any(map(path.match, patterns))
+        return any(map(path.match, patterns))
 
-    assert {("featherlite", Path("py.typed")), ("featherlite.schema", Path("reader.py"))} <= set(files)
+    assert {("featherlite", Path("py.typed")), ("featherlite.schema", Path("limits.py"))} <= set(files)
     assert [file for file in files if not is_chosen(*file)] == []
 
 

@@ -2,9 +2,9 @@
 
 from ...kernels import Context, Tensor
 from ...schema import Array, Model
-from ...schema.content import file_offset
+from ...schema.model.content import file_offset
+from ...schema.model.values import is_mapped
 from ...schema.types import PACKED_BITS
-from ...schema.values import is_mapped
 from ..ir.constants import ITEM_SIZE, Constant, derived, in_file, of_tensor, of_values
 from ..weights.makers import converted, dequantized, reinterpreted, unpacked
 

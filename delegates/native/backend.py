@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...kernels import Node
-from ...schema.forks import fork_delayed
-from ...schema.parallel import usable_cores
+from ...system.cores import usable_cores
+from ...system.forks import fork_delayed
 from ..cache import PLANS, key_of
 from ..dump import is_dumping
 from ..ir.constants import largest_literal

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from ...schema.forks import fork_delayed
-from ...schema.parallel import map_in_threads, uninterrupted
+from ...system.forks import fork_delayed
+from ...system.threads import map_in_threads, uninterrupted
 from ..cache import KERNELS, key_of, source_digest
 from .emit.driver import RunSpec, ServeSpec
 from .emit.elf import machine_code

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.parallel import uninterrupted
+from ...system.threads import uninterrupted
 from ..cache import KERNELS, key_of, source_digest
 from .executable import Executable, may_use_amx
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...kernels.arithmetic.linear import blockwise_real_weights
 from ...kernels.arithmetic.quantization import dequantize
 from ...schema import Array, Quantization
-from ...schema.values import unpack_bits
+from ...schema.model.values import unpack_bits
 
 _F = TypeVar("_F", bound=Callable[..., None])
 _BYTES_AT_ONCE = 2**17  # so that the copies made on the way stay in cache

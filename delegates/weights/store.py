@@ -4,7 +4,6 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import accumulate
 from weakref import WeakValueDictionary
 
@@ -13,9 +12,10 @@ import numpy as np
 from ...kernels import KernelError
 from ...kernels.memory import ALIGNMENT, aligned_bytes
 from ...schema import Array, Limits, Model, content_digest
-from ...schema.content import release_pages
 from ...schema.limits import excess
-from ...schema.parallel import map_in_threads
+from ...schema.model.content import release_pages
+from ...system.caching import cached_property
+from ...system.threads import map_in_threads
 from ..ir.constants import Constant
 from .makers import MAKERS
 

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence, Set
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...kernels import Node, Tensor
 from ...kernels.memory import Storage
 from ...kernels.node import InlinedGraph
 from ...schema import Array, content_digest
+from ...system.caching import cached_property
 from ..context import Context
 from ..graph import Graph
 from ..plan import MOST_PLANS, Liveness, Shapes, Step, on_numpy

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 from ..tensor import Tensor
 from .activation import Bounds
 from .fixed_point import Multiplier, high_mul, high_mul16, rounding_shift, saturating_shift

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array, ModelError, decode_flexbuffer
-from ...schema.records import record
+from ...system.records import record
 from ..checks import number_option, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
 from ..node import Node

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array, BlockQuantization, Shape
-from ...schema.records import record
+from ...system.records import record
 from ..checks import require, require_type
 from ..node import Node
 from ..tensor import Tensor

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 

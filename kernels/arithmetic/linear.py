@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 from .activation import Bounds, store_clamped
 from .estimates import bands, can_estimate, store_estimated
 from .fixed_point import Multiplier, round_half_away

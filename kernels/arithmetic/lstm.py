@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 from ..checks import require, require_rank
 from ..tensor import Tensor
 from .recurrent import Product, require_shape, require_state

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, quantized_bounds

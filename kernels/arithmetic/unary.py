@@ -1,11 +1,10 @@
 """Quantized functions of one input. Each rule maps raw values, as int64, to the output's raw values."""
 
-from functools import cached_property
-
 import numpy as np
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.caching import cached_property
+from ...system.records import record
 from ..checks import require
 from ..tensor import Tensor
 from .activation import Bounds, type_bounds

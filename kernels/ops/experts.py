@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...schema import Array
-from ...schema.values import unpack_bits
+from ...schema.model.values import unpack_bits
 from ..checks import require, require_type, whole_option
 from ..errors import KernelError
 from ..node import Node

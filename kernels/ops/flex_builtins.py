@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...schema import BUILTIN_OPS, Array, Operator, encode_flexbuffer, make_options
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..arithmetic.products import Derived
 from ..checks import require_rank
 from ..errors import KernelError

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ...schema import Array
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..arithmetic.indexing import in_range, known_ints, require_rank_at_least
 from ..checks import number_option, require, require_rank, require_same_type, require_type
 from ..elementwise import Elementwise, broadcast_shape, widened

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...schema import Shape
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..checks import require, require_same_type, require_type
 from ..node import Kernel, Node
 from ..registry import custom

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from ...schema import Array, Shape
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..arithmetic.indexing import known_ints, require_shape, with_size
 from ..arithmetic.taps import cells_inside, live_taps, tap_slices
 from ..arithmetic.window import Window, output_shape

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from ...schema import Array
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..arithmetic.boxes import best_first, ordered_corners, suppress
 from ..arithmetic.indexing import known_int, require_shape, require_single
 from ..checks import require, require_rank, require_type

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from ...schema import Array
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 from ..checks import require
 from ..node import Node
 from ..registry import custom

@@ -1,11 +1,11 @@
 """What convolutions and matrix products share: their types, their arithmetic, and the steps of eval."""
 
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ...schema import Array
+from ...system.caching import cached_property
 from ..arithmetic.activation import quantized_bounds, real_bounds
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.hybrid import QuantizedRows, quantize_rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.records import record
 from ..arithmetic.fixed_point import INT32_MAX, round_half_away
 from ..arithmetic.rescaling import OutputScaling
 

@@ -1,12 +1,12 @@
 """RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR."""
 
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ...schema import Array
-from ...schema.records import record
+from ...system.caching import cached_property
+from ...system.records import record
 from ..arithmetic.fixed_point import round_half_away
 
 BilinearForm = Literal["float", "fixed", "rounded", "truncated"]  # the last two are uint8's, in float32

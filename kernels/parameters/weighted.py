@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ...schema import Array, Shape
-from ...schema.records import record
+from ...system.records import record
 from ..arithmetic.linear import Arithmetic
 from ..arithmetic.window import Window
 from ..tensor import Tensor

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...kernels.arithmetic.quantization import quantize
 from ...schema import Array, Model, Operator, Quantization, Signature, Subgraph, TensorSpec, encode_values, make_options
-from ...schema.metadata import Metadata, TensorMetadata, write_with_metadata
+from ...schema.metadata.standard import Metadata, TensorMetadata, write_with_metadata
 from .network import STRIDES, Network
 from .shapes import LABELS
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ...schema import Array
+from ...system.caching import cached_property
 from ..files import File, naming
 from ..session import Port, Session
 from ..settings import Notes, Preset, Resize

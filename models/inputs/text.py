@@ -4,12 +4,12 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
 from ...schema import Array
-from ...schema.metadata import packed_file
+from ...schema.metadata.standard import packed_file
+from ...system.caching import cached_property
 from ..files import File, naming
 from ..session import Port, Session
 

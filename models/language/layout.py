@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...schema import Model, ModelError, Shape, Signature, TensorSpec, decode_values
-from ...schema.foreign import listed
-from ...schema.language import EMBEDDERS
+from ...schema.bundles.foreign import listed
+from ...schema.bundles.language import EMBEDDERS
 
 _ROLES = {
     **dict.fromkeys(("tokens", "token_ids"), "tokens"),

@@ -11,10 +11,10 @@ import numpy as np
 from ...interpreter import Runtime
 from ...kernels import Registry, Rounding
 from ...schema import Array, Limits, default_limits
-from ...schema.garbage import collector_paused
-from ...schema.language import load_bundle
-from ...schema.parallel import in_background
-from ...schema.sources import Source
+from ...schema.bundles.language import load_bundle
+from ...schema.bundles.sources import Source
+from ...system.garbage import collector_paused
+from ...system.threads import in_background
 from .answer import Answer
 from .decoder import Decoder
 from .layout import find_layout

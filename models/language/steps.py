@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from ...interpreter import Runtime
 from ...schema import Array, ModelError
-from ...schema.language import EMBEDDERS
+from ...schema.bundles.language import EMBEDDERS
+from ...system.caching import cached_property
 from .layout import FLOATS, SPAN_NUMBERS, StepLayout
 
 # What a mask holds for a position that is seen, and for one that is hidden. Back ends skip those of -1e9 or less.

@@ -1,11 +1,11 @@
 """A model's conventions for text: its tokenizer, its way of writing a conversation, and its start and stop tokens."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ...schema.foreign import listed
-from ...schema.language import ROLES, Affixes, ChatFormat, Token, TokenizerFile
+from ...schema.bundles.foreign import listed
+from ...schema.bundles.language import ROLES, Affixes, ChatFormat, Token, TokenizerFile
+from ...system.caching import cached_property
 from .tokenizers import TEXT_EXTRA, Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...schema.language import ChatFormat, TokenizerFile
+from ...schema.bundles.language import ChatFormat, TokenizerFile
 from ..files import File, naming
 from ..settings import FilePath
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ...schema.language import TokenizerFile
+from ...schema.bundles.language import TokenizerFile
 
 TEXT_EXTRA = "the `text` extra: pip install tokenizers sentencepiece jinja2"
 _MARKUP = re.compile(r"(<[^<>\s]{1,64}>|\[[^\[\]\s]{1,64}\])")  # what SentencePiece's control tokens look like

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from ...schema import Array, ModelError, anchor_table
-from ...schema.anchor_table import AnchorTable
+from ...schema import Array, ModelError
+from ...schema.metadata import anchor_table
+from ...schema.metadata.anchor_table import AnchorTable
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from ..settings import Preset
 from .answers import Detection

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...schema import Array
-from ...schema.metadata import ScoreCalibration, packed_file
+from ...schema.metadata.standard import ScoreCalibration, packed_file
 from ..files import File
 from ..session import Port, Session
 from ..settings import Notes

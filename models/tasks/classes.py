@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
 from ...schema import Array
-from ...schema.metadata import packed_names
+from ...schema.metadata.standard import packed_names
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from ..settings import Resize
 from .answers import Class

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
 from ...schema import Array
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from .answers import Landmark
 from .face_mesh import refine

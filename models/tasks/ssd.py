@@ -1,12 +1,12 @@
 """Detectors that end in TFLite_Detection_PostProcess."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from ...kernels import Node
 from ...schema import Array
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from .answers import Detection
 from .calibration import Calibration

@@ -1,13 +1,13 @@
 """What every task has in common."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
 from ...schema import Array
+from ...system.caching import cached_property
 from ..inputs.pictures import LETTERBOX_GREY, Layout, View, layout_of
 from ..labels import Labels
 from ..session import Port, Session

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import combinations
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ...schema import Array, Shape
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from ..settings import Resize
 from .answers import Detection

@@ -1,10 +1,10 @@
 """The command line's commands as functions. Keywords are its options, and results hold what `--json` prints."""
 
-from .tools.accuracy import evaluate
-from .tools.benchmark import bench
-from .tools.comparison import compare
-from .tools.inspection import inspect
-from .tools.jobs import batch
-from .tools.running import run
+from .tools.commands.evaluate import evaluate
+from .tools.commands.bench import bench
+from .tools.commands.compare import compare
+from .tools.commands.inspect import inspect
+from .tools.commands.batch import batch
+from .tools.commands.run import run
 
 __all__ = ["batch", "bench", "compare", "evaluate", "inspect", "run"]

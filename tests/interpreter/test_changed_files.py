@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter, Kernel, LanguageModel, Registry
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.child import output_of
 from support.language import ids, saying
 from support.programs import program

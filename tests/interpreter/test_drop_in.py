@@ -83,7 +83,7 @@ def test_a_misspelled_input_is_not_answered_from_the_previous_one():
 def test_the_reference_kernel_mode_has_the_rounding_of_those_kernels():
     options = Options(cpu_options=CpuOptions(kernel_mode=CpuKernelMode.REFERENCE))
     runtime = CompiledModel.from_buffer(model_bytes(), options=options)._entries[0].handle.runtime
-    assert (runtime.backend, runtime.context.rounding) == (None, "litert")
+    assert (runtime.compiler, runtime.context.rounding) == (None, "litert")
 
 
 def test_host_memory_is_shared_and_takes_the_shape_of_its_input():

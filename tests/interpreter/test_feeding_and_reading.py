@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.graphs import accumulator, classifier, hash_table
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from fuzzing.graphs import accumulator, classifier, hash_table
+from support.builder import GraphBuilder, spec
 from support.tiny_graphs import chain, lstm, passing_on, ready, two_signatures
 
 X = np.float32([[1, 2]])
@@ -44,7 +44,7 @@ def test_a_mismatch_shows_both_shapes_and_the_likely_cause(value, words):
 
 
 def reshaping_to(*shape):
-    g = Sketch()
+    g = GraphBuilder()
     return g.to_bytes(g.op("NEG", g.op("RESHAPE", spec("float32", 1, 2, 2), np.int32(shape))))
 
 
@@ -106,7 +106,7 @@ def test_an_intermediate_of_a_stateful_model_needs_the_flag():
 
 
 def test_an_intermediate_of_a_random_model_needs_the_flag():
-    g = Sketch()
+    g = GraphBuilder()
     noise = g.op("RANDOM_UNIFORM", np.int32([2]))
     interpreter = ready(g.to_bytes(g.op("NEG", noise)))
     interpreter.invoke()
@@ -146,7 +146,7 @@ def test_views_outlive_everything_and_copies_never_change(backend):
 
 
 def test_a_constant_changes_through_set_tensor_only(backend):
-    g = Sketch()
+    g = GraphBuilder()
     interpreter = ready(g.to_bytes(g.op("ADD", g.op("NEG", X), spec("float32", 1, 2))), backend)
     with pytest.raises(ValueError, match="read-only"):
         interpreter.tensor(0)()[...] = 0
@@ -190,6 +190,6 @@ def test_a_process_pool_equals_serial_runs():
 
 
 def test_int8_softmax_over_1001_equal_logits(backend):
-    g = Sketch()
+    g = GraphBuilder()
     scores = g.op("SOFTMAX", spec("int8", 1, 1001, scale=0.1), out=spec("int8", scale=1 / 256, zero=-128), beta=1.0)
     assert ready(g.to_bytes(scores), backend).run_raw(np.zeros((1, 1001))).tolist() == [[-128] * 1001]

@@ -9,11 +9,11 @@ from featherlite.delegates.native.instance import NativeInstance
 from featherlite.delegates.native.plan import decode_plan
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import write_model
-from featherlite.tools import fuzz
-from featherlite.tools.fuzzing.graphs import fixed_shape_loop, graph_models
-from featherlite.tools.fuzzing.jobs import jobs
-from featherlite.tools.fuzzing.mutations import mutant
-from featherlite.tools.fuzzing.trial import Trial
+from fuzzing import fuzz
+from fuzzing.graphs import fixed_shape_loop, graph_models
+from fuzzing.jobs import jobs
+from fuzzing.mutations import mutant
+from fuzzing.trial import Trial
 from support.tiny_graphs import chain
 
 

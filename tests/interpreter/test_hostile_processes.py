@@ -27,9 +27,9 @@ def in_a_child(check):
 @pytest.mark.parametrize("method", ["eval", "prepare"])
 def test_a_child_answers_though_another_thread_was_in_a_run(method):
     code = f"""
-from functools import cached_property
+from featherlite.system.caching import cached_property
 from featherlite import Interpreter, Kernel, Registry
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import program
 
 registry, is_inside, may_go_on, parent = Registry(), threading.Event(), threading.Event(), os.getpid()

@@ -9,8 +9,8 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.graphs import data_dependent
-from featherlite.tools.fuzzing.sketch import spec
+from fuzzing.graphs import data_dependent
+from support.builder import spec
 from support.child import output_of
 from support.interrupts import lines_of, two_counters
 from support.programs import ints, program
@@ -68,7 +68,7 @@ _REAL_SIGNALS = """
 import faulthandler, gc, os, random, signal
 import numpy as np
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import program
 
 faulthandler.dump_traceback_later(100, exit=True)  # a lock that is left held shows as a hang

@@ -7,9 +7,9 @@ import pytest
 
 from featherlite import Interpreter, Kernel, Limits, Registry
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing import graphs as fuzz_graphs
-from featherlite.tools.fuzzing.bombs import BOMBS
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from fuzzing import graphs as fuzz_graphs
+from fuzzing.bombs import BOMBS
+from support.builder import GraphBuilder, spec
 from support.interrupts import stopped_by_ctrl_c
 from support.tiny_graphs import chain, ready
 
@@ -65,7 +65,7 @@ def test_a_dynamic_output_is_held_to_the_limit_and_the_next_run_works(backend):
 
 
 def test_a_large_constant_expression_runs_instead_of_being_stored():
-    g = Sketch()
+    g = GraphBuilder()
     interpreter = ready(g.to_bytes(g.op("SUM", g.op("FILL", np.int32([9 << 20]), np.float32([1])), np.int32([0]))))
     assert [node.op for node in interpreter.plan()] == ["FILL", "SUM"]
 
@@ -79,7 +79,7 @@ def test_ctrl_c_stops_an_endless_loop_and_the_next_run_works(backend):
 
 
 def test_a_bad_index_fails_one_run_only(backend):
-    g = Sketch()
+    g = GraphBuilder()
     interpreter = ready(g.to_bytes(g.op("GATHER", np.float32([5, 6]), spec("int32", 1))), backend)
     for index in (2, -1, 2**31 - 1):
         with pytest.raises(RuntimeError, match=r"node 0 \(GATHER"):
@@ -88,7 +88,7 @@ def test_a_bad_index_fails_one_run_only(backend):
 
 
 def test_a_kernels_stray_exception_gets_the_nodes_name():
-    registry, g = Registry(), Sketch()
+    registry, g = Registry(), GraphBuilder()
 
     @registry.custom("Careless")
     class Careless(Kernel):
@@ -126,7 +126,7 @@ def test_memory_is_flat_while_shapes_keep_changing(traced):
 
 
 def test_a_variable_whose_zero_point_is_out_of_range_starts_at_the_nearest_value():
-    g = Sketch()
+    g = GraphBuilder()
     assert ready(g.to_bytes(g.add(spec("int8", 1, scale=1, zero=999, is_variable=True)))).run_raw().tolist() == [127]
 
 

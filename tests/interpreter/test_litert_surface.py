@@ -9,8 +9,8 @@ import pytest
 
 import featherlite
 from featherlite.schema import SparseLevel, Sparsity, write_model
-from featherlite.tools.fuzzing import graphs as fuzz_graphs
-from featherlite.tools.fuzzing.sketch import spec
+from fuzzing import graphs as fuzz_graphs
+from support.builder import spec
 from support.tiny_graphs import chain, densifying, lstm, passing_on, two_signatures
 
 litert = pytest.importorskip("ai_edge_litert.interpreter", reason="LiteRT, the oracle, is not installed")

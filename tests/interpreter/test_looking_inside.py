@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.graphs import data_dependent
+from fuzzing.graphs import data_dependent
 from support.programs import COUNT, assert_one_native_call, ints, native_interpreter, program
 from support.tiny_graphs import two_signatures
 

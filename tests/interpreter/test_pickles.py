@@ -13,7 +13,7 @@ from featherlite.interpreter.snapshot import Snapshot
 from featherlite.kernels import Tensor
 from featherlite.kernels.ops.hashtables import _Table
 from featherlite.kernels.ops.resource_variables import _Variable
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import ints, program
 
 ONE = spec("float32", 1)

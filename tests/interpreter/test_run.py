@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.graphs import counting_loop, data_dependent
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from fuzzing.graphs import counting_loop, data_dependent
+from support.builder import GraphBuilder, spec
 from support.tiny_graphs import chain, passing_on, ready, two_signatures
 
 UNIT = passing_on(spec("int8", 4, scale=1 / 255, zero=-128))
@@ -108,6 +108,6 @@ def test_a_loop_grows_its_result_and_its_graphs_are_no_state(backend):
 
 
 def test_the_plan_leaves_out_folded_nodes():
-    g = Sketch()
+    g = GraphBuilder()
     model = g.to_bytes(g.op("ADD", g.op("NEG", np.float32([1])), spec("float32", 1)))
     assert ready(model).plan() == [(1, "ADD", "reference")]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import ints, program
 
 TABLE = np.ones((5, 2), np.float32)

@@ -8,7 +8,7 @@ import pytest
 
 from featherlite import Interpreter, Kernel, Registry
 from featherlite.commands import run
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import ints, program
 
 X = np.float32([1, 2, 3])

@@ -9,7 +9,7 @@ from featherlite.delegates.ir.expr import literal, load
 from featherlite.delegates.ir.memory import Buffer, constant, scratch
 from featherlite.delegates.ir.operations import If, While
 from featherlite.delegates.ir.printing import function_text
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.functions import NODE, copy, function, write
 from support.programs import native_interpreter, program
 

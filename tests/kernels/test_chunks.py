@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from featherlite.kernels.arithmetic import chunks
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 from support.oracle import random_values
 from support.tiny_graphs import ready
 
@@ -29,7 +29,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_temporaries_are_smaller_than_the_tensors(name):
-    (inputs, output, options), g = CASES[name], Sketch()
+    (inputs, output, options), g = CASES[name], GraphBuilder()
     interpreter = ready(g.to_bytes(g.op(name.split()[0], *inputs, out=output, **options)))
     tracemalloc.start()
     try:
@@ -50,7 +50,7 @@ def test_chunks_give_what_one_call_gives(monkeypatch):
 
 @pytest.mark.parametrize("axis", range(3))
 def test_each_chunk_gets_its_own_channels_scales(axis):
-    shape, g = (2, 300, 301), Sketch()
+    shape, g = (2, 300, 301), GraphBuilder()
     scales = np.linspace(0.1, 1, shape[axis], dtype=np.float32)
     interpreter = ready(g.to_bytes(g.op("DEQUANTIZE", spec("int8", *shape, scale=scales, axis=axis))))
     x = random_values(np.random.default_rng(0), "int8", shape)

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from featherlite.kernels.parameters import parameters_of
-from featherlite.tools.fuzzing.ops import op_models
+from fuzzing.ops import op_models
 from support.lone_nodes import evaluated_node
 
 

@@ -12,7 +12,7 @@ from featherlite.delegates import lowering
 from featherlite.delegates.lowering import rules
 from featherlite.kernels.parameters import parameters_of
 from featherlite.kernels.registry import STOCK
-from featherlite.tools.fuzzing.ops import op_models
+from fuzzing.ops import op_models
 from support.graphs import one_op
 from support.lone_nodes import evaluated_node
 from support.oracle import run

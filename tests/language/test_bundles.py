@@ -7,13 +7,13 @@ import pytest
 
 from featherlite import Interpreter, LanguageModel, Limits
 from featherlite.schema import content_digest, load_model
-from featherlite.schema.file_copies import MappedCopy
-from featherlite.schema.language import load_bundle
-from featherlite.schema.litertlm import SectionKind
-from featherlite.schema.protobuf import Message
-from featherlite.tools.fuzzing.bundles import bundle_mutant
-from featherlite.tools.fuzzing.language import deflated, litertlm, message, task
-from featherlite.tools.fuzzing.trial import Trial
+from featherlite.schema.bundles.language import load_bundle
+from featherlite.schema.bundles.litertlm import SectionKind
+from featherlite.schema.encoding.protobuf import Message
+from featherlite.system.file_copies import MappedCopy
+from fuzzing.bundles import bundle_mutant
+from fuzzing.language import deflated, litertlm, message, task
+from fuzzing.trial import Trial
 from support.language import ids, saying, scripted
 from support.tiny_graphs import chain
 

@@ -7,7 +7,7 @@ import pytest
 from featherlite import Interpreter, LanguageModel, Limits
 from featherlite.models.language.decoder import cheapest_lengths
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.language import TinyLanguageModel, embedder, litertlm
+from fuzzing.language import TinyLanguageModel, embedder, litertlm
 from support.interrupts import lines_of
 from support.language import expected_logits, record_runs
 from support.tiny_graphs import chain
@@ -172,9 +172,10 @@ def test_a_wrong_prompt_is_refused_at_the_call(prompt, words):
 
 def test_the_default_rounding_is_the_interpreters():
     default = Interpreter(model_content=chain())._runtime.context.rounding
-    assert load("no prefill")._decoder.runtime.rounding == default
+    assert load("no prefill")._decoder.runtime.context.rounding == default
     assert (
-        LanguageModel(content_of(PLAIN), backend="reference", rounding="litert")._decoder.runtime.rounding == "litert"
+        LanguageModel(content_of(PLAIN), backend="reference", rounding="litert")._decoder.runtime.context.rounding
+        == "litert"
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 from featherlite import LanguageModel
 from featherlite.models.language.sampling import Sampler
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.language import TinyLanguageModel, message
+from fuzzing.language import TinyLanguageModel, message
 from support.language import expected_logits, ids, saying
 
 LOGITS = np.log(np.array([0.1, 0.5, 0.15, 0.25], np.float32))

@@ -6,8 +6,8 @@ import pytest
 from featherlite import LanguageModel
 from featherlite.models.language import templates
 from featherlite.models.language.templates import Template
-from featherlite.schema.litertlm import SectionKind
-from featherlite.tools.fuzzing.language import litertlm, message, task, tokenizer_json
+from featherlite.schema.bundles.litertlm import SectionKind
+from fuzzing.language import litertlm, message, task, tokenizer_json
 from support.interrupts import stopped_by_ctrl_c
 from support.language import START, STOP, ids, saying, scripted, sentencepiece_model
 

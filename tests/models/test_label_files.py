@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from featherlite.commands import inspect, run
-from featherlite.schema import Model, load_model, metadata, write_model
-from featherlite.schema.metadata import Metadata, TensorMetadata, read_metadata, write_with_metadata
+from featherlite.schema import Model, load_model, write_model
+from featherlite.schema.metadata import standard as metadata
+from featherlite.schema.metadata.standard import Metadata, TensorMetadata, read_metadata, write_with_metadata
 from support.small_models import Net, answering, save
 
 LABEL_MAP = r"""# item { id: 9 }

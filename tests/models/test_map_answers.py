@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from featherlite.commands import run
-from featherlite.schema.metadata import TensorMetadata
+from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, NCHW, NHWC, described, giving, predict
 from support.small_models import Net, cli, save
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from featherlite.commands import run
-from featherlite.schema.metadata import TensorMetadata
+from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, boxes, giving, predict
 from support.small_models import Net, cli, save
 

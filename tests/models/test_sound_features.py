@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from featherlite.commands import batch, evaluate, run
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 from support.small_models import Net, cli, mirror, save
 
 pytest.importorskip("soundfile")
@@ -23,7 +23,7 @@ def sound(path, samples):
 
 def ends_of_each_window(length=480):
     """A row is the window's first sample, and the last of the window before."""
-    sketch = Sketch()
+    sketch = GraphBuilder()
     delayed = sketch.op("SignalDelay", spec("int16", 1, length), out="int16", delay_length=1)
     return sketch.to_bytes(sketch.op("GATHER", delayed, np.int32([1, 0]), out="int16", axis=1))
 
@@ -55,7 +55,7 @@ def test_an_input_of_any_length_takes_all_the_rows(tmp_path):
 
 
 def test_rows_that_are_not_ready_are_passed_over(tmp_path):
-    sketch = Sketch()
+    sketch = GraphBuilder()
     framed = sketch.node("SignalFramer", [spec("int16", 2)], ["int16", "bool"], frame_size=4, frame_step=2)
     path = sound(tmp_path / "a.wav", range(1, 7))
     result = run(mirror((1, 2, 4), "int16"), path, features=sketch.to_bytes(*framed), hop=0.125, **ON_NUMPY)

@@ -6,7 +6,7 @@ import pytest
 
 from featherlite.commands import run
 from featherlite.models.settings import TaskName
-from featherlite.schema.metadata import ScoreCalibration, TensorMetadata
+from featherlite.schema.metadata.standard import ScoreCalibration, TensorMetadata
 from support.answers import BLACK, boxes, described, giving, predict
 from support.small_models import Net, answering, mirror
 

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from featherlite.commands import batch, run
-from featherlite.schema.metadata import TensorMetadata, TokenizerMetadata
+from featherlite.schema.metadata.standard import TensorMetadata, TokenizerMetadata
 from support.answers import described, predict
 from support.small_models import Net, mirror, save
 

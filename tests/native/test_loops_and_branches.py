@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.delegates.native.instance import NativeInstance
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.interrupts import stopped_by_ctrl_c
 from support.programs import COUNT, FLAG, assert_one_native_call, ints, native_interpreter, native_outcomes, program
 

@@ -10,7 +10,7 @@ import pytest
 from featherlite import Interpreter, Registry
 from featherlite.delegates.native.backend import NativeBackend
 from featherlite.kernels.registry import STOCK
-from featherlite.tools.fuzzing.sketch import constant, spec
+from support.builder import constant, spec
 from support.child import output_of
 from support.native_runs import EMULATED, offering
 from support.plans import assert_all_native

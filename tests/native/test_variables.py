@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import (
     COUNT,
     FLAG,

@@ -8,7 +8,7 @@ import pytest
 
 from featherlite import Limits
 from featherlite.schema import Model, Signature, write_model
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from support.builder import GraphBuilder, constant, spec
 from support.plans import assert_all_native
 from support.programs import native_interpreter, program
 
@@ -64,7 +64,7 @@ def test_sizes_share_one_copy():
 
 
 def test_signatures_share_one_copy():
-    weights, graphs = constant(MATRIX), [Sketch(), Sketch()]
+    weights, graphs = constant(MATRIX), [GraphBuilder(), GraphBuilder()]
     first, second = (g.graph(g.op("FULLY_CONNECTED", ROWS, weights)) for g in graphs)
     signatures = tuple(Signature(key, k, {"x": 0}, {"y": 2}) for k, key in enumerate("ab"))
     interpreter = native_interpreter(write_model(Model((first, second), signatures)))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from support.builder import GraphBuilder, constant, spec
 from support.graphs import GraphBuilder
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, pretend, random_array, spy
 
@@ -28,7 +28,7 @@ def either_device(request, monkeypatch):
     assert not [line for line in lines if re.search(r"double|\bsqrt|^ *float\d* \w+ = \([^=\[,]* / ", line)]
 
 
-class Layers(Sketch):
+class Layers(GraphBuilder):
     """Adds layers of one type, with random weights."""
 
     def __init__(self, type):
@@ -93,21 +93,21 @@ def test_tables_pooling_and_movement(either_device):
 
 
 def test_long_reductions_and_functions(either_device):
-    g = Sketch()
+    g = GraphBuilder()
     curve = g.op("LOG", g.op("ADD", g.op("TANH", spec("float32", 3, 1004)), np.float32(1.5)))
     positions = g.op("ARG_MAX", spec("int8", 301, 6, scale=1), np.int32(0), out="int64", output_type="int64")
     assert_matches_reference(g.to_bytes(g.op("MEAN", curve, np.int32([1])), positions))
 
 
 def test_integers_wrap(either_device):
-    g = Sketch()
+    g = GraphBuilder()
     x = g.add(spec("int32", 37))
     grown = g.op("ADD", g.op("MUL", x, x, out="int32"), np.int32(2**31 - 1), out="int32")
     assert_matches_reference(g.to_bytes(g.op("GREATER", grown, x, out="bool")))
 
 
 def test_a_product_and_a_sum_round_twice():
-    g = Sketch()
+    g = GraphBuilder()
     content = g.to_bytes(g.op("ADD", g.op("MUL", spec("float32", 999), spec("float32", 999)), spec("float32", 999)))
     assert_matches_reference(content, tolerance=0)
 
@@ -120,7 +120,7 @@ def test_division_and_square_root_in_integers_have_every_bit(monkeypatch):
         np.concatenate([grid.ravel(), random_array(rng, "int32", 50_000).view(np.float32)])
         for grid in np.meshgrid(special, special)
     )
-    g = Sketch()
+    g = GraphBuilder()
     x = g.add(spec("float32", a.size))
     content = g.to_bytes(g.op("DIV", x, spec("float32", a.size)), g.op("SQRT", x))
     assert_matches_reference(content, [a, b], tolerance=0)
@@ -134,13 +134,13 @@ def test_float64_scaling_in_integers_rounds_as_float64_does(monkeypatch):
     bias = np.zeros(scales.size, np.int32)
     bias[5:8] = -(2**31) + 128, 0, 2**31 - 128
     weights = constant(np.ones((scales.size, 1), np.int8), scale=scales)
-    g = Sketch()
+    g = GraphBuilder()
     y = g.op("FULLY_CONNECTED", spec("int8", 256, 1, scale=1), weights, bias, out=spec("int8", scale=6))
     assert_matches_reference(g.to_bytes(y), [np.arange(-128, 128, dtype=np.int8)[:, None]])
 
 
 def hybrid_then_comparison():
-    g, weights = Sketch(), constant(random_array(np.random.default_rng(4), "int8", (4, 8)), scale=0.01)
+    g, weights = GraphBuilder(), constant(random_array(np.random.default_rng(4), "int8", (4, 8)), scale=0.01)
     y = g.op("FULLY_CONNECTED", spec("float32", 4, 8), weights, None, asymmetric_quantize_inputs=True)
     return g.to_bytes(g.op("NEG", y), g.op("LESS", y, np.float32(0), out="bool"))
 

@@ -9,7 +9,7 @@ import pytest
 
 from featherlite.delegates.cache import KERNELS, Cache
 from featherlite.delegates.weights import Weights
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 from support.tiny_graphs import chain
 
@@ -19,7 +19,7 @@ cl = pytest.importorskip("pyopencl")
 
 def dense_layers(seed=0):
     """Two inputs and two outputs, with a free batch."""
-    g, weights = Sketch(), np.random.default_rng(seed).normal(size=(8, 8)).astype(np.float32)
+    g, weights = GraphBuilder(), np.random.default_rng(seed).normal(size=(8, 8)).astype(np.float32)
     first = g.op("FULLY_CONNECTED", spec("float32", -1, 8, name="*/ #error"), weights, None)
     return g.to_bytes(first, g.op("ADD", g.op("FULLY_CONNECTED", first, weights * 2, None), spec("float32", 1, 8)))
 
@@ -122,7 +122,7 @@ def test_the_profile_has_a_time_for_each_kernel():
 
 
 def test_a_bad_index_is_the_nodes_error_and_the_next_run_works():
-    g = Sketch()
+    g = GraphBuilder()
     interpreter = loaded(g.to_bytes(g.op("GATHER", np.float32([5, 6, 7]), spec("int32", 4))))
     assert [node.backend for node in interpreter.plan()] == ["opencl"]
     for bad in (3, -1, 2**31 - 1):
@@ -132,7 +132,7 @@ def test_a_bad_index_is_the_nodes_error_and_the_next_run_works():
 
 
 def test_other_ops_fall_back_between_runs():
-    g = Sketch()
+    g = GraphBuilder()
     content = g.to_bytes(g.op("NEG", g.op("CUMSUM", g.op("NEG", spec("float32", 9)), np.int32(0))))
     assert_matches_reference(content, on_cpu=["CUMSUM"])
 
@@ -142,7 +142,7 @@ def test_groups_and_arguments_stay_within_the_limits(monkeypatch):
     pretend(monkeypatch, **BARE_GPU, argument_bytes=28)
     monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *_: 6)
     launches = spy(monkeypatch, cl, "enqueue_nd_range_kernel")
-    g = Sketch()
+    g = GraphBuilder()
     assert_matches_reference(g.to_bytes(g.op("SUM", spec("int32", 3, 999), np.int32([1]), out="int32")))
     assert {(kernel.num_args, group) for _, kernel, _, group in launches} == {(5, (4,))}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 from support.graphs import GraphBuilder
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 
@@ -94,7 +94,7 @@ def test_a_loop_sets_the_items_of_a_list():
 
 @pytest.mark.usefixtures("either_device")
 def test_an_lstm_loops_over_time_and_keeps_its_state():
-    g, rng, bias = Sketch(), np.random.default_rng(0), np.zeros(2, np.float32)
+    g, rng, bias = GraphBuilder(), np.random.default_rng(0), np.zeros(2, np.float32)
     weights, state = rng.normal(size=(8, 2, 2)).astype(np.float32), spec("float32", 1, 2, is_variable=True)
     operands = [spec("float32", 1, 5, 2), *weights, None, None, None, *[bias] * 4, None, None, state, state]
     assert_matches_reference(g.to_bytes(g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands)))

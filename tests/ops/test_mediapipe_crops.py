@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 
 # A 4 x 2 box whose top left is (10, 20), and a stray landmark.
 BOX = np.float32([[[10, 20, 7], [14, 20, 7], [14, 22, 7], [10, 22, 7], [99, 99, 7]]])
@@ -19,7 +19,7 @@ IMAGE = np.arange(24, dtype=np.float32).reshape(1, 3, 4, 2)
 
 
 def result(op, *arrays, op_version=2, **options):
-    sketch = Sketch()
+    sketch = GraphBuilder()
     output = sketch.op(op, *(spec("float32", *array.shape) for array in arrays), op_version=op_version, **options)
     return Interpreter(model_content=sketch.to_bytes(output)).run(*arrays)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.sketch import Sketch, spec
 from support import oracle
+from support.builder import GraphBuilder, spec
 from support.micro import micro, run_on_micro
 
 ROUNDS = int(os.environ.get("SIGNAL_ROUNDS", 12))
@@ -17,7 +17,7 @@ FFT_LENGTHS = (4, 6, 8, 10, 12, 16, 18, 30, 50, 60, 64, 90, 400, 480, 512)
 
 
 def model(op, operands, results, **options):
-    sketch = Sketch()
+    sketch = GraphBuilder()
     return sketch.to_bytes(*sketch.node(op, operands, results, **options))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.protobuf import flex_options
+from fuzzing.protobuf import flex_options
 from support.graphs import GraphBuilder
 from support.oracle import run
 

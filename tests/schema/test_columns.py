@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from featherlite.schema import ModelError, load_model
-from featherlite.schema.columns import Columns
-from featherlite.schema.tables import Table, TableWriter
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from featherlite.schema.encoding.columns import Columns
+from featherlite.schema.encoding.tables import Table, TableWriter
+from support.builder import GraphBuilder, spec
 
 
 def three_tensors():
@@ -70,7 +70,7 @@ def test_every_cut_and_changed_byte_is_read_or_refused_alike():
 
 
 def test_each_operator_keeps_its_own_options_down_to_the_sign_of_zero():
-    g, axes = Sketch(), [1, 0, 1, -1]
+    g, axes = GraphBuilder(), [1, 0, 1, -1]
     x = g.add(spec("float32", 2, 2))
     for axis in axes:
         g.op("CONCATENATION", x, axis=axis)

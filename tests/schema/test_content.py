@@ -10,23 +10,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from featherlite.schema import (
-    ModelError,
-    content,
-    content_digest,
-    decode_values,
-    file_copies,
-    file_offset,
-    load_model,
-)
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from featherlite.schema import ModelError, content_digest, decode_values, file_offset, load_model
+from featherlite.schema.model import content
+from featherlite.system import file_copies
+from support.builder import GraphBuilder, spec
 from support.tiny_graphs import chain
 
 WEIGHTS = np.arange(5 << 18, dtype=np.float32)  # enough to be mapped, and hashed in three pieces
 
 
 def large_model():
-    g = Sketch()
+    g = GraphBuilder()
     return g.to_bytes(g.op("ADD", WEIGHTS, spec("float32", 1))) + b"appended"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.schema import BlockQuantization, Model, Signature, SparseLevel, Sparsity, load_model, write_model
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from support.builder import GraphBuilder, constant, spec
 from support.tiny_graphs import chain, ready, two_signatures
 
 
@@ -15,7 +15,7 @@ def rewired(position, **fields):
 
 
 def holding(tensor):
-    g = Sketch()
+    g = GraphBuilder()
     return g.to_bytes(g.add(tensor))
 
 
@@ -26,14 +26,14 @@ def sparse(*levels, shape=(2, 2), order=(0, 1)):
 def calling(*callees):
     graphs = []
     for callee in callees:
-        g = Sketch()
+        g = GraphBuilder()
         g.node("CALL_ONCE", [], [], init_subgraph_index=callee)
         graphs.append(g.graph())
     return write_model(Model(tuple(graphs)))
 
 
 def unwritten(is_read):
-    g = Sketch()
+    g = GraphBuilder()
     x = g.add(spec("float32", 2))
     g.inputs.clear()
     return g.to_bytes(g.op("NEG", x) if is_read else x)
@@ -43,7 +43,7 @@ DAMAGE = {
     "refers to tensor 9": rewired(0, inputs=(0, 9)),
     "refers to tensor -2": rewired(0, inputs=(0, -2)),
     "refers to tensor -1": rewired(0, outputs=(-1,)),
-    "refers to subgraph 3": Sketch().to_bytes(signatures=[Signature("s", 3, {}, {})]),
+    "refers to subgraph 3": GraphBuilder().to_bytes(signatures=[Signature("s", 3, {}, {})]),
     "node 0 .* reads tensor 2 .* before node 1": rewired(0, inputs=(0, 2)),
     "node 1 .* reads tensor 2 .* before node 1": rewired(1, inputs=(0, 2)),
     "tensor 1 .* is written twice": rewired(1, outputs=(1,)),
@@ -85,7 +85,7 @@ def test_a_bias_may_name_the_axis_of_its_weights():
 
 
 def test_an_accelerators_model_loads_with_its_scratch_and_names_the_chip():
-    g = Sketch()
+    g = GraphBuilder()
     scratch = g.add(spec("uint8", 64))
     g.inputs.clear()
     with pytest.raises(RuntimeError, match=r"Ethos-U.*uncompiled"):

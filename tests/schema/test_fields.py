@@ -5,20 +5,22 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from featherlite import Interpreter
+from featherlite.kernels import Node
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import BUILTIN_OPS, BlockQuantization, Model, Options, Signature, load_model, write_model
-from featherlite.schema.columns import Columns
-from featherlite.schema.format import TABLES
-from featherlite.schema.options import make_options
-from featherlite.schema.tables import Table, TableWriter
-from featherlite.tools.fuzzing.graphs import encoded_weights, fixed_shape_loop, graph_models
-from featherlite.tools.fuzzing.ops import one, op_models
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from featherlite.schema.encoding.columns import Columns
+from featherlite.schema.encoding.format import TABLES
+from featherlite.schema.encoding.tables import Table, TableWriter
+from featherlite.schema.model.options import make_options
+from fuzzing.graphs import encoded_weights, fixed_shape_loop, graph_models
+from fuzzing.ops import one, op_models
+from support.builder import GraphBuilder, spec
 from support.oracle import assert_matches_litert
 
 _READ_ONLY_TO_BE_SHOWN = {"Model": {"description"}, "SubGraph": {"name"}, "OperatorCode": {"version"}}
@@ -49,14 +51,14 @@ class Watched(Options):
 
 def test_every_option_is_read_by_its_ops_kernel_or_listed():
     unread = {op: set(make_options(op)) for op in BUILTIN_OPS if (op, False) in STOCK and make_options(op)}
+    options_of = Node.options.function
     for model in (*graph_models(), *op_models(), *_rarer_forms()):
         ops = {operator.op for graph in model.subgraphs for operator in graph.operators}
         if not any(unread.get(op, set()) for op in ops):
             continue
         interpreter, read = Interpreter(model_content=write_model(model), backend="reference"), defaultdict(set)
-        for node in (node for graph in interpreter._runtime.executors for node in graph.nodes if node.op in unread):
-            node.options = Watched(node.options, read[node.op])
-        with suppress(RuntimeError):
+        watched = property(lambda n, read=read: Watched(options_of(n), read[n.op]) if n.op in unread else options_of(n))
+        with suppress(RuntimeError), mock.patch.object(Node, "options", watched):
             interpreter.allocate_tensors()
             for tensor in interpreter._main.executor.inputs:
                 tensor.array[...] = b"a" if tensor.type == "string" else 1
@@ -119,7 +121,7 @@ def test_every_other_field_is_read_by_the_reader_or_listed(monkeypatch):
 
 def _dequantizing(monkeypatch, kind, more):
     """A file whose tables of this kind have fields that our writer never sets."""
-    table, g = TableWriter.table, Sketch()
+    table, g = TableWriter.table, GraphBuilder()
     with monkeypatch.context() as patches:
         patches.setattr(
             TableWriter, "table", lambda w, own, /, **fields: table(w, own, **fields | (more(w) if own == kind else {}))

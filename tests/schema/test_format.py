@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.graphs import classifier
+from fuzzing.graphs import classifier
 from support.child import output_of
 
 
@@ -20,11 +20,12 @@ def test_reading_a_plain_model_imports_nothing_slow(tmp_path):
     program = f"""
         import sys, numpy
         before = set(sys.modules)
-        from featherlite.schema import load_model, metadata
+        from featherlite.schema.metadata import standard as metadata
+        from featherlite.schema import load_model
         model = load_model({str(path)!r})
         metadata.read_metadata(model), metadata.packed_names(model)
         print(*set(sys.modules) - before)
     """
     imported = set(output_of(program).split())
-    assert "featherlite.schema.reader" in imported
+    assert "featherlite.schema.model.reader" in imported
     assert not imported & {"tflite", "flatbuffers", "ml_dtypes", "zipfile", "tarfile", "gzip"}

@@ -13,11 +13,11 @@ from featherlite.schema import (
     make_options,
     write_model,
 )
-from featherlite.schema.layouts import enum_codes
-from featherlite.schema.tables import TableWriter
-from featherlite.tools.fuzzing.graphs import encoded_weights, graph_models, hash_table
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from featherlite.schema.encoding.layouts import enum_codes
+from featherlite.schema.encoding.tables import TableWriter
+from fuzzing.graphs import encoded_weights, graph_models, hash_table
 from support import oracle
+from support.builder import GraphBuilder, constant, spec
 from support.tiny_graphs import ready
 
 
@@ -40,7 +40,7 @@ def unusual(op, defaults):
 
 
 def test_every_builtins_options_survive():
-    g = Sketch()
+    g = GraphBuilder()
     for op in sorted(BUILTIN_OPS):
         g.node(op, [], [])
     g.operators = [op for op in g.operators if not any("subgraph" in name for name in op.options)]
@@ -62,7 +62,7 @@ def test_every_builtins_options_survive():
     ],
 )
 def test_values_are_stored_as_the_format_says(type, values, stored):
-    g = Sketch()
+    g = GraphBuilder()
     (tensor,) = load_model(g.to_bytes(g.add(constant(values, type)))).subgraphs[0].tensors
     assert (tensor.data.tolist(), decode_values(tensor).tolist()) == (stored, values)
 
@@ -117,7 +117,7 @@ def test_weights_in_another_file_are_refused():
 
 
 def test_the_weights_of_a_large_file_stay_mapped(tmp_path):
-    g, path = Sketch(), tmp_path / "large.tflite"
+    g, path = GraphBuilder(), tmp_path / "large.tflite"
     path.write_bytes(g.to_bytes(g.op("ADD", np.ones(1 << 18, np.float32), spec("float32", 1))))
     model = load_model(path)
     assert isinstance(model.content.obj, mmap.mmap)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.schema import ModelError, SparseLevel, Sparsity, decode_values, require_enough_data, unpack_bits
-from featherlite.tools.fuzzing.sketch import constant, spec
+from support.builder import constant, spec
 
 DIAGONAL = Sparsity((0, 1), (), (SparseLevel(2), SparseLevel(0, np.int32([0, 1, 2]), np.int32([0, 1]))))
 CONSTANTS = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from featherlite.commands import run
 from featherlite.schema import Model
-from featherlite.schema.metadata import Metadata, write_with_metadata
+from featherlite.schema.metadata.standard import Metadata, write_with_metadata
 from support.small_models import Net
 
 BLACK = (0, 0, 0)

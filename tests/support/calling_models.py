@@ -3,20 +3,20 @@
 import numpy as np
 
 from featherlite.schema import Model, write_model
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 
 VECTOR = spec("float32", 1, 4)
 
 
 def _product():
-    g = Sketch()
+    g = GraphBuilder()
     return g.graph(g.op("FULLY_CONNECTED", VECTOR, np.eye(4, dtype=np.float32), None))
 
 
 def composite_in_a_loop():
     """Subgraph 0 loops three times, with condition 1 and body 2, whose composite is the product in subgraph 3."""
     carried = [spec("int32", 1), VECTOR]
-    main, condition, body = Sketch(), Sketch(), Sketch()
+    main, condition, body = GraphBuilder(), GraphBuilder(), GraphBuilder()
     counter, _ = map(condition.add, carried)
     goes_on = condition.op("LESS", counter, np.int32([3]), out="bool")
     counter, vector = map(body.add, carried)
@@ -29,7 +29,7 @@ def composite_in_a_loop():
 
 def composites_in_a_row(count):
     """All of them call the product in subgraph 1."""
-    g = Sketch()
+    g = GraphBuilder()
     x = g.add(VECTOR)
     for _ in range(count):
         x = g.op("STABLEHLO_COMPOSITE", x, name="product", decomposition_subgraph_index=1)
@@ -38,6 +38,6 @@ def composites_in_a_row(count):
 
 def product_or_softmax():
     """Its input `choice` picks the product in subgraph 1 when true, and else the softmax in subgraph 2."""
-    g, otherwise = Sketch(), Sketch()
+    g, otherwise = GraphBuilder(), GraphBuilder()
     y = g.op("IF", spec("bool", 1, name="choice"), VECTOR, then_subgraph_index=1, else_subgraph_index=2)
     return write_model(Model((g.graph(y), _product(), otherwise.graph(otherwise.op("SOFTMAX", VECTOR, beta=1.0)))))

@@ -3,12 +3,12 @@
 import numpy as np
 
 from featherlite.schema import Signature
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 
 
 def model_bytes(has_signatures=True):
     """The names are in another order than the graph's, and than the alphabet's."""
-    main, other = Sketch(), Sketch()
+    main, other = GraphBuilder(), GraphBuilder()
     a, b = (main.add(spec("float32", -1, 3, name=name)) for name in ("tensor_z", "tensor_a"))
     difference = main.op("SUB", a, b, out=spec("float32", -1, 3))
     rounded = main.op("QUANTIZE", difference, out=spec("int8", -1, 3, scale=0.5, zero=1))

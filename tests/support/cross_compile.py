@@ -23,7 +23,7 @@ from featherlite import Interpreter
 from featherlite.delegates.native import compiler, host
 from featherlite.delegates.native.emit.elf import machine_code
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
-from featherlite.schema.parallel import map_in_threads
+from featherlite.system.threads import map_in_threads
 from support.assembly import noting_kernels
 from support.native_runs import offering
 

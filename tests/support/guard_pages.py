@@ -2,11 +2,11 @@
 
 import ctypes
 import mmap
+from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
 import numpy as np
-from contextlib import contextmanager
 
 from featherlite.delegates.native.instance import NativeProgram
 from featherlite.delegates.weights import Weights

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter, Kernel, Registry
-from featherlite.tools.fuzzing.sketch import spec
+from support.builder import spec
 from support.programs import program
 
 

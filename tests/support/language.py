@@ -7,9 +7,9 @@ import numpy as np
 
 from featherlite.models.language.steps import Step
 from featherlite.schema import Model, Signature, write_model
-from featherlite.tools.fuzzing import language as tiny
-from featherlite.tools.fuzzing.ops import ints
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from fuzzing import language as tiny
+from fuzzing.ops import ints
+from support.builder import GraphBuilder, spec
 
 START, STOP = 1, 2
 
@@ -36,7 +36,7 @@ def scripted(answer, after=">", context_length=64, vocabulary_size=tiny.VOCABULA
     chain = [*chain[0], *chain[1]]
     following = np.full(vocabulary_size, STOP, np.int32)
     following[chain[:-1]] = chain[1:]
-    g = Sketch()
+    g = GraphBuilder()
     inputs = {
         "tokens": g.add(spec("int32", 1, 1)),
         "input_pos": g.add(spec("int32", 1)),

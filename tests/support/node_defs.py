@@ -1,7 +1,7 @@
 """Runs one Flex op."""
 
 from featherlite import Interpreter
-from featherlite.tools.fuzzing.protobuf import flex_options
+from fuzzing.protobuf import flex_options
 from support.graphs import one_op
 from support.oracle import run
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.schema import Model, Signature, TensorSpec, write_model
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 from support.native_runs import offering
 from support.oracle import assert_same
 
@@ -17,7 +17,7 @@ def ints(*values):
     return np.array(values, np.int32)
 
 
-class Body(Sketch):
+class Body(GraphBuilder):
     """One graph. A function that builds one takes a Body and its inputs, and returns a list of tensors."""
 
     def __init__(self, graphs):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from featherlite.tools.fuzzing.sketch import constant, spec
+from support.builder import constant, spec
 from support.native_runs import offering, with_tasks_reversed
 from support.programs import COUNT, assert_one_native_call, assert_runs_alike, ints, native_interpreter, program
 

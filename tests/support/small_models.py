@@ -20,7 +20,7 @@ from featherlite.schema import (
     make_options,
     write_model,
 )
-from featherlite.schema.metadata import Metadata, TensorMetadata, write_with_metadata
+from featherlite.schema.metadata.standard import Metadata, TensorMetadata, write_with_metadata
 from featherlite.tools.cli import main
 
 DEMO = str(resources.files("featherlite.models") / "shapes.tflite")

@@ -4,7 +4,7 @@ import numpy as np
 
 from featherlite import Interpreter
 from featherlite.schema import Model, Signature, write_model
-from featherlite.tools.fuzzing.sketch import Sketch, spec
+from support.builder import GraphBuilder, spec
 
 
 def ready(model, backend="reference", **settings):
@@ -16,7 +16,7 @@ def ready(model, backend="reference", **settings):
 
 def chain(length=3):
     """Tensor 0 is a float32 [-1, 2] input. Tensor k is k + 1 times that, and the last is the output."""
-    g = Sketch()
+    g = GraphBuilder()
     x = total = g.add(spec("float32", -1, 2, name="x"))
     for _ in range(length):
         total = g.op("ADD", total, x)
@@ -25,13 +25,13 @@ def chain(length=3):
 
 def passing_on(tensor):
     """Tensor 0 goes through a RESHAPE, to the last tensor."""
-    g = Sketch()
+    g = GraphBuilder()
     return g.to_bytes(g.op("RESHAPE", tensor, np.int32(tensor.shape), out=tensor))
 
 
 def two_signatures():
     """The first, "both", gives a - b and a * b. The second, "negate", gives -x."""
-    g, other = Sketch(), Sketch()
+    g, other = GraphBuilder(), GraphBuilder()
     a, b = (g.add(spec("float32", -1, name=f"serving_{name}:0")) for name in "ab")
     difference, product = g.op("SUB", a, b, out=spec("float32", -1, name="minus")), g.op("MUL", a, b)
     signatures = [
@@ -44,12 +44,12 @@ def two_signatures():
 
 def lstm():
     """Tensor 0 is a float32 [1, 2] input. The LSTM's output is the last tensor but one."""
-    g, weights, bias = Sketch(), np.full((2, 2), 0.5, np.float32), np.zeros(2, np.float32)
+    g, weights, bias = GraphBuilder(), np.full((2, 2), 0.5, np.float32), np.zeros(2, np.float32)
     state = spec("float32", 1, 2, is_variable=True)
     operands = [spec("float32", 1, 2), *[weights] * 8, None, None, None, *[bias] * 4, None, None, state, state]
     return g.to_bytes(g.op("NEG", g.op("LSTM", *operands, fused_activation_function="TANH")))
 
 
 def densifying(tensor):
-    g = Sketch()
+    g = GraphBuilder()
     return g.to_bytes(g.op("DENSIFY", tensor))

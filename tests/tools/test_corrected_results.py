@@ -14,7 +14,7 @@ from featherlite.models.predictor import Predictor
 from featherlite.models.session import Session
 from featherlite.models.settings import Settings
 from featherlite.schema import encode_flexbuffer
-from featherlite.schema.metadata import ScoreCalibration, TensorMetadata
+from featherlite.schema.metadata.standard import ScoreCalibration, TensorMetadata
 from featherlite.tools.jobs.corrections import correction
 from support.answers import CELLS, export, giving, raw_head
 from support.small_models import Net, mirror, save

@@ -5,8 +5,8 @@ import pytest
 
 from featherlite.commands import bench, inspect
 from featherlite.schema import write_model
-from featherlite.tools import benchmark
-from featherlite.tools.fuzzing.graphs import data_dependent
+from featherlite.tools.commands import bench as benchmark
+from fuzzing.graphs import data_dependent
 from support.small_models import DEMO, STAR, Net, cli, mirror, running_total, save
 
 DEMO_WORK = 16 * 16 * 16 * 27 + 8 * 8 * 24 * 144 + 8 * 8 * 32 * 216 + 4 * 4 * 40 * 288

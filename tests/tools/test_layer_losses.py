@@ -7,7 +7,7 @@ import pytest
 
 from featherlite.commands import compare
 from featherlite.kernels.arithmetic.quantization import quantize
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
+from support.builder import GraphBuilder, constant, spec
 from support.small_models import cli, save
 
 RNG = np.random.default_rng(0)
@@ -17,7 +17,7 @@ SAMPLES = RNG.uniform(-1, 1, (30, 1, 16)).astype(np.float32)
 
 
 def in_float():
-    sketch = Sketch()
+    sketch = GraphBuilder()
     x = spec("float32", 1, 16)
     for k, (weights, bias) in enumerate(zip(WEIGHTS, BIASES, strict=True)):
         x = sketch.op("FULLY_CONNECTED", x, weights, bias, out=spec("float32", 1, 16, name=f"layer{k}"))
@@ -26,7 +26,7 @@ def in_float():
 
 def in_int8(layer=None, output_factor=1, weights_factor=1):
     """With float ends, and calibrated on the samples but for one layer's scales."""
-    sketch, values, scale = Sketch(), SAMPLES, 1 / 127
+    sketch, values, scale = GraphBuilder(), SAMPLES, 1 / 127
     x = sketch.op("QUANTIZE", spec("float32", 1, 16), out=spec("int8", 1, 16, scale=scale))
     for k, (weights, bias) in enumerate(zip(WEIGHTS, BIASES, strict=True)):
         step = np.abs(weights).max() / 127 * (weights_factor if k == layer else 1)
@@ -92,7 +92,7 @@ def test_a_layer_that_gives_only_rounding_noise_loses_nothing(tmp_path):
     """Keras's layer normalization takes the mean of centred values, which is calibrated to a range of about 1e-6."""
 
     def mean_of_centred(type, scales):
-        sketch, sizes = Sketch(), (16, 1, 16, 1)
+        sketch, sizes = GraphBuilder(), (16, 1, 16, 1)
         x, mean, centred, zero = (spec(type, 1, size, scale=s) for size, s in zip(sizes, scales, strict=True))
         x = sketch.op("RESHAPE", x, np.int32([1, 16]), out=x)
         centred = sketch.op("SUB", x, sketch.op("MEAN", x, np.int32([1]), out=mean, keep_dims=True), out=centred)

@@ -13,10 +13,10 @@ from featherlite.commands import compare, inspect
 from featherlite.models.session import Session
 from featherlite.models.settings import Settings
 from featherlite.schema import Model, load_model, write_model
-from featherlite.tools.fuzzing.ops import op_models
-from featherlite.tools.fuzzing.sketch import Sketch, constant, spec
 from featherlite.tools.micro.fit import fit_micro
 from featherlite.tools.micro.ops import MICRO_OPS
+from fuzzing.ops import op_models
+from support.builder import GraphBuilder, constant, spec
 from support.micro import accepted_by_micro
 from support.small_models import DEMO, chain, cli, running_total, save
 
@@ -69,7 +69,7 @@ def with_an_offline_plan():
 
 
 def detector():
-    sketch, real = Sketch(), partial(spec, "float32")
+    sketch, real = GraphBuilder(), partial(spec, "float32")
     options = {"max_detections": 3, "num_classes": 2, "max_classes_per_detection": 1, "nms_iou_threshold": 0.5}
     options |= dict.fromkeys(("x_scale", "y_scale", "w_scale", "h_scale"), 5.0)
     operands = [real(1, 50, 4), real(1, 50, 3), np.ones((50, 4), np.float32)]
@@ -91,7 +91,7 @@ def test_the_parts_of_the_arena_add_up_and_the_peak_is_named():
 
 
 def test_scratch_counts_at_the_peak():
-    sketch = Sketch()
+    sketch = GraphBuilder()
     means = sketch.op("MEAN", spec("int8", 4, 4000, scale=1), np.int32([0]), out=spec("int8", 4000, scale=1))
     arena = fit_micro(load_model(sketch.to_bytes(means))).device
     assert (arena.tensors, arena.scratch) == (20_000, 4 * 4000 + 16 + 16)
@@ -112,7 +112,7 @@ def test_the_command_prints_the_resolver_and_json_has_the_same():
 
 
 def unfit():
-    sketch = Sketch()
+    sketch = GraphBuilder()
     weights = constant(np.ones((4, 4)), "int8", scale=0.5)
     x = sketch.op("FULLY_CONNECTED", spec("float32", 1, 4), weights, None, out=spec("float32", 1, 4))
     for _ in range(2):
@@ -136,7 +136,7 @@ def test_compare_warns_of_a_model_that_the_device_refuses():
 
 
 def hazardous():
-    sketch = Sketch()
+    sketch = GraphBuilder()
     part = sketch.op("SLICE", spec("float32", 8), np.int32([0]), spec("int32", 1), out=spec("float32", -1))
     return sketch.to_bytes(part)
 
@@ -157,7 +157,7 @@ def test_a_model_that_runs_to_wrong_answers_is_told_apart():
 def test_malformed_nodes_are_obstacles_and_not_crashes():
     for op in MICRO_OPS.keys() - {"IF", "WHILE", "CALL_ONCE"}:
         for count in range(4):
-            sketch = Sketch()
+            sketch = GraphBuilder()
             fit = fit_micro(Model((sketch.graph(*sketch.node(op, [spec("int16", scale=1)] * count, ["int16"])),)))
             assert fit.runs == (not fit.obstacles) == (fit.arena_bytes is not None)
             assert count or not fit.runs or op == "VAR_HANDLE"
@@ -178,7 +178,7 @@ def test_an_unknown_target_is_refused():
 )
 def test_the_header_allows_for_the_scratch_of_cmsis_nn(tmp_path, op, weights, dsp, helium):
     """The sizes are those of CMSIS-NN's get_buffer_size functions."""
-    sketch, picture = Sketch(), partial(spec, "int8", 1, 8, 8, 64, scale=1)
+    sketch, picture = GraphBuilder(), partial(spec, "int8", 1, 8, 8, 64, scale=1)
     operands = picture(), constant(np.ones(weights), "int8", scale=1), constant(np.ones(64), "int32", scale=1)
     model = sketch.to_bytes(sketch.op(op, *operands, out=picture(), stride_h=1, stride_w=1))
     fit = inspect(model, output=tmp_path / "m.c", backend="reference").micro

@@ -9,11 +9,11 @@ from featherlite.commands import inspect
 from featherlite.delegates.native import instance
 from featherlite.interpreter.runtime import Runtime
 from featherlite.schema import Model, Signature, encode_flexbuffer, write_model
-from featherlite.tools import timing
-from featherlite.tools.fuzzing import language as tiny
-from featherlite.tools.fuzzing.protobuf import flex_options
-from featherlite.tools.fuzzing.sketch import Sketch
 from featherlite.tools.page import content
+from featherlite.tools.profiling import timing
+from fuzzing import language as tiny
+from fuzzing.protobuf import flex_options
+from support.builder import GraphBuilder
 from support.calling_models import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
 from support.graphs import one_op
 from support.language import START, ids, record_runs
@@ -285,7 +285,7 @@ def test_a_fused_node_leads_to_the_one_that_does_its_work(show, backend):
 
 
 def test_a_search_names_the_subgraph_of_a_fused_nodes_host(show):
-    main, called = Sketch(), Sketch()
+    main, called = GraphBuilder(), GraphBuilder()
     y = main.op("STABLEHLO_COMPOSITE", VECTOR, name="mine", decomposition_subgraph_index=1)
     relu = called.op("RELU", called.op("FULLY_CONNECTED", VECTOR, np.eye(4, dtype=np.float32), None))
     page = show(write_model(Model((main.graph(y), called.graph(relu)))), backend="native")
@@ -508,7 +508,7 @@ def test_every_reader_and_every_caller_is_a_link(show):
     ids=["flexbuffer", "junk"],
 )
 def test_a_composites_options_are_decoded(show, attributes, shown):
-    main, called = Sketch(), Sketch()
+    main, called = GraphBuilder(), GraphBuilder()
     options = {"name": "mine", "decomposition_subgraph_index": 1, "composite_attributes": attributes, "version": 2}
     y = main.op("STABLEHLO_COMPOSITE", VECTOR, **options)
     page = show(write_model(Model((main.graph(y), called.graph(called.op("NEG", VECTOR))))))

@@ -6,7 +6,7 @@ import pytest
 from featherlite.commands import bench
 from featherlite.interpreter.runtime import Runtime
 from featherlite.schema import write_model
-from featherlite.tools.fuzzing.graphs import counting_loop
+from fuzzing.graphs import counting_loop
 from support.calling_models import composite_in_a_loop, composites_in_a_row, product_or_softmax
 from support.small_models import cli, save
 

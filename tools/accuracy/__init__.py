@@ -1,5 +1,1 @@
-"""`evaluate`: how often a classifier is right on labelled samples, and where it goes wrong."""
-
-from .evaluation import Evaluation, evaluate
-
-__all__ = ["Evaluation", "evaluate"]
+"""The parts of `evaluate`: labelled samples, and how answers are scored against them."""

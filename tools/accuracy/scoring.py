@@ -15,8 +15,8 @@ from ...models.settings import Settings
 from ...models.tasks.answers import Class
 from ...models.tasks.task import rounded
 from ...schema import Array
+from ..comparing.model_pairs import TwinReader, leader_first
 from ..jobs.job import Job
-from ..twins import TwinReader, leader_first
 
 TOP = 5
 

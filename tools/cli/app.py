@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ..plain import explain
+from ..output.plain import explain
 from . import batch, bench, chat, compare, devices, evaluate, inspect, run
 from .terminal import remark
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ..jobs import batch
+from ..commands.batch import batch
 from ..jobs.job import MAX_FILE_MIB
 from .options import AsJson, Model, with_settings
 from .terminal import counted, progress_bar, remark, say, show_json, show_notes

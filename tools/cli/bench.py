@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..benchmark import Benchmark, bench
-from ..language_timing import LanguageBench
-from ..node_times import NodeTime
-from ..timing import Latency
+from ..commands.bench import Benchmark, bench
+from ..profiling.language import LanguageBench
+from ..profiling.node_times import NodeTime
+from ..profiling.timing import Latency
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import counted, milliseconds, progress_bar, say, show_json, show_notes, size, table
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from ...models.files import File, naming
-from ..plain import explain
+from ..output.plain import explain
 from .generating import Generation, reply_to, with_generation
 from .options import with_engine_settings
 from .terminal import remark

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from ..comparison import Comparison, Difference, compare
-from ..layer_losses import LayerLoss
+from ..commands.compare import Comparison, Difference, compare
+from ..comparing.layer_losses import LayerLoss
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import progress_bar, say, show_json, show_notes, table
 

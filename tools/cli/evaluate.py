@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from ...models.tasks.answers import Class
-from ..accuracy.evaluation import Evaluation, Other, evaluate
+from ..commands.evaluate import Evaluation, Other, evaluate
 from .options import AsJson, Model, with_settings
 from .terminal import counted, progress_bar, remark, say, show_json, show_notes, table
 

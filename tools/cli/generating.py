@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels import Rounding
 from ...kernels.registry_file import FileRegistry
-from ..plain import printable_lines
+from ..output.plain import printable_lines
 from .options import OptionTable, with_options
 from .terminal import remark, spinner
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Exit, Option
 
-from ..inspection import Inspection, PortReport, inspect
-from ..language_report import LanguageReport
+from ..commands.inspect import Inspection, PortReport, inspect
+from ..commands.inspect_language import LanguageReport
 from .micro import show_micro
 from .options import AsJson, Inputs, Model, with_settings
 from .terminal import amount, remark, say, show_json, show_notes, size, table

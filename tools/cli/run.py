@@ -7,10 +7,10 @@ from typing import Annotated, Any, cast
 from typer import Option
 
 from ...models.predictor import Prediction
-from ...schema.language import is_bundle
-from ..plain import plain
-from ..running import QuickBench, run
-from ..video_writer import SUFFIXES as VIDEOS
+from ...schema.bundles.language import is_bundle
+from ..commands.run import QuickBench, run
+from ..output.plain import plain
+from ..output.video_writer import SUFFIXES as VIDEOS
 from .findings import tabulate
 from .generating import Generation, with_generation
 from .options import AsJson, Inputs, Model, TokenIds, with_settings

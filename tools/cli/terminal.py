@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ..plain import printable, to_json
-from ..timing import Progress
+from ..output.plain import printable, to_json
+from ..profiling.timing import Progress
 
 _STYLES = {"error": "bold red", "warning": "yellow", "assumed": "dim", "hint": "dim", "note": "dim", "wrote": "green"}
 

@@ -1,5 +1,1 @@
-"""`batch`: one model over many files, on all cores or on a cluster, in a results file that can be resumed."""
-
-from .batch import Batch, batch
-
-__all__ = ["Batch", "batch"]
+"""The parts of `batch`: the list of files, the workers, and the results file."""

@@ -21,7 +21,7 @@ from ...models.inputs.tables import read_table
 from ...models.predictor import Predictor
 from ...models.settings import FilePath, Notes
 from ...schema import Array
-from ..plain import to_json
+from ..output.plain import to_json
 from .job import Job, Worker
 from .results import Row
 from .worklist import Worklist

@@ -14,7 +14,7 @@ from ...models.labels import Labels
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
-from ..plain import explain, plain, to_json
+from ..output.plain import explain, plain, to_json
 from .corrections import correction
 
 MAX_FILE_MIB = 256

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ...models.settings import Notes
-from ..plain import printable, to_json
+from ..output.plain import printable, to_json
 from .job import Outcome
 from .locking import try_lock
 

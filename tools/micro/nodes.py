@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 from ...schema import Model, Operator, Options, TensorSpec, decode_flexbuffer, dtype_of
+from ...system.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

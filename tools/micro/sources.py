@@ -13,8 +13,8 @@ import numpy as np
 from ...models.inputs import Input
 from ...models.session import Session
 from ...models.settings import FilePath
-from ..plain import explain
-from ..saving import check_destination
+from ..output.plain import explain
+from ..output.saving import check_destination
 from .fit import MicroFit, setup_lines
 from .nodes import scale_and_zero_point, scale_count
 from .vectors import SelfTest, Vector, make_self_test

@@ -15,7 +15,7 @@ from ...models.inputs import Input
 from ...models.predictor import Predictor
 from ...models.session import Port, Session, real_values
 from ...schema import Array
-from ..costs import multiply_adds
+from ..profiling.costs import multiply_adds
 
 _INPUT_BYTES = 16_384  # the flash that the inputs may take, unless the fewest invokes need more
 _FEWEST_INVOKES, _MOST_INVOKES = 4, 8

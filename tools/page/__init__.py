@@ -6,7 +6,7 @@ from importlib import resources
 from string import Template
 
 from ...models.session import Session
-from ..plain import to_json
+from ..output.plain import to_json
 from .content import Run, page_content
 
 __all__ = ["Run", "render_page"]

@@ -54,11 +54,8 @@ def clamped_output(node: Node, output: Tensor) -> Clamped | None:
 
 
 def _in_float(node: Node, output: Tensor) -> Array | None:
-    if (
-        node.kernel.stateful
-        or not is_stock(node.spec, type(node.kernel))
-        or any(t.spec.is_variable for t in node.inputs)
-    ):
+    has_state = node.kernel.stateful or any(tensor.spec.is_variable for tensor in node.inputs)
+    if has_state or not is_stock(node.spec, type(node.kernel)):
         return None
     if node.op == "QUANTIZE":
         return real_values(node.input(0), node.input(0).array)

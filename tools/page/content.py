@@ -8,10 +8,10 @@ from ...interpreter import REFERENCE, Executor, quantization_of, require_support
 from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array, Model, called_subgraphs
-from ..costs import multiply_adds
-from ..node_times import FedGraph, NodeTime, time_nodes
-from ..plain import explain
-from ..timing import measure
+from ..output.plain import explain
+from ..profiling.costs import multiply_adds
+from ..profiling.node_times import FedGraph, NodeTime, time_nodes
+from ..profiling.timing import measure
 from .memory import arena_use
 from .observer import MOST_TURNS_MEASURED, Observer, key_of
 from .options import options_that_are_set
@@ -129,7 +129,7 @@ def _node(node: Node, observer: Observer | None) -> _Json:
             {
                 "subgraph": index,
                 "role": roles.get(index),
-                "turns": observer.calls[key_of(node), index] if observer else None,
+                "turns": observer and observer.calls[key_of(node), index],
             }
             for index in dict.fromkeys(called_subgraphs(node.spec))
         ],

@@ -12,7 +12,7 @@ def arena_use(executor: Executor) -> dict[str, Any] | None:
 
     The graph must run on NumPy, where the arena's clock ticks once for each node and there is no scratch.
     """
-    blocks, base = [], 0
+    blocks, base, last_reader = [], 0, executor.graph.last_reader
     changes = Counter[int]()  # in the bytes alive, by node
     for plan in executor.plans:
         nodes = [node.index for node in plan.prepared.nodes]
@@ -20,7 +20,7 @@ def arena_use(executor: Executor) -> dict[str, Any] | None:
             if tensor and size:
                 first, last = (
                     nodes[born],
-                    nodes[dies] if dies < len(nodes) else executor.graph.last_reader[tensor.index],
+                    nodes[dies] if dies < len(nodes) else last_reader[tensor.index],
                 )
                 blocks.append(
                     {"tensor": tensor.index, "offset": base + offset, "size": size, "first": first, "last": last}

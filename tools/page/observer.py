@@ -7,7 +7,7 @@ from ...interpreter import Profile
 from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array
-from ..costs import multiply_adds
+from ..profiling.costs import multiply_adds
 from .clamping import clamped_input, clamped_output
 from .ranges import Ranges
 

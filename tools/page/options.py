@@ -5,7 +5,7 @@ from typing import Any
 
 from ...kernels import Node
 from ...schema import decode_flexbuffer, make_options
-from ...schema.node_def import decode_node_def
+from ...schema.model.node_def import decode_node_def
 
 _LONGEST_VALUE = 120
 # What the schema's zero reads as, where that means "not set".

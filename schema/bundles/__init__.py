@@ -1,0 +1,1 @@
+"""The files that models travel in: archives, C arrays, and language models' bundles."""

@@ -1,0 +1,1 @@
+"""How FlatBuffers and Protocol Buffers are read and written, with every offset checked."""

@@ -1,0 +1,80 @@
+"""The bytes that a model was read from: their digest, and a constant's place in them."""
+
+import weakref
+from contextlib import AbstractContextManager, nullcontext
+from hashlib import sha256
+
+import numpy as np
+
+from ...system.file_copies import MappedCopy
+from ...system.threads import in_background, map_in_threads
+from ..types import Array
+from .records import Model
+from .writer import write_model
+
+_PIECE = 1 << 21  # every digest depends on this size
+_LARGE_FILE = 1 << 24
+_digests: weakref.WeakKeyDictionary[Model | MappedCopy, bytes] = weakref.WeakKeyDictionary()
+
+
+def content_digest(model: Model) -> bytes:
+    """32 bytes that identify `model.content`, or for a model built in memory, the file that it would be written as."""
+    content = model.content
+    if content is not None and isinstance(file := content.obj, MappedCopy):
+        if len(content) == len(file):
+            return _file_digest(file)
+        span = _start_in(file, content), len(content)  # a bundle holds several models
+        return sha256(_file_digest(file) + repr(span).encode()).digest()
+    if model not in _digests:
+        _digests[model] = _hash(memoryview(write_model(model)) if content is None else content)
+    return _digests[model]
+
+
+def digesting_meanwhile(content: memoryview) -> AbstractContextManager[object]:
+    """While the block runs, idle cores work out a large file's digest, which compiling will ask for."""
+    file = content.obj
+    if isinstance(file, MappedCopy) and len(file) > _LARGE_FILE:
+        return in_background(lambda: _file_digest(file))
+    return nullcontext()
+
+
+def file_offset(model: Model, values: Array | None) -> int | None:
+    """Where an array starts in `model.content`. None unless it is a view on that, in C order."""
+    if model.content is None or values is None or not values.flags.c_contiguous:
+        return None
+    offset: int = values.__array_interface__["data"][0] - _address(model.content)
+    return offset if 0 <= offset <= len(model.content) - values.nbytes else None
+
+
+def release_pages(model: Model, values: Array) -> None:
+    """Call this for values that have been packed. If they lie in a mapped file, they stop taking up memory."""
+    file = None if model.content is None else model.content.obj
+    if isinstance(file, MappedCopy) and file_offset(model, values) is not None:
+        file.release_pages(_start_in(file, values.data), values.nbytes)
+
+
+def _file_digest(file: MappedCopy) -> bytes:
+    if file not in _digests:
+        _digests[file] = _hash(memoryview(file))
+    return _digests[file]
+
+
+def _start_in(file: MappedCopy, part: memoryview) -> int:
+    return _address(part) - _address(memoryview(file))
+
+
+def _address(content: memoryview) -> int:
+    return int(np.frombuffer(content, np.uint8).__array_interface__["data"][0])
+
+
+def _hash(content: memoryview) -> bytes:
+    """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
+
+    def digest_at(start: int) -> bytes:
+        piece = content[start : start + _PIECE]
+        found = sha256(piece).digest()
+        if isinstance(content.obj, MappedCopy) and len(content) > _LARGE_FILE:
+            content.obj.release_pages(start, len(piece))
+        return found
+
+    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), _PIECE)))).digest()

@@ -1,0 +1,102 @@
+"""Spreads work that releases the GIL over the cores that this process may use."""
+
+import _thread
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from .cores import usable_cores
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_MOST_THREADS = 16
+
+
+def map_in_threads(
+    function: Callable[[_Item], _Result], items: Sequence[_Item], *, may_interrupt: bool = True
+) -> list[_Result]:
+    """The caller works too, and does it all where no thread can start, as in Pyodide. No thread outlives the call.
+
+    Without `may_interrupt`, the caller only waits. Python raises KeyboardInterrupt in the main thread alone, so Ctrl-C
+    then cannot stop `function` part way. That protects libraries that would be left with a lock held, such as llvmlite.
+    """
+    waiting, threads = list(reversed(range(len(items)))), []
+    results: dict[int, _Result] = {}
+    errors: list[Exception] = []
+
+    def work() -> None:
+        while not errors:
+            try:
+                index = waiting.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = function(items[index])
+            except Exception as error:
+                errors.append(error)
+
+    try:
+        with suppress(RuntimeError):
+            for _ in range(min(len(items), usable_cores(), _MOST_THREADS) - may_interrupt):
+                threads.append(_Thread(work))
+        if may_interrupt or not threads:
+            work()
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()  # so that Ctrl-C does not wait for the rest
+        for thread in threads:
+            thread.join()
+    if errors:
+        raise errors.pop(0)
+    return [results[index] for index in range(len(items))]
+
+
+def uninterrupted(function: Callable[[], _Result]) -> _Result:
+    """Calls the function where Ctrl-C cannot stop it part way."""
+    return map_in_threads(lambda each: each(), [function], may_interrupt=False)[0]
+
+
+@contextmanager
+def in_background(function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+    """Starts the function, and gives one that waits for its result. The thread does not outlive the block."""
+    results: list[_Result] = []
+    threads: list[_Thread] = []
+
+    def work() -> None:
+        with suppress(Exception):  # the caller does it again, and so raises its error
+            results.append(function())
+
+    def wait() -> None:
+        for thread in threads:
+            thread.join()
+
+    def result() -> _Result:
+        wait()
+        return results[0] if results else function()
+
+    try:
+        with suppress(RuntimeError):
+            threads.append(_Thread(work))
+        yield result
+    finally:
+        wait()
+
+
+class _Thread:
+    """Starts at once. Ctrl-C inside `threading.Thread.start` or `join` can leave a thread that blocks for ever."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        _thread.start_new_thread(self._run, (work,))
+
+    def _run(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        finally:
+            self._running.release()
+
+    def join(self) -> None:
+        with self._running:
+            pass

@@ -1,0 +1,1 @@
+"""The parts of `tests/fuzzing/fuzz.py`: models to start from, ways to change them, and one trial."""

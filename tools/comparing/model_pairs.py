@@ -1,0 +1,84 @@
+"""Two conversions of one network, such as a float model and its quantized twin."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from typing import Any
+
+from ...kernels import Tensor
+from ...models.inputs import Frame, Input
+from ...models.inputs.fitting import to_stored
+from ...models.inputs.reading import Reader
+from ...models.predictor import Predictor
+from ...models.session import Port, Session, real_values
+from ...schema import Array
+
+ROUNDING_NOISE = 1e-5  # all there is in a tensor that should be zero, such as the mean of centred values
+
+
+def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
+    """The leader reads the input for both. A quantized input leads, as it tells what range the network expects."""
+    if [port.shape for port in left.inputs] != [port.shape for port in right.inputs]:
+        ours, theirs = (", ".join(map(str, session.inputs)) for session in (left, right))
+        raise ValueError(f"the two models take different inputs: {ours}, and {theirs}")
+    leader, follower = sorted((left, right), key=lambda session: not any(port.quantization for port in session.inputs))
+    return leader, follower
+
+
+def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> dict[Session, list[Array]]:
+    """Gives both the same real numbers, and returns the stored values that each got."""
+    leader, follower = leader_first(left, right)
+    leader.notes = follower.notes = left.notes
+    values = Predictor(leader).first_values(inputs)
+    fed = {leader: values, follower: converted_for(follower, leader, values)}
+    for session, stored in fed.items():
+        session.run(stored)
+    return fed
+
+
+def converted_for(follower: Session, leader: Session, values: Sequence[Array]) -> list[Array]:
+    return list(map(_converted, values, leader.inputs, follower.inputs))
+
+
+def _converted(stored: Array, source: Port, target: Port) -> Array:
+    names = "type", "scale", "zero_point"
+    is_alike = all(getattr(source.tensor, name) == getattr(target.tensor, name) for name in names)
+    return stored if is_alike else to_stored(real_values(source.tensor, stored), target)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwinReader(Reader):
+    """Gives a model the real numbers that its twin reads from a file."""
+
+    leader: Reader
+
+    def frames(self, source: Any, port: Port) -> Iterator[Frame]:
+        twin = self.leader.session.inputs[self.session.inputs.index(port)]
+        for frame in self.leader.frames(source, twin):
+            yield replace(frame, values=_converted(frame.values, twin, port))
+
+
+def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:
+    """By position for outputs, by name where op and shape agree too, and else by lining up the two op lists."""
+    ours, theirs = _computed(left), _computed(right)
+    lined_up = SequenceMatcher(None, [*ours.values()], [*theirs.values()], autojunk=False).get_matching_blocks()
+    our_tensors, their_tensors = list(ours), list(theirs)
+    pairs = {our_tensors[a + k]: their_tensors[b + k] for a, b, length in lined_up for k in range(length)}
+    named = {(tensor.name, kind): tensor for tensor, kind in theirs.items() if tensor.name}
+    pairs |= {tensor: named[tensor.name, kind] for tensor, kind in ours.items() if (tensor.name, kind) in named}
+    by_name = {port.name: port for port in right.outputs}
+    for port, placed in zip(left.outputs, right.outputs, strict=False):
+        twin = by_name.get(port.name, placed).tensor
+        if math.prod(port.tensor.shape) == twin.size:
+            pairs[port.tensor] = twin
+    return pairs
+
+
+def _computed(session: Session) -> dict[Tensor, tuple[object, ...]]:
+    """Each tensor with what identifies it: its op, its shape, and the shapes that the op reads."""
+    return {
+        tensor: (node.op, slot, tensor.shape, *(source.shape for source in node.inputs[:2]))
+        for node, _ in session.executor.backends()
+        for slot, tensor in enumerate(node.outputs)
+    }

@@ -1,0 +1,1 @@
+"""`SingleOpModel` and its companions, which `featherlite.testing` makes public."""

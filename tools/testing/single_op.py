@@ -1,0 +1,157 @@
+"""`SingleOpModel`: builds a one-op .tflite file, and runs it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...interpreter import Interpreter
+from ...kernels import Registry, Rounding
+from ...kernels.arithmetic.quantization import dequantize, quantize
+from ...schema import (
+    BUILTIN_OPS,
+    Array,
+    Model,
+    Operator,
+    Quantization,
+    Subgraph,
+    TensorSpec,
+    dtype_of,
+    encode_flexbuffer,
+    encode_values,
+    make_options,
+    type_of,
+    write_model,
+)
+from .tensor_data import TensorData, quantization_of
+
+# Where the schema's default would silently give a meaningless answer.
+_USUAL_OPTIONS: dict[str, dict[str, Any]] = {"SOFTMAX": {"beta": 1.0}}
+
+
+class SingleOpModel:
+    """Add inputs in the op's order, add outputs, `build`, `populate`, `invoke`, `extract`.
+
+    `op` is a builtin's name, such as "CONV_2D"; any other name is a custom op. Further keywords are the op's
+    options, by their schema names, with enums as strings: `padding="SAME"`. Tensors are known by the index that
+    adding them returns.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        /,
+        *,
+        backend: str | None = None,
+        rounding: Rounding = "litert",
+        registry: Registry | None = None,
+        num_threads: int | None = None,
+        **options: Any,
+    ) -> None:
+        if op in BUILTIN_OPS:
+            self._operator = Operator(op, (), (), make_options(op, **_USUAL_OPTIONS.get(op, {}) | options))
+        else:
+            self._operator = Operator(op, (), (), is_custom=True, custom_options=encode_flexbuffer(options))
+        self._settings: dict[str, Any] = {
+            "backend": backend,
+            "rounding": rounding,
+            "registry": registry,
+            "num_threads": num_threads,
+        }
+        self._tensors: list[TensorSpec] = []
+        self._inputs: list[int] = []
+        self._outputs: list[int] = []
+        self._intermediates: list[int] = []
+        self._interpreter: Interpreter | None = None
+
+    def add_input(self, data: TensorData | str) -> int:
+        return self._add(self._inputs, data)
+
+    def add_variable_input(self, data: TensorData) -> int:
+        """An input that keeps its state between invokes."""
+        return self._add(self._inputs, data, is_variable=True)
+
+    def add_const_input(self, values: ArrayLike, data: TensorData | None = None) -> int:
+        """A constant, of the values' own type unless `data` says otherwise. Floats are quantized if `data` is."""
+        array = np.asarray(values)
+        data = data or TensorData(type_of(array.dtype))
+        array = array.reshape(data.shape or array.shape)
+        if (quantization := quantization_of(data)) and array.dtype.kind == "f":
+            array = quantize(array, quantization, data.type)
+        return self._add(self._inputs, replace(data, shape=array.shape), data=encode_values(array, data.type))
+
+    def add_null_input(self) -> None:
+        """Leaves out an optional input."""
+        self._inputs.append(-1)
+
+    def add_intermediate(self, data: TensorData) -> int:
+        """A tensor that only carries quantization parameters, as integer LSTMs have."""
+        return self._add(self._intermediates, data)
+
+    def add_output(self, data: TensorData | str) -> int:
+        return self._add(self._outputs, data)
+
+    def to_bytes(self) -> bytes:
+        """The .tflite file."""
+        inputs, outputs = tuple(self._inputs), tuple(self._outputs)
+        operator = replace(self._operator, inputs=inputs, outputs=outputs, intermediates=tuple(self._intermediates))
+        fed = tuple(k for k in inputs if k >= 0 and self._tensors[k].data is None and not self._tensors[k].is_variable)
+        return write_model(Model((Subgraph(tuple(self._tensors), (operator,), fed, outputs),)))
+
+    def build(self) -> None:
+        """Writes the file, loads it and allocates its tensors."""
+        interpreter = Interpreter(model_content=self.to_bytes(), **self._settings)
+        interpreter.allocate_tensors()
+        self._interpreter = interpreter
+
+    @property
+    def interpreter(self) -> Interpreter:
+        if self._interpreter is None:
+            raise RuntimeError("call build() first, after adding every input and output")
+        return self._interpreter
+
+    def populate(self, tensor: int, values: ArrayLike) -> None:
+        """Sets a tensor's raw values, given flat or in its shape."""
+        self.interpreter.set_tensor(tensor, self._shaped(tensor, values, dtype_of(self._tensors[tensor].type)))
+
+    def quantize_and_populate(self, tensor: int, values: ArrayLike) -> None:
+        """Sets a quantized tensor from real numbers."""
+        real = self._shaped(tensor, values, np.dtype(np.float32))
+        self.populate(tensor, quantize(real, self._quantization(tensor), self._tensors[tensor].type))
+
+    def invoke(self) -> None:
+        self.interpreter.invoke()
+
+    def extract(self, tensor: int) -> Array:
+        return self.interpreter.get_tensor(tensor)
+
+    def extract_dequantized(self, tensor: int) -> Array:
+        return dequantize(self.extract(tensor), self._quantization(tensor))
+
+    def output_shape(self, tensor: int) -> tuple[int, ...]:
+        return self._shape(tensor)
+
+    def _shape(self, tensor: int) -> tuple[int, ...]:
+        return tuple(self.interpreter.get_tensor_details()[tensor]["shape"].tolist())
+
+    def _add(self, role: list[int], description: TensorData | str, /, **fields: Any) -> int:
+        data = TensorData(description) if isinstance(description, str) else description
+        signature = None if data.shape_signature is None else tuple(data.shape_signature)
+        index = len(self._tensors)
+        spec = TensorSpec(f"tensor{index}", data.type, tuple(data.shape), signature, quantization_of(data), **fields)
+        self._tensors.append(spec)
+        role.append(index)
+        return index
+
+    def _shaped(self, tensor: int, values: ArrayLike, dtype: np.dtype[Any]) -> Array:
+        array, shape = np.asarray(values, dtype), self._shape(tensor)
+        if array.size != np.prod(shape):
+            raise ValueError(f"tensor {tensor} has shape {list(shape)}, and {array.size} values were given")
+        return array.reshape(shape)
+
+    def _quantization(self, tensor: int) -> Quantization:
+        quantization = self._tensors[tensor].quantization
+        if quantization is None:
+            raise ValueError(f"tensor {tensor} is not quantized: give its TensorData a range or a scale")
+        return quantization

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
+from support import graphs
 from support.builder import GraphBuilder, spec
-from support.graphs import GraphBuilder
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 
 first_device()
@@ -46,7 +46,7 @@ def add_to_variable(graph, amount, name="total"):
 
 
 def zeroing(*names):
-    graph = GraphBuilder()
+    graph = graphs.GraphBuilder()
     for name in names:
         graph.op("ASSIGN_VARIABLE", [variable(graph, name), np.float32([0, 0])])
     return graph
@@ -54,7 +54,7 @@ def zeroing(*names):
 
 def counting_loop(carried, step):
     """Inputs are i, stop and a value. While i != stop: value = step(body, i, value); i += 1."""
-    main, condition, body = (GraphBuilder("int32", "int32", carried) for _ in range(3))
+    main, condition, body = (graphs.GraphBuilder("int32", "int32", carried) for _ in range(3))
     condition.returning(condition.op("NOT_EQUAL", [0, 1], "bool"))
     body.returning(body.op("ADD", [0, INTS(1)], "int32"), 1, step(body, 0, 2))
     return main.returning(main.op("WHILE", main.inputs, "int32", "int32", carried, **LOOP)[2]).to_bytes(condition, body)
@@ -67,7 +67,7 @@ def doubling(body, i, value):
 @pytest.mark.usefixtures("either_device")
 def test_a_slice_is_updated_where_a_corner_says():
     data, update = np.arange(60, dtype=np.float32).reshape(5, 12), -np.arange(18, dtype=np.float32).reshape(2, 9)
-    graph = GraphBuilder(("float32", data.shape), ("float32", update.shape), ("int32", (2,)))
+    graph = graphs.GraphBuilder(("float32", data.shape), ("float32", update.shape), ("int32", (2,)))
     content = graph.returning(graph.op("DYNAMIC_UPDATE_SLICE", graph.inputs, ("float32", data.shape))).to_bytes()
     for corner in ([1, 2], [99, -99]):
         assert_matches_reference(content, [data, update, INTS(corner)], tolerance=0)
@@ -101,7 +101,7 @@ def test_an_lstm_loops_over_time_and_keeps_its_state():
 
 
 def test_a_variable_lives_on_the_host_between_runs():
-    main = GraphBuilder(PAIR)
+    main = graphs.GraphBuilder(PAIR)
     main.op("CALL_ONCE", [], init_subgraph_index=1)
     interpreter, step = (
         on_device(main.returning(add_to_variable(main, 0)).to_bytes(zeroing("total"))),
@@ -114,14 +114,14 @@ def test_a_variable_lives_on_the_host_between_runs():
 
 
 def test_two_partitions_share_a_variable():
-    main = GraphBuilder(PAIR)
+    main = graphs.GraphBuilder(PAIR)
     main.op("CALL_ONCE", [], init_subgraph_index=1)
     sums = main.op("CUMSUM", [add_to_variable(main, 0), INTS(0)], PAIR)
     assert_matches_reference(main.returning(add_to_variable(main, sums)).to_bytes(zeroing("total")), on_cpu=["CUMSUM"])
 
 
 def test_reading_a_variable_that_was_never_set_says_so():
-    main = GraphBuilder(PAIR)
+    main = graphs.GraphBuilder(PAIR)
     interpreter = on_device(main.returning(add_to_variable(main, 0)).to_bytes())
     for _ in range(2):  # the store that follows the read has not happened
         with pytest.raises(RuntimeError, match=r"READ_VARIABLE.*read before anything is stored"):
@@ -130,7 +130,7 @@ def test_reading_a_variable_that_was_never_set_says_so():
 
 @pytest.mark.usefixtures("either_device")
 def test_a_failed_check_keeps_earlier_changes_to_state_and_makes_no_later_ones():
-    main, ones = GraphBuilder(("int32", (2,))), np.float32([1, 1])
+    main, ones = graphs.GraphBuilder(("int32", (2,))), np.float32([1, 1])
     main.op("CALL_ONCE", [], init_subgraph_index=1)
     before = add_to_variable(main, ones, "before")
     picked = main.op("GATHER", [np.float32([5, 6]), 0], PAIR)
@@ -142,7 +142,10 @@ def test_a_failed_check_keeps_earlier_changes_to_state_and_makes_no_later_ones()
 
 
 def test_only_the_chosen_branch_runs():
-    main, then, otherwise = GraphBuilder("bool", ("int32", (2,))), *(GraphBuilder(("int32", (2,))) for _ in range(2))
+    main, then, otherwise = (
+        graphs.GraphBuilder("bool", ("int32", (2,))),
+        *(graphs.GraphBuilder(("int32", (2,))) for _ in range(2)),
+    )
     then.returning(then.op("GATHER", [np.float32([5, 6]), 0], PAIR))
     otherwise.returning(otherwise.op("CAST", [0], PAIR))
     main.returning(main.op("IF", main.inputs, PAIR, then_subgraph_index=1, else_subgraph_index=2))
@@ -159,7 +162,10 @@ def test_a_loop_runs_any_number_of_times():
 
 def test_what_a_loop_reads_outlasts_the_scratch_of_every_turn():
     square = ("float32", (4, 4))
-    main, condition, body = GraphBuilder(square), *(GraphBuilder("int32", square, square) for _ in range(2))
+    main, condition, body = (
+        graphs.GraphBuilder(square),
+        *(graphs.GraphBuilder("int32", square, square) for _ in range(2)),
+    )
     condition.returning(condition.op("LESS", [0, INTS(3)], "bool"))
     value = body.op("BATCH_MATMUL", [1, 2], square)
     for _ in range(4):

@@ -1,6 +1,6 @@
 """Measures how time and memory grow with the model and with use, and how quickly oversized files are refused.
 
-    python benchmarks/growth.py [--backend NAME] [graphs | weights | flat | refusals | calls ...]
+    PYTHONPATH=tests python benchmarks/growth.py [--backend NAME] [graphs | weights | flat | refusals | calls ...]
 
 Each measurement runs in a fresh process, with an empty compile cache. Memory figures need Linux. The exit status is 1
 if a figure is out of bounds.

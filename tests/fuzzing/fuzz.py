@@ -1,6 +1,6 @@
 """Mutates models that we build, and looks for any outcome other than an answer or a clear refusal.
 
-    python -m fuzzing.fuzz --seconds 60 --seed 1 --backend native
+    cd tests && python -m fuzzing --seconds 60 --seed 1 --backend native
 
 Files are tried in a worker process, so that a crash or a hang is a finding too. The exit status is 1 if there is a
 finding. An exception that a kernel did not foresee still reaches users with the node's name, so it is listed as
@@ -167,7 +167,9 @@ def _files(arguments: argparse.Namespace) -> Iterator[tuple[str, bytes, str]]:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "python -m fuzzing", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("replay", nargs="*", type=Path, help="saved findings to try again, instead of new mutants")
     parser.add_argument("--seconds", type=float, help="stop after this long (default: 60, unless --files is given)")
     parser.add_argument("--files", type=int, help="stop after this many files")
@@ -202,7 +204,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     print(f"{reached.total()} files in {time.monotonic() - started:.0f} s on {arguments.backend} ({outcomes})")
     print(f"{findings} findings, and {len(seen) - findings} unchecked exceptions")
     return int(findings > 0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

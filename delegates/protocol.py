@@ -1,7 +1,8 @@
 """What the interpreter asks of a back end, and what it gives."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from ..kernels import Node, NodePath, Tensor
 from ..schema import Array
@@ -46,6 +47,26 @@ class Memory(Protocol):
 
     def error_at(self, node: NodePath, message: str) -> Exception:
         """The error to raise for a failed check."""
+
+
+Stacked = tuple[Array, Array]
+"""A tensor's memory, and its values for many samples along an extra first axis, in C order."""
+
+
+@contextmanager
+def naming_sample(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        error.args = (f"sample {number}: {error}",)
+        raise
+
+
+@runtime_checkable
+class RunsMany(Protocol):
+    """An instance that can loop over samples by itself."""
+
+    def run_many(self, inputs: Sequence[Stacked], outputs: Sequence[Stacked], count: int, has_state: bool) -> None: ...
 
 
 class Instance(Protocol):

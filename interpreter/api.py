@@ -73,6 +73,18 @@ class Interpreter:
         """As `run`, but quantized outputs stay the model's own integers."""
         return self._runner.run(arrays, named, raw=True)
 
+    def run_many(self, /, *samples: ArrayLike, **named: ArrayLike) -> Any:
+        """As `run` for each sample in turn, with the same bits. Inputs and outputs have an extra first axis.
+
+        The loop runs in native code where the whole model does. State carries over from each sample to the next, and a
+        model with no state shares the samples among its threads.
+        """
+        return self._runner.run_many(samples, named, raw=False)
+
+    def run_many_raw(self, /, *samples: ArrayLike, **named: ArrayLike) -> Any:
+        """As `run_many`, but quantized outputs stay the model's own integers."""
+        return self._runner.run_many(samples, named, raw=True)
+
     def plan(self) -> list[PlannedNode]:
         """The nodes that run, in order, each with its back end. Nodes that became constants are left out."""
         return self._main.plan()
@@ -242,6 +254,14 @@ class SignatureRunner:
     def run_raw(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """As `Interpreter.run_raw`, for this signature."""
         return self._runner.run(arrays, named, raw=True)
+
+    def run_many(self, /, *samples: ArrayLike, **named: ArrayLike) -> Any:
+        """As `Interpreter.run_many`, for this signature."""
+        return self._runner.run_many(samples, named, raw=False)
+
+    def run_many_raw(self, /, *samples: ArrayLike, **named: ArrayLike) -> Any:
+        """As `Interpreter.run_many_raw`, for this signature."""
+        return self._runner.run_many(samples, named, raw=True)
 
     def plan(self) -> list[PlannedNode]:
         """As `Interpreter.plan`, for this signature."""

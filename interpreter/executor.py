@@ -17,6 +17,7 @@ import numpy as np
 
 from .. import schema
 from ..delegates.dump import is_dumping
+from ..delegates.protocol import RunsMany
 from ..kernels import KernelError, Node, Tensor
 from ..kernels.memory import Storage
 from ..kernels.node import InlinedGraph
@@ -296,6 +297,10 @@ class Executor:
     def runs_in_one_step(self) -> bool:
         """Whether Ctrl-C can only come before an invoke or after it."""
         return self.only_call is not None and self._segments[0].instance.runs_in_one_step
+
+    @property
+    def sample_loop(self) -> RunsMany | None:
+        return self._segments[0].instance.sample_loop if self.only_call else None
 
     @property
     def plans(self) -> list[Plan]:

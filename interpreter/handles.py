@@ -6,6 +6,7 @@ graph again, which is only right if nothing has changed since the last invoke. T
 
 import operator
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -38,21 +39,23 @@ class GraphHandle:
         self._viewed: dict[int, bytes] = {}  # inputs that can change through a view, as the last invoke saw them
         self._times_kept = 0
         self._tensors, self._computed = self.executor.tensors, self.executor.graph.writer.keys()
-        self._plain_inputs = {t.index for t in self.executor.inputs if _is_plain(t) and not t.is_constant}
-        self._plain_outputs = {t.index for t in self.executor.outputs if _is_plain(t)}
+        self._plain_inputs = {t.index for t in self.executor.inputs if is_plain(t) and not t.is_constant}
+        self._plain_outputs = {t.index for t in self.executor.outputs if is_plain(t)}
         _handles.add(self)
 
     def allocate(self) -> None:
         self.runtime.allocate(self.executor)
 
-    def invoke(self) -> None:
+    def invoke(self, call: Callable[[], object] | None = None) -> None:
+        """`call` takes the place of a single run."""
         runtime, executor = self.runtime, self.executor
         if runtime.has_partial_state and runtime.is_stateful(executor.index):
             raise RuntimeError(
                 "a run was stopped part way, by Ctrl-C or by a fork, so the model's variables may be half updated. "
                 "Call reset_all_variables() to start again, or keep_partial_state() to go on with them as they are."
             )
-        call = executor.only_call if executor.only_call and executor.context.profile is None else executor.invoke
+        if call is None:
+            call = executor.only_call if executor.only_call and executor.context.profile is None else executor.invoke
         try:
             self._is_current, self._is_running = False, True
             call()
@@ -201,7 +204,7 @@ class GraphHandle:
         self.executor.keep([tensor.index] if self._times_kept <= _KEPT_ONE_AT_A_TIME else self._computed)
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Whether its values go in and out as they are."""
     return not (tensor.dtype.hasobject or tensor.type in PACKED_BITS or outward_dtype(tensor) != tensor.dtype)
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .. import delegates
+from ..delegates.protocol import RunsMany
 from ..kernels import Node
 from ..kernels.errors import blame
 from ..schema import Array
@@ -36,6 +37,12 @@ class Instance:
     def runs_in_one_step(self) -> bool:
         first, *others = self._programs
         return first is not None and first.runs_in_one_step and not others
+
+    @property
+    def sample_loop(self) -> RunsMany | None:
+        """The program that does the whole segment, if it can loop over samples by itself."""
+        first, *others = self._programs
+        return first if isinstance(first, RunsMany) and not others else None
 
     def run_timed(self, profile: Profile) -> None:
         for step, program in zip(self.plan.steps, self._programs, strict=True):

@@ -1,15 +1,20 @@
 """One call from arrays to arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self, SupportsIndex
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from ..delegates.protocol import naming_sample
 from ..kernels import Tensor
 from ..kernels.arithmetic.quantization import dequantize
-from ..schema import Array, Signature
-from .feeding import converted_values, fits_signature, quantization_of, shape_mismatch
-from .handles import GraphHandle
+from ..schema import Array, Shape, Signature, TensorSpec
+from .details import outward_dtype
+from .feeding import converted_values, fits_signature, label, quantization_of, shape_mismatch
+from .handles import GraphHandle, is_plain
 
 
 class Outputs(tuple[Array, ...]):
@@ -49,14 +54,72 @@ class Runner:
             feed[index] = converted_values(tensors[index], value)
         with self.handle.runtime.lock:
             for index, values in feed.items():
-                tensor = tensors[index]
-                has_any_rank = not (tensor.spec.shape or tensor.spec.has_rank)
-                if not (values.shape == tensor.shape or has_any_rank or fits_signature(tensor, values.shape)):
-                    raise shape_mismatch(tensor, values)
+                if values.shape != tensors[index].shape and not _may_resize(tensors[index], values.shape):
+                    raise shape_mismatch(tensors[index], values)
             results = self.exchange(feed, self._outputs)
         if not raw:
             results = [_real(tensors[index], values) for index, values in zip(self._outputs, results, strict=True)]
         return results[0] if len(results) == 1 else Outputs(results, self._output_positions)
+
+    def run_many(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike], raw: bool) -> Any:
+        tensors, feed = self._tensors, {}
+        with self.handle.runtime.lock:
+            for index, value in zip(self._inputs, self._in_order(arrays, named), strict=True):
+                tensor = tensors[index]
+                samples = np.asarray(value, object if tensor.dtype.hasobject else None)
+                if not samples.ndim or (
+                    samples.shape[1:] != tensor.shape and not _may_resize(tensor, samples.shape[1:])
+                ):
+                    raise ValueError(
+                        f"run_many takes samples along an extra first axis. {label(tensor)} is {tensor}, so it needs "
+                        f"an array of shape [N{''.join(f', {size}' for size in tensor.shape)}], "
+                        f"and was given {list(samples.shape)}."
+                    )
+                feed[index] = converted_values(_stacked(tensor, samples.shape), samples)
+            results = self.exchange_many(feed, self._outputs)
+            if not raw:
+                pairs = zip(self._outputs, results, strict=True)
+                results = [_real(_stacked(tensors[index], values.shape), values) for index, values in pairs]
+        return results[0] if len(results) == 1 else Outputs(results, self._output_positions)
+
+    def exchange_many(self, feed: Mapping[int, Array], outputs: Iterable[int]) -> list[Array]:
+        """As `exchange` for each sample in turn. Inputs and results have an extra first axis."""
+        counts, wanted, handle = {len(samples) for samples in feed.values()}, list(outputs), self.handle
+        if len(counts) != 1:
+            problem = f"the inputs have {sorted(counts)} samples" if counts else "the model has no inputs"
+            raise ValueError(f"run_many needs the same number of samples for each input, and {problem}")
+        (count,) = counts
+        with handle.runtime.lock:
+            for index, samples in feed.items():
+                handle.resize(index, samples.shape[1:])
+            handle.allocate()
+            given, taken = ([self._tensors[index] for index in side] for side in (feed, wanted))
+            is_exact = all(tensor.dtype == feed[tensor.index].dtype for tensor in given)
+            loop = handle.executor.sample_loop if is_exact and all(map(is_plain, given + taken)) else None
+            if count and not loop:
+                return self._one_by_one(feed, wanted, count)
+            results = [np.empty((count, *tensor.shape), outward_dtype(tensor)) for tensor in taken]
+            if count and loop:
+                inputs = [(tensor.array, np.ascontiguousarray(feed[tensor.index])) for tensor in given]
+                stores = [(tensor.array, values) for tensor, values in zip(taken, results, strict=True)]
+                has_state = handle.runtime.is_stateful(handle.executor.index)
+                handle.invoke(partial(loop.run_many, inputs, stores, count, has_state))
+            return results
+
+    def _one_by_one(self, feed: Mapping[int, Array], outputs: Sequence[int], count: int) -> list[Array]:
+        results: list[Array] = []
+        for number in range(count):
+            with naming_sample(number):
+                found = self.exchange({index: samples[number, ...] for index, samples in feed.items()}, outputs)
+                results = results or [np.empty((count, *values.shape), values.dtype) for values in found]
+                for index, stacked, values in zip(outputs, results, found, strict=True):
+                    if values.shape != stacked.shape[1:]:
+                        raise ValueError(
+                            f"{label(self._tensors[index])} has the shape {list(values.shape)}, and the first sample "
+                            f"gave it {list(stacked.shape[1:])}. Outputs whose shapes vary need run() for each sample."
+                        )
+                    stacked[number, ...] = values
+        return results
 
     def exchange(self, feed: Mapping[int, Array], outputs: Iterable[int]) -> list[Array]:
         """Resizes the inputs to these values, invokes, and returns copies of the outputs. Tensors go by index."""
@@ -95,6 +158,17 @@ class Runner:
         names = {position: name for name, position in self._input_positions.items()}
         listed = ", ".join(f"{names.get(k, '')!r} {self._tensors[index]}" for k, index in enumerate(self._inputs))
         return f"The model takes {len(self._inputs)}: {listed or 'none'}."
+
+
+def _may_resize(tensor: Tensor, shape: Shape) -> bool:
+    has_any_rank = not (tensor.spec.shape or tensor.spec.has_rank)
+    return has_any_rank or fits_signature(tensor, shape)
+
+
+def _stacked(tensor: Tensor, shape: Shape) -> Tensor:
+    """The tensor with an extra first axis, for converting the values of many samples at once."""
+    quantization = tensor.quantization and replace(tensor.quantization, axis=tensor.quantization.axis + 1)
+    return Tensor(tensor.index, TensorSpec(tensor.name, tensor.type, shape, quantization=quantization))
 
 
 def _positions(tensors: Sequence[Tensor], signature_names: Mapping[str, int]) -> dict[str, int]:

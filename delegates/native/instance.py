@@ -2,7 +2,7 @@
 
 import ctypes
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -11,7 +11,8 @@ import numpy as np
 from ...kernels import NodePath
 from ...kernels.memory import address_of, aligned_bytes
 from ...schema import Array
-from ..protocol import SHORTCUT_REFUSED, Block, Memory
+from ..ir.memory import Place
+from ..protocol import SHORTCUT_REFUSED, Block, Memory, Stacked
 from ..timing import seconds_for
 from ..weights import Weights
 from . import packing  # noqa: F401  # a plan's recipes name its makers
@@ -22,7 +23,7 @@ from .workers import Workers
 
 _LEAST_SECONDS = 1e-8
 _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-_Job = ctypes.c_int64 * 2
+_Job = ctypes.c_int64 * 3
 _executables: WeakValueDictionary[bytes, Executable] = WeakValueDictionary()
 
 Fallback = Callable[[], "NativeProgram"]
@@ -47,11 +48,24 @@ class NativeProgram:
         return NativeInstance(self, scratch, memory)
 
 
+class _CopiedMemory:
+    def __init__(self, memory: Memory, copies: dict[int, Array]) -> None:
+        self._memory, self._copies = memory, copies
+
+    def error_at(self, node: NodePath, message: str) -> Exception:
+        return self._memory.error_at(node, message)
+
+    def array_at(self, place: Place) -> Array:
+        array = self._memory.array_at(place)
+        return self._copies[id(array)] if id(array) in self._copies else array.copy()
+
+
 class NativeInstance:
     """Holds every array that its words point into."""
 
-    def __init__(self, program: NativeProgram, scratch: Array, memory: Memory) -> None:
+    def __init__(self, program: NativeProgram, scratch: Array, memory: Memory, is_private: bool = False) -> None:
         plan, self._program, self._memory = program.plan, program, memory
+        self._workers = program.workers.absent() if is_private else program.workers
         self._words, self._flags = np.empty_like(plan.words), bytearray(len(plan.failures))
         arrays = {WORDS: self._words, SCRATCH: scratch, FLAGS: np.frombuffer(self._flags, np.uint8)}
         for base, (place, size) in enumerate(plan.places, FIRST_PLACE):
@@ -67,11 +81,11 @@ class NativeInstance:
         self._driver = _Run(program.code.address)
         self._driver.argtypes = None  # type: ignore[assignment]  # checking them would take longer than the call
         self._driver.needs = program, arrays  # type: ignore[attr-defined]  # `run` may outlive this object
-        self._start = partial(self._driver, _Job(self._entry, program.workers.team))
+        self._start = partial(self._driver, _Job(self._entry, self._workers.team))
 
     def runner(self) -> Callable[[], object]:
         program, start, finish = self._program, self._start, self._finish
-        plan, wake = program.plan, program.workers.wake
+        plan, wake = program.plan, self._workers.wake
 
         def run() -> None:
             if status := start():
@@ -87,14 +101,37 @@ class NativeInstance:
     def _finish(self, status: int) -> None:
         while status not in (DONE, FAILED):  # a long loop comes back now and then, so that Python can see a Ctrl-C
             status = self.resume(status)
+        self.finish_failed()
+
+    def finish_failed(self) -> None:
+        """Raises the error for a check that has failed, or repeats the run without shortcuts."""
         if self._has_refused_a_shortcut():
             self._without_shortcuts().runner()()
         else:
             self._raise_if_failed()
 
+    def run_many(self, inputs: Sequence[Stacked], outputs: Sequence[Stacked], count: int, has_state: bool) -> None:
+        from .samples import run_samples
+
+        run_samples(self, inputs, outputs, count, threads=1 if has_state else 1 + self._workers.count)
+
+    def repeat(self, table: Array) -> bool:
+        """Runs the samples of a table that `emit/driver.py` describes. Returns False if a check failed on one."""
+        if self._program.plan.serve:
+            self._workers.wake(self._program.code, self._program.plan.serve)
+        position = table[1] = self._entry
+        while position not in (DONE, FAILED):
+            position = self._driver(_Job(position, self._workers.team, address_of(table)))
+        return position == DONE
+
+    def private_copy(self, arrays: dict[int, Array]) -> "NativeInstance":
+        """An instance for another thread. `arrays` has copies of some of our arrays, by the originals' ids."""
+        memory = _CopiedMemory(self._memory, arrays)
+        return NativeInstance(self._program, aligned_bytes(self._program.scratch_bytes), memory, is_private=True)
+
     def resume(self, position: int) -> int:
         """Goes on from a pause in a loop. Returns where it paused next, or DONE or FAILED at the end."""
-        return int(self._driver(_Job(position, self._program.workers.team)))
+        return int(self._driver(_Job(position, self._workers.team)))
 
     def _has_refused_a_shortcut(self) -> bool:
         """Any other failure may then come from what the shortcut spoiled."""
@@ -115,7 +152,7 @@ class NativeInstance:
     def profile(self) -> dict[NodePath, float]:
         """On one thread, so the times add up to the work done and not to the time it takes."""
         alone = np.full(2 * INSTRUCTION_WORDS, END, np.int64)
-        run = partial(self._driver, _Job(address_of(alone), self._program.workers.team))
+        run = partial(self._driver, _Job(address_of(alone), self._workers.team))
         nothing = alone[:INSTRUCTION_WORDS].tolist()
 
         def time(instruction: list[int]) -> float:

@@ -45,12 +45,18 @@ class Workers:
     """The threads that help one interpreter. They start at the first run that has work for them."""
 
     def __init__(self, count: int) -> None:
-        self._count = count
+        self.count = count
         self._memory = aligned_bytes((1 + count) * MAILBOX_BYTES)
         self.team = address_of(self._memory)
         self._threads: list[_Worker] = []
         self._process: int | None = None
         weakref.finalize(self, _dismiss, self._threads)
+
+    def absent(self) -> "Workers":
+        """A team of this size whose threads never start, so that its caller does all the work."""
+        team = Workers(self.count)
+        team._process = os.getpid()
+        return team
 
     def wake(self, code: Executable, serve: int) -> None:
         """Any plan's copy of the workers' function will do, so they keep the first."""
@@ -65,7 +71,7 @@ class Workers:
         self._memory[...] = 0  # a fork may have come while tasks were posted
         self._process = os.getpid()
         with suppress(RuntimeError):  # where no thread can start, the caller does all the work
-            for number in range(1, self._count + 1):
+            for number in range(1, self.count + 1):
                 self._threads.append(_Worker(code, serve, self._memory, number))
 
 

@@ -12,7 +12,7 @@ asleep, late, or lost in a fork; and a worker touches a plan only while the call
 
 from dataclasses import dataclass
 
-from ..instructions import CLEAR, END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
+from ..instructions import CLEAR, DONE, END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
 from ..targets import Target
 from .llvm import Function, Value
 
@@ -24,7 +24,12 @@ _IS_ON, _NEXT_TASK, _PHASE = 0, 8 * WORD, 9 * WORD  # idle workers watch the fir
 
 @dataclass(frozen=True)
 class RunSpec:
-    """run(job), where a job is (first instruction, team). Returns a status, or else where to go on from."""
+    """run(job), where a job is (first instruction, team, samples). Returns a status, or else where to go on from.
+
+    `samples` is zero for a single run. Otherwise it points to a table of int64 words: how many runs are left, the
+    plan's first instruction, the number of outputs, and the number of outputs and inputs. Each output and input follows
+    as (destination, source, bytes, the destination's step, the source's step). They are copied after each run.
+    """
 
     def generate(self, target: Target) -> Function:
         f = Function("ptr")
@@ -44,7 +49,12 @@ class RunSpec:
         with f.when(opcode.compare("eq", PARALLEL), then=fetch):
             _share_out(target, instruction, team)
         with f.when(opcode.compare("eq", END), then=leave):
-            position.store(_word(instruction, 1))
+            position.store(status := _word(instruction, 1))
+            samples = _word(f.arguments[0], 2)
+            with f.when(status.compare("eq", DONE).binary("and", samples.compare("ne", 0))):
+                table = _word(f.arguments[0], 2, "ptr")
+                with f.when(_next_sample(table), then=fetch):
+                    position.store(_word(table, 1))
         with f.when(opcode.compare("eq", CLEAR), then=fetch), f.loop(_word(instruction, 2)) as byte:
             _word(instruction, 1, "ptr").at(byte.index).store(f.constant(0, "i8"))
         with f.when(opcode.compare("eq", JUMP), then=fetch):
@@ -85,6 +95,24 @@ class ServeSpec:
 
 def _word(record: Value, index: int, kind: str = "i64") -> Value:
     return record.load(kind, offset=index * WORD)
+
+
+def _next_sample(table: Value) -> Value:
+    """Copies the results out and, if there is another sample, its inputs in. Returns whether there is."""
+    f = table.f
+    table.store(left := _word(table, 0) - 1)
+    goes_on = left.compare("ne", 0)
+    with f.loop_if_any(goes_on.select(_word(table, 3), _word(table, 2))) as index:
+        copy = table.at((index * 5 + 4) * WORD)
+        destination, source, size = _word(copy, 0, "ptr"), _word(copy, 1, "ptr"), _word(copy, 2)
+        with f.loop_if_any(size >> 4) as chunk:
+            destination.at(chunk << 4).store(source.at(chunk << 4).load("i8", 16))
+        with f.loop_if_any(size.binary("and", 15)) as byte:
+            offset = size.binary("and", -16) + byte
+            destination.at(offset).store(source.at(offset).load("i8"))
+        copy.store(destination.at(_word(copy, 3)))
+        copy.store(source.at(_word(copy, 4)), WORD)
+    return goes_on
 
 
 def _call(instruction: Value) -> None:

@@ -6,11 +6,11 @@ import re
 import numpy as np
 
 from ...schema import Array
+from ...schema.encoding.c_arrays import holds_c_array, read_c_array
 from ..files import File
 from ..session import Port
 from ..settings import Notes, Settings
 from .arrays import from_json, read_json_lines, read_numpy, read_raw
-from .c_arrays import holds_c_array, read_c_array
 from .formats import is_text, refuse_foreign, suffix_by_content
 from .tables import read_table
 

@@ -2,15 +2,16 @@
 
 import gzip
 import io
-import re
 import struct
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from ..errors import ModelError
+from ..encoding.c_arrays import c_initializers
+from ..errors import ModelError, damaged
 from ..limits import ALWAYS_UNPACKED, Limits, require_room_to_unpack
 from ..model.reader import is_model
 from .foreign import describe_bundle, listed
@@ -18,9 +19,6 @@ from .litertlm import is_litertlm, models_by_name, read_sections, short_name
 
 _CHUNK = 1 << 20
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra field
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_INITIALIZER = re.compile(rb"\{([^{}]*+)(?:\}|\Z)")
-_NUMBER = re.compile(rb"-?(?:0[xX][0-9a-fA-F]{1,2}|[1-9]\d{0,2}|0)")
 
 
 class _Member(NamedTuple):
@@ -207,10 +205,14 @@ def _may_hold_a_model(name: str, member: _Member) -> bool:
 
 
 def _from_c_source(content: memoryview) -> bytes | None:
-    """The first array that starts as a model does."""
-    for initializer in _INITIALIZER.finditer(_COMMENT.sub(b" ", content)):
-        numbers = (int(number[0], 0) & 0xFF for number in _NUMBER.finditer(initializer[1]))
-        head = bytes(number for _, number in zip(range(8), numbers, strict=False))
-        if is_model(memoryview(head)):
-            return head + bytes(numbers)
+    """Returns the first array that starts with a model's identifier."""
+    for numbers in c_initializers(str(content, "latin-1")):
+        values, head = (int(number) & 0xFF for number in numbers), b""
+        try:
+            head = bytes(islice(values, 8))
+            if is_model(memoryview(head)):
+                return head + bytes(values)
+        except (ValueError, OverflowError) as error:
+            if head:  # Otherwise these braces hold something other than a model.
+                raise damaged(str(error)) from None
     return None

@@ -28,6 +28,7 @@ ROLES = ("user", "assistant", "system")
 _BYTES_TO_UNICODE = 1
 _SIZE_BYTES = 8
 _ZIP_MARK_WITHIN = 12  # bytes; MediaPipe pads the front of a .task file
+_LARGEST_METADATA = 1 << 20
 
 
 class TokenizerFile(NamedTuple):
@@ -104,7 +105,7 @@ def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
         tokenizer = TokenizerFile("SentencePiece", by_kind[SectionKind.SENTENCEPIECE])
     elif SectionKind.ZLIB_TOKENIZER_JSON in by_kind:
         tokenizer = TokenizerFile("tokenizer.json", _inflated(by_kind[SectionKind.ZLIB_TOKENIZER_JSON], limits))
-    metadata = Message(by_kind.get(SectionKind.METADATA, b""))
+    metadata = _read_metadata(by_kind.get(SectionKind.METADATA, b""))
     chat = ChatFormat(
         start_token=_token(metadata.message(1)) if SectionKind.METADATA in by_kind else None,
         stop_tokens=tuple(filter(None, map(_token, metadata.messages(2)))),
@@ -128,7 +129,7 @@ def _task_members(content: memoryview) -> dict[str, memoryview]:
 
 
 def _from_task(members: Mapping[str, memoryview], limits: Limits) -> LanguageBundle:
-    metadata = Message(members.get("METADATA", b""))
+    metadata = _read_metadata(members.get("METADATA", b""))
     tokenizer = None
     if "TOKENIZER_MODEL" in members:
         maps_bytes = _BYTES_TO_UNICODE in metadata.numbers(7)
@@ -199,3 +200,9 @@ def _inflated(section: memoryview, limits: Limits) -> bytes:
     if len(content) != size or not stream.eof:
         raise damaged(f"its tokenizer does not unpack to the {size} bytes that it states")
     return content
+
+
+def _read_metadata(content: bytes | memoryview) -> Message:
+    if len(content) > _LARGEST_METADATA:
+        raise ModelError(f"its metadata has {len(content)} bytes, and at most {_LARGEST_METADATA} are read")
+    return Message(content)

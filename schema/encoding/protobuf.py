@@ -1,29 +1,36 @@
-"""Protocol Buffers' wire format, for the few small messages that language models' bundles hold."""
+"""Reads the Protocol Buffers wire format, which holds the metadata of bundles and the attributes of Flex ops."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..errors import ModelError, damaged
+from ..errors import damaged
 
-LARGEST_MESSAGE = 1 << 20
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+_VARINT, _DELIMITED, _FLOAT = 0, 2, 5
+_FIXED_SIZES = {1: 8, _FLOAT: 4}  # by wire type
 _LONGEST_VARINT = 10
 
 
 class Message:
-    """Fields by number. One that is absent, or is stored as another type, has its default."""
+    """A message's fields, by number. A field that is absent, or is stored as another type, has its default value."""
 
     def __init__(self, content: bytes | memoryview) -> None:
-        if len(content) > LARGEST_MESSAGE:
-            raise ModelError(f"its metadata has {len(content)} bytes, and at most {LARGEST_MESSAGE} are read")
-        self._fields: defaultdict[int, list[int | bytes]] = defaultdict(list)
+        self._fields: defaultdict[int, list[int | float | bytes]] = defaultdict(list)
         for number, value in _fields(bytes(content)):
             self._fields[number].append(value)
 
+    def __contains__(self, number: int) -> bool:
+        return bool(self._fields[number])
+
+    def floats(self, number: int) -> list[float]:
+        """The values of a float field, packed or not."""
+        packed, single = self._joined(number), [value for value in self._fields[number] if isinstance(value, float)]
+        return [*single, *struct.unpack_from(f"<{len(packed) // 4}f", packed)]
+
     def numbers(self, number: int) -> list[int]:
-        """A repeated field's, packed or not. A negative number is read as a very large one."""
-        return [n for value in self._fields[number] for n in ([value] if isinstance(value, int) else _packed(value))]
+        """The values of an integer field, packed or not. A negative number is read as a very large one."""
+        values = (value for value in self._fields[number] if not isinstance(value, float))
+        return [n for value in values for n in ([value] if isinstance(value, int) else _packed(value))]
 
     def texts(self, number: int) -> list[str]:
         return [value.decode("utf-8", "replace") for value in self._fields[number] if isinstance(value, bytes)]
@@ -36,10 +43,13 @@ class Message:
 
     def message(self, number: int) -> "Message":
         """The format merges a message that is given more than once."""
-        return Message(b"".join(value for value in self._fields[number] if isinstance(value, bytes)))
+        return Message(self._joined(number))
+
+    def _joined(self, number: int) -> bytes:
+        return b"".join(value for value in self._fields[number] if isinstance(value, bytes))
 
 
-def _fields(content: bytes) -> Iterator[tuple[int, int | bytes]]:
+def _fields(content: bytes) -> Iterator[tuple[int, int | float | bytes]]:
     position = 0
     while position < len(content):
         key, position = _varint(content, position)
@@ -52,7 +62,9 @@ def _fields(content: bytes) -> Iterator[tuple[int, int | bytes]]:
             position = start + size
             yield number, content[start:position]
         elif wire_type in _FIXED_SIZES:
-            position += _FIXED_SIZES[wire_type]
+            start, position = position, position + _FIXED_SIZES[wire_type]
+            if wire_type == _FLOAT:
+                yield number, struct.unpack("<f", content[start:position].ljust(4))[0]
         else:
             raise damaged(f"its metadata has a field of the unknown kind {wire_type}")
     if position > len(content):
@@ -67,7 +79,7 @@ def _packed(content: bytes) -> Iterator[int]:
 
 
 def _varint(content: bytes, start: int) -> tuple[int, int]:
-    """The number, and the position after it."""
+    """Returns the number that starts here, and the position after it."""
     value = 0
     for count, byte in enumerate(content[start : start + _LONGEST_VARINT]):
         value |= (byte & 0x7F) << 7 * count

@@ -2,7 +2,7 @@
 
 import struct
 
-from featherlite.schema.model.node_def import wrap_node_def
+from flatbuffers import flexbuffers
 
 Attribute = bool | int | float | str | tuple[int, ...] | list[int]
 _FLOAT_KEY = 4 << 3 | 5  # field 4, of 32 bits
@@ -24,6 +24,12 @@ def flex_options(name: str, /, **attributes: Attribute) -> bytes:
     """As the converter writes them for the TensorFlow op of this name."""
     entries = ((5, message((1, key), (2, _attribute(value)))) for key, value in attributes.items())
     return wrap_node_def(name, message((2, name), *entries))
+
+
+def wrap_node_def(name: str, node_def: bytes) -> bytes:
+    """The options of a Flex op that has this NodeDef."""
+    placeholder = "\x7f" * len(node_def)  # the builder takes only text for a string
+    return bytes(flexbuffers.Dumps([name, placeholder])).replace(placeholder.encode(), node_def, 1)
 
 
 def _attribute(value: Attribute) -> bytes:

@@ -8,8 +8,8 @@ from featherlite import Interpreter
 from featherlite.kernels.flex_names import ALIASES
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import ModelError, type_of
-from featherlite.schema.model.node_def import decode_node_def, wrap_node_def
-from fuzzing.protobuf import flex_options, message
+from featherlite.schema.model.node_def import decode_node_def
+from fuzzing.protobuf import flex_options, message, wrap_node_def
 from support.graphs import GraphBuilder, one_op
 from support.oracle import assert_same, random_values, run
 

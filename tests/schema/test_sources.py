@@ -44,8 +44,10 @@ CONTAINERS = {
     "m.tar.gz": gzip.compress(tarred("./1.tflite", MODEL)),
     "m.cc": c_source("0x{:02x}".format),
     "m.h": c_source(str),
+    "C with casts and octal": c_source("(char)0{:o}u".format),
 }
 WRONG = {
+    "C with a macro": (c_source(str).replace(b"// row {1}", b"MORE,", 1), "'MORE', which is not a plain number"),
     "empty.tflite": (b"", "is empty"),
     "short.tflite": (MODEL[: len(MODEL) // 2], "cut short"),
     "lfs.tflite": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS.*git lfs pull"),

@@ -123,7 +123,7 @@ class Interpreter:
         handle = self._handle_of(subgraph_index)
         if self._runtime.may_be_inlined(subgraph_index) and not (tensor := handle.tensor(tensor_index)).is_constant:
             self._main.run_without_inlining(tensor)
-        if any(signature.subgraph == subgraph_index for signature in self._runtime.model.signatures):
+        if handle.executor.graph.is_entry:
             return handle.get(tensor_index)
         return handle.read(handle.tensor(tensor_index), has_run=any(each.has_run for each in self._handles.values()))
 
@@ -140,8 +140,8 @@ class Interpreter:
         self._runtime.reset_variables()
 
     def keep_partial_state(self) -> None:
-        """Goes on with the variables as an interrupted run left them, instead of resetting them."""
-        self._runtime.has_partial_state = False
+        """Goes on with the variables as a failed or interrupted run left them, instead of resetting them."""
+        self._runtime.keep_partial_state()
 
     def get_input_details(self) -> list[Details]:
         return [self._get_tensor_details(index, 0) for index in self._main.executor.graph.inputs]
@@ -266,6 +266,14 @@ class SignatureRunner:
     def plan(self) -> list[PlannedNode]:
         """As `Interpreter.plan`, for this signature."""
         return self._interpreter._handle_of(self._signature.subgraph).plan()
+
+    def reset_all_variables(self) -> None:
+        """As `Interpreter.reset_all_variables`, for the whole model."""
+        self._interpreter.reset_all_variables()
+
+    def keep_partial_state(self) -> None:
+        """As `Interpreter.keep_partial_state`."""
+        self._interpreter.keep_partial_state()
 
     def get_input_details(self) -> dict[str, Details]:
         return {name: self._details(index) for name, index in self._inputs.items()}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..schema import Array, Shape
 REFERENCE = "reference"
 """The name of NumPy, as a back end."""
 _ADVICE = "Write each output in place: `node.output.array[...] = values`"
+_left_inputs_alone: WeakSet[Node] = WeakSet()
 _to_restore: dict[Node, list[tuple[Tensor, Array, Shape]]] = {}  # for each node that is inside a user's eval
 
 
@@ -50,16 +52,20 @@ def _evaluate_checked(node: Node) -> None:
     before = [
         (tensor, tensor.array, tensor.shape) for tensor in tensors if tensor in node.inputs or not tensor.is_dynamic
     ]
+    # Other nodes read its inputs too. A mistake such as `x *= 2` shows at once, so only the first eval is watched.
+    watched = (
+        [] if node in _left_inputs_alone else [t for t in node.inputs if not (t.spec.is_variable or t.is_constant)]
+    )
+    inputs = [tensor.array.tobytes() for tensor in watched]
     try:
         _to_restore[node] = before
-        for tensor in node.inputs:  # other nodes read them too, so `x *= 2` must fail
-            if not tensor.spec.is_variable and tensor not in node.outputs:
-                tensor.array = tensor.array.view()
-                tensor.array.flags.writeable = False
         returned = node.kernel.eval(node)  # type: ignore[func-returns-value]
     finally:
         rebound = [(tensor, tensor.array) for tensor, array, _ in before if tensor.array is not array]
         _restore_tensors(node)
+    if inputs != [tensor.array.tobytes() for tensor in watched]:
+        raise KernelError("eval wrote to an input, which other nodes may read. Copy the input before you change it.")
+    _left_inputs_alone.add(node)
     for tensor, values in rebound:
         if tensor in node.outputs:
             _copy_in(tensor, np.asarray(values))

@@ -254,6 +254,13 @@ class Executor:
         self.graph = self.graph.with_constant(index, values)
         self._use([self.graph.tensors[index]])
 
+    def restore_result(self, index: int, values: Array) -> None:
+        """Gives a computed tensor the values that it had in the interpreter that this one is a copy of."""
+        if index in self.kept and not self.tensors[index].is_constant:
+            if not self.tensors[index].has_memory:  # its shape depends on data, or the graph is not allocated
+                self._use([self.tensors[index].with_shape(values.shape, self.storage)])
+            self.tensors[index].assign(values)
+
     # What control-flow kernels use.
 
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:

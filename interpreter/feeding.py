@@ -140,7 +140,9 @@ def _quantized(tensor: Tensor, real: Array, quantization: Quantization) -> Array
         low, high = (tensor.scale * (end - tensor.zero_point) for end in (lowest, highest))
         holds = f", which holds {low:.4g} to {high:.4g}" if tensor.scale else ""
         width = highest - lowest
-        if 2 * np.count_nonzero((steps < lowest - width) | (steps > highest + width)) > real.size:
+        far = real[(steps < lowest - width) | (steps > highest + width)]
+        # A mask has one huge value, which is meant to be clipped. Zeros are often padding, and fit any scale.
+        if 2 * far.size > np.count_nonzero(real) and far.min() != far.max():
             raise ValueError(
                 f"most values lie far outside the range of {label(tensor)}{holds}. Scale them as the model expects, "
                 "or clip them first if that is what you mean."

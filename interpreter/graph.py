@@ -38,6 +38,7 @@ class Graph:
         self.sources = tuple(k for k in sorted(self.used) if k not in self.writer and not self.tensors[k].is_constant)
         """The tensors that get their values from outside a run: inputs and variable tensors."""
         self.variables = tuple(k for k in self.sources if spec.tensors[k].is_variable)
+        self.is_entry = index == 0 or any(signature.subgraph == index for signature in context.model.signatures)
         self.shapes_vary = any(-1 in (spec.tensors[k].shape_signature or ())[1:] for k in self.inputs)
 
     def node(self, index: int, tensors: TensorsByIndex) -> Node:

@@ -14,6 +14,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ..kernels import Tensor
+from ..kernels.errors import NodeError
 from ..kernels.tensor import NO_MEMORY
 from ..schema import Array, Shape
 from ..schema.types import PACKED_BITS
@@ -51,7 +52,7 @@ class GraphHandle:
         runtime, executor = self.runtime, self.executor
         if runtime.has_partial_state and runtime.is_stateful(executor.index):
             raise RuntimeError(
-                "a run was stopped part way, by Ctrl-C or by a fork, so the model's variables may be half updated. "
+                "a run was stopped by an error, Ctrl-C or a fork, so the model's variables may be half updated. "
                 "Call reset_all_variables() to start again, or keep_partial_state() to go on with them as they are."
             )
         if call is None:
@@ -60,18 +61,16 @@ class GraphHandle:
             self._is_current, self._is_running = False, True
             call()
         except BaseException as error:
-            if not isinstance(error, Exception) and not executor.runs_in_one_step:
-                self._note_stopped_run()
+            if isinstance(error, NodeError):
+                runtime.note_stopped_run(executor.index, error.node_index)
+            elif executor.is_allocated and not executor.runs_in_one_step:
+                runtime.note_stopped_run(executor.index)
             raise
         finally:
             self._is_running = False
         self._is_current = self.has_run = True
         if self._viewed:
             self._viewed = {index: self._tensors[index].array.tobytes() for index in self._viewed}
-
-    def _note_stopped_run(self) -> None:
-        self._is_running = False
-        self.runtime.has_partial_state |= self.runtime.changes_state(self.executor.index)
 
     def set(self, index: int, value: ArrayLike) -> None:
         if index in self._plain_inputs and type(value) is ndarray:
@@ -89,10 +88,9 @@ class GraphHandle:
         return self.read(self.tensor(index), self.has_run)
 
     def read(self, tensor: Tensor, has_run: bool) -> Array:
-        if self.runtime.is_copy and not has_run and tensor.index in self._computed and not tensor.is_constant:
-            raise ValueError(
-                f"Cannot read {label(tensor)}: a copy of an interpreter does not hold outputs. Call invoke() first."
-            )
+        is_computed = tensor.index in self._computed and not tensor.is_constant
+        if is_computed and not has_run and self.executor.index in self.runtime.lost_results:
+            raise ValueError(f"Cannot read {label(tensor)}: this copy of an interpreter lacks it. Call invoke() first.")
         return self._memory(tensor.index).copy()
 
     def view(self, index: int) -> Array:
@@ -213,7 +211,8 @@ def _note_runs_stopped_by_fork() -> None:
     """A child has none of its parent's other threads, so their runs never finish there."""
     for handle in _handles:
         if handle._is_running:
-            handle._note_stopped_run()
+            handle._is_running = False
+            handle.runtime.note_stopped_run(handle.executor.index)
 
 
 _handles: WeakSet[GraphHandle] = WeakSet()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import asdict, astuple
 from typing import Any, TypedDict, cast
 
-from ..kernels import Registry
+from ..kernels import Registry, Tensor
 from ..kernels.variables import VariableName
 from ..schema import Array, Limits, Shape
 from .handles import GraphHandle
@@ -20,6 +20,7 @@ _HANDLE_TYPES = ("resource", "variant")  # a called graph gets these from its ca
 class SavedGraph(TypedDict):
     shapes: dict[int, Shape]  # of inputs and variable tensors, by tensor index
     values: dict[int, Array]  # of those, and of constants that were replaced
+    results: dict[int, Array] | None  # of the computed tensors that can be read; None if they are unknown
     is_allocated: bool
 
 
@@ -67,12 +68,20 @@ def _plain_name(name: Hashable) -> Hashable:
 def _saved_graph(handle: GraphHandle) -> SavedGraph:
     executor = handle.executor
     sources = [executor.tensors[k] for k in executor.graph.sources]
-    held = [t for t in sources if t.has_memory and t.type not in _HANDLE_TYPES]
+    held = filter(_has_values, sources)
+    computed = (executor.tensors[k] for k in executor.kept if k in executor.graph.writer)
+    # A called graph may have other shapes in the copy, where it has not been called yet.
+    has_results = executor.graph.is_entry and (handle.has_run or executor.index not in handle.runtime.lost_results)
     return SavedGraph(
         shapes={tensor.index: tensor.shape for tensor in sources},
         values={t.index: t.array.copy() for t in (*held, *map(handle.tensor, handle.replaced_constants))},
+        results={t.index: t.array.copy() for t in computed if _has_values(t)} if has_results else None,
         is_allocated=executor.is_allocated,
     )
+
+
+def _has_values(tensor: Tensor) -> bool:
+    return tensor.has_memory and not tensor.is_constant and tensor.type not in _HANDLE_TYPES
 
 
 def upgraded(stored: SavedInterpreter | tuple[Any, ...]) -> SavedInterpreter:
@@ -96,6 +105,8 @@ def new_runtime(saved: SavedInterpreter) -> Runtime:
 def restore(saved: SavedInterpreter, runtime: Runtime, handle_of: Callable[[int], GraphHandle]) -> None:
     for index, graph in saved["graphs"].items():
         _restore_graph(handle_of(index), graph)
+    known = {index for index, graph in saved["graphs"].items() if graph["results"] is not None}
+    runtime.lost_results = set(range(len(runtime.graphs))) - known
     context = runtime.context
     for name, value in saved["variables"].items():
         context.variables.named(VariableName(*name) if isinstance(name, tuple) else name).write(*value)
@@ -107,7 +118,7 @@ def restore(saved: SavedInterpreter, runtime: Runtime, handle_of: Callable[[int]
 
         for executor in runtime.executors:
             restore_kernels(executor.nodes, executor.prepared_nodes)
-    runtime.is_copy, runtime.has_partial_state = True, saved["has_partial_state"]
+    runtime.has_partial_state = saved["has_partial_state"]
 
 
 def _restore_graph(handle: GraphHandle, saved: SavedGraph) -> None:
@@ -118,3 +129,5 @@ def _restore_graph(handle: GraphHandle, saved: SavedGraph) -> None:
         handle.set(index, values)
     if saved["is_allocated"]:
         handle.allocate()
+    for index, values in (saved["results"] or {}).items():
+        handle.executor.restore_result(index, values)

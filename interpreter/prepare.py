@@ -145,8 +145,7 @@ def _folding_allowance(graph: Graph) -> int:
     stored = sum(
         {id(tensor.data): tensor.data.size for tensor in graph.spec.tensors if tensor.data is not None}.values()
     )
-    is_entry = graph.index == 0 or any(signature.subgraph == graph.index for signature in model.signatures)
-    base = ALWAYS_UNPACKED // (1 if is_entry else len(model.subgraphs))
+    base = ALWAYS_UNPACKED // (1 if graph.is_entry else len(model.subgraphs))
     return base + _GROWTH * min(stored, len(model.content or ()) or stored) + 2 * unpacked_bytes(graph.spec)
 
 

@@ -52,7 +52,7 @@ class Runtime:
         self.model, self.registry = model, registry
         self.settings = {"backend": backend, "threads": threads, "rounding": rounding, "preserve_all": preserve_all}
         self.lock = threading.RLock()
-        self.is_copy = False
+        self.lost_results: set[int] = set()  # in a copy, the subgraphs whose computed tensors were not copied
         self.has_partial_state = False  # whether a run that changes state was stopped part way
         self.context = context = Context(model, rounding, registry, limits or default_limits())
         graphs, chosen = _load_graphs(context), choose_backend(backend, threads, plan_arena)
@@ -130,9 +130,19 @@ class Runtime:
         """Whether equal inputs can give different outputs."""
         return has_state(self.graphs, subgraph)
 
-    def changes_state(self, subgraph: int) -> bool:
-        """Whether stopping a run part way can leave state that no whole run would."""
-        return has_state(self.graphs, subgraph, ignored=_HARMLESS_TO_STOP)
+    def note_stopped_run(self, subgraph: int, failed_node: int | None = None) -> None:
+        """Blocks the state if the run may have changed a part of it. `failed_node` says how far it got, if known."""
+        graph = self.graphs[subgraph]
+        operators = graph.spec.operators
+        last = len(operators) - 1 if failed_node is None else failed_node
+        # Generated code may compute a variable's next value straight into that variable.
+        stores = (k for k, op in enumerate(operators) if op.op == "ASSIGN_VARIABLE" and op.inputs[-1] in graph.writer)
+        reached = [*range(last + 1), *(k for k in stores if graph.writer[operators[k].inputs[-1]] <= last)]
+        reads_variables = any(k in graph.variables for node in reached for k in operators[node].inputs)
+        self.has_partial_state |= reads_variables or has_state(self.graphs, subgraph, reached, _HARMLESS_TO_STOP)
+
+    def keep_partial_state(self) -> None:
+        self.has_partial_state = False
 
 
 def _load_graphs(context: Context) -> list[Graph]:

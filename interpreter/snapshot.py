@@ -49,7 +49,7 @@ def from_version_1(
         "limits": asdict(limits),
         "registry": registry,
         "compress_zero_points": compress_zero_points,
-        "graphs": {index: graph._asdict() for index, graph in graphs.items()},
+        "graphs": {index: graph._asdict() | {"results": None} for index, graph in graphs.items()},
         "variables": variables,
         "initialized": initialized,
         "resources": others,

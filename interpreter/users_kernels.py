@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from ..kernels import Node, Tensor
 from ..kernels.registry import is_stock
@@ -11,15 +11,16 @@ from ..schema import Shape
 
 
 class SavedKernel(NamedTuple):
-    attributes: bytes
+    attributes: bytes  # what its `__getstate__` returned, pickled
     input_shapes: list[Shape] | None  # those that it was prepared for, if it would not have been prepared again
+    is_plain: bool = True  # in version 1 of the format, `attributes` never came from `__getstate__`
 
 
 def saved_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> dict[Hashable, tuple[Any, ...]]:
     """The state of each stateful kernel, as the fields of a `SavedKernel`, by its key among the resources."""
     shapes = {node.index: [tensor.shape for tensor in node.inputs] for node in prepared}
     return {
-        _key(node): node.context.resources.get(_key(node)) or (_pickled_state(node), shapes.get(node.index))
+        _key(node): node.context.resources.get(_key(node)) or (_pickled_state(node), shapes.get(node.index), False)
         for node in _stateful(nodes, prepared)
     }
 
@@ -51,16 +52,17 @@ def _key(node: Node) -> Hashable:
 
 
 def _pickled_state(node: Node) -> bytes:
-    attributes = dict(cast("dict[str, object] | None", node.kernel.__getstate__()) or {})
-    for name, value in attributes.items():
+    state = node.kernel.__getstate__()
+    parts = {f"`{name}`": value for name, value in state.items()} if isinstance(state, dict) else {"state": state}
+    for name, value in parts.items():
         try:
             _pickled(node, value)
         except Exception as error:  # any class may refuse in its own way
             raise RuntimeError(
-                f"cannot copy the interpreter: the kernel of {node} holds `{name}`, which cannot be pickled ({error}). "
+                f"cannot copy the interpreter: the kernel of {node} holds {name}, which cannot be pickled ({error}). "
                 "If prepare makes it again, give the kernel a __getstate__ that returns its other attributes."
             ) from error
-    return _pickled(node, attributes)
+    return _pickled(node, state)
 
 
 def _pickled(node: Node, value: object) -> bytes:
@@ -81,4 +83,11 @@ def _restore(node: Node, saved: SavedKernel) -> None:
         def persistent_load(self, name: int | str) -> object:
             return node.graph_tensors[name] if isinstance(name, int) else node if name == "node" else node.kernel
 
-    vars(node.kernel).update(Unpickler(io.BytesIO(saved.attributes)).load())
+    state, kernel = Unpickler(io.BytesIO(saved.attributes)).load(), node.kernel
+    if saved.is_plain or not hasattr(kernel, "__setstate__"):
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(kernel).update(attributes or {})
+        for name, value in slots.items():
+            setattr(kernel, name, value)
+    elif state is not None:
+        kernel.__setstate__(state)

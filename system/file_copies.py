@@ -8,6 +8,7 @@ Its pages take up memory only while they are in use, and the system deletes it w
 import errno
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
@@ -16,6 +17,7 @@ from weakref import WeakValueDictionary
 _SMALLEST_MAPPED = 1 << 20  # bytes; a mapping holds a file descriptor, which a small file is not worth
 _CHUNK = 1 << 18  # small enough to stay in the CPU's cache between the read and the write
 _ATTEMPTS = 3
+_FICLONE = 0x40049409
 
 
 class MappedCopy(mmap.mmap):
@@ -51,12 +53,23 @@ def _copy(file: IO[bytes], status: os.stat_result) -> bytes | MappedCopy:
             return earlier
         # With no room in a temporary folder, the copy goes in memory. A file that has become empty cannot be mapped.
         with suppress(OSError, ValueError), _temporary_file() as temporary:
-            temporary.writelines(_chunks(file))
-            temporary.flush()
+            if not _clone(file, temporary):
+                temporary.writelines(_chunks(file))
+                temporary.flush()
             copy = _in_use[key] = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
             return copy
     file.seek(0)
     return file.read()
+
+
+def _clone(file: IO[bytes], copy: IO[bytes]) -> bool:
+    """File systems such as Btrfs and XFS can copy a file at once, with no space taken until the original changes."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            return fcntl.ioctl(copy.fileno(), _FICLONE, file.fileno()) == 0
+    return False
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

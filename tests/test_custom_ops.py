@@ -139,7 +139,7 @@ def test_a_kernel_cannot_change_an_input_that_other_nodes_read():
     model.add_output("float32")
     model.build()
     model.populate(x, [3])
-    with pytest.raises(RuntimeError, match=r"Doubled.*read-only"):
+    with pytest.raises(RuntimeError, match=r"Doubled.*wrote to an input"):
         model.invoke()
     assert model.extract(x).tolist() == [3]
     model.populate(x, [4])

@@ -75,8 +75,7 @@ class Compiler:
 
     def may_inline(self, subgraph: int) -> bool:
         """A graph that users can run by itself is never inlined, as they may change it."""
-        is_entry = subgraph == 0 or any(signature.subgraph == subgraph for signature in self._context.model.signatures)
-        return self.inlines_calls and not is_entry and self._is_worth_inlining
+        return self.inlines_calls and not self.graphs[subgraph].is_entry and self._is_worth_inlining
 
     def inlined(self, graph: Graph, arguments: Sequence[Tensor], changing: Set[int]) -> InlinedGraph | None:
         from .inlining import inlined

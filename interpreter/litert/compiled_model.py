@@ -185,6 +185,14 @@ class CompiledModel:
     ) -> None:
         _run(self._entry_at(signature_index), input_buffers, output_buffers)
 
+    def reset_all_variables(self) -> None:
+        """As `Interpreter.reset_all_variables`. LiteRT's class has neither this nor the next method."""
+        self._entries[0].handle.runtime.reset_variables()
+
+    def keep_partial_state(self) -> None:
+        """As `Interpreter.keep_partial_state`."""
+        self._entries[0].handle.runtime.keep_partial_state()
+
     @property
     def _entries(self) -> list[_Entry]:
         if self._open_entries is None:

@@ -23,7 +23,8 @@ class InterpreterWithCustomOps(Interpreter):
 
     def __init__(self, custom_op_registerers: Sequence[object] | None = None, **settings: Any) -> None:
         for registerer in custom_op_registerers or ():
-            if (name := getattr(registerer, "__name__", registerer)) != GenAIOpsRegisterer.__name__:
+            name = str(getattr(registerer, "__name__", registerer))
+            if name.rpartition(".")[2] != GenAIOpsRegisterer.__name__:
                 raise ValueError(
                     f"featherlite cannot load the C++ kernels of the registerer {name!r}. Leave it out, and add any "
                     "ops that are then missing to a featherlite.Registry, passed as registry=."

@@ -64,7 +64,7 @@ def test_every_public_name_of_litert_imports_with_its_members():
 
 def test_only_the_registerer_whose_ops_we_have_is_taken():
     content = one_op("NEG", [np.float32([1])], "float32").to_bytes()
-    for registerer in GenAIOpsRegisterer, "GenAIOpsRegisterer":
+    for registerer in GenAIOpsRegisterer, "GenAIOpsRegisterer", "pywrap_genai_ops.GenAIOpsRegisterer":
         assert InterpreterWithCustomOps([registerer], model_content=content).run([2]).tolist() == [-2]
     for registerer, name in ("AddTextOps", "AddTextOps"), (print, "print"):
         with pytest.raises(ValueError, match=f"the registerer '{name}'"):

@@ -3,11 +3,15 @@
 import copy
 import os
 import signal
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from featherlite import Interpreter
+from featherlite import CompiledModel, Interpreter
+from featherlite.delegates.native import compiler
+from featherlite.delegates.native.targets import LEVELS
 from featherlite.schema import write_model
 from fuzzing.graphs import data_dependent
 from support.builder import spec
@@ -133,3 +137,54 @@ def test_variables_that_ctrl_c_left_half_updated_are_refused_until_the_user_deci
                 each.run([1])
         getattr(each, remedy)()
         assert np.ravel(each.run([1])).tolist() == wanted
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["before any update", "between two updates"])
+def test_a_failed_run_blocks_the_variables_only_if_it_may_have_changed_some(backend, is_late):
+    def main(g, index):
+        def count(name):
+            g.assign(name, total := g.apply("ADD", g.read(name, spec("float32", 1)), np.ones(1, np.float32)))
+            return total
+
+        g.once(lambda g: [g.assign(name, np.zeros(1, np.float32)) for name in "ab"] and [])
+        early = [count("a")] if is_late else []
+        return [*early, g.op("GATHER", np.float32([5]), index, out=spec("float32", 1)), count("b")]
+
+    model = CompiledModel.from_buffer(program(main, spec("int32", 1)), backend=backend)
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+
+    def run(index):
+        inputs[0].write(ints(index))
+        model.run_by_index(0, inputs, outputs)
+        return outputs[-1].read(1, np.float32)
+
+    with pytest.raises(RuntimeError, match="GATHER"):
+        run(9)
+    if is_late:
+        with pytest.raises(RuntimeError, match="half updated"):
+            run(0)
+        model.reset_all_variables()
+    assert run(0) == 1
+
+
+def test_an_interrupt_inside_a_kernels_hash_leaves_the_compiler_whole(monkeypatch):
+    calls_left = [0]
+
+    @dataclass(frozen=True)
+    class Spec:
+        number: int
+
+        def __hash__(self):
+            calls_left[0] -= 1
+            if calls_left[0] == 0:
+                raise KeyboardInterrupt
+            return self.number
+
+    monkeypatch.setattr(compiler, "_MOST_REMEMBERED", 3)
+    monkeypatch.setattr(compiler.KERNELS, "read", lambda key: b"code")
+    for position in range(1, 60):
+        remembering = compiler.Compiler(LEVELS["plain"])
+        for first in range(6):
+            calls_left[0], specs = position if first == 2 else 0, [Spec(first), Spec(first + 1)]
+            with suppress(KeyboardInterrupt):
+                assert list(remembering.machine_code(specs).values()) == [b"code"] * 2

@@ -40,16 +40,24 @@ TABLE = program(looking_up, spec("int64", 1), spec("int64", 1))
 
 @pytest.mark.on_numpy("STABLEHLO_COMPOSITE")
 @pytest.mark.parametrize("preserve_all", [False, True])
-def test_a_copy_refuses_to_give_an_output_before_it_has_run(backend, preserve_all):
+def test_a_copy_has_the_outputs_and_refuses_what_it_lacks(backend, preserve_all):
     content = program(lambda g, x: [g.apply("NEG", g.call(lambda g, x: [g.apply("ADD", x, x)], x)[0])], ONE)
     original = Interpreter(model_content=content, backend=backend, experimental_preserve_all_tensors=preserve_all)
     original.run([2])
-    duplicate, output = copy.deepcopy(original), original.get_output_details()[0]["index"]
-    for place in ((output, 0), (1, 0), (1, 1)):
-        with pytest.raises(ValueError, match=r"a copy of an interpreter does not hold outputs. Call invoke"):
-            duplicate.get_tensor(*place)
+    duplicate, output = copy.deepcopy(copy.deepcopy(original)), original.get_output_details()[0]["index"]
+    assert duplicate.get_tensor(output).tolist() == duplicate.tensor(output)().tolist() == [-4]
+    with pytest.raises(ValueError, match=r"this copy of an interpreter lacks it. Call invoke"):
+        duplicate.get_tensor(1, 1)
     duplicate.invoke()
     assert duplicate.get_tensor(output).tolist() == [-4] and duplicate.get_tensor(1, 1).tolist() == [4]
+
+
+def test_a_copy_has_outputs_whose_shapes_depend_on_data():
+    content = program(lambda g, x: [g.apply("NEG", g.node("UNIQUE", [x], ["float32", "int32"])[0])], spec("float32", 3))
+    (original := Interpreter(model_content=content)).run([1, 1, 2])
+    duplicate = copy.deepcopy(original)
+    assert duplicate.get_tensor(duplicate.get_output_details()[0]["index"]).tolist() == [-1, -2]
+    assert duplicate.run([3, 4, 5]).tolist() == [-3, -4, -5]
 
 
 def test_a_copy_goes_on_with_the_same_random_stream():
@@ -101,6 +109,8 @@ def from_version_1(content, resources, snapshot=None):
 def test_version_1_keeps_its_settings_inputs_and_variables():
     resources = {("variable", _Variable("", "total")): ("float32", np.float32([10])), ("initialized", 1): True}
     old = from_version_1(program(counter, ONE), resources, Snapshot({0: (1,)}, {0: np.float32([3])}, True))
+    with pytest.raises(ValueError, match="lacks it"):
+        old.get_tensor(old.get_output_details()[0]["index"])
     old.invoke()
     assert old.get_tensor(old.get_output_details()[0]["index"]).tolist() == [13]
     assert (old.__getstate__()["limits"]["nesting"], old.__getstate__()["settings"]["rounding"]) == (5, "litert")

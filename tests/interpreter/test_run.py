@@ -23,7 +23,9 @@ def test_quantizes_and_warns_of_clipping_at_the_callers_line():
 
 def test_values_on_another_scale_are_refused():
     with pytest.raises(ValueError, match=r"most values lie far outside .* holds 0 to 1\. Scale them"):
-        Interpreter(model_content=UNIT).run([0.0, 90, 128, 255])
+        Interpreter(model_content=UNIT).run([0.0, 0, 128, 255])
+    with pytest.warns(RuntimeWarning, match="clipped"):
+        assert Interpreter(model_content=UNIT).run([0.0, -1e9, -1e9, -1e9]).tolist() == [0] * 4  # a mask
 
 
 @pytest.mark.filterwarnings("error")

@@ -54,4 +54,5 @@ def test_state_is_not_advanced_for_the_sake_of_a_message(backend):
     interpreter = Interpreter(model_content=program(main, spec("int32", 1)), backend=backend)
     with pytest.raises(RuntimeError, match="out of range for an axis of size 5"):
         interpreter.run([7])
+    interpreter.keep_partial_state()
     assert interpreter.run([-4])[0].tolist() == [3]

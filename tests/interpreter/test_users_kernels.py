@@ -152,3 +152,21 @@ def test_the_reset_option_restarts_it_before_each_frame(reset, wanted):
     content = program(PLACES["alone"], spec("float32", 1, 1))
     result = run(content, np.ones((2, 1, 1), np.float32), registry=registry_of(TotalFromInit), reset=reset)
     assert [each.found[0].values[0] for each in result.predictions] == wanted
+
+
+class WithOwnPickling(TotalFromPrepare):
+    def __getstate__(self):
+        return [self.total]
+
+    def __setstate__(self, state):
+        (self.total,) = state
+
+
+class WithSlots(TotalFromPrepare):
+    __slots__ = ("total",)
+
+
+@pytest.mark.parametrize("kernel", [WithOwnPickling, WithSlots])
+def test_a_kernel_may_keep_its_state_in_any_way_that_pickle_knows(kernel):
+    (original := loaded(kernel, "reference", PLACES["alone"])).run(X)
+    assert copy.deepcopy(original).run(X).tolist() == (2 * X).tolist()

@@ -120,6 +120,7 @@ def outcome(interpreter, arrays):
     try:
         return list(interpreter.get_signature_runner("main")(**{f"x{k}": x for k, x in enumerate(arrays)}).values())
     except RuntimeError as error:
+        interpreter.keep_partial_state()
         return str(error)
 
 

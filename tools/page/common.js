@@ -46,7 +46,8 @@ function links(nodes, preposition, count = 12) {
 
 function scaled(count, base, units) {
   const power = units.findLastIndex((_, k) => k === 0 || count >= base ** k);
-  return (count / base ** power).toFixed(power ? 1 : 0) + units[power];
+  const digits = power ? 1 : 0; // rounded as Python rounds, so that the page agrees with the terminal
+  return (count / base ** power).toLocaleString("en-US", { roundingMode: "halfEven", minimumFractionDigits: digits, maximumFractionDigits: digits, useGrouping: false }) + units[power];
 }
 
 const bytes = (count) => scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]);

@@ -123,7 +123,7 @@ function showRows({ graph, find, order, isReversed }) {
   const folded = graph.nodes.length - count(graph.rows);
   const total = `${counted(count(graph.rows), "node")}${folded ? `, and ${folded} that became constants` : ""}`;
   byId("count").textContent = query ? `${nodes.length || "Nothing"} found${report.graphs.length > 1 ? " in all subgraphs" : ""}` : total;
-  if (order === "clipped" && report.hasRun && !nodes.some((node) => node.mostClipped?.clipped)) byId("count").append(", with no clipping");
+  if (order === "clipped" && report.hasRun && !query && !nodes.some((node) => node.mostClipped?.clipped)) byId("count").append(", with no clipping");
   showCallers(query ? null : graph);
 }
 

@@ -17,7 +17,7 @@ from ..kernels import KernelError, Node, Tensor, ValueUnknown
 from ..kernels.errors import blame
 from ..kernels.memory import Storage
 from ..kernels.parameters import parameters_of
-from ..kernels.parameters.quantize import DequantizeParameters
+from ..kernels.parameters.elementwise import DequantizeParameters
 from ..kernels.registry import is_stock
 from ..schema.limits import ALWAYS_UNPACKED
 from ..schema.model.values import unpacked_bytes

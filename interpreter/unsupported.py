@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..kernels import Registry
 from ..kernels.registry import find_kernel
 from ..schema import BUILTIN_OPS, Model
-from ..schema.model.calls import reachable_subgraphs
+from ..schema.model.records import reachable_subgraphs
 
 _COMPILED_FOR = {  # by how an op's name starts
     "edgetpu-custom-op": "the Coral Edge TPU",

@@ -1,7 +1,7 @@
 """Counts one interpreter's memory against its limits, before that memory is allocated."""
 
 from ..schema import Limits, Shape
-from ..schema.limits import excess, shape_excess
+from ..schema.limits import limit_message, shape_problem
 from .errors import KernelError
 
 
@@ -11,12 +11,12 @@ class Budget:
         self.used = used
 
     def check_shape(self, shape: Shape, item_size: int) -> None:
-        if problem := shape_excess(self.limits, shape, item_size):
+        if problem := shape_problem(self.limits, shape, item_size):
             raise KernelError(problem)
 
     def exchange(self, released: int, taken: int) -> None:
         """Swaps one holding for another, or raises and changes nothing."""
         total = self.used - released + taken
         if taken > released and total > self.limits.memory_bytes:
-            raise KernelError(excess(self.limits, "memory_bytes", f"the model needs at least {total} bytes"))
+            raise KernelError(limit_message(self.limits, "memory_bytes", f"the model needs at least {total} bytes"))
         self.used = total

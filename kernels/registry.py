@@ -93,10 +93,10 @@ def find_kernel(operator: Operator, registry: Registry | None = None) -> type[Ke
     return (registry._own.get(key) if registry else None) or STOCK.get(key)
 
 
-class StandIn(Kernel):
+class PatternKernel(Kernel):
     """A kernel of ours that takes a stock one's place in a pattern of nodes."""
 
 
 def is_stock(operator: Operator, kernel: type[Kernel]) -> bool:
     """Only a stock kernel may be folded or delegated: we cannot know what a user's does."""
-    return _IMPORTED.get((operator.op, operator.is_custom)) is kernel or issubclass(kernel, StandIn)
+    return _IMPORTED.get((operator.op, operator.is_custom)) is kernel or issubclass(kernel, PatternKernel)

@@ -7,13 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from ..schema import Array, Shape
-from .arithmetic.indexing import blank, require_single
-from .checks import require, require_type
+from .arithmetic.indexing import blank
+from .checks import INDICES, require, require_single, require_type
 from .errors import KernelError
 from .node import Kernel, Node
 from .registry import custom
 from .tensor import Tensor
-from .types import INDICES
 
 MAX_LENGTH = 2**24
 PartialShape = Shape | None

@@ -4,7 +4,6 @@ from .bundles.sources import load_model
 from .encoding.layouts import BUILTIN_OPS
 from .errors import ModelError
 from .limits import Limits, default_limits
-from .model.calls import called_subgraphs
 from .model.content import content_digest, file_offset
 from .model.flexbuffer import decode_flexbuffer, encode_flexbuffer
 from .model.options import Options, make_options
@@ -20,6 +19,7 @@ from .model.records import (
     Sparsity,
     Subgraph,
     TensorSpec,
+    called_subgraphs,
 )
 from .model.values import decode_values, encode_values, require_enough_data, unpack_bits
 from .model.writer import write_model

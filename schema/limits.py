@@ -55,7 +55,7 @@ def default_limits() -> Limits:
     return Limits(**changes)
 
 
-def excess(limits: Limits, name: str, what: str) -> str:
+def limit_message(limits: Limits, name: str, what: str) -> str:
     """The message for something that goes past the limit of this name."""
     return (
         f"{what}, past the limit {name}={getattr(limits, name)}. If you trust the model, raise the limit: pass "
@@ -63,24 +63,24 @@ def excess(limits: Limits, name: str, what: str) -> str:
     )
 
 
-def shape_excess(limits: Limits, shape: tuple[int, ...], item_size: int) -> str | None:
+def shape_problem(limits: Limits, shape: tuple[int, ...], item_size: int) -> str | None:
     """An axis of size 0 counts as 1, since kernels build indices along the others even for an empty tensor."""
     if len(shape) > limits.rank:
         return f"a tensor has rank {len(shape)}, past the limit rank={limits.rank}"
     size = item_size * math.prod(filter(None, shape))
     if size > limits.tensor_bytes:
-        return excess(limits, "tensor_bytes", f"a tensor of shape {list(shape)} spans {size} bytes")
+        return limit_message(limits, "tensor_bytes", f"a tensor of shape {list(shape)} spans {size} bytes")
     return None
 
 
-def ratio_excess(limits: Limits, packed: int, unpacked: int, what: str) -> str | None:
+def ratio_problem(limits: Limits, packed: int, unpacked: int, what: str) -> str | None:
     if unpacked > max(ALWAYS_UNPACKED, limits.compression_ratio * packed):
-        return excess(limits, "compression_ratio", f"{what}, from {packed}")
+        return limit_message(limits, "compression_ratio", f"{what}, from {packed}")
     return None
 
 
 def require_room_to_unpack(limits: Limits, packed_size: int, size: int, what: str) -> None:
     if size > limits.unpacked_bytes:
-        raise ModelError(excess(limits, "unpacked_bytes", what))
-    if problem := ratio_excess(limits, packed_size, size, what):
+        raise ModelError(limit_message(limits, "unpacked_bytes", what))
+    if problem := ratio_problem(limits, packed_size, size, what):
         raise ModelError(problem)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...kernels.arithmetic.activation import Bounds
 from ...kernels.arithmetic.fixed_point import Multiplier
+from ...kernels.arithmetic.quantization import Bounds
 from .expr import Expr, Operand, apply, clamp, literal, parameter, select
 from .float_functions import with_sign_of
 

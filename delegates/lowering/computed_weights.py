@@ -2,8 +2,8 @@
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
+from ...kernels.checks import EIGHT_BIT
 from ...kernels.parameters.weighted import FullyConnectedParameters
-from ...kernels.types import EIGHT_BIT
 from ..ir.expr import Expr, clamp, load, result
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from ..ir.memory import View, scratch

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.boxes import real_values
-from ...kernels.parameters.ranking import DetectionParameters
-from ...kernels.types import EIGHT_BIT
+from ...kernels.checks import EIGHT_BIT
+from ...kernels.parameters.reduce import DetectionParameters
 from ...schema import Shape
 from ..ir.expr import Expr, call, literal, load, maximum, minimum, parameter, select
 from ..ir.integers import centred

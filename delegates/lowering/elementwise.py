@@ -6,8 +6,8 @@ import numpy as np
 
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.binary import QuantizedSum
+from ...kernels.checks import EIGHT_BIT
 from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
-from ...kernels.types import EIGHT_BIT
 from ...schema import Array, Shape
 from ..ir.expr import Expr, check, clamp, load, loads_in, parameter, table, with_views
 from .builder import Builder, Tabled

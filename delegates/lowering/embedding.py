@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.parameters.indexing import EmbeddingParameters
+from ...kernels.parameters.movement import EmbeddingParameters
 from ...schema import Array
 from ..ir.expr import Expr, load
 from ..ir.memory import View, constant

@@ -6,9 +6,14 @@ from functools import partial, reduce
 
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic import binary
-from ...kernels.arithmetic.rescaling import InputScaling, OutputScaling
-from ...kernels.parameters.elementwise import ElementwiseKind, ElementwiseParameters, SelectParameters
-from ...kernels.parameters.quantize import DequantizeParameters, QuantizeParameters
+from ...kernels.arithmetic.quantization import InputScaling, OutputScaling
+from ...kernels.parameters.elementwise import (
+    DequantizeParameters,
+    ElementwiseKind,
+    ElementwiseParameters,
+    QuantizeParameters,
+    SelectParameters,
+)
 from ..ir.expr import RANGES, Expr, call, check, clamp, fma, literal, maximum, minimum, parameter, select, sqrt
 from ..ir.integers import centred, quantized, rescale, round_half_away
 from .rules import VALUE_TYPES

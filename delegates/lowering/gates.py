@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...kernels import Node, Tensor
-from ...kernels.arithmetic.activation import real_bounds
+from ...kernels.arithmetic.quantization import real_bounds
 from ...kernels.arithmetic.recurrent import row_scales
 from ..ir.constants import derived
 from ..ir.expr import Expr, call, clamp, result

@@ -4,7 +4,7 @@ from functools import reduce
 
 from ...kernels import Node
 from ...kernels.parameters import Parameters
-from ...kernels.parameters.indexing import GatherNdParameters, GatherParameters
+from ...kernels.parameters.movement import GatherNdParameters, GatherParameters
 from ..ir.expr import Expr, load
 from .builder import Builder
 from .loads import checked_offset

@@ -1,4 +1,4 @@
-"""How a hybrid (dynamic-range) op quantizes its float input, as `kernels/arithmetic/hybrid.py` defines it."""
+"""How a hybrid (dynamic-range) op quantizes its float input, as `kernels/arithmetic/products.py` defines it."""
 
 import math
 from dataclasses import replace

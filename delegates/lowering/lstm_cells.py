@@ -8,9 +8,8 @@ import numpy as np
 
 from ...kernels import Tensor
 from ...kernels.arithmetic.fixed_point import Multiplier
-from ...kernels.arithmetic.gate_curves import ONE, logistic_table, tanh_table
-from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, OUTPUT, Lstm
-from ...kernels.arithmetic.lstm_float import NORM_EPSILON
+from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, NORM_EPSILON, OUTPUT, Lstm
+from ...kernels.arithmetic.sigmoids import ONE, logistic_table, tanh_table
 from ...kernels.parameters.recurrent import IntegerLstmScaling
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter, sqrt

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ...kernels import Node
 from ...kernels.arithmetic.linear import FloatArithmetic, IntegerArithmetic
+from ...kernels.checks import EIGHT_BIT
 from ...kernels.parameters.weighted import BatchMatMulParameters, FullyConnectedParameters, WeightedParameters
-from ...kernels.types import EIGHT_BIT
 from ..ir.expr import result
 from ..ir.memory import View
 from ..ir.operations import MatMul

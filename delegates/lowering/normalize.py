@@ -2,7 +2,7 @@
 
 from ...kernels import Node
 from ...kernels.parameters import Parameters
-from ...kernels.parameters.normalize import L2NormalizationParameters, LocalResponseParameters, LogSoftmaxParameters
+from ...kernels.parameters.reduce import L2NormalizationParameters, LocalResponseParameters, LogSoftmaxParameters
 from ..ir.expr import call, literal, load, maximum, parameter, sqrt
 from ..ir.memory import scratch
 from .builder import Builder

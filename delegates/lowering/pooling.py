@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.window import Window
-from ...kernels.parameters.pooling import PoolParameters
+from ...kernels.parameters.images import PoolParameters
 from ..ir.expr import RANGES, Expr, apply, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant, scratch
 from .builder import Builder

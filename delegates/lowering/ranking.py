@@ -1,7 +1,7 @@
 """TOPK_V2, and the sorting that other rules need. It sorts keys: int64s that hold a value and its position."""
 
 from ...kernels import Node
-from ...kernels.parameters.ranking import TopKParameters
+from ...kernels.parameters.reduce import TopKParameters
 from ..ir.expr import INT32_RANGE, RANGES, Expr, literal, load, parameter, select
 from ..ir.memory import View, scratch
 from .builder import Builder

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.arithmetic.fixed_point import INT32_MAX
+from ...kernels.checks import EIGHT_BIT
 from ...kernels.parameters.reduce import ArgExtremeParameters, ExtremeParameters, SumParameters
-from ...kernels.types import EIGHT_BIT
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.parameters.resize import FIXED_BITS, BilinearParameters, Blend, NearestNeighborParameters
+from ...kernels.parameters.images import FIXED_BITS, BilinearParameters, Blend, NearestNeighborParameters
 from ...schema import Array, Shape
 from ..ir.expr import Expr, clamp, load
 from ..ir.integers import rounding_shift

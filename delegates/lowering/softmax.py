@@ -5,8 +5,8 @@ import numpy as np
 from ...kernels import Node
 from ...kernels.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
-from ...kernels.parameters.normalize import SUM_BITS, SoftmaxParameters
-from ...kernels.types import EIGHT_BIT
+from ...kernels.checks import EIGHT_BIT
+from ...kernels.parameters.reduce import SUM_BITS, SoftmaxParameters
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, apply, clamp, load, maximum, minimum, parameter, result, select
 from ..ir.integers import high_mul, rescale, rounding_shift

@@ -1,7 +1,7 @@
 """SVDF, on floats and on 8 bits."""
 
 from ...kernels import Node
-from ...kernels.arithmetic.activation import type_bounds
+from ...kernels.arithmetic.quantization import type_bounds
 from ...kernels.parameters.recurrent import SvdfParameters
 from ..ir.expr import Expr, clamp, load, parameter
 from ..ir.integers import centred, quantized, rescale

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...kernels import Node
 from ...kernels.checks import STRAY_INDEX
-from ...kernels.parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
+from ...kernels.parameters.images import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..ir.expr import check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
 from .builder import Builder

@@ -1,7 +1,7 @@
 """Ops that put values at a computed position: DYNAMIC_UPDATE_SLICE, setting one item of a list, and ONE_HOT."""
 
 from ...kernels import Node
-from ...kernels.parameters.indexing import OneHotParameters, UpdateSliceParameters
+from ...kernels.parameters.movement import OneHotParameters, UpdateSliceParameters
 from ...kernels.parameters.state import SetItemParameters, UnusedParameters
 from ..ir.expr import as_index, clamp, literal, load, parameter, select
 from .builder import Builder

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from ...kernels import Node
 from ...kernels.callee import Callee
 from ...kernels.parameters import parameters_of
-from ...kernels.parameters.elementwise import ElementwiseParameters
-from ...kernels.parameters.quantize import QuantizeParameters
-from ...kernels.parameters.state import BranchParameters, CallOnceParameters, WhileParameters
-from ...kernels.parameters.twins import TwinParameters
+from ...kernels.parameters.elementwise import ElementwiseParameters, QuantizeParameters
+from ...kernels.parameters.state import BranchParameters, CallOnceParameters, FlexAliasParameters, WhileParameters
 from ..ir.expr import walk
 from ..ir.function import computations
 from ..lowering import lower
@@ -48,8 +46,8 @@ def _callees_of(node: Node) -> Sequence[Callee]:
 def _tells_denormals_from_zero(node: Node) -> bool:
     """Comparisons, positions of extremes and the like. QUANTIZE is safe, as it then divides in integers."""
     parameters = parameters_of(node)
-    if isinstance(parameters, TwinParameters):
-        return _tells_denormals_from_zero(parameters.twin)
+    if isinstance(parameters, FlexAliasParameters):
+        return _tells_denormals_from_zero(parameters.builtin)
     if isinstance(parameters, QuantizeParameters) or all(tensor.type != "float32" for tensor in node.inputs):
         return False
     rounds_one_way = isinstance(parameters, ElementwiseParameters) and parameters.kind in ("floor", "ceil")

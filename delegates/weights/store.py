@@ -12,7 +12,7 @@ import numpy as np
 from ...kernels import KernelError
 from ...kernels.memory import ALIGNMENT, aligned_bytes
 from ...schema import Array, Limits, Model, content_digest
-from ...schema.limits import excess
+from ...schema.limits import limit_message
 from ...schema.model.content import release_pages
 from ...system.caching import cached_property
 from ...system.threads import map_in_threads
@@ -114,7 +114,9 @@ class Weights:
         if self._most_in_use + more > self._limits.packed_bytes:
             self._most_in_use = self.packed_bytes
         if (total := self._most_in_use + more) > self._limits.packed_bytes:
-            raise KernelError(excess(self._limits, "packed_bytes", f"the model's packed weights take {total} bytes"))
+            raise KernelError(
+                limit_message(self._limits, "packed_bytes", f"the model's packed weights take {total} bytes")
+            )
         self._most_in_use = total
 
 

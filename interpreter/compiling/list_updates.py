@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...kernels.list_updates import SetItem, UnusedSlice
+from ...kernels.ops.list_updates import SetItem, UnusedSlice
 from ...kernels.registry import is_stock
 from ...schema import Operator, Subgraph, TensorSpec, decode_values
 from ..graph import Graph

@@ -5,9 +5,8 @@ import numpy as np
 from ...schema import Array
 from ...system.records import record
 from ..tensor import Tensor
-from .activation import Bounds
 from .fixed_point import Multiplier, high_mul, high_mul16, rounding_shift, saturating_shift
-from .rescaling import InputScaling, OutputScaling, clamp
+from .quantization import Bounds, InputScaling, OutputScaling, clamp
 from .transcendental import bit_length, one_over_one_plus
 
 

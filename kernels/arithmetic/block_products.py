@@ -6,17 +6,15 @@ import numpy as np
 
 from ...schema import Array, ModelError, decode_flexbuffer
 from ...system.records import record
-from ..checks import number_option, require, require_quantized, require_same_type, require_type
+from ..checks import FLOATS, number_option, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
 from ..node import Node
 from ..tensor import Tensor
-from ..types import FLOATS
-from .activation import Bounds, quantized_bounds, real_bounds, store_clamped
 from .blocks import BlockGrid
 from .fixed_point import round_half_away
-from .hybrid import quantize_rows
 from .linear import HybridArithmetic
-from .products import unit_chunks
+from .products import quantize_rows, unit_chunks
+from .quantization import Bounds, quantized_bounds, real_bounds, store_clamped
 
 _WEIGHT_OFFSETS = {"cint2_fp32_int4_e8m0_drq": 0.5, "int2_fp32_int4_e8m0_drq": 0.0}  # by the name of the spec
 _INPUTS_IN_A_BLOCK = 32

@@ -6,10 +6,9 @@ import numpy as np
 
 from ...schema import Array, BlockQuantization, Shape
 from ...system.records import record
-from ..checks import require, require_type
+from ..checks import FLOATS, INTEGERS, require, require_type
 from ..node import Node
 from ..tensor import Tensor
-from ..types import FLOATS, INTEGERS
 from .products import unit_chunks
 
 _STEP_TYPES = ("int2", "int4", "uint4", "int8", "uint8", "int16")

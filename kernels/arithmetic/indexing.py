@@ -1,67 +1,16 @@
-"""Checks on tensors that hold sizes and positions, and on the shapes they give."""
+"""Positions in arrays, and cutting large arrays into chunks so that temporaries stay in the CPU's cache."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from ...schema import Array, Shape
-from ..checks import require, require_rank, require_type
 from ..errors import KernelError
 from ..tensor import Tensor
-from ..types import INTEGERS
 
-MAX_RANK = 8
-
-
-def known_ints(tensor: Tensor, role: str) -> tuple[int, ...]:
-    """The values of a vector of integers, for a prepare that needs them."""
-    require_type(tensor, INTEGERS, role)
-    require_rank(tensor, 1, role)
-    # A file cannot mark an empty vector as constant, but there are no values to wait for.
-    return tuple(tensor.known().tolist()) if tensor.size else ()
-
-
-def known_int(tensor: Tensor, role: str) -> int:
-    require_type(tensor, INTEGERS, role)
-    require_single(tensor, role)
-    return int(tensor.known().item())
-
-
-def known_pairs(tensor: Tensor, count: int, role: str) -> tuple[tuple[int, int], ...]:
-    """A [count, 2] table of margins: the cells before and after, along each axis."""
-    require_type(tensor, (*INTEGERS, "bool"), role)
-    require_shape(tensor, (count, 2), role)
-    pairs = tuple((int(before), int(after)) for before, after in tensor.known().tolist())
-    require(all(min(pair) >= 0 for pair in pairs), f"{role} cannot be negative, and are {list(map(list, pairs))}")
-    return pairs
-
-
-def require_single(tensor: Tensor, role: str) -> None:
-    if tensor.size != 1:
-        raise KernelError(f"{role} has shape {list(tensor.shape)}, and should hold one value")
-
-
-def require_shape(tensor: Tensor, shape: Shape, role: str) -> None:
-    if tensor.shape != shape:
-        raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have shape {list(shape)}")
-
-
-def require_rank_at_least(tensor: Tensor, rank: int, role: str = "the input") -> None:
-    if tensor.rank < rank:
-        raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have rank {rank} or more")
-
-
-def require_modest_rank(tensor: Tensor) -> None:
-    require(tensor.rank <= MAX_RANK, f"the input has rank {tensor.rank}; the most is {MAX_RANK}")
-
-
-def require_same_quantization(first: Tensor, second: Tensor) -> None:
-    """For ops that copy raw values, which would mean other numbers under another scale."""
-    if (first.scale, first.zero_point) != (second.scale, second.zero_point):
-        raise KernelError(
-            f"tensors {first.index} and {second.index} should have one scale and zero point, and have "
-            f"({first.scale:g}, {first.zero_point}) and ({second.scale:g}, {second.zero_point})"
-        )
+Chunk = tuple[slice, ...]
+CHUNK_VALUES = 2**16
 
 
 def in_range(indices: Array, size: int, role: str = "index") -> Array:
@@ -94,3 +43,30 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 def blank(tensor: Tensor) -> bytes | int:
     """The raw zero of a tensor's type."""
     return b"" if tensor.type == "string" else 0
+
+
+def chunks(shape: Shape, most: int) -> Iterator[Chunk]:
+    """Slices of the leading axes, which between them cover this shape. Each takes at most `most` elements."""
+    if math.prod(shape) <= most:
+        yield (slice(None),) * min(len(shape), 1)
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(shape[:axis]):
+        leading = tuple(slice(index, index + 1) for index in outer)
+        yield from ((*leading, slice(start, start + step)) for start in range(0, shape[axis], step))
+
+
+def map_in_chunks(function: Callable[..., Array], *arrays: Array, out: Array) -> None:
+    """out = function(*arrays), for an elementwise function of arrays that broadcast to `out`."""
+    if out.size <= CHUNK_VALUES:
+        out[...] = function(*arrays)
+        return
+    for chunk in chunks(out.shape, CHUNK_VALUES):
+        out[chunk] = function(*(_operand(array, chunk, out.ndim) for array in arrays))
+
+
+def _operand(array: Array, chunk: Chunk, rank: int) -> Array:
+    """Axes that broadcast stay as they are, so that nothing is computed twice."""
+    parts = zip(chunk[rank - array.ndim :], array.shape, strict=False)
+    return part_of(array, (part if size > 1 else slice(None) for part, size in parts))

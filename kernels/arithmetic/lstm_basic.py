@@ -8,9 +8,9 @@ from ...schema import Array
 from ..checks import require, require_quantized, require_rank
 from ..tensor import Tensor
 from .fixed_point import Multiplier, high_mul16, rounding_shift, wrap32
-from .gate_curves import logistic_table, saturate16, tanh_table
 from .products import Derived, IntegerMatrix
 from .recurrent import logistic, require_shape
+from .sigmoids import logistic_table, saturate16, tanh_table
 
 _FLOAT_TYPES = ["float32"] * 9
 _QUANTIZED_TYPES = ["uint8", "uint8", "uint8", "int32", "int16", "uint8", "int16", "uint8", "int16"]

@@ -8,10 +8,10 @@ from ...schema import Array
 from ..checks import require, require_quantized
 from ..tensor import Tensor
 from .fixed_point import Multiplier, round_half_away, rounding_shift
-from .gate_curves import saturate16
 from .lstm import CELL, OUTPUT, Lstm, clipped
 from .lstm_integer import GATE_SCALE, INTERMEDIATE_ORDER, QuantizedLstmCell, clip_in_steps, for_each_gate, ratio
 from .recurrent import Product, over_time
+from .sigmoids import saturate16
 
 
 class _Narrowing:

@@ -6,12 +6,11 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ...schema import Array, Shape
+from .. import checks
 from ..checks import require, require_type
 from ..tensor import Tensor
-from . import indexing
-from .activation import real_bounds
-from .hybrid import hybrid_product, quantize_rows
-from .products import IntegerMatrix, largest_distance
+from .products import IntegerMatrix, hybrid_product, largest_distance, quantize_rows
+from .quantization import real_bounds
 
 _T = TypeVar("_T")
 
@@ -37,7 +36,7 @@ def activate(x: Array, activation: str) -> Array:
 
 def require_shape(tensor: Tensor | None, shape: Shape, role: str) -> None:
     if tensor is not None:
-        indexing.require_shape(tensor, shape, f"tensor {tensor.index}, for {role},")
+        checks.require_shape(tensor, shape, f"tensor {tensor.index}, for {role},")
 
 
 def require_types(allowed: Sequence[str], role: str, *tensors: Tensor | None) -> None:

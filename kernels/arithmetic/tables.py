@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...schema import Array
-from .chunks import map_in_chunks
 from .fixed_point import round_half_away
+from .indexing import map_in_chunks
 
 RealFunction = Callable[[Array], Array]
 _PIECES = 512

@@ -1,10 +1,13 @@
-"""exp(x) and 1 / (1 + x) in fixed point, to LiteRT's bits. Values are int32 numbers held in int64 arrays."""
+"""exp, log, 1 / (1 + x) and 1 / sqrt(x) in fixed point, with LiteRT's exact results.
+
+Values are int32 numbers held in int64 arrays.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schema import Array
-from .fixed_point import INT32_MAX, high_mul, rounding_shift, saturating_shift
+from .fixed_point import INT32_MAX, Multiplier, high_mul, rounding_shift, saturating_shift
 
 _ONE_THIRD = 715827883  # with 31 fraction bits, as are the next two
 _EXP_OF_MINUS_AN_EIGHTH = 1895147668
@@ -12,6 +15,8 @@ _EXP_OF_MINUS_POWERS = (1672461947, 1302514674, 790015084, 290630308, 39332535, 
 FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS = 1515870810, 1010580540  # with 29 fraction bits
 _LOG_2, _SQRT_HALF, _CENTRE = 1488522236, 1518500250, 1805811301  # with 31; the centre is 2**-0.25
 _PADE = (117049297, 1057819769, 127690142, 638450708)  # with k = 2**0.25: 11k/240, 2/k - k, k/20 and k/4
+
+_HALF_SQRT_2 = 1518500250  # with 31 fraction bits
 
 
 def exp_of_negative(x: ArrayLike, fraction_bits: int) -> Array:
@@ -83,3 +88,17 @@ def _log_near_centre(r: Array) -> Array:
     numerator = high_mul(gap, r) + high_mul(high_mul(gap, square), cubic)
     denominator_less_one = high_mul(mean, constant + gap + high_mul(quadratic, square)) + high_mul(linear, gap)
     return high_mul(rounding_shift(numerator, 6), one_over_one_plus(denominator_less_one))
+
+
+def inverse_sqrt(values: Array) -> Multiplier:
+    """One multiplier for each int32 value. Values under 1 count as 1."""
+    value = np.clip(values, 1, INT32_MAX)
+    pairs = (31 - bit_length(value)) // 2 - 1  # of bits, to bring the value into [2**27, 2**29)
+    half = rounding_shift((value << (2 * pairs + 2)) >> 3, 1)
+    estimate = np.full_like(half, 2**28)  # 1, with 28 fraction bits
+    for _ in range(5):  # Newton's method: x = 1.5 x - value / 2 * x**3
+        cube = saturating_shift(high_mul(high_mul(estimate, estimate), estimate), 6)
+        estimate = saturating_shift(high_mul(3 * 2**27, estimate) - high_mul(half, cube), 3)
+    exponent = pairs - 11
+    mantissa = high_mul(estimate, _HALF_SQRT_2) << np.maximum(exponent, 0)
+    return Multiplier(np.where(value == 1, INT32_MAX, mantissa), np.minimum(exponent, 0))

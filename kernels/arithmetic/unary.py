@@ -7,9 +7,8 @@ from ...system.caching import cached_property
 from ...system.records import record
 from ..checks import require
 from ..tensor import Tensor
-from .activation import Bounds, type_bounds
 from .fixed_point import Multiplier, high_mul16, rounding_shift
-from .rescaling import OutputScaling, clamp, require_symmetric
+from .quantization import Bounds, OutputScaling, clamp, require_symmetric, type_bounds
 from .tables import RealFunction, lookup16, table8, table16
 
 _INT16 = Bounds(-(2**15), 2**15 - 1)

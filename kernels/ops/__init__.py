@@ -75,7 +75,7 @@ CUSTOM_OPS_BY_FILE = {
         FlexFFT FlexFFT2D FlexFFT3D FlexIFFT FlexIFFT2D FlexIFFT3D FlexIRFFT FlexIRFFT2D FlexIRFFT3D FlexRFFT FlexRFFT2D
         FlexRFFT3D
     """,
-    "flex_builtins": """
+    "flex_aliases": """
         FlexAbs FlexAdd FlexAddN FlexAddV2 FlexAll FlexAny FlexArgMax FlexArgMin FlexAssignVariableOp FlexAtan2
         FlexAudioSpectrogram FlexAvgPool FlexBatchMatMul FlexBatchMatMulV2 FlexBatchMatMulV3 FlexBatchToSpaceND
         FlexBiasAdd FlexBiasAddV1 FlexBitcast FlexBitwiseAnd FlexBitwiseOr FlexBitwiseXor FlexBroadcastArgs

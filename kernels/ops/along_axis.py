@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from ..checks import require, require_same_type, require_type, resolve_axis
-from ..elementwise import REALS, is_quantized, widened
+from ..bases.elementwise import REALS, is_quantized, widened
+from ..checks import COMPLEX, INDICES, require, require_same_type, require_type, resolve_axis
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
 from ..parameters.reduce import ArgExtremeParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import COMPLEX, INDICES
 
 
 def _the_axis(axis: Tensor, data: Tensor) -> int:

@@ -8,11 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from ...schema import Array
-from ..arithmetic.indexing import require_single
-from ..checks import require, require_rank, require_same_type, require_type, whole_option
+from ..checks import INTEGERS, require, require_rank, require_same_type, require_single, require_type, whole_option
 from ..node import Kernel, Node
 from ..registry import custom
-from ..types import INTEGERS
 
 MAX_BANDS = 4096
 _QUIETEST = 1e-12  # keeps the logarithm of silence finite

@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import UNBOUNDED, Bounds, quantized_bounds, real_bounds, type_bounds
 from ..arithmetic.binary import (
     NarrowingProduct,
     PowerOfTwoSum,
@@ -17,14 +16,23 @@ from ..arithmetic.binary import (
     common_scale,
     truncating_divide,
 )
-from ..arithmetic.rescaling import OutputScaling, clamp, power_of_two, require_symmetric
-from ..checks import require, require_same_type, require_type
-from ..elementwise import REALS, Elementwise, Rule, is_quantized
+from ..arithmetic.quantization import (
+    UNBOUNDED,
+    Bounds,
+    OutputScaling,
+    clamp,
+    power_of_two,
+    quantized_bounds,
+    real_bounds,
+    require_symmetric,
+    type_bounds,
+)
+from ..bases.elementwise import REALS, Elementwise, Rule, is_quantized
+from ..checks import COMPLEX, EIGHT_BIT, INTEGERS, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
 from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import COMPLEX, EIGHT_BIT, INTEGERS, QUANTIZED
 
 _LARGEST = {"float32": float(np.finfo(np.float32).max), "float16": float(np.finfo(np.float16).max)}
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ...schema import Array, Shape
-from ..arithmetic.activation import UNBOUNDED, type_bounds
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix
+from ..arithmetic.quantization import UNBOUNDED, type_bounds
 from ..checks import require, require_same_type
 from ..errors import KernelError
 from ..node import Node

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ...schema import Array
-from ..checks import require
-from ..elementwise import REALS, Elementwise, Function
+from ..bases.elementwise import REALS, Elementwise, Function
+from ..checks import FLOATS, INTEGERS, require
 from ..node import Node
 from ..parameters.elementwise import PowerParameters
 from ..registry import builtin
-from ..types import FLOATS, INTEGERS
 
 
 @builtin("MAXIMUM")

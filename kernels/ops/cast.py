@@ -5,13 +5,12 @@ import numpy as np
 from ...schema import Array
 from ...schema.types import PACKED_BITS
 from ..arithmetic.quantization import integer_range
-from ..checks import require_type
-from ..elementwise import REALS, Elementwise
+from ..bases.elementwise import REALS, Elementwise
+from ..checks import COMPLEX, require_type
 from ..node import Node
 from ..parameters import Parameters
 from ..parameters.spectra import ComplexPartParameters
 from ..registry import builtin
-from ..types import COMPLEX
 
 _TYPES = (*REALS, *COMPLEX, "bool", *PACKED_BITS, "float8_e4m3fn", "float8_e5m2")
 

@@ -4,8 +4,15 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.fixed_point import round_half_away
-from ..arithmetic.indexing import require_same_quantization, require_shape, with_size
-from ..checks import require, require_quantized, require_same_type, resolve_axis
+from ..arithmetic.indexing import with_size
+from ..checks import (
+    require,
+    require_quantized,
+    require_same_quantization,
+    require_same_type,
+    require_shape,
+    resolve_axis,
+)
 from ..errors import KernelError
 from ..node import Node
 from ..parameters import ParameterizedKernel

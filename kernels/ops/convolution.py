@@ -8,13 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array, Options
-from ..arithmetic.activation import real_bounds
-from ..arithmetic.chunks import chunks
-from ..arithmetic.hybrid import QuantizedRows, quantize_rows
+from ..arithmetic.indexing import chunks
 from ..arithmetic.linear import HybridArithmetic, IntegerArithmetic
-from ..arithmetic.products import Matrix
-from ..arithmetic.taps import live_windows
-from ..arithmetic.window import Window, WindowAxis, output_shape
+from ..arithmetic.products import Matrix, QuantizedRows, quantize_rows
+from ..arithmetic.quantization import real_bounds
+from ..arithmetic.window import Window, WindowAxis, live_windows, output_shape
 from ..checks import require, require_rank, require_same_type
 from ..node import Node
 from ..parameters.weighted import ConvolutionKind, ConvolutionParameters

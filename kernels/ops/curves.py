@@ -9,16 +9,14 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.error_function import erfc
-from ..arithmetic.rescaling import power_of_two, require_symmetric
-from ..arithmetic.sigmoid8 import logistic8, tanh8
-from ..arithmetic.sigmoid16 import input_scaling, logistic16, tanh16
+from ..arithmetic.quantization import power_of_two, require_symmetric
+from ..arithmetic.sigmoids import input_scaling, logistic8, logistic16, tanh8, tanh16
 from ..arithmetic.unary import Tabulated
-from ..checks import require
-from ..elementwise import Elementwise, Rule
+from ..bases.elementwise import Elementwise, Rule
+from ..checks import QUANTIZED, require
 from ..node import Node
 from ..parameters.elementwise import ElementwiseParameters
 from ..registry import builtin
-from ..types import QUANTIZED
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.boxes import Scored, best_first, real_values, suppress
-from ..arithmetic.indexing import require_shape
-from ..checks import number_option, require, require_quantized, require_rank, require_type, whole_option
+from ..checks import number_option, require, require_quantized, require_rank, require_shape, require_type, whole_option
 from ..node import Node
 from ..parameters import DescribedKernel
-from ..parameters.ranking import DetectionParameters
+from ..parameters.reduce import DetectionParameters
 from ..registry import custom
 
 _FEW_CLASSES = 16  # NumPy reduces a short last axis slowly, so up to here it is quicker to go column by column

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import blank, require_rank_at_least, require_shape
-from ..checks import require_same_type
+from ..arithmetic.indexing import blank
+from ..checks import require_rank_at_least, require_same_type, require_shape
 from ..node import Kernel, Node
 from ..registry import builtin
 

@@ -6,15 +6,25 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.blocks import BlockGrid, block_parameters
-from ..arithmetic.indexing import blank, flat_positions, in_range, known_ints, require_rank_at_least, require_shape
-from ..checks import require, require_rank, require_same_type, require_type
+from ..arithmetic.indexing import blank, flat_positions, in_range
+from ..checks import (
+    EIGHT_BIT,
+    FLOATS,
+    INTEGERS,
+    known_ints,
+    require,
+    require_rank,
+    require_rank_at_least,
+    require_same_type,
+    require_shape,
+    require_type,
+)
 from ..errors import KernelError
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
-from ..parameters.indexing import EmbeddingParameters
+from ..parameters.movement import EmbeddingParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import EIGHT_BIT, FLOATS, INTEGERS
 
 _QUANTIZED_TABLES = ("int8", "uint8", "int4", "uint4", "int2", "int16")
 

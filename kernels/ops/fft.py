@@ -4,13 +4,11 @@ import numpy as np
 import numpy.fft  # now, as a child forked during a first eval's import would hang
 
 from ...schema import Array
-from ..arithmetic.indexing import known_ints, require_rank_at_least, require_shape
-from ..checks import require, require_type
+from ..checks import COMPLEX, known_ints, require, require_rank_at_least, require_shape, require_type
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
 from ..parameters.spectra import RealFftParameters
 from ..registry import builtin, custom
-from ..types import COMPLEX
 
 _REAL = ("float32", "float64")
 

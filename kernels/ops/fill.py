@@ -4,14 +4,24 @@ import math
 
 import numpy as np
 
-from ..arithmetic.indexing import blank, known_int, known_ints, require_same_quantization, require_single
-from ..checks import require, require_same_type, require_type, resolve_axis
+from ..arithmetic.indexing import blank
+from ..checks import (
+    FLOATS,
+    INDICES,
+    INTEGERS,
+    known_int,
+    known_ints,
+    require,
+    require_same_quantization,
+    require_same_type,
+    require_single,
+    require_type,
+    resolve_axis,
+)
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
-from ..parameters.indexing import OneHotParameters
-from ..parameters.movement import FillParameters
+from ..parameters.movement import FillParameters, OneHotParameters
 from ..registry import builtin
-from ..types import FLOATS, INDICES, INTEGERS
 
 
 @builtin("FILL")

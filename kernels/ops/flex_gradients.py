@@ -7,13 +7,22 @@ import numpy as np
 
 from ...schema import Array
 from ...schema.model.node_def import decode_node_def
-from ..arithmetic.indexing import in_range, known_ints, require_rank_at_least
-from ..checks import number_option, require, require_rank, require_same_type, require_type
-from ..elementwise import Elementwise, broadcast_shape, widened
-from ..flex_windows import require_channels_last
+from ..arithmetic.indexing import in_range
+from ..bases.elementwise import Elementwise, broadcast_shape, widened
+from ..bases.flex_windows import require_channels_last
+from ..checks import (
+    FLOATS,
+    INDICES,
+    known_ints,
+    number_option,
+    require,
+    require_rank,
+    require_rank_at_least,
+    require_same_type,
+    require_type,
+)
 from ..node import Kernel, Node
 from ..registry import custom
-from ..types import FLOATS, INDICES
 
 # The arguments are in each op's own order: x is the activation's input, y its output, and dy the gradient of that.
 _ACTIVATION_GRADIENTS: dict[str, Callable[[Array, Array], Array]] = {

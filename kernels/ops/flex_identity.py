@@ -4,11 +4,10 @@ import numpy as np
 
 from ...schema import Shape
 from ...schema.model.node_def import decode_node_def
-from ..checks import require, require_same_type, require_type
+from ..checks import FLOATS, INDICES, require, require_same_type, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor
-from ..types import FLOATS, INDICES
 from .reshape import Reshaping
 
 

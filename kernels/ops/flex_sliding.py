@@ -9,16 +9,14 @@ import numpy as np
 
 from ...schema import Array, Shape
 from ...schema.model.node_def import decode_node_def
-from ..arithmetic.indexing import known_ints, require_shape, with_size
-from ..arithmetic.taps import cells_inside, live_taps, tap_slices
-from ..arithmetic.window import Window, output_shape
-from ..checks import require, require_same_type, require_type
-from ..elementwise import widened
-from ..flex_windows import window_of
+from ..arithmetic.indexing import with_size
+from ..arithmetic.window import Window, cells_inside, live_taps, output_shape, tap_slices
+from ..bases.elementwise import widened
+from ..bases.flex_windows import window_of
+from ..checks import FLOATS, known_ints, require, require_same_type, require_shape, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor
-from ..types import FLOATS
 from .pooling import reduce_axis
 
 _Cells = tuple[slice, ...]

@@ -6,18 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import real_bounds
 from ..arithmetic.block_products import BlockProduct, FourBitInputProduct, QuantSpec, grid_product
 from ..arithmetic.blocks import BlockGrid, block_parameters
 from ..arithmetic.linear import Arithmetic, BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ..arithmetic.products import Matrix, unit_chunks
-from ..checks import require, require_rank, require_type
+from ..arithmetic.quantization import real_bounds
+from ..checks import QUANTIZED, require, require_rank, require_type
 from ..errors import KernelError
 from ..node import Node
 from ..parameters.weighted import FullyConnectedParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import QUANTIZED
 from .weighted_sum import WeightedSum
 
 _TILE_UNITS, _TILE_DEPTH = 4, 16  # of shuffled weights

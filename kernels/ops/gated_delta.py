@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..arithmetic.indexing import require_shape
-from ..checks import require, require_rank, require_type
+from ..checks import require, require_rank, require_shape, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.language import GatedDeltaParameters

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from ..arithmetic.indexing import flat_positions, in_range, require_rank_at_least
-from ..checks import require, require_same_type, require_type, resolve_axis
+from ..arithmetic.indexing import flat_positions, in_range
+from ..checks import INTEGERS, require, require_rank_at_least, require_same_type, require_type, resolve_axis
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.indexing import GatherNdParameters, GatherParameters
+from ..parameters.movement import GatherNdParameters, GatherParameters
 from ..registry import builtin
-from ..types import INTEGERS
 
 
 @builtin("GATHER")

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array, Shape
-from ..arithmetic.indexing import require_shape
-from ..checks import require, require_rank, require_type, whole_option
+from ..checks import require, require_rank, require_shape, require_type, whole_option
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.language import ExternalCacheParameters, InternalCacheParameters, outside_cache_problem

@@ -6,16 +6,15 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.chunks import map_in_chunks
 from ..arithmetic.fixed_point import Multiplier
-from ..arithmetic.rescaling import InputScaling
-from ..checks import require, require_same_type, require_type
-from ..elementwise import REALS, Elementwise, Function, Rule, Types
+from ..arithmetic.indexing import map_in_chunks
+from ..arithmetic.quantization import InputScaling
+from ..bases.elementwise import REALS, Elementwise, Function, Rule, Types
+from ..checks import COMPLEX, EIGHT_BIT, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.elementwise import SelectParameters
 from ..registry import builtin
-from ..types import COMPLEX, EIGHT_BIT, QUANTIZED
 
 
 def check_comparison(node: Node, types: Types) -> None:

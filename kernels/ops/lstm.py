@@ -2,20 +2,18 @@
 
 from typing import NamedTuple
 
-from ..arithmetic.activation import Bounds
-from ..arithmetic.lstm import Gate, Lstm, LstmCell
+from ..arithmetic.lstm import FloatLstmCell, Gate, Lstm, LstmCell
 from ..arithmetic.lstm_basic import BasicLstmCell
-from ..arithmetic.lstm_float import FloatLstmCell
-from ..arithmetic.lstm_integer import IntegerLstmCell
-from ..arithmetic.lstm_micro import MicroLstmCell, is_plain
+from ..arithmetic.lstm_integer import IntegerLstmCell, MicroLstmCell, is_plain
 from ..arithmetic.lstm_narrow import NarrowLstmCell
+from ..arithmetic.quantization import Bounds
 from ..arithmetic.recurrent import Cell
+from ..bases.recurrent import Bidirectional, Recurrent
 from ..checks import require, require_type
 from ..node import Node
 from ..parameters import DescribedKernel
 from ..parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
 from ..registry import builtin
-from ..sequences import Bidirectional, Recurrent
 
 
 class _Slots(NamedTuple):

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...schema import Array, Options
-from ..arithmetic.activation import real_bounds, store_clamped
 from ..arithmetic.indexing import in_range
-from ..arithmetic.taps import live_taps, tap_slices
-from ..arithmetic.window import WindowAxis, output_shape
-from ..checks import require, require_rank, require_same_type, require_type
+from ..arithmetic.quantization import real_bounds, store_clamped
+from ..arithmetic.window import WindowAxis, live_taps, output_shape, tap_slices
+from ..checks import FLOATS, require, require_rank, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.pooling import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
+from ..parameters.images import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..registry import custom
 from ..tensor import Tensor
-from ..types import FLOATS
 from .pooling import pooling_window
 from .transposed_convolution import TransposedConvolution
 

@@ -7,8 +7,8 @@ first two rows, and their last column, are read.
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import in_range, require_shape
-from ..checks import number_option, require, require_rank, require_same_type, require_type, whole_option
+from ..arithmetic.indexing import in_range
+from ..checks import number_option, require, require_rank, require_same_type, require_shape, require_type, whole_option
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor

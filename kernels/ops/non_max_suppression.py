@@ -8,8 +8,7 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.boxes import Scored, ordered_corners, overlap
-from ..arithmetic.indexing import known_int, require_shape, require_single
-from ..checks import require, require_rank, require_type
+from ..checks import known_int, require, require_rank, require_shape, require_single, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 

@@ -3,16 +3,14 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import type_bounds
-from ..arithmetic.inverse_sqrt import inverse_sqrt
-from ..arithmetic.rescaling import clamp, shifted
-from ..checks import require, require_same_type, require_type
-from ..elementwise import widened
+from ..arithmetic.quantization import clamp, shifted, type_bounds
+from ..arithmetic.transcendental import inverse_sqrt
+from ..bases.elementwise import widened
+from ..checks import EIGHT_BIT, FLOATS, require, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.normalize import L2NormalizationParameters, LocalResponseParameters
+from ..parameters.reduce import L2NormalizationParameters, LocalResponseParameters
 from ..registry import builtin
-from ..types import EIGHT_BIT, FLOATS
 
 
 def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:

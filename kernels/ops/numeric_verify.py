@@ -3,11 +3,10 @@
 import numpy as np
 
 from ..arithmetic.quantization import dequantize
-from ..checks import number_option, require, require_quantized, require_type
+from ..checks import QUANTIZED, number_option, require, require_quantized, require_type
 from ..errors import KernelError
 from ..node import Kernel, Node
 from ..registry import custom
-from ..types import QUANTIZED
 
 _LEAST_TOLERANCE = 0.1  # in steps; LiteRT takes a smaller one to mean "only measure"
 

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from ..arithmetic.indexing import (
-    blank,
+from ..arithmetic.indexing import blank, part_of
+from ..arithmetic.quantization import integer_range
+from ..checks import (
+    QUANTIZED,
     known_pairs,
-    part_of,
+    require,
     require_modest_rank,
     require_same_quantization,
+    require_same_type,
     require_single,
 )
-from ..arithmetic.quantization import integer_range
-from ..checks import require, require_same_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.movement import MirrorPadParameters, PadParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import QUANTIZED
 
 
 def real_zero(tensor: Tensor) -> bytes | int:

@@ -5,16 +5,14 @@ from typing import ClassVar
 import numpy as np
 
 from ...schema import Array, Options
-from ..arithmetic.activation import Bounds, quantized_bounds, real_bounds, store_clamped, type_bounds
-from ..arithmetic.taps import live_windows
-from ..arithmetic.window import Window, WindowAxis, output_shape
-from ..checks import require_quantized, require_rank, require_same_type, require_type
+from ..arithmetic.quantization import Bounds, quantized_bounds, real_bounds, store_clamped, type_bounds
+from ..arithmetic.window import Window, WindowAxis, live_windows, output_shape
+from ..checks import FLOATS, QUANTIZED, require_quantized, require_rank, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.pooling import PoolKind, PoolParameters
+from ..parameters.images import PoolKind, PoolParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import FLOATS, QUANTIZED
 
 
 def pooling_window(options: Options, height: int, width: int) -> Window:

@@ -5,21 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schema import Array, Quantization
-from ..arithmetic.activation import Bounds
 from ..arithmetic.blocks import BlockGrid
-from ..arithmetic.chunks import CHUNK_VALUES, chunks, map_in_chunks
 from ..arithmetic.fixed_point import Multiplier, round_half_away
-from ..arithmetic.quantization import integer_range
+from ..arithmetic.indexing import CHUNK_VALUES, chunks, map_in_chunks
+from ..arithmetic.quantization import Bounds, integer_range
 from ..arithmetic.tables import every_byte, lookup8
-from ..checks import require, require_quantized, require_same_type, require_type
+from ..bases.movement import Rearrangement
+from ..checks import FLOATS, QUANTIZED, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
-from ..movement import Rearrangement
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
-from ..parameters.quantize import DequantizeParameters, QuantizeParameters
+from ..parameters.elementwise import DequantizeParameters, QuantizeParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import FLOATS, QUANTIZED
 
 _INTEGERS = (*QUANTIZED, "int32", "uint16", "int4", "uint4", "int2")
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")

@@ -5,11 +5,9 @@ import numpy.random  # now, as a child forked during a first eval's import would
 
 from ...schema import Array
 from ..arithmetic.counter_random import normal32, philox, threefry, uniform32, uniform64
-from ..arithmetic.indexing import known_int, known_ints
-from ..checks import require, require_rank, require_type
+from ..checks import INDICES, known_int, known_ints, require, require_rank, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
-from ..types import INDICES
 
 
 class _Seeded(Kernel):

@@ -3,17 +3,15 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import Bounds, quantized_bounds, real_bounds
 from ..arithmetic.binary import QuantizedPrelu
 from ..arithmetic.fixed_point import Multiplier
-from ..arithmetic.rescaling import OutputScaling, clamp
+from ..arithmetic.quantization import Bounds, OutputScaling, clamp, quantized_bounds, real_bounds
 from ..arithmetic.unary import QuantizedHardSwish, QuantizedLeakyRelu, Rescaled
-from ..checks import require, require_same_type, require_type
-from ..elementwise import Elementwise, Rule
+from ..bases.elementwise import Elementwise, Rule
+from ..checks import EIGHT_BIT, FLOATS, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
 from ..parameters.elementwise import ElementwiseParameters
 from ..registry import builtin
-from ..types import EIGHT_BIT, FLOATS, QUANTIZED
 
 
 @builtin("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")

@@ -7,17 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import type_bounds
 from ..arithmetic.binary import truncating_divide
 from ..arithmetic.fixed_point import Multiplier, wrap32
-from ..arithmetic.rescaling import OutputScaling
-from ..checks import require, require_same_type, require_type, resolve_axis
-from ..elementwise import REALS, is_quantized, widened
+from ..arithmetic.quantization import OutputScaling, type_bounds
+from ..bases.elementwise import REALS, is_quantized, widened
+from ..checks import COMPLEX, INDICES, INTEGERS, require, require_same_type, require_type, resolve_axis
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
 from ..parameters.reduce import ExtremeParameters, QuantizedTotal, SumParameters
 from ..registry import builtin
-from ..types import COMPLEX, INDICES, INTEGERS
 
 
 class Reduction(Kernel):

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 
 from ...schema import Array, Shape
-from ..arithmetic.indexing import known_int, known_ints
-from ..checks import require, require_same_type, resolve_axis
+from ..bases.movement import Rearrangement
+from ..checks import INDICES, known_int, known_ints, require, require_same_type, resolve_axis
 from ..errors import KernelError
-from ..movement import Rearrangement
 from ..node import Node
 from ..parameters.movement import ReshapeParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import INDICES
 
 
 class Reshaping(Rearrangement):

@@ -4,10 +4,10 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.fixed_point import rounding_shift
-from ..checks import require, require_rank, require_same_type, require_type
+from ..checks import FLOATS, INDICES, QUANTIZED, require, require_rank, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.resize import (
+from ..parameters.images import (
     FIXED_BITS,
     BilinearForm,
     BilinearParameters,
@@ -16,7 +16,6 @@ from ..parameters.resize import (
     ResizeAxis,
 )
 from ..registry import builtin
-from ..types import FLOATS, INDICES, QUANTIZED
 
 _ONE = 1 << FIXED_BITS
 

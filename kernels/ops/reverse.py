@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import require_modest_rank, require_shape
-from ..checks import require, require_same_type, require_type, resolve_axis
-from ..movement import Rearrangement
+from ..bases.movement import Rearrangement
+from ..checks import INDICES, require, require_modest_rank, require_same_type, require_shape, require_type, resolve_axis
 from ..node import Kernel, Node
 from ..registry import builtin
-from ..types import INDICES
 
 
 @builtin("REVERSE_V2")

@@ -10,10 +10,10 @@ from ..arithmetic.recurrent import (
     require_state,
     require_types,
 )
+from ..bases.recurrent import Bidirectional, Recurrent
 from ..checks import require, require_rank
 from ..node import Node
 from ..registry import builtin
-from ..sequences import Bidirectional, Recurrent
 from ..tensor import Tensor
 
 

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from ..arithmetic.indexing import (
-    blank,
-    flat_positions,
+from ..arithmetic.indexing import blank, flat_positions, part_of
+from ..checks import (
+    INTEGERS,
     known_ints,
-    part_of,
+    require,
     require_rank_at_least,
+    require_same_type,
     require_shape,
     require_single,
+    require_type,
 )
-from ..checks import require, require_same_type, require_type
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
-from ..parameters.indexing import UpdateSliceParameters
+from ..parameters.movement import UpdateSliceParameters
 from ..registry import builtin
-from ..types import INTEGERS
 
 
 @builtin("SCATTER_ND")

@@ -3,14 +3,23 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import blank, known_int, require_rank_at_least
+from ..arithmetic.indexing import blank
 from ..arithmetic.quantization import integer_range
-from ..checks import require, require_rank, require_same_type, require_type
+from ..checks import (
+    FLOATS,
+    INDICES,
+    INTEGERS,
+    known_int,
+    require,
+    require_rank,
+    require_rank_at_least,
+    require_same_type,
+    require_type,
+)
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
-from ..parameters.ranking import TopKParameters
+from ..parameters.reduce import TopKParameters
 from ..registry import builtin
-from ..types import FLOATS, INDICES, INTEGERS
 
 
 @builtin("WHERE")

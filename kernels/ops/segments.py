@@ -4,13 +4,21 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..arithmetic.indexing import in_range, known_int, known_ints, require_rank_at_least, require_shape
+from ..arithmetic.indexing import in_range
 from ..arithmetic.quantization import integer_range
-from ..checks import require, require_same_type, require_type
+from ..checks import (
+    INTEGERS,
+    known_int,
+    known_ints,
+    require,
+    require_rank_at_least,
+    require_same_type,
+    require_shape,
+    require_type,
+)
 from ..node import Kernel, Node
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import INTEGERS
 
 _TYPES = ("float32", "float16", "float64", *INTEGERS)
 

@@ -2,10 +2,9 @@
 
 from itertools import zip_longest
 
-from ..checks import require, require_rank, require_same_type, require_type
+from ..checks import INDICES, require, require_rank, require_same_type, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
-from ..types import INDICES
 
 
 @builtin("SHAPE")

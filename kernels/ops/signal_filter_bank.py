@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import require_single
-from ..checks import require, require_type
+from ..bases.signal import StreamKernel, ranged_option, require_vector, set_outputs
+from ..checks import require, require_single, require_type
 from ..node import Kernel, Node
 from ..registry import custom
-from ..signal import Remembering, ranged_option, require_vector, set_outputs
 
 _INT32 = {"low": -(2**31), "high": 2**32 - 1}  # an option that is read into 32 bits, whichever sign it was given
 _LOW_WORD = 2**32 - 1
@@ -77,7 +76,7 @@ class SquareRoot(Kernel):
 
 
 @custom("SignalFilterBankSpectralSubtraction")
-class SpectralSubtraction(Remembering):
+class SpectralSubtraction(StreamKernel):
     """Takes a running estimate of the noise off each band, and gives the estimate too."""
 
     def prepare(self, node: Node) -> None:

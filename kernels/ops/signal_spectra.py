@@ -6,10 +6,10 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.mixed_radix import inverse_real_fft, is_supported_length, real_fft
+from ..bases.signal import ranged_option, require_vector, saturate_int16, set_outputs
 from ..checks import require, require_type
 from ..node import Kernel, Node
 from ..registry import custom
-from ..signal import ranged_option, require_vector, saturate_int16, set_outputs
 
 _LOWEST = -(2**15)
 

@@ -8,10 +8,10 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..bases.signal import MOST_SAMPLES, StreamKernel, ranged_option, require_vector, saturate_int16, set_outputs
 from ..checks import require, require_type
 from ..node import Node
 from ..registry import custom
-from ..signal import MOST_SAMPLES, Remembering, ranged_option, require_vector, saturate_int16, set_outputs
 from ..tensor import Tensor
 
 
@@ -24,7 +24,7 @@ def _stream(node: Node) -> Tensor:
 
 
 @custom("SignalDelay")
-class Delay(Remembering):
+class Delay(StreamKernel):
     """Gives int16 sound back a number of samples later, after silence."""
 
     def prepare(self, node: Node) -> None:
@@ -40,7 +40,7 @@ class Delay(Remembering):
 
 
 @custom("SignalFramer")
-class Framer(Remembering):
+class Framer(StreamKernel):
     """Cuts a stream of int16 sound into overlapping frames, and tells whether all of them are full yet."""
 
     def prepare(self, node: Node) -> None:
@@ -62,7 +62,7 @@ class Framer(Remembering):
 
 
 @custom("SignalOverlapAdd")
-class OverlapAdd(Remembering):
+class OverlapAdd(StreamKernel):
     """Joins overlapping frames into a stream, by adding them. Sums of int16 saturate."""
 
     def prepare(self, node: Node) -> None:
@@ -84,7 +84,7 @@ class OverlapAdd(Remembering):
 
 
 @custom("SignalStacker")
-class Stacker(Remembering):
+class Stacker(StreamKernel):
     """Joins each int16 frame with those before and after it, and tells whether a stack is ready."""
 
     def prepare(self, node: Node) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ...schema import Array, Options, Shape
-from ..arithmetic.indexing import known_ints, part_of, require_shape
-from ..checks import require, require_same_type
-from ..movement import Rearrangement
+from ..arithmetic.indexing import part_of
+from ..bases.movement import Rearrangement
+from ..checks import known_ints, require, require_same_type, require_shape
 from ..node import Node
 from ..registry import builtin
 

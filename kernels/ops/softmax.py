@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import Bounds, store_clamped, type_bounds
 from ..arithmetic.fixed_point import INT32_MAX, INT32_MIN, Multiplier, high_mul, rounding_shift
+from ..arithmetic.quantization import Bounds, store_clamped, type_bounds
 from ..arithmetic.tables import lookup16, table16
 from ..arithmetic.transcendental import (
     bit_length,
@@ -16,13 +16,12 @@ from ..arithmetic.transcendental import (
     log_of_at_least_one,
     one_over_one_plus,
 )
-from ..checks import require, require_quantized, require_same_type, require_type
+from ..checks import EIGHT_BIT, FLOATS, QUANTIZED, require, require_quantized, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.normalize import LOGIT_BITS, SUM_BITS, DistanceTables, LogSoftmaxParameters, SoftmaxParameters
+from ..parameters.reduce import LOGIT_BITS, SUM_BITS, DistanceTables, LogSoftmaxParameters, SoftmaxParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import EIGHT_BIT, FLOATS, QUANTIZED
 
 _INT16_SPAN = 10  # int16 logits further than this below the maximum count as this far
 

@@ -5,14 +5,20 @@ import math
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import known_ints, known_pairs, require_rank_at_least, require_same_quantization
-from ..checks import require, require_same_type
+from ..checks import (
+    QUANTIZED,
+    known_ints,
+    known_pairs,
+    require,
+    require_rank_at_least,
+    require_same_quantization,
+    require_same_type,
+)
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.movement import BlockBatchParameters
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import QUANTIZED
 from .pad import real_zero
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ...schema import Array
-from ..arithmetic.indexing import known_int, known_ints, require_shape, with_size
-from ..checks import require, require_same_type, resolve_axis
-from ..movement import Rearrangement
+from ..arithmetic.indexing import with_size
+from ..bases.movement import Rearrangement
+from ..checks import known_int, known_ints, require, require_same_type, require_shape, resolve_axis
 from ..node import Node
 from ..registry import builtin
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.binary import truncating_divide
-from ..checks import require
-from ..elementwise import REALS, Elementwise, Function, Types
+from ..bases.elementwise import REALS, Elementwise, Function, Types
+from ..checks import COMPLEX, INTEGERS, require
 from ..node import Node
 from ..registry import builtin
-from ..types import COMPLEX, INTEGERS
 from .binary_math import Division
 from .logic import check_comparison
 

@@ -8,11 +8,10 @@ import numpy as np
 from ...schema import Array, Shape
 from ..arithmetic.combiners import combiner_of
 from ..callee import definition_of
-from ..checks import require, require_same_type, require_type
+from ..checks import INTEGERS, require, require_same_type, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import INTEGERS
 
 
 def _require_axes(axes: Sequence[int], rank: int, role: str) -> None:

@@ -8,10 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...schema import Array, Shape
 from ..arithmetic.combiners import combiner_named, combiner_of
-from ..arithmetic.indexing import known_ints, require_modest_rank, require_single
 from ..arithmetic.window import WindowAxis
 from ..callee import definition_of
-from ..checks import require, require_same_type
+from ..checks import known_ints, require, require_modest_rank, require_same_type, require_single
 from ..node import Kernel, Node
 from ..registry import builtin
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import store_clamped, type_bounds
 from ..arithmetic.fixed_point import Multiplier, wrap32
+from ..arithmetic.quantization import store_clamped, type_bounds
 from ..arithmetic.recurrent import (
     activate,
     integer_product,

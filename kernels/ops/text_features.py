@@ -4,8 +4,7 @@ import numpy as np
 
 from ...schema import encode_values
 from ..arithmetic.fingerprint import fingerprint64
-from ..arithmetic.indexing import require_shape
-from ..checks import require, require_rank, require_same_type, require_type
+from ..checks import require, require_rank, require_same_type, require_shape, require_type
 from ..node import Kernel, Node
 from ..registry import builtin
 

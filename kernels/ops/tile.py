@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.indexing import known_ints
-from ..checks import require, require_same_type, require_type
-from ..movement import Rearrangement
+from ..bases.movement import Rearrangement
+from ..checks import INTEGERS, known_ints, require, require_same_type, require_type
 from ..node import Node
 from ..registry import builtin
-from ..types import INTEGERS
 
 
 @builtin("BROADCAST_TO")

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from ...schema import Array
-from ..arithmetic.indexing import known_ints, require_shape
-from ..checks import require, require_rank, require_same_type, resolve_axis
-from ..movement import Rearrangement
+from ..bases.movement import Rearrangement
+from ..checks import known_ints, require, require_rank, require_same_type, require_shape, resolve_axis
 from ..node import Node
 from ..registry import builtin
 

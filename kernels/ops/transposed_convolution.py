@@ -8,12 +8,11 @@ import numpy as np
 
 from ...schema import Array, Options
 from ..arithmetic.products import Matrix
-from ..arithmetic.taps import live_taps, tap_slices
-from ..checks import require, require_type
+from ..arithmetic.window import live_taps, tap_slices
+from ..checks import FLOATS, INDICES, require, require_type
 from ..node import Node
 from ..registry import builtin
 from ..tensor import Tensor
-from ..types import FLOATS, INDICES
 from .convolution import Convolution, convolution_window
 
 

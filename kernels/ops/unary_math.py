@@ -3,18 +3,16 @@
 import numpy as np
 
 from ...schema import Array
-from ..arithmetic.activation import type_bounds
 from ..arithmetic.error_function import erf
-from ..arithmetic.inverse_sqrt import inverse_sqrt
-from ..arithmetic.rescaling import OutputScaling, clamp, shifted
+from ..arithmetic.quantization import OutputScaling, clamp, shifted, type_bounds
+from ..arithmetic.transcendental import inverse_sqrt
 from ..arithmetic.unary import Tabulated
-from ..checks import require, require_type
-from ..elementwise import REALS, Elementwise, Function, Rule
+from ..bases.elementwise import REALS, Elementwise, Function, Rule
+from ..checks import COMPLEX, FLOATS, QUANTIZED, require, require_type
 from ..node import Node
 from ..parameters.elementwise import ElementwiseParameters
 from ..parameters.spectra import ComplexPartName, ComplexPartParameters
 from ..registry import builtin, custom
-from ..types import COMPLEX, FLOATS, QUANTIZED
 
 _RSQRT_FRACTION_BITS = 20
 

@@ -6,18 +6,24 @@ import numpy as np
 
 from ...schema import Array
 from ...system.caching import cached_property
-from ..arithmetic.activation import quantized_bounds, real_bounds
 from ..arithmetic.fixed_point import Multiplier
-from ..arithmetic.hybrid import QuantizedRows, quantize_rows
 from ..arithmetic.linear import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, Requantization
-from ..arithmetic.products import Derived, FloatMatrix, IntegerMatrix, Matrix, largest_distance
-from ..checks import require, require_quantized, require_same_type, require_type
+from ..arithmetic.products import (
+    Derived,
+    FloatMatrix,
+    IntegerMatrix,
+    Matrix,
+    QuantizedRows,
+    largest_distance,
+    quantize_rows,
+)
+from ..arithmetic.quantization import quantized_bounds, real_bounds
+from ..checks import FLOATS, QUANTIZED, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
 from ..node import Node
 from ..parameters import DescribedKernel
 from ..parameters.weighted import bias_values, weight_values
 from ..tensor import Tensor
-from ..types import FLOATS, QUANTIZED
 
 _SIGNED_WEIGHTS = ("int8", "int4", "int2")
 _WEIGHT_TYPES = {"uint8": ("uint8",), "int8": _SIGNED_WEIGHTS, "int16": (*_SIGNED_WEIGHTS, "int16")}

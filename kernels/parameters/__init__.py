@@ -1,8 +1,37 @@
-"""What `prepare` worked out, as a frozen record for each family of ops. Delegates read these, and never a kernel.
+"""What `prepare` worked out, as a frozen record for each op. Back ends read these records, and never a kernel.
 
-Each family has a file, which is imported only by those who need it.
+Each family of ops has its records in a file of this package. This file says how a kernel hands its record over.
 """
 
-from .kernel import DescribedKernel, ParameterizedKernel, Parameters, parameters_of
+from typing import Generic, TypeAlias, TypeVar
 
-__all__ = ["DescribedKernel", "ParameterizedKernel", "Parameters", "parameters_of"]
+from ..node import Kernel, Node
+from ..registry import is_stock
+
+Parameters: TypeAlias = object
+"""Any record of this package. Named tuples can have no common base."""
+
+_P = TypeVar("_P", bound=tuple[object, ...])
+
+
+class DescribedKernel(Kernel):
+    """A kernel that can tell a delegate what it computes."""
+
+    def describe(self, node: Node) -> Parameters | None:
+        """The parameters as of the last `prepare`. None means that no record covers this form of the op."""
+        raise NotImplementedError
+
+
+class ParameterizedKernel(DescribedKernel, Generic[_P]):
+    """A kernel whose `prepare` builds one record, and whose `eval` reads it."""
+
+    parameters: _P
+
+    def describe(self, node: Node) -> _P | None:
+        return self.parameters
+
+
+def parameters_of(node: Node) -> Parameters | None:
+    """A prepared node's parameters. None for an op that has no record, and for any kernel of a user's."""
+    kernel = node.kernel
+    return kernel.describe(node) if isinstance(kernel, DescribedKernel) and is_stock(node.spec, type(kernel)) else None

@@ -1,10 +1,13 @@
-"""Ops whose every output element depends only on the input elements at the same place."""
+"""Ops in which each output element depends only on the input elements at the same position."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from ...schema import Array, Shape
-from ..arithmetic.activation import UNBOUNDED, Bounds
+import numpy as np
+
+from ...schema import Array, Quantization, Shape, dtype_of
+from ..arithmetic.fixed_point import Multiplier
+from ..arithmetic.quantization import UNBOUNDED, Bounds, OutputScaling, dequantize, quantize
 
 Rule = Callable[..., Array]
 """An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
@@ -39,3 +42,30 @@ class SelectParameters(NamedTuple):
 
 class PowerParameters(NamedTuple):
     exponent: float | None  # if it is one constant float32 or int32
+
+
+class QuantizeParameters(NamedTuple):
+    output_type: str
+    quantization: Quantization  # the output's
+    bounds: Bounds
+    multiplier: Multiplier | None  # for an integer input
+    input_zero_point: int
+
+    @property
+    def rescaling(self) -> OutputScaling | None:
+        """What becomes of an integer input less its zero point."""
+        if self.multiplier is None:
+            return None
+        return OutputScaling(self.multiplier, int(self.quantization.zero_points[0]), self.bounds)
+
+    def compute(self, values: Array) -> Array:
+        if rescaling := self.rescaling:
+            return rescaling(values.astype(np.int64) - self.input_zero_point).astype(dtype_of(self.output_type))
+        return quantize(values, self.quantization, self.output_type)
+
+
+class DequantizeParameters(NamedTuple):
+    quantization: Quantization | None  # the input's, if it is an integer
+
+    def compute(self, values: Array) -> Array:
+        return dequantize(values, self.quantization) if self.quantization else values

@@ -1,4 +1,4 @@
-"""Ops that only move or repeat values."""
+"""Ops that only move or repeat values, at fixed positions or at positions that a tensor gives."""
 
 from typing import NamedTuple
 
@@ -61,3 +61,26 @@ class FillParameters(NamedTuple):
     """The output holds the one value of input 1 everywhere."""
 
     shape: Shape
+
+
+class GatherParameters(NamedTuple):
+    axis: int
+    batch_dims: int
+
+
+class GatherNdParameters(NamedTuple):
+    depth: int  # coordinates in each index
+
+
+class EmbeddingParameters(NamedTuple):
+    scales: Array | None = None  # [rows, blocks in a row], if the rows are dequantized
+    zero_points: Array | None = None  # likewise, unless there are none
+    is_signed: bool = False  # whether a uint8 table really holds int8
+
+
+class UpdateSliceParameters(NamedTuple):
+    room: tuple[int, ...]  # the last place where the update can start, along each axis
+
+
+class OneHotParameters(NamedTuple):
+    axis: int

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..arithmetic.activation import Bounds
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.lstm import Lstm
+from ..arithmetic.quantization import Bounds
 from ..tensor import Tensor
 
 

@@ -1,4 +1,4 @@
-"""Reductions."""
+"""Ops that work along whole axes: they reduce them, normalize them, or pick their best values."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from ...schema import Array
 from ...system.records import record
-from ..arithmetic.fixed_point import INT32_MAX, round_half_away
-from ..arithmetic.rescaling import OutputScaling
+from ..arithmetic.fixed_point import INT32_MAX, Multiplier, round_half_away
+from ..arithmetic.quantization import OutputScaling
+
+LOGIT_BITS = 26  # fraction bits of an 8-bit input's distance from its row's maximum, once scaled
+SUM_BITS = 19  # fraction bits of a row's sum of exponentials
 
 
 @record
@@ -47,3 +50,54 @@ class ExtremeParameters(NamedTuple):
 class ArgExtremeParameters(NamedTuple):
     axis: int
     finds_largest: bool
+
+
+class DistanceTables(NamedTuple):
+    """For 8-bit inputs, by the number of steps below the row's maximum."""
+
+    multiplier: Multiplier  # from steps to logits
+    logits: Array  # with LOGIT_BITS; junk from `reach` on
+    exponentials: Array  # with 31 fraction bits; 0 from `reach` on
+    reach: int
+
+
+class SoftmaxParameters(NamedTuple):
+    beta: float
+    exponentials: Array | None = None  # 8-bit input: by distance from the row's maximum, with 31 fraction bits
+    multiplier: Multiplier | None = None  # int16 input, as are the next two: from steps to the domain of `exp_table`
+    exp_table: Array | None = None
+    reciprocal_table: Array | None = None
+
+
+class LogSoftmaxParameters(NamedTuple):
+    """Floats need neither field."""
+
+    tables: DistanceTables | None = None
+    to_steps: Multiplier | None = None  # from logits back to the input's steps
+
+
+class L2NormalizationParameters(NamedTuple):
+    smallest_norm: float = 1e-6  # of floats
+
+
+class LocalResponseParameters(NamedTuple):
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+
+
+class TopKParameters(NamedTuple):
+    k: int
+
+
+class DetectionParameters(NamedTuple):
+    """An SSD detector's last step, where each box that is kept has one class."""
+
+    classes: int  # the last so many of the scores
+    is_per_class: bool  # whether a box competes once in each class, or just once with its best score
+    max_detections: int
+    least_score: float
+    most_overlap: float
+    scales: Array  # [4, 1]: what the offsets of y, x, height and width are divided by
+    anchors: Array  # float32 [4, anchors], in the same order; no size is negative

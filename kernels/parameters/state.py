@@ -1,9 +1,11 @@
-"""Ops that run other graphs, and ops on resource variables."""
+"""Ops that run other graphs or nodes, and ops on resource variables and lists."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from ...schema import Shape
 from ..callee import Callee
+from ..node import Node
 from ..tensor import Tensor
 
 
@@ -42,3 +44,16 @@ class SetItemParameters(NamedTuple):
 
 class UnusedParameters(NamedTuple):
     """The node has nothing to do."""
+
+
+class Rearranged(NamedTuple):
+    """An input of the builtin that holds the values of one of the Flex op's inputs, in another order."""
+
+    tensor: Tensor
+    source: Tensor
+    strides: Shape  # in the source's elements
+
+
+class FlexAliasParameters(NamedTuple):
+    builtin: Node  # a prepared node of the builtin op, on the same tensors
+    weights: Rearranged | None

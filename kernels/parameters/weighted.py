@@ -9,8 +9,8 @@ from ...schema import Array, Shape
 from ...system.records import record
 from ..arithmetic.linear import Arithmetic
 from ..arithmetic.window import Window
+from ..checks import FLOATS
 from ..tensor import Tensor
-from ..types import FLOATS
 
 ConvolutionKind = Literal["dense", "depthwise", "transposed"]
 

@@ -10,7 +10,7 @@ from typing import IO
 
 from ...system.file_copies import private_copy
 from ..errors import ModelError
-from ..limits import Limits, default_limits, excess
+from ..limits import Limits, default_limits, limit_message
 from ..model.reader import is_model, read_model
 from ..model.records import Model
 from .litertlm import is_litertlm
@@ -85,7 +85,7 @@ def _read_pipe(pipe: IO[bytes], limits: Limits) -> memoryview:
     while chunk := pipe.read(_PIPE_CHUNK):
         content.write(chunk)
         if content.tell() > limits.unpacked_bytes:
-            raise ModelError(excess(limits, "unpacked_bytes", "the pipe does not end"))
+            raise ModelError(limit_message(limits, "unpacked_bytes", "the pipe does not end"))
     return memoryview(content.getvalue())
 
 

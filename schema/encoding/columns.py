@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import overrun, pointing_outside
 from ..types import Array
 from .layouts import layout
-from .meter import Meter
+from .read_budget import ReadBudget
 from .tables import Table
 
 _OFFSET_SIZE = 4
@@ -30,8 +30,8 @@ def _vtable_places(kind: str) -> Array:
 class _Source:
     """The bytes of one FlatBuffer. Positions are int64, which no sum of a few offsets can overflow."""
 
-    def __init__(self, content: memoryview, meter: Meter) -> None:
-        self.content, self.meter = content, meter
+    def __init__(self, content: memoryview, budget: ReadBudget) -> None:
+        self.content, self.budget = content, budget
         self._views: dict[str | None, Array] = {}
 
     def read(self, type: str | None, positions: Array, kind: str) -> Array:
@@ -50,7 +50,7 @@ class _Source:
         tables = pointers + self.read("uint32", pointers, kind)
         if kind != "Buffer":  # converters share these, and one costs the same whatever its size
             for start in range(0, tables.size, _VISITED_AT_ONCE):
-                self.meter.visit(tables[start : start + _VISITED_AT_ONCE].tolist())
+                self.budget.visit(tables[start : start + _VISITED_AT_ONCE].tolist())
         vtables = tables - self.read("int32", tables, kind)
         if vtables.size and (first := int(vtables.min())) < 0:
             raise pointing_outside(kind, first, len(self.content))
@@ -71,7 +71,7 @@ class Columns:
 
     @classmethod
     def listed_in(cls, table: Table, name: str, kind: str) -> "Columns":
-        source, pointers = _Source(table.content, table.meter), table.pointers(name)
+        source, pointers = _Source(table.content, table.budget), table.pointers(name)
         listed = np.arange(pointers.start, pointers.stop, pointers.step, dtype=np.int64)
         return cls(source, kind, source.field_positions(listed, kind))
 
@@ -102,7 +102,7 @@ class Columns:
     def scanned(self, name: str) -> list[Array | None]:
         """As `vectors`, for numbers that the loader will go through."""
         vectors = self.vectors(name)
-        self._source.meter.count_bytes(sum([vector.size for vector in vectors if vector is not None]))
+        self._source.budget.count_bytes(sum([vector.size for vector in vectors if vector is not None]))
         return vectors
 
     def numbers(self, name: str) -> list[tuple[Any, ...]]:
@@ -111,7 +111,7 @@ class Columns:
         element = layout(self._kind)[name].element
         size = np.dtype(element).itemsize
         starts, counts = self._spans(name, size)
-        self._source.meter.count_numbers(counts.tolist(), size)
+        self._source.budget.count_numbers(counts.tolist(), size)
         numbers = tuple(self._read(element, _item_positions(starts, counts, size)).tolist())
         return [numbers[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()])]
 
@@ -119,13 +119,13 @@ class Columns:
         if name not in self._used:
             return [""] * len(self)
         content, (starts, counts) = self._source.content, self._spans(name, 1)
-        self._source.meter.count_bytes(int(counts.sum()))
+        self._source.budget.count_bytes(int(counts.sum()))
         spans = zip(starts.tolist(), (starts + counts).tolist(), strict=True)
         return [str(content[start:end], "utf-8", "replace") for start, end in spans]
 
     def copies(self, views: Sequence[Array | None]) -> list[bytes]:
         """Copies of some of the content."""
-        self._source.meter.count_bytes(sum([view.nbytes for view in views if view is not None]))
+        self._source.budget.count_bytes(sum([view.nbytes for view in views if view is not None]))
         return [b"" if view is None else view.tobytes() for view in views]
 
     def children(self, name: str, kind: str) -> "Columns":
@@ -143,14 +143,14 @@ class Columns:
         """As `children`, for a rare field that is simpler to read one table at a time."""
         if name not in self._used:
             return [None] * len(self)
-        content, meter, vtables = self._source.content, self._source.meter, dict[tuple[str, int], dict[str, int]]()
+        content, budget, vtables = self._source.content, self._source.budget, dict[tuple[str, int], dict[str, int]]()
         pointers = self._used[name].tolist()
-        return [Table(content, meter, vtables, at, kind, layout(kind)) if at else None for at in pointers]
+        return [Table(content, budget, vtables, at, kind, layout(kind)) if at else None for at in pointers]
 
     def joined(self, name: str, kind: str) -> tuple["Columns", list[slice]]:
         """The lists of tables in this field, end to end, and the part that came from each."""
         starts, counts = self._spans(name, _OFFSET_SIZE)
-        self._source.meter.count_tables(int(counts.sum()))
+        self._source.budget.count_tables(int(counts.sum()))
         positions = self._source.field_positions(_item_positions(starts, counts, _OFFSET_SIZE), kind)
         parts = [slice(*ends) for ends in pairwise([0, *counts.cumsum().tolist()])]
         return Columns(self._source, kind, positions), parts

@@ -10,7 +10,7 @@ from ..errors import ModelError, damaged, overrun, pointing_outside
 from ..limits import Limits
 from ..types import Array
 from .layouts import Field, layout
-from .meter import Meter
+from .read_budget import ReadBudget
 
 _TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64")
 _CODES: dict[str | None, str] = dict(zip(_TYPES, "?bBhHiIqQfd", strict=True))
@@ -28,19 +28,19 @@ class Table:
     end, but only a vtable's can be negative. The kinds that a file has thousands of are read by `Columns`.
     """
 
-    __slots__ = ("_fields", "_kind", "_offsets", "_position", "_vtables", "content", "meter")
+    __slots__ = ("_fields", "_kind", "_offsets", "_position", "_vtables", "budget", "content")
 
     def __init__(
         self,
         content: memoryview,
-        meter: Meter,
+        budget: ReadBudget,
         vtables: dict[tuple[str, int], dict[str, int]],
         pointer: int,
         kind: str,
         fields: Mapping[str, Field],
     ) -> None:
         """The table that the offset at `pointer` leads to. Most tables share a vtable, so `vtables` keeps them."""
-        self.content, self.meter, self._vtables = content, meter, vtables
+        self.content, self.budget, self._vtables = content, budget, vtables
         self._kind, self._fields = kind, fields
         position = pointer
         try:
@@ -48,7 +48,7 @@ class Table:
             vtable = position - _BACK_OFFSET.unpack_from(content, position)[0]
         except _PAST_THE_END:
             raise self._outside(position) from None
-        meter.visit([position])
+        budget.visit([position])
         offsets = vtables.get((kind, vtable))
         self._position, self._offsets = position, self._read_vtable(vtable) if offsets is None else offsets
 
@@ -58,7 +58,7 @@ class Table:
     ) -> "Table":
         if len(content) < _OFFSET.size:
             raise damaged(f"its {kind} is empty")
-        return cls(content, Meter(len(content), limits or Limits()), {}, 0, kind, fields or layout(kind))
+        return cls(content, ReadBudget(len(content), limits or Limits()), {}, 0, kind, fields or layout(kind))
 
     def scalar(self, name: str) -> Any:
         field = self._fields[name]
@@ -84,39 +84,39 @@ class Table:
             return ()
         size = _FORMATS[element].size
         start, count = self._span(name, size)
-        self.meter.count_numbers([count], size)
+        self.budget.count_numbers([count], size)
         return struct.unpack_from(f"<{count}{_CODES[element]}", self.content, start)
 
     def scanned(self, name: str) -> Array | None:
         """As `vector`, for numbers that the loader will go through."""
         vector = self.vector(name)
         if vector is not None:
-            self.meter.count_bytes(vector.size)
+            self.budget.count_bytes(vector.size)
         return vector
 
     def string(self, name: str) -> str:
         if name not in self._offsets:
             return ""
         start, length = self._span(name, 1)
-        self.meter.count_bytes(length)
+        self.budget.count_bytes(length)
         return str(self.content[start : start + length], "utf-8", "replace")
 
     def table(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> "Table | None":
         if name not in self._offsets:
             return None
         pointer = self._position + self._offsets[name]
-        return Table(self.content, self.meter, self._vtables, pointer, kind, fields or layout(kind))
+        return Table(self.content, self.budget, self._vtables, pointer, kind, fields or layout(kind))
 
     def tables(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> list["Table"]:
         pointers, fields = self.pointers(name), fields or layout(kind)
-        return [Table(self.content, self.meter, self._vtables, pointer, kind, fields) for pointer in pointers]
+        return [Table(self.content, self.budget, self._vtables, pointer, kind, fields) for pointer in pointers]
 
     def pointers(self, name: str) -> range:
         """Where the offsets of a list of tables are."""
         if name not in self._offsets:
             return range(0)
         start, count = self._span(name, _OFFSET.size)
-        self.meter.count_tables(count)
+        self.budget.count_tables(count)
         return range(start, start + _OFFSET.size * count, _OFFSET.size)
 
     def _read_vtable(self, vtable: int) -> dict[str, int]:

@@ -15,7 +15,7 @@ _COPIES_PER_BYTE = 16
 _BYTES_PER_SCAN = 1 << 13
 
 
-class _Rationed(bytes):
+class _LimitedBytes(bytes):
     """Bytes that can be read only so often. The decoder trusts its input, in which values may alias or loop."""
 
     def __init__(self, data: bytes) -> None:
@@ -40,7 +40,7 @@ def decode_flexbuffer(data: bytes) -> Options:
     from flatbuffers import flexbuffers  # slow to import, and few models need it
 
     try:
-        value = flexbuffers.Loads(_Rationed(data))
+        value = flexbuffers.Loads(_LimitedBytes(data))
     except ModelError:
         raise
     except Exception as error:  # on junk, the decoder can fail in any way

@@ -4,10 +4,9 @@ import math
 from graphlib import CycleError, TopologicalSorter
 
 from ..errors import ModelError, damaged
-from ..limits import Limits, excess, ratio_excess, shape_excess
+from ..limits import Limits, limit_message, ratio_problem, shape_problem
 from ..types import dtype_of
-from .calls import called_subgraphs
-from .records import Model, Subgraph, TensorSpec
+from .records import Model, Subgraph, TensorSpec, called_subgraphs
 from .values import is_mapped, unpacked_bytes
 
 
@@ -20,14 +19,14 @@ def validate(model: Model, file_size: int, limits: Limits) -> None:
     unpacked = sum(map(unpacked_bytes, model.subgraphs))
     what = f"its sparse, packed and shared constants unpack to {unpacked} bytes"
     if unpacked > limits.memory_bytes:
-        raise ModelError(excess(limits, "memory_bytes", what))
-    if problem := ratio_excess(limits, file_size, unpacked, what):
+        raise ModelError(limit_message(limits, "memory_bytes", what))
+    if problem := ratio_problem(limits, file_size, unpacked, what):
         raise ModelError(problem)
 
 
 def _check_sizes(subgraph: Subgraph, limits: Limits) -> None:
     problems = {  # most tensors have the shape and type of another
-        (shape, type): shape_excess(limits, shape, dtype_of(type).itemsize)
+        (shape, type): shape_problem(limits, shape, dtype_of(type).itemsize)
         for shape, type in {(tensor.shape, tensor.type) for tensor in subgraph.tensors}
     }
     if not any(problems.values()):
@@ -103,6 +102,6 @@ def _check_calls(model: Model, limits: Limits) -> None:
         depths[index] = max((depths[callee] + 1 for callee in calls[index]), default=0)
         sizes[index] = len(model.subgraphs[index].operators) + sum(max(sizes[callee], 1) for callee in calls[index])
         if depths[index] > limits.nesting:
-            raise ModelError(excess(limits, "nesting", f"subgraph {index} nests calls {depths[index]} deep"))
+            raise ModelError(limit_message(limits, "nesting", f"subgraph {index} nests calls {depths[index]} deep"))
         if sizes[index] > limits.operators:
-            raise ModelError(excess(limits, "operators", f"subgraph {index} comes to {sizes[index]} operators"))
+            raise ModelError(limit_message(limits, "operators", f"subgraph {index} comes to {sizes[index]} operators"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from featherlite.kernels.flex_names import ALIASES
+from featherlite.kernels.ops.flex_aliases import ALIASES
 from featherlite.schema import Model, Options, TensorSpec
 from support.builder import Operand, spec
 

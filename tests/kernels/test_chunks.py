@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from featherlite.kernels.arithmetic import chunks
+from featherlite.kernels.arithmetic import indexing as chunks
 from support.builder import GraphBuilder, spec
 from support.oracle import random_values
 from support.tiny_graphs import ready

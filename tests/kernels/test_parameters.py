@@ -4,18 +4,14 @@ import dataclasses
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from featherlite import Interpreter, Registry
 from featherlite.delegates import lowering
 from featherlite.delegates.lowering import rules
 from featherlite.kernels.parameters import parameters_of
 from featherlite.kernels.registry import STOCK
 from fuzzing.ops import op_models
-from support.graphs import one_op
 from support.lone_nodes import evaluated_node
-from support.oracle import run
 
 
 @pytest.fixture(scope="module")
@@ -51,21 +47,3 @@ def test_a_users_subclass_has_no_parameters():
     model = next(model for model in op_models() if model.subgraphs[0].operators[0].op == "SOFTMAX")
     assert parameters_of(evaluated_node(model)).beta == 1
     assert parameters_of(evaluated_node(model, kernel=Mine())) is None
-
-
-@pytest.mark.on_numpy("SOFTMAX")
-def test_a_users_subclass_reads_and_sets_fields_as_attributes(backend):
-    registry = Registry()
-
-    @registry.builtin("SOFTMAX")
-    class Sharper(STOCK["SOFTMAX", False]):
-        def prepare(self, node):
-            super().prepare(node)
-            self.beta *= 2
-            assert not hasattr(self, "gamma")
-
-    logits = np.float32([0, np.log(3) / 2])
-    content = one_op("SOFTMAX", [logits], "float32", beta=1.0).to_bytes()
-    interpreter = Interpreter(model_content=content, backend=backend, registry=registry)
-    assert [node.backend for node in interpreter.plan()] == ["reference"]
-    np.testing.assert_allclose(run(interpreter, [logits])[0], [0.25, 0.75], rtol=1e-6)

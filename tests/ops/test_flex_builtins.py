@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from featherlite import Interpreter
-from featherlite.kernels.flex_names import ALIASES
+from featherlite.kernels.ops.flex_aliases import ALIASES
 from featherlite.kernels.registry import STOCK
 from featherlite.schema import ModelError, type_of
 from featherlite.schema.model.node_def import decode_node_def
@@ -88,11 +88,21 @@ def test_a_renamed_op_means_what_it_does_in_tensorflow(name, arrays, attributes,
     assert_same(run(Interpreter(model_content=content), arrays), [wanted])
 
 
-_WITH_NATIVE_TWINS = ["AddV2", "Sigmoid", "BiasAdd", "MatMul", "Transpose", "Max", "Squeeze", "ConcatV2", "MaxPool"]
-_WITH_NATIVE_TWINS += ["Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"]
+_WITH_COMPILED_BUILTINS = [
+    "AddV2",
+    "Sigmoid",
+    "BiasAdd",
+    "MatMul",
+    "Transpose",
+    "Max",
+    "Squeeze",
+    "ConcatV2",
+    "MaxPool",
+]
+_WITH_COMPILED_BUILTINS += ["Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"]
 
 
-@pytest.mark.parametrize("name", _WITH_NATIVE_TWINS)
+@pytest.mark.parametrize("name", _WITH_COMPILED_BUILTINS)
 def test_a_renamed_op_with_constant_weights_runs_where_its_twin_does(name, backend):
     arrays, attributes, wanted = next(case[1:] for case in CASES if case[0] == name)
     slot = 2 if name == "Conv2DBackpropInput" else 0

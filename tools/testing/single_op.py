@@ -1,6 +1,7 @@
-"""`SingleOpModel`: builds a one-op .tflite file, and runs it."""
+"""`SingleOpModel` builds a .tflite file with one op and runs it. `TensorData` describes the op's tensors."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from ...interpreter import Interpreter
 from ...kernels import Registry, Rounding
-from ...kernels.arithmetic.quantization import dequantize, quantize
+from ...kernels.arithmetic.fixed_point import round_half_away
+from ...kernels.arithmetic.quantization import dequantize, integer_range, quantize
 from ...schema import (
     BUILTIN_OPS,
     Array,
@@ -24,10 +26,49 @@ from ...schema import (
     type_of,
     write_model,
 )
-from .tensor_data import TensorData, quantization_of
 
 # Where the schema's default would silently give a meaningless answer.
 _USUAL_OPTIONS: dict[str, dict[str, Any]] = {"SOFTMAX": {"beta": 1.0}}
+
+
+@dataclass(frozen=True)
+class TensorData:
+    """A type such as "int8", a shape, and optionally a quantization.
+
+    Give the real range as `min` and `max`, or give `scale` and `zero_point`. A list of scales is per-channel, along
+    `axis`. A range is spread over the whole type, except for types over 8 bits, which are symmetric about zero.
+    """
+
+    type: str
+    shape: Sequence[int] = ()
+    min: float = 0.0
+    max: float = 0.0
+    _: KW_ONLY
+    scale: float | Sequence[float] | None = None
+    zero_point: int | Sequence[int] = 0
+    axis: int = 0
+    shape_signature: Sequence[int] | None = None
+
+
+def quantization_of(data: TensorData) -> Quantization | None:
+    has_range = bool(data.min or data.max)
+    if data.scale is not None:
+        if has_range:
+            raise ValueError("give a tensor either min and max, or a scale, not both")
+        scales = np.array(data.scale, np.float32).reshape(-1)
+        return Quantization(scales, np.broadcast_to(np.array(data.zero_point, np.int64), scales.shape), data.axis)
+    if not has_range or "int" not in data.type:
+        return None
+    if not data.min <= 0 <= data.max:
+        raise ValueError(f"a quantized range must hold zero, and [{data.min}, {data.max}] does not")
+    lowest, highest = integer_range(data.type)
+    low, high = np.float32(data.min), np.float32(data.max)
+    if highest > 255:
+        scale, zero_point = max(-low, high) / np.float32(highest), 0
+    else:
+        scale = (high - low) / np.float32(highest - lowest)
+        zero_point = int(np.clip(round_half_away(lowest - low / scale), lowest, highest))
+    return Quantization(np.array([scale], np.float32), np.array([zero_point], np.int64))
 
 
 class SingleOpModel:

@@ -1,14 +1,23 @@
-"""The TensorFlow ops that are a builtin under another name, and how their attributes become its options."""
+"""Flex aliases: TensorFlow ops that are a builtin under another name. Each one runs that builtin's kernel."""
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..schema import Array, Options
-from .arithmetic.indexing import known_int, known_ints, require_single
-from .checks import number_option, require, require_type
-from .flex_windows import along_space, padding_of, require_channels_last
-from .node import Node
+import numpy as np
+
+from ...schema import BUILTIN_OPS, Array, Operator, Options, encode_flexbuffer, make_options
+from ...schema.model.node_def import decode_node_def
+from ..arithmetic.products import Derived
+from ..bases.flex_windows import along_space, padding_of, require_channels_last
+from ..checks import known_int, known_ints, number_option, require, require_rank, require_single, require_type
+from ..errors import KernelError
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.state import FlexAliasParameters, Rearranged
+from ..registry import STOCK, custom
+from ..tensor import Tensor
 
 Adapter = Callable[[Options, Node], Mapping[str, Any]]
 _KINDS: dict[type, tuple[type | tuple[type, ...], str]] = {
@@ -18,6 +27,11 @@ _KINDS: dict[type, tuple[type | tuple[type, ...], str]] = {
     str: (str, "text"),
     tuple: (tuple, "a list of numbers"),
 }
+
+_STATEFUL = (
+    *("RandomUniform", "RandomStandardNormal", "Multinomial"),
+    *("ReadVariableOp", "AssignVariableOp", "LookupTableImportV2", "LookupTableFindV2"),
+)
 
 
 class Alias(NamedTuple):
@@ -230,3 +244,66 @@ ALIASES: dict[str, Alias] = {
     ),
 }
 """By TensorFlow's name. A file puts "Flex" before it."""
+
+
+class _Weights:
+    """Weights in TensorFlow's layout, as a tensor in the builtin's."""
+
+    def __init__(self, source: Tensor, rearrange: Callable[[Array], Array]) -> None:
+        require_rank(source, 4, "the filter")
+        layout = rearrange(np.empty(source.shape, np.uint8))
+        self.tensor = Tensor(source.index, replace(source.spec, shape=layout.shape, data=None, sparsity=None))
+        self.tensor.is_constant = source.is_constant
+        self.description = Rearranged(self.tensor, source, layout.strides)
+        self._rearrange = rearrange
+        self._values: Derived[Array] = Derived(source)
+
+    def refresh(self) -> None:
+        self.tensor.array = self._values.get(lambda values: np.ascontiguousarray(self._rearrange(values)))
+
+
+@custom(*(f"Flex{name}" for name in ALIASES if name not in _STATEFUL))
+class FlexAlias(DescribedKernel):
+    """A TensorFlow op that runs as the builtin with the same meaning."""
+
+    def prepare(self, node: Node) -> None:
+        alias = ALIASES[node.op.removeprefix("Flex")]
+        options = alias.options(decode_node_def(node.spec.custom_options), node)
+        if isinstance(alias.inputs, slice):
+            inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
+        else:
+            inputs = [node.input(slot) for slot in alias.inputs]
+        self.weights = _Weights(node.input(1), alias.weights) if alias.weights else None
+        if self.weights:
+            inputs[1] = self.weights.tensor
+        tensors = [*inputs, *node.outputs]
+        slots = tuple(range(len(tensors)))
+        spec = Operator(alias.builtin, slots[: len(inputs)], slots[len(inputs) :])
+        if alias.builtin in BUILTIN_OPS:
+            try:
+                spec = replace(spec, options=make_options(alias.builtin, **options))
+            except ValueError as error:  # an attribute's text is none of its choices
+                raise KernelError(f"its {error}") from None
+        else:
+            spec = replace(spec, is_custom=True, custom_options=encode_flexbuffer(options))
+        self.inner = Node(node.index, spec, tensors, STOCK[spec.op, spec.is_custom](), node.context, node.subgraph)
+        self.inner.kernel.prepare(self.inner)
+
+    def describe(self, node: Node) -> FlexAliasParameters | None:
+        return (
+            None
+            if self.stateful
+            else FlexAliasParameters(self.inner, self.weights.description if self.weights else None)
+        )
+
+    def eval(self, node: Node) -> None:
+        if self.weights:
+            self.weights.refresh()
+        self.inner.kernel.eval(self.inner)
+
+
+@custom(*(f"Flex{name}" for name in _STATEFUL))
+class StatefulFlexAlias(FlexAlias):
+    """A TensorFlow op with state or randomness that runs as the builtin with the same meaning."""
+
+    stateful = True

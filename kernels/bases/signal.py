@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..schema import Array, Shape
-from .checks import require, require_rank, require_type, whole_option
-from .node import Kernel, Node
-from .tensor import Tensor
+from ...schema import Array, Shape
+from ..checks import require, require_rank, require_type, whole_option
+from ..node import Kernel, Node
+from ..tensor import Tensor
 
 MOST_SAMPLES = 1 << 24
 """For a length that an option gives, and for what one node remembers. No microcontroller holds as many."""
@@ -33,7 +33,7 @@ def saturate_int16(values: Array) -> Array:
     return np.asarray(np.clip(values, -(2**15), 2**15 - 1), np.int16)
 
 
-class Remembering(Kernel):
+class StreamKernel(Kernel):
     """Keeps an array from one invoke to the next. `reset_all_variables` forgets it, and so does a new input shape."""
 
     stateful = True

@@ -1,4 +1,4 @@
-"""RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR."""
+"""Ops that pool or resize images."""
 
 from typing import Literal, NamedTuple
 
@@ -8,10 +8,34 @@ from ...schema import Array
 from ...system.caching import cached_property
 from ...system.records import record
 from ..arithmetic.fixed_point import round_half_away
+from ..arithmetic.quantization import Bounds
+from ..arithmetic.window import Window, cells_inside
+
+PoolKind = Literal["average", "max", "l2"]
+INDEX_NUDGE = 0.1  # MediaPipe adds this to float indices, so that truncating them is safe
 
 BilinearForm = Literal["float", "fixed", "rounded", "truncated"]  # the last two are uint8's, in float32
 FIXED_BITS = 10  # fraction bits of a position, for int8 and int16
 _ONE = 1 << FIXED_BITS
+
+
+class PoolParameters(NamedTuple):
+    kind: PoolKind
+    window: Window
+    bounds: Bounds
+
+    def cell_counts(self) -> Array:
+        """How many cells of each window are inside the image, as [height, width, 1]."""
+        return np.outer(*map(cells_inside, self.window))[:, :, None]
+
+
+class ArgmaxPoolParameters(NamedTuple):
+    window: Window
+    bounds: Bounds
+
+
+class UnpoolParameters(NamedTuple):
+    window: Window  # the pooling's: its `size` is our output, its `outputs` our input
 
 
 class Blend(NamedTuple):

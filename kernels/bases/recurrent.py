@@ -1,10 +1,10 @@
 """Bases for the recurrent ops: how a cell meets its sequence, in one direction or in both."""
 
-from ..schema import Array
-from .arithmetic.recurrent import Cell
-from .checks import require, require_rank, require_same_type
-from .node import Kernel, Node
-from .tensor import Tensor
+from ...schema import Array
+from ..arithmetic.recurrent import Cell
+from ..checks import require, require_rank, require_same_type
+from ..node import Kernel, Node
+from ..tensor import Tensor
 
 
 class Recurrent(Kernel):

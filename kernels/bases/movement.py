@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..schema import Array
-from .node import Node
-from .parameters import DescribedKernel, Parameters
-from .parameters.movement import StridedView, ViewParameters
+from ...schema import Array
+from ..node import Node
+from ..parameters import DescribedKernel, Parameters
+from ..parameters.movement import StridedView, ViewParameters
 
 _MOST_AXES = 32  # a view may have twice the input's, and NumPy allows 64
 

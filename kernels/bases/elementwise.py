@@ -6,17 +6,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..schema import Array, Shape
-from ..system.caching import cached_property
-from .arithmetic.chunks import map_in_chunks
-from .checks import require, require_quantized, require_same_type, require_type
-from .errors import KernelError
-from .node import Node
-from .parameters import DescribedKernel, Parameters
-from .parameters.elementwise import ElementwiseKind, ElementwiseParameters
-from .parameters.elementwise import Rule as Rule
-from .tensor import Tensor
-from .types import FLOATS, INTEGERS, QUANTIZED
+from ...schema import Array, Shape
+from ...system.caching import cached_property
+from ..arithmetic.indexing import map_in_chunks
+from ..checks import FLOATS, INTEGERS, QUANTIZED, require, require_quantized, require_same_type, require_type
+from ..errors import KernelError
+from ..node import Node
+from ..parameters import DescribedKernel, Parameters
+from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters
+from ..parameters.elementwise import Rule as Rule
+from ..tensor import Tensor
 
 REALS = FLOATS + INTEGERS
 Types = tuple[str, ...]

@@ -1,14 +1,14 @@
 """Kernels for the nodes of `concatenate(list[:i], item, list[i + 1:])`, which give the same list with fixed shapes."""
 
-from .arithmetic.indexing import in_range
-from .checks import require
-from .node import Node
-from .parameters import DescribedKernel
-from .parameters.state import SetItemParameters, UnusedParameters
-from .registry import StandIn
+from ..arithmetic.indexing import in_range
+from ..checks import require
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.state import SetItemParameters, UnusedParameters
+from ..registry import PatternKernel
 
 
-class UnusedSlice(DescribedKernel, StandIn):
+class UnusedSlice(DescribedKernel, PatternKernel):
     def prepare(self, node: Node) -> None:
         node.output.resize(())
 
@@ -19,7 +19,7 @@ class UnusedSlice(DescribedKernel, StandIn):
         return UnusedParameters()
 
 
-class SetItem(DescribedKernel, StandIn):
+class SetItem(DescribedKernel, PatternKernel):
     """Its node's inputs are the list, the item and its position."""
 
     def prepare(self, node: Node) -> None:

@@ -7,14 +7,14 @@ share only buffers and short strings, and what is read from an honest file adds 
 from collections.abc import Sequence
 
 from ..errors import ModelError
-from ..limits import Limits, excess
+from ..limits import Limits, limit_message
 
 _NUMBERS_PER_TABLE = 16
 _SPARE_BYTES = 1 << 22
 _SPARE_REPEATS = 1 << 12
 
 
-class Meter:
+class ReadBudget:
     def __init__(self, file_size: int, limits: Limits) -> None:
         self._limits = limits
         self._tables_left = limits.tables
@@ -47,7 +47,7 @@ class Meter:
     def _take_tables(self, count: int) -> None:
         self._tables_left -= count
         if self._tables_left < 0:
-            raise ModelError(excess(self._limits, "tables", "the file lists too many tables and numbers"))
+            raise ModelError(limit_message(self._limits, "tables", "the file lists too many tables and numbers"))
 
 
 def _aliased() -> ModelError:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..schema import Options, Shape
-from .arithmetic.window import Window, WindowAxis
-from .checks import require
+from ...schema import Options, Shape
+from ..arithmetic.window import Window, WindowAxis
+from ..checks import require
 
 
 def require_channels_last(attributes: Options) -> None:

@@ -36,12 +36,6 @@ def picture_stills(file: File, notes: Notes) -> Iterator[Still]:
         raise ValueError(f"the picture cannot be read: {error}") from error
 
 
-def is_more_than_its_first_picture(path: str) -> bool:
-    """Decodes no pixels that it need not."""
-    with Image.open(path) as opened:
-        return _frame_positions(opened) != [0]
-
-
 def _frame_positions(opened: Image.Image) -> list[int]:
     count = getattr(opened, "n_frames", 1) if opened.format in _WITH_FRAMES else 1
     if opened.format != "TIFF":

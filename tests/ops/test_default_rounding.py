@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter, OpResolverType
-from featherlite.commands import batch, compare
-from featherlite.models.settings import Settings
+from featherlite.commands import compare
 from featherlite.testing import SingleOpModel, TensorData
-from featherlite.tools.jobs.job import Job
 from support.oracle import assert_same, litert, run
 from support.small_models import cli, save
 
@@ -92,20 +90,3 @@ def test_the_commands_have_the_same_default(tmp_path):
     arguments = "compare", save(tmp_path / "m", layer().to_bytes()), tmp_path / "x.npy", "--check", "--against"
     assert cli(*arguments, "litert").status == 3
     assert cli(*arguments, "litert", "--rounding", "litert").status == 0
-
-
-@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
-@pytest.mark.parametrize("first", ["auto", "litert"])
-def test_a_batch_goes_on_with_the_rounding_that_began_it(first, suffix, tmp_path):
-    (tmp_path / "in").mkdir()
-    output = tmp_path / f"out.{suffix}"
-    for name, named in (("a", {"rounding": first}), ("b", {})):
-        np.save(tmp_path / "in" / f"{name}.npy", X)
-        result = batch(layer().to_bytes(), tmp_path / "in", output=output, workers=1, task="classes", **named)
-    *_, one, two = output.read_text().splitlines()
-    assert (result.resumed, result.errors, one.replace("a.npy", "b.npy")) == (1, 0, two)
-    assert any("--rounding litert" in note for note in result.assumed) == (first == "litert")
-
-
-def test_results_of_the_first_release_are_known_as_litert():
-    assert Job(b"model", Settings(rounding="litert"), None).digest == "j0d00a26e079"

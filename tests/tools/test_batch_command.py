@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def test_resuming_knows_files_by_any_path_and_takes_new_ones(tmp_path, monkeypat
         ("out.csv", "my,own", "not written by"),
         ("out.jsonl", '{"mine": 1}', "not written by"),
         ("out.jsonl", "[]\n", "not written by"),
-        ("out.jsonl", '{"format": 2}\n', "format 2, from a later"),
+        ("out.jsonl", '{"format": 3}\n', "format 3, from a later"),
     ],
 )
 def test_a_file_that_is_not_ours_is_left_alone(tmp_path, name, content, cause):
@@ -81,14 +82,18 @@ def test_results_of_another_job_are_not_mixed_in(tmp_path):
             batch(model, "in", output="out.csv", workers=1, **settings)
 
 
-def test_format_1_keeps_its_fields(tmp_path):
+def test_format_2_keeps_its_fields(tmp_path):
     make_files(tmp_path, 1)
     for output in ("out.jsonl", "out.csv"):
         batch(MODEL, "in", output=output, workers=1, task="classes")
     found = [{"number": 0, "label": None, "score": 0}]
     [row] = read_rows("out.jsonl")
     predictions = [{"source": "in/000.json", "task": "classes", "found": found}]
-    assert row == {"format": 1, "job": row["job"], "file": "in/000.json", "error": None, "predictions": predictions}
+    origin = {"answers_version": 2, "sha256": hashlib.sha256(b"0").hexdigest()}
+    assert (
+        row
+        == {"format": 2, "job": row["job"], "file": "in/000.json", "error": None, "predictions": predictions} | origin
+    )
     assert list(read_rows("out.csv")[0]) == [
         "format",
         "job",
@@ -98,6 +103,7 @@ def test_format_1_keeps_its_fields(tmp_path):
         "number",
         "score",
         "predictions",
+        *origin,
     ]
 
 

@@ -4,6 +4,7 @@ import errno
 import multiprocessing
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,7 @@ def test_a_worker_that_is_killed_from_outside_costs_no_row(tmp_path):
     def kill_the_worker(done, total):
         if done == 3:
             (worker,) = set(multiprocessing.active_children()) - others
-            worker.kill()
+            worker.terminate()
 
     batch(MODEL, "in", output="out.jsonl", workers=1, isolate=True, progress=kill_the_worker)
     assert answers("out.jsonl") == wanted and set(multiprocessing.active_children()) == others
@@ -114,26 +115,48 @@ def test_a_second_job_into_one_file_is_refused(tmp_path):
     assert (len(refusals), answers("out.csv")) == (2, wanted)
 
 
+@posix_only
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_locked_another_way_or_refused(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    if code == errno.ENOSYS:
+        with warnings.catch_warnings(action="ignore"):
+            test_a_second_job_into_one_file_is_refused(tmp_path)
+    else:
+        make_files(tmp_path, 1)
+        with pytest.raises(ValueError, match=f"cannot lock out.csv against a second job: {os.strerror(code)}"):
+            batch(MODEL, "in", output="out.csv", workers=1)
+        assert not os.path.exists("out.csv")
+
+
+def test_a_script_needs_no_main_guard_and_its_workers_end_when_it_dies(tmp_path):
+    wanted = make_files(tmp_path, 3)
+    job = f"batch({MODEL}, 'in', output='out.csv', workers=1, isolate=True, progress=lambda *_: os._exit(9))"
+    script = save(tmp_path / "script.py", f"import os; from featherlite.commands import batch; {job}")
+    # The worker shares the script's output, so this call returns only when the worker has ended too.
+    assert (python(str(script)).returncode, answers("out.csv")) == (9, wanted[:1])
+
+
 def test_a_job_that_dies_leaves_no_lock(tmp_path):
     wanted = make_files(tmp_path, 3)
     job = f"batch({MODEL}, 'in', output='out.csv', workers=1, progress=lambda *_: os._exit(9))"
     assert python("-c", f"import os; from featherlite.commands import batch; {job}").returncode == 9
     assert batch(MODEL, "in", output="out.csv", workers=1).resumed == 1
-    assert (answers("out.csv"), sorted(os.listdir())) == (wanted, ["in", "out.csv"])
+    assert (answers("out.csv"), sorted(os.listdir())) == (wanted, [".out.csv.lock", "in", "out.csv"])
 
 
 @posix_only
-@pytest.mark.parametrize("is_first_release", [False, True])
 @pytest.mark.parametrize("earlier", [[0], [1], [0, 1]])
-def test_a_newline_and_its_spelling_are_two_names(tmp_path, earlier, is_first_release):
+def test_a_newline_and_its_spelling_are_two_names(tmp_path, earlier):
     names = ["a\nb.json", "a\\nb.json"]
     for number in earlier:
         save(tmp_path / names[number], str(number))
     batch(MODEL, "*.json", output="out.csv", workers=1)
-    if is_first_release:  # which spelled both alike
-        save(tmp_path / "out.csv", (tmp_path / "out.csv").read_text().replace(",./a", ",a"))
     for number, name in enumerate(names):
         save(tmp_path / name, str(number))
     assert [batch(MODEL, "*.json", output="out.csv", workers=1).resumed for _ in range(2)] == [len(earlier), 2]
     assert sorted(number for _, number in answers("out.csv")) == [0, 1]
-    assert is_first_release or dict(answers("out.csv")) == {"./a\\nb.json": 0, "a\\nb.json": 1}
+    assert dict(answers("out.csv")) == {"./a\\nb.json": 0, "a\\nb.json": 1}

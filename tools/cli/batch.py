@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Run a model on many files, with a row for each.
 
-    After an interruption, the same command goes on. A bad file gets an error row, and makes the exit status 3.
+    After an interruption, the same command resumes. A bad file gets an error row, and makes the exit status 3.
     """
     try:
         with progress_bar("running") as progress:

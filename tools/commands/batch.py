@@ -1,4 +1,4 @@
-"""Lists the files, leaves out those that are done, and writes a row for each of the others."""
+"""`batch`: lists the files, leaves out those whose row is up to date, and writes a row for each of the others."""
 
 import os
 from collections import deque
@@ -14,17 +14,16 @@ from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
 from ...system.cores import usable_cores
-from ..jobs.corrected_rows import refuse_corrected_rows
-from ..jobs.job import MAX_FILE_MIB, Job, Outcome
+from ..jobs.job import MAX_FILE_MIB, Job, Outcome, sha256_of_file
 from ..jobs.pools import Pending, Pool, cluster_pool, local_pool
-from ..jobs.results import Results, outdated
+from ..jobs.results import ANSWERS_VERSION, Results, Row
 from ..jobs.worklist import Worklist, find_files
 from ..output.saving import check_destination
 from ..profiling.timing import Progress
 
 _FILES_IN_FLIGHT = 4  # for each worker, so that none waits while a row is written
 _FILES_BETWEEN_RECOUNTS = 64
-_MOST_NOTES = 20  # some quote a file's size or rate, so there may be no end to them
+_MOST_NOTES = 20  # some notes quote a file's size or rate, so every file could add one
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Batch:
     errors: int  # among all of them
     assumed: list[str]
     warnings: list[str]
+    migrated: int = 0  # how many of the resumed rows come from format 1, and so could not be checked
 
 
 def batch(
@@ -50,9 +50,9 @@ def batch(
 ) -> Batch:
     """Runs a model on every file in these folders or patterns, and appends a row for each to `output`.
 
-    Files that already have a row are passed over. `workers` is the number of processes, by default one for each core.
-    `cluster` is the address of a Dask scheduler to use instead. A single worker is this process itself, unless
-    `isolate` is set; only then does the job outlive a file that crashes it.
+    A file that already has a row runs again only if its content has changed. `workers` is the number of processes, by
+    default one for each core. `cluster` is the address of a Dask scheduler to use instead. A single worker runs in
+    this process unless `isolate` is set, so a file that crashes it would end your program.
     """
     check_workers(workers, cluster)
     if not max_file_mib > 0:
@@ -60,22 +60,17 @@ def batch(
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
-    job = replace(Job.of(predictor := Predictor(session)), max_file_mib=max_file_mib)
+    job = replace(Job.of(Predictor(session)), max_file_mib=max_file_mib)
     ours: list[object] = [model, session.settings.labels, session.settings.vocabulary, session.settings.features]
     check_destination(output, ours)
-    _refuse_corrected(Path(output), job)
-    job = _with_rounding_of(Path(output), job, session.notes)
-    results = Results(Path(output), job.digest, predictor.usual_task.name)
+    results = Results(Path(output), job)
     with closing(Worklist()) as todo, ExitStack() as opened:
         todo.add(_list_files(sources, results, ours=[output, *ours]))
         files = len(todo)
-        file = opened.enter_context(results.open(session.notes))
-        if job.settings.rounding != "auto":  # which the first release did not have
-            refuse_corrected_rows(output, results.rows(file), todo, job, session.notes)
-        errors = sum(todo.remove(keys) and has_failed for keys, has_failed in results.resume(file))
+        opened.enter_context(results.locked())
+        errors, migrated = _resume(results, todo, session.notes)
         resumed = files - len(todo)
-        if errors:
-            session.notes.warn("files that failed in an earlier run were not tried again. To retry, delete their rows.")
+        file = opened.enter_context(open(output, "ab"))
         width = min(workers or max(1, usable_cores() // session.settings.threads), max(1, len(todo)))
         with cluster_pool(job, cluster) if cluster else local_pool(job, width, isolate) as pool:
             for done, (name, outcome) in enumerate(in_order(pool, todo), resumed + 1):
@@ -85,28 +80,42 @@ def batch(
                 gather_notes(session.notes, outcome.notes)
                 if progress:
                     progress(done, files)
-    return Batch(str(output), files, resumed, errors, list(session.notes.assumed), list(session.notes.warnings))
+    notes = session.notes
+    return Batch(str(output), files, resumed, errors, list(notes.assumed), list(notes.warnings), migrated)
 
 
-def _refuse_corrected(output: Path, job: Job) -> None:
-    rounding = "litert" if job.settings.rounding == "auto" else job.settings.rounding
-    first = replace(job, correction=None, settings=replace(job.settings, rounding=rounding))
-    if job.correction and Results(output, first.digest).was_begun():
-        raise outdated(output, job.correction)
+def _resume(results: Results, todo: Worklist, notes: Notes) -> tuple[int, int]:
+    """Takes the finished files off the list. Returns how many of their rows are errors, and how many are migrated."""
+    errors = migrated = 0
+
+    def keep(row: Row) -> bool:
+        nonlocal errors, migrated
+        if (path := todo.path_of(row.file)) is None:
+            return True  # its file is not among this run's sources
+        if not row.is_migrated and not _is_up_to_date(row, path):
+            return False
+        todo.remove(row.file)
+        errors += row.has_failed
+        migrated += row.is_migrated
+        return True
+
+    results.resume(keep)
+    if migrated:
+        notes.warn(
+            f"rows kept from an earlier featherlite: {migrated}. They have answers_version 1 and no digest, so their "
+            "files may have changed, and today's answers may differ. To run those files again, delete their rows."
+        )
+    if errors:
+        notes.warn("files that failed in an earlier run were not tried again. To retry, delete their rows.")
+    return errors, migrated
 
 
-def _with_rounding_of(output: Path, job: Job, notes: Notes) -> Job:
-    """Results that were begun with "litert", which once was the default, go on with it."""
-    earlier = replace(job, settings=replace(job.settings, rounding="litert"))
-    if job.settings.rounding != "auto" or not Results(output, earlier.digest).was_begun():
-        return job
-    notes.assume(f"--rounding litert, with which {output} was begun")
-    return earlier
+def _is_up_to_date(row: Row, path: str) -> bool:
+    """A row has no digest if its file could not be read or crashed a worker. Such a file is tried again."""
+    return row.answers_version == ANSWERS_VERSION and row.sha256 is not None and row.sha256 == sha256_of_file(path)
 
 
-def _list_files(
-    sources: Sequence[FilePath], results: Results, ours: list[object]
-) -> Iterator[tuple[str, list[str], str]]:
+def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object]) -> Iterator[tuple[str, str, str]]:
     """`ours` are the job's own files, which may lie among the inputs."""
     if not sources:
         raise ValueError("give a folder, or a pattern such as 'photos/*.jpg'")
@@ -117,7 +126,7 @@ def _list_files(
             raise ValueError(f"found no files in {source}")
         for path in chain([first], paths):
             if (name := results.name_of(path)) not in passed_over:
-                yield name, results.keys_of(name), path
+                yield name, results.stored_name(name), path
 
 
 def check_workers(workers: int | None, cluster: str | None) -> None:
@@ -126,6 +135,7 @@ def check_workers(workers: int | None, cluster: str | None) -> None:
 
 
 def in_order(pool: Pool, todo: Iterable[tuple[str, File | str]]) -> Iterator[tuple[str, Outcome]]:
+    """Runs the files, and yields their outcomes in the order of `todo`."""
     waiting: deque[tuple[str, Pending]] = deque()
     for count, (name, path) in enumerate(todo):
         if count % _FILES_BETWEEN_RECOUNTS == 0:

@@ -1,4 +1,4 @@
-"""All that a worker needs, and what it does with one file."""
+"""A job holds everything that a worker needs. A worker runs the job's model on one file at a time."""
 
 import hashlib
 import os
@@ -15,12 +15,11 @@ from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..output.plain import explain, plain, to_json
-from .corrections import correction
 
 MAX_FILE_MIB = 256
 
-_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads", "registry")
-_COUNTED_BY_CONTENT = ("labels", "vocabulary", "features")
+_CANNOT_CHANGE_THE_ANSWER = ("backend", "threads")
+_COUNTED_BY_CONTENT = ("registry", "labels", "vocabulary", "features")
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Outcome:
     predictions: list[dict[str, Any]]
     error: str | None
     notes: Notes
+    sha256: str | None = None  # of the content that was run
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,6 @@ class Job:
     model: bytes
     settings: Settings
     labels: Labels | None
-    correction: str | None = None  # how its answers differ from the first release's
     max_file_mib: float = field(default=MAX_FILE_MIB, kw_only=True)
 
     @classmethod
@@ -45,29 +44,29 @@ class Job:
         session, settings = predictor.session, portable_settings(predictor.session)
         if settings.threshold == predictor.usual_task.usual_threshold:
             settings = replace(settings, threshold=None)
-        return cls(bytes(session.model.content or b""), settings, predictor.labels, correction(predictor))
+        return cls(bytes(session.model.content or b""), settings, predictor.labels)
 
     def predictor(self) -> Predictor:
         return Predictor(Session(self.model, self.settings), self.labels)
 
-    @property
-    def digest(self) -> str:
-        """Equal for jobs that give the same answers. Defaults are left out, so that a new setting changes nothing."""
-        left_out = {name: getattr(Settings, name) for name in (*_CANNOT_CHANGE_THE_ANSWER, *_COUNTED_BY_CONTENT)}
-        defaults, given = (
-            plain(Settings(rounding="litert")),  # the default of the first results
-            plain(replace(self.settings, **left_out)),
-        )
-        chosen = sorted((name, value) for name, value in given.items() if value != defaults[name])
-        if isinstance(registry := self.settings.registry, FileRegistry):
-            chosen.append(("registry", hashlib.sha256(registry.source).hexdigest()))
-        names = sorted(self.labels.names.items()) if self.labels else None
-        files = [file for file in (self.settings.features, self.settings.vocabulary) if isinstance(file, bytes)]
-        choices = to_json([chosen, names, *["corrected"] * bool(self.correction)]).encode()
-        return "j" + hashlib.sha256(b"".join([self.model, choices, *files])).hexdigest()[:11]
+    def given_settings(self) -> dict[str, Any]:
+        """The settings that can change an answer and differ from their defaults. A file is given by its digest."""
+        settings, defaults = self.settings, Settings()
+        left_out = {name: getattr(defaults, name) for name in (*_CANNOT_CHANGE_THE_ANSWER, *_COUNTED_BY_CONTENT)}
+        values = plain(replace(settings, **left_out))
+        given = {name: values[name] for name, default in plain(defaults).items() if values[name] != default}
+        kernels = settings.registry.source if isinstance(settings.registry, FileRegistry) else None
+        files = {"registry": kernels, "vocabulary": settings.vocabulary, "features": settings.features}
+        return given | {name: _sha256(content) for name, content in files.items() if isinstance(content, bytes)}
+
+    def id(self) -> str:
+        """A digest of the model, labels and settings. Defaults are left out, so a new setting changes no job's id."""
+        labels = sorted(self.labels.names.items()) if self.labels else None
+        parts = [_sha256(self.model), sorted(self.given_settings().items()), labels]
+        return "j" + _sha256(to_json(parts).encode())[:11]  # the letter keeps a spreadsheet from reading a number
 
     def read(self, path: File | str) -> File:
-        """One input, whole. Every worker holds one, so a large file is refused by its size."""
+        """Reads a whole input file. Every worker holds one in memory, so a large file is refused before it is read."""
         if isinstance(path, File):
             return path
         if os.path.isdir(path):  # only a folder that could not be listed is among the files
@@ -81,8 +80,21 @@ class Job:
         return File.read(path)
 
 
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def sha256_of_file(path: str) -> str | None:
+    """None if the file cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
 def portable_settings(session: Session) -> Settings:
-    """With files' bytes in place of their paths, since a worker may share no disk."""
+    """The settings with the content of files in place of their paths, since a worker may be on another machine."""
     settings = session.settings
     if settings.features is not None:
         settings = replace(settings, features=Preprocessor(session).content)
@@ -104,11 +116,13 @@ class Worker:
         return predictor
 
     def run(self, file: File | str) -> Outcome:
-        """`file` may be a path. A fault in the file is its outcome; one in the job is raised."""
+        """`file` may be a path. An error in the file becomes its outcome, and an error in the job is raised."""
         predictor = self.load()
         notes = predictor.session.notes = Notes()
+        sha256 = None
         try:
-            predictions = predictor.predict([self._job.read(file)])
-            return Outcome([plain(prediction) for prediction in predictions], None, notes)
-        except Exception as error:  # whatever one file does to a decoder, the others go on
-            return Outcome([], explain(error), notes)
+            file = self._job.read(file)
+            sha256 = _sha256(file.content)
+            return Outcome([plain(prediction) for prediction in predictor.predict([file])], None, notes, sha256)
+        except Exception as error:  # whatever one file does to a decoder, the other files still run
+            return Outcome([], explain(error), notes, sha256)

@@ -1,21 +1,28 @@
 """Where files are run: in this process, in a process for each core, or on a Dask cluster."""
 
+import os
+import re
+import signal
+import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import Pipe
 from typing import Any
 
 from ...models.files import File
 from ...models.settings import Notes
 from .job import Job, Outcome, Worker
-from .processes import Processes
 
 Pending = Callable[[], Outcome]
 """Waits for a file's outcome."""
 
-_workers: dict[str, Worker] = {}  # those of this process, by a name that is new for each batch
+_workers: dict[str, Worker] = {}  # the workers in this process, by a name that is new for each batch
+_LOCAL = "local"  # the name in a worker process, which serves only one batch
+_ATTEMPTS = 2  # the first crash may not be the file's fault: the system kills any large process when memory runs out
 _CONNECT_SECONDS = 10
 
 
@@ -27,13 +34,87 @@ class Pool:
 
 @contextmanager
 def local_pool(job: Job, workers: int, isolate: bool = False) -> Iterator[Pool]:
-    """One worker is this process itself, unless `isolate` asks for one whose death the job would survive."""
+    """A single worker runs in this process, unless `isolate` is set so that the job can survive its crash."""
     if workers == 1 and not isolate:
         worker = Worker(job)
         yield Pool(lambda path: partial(worker.run, path), lambda: 1)
         return
-    with closing(Processes(job, workers)) as processes:
-        yield Pool(lambda path: processes.submit(path).result, lambda: workers)
+    processes = _Processes(job)
+    with ThreadPoolExecutor(workers) as threads:
+        try:
+            yield Pool(lambda path: threads.submit(processes.run, path).result, lambda: workers)
+        finally:
+            processes.close()
+
+
+class _Processes:
+    """Gives each calling thread a worker process of its own, so that a crash is blamed on the right file."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._executors: dict[int, Any] = {}  # by thread
+        self._lock, self._is_closed = threading.Lock(), False
+        self._worker_end, self._parent_end = Pipe(duplex=False)  # see `_exit_with_parent`
+
+    def run(self, file: File | str) -> Outcome:
+        thread = threading.get_ident()
+        for _ in range(_ATTEMPTS):
+            executor = self._executors.get(thread) or self._start(thread)
+            try:
+                outcome: Outcome = executor.submit(_run, _LOCAL, file).result()
+                return outcome
+            except BrokenExecutor as error:
+                del self._executors[thread]
+                cause = _cause_of_death(error)
+        return Outcome([], f"{_ATTEMPTS} workers died while running this file ({cause})", Notes())
+
+    def _start(self, thread: int) -> Any:
+        import loky  # unlike multiprocessing, it neither forks nor runs the user's script again
+
+        with self._lock:
+            if self._is_closed:
+                raise RuntimeError("the job has been stopped")
+            executor = loky.ProcessPoolExecutor(1, initializer=_set_up_process, initargs=(self._job, self._worker_end))
+            self._executors[thread] = executor
+        try:
+            executor.submit(_load, _LOCAL).result()
+        except (BrokenExecutor, BrokenPipeError) as error:
+            raise RuntimeError(
+                f"a worker process died before it had loaded the model ({_cause_of_death(error)}). Try fewer --workers."
+            ) from None
+        return executor
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        for executor in list(self._executors.values()):
+            executor.shutdown(kill_workers=True)
+        self._parent_end.close()
+        self._worker_end.close()
+
+
+def _cause_of_death(error: Exception) -> str:
+    """loky's message lists the exit code in braces, as in `{SIGSEGV(-11)}` or `{EXIT(77)}`, except on Windows."""
+    if match := re.search(r"\{(\w+)\((-?\d+)\)\}", str(error)):
+        return f"signal {match[1]}" if match[2].startswith("-") else f"exit status {match[2]}"
+    return "cause unknown"
+
+
+def _set_up_process(job: Job, pipe: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    threading.Thread(target=_exit_with_parent, args=(pipe,), daemon=True).start()
+    _workers[_LOCAL] = Worker(job)
+
+
+def _exit_with_parent(pipe: Any) -> None:
+    """A parent that is killed cannot stop its workers. It never writes to this pipe, so reading ends when it dies."""
+    with suppress(EOFError, OSError):
+        pipe.recv()
+    os._exit(1)
+
+
+def _load(name: str) -> None:
+    _workers[name].load()
 
 
 def _run(name: str, file: File | str) -> Outcome:
@@ -42,7 +123,7 @@ def _run(name: str, file: File | str) -> Outcome:
 
 @contextmanager
 def cluster_pool(job: Job, address: str) -> Iterator[Pool]:
-    """Files are read here and sent, so workers need no shared disk. Dask runs again what a dead worker held."""
+    """Files are read here and sent, so workers need no shared disk. Dask runs a dead worker's files again."""
     try:
         import distributed
     except ImportError as error:
@@ -66,15 +147,18 @@ def cluster_pool(job: Job, address: str) -> Iterator[Pool]:
 
 def _plugin(base: Any, name: str, job: Job) -> Any:
     """The scheduler gives a plugin, and so the model, once to each worker, including those that join later."""
-    hooks = {"setup": staticmethod(partial(_adopt, name, job)), "teardown": staticmethod(partial(_release, name))}
+    hooks = {
+        "setup": staticmethod(partial(_add_worker, name, job)),
+        "teardown": staticmethod(partial(_remove_worker, name)),
+    }
     return type("FeatherliteJob", (base,), hooks)()
 
 
-def _adopt(name: str, job: Job, worker: object) -> None:
+def _add_worker(name: str, job: Job, worker: object) -> None:
     _workers[name] = Worker(job)
 
 
-def _release(name: str, worker: object) -> None:
+def _remove_worker(name: str, worker: object) -> None:
     _workers.pop(name, None)
 
 

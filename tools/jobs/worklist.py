@@ -17,7 +17,7 @@ def find_files(source: FilePath) -> Iterator[str]:
     """
     path = os.fspath(source)
     if os.path.isdir(path):
-        os.scandir(path).close()  # one error for the whole job
+        os.scandir(path).close()  # if this folder cannot be listed, the whole job fails
         found = _files_under(path)
     else:
         found = iter([path]) if os.path.exists(path) else _matches(os.path.expanduser(path))
@@ -38,7 +38,7 @@ def _files_under(top: str) -> Iterator[str]:
 
 
 def _matches(pattern: str) -> Iterator[str]:
-    """We walk a `**` ourselves, since glob passes over unreadable folders in silence, and goes round linked ones."""
+    """We expand `**` ourselves, since glob skips unreadable folders silently and follows links that loop."""
     parts = PurePath(pattern).parts
     if "**" not in parts:
         yield from (path for path in glob.iglob(pattern) if _is_input(path) and not is_clutter(os.path.basename(path)))
@@ -72,29 +72,21 @@ class Worklist:
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # a temporary file, removed on closing
-        self._database.execute("CREATE TABLE files (name BLOB PRIMARY KEY, path BLOB) WITHOUT ROWID")
-        self._database.execute("CREATE TABLE keys (key BLOB, name BLOB, PRIMARY KEY (key, name)) WITHOUT ROWID")
+        self._database.execute(
+            "CREATE TABLE files (name BLOB PRIMARY KEY, stored BLOB UNIQUE, path BLOB) WITHOUT ROWID"
+        )
 
-    def add(self, files: Iterable[tuple[str, Iterable[str], str]]) -> None:
-        """Each is a name, the keys that it may have in the results, and a path. A name that comes twice counts once."""
-        for name, keys, path in files:
-            stored = os.fsencode(name)
-            self._database.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", (stored, os.fsencode(path)))
-            self._database.executemany(
-                "INSERT OR IGNORE INTO keys VALUES (?, ?)", ((os.fsencode(key), stored) for key in keys)
-            )
+    def add(self, files: Iterable[tuple[str, str, str]]) -> None:
+        """Each file is its name, that name as the results store it, and its path. A repeated name counts once."""
+        rows = (tuple(map(os.fsencode, file)) for file in files)
+        self._database.executemany("INSERT OR IGNORE INTO files VALUES (?, ?, ?)", rows)
 
-    def path_of(self, keys: Iterable[str]) -> str | None:
-        """That of the file which `remove` would take out."""
-        first = "SELECT path FROM keys JOIN files USING (name) WHERE key = ? ORDER BY name LIMIT 1"
-        found = (path for key in keys for (path,) in self._database.execute(first, [os.fsencode(key)]).fetchall())
-        return next(map(os.fsdecode, found), None)
+    def path_of(self, stored_name: str) -> str | None:
+        found = self._database.execute("SELECT path FROM files WHERE stored = ?", [os.fsencode(stored_name)]).fetchone()
+        return os.fsdecode(found[0]) if found else None
 
-    def remove(self, keys: Iterable[str]) -> bool:
-        """Takes out one file, which has the first of these keys that any has."""
-        first = "SELECT name FROM keys JOIN files USING (name) WHERE key = ? ORDER BY name LIMIT 1"
-        delete = f"DELETE FROM files WHERE name = ({first})"
-        return any(self._database.execute(delete, [os.fsencode(key)]).rowcount for key in keys)
+    def remove(self, stored_name: str) -> None:
+        self._database.execute("DELETE FROM files WHERE stored = ?", [os.fsencode(stored_name)])
 
     def __len__(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM files").fetchone()[0])

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 import featherlite
-from featherlite.schema import Model, Operator, Subgraph, TensorSpec, write_model
 from featherlite.testing import SingleOpModel, TensorData
+from support.builder import GraphBuilder, spec
 
 
 def chain_of(*custom_ops):
-    tensors = tuple(TensorSpec(f"t{k}", "float32", (1,)) for k in range(len(custom_ops) + 1))
-    operators = tuple(Operator(op, (k,), (k + 1,), is_custom=True) for k, op in enumerate(custom_ops))
-    return write_model(Model((Subgraph(tensors, operators, (0,), (len(custom_ops),)),)))
+    g, one = GraphBuilder(), spec("float32", 1)
+    x = g.add(one)
+    for op in custom_ops:
+        x = g.op(op, x, out=one)
+    return g.to_bytes(x)
 
 
 def load_and_allocate(content, **settings):

@@ -8,9 +8,9 @@ import pytest
 from featherlite import CompiledModel, TensorBuffer
 from featherlite.interpreter.litert.modules import GenAIOpsRegisterer, InterpreterWithCustomOps
 from featherlite.interpreter.litert.options import CpuKernelMode, CpuOptions, HardwareAccelerator, Options
+from support.builder import one_op
 from support.child import output_of
 from support.compiled_script import model_bytes, transcript
-from support.graphs import one_op
 from support.small_models import save
 
 

@@ -5,14 +5,14 @@ import pytest
 
 from featherlite import CompiledModel, Interpreter
 from featherlite.commands import inspect
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op
 from support.small_models import cli, save
 
 X = np.float32([1, -2])
 INFER, SAVE = one_op("NEG", [X], "float32"), one_op("FlexSave", [X], "float32")
 MODELS = {
-    "infer first": INFER.to_bytes(SAVE, keys=["infer", "save"]),
-    "save first": SAVE.to_bytes(INFER, keys=["save", "infer"]),
+    "infer first": INFER.to_bytes(callees=[SAVE], keys=["infer", "save"]),
+    "save first": SAVE.to_bytes(callees=[INFER], keys=["save", "infer"]),
 }
 
 
@@ -44,11 +44,11 @@ def test_a_compiled_model_runs_its_other_signatures():
 
 def test_an_op_in_a_called_graph_blocks_its_callers_and_no_others():
     caller, callee = GraphBuilder(), GraphBuilder()
-    caller.op("CALL_ONCE", [], init_subgraph_index=1)
-    callee.op("Mystery", [])
+    caller.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    callee.node("Mystery", [], [])
     with pytest.raises(RuntimeError, match=r"the model has ops with no kernel: 'Mystery'.*registry\.custom"):
-        Interpreter(model_content=caller.to_bytes(callee)).allocate_tensors()
-    assert Interpreter(model_content=INFER.to_bytes(callee)).run(X).tolist() == [-1, 2]
+        Interpreter(model_content=caller.to_bytes(callees=[callee])).allocate_tensors()
+    assert Interpreter(model_content=INFER.to_bytes(callees=[callee])).run(X).tolist() == [-1, 2]
 
 
 @pytest.mark.parametrize("order", MODELS)

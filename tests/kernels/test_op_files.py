@@ -33,7 +33,7 @@ def test_a_model_imports_only_the_files_of_its_ops(backend):
         import numpy as np
         from featherlite import Interpreter
         from featherlite.kernels.registry import STOCK
-        from support.graphs import one_op
+        from support.builder import one_op
 
         def op_files():
             return sorted(name.rpartition(".")[2] for name in sys.modules if ".kernels.ops." in name)

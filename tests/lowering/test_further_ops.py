@@ -6,7 +6,7 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op, spec
 from support.lowered import assert_native_and_right, floats
 from support.oracle import random_values, run
 from support.plans import assert_all_native
@@ -21,8 +21,8 @@ def rng():
 
 
 def with_constants(op, type, shape, *constants, **options):
-    graph = GraphBuilder((type, shape))
-    return graph.returning(graph.op(op, [0, *constants], type, **options))
+    graph = GraphBuilder(spec(type, *shape))
+    return graph.returning(graph.op(op, 0, *constants, out=type, **options))
 
 
 def assert_refused(model, inputs):
@@ -43,25 +43,23 @@ def test_dynamic_update_slice(type, box, rng):
 @pytest.mark.parametrize("shape", [(), (1,), (3, 1, 37)])
 def test_fill_with_a_computed_value(type, shape, rng):
     graph = GraphBuilder(type)
-    graph.returning(graph.op("FILL", [INTS(shape), 0], type))
+    graph.returning(graph.op("FILL", INTS(shape), 0, out=type))
     (got,) = assert_native_and_right(graph, rng, relative=0, invokes=2)
     assert got.shape == shape
 
 
 def test_a_fill_feeds_other_ops(rng):
-    graph = GraphBuilder(("float32", (1,)), ("float32", (4, 6)))
-    filled = graph.op("FILL", [INTS([4, 6]), graph.op("NEG", [0], "float32")], "float32")
-    joined = graph.op("CONCATENATION", [filled, 1], "float32", axis=1)
-    product = graph.op(
-        "FULLY_CONNECTED", [graph.op("FILL", [INTS([2, 6]), 0], "float32"), floats(rng, 3, 6)], "float32"
-    )
-    assert_native_and_right(graph.returning(joined, product, graph.op("MUL", [filled, 1], "float32")), rng, invokes=2)
+    graph = GraphBuilder(spec("float32", 1), spec("float32", 4, 6))
+    filled = graph.op("FILL", INTS([4, 6]), graph.op("NEG", 0))
+    joined = graph.op("CONCATENATION", filled, 1, axis=1)
+    product = graph.op("FULLY_CONNECTED", graph.op("FILL", INTS([2, 6]), 0), floats(rng, 3, 6))
+    assert_native_and_right(graph.returning(joined, product, graph.op("MUL", filled, 1)), rng, invokes=2)
 
 
 def test_a_constant_fill_that_is_too_large_to_fold():
     graph = GraphBuilder("int32")
-    filled = graph.op("FILL", [INTS([9 << 20]), INTS(3)], "int32")
-    graph.returning(graph.op("SUM", [graph.op("ADD", [filled, 0], "int32"), INTS([0])], "int32"))
+    filled = graph.op("FILL", INTS([9 << 20]), INTS(3), out="int32")
+    graph.returning(graph.op("SUM", graph.op("ADD", filled, 0, out="int32"), INTS([0]), out="int32"))
     plan = Interpreter(model_content=graph.to_bytes(), backend="native").plan()
     assert [node.op for node in plan] == ["FILL", "ADD", "SUM"]
     assert assert_native_and_right(graph, inputs=[INTS(2)], relative=0) == [5 * (9 << 20)]
@@ -74,17 +72,17 @@ def test_reshape_to_a_scalar(type, rng):
 
 
 def test_a_rotary_embedding(rng):
-    graph = GraphBuilder(("float32", (5, 1)), ("float32", (5, 16)))
-    angles = graph.op("MUL", [0, np.float32(10_000 ** -np.linspace(0, 1, 16))], "float32")
-    terms = [graph.op("MUL", [graph.op(op, [angles], "float32"), 1], "float32") for op in ("COS", "SIN")]
+    graph = GraphBuilder(spec("float32", 5, 1), spec("float32", 5, 16))
+    angles = graph.op("MUL", 0, np.float32(10_000 ** -np.linspace(0, 1, 16)))
+    terms = [graph.op("MUL", graph.op(op, angles), 1) for op in ("COS", "SIN")]
     positions = np.float32([[0], [1], [4095], [32_767], [131_071]])
     assert_native_and_right(graph.returning(*terms), inputs=[positions, floats(rng, 5, 16)])
 
 
 @pytest.mark.parametrize("axis", [0, -1])
 def test_one_hot(axis):
-    graph = GraphBuilder(("int32", (2, 3)))
-    graph.returning(graph.op("ONE_HOT", [0, INTS(4), np.float32(5), np.float32(-1)], "float32", axis=axis))
+    graph = GraphBuilder(spec("int32", 2, 3))
+    graph.returning(graph.op("ONE_HOT", 0, INTS(4), np.float32(5), np.float32(-1), axis=axis))
     assert_native_and_right(graph, inputs=[INTS([[0, 3, 4], [-1, 2, 2]])], relative=0)
 
 
@@ -156,13 +154,13 @@ def test_embedding_lookup(table, rng):
 @pytest.mark.parametrize("index_type", ["float32", "int32"])
 def test_pooling_with_argmax_and_unpooling(index_type, rng):
     options = struct.pack("<6i", 2, 3, 2, 3, 2, 0)
-    graph = GraphBuilder(("float32", (2, 4, 6, 5)))
-    pooled = graph.op("MaxPoolingWithArgmax2D", [0], "float32", index_type, custom_options=options)
-    graph.returning(*pooled, graph.op("MaxUnpooling2D", pooled, "float32", custom_options=options))
+    graph = GraphBuilder(spec("float32", 2, 4, 6, 5))
+    pooled = graph.node("MaxPoolingWithArgmax2D", [0], ["float32", index_type], struct=options)
+    graph.returning(*pooled, graph.op("MaxUnpooling2D", *pooled, struct=options))
     with_ties = rng.integers(-2, 3, (2, 4, 6, 5)).astype(np.float32)
     assert_native_and_right(graph, inputs=[with_ties], relative=0)
     inputs = [np.ones((1, 1, 1, 1), np.float32), np.full((1, 1, 1, 1), 6, index_type)]
-    assert_refused(one_op("MaxUnpooling2D", inputs, "float32", custom_options=options), inputs)
+    assert_refused(one_op("MaxUnpooling2D", inputs, "float32", struct=options), inputs)
 
 
 @pytest.mark.parametrize(("padding", "stride", "dilation"), [("SAME", 2, 1), ("VALID", 1, 2)])
@@ -176,16 +174,14 @@ def test_conv_3d(padding, stride, dilation, rng):
 
 @pytest.mark.parametrize(("padding", "sizes"), [("SAME", [5, 3, 8]), ("VALID", [8, 4, 8])])
 def test_transposed_conv_3d(padding, sizes, rng):
-    graph = GraphBuilder(("float32", (2, 3, 3, 4, 3)))
+    graph = GraphBuilder(spec("float32", 2, 3, 3, 4, 3))
     inputs = [INTS([2, *sizes, 4]), floats(rng, 3, 2, 2, 4, 3), 0, floats(rng, 4)]
-    graph.returning(
-        graph.op("CONV_3D_TRANSPOSE", inputs, "float32", padding=padding, stride_d=2, stride_h=1, stride_w=2)
-    )
+    graph.returning(graph.op("CONV_3D_TRANSPOSE", *inputs, padding=padding, stride_d=2, stride_h=1, stride_w=2))
     assert_native_and_right(graph, rng)
 
 
 def test_weights_that_are_folded_into_a_variable_tensor(rng):
-    graph = GraphBuilder(("float32", (1, 4)))
-    weights = graph.op("DEQUANTIZE", [floats(rng, 3, 4).astype(np.float16)], ("float32", (3, 4)))
-    graph._tensors[weights] = replace(graph._tensors[weights], is_variable=True)
-    assert_native_and_right(graph.returning(graph.op("FULLY_CONNECTED", [0, weights], "float32")), rng, invokes=2)
+    graph = GraphBuilder(spec("float32", 1, 4))
+    weights = graph.op("DEQUANTIZE", floats(rng, 3, 4).astype(np.float16), out=spec("float32", 3, 4))
+    graph.tensors[weights] = replace(graph.tensors[weights], is_variable=True)
+    assert_native_and_right(graph.returning(graph.op("FULLY_CONNECTED", 0, weights)), rng, invokes=2)

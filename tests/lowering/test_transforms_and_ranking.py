@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op, spec
 from support.lowered import assert_native_and_right, floats
 from support.op_cases import Case
 
@@ -28,17 +28,20 @@ def rng():
     ],
 )
 def test_real_fft(shape, lengths, rng):
-    graph = GraphBuilder(("float32", shape))
-    assert_native_and_right(graph.returning(graph.op("RFFT2D", [0, INTS(lengths)], "complex64")), rng, relative=1e-6)
+    graph = GraphBuilder(spec("float32", *shape))
+    assert_native_and_right(graph.returning(graph.op("RFFT2D", 0, INTS(lengths), out="complex64")), rng, relative=1e-6)
 
 
 def test_a_spectrum_stays_native_through_moves_and_parts(rng):
-    graph = GraphBuilder(("float32", (5, 1, 64)))
-    frames = graph.op("RESHAPE", [graph.op("RFFT2D", [0, INTS([1, 64])], "complex64"), INTS([5, 33])], "complex64")
+    graph = GraphBuilder(spec("float32", 5, 1, 64))
+    frames = graph.op("RESHAPE", graph.op("RFFT2D", 0, INTS([1, 64]), out="complex64"), INTS([5, 33]), out="complex64")
     turned = graph.op(
-        "TRANSPOSE", [graph.op("SLICE", [frames, INTS([1, 2]), INTS([3, 30])], "complex64"), INTS([1, 0])], "complex64"
+        "TRANSPOSE",
+        graph.op("SLICE", frames, INTS([1, 2]), INTS([3, 30]), out="complex64"),
+        INTS([1, 0]),
+        out="complex64",
     )
-    parts = [graph.op(op, [turned], "float32") for op in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")]
+    parts = [graph.op(op, turned) for op in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")]
     assert_native_and_right(graph.returning(turned, *parts), rng)
 
 
@@ -55,8 +58,8 @@ def test_hadamard_rotation(size, rng):
 
 
 def top_k(values, k, index_type="int32"):
-    graph = GraphBuilder((values.dtype.name, values.shape))
-    return graph.returning(*graph.op("TOPK_V2", [0, INTS(k)], values.dtype.name, index_type))
+    graph = GraphBuilder(spec(values.dtype.name, *values.shape))
+    return graph.returning(*graph.node("TOPK_V2", [0, INTS(k)], [values.dtype.name, index_type]))
 
 
 @pytest.mark.parametrize(("shape", "k"), [((2, 8401), 300), ((1001,), 5), ((3, 2, 70), 70), ((4, 129), 1)])
@@ -72,18 +75,18 @@ def test_top_k_puts_nan_last_and_takes_both_zeros_as_equal():
 
 
 def test_the_end_of_a_detector_that_needs_no_suppression(rng):
-    graph = GraphBuilder(("float32", (1, 50 * 7)), ("float32", (50, 4)))
-    scores, found = graph.op("TOPK_V2", [0, INTS(20)], "float32", "int32")
-    wide = graph.op("CAST", [found], "int64")
-    anchors, classes = (graph.op(op, [wide, np.int64(7)], "int64") for op in ("FLOOR_DIV", "FLOOR_MOD"))
-    boxes = graph.op("GATHER_ND", [1, graph.op("RESHAPE", [anchors, INTS([20, 1])], "int64")], "float32")
-    assert_native_and_right(graph.returning(scores, boxes, graph.op("CAST", [classes], "float32")), rng)
+    graph = GraphBuilder(spec("float32", 1, 50 * 7), spec("float32", 50, 4))
+    scores, found = graph.node("TOPK_V2", [0, INTS(20)], ["float32", "int32"])
+    wide = graph.op("CAST", found, out="int64")
+    anchors, classes = (graph.op(op, wide, np.int64(7), out="int64") for op in ("FLOOR_DIV", "FLOOR_MOD"))
+    boxes = graph.op("GATHER_ND", 1, graph.op("RESHAPE", anchors, INTS([20, 1]), out="int64"))
+    assert_native_and_right(graph.returning(scores, boxes, graph.op("CAST", classes)), rng)
 
 
 def test_int64_arithmetic_keeps_all_its_bits():
     ends = np.int64([-(2**63), -(2**53) - 1, -(2**32), -7, -1, 1, 3, 2**31, 2**63 - 1])
-    graph = GraphBuilder(("int64", (9, 1)), ("int64", (9,)))
-    results = [graph.op(op, [0, 1], "int64") for op in ("ADD", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")]
-    results += [graph.op("LESS", [0, 1], "bool"), graph.op("SIGN", [1], "int64"), graph.op("CAST", [1], "int32")]
-    results += [graph.op(op, [results[1], INTS([0])], "int64") for op in ("SUM", "REDUCE_MIN")]
+    graph = GraphBuilder(spec("int64", 9, 1), spec("int64", 9))
+    results = [graph.op(op, 0, 1, out="int64") for op in ("ADD", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")]
+    results += [graph.op("LESS", 0, 1, out="bool"), graph.op("SIGN", 1, out="int64"), graph.op("CAST", 1, out="int32")]
+    results += [graph.op(op, results[1], INTS([0]), out="int64") for op in ("SUM", "REDUCE_MIN")]
     assert_native_and_right(graph.returning(*results), inputs=[ends[:, None], ends])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op, spec
 from support.oracle import run
 
 _FLOAT = np.finfo(np.float32)
@@ -112,7 +112,7 @@ def test_softmax_takes_masks_and_huge_logits_and_shows_nan():
 @pytest.mark.parametrize("op", ["REDUCE_MAX", "REDUCE_MIN"])
 @pytest.mark.parametrize("last", [np.nan, np.inf, -np.inf, 2])
 def test_an_extreme_passes_over_nan_unless_there_is_nothing_else(op, last, backend):
-    graph = GraphBuilder(("float32", [21]))
-    graph.returning(graph.op(op, [0, np.array([0], np.int32)], "float32"))
+    graph = GraphBuilder(spec("float32", 21))
+    graph.returning(graph.op(op, 0, np.array([0], np.int32)))
     (got,) = run(Interpreter(model_content=graph.to_bytes(), backend=backend), [np.float32([np.nan] * 20 + [last])])
     np.testing.assert_array_equal(got, last)

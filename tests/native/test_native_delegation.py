@@ -9,9 +9,9 @@ from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.targets import PLAIN
 from featherlite.kernels.registry import STOCK
 from support.assembly import kernels_of
+from support.builder import GraphBuilder, spec
 from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS, convolved, start
-from support.graphs import GraphBuilder
 from support.native_runs import assert_right, native, run_rounds
 from support.plans import assert_all_native
 from support.traced_graphs import TracedGraph, feed, integers, quantization
@@ -66,9 +66,9 @@ def test_a_wide_middle_layer_never_exists_whole(scratch_of):
 
 @pytest.mark.parametrize(("width", "wanted"), [(1, "native"), (2, "reference")])
 def test_a_small_model_cannot_ask_for_a_huge_table_of_rows(width, wanted):
-    graph = GraphBuilder(("float32", [1, 100_000, width, 1]))
+    graph = GraphBuilder(spec("float32", 1, 100_000, width, 1))
     weights = np.ones((1, 200, 1, 1), np.float32)
-    graph.returning(graph.op("CONV_2D", [0, weights], "float32", padding="SAME", stride_h=1, stride_w=1))
+    graph.returning(graph.op("CONV_2D", 0, weights, padding="SAME", stride_h=1, stride_w=1))
     assert Interpreter(model_content=graph.to_bytes(), backend="native").plan()[0].backend == wanted
 
 
@@ -155,7 +155,7 @@ def test_without_llvmlite_auto_runs_on_numpy_and_says_so_once():
         sys.modules["llvmlite"] = None
         import numpy as np
         from featherlite import Interpreter
-        from support.graphs import one_op
+        from support.builder import one_op
 
         content = one_op("NEG", [np.ones(1, np.float32)], "float32").to_bytes()
         with warnings.catch_warnings(record=True) as caught:

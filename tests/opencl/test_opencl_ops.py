@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-from support import graphs
 from support.builder import GraphBuilder, constant, spec
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, pretend, random_array, spy
 
@@ -161,6 +160,6 @@ def test_a_device_with_float64_and_denormals_runs_those_too():
 def test_sines_and_cosines_of_any_angle():
     sizes = np.concatenate([[0, np.inf, np.nan], np.geomspace(1e-6, 3e38, 2000)])
     angles = np.concatenate([sizes, -sizes]).astype(np.float32)
-    graph = graphs.GraphBuilder(("float32", angles.shape))
-    graph.returning(*(graph.op(op, [0], "float32") for op in ("SIN", "COS")))
+    graph = GraphBuilder(spec("float32", *angles.shape))
+    graph.returning(*(graph.op(op, 0) for op in ("SIN", "COS")))
     assert_matches_reference(graph.to_bytes(), [angles], tolerance=1e-6)

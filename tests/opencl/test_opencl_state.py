@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from support import graphs
 from support.builder import GraphBuilder, spec
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 
@@ -15,7 +14,7 @@ first_device()
 cl = pytest.importorskip("pyopencl")
 
 INTS = np.int32
-PAIR = ("float32", (2,))
+PAIR = spec("float32", 2)
 LOOP = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
 
 
@@ -36,55 +35,61 @@ def lists_from(interpreter, *arrays):
 
 
 def variable(graph, name="total"):
-    return graph.op("VAR_HANDLE", [], "resource", shared_name=name)
+    return graph.op("VAR_HANDLE", out="resource", shared_name=name)
 
 
 def add_to_variable(graph, amount, name="total"):
-    total = graph.op("ADD", [graph.op("READ_VARIABLE", [variable(graph, name)], PAIR), amount], PAIR)
-    graph.op("ASSIGN_VARIABLE", [variable(graph, name), total])
+    total = graph.op("ADD", graph.op("READ_VARIABLE", variable(graph, name), out=PAIR), amount, out=PAIR)
+    graph.node("ASSIGN_VARIABLE", [variable(graph, name), total], [])
     return total
 
 
 def zeroing(*names):
-    graph = graphs.GraphBuilder()
+    graph = GraphBuilder()
     for name in names:
-        graph.op("ASSIGN_VARIABLE", [variable(graph, name), np.float32([0, 0])])
+        graph.node("ASSIGN_VARIABLE", [variable(graph, name), np.float32([0, 0])], [])
     return graph
 
 
 def counting_loop(carried, step):
     """Inputs are i, stop and a value. While i != stop: value = step(body, i, value); i += 1."""
-    main, condition, body = (graphs.GraphBuilder("int32", "int32", carried) for _ in range(3))
-    condition.returning(condition.op("NOT_EQUAL", [0, 1], "bool"))
-    body.returning(body.op("ADD", [0, INTS(1)], "int32"), 1, step(body, 0, 2))
-    return main.returning(main.op("WHILE", main.inputs, "int32", "int32", carried, **LOOP)[2]).to_bytes(condition, body)
+    main, condition, body = (GraphBuilder("int32", "int32", carried) for _ in range(3))
+    condition.returning(condition.op("NOT_EQUAL", 0, 1, out="bool"))
+    body.returning(body.op("ADD", 0, INTS(1), out="int32"), 1, step(body, 0, 2))
+    return main.returning(main.node("WHILE", main.inputs, ["int32", "int32", carried], **LOOP)[2]).to_bytes(
+        callees=[condition, body]
+    )
 
 
 def doubling(body, i, value):
-    return body.op("ADD", [value, value], PAIR)
+    return body.op("ADD", value, value, out=PAIR)
 
 
 @pytest.mark.usefixtures("either_device")
 def test_a_slice_is_updated_where_a_corner_says():
     data, update = np.arange(60, dtype=np.float32).reshape(5, 12), -np.arange(18, dtype=np.float32).reshape(2, 9)
-    graph = graphs.GraphBuilder(("float32", data.shape), ("float32", update.shape), ("int32", (2,)))
-    content = graph.returning(graph.op("DYNAMIC_UPDATE_SLICE", graph.inputs, ("float32", data.shape))).to_bytes()
+    graph = GraphBuilder(spec("float32", *data.shape), spec("float32", *update.shape), spec("int32", 2))
+    content = graph.returning(
+        graph.op("DYNAMIC_UPDATE_SLICE", *graph.inputs, out=spec("float32", *data.shape))
+    ).to_bytes()
     for corner in ([1, 2], [99, -99]):
         assert_matches_reference(content, [data, update, INTS(corner)], tolerance=0)
 
 
 def test_a_loop_sets_the_items_of_a_list():
-    items = ("float32", (4, 2))
+    items = spec("float32", 4, 2)
 
     def set_item(body, i, values):
         def start(index, rest):
-            return body.op("CONCATENATION", [body.op("RESHAPE", [index, INTS([1])], ("int32", (1,))), rest], "int32")
+            return body.op(
+                "CONCATENATION", body.op("RESHAPE", index, INTS([1]), out=spec("int32", 1)), rest, out="int32"
+            )
 
-        head = body.op("SLICE", [values, INTS([0, 0]), start(i, INTS([-1]))], items)
-        following = body.op("ADD", [i, INTS(1)], "int32")
-        tail = body.op("SLICE", [values, start(following, INTS([0])), INTS([-1, -1])], items)
-        item = body.op("RESHAPE", [body.op("SUM", [values, INTS([0])], PAIR), INTS([1, 2])], ("float32", (1, 2)))
-        return body.op("CONCATENATION", [head, item, tail], items)
+        head = body.op("SLICE", values, INTS([0, 0]), start(i, INTS([-1])), out=items)
+        following = body.op("ADD", i, INTS(1), out="int32")
+        tail = body.op("SLICE", values, start(following, INTS([0])), INTS([-1, -1]), out=items)
+        item = body.op("RESHAPE", body.op("SUM", values, INTS([0]), out=PAIR), INTS([1, 2]), out=spec("float32", 1, 2))
+        return body.op("CONCATENATION", head, item, tail, out=items)
 
     interpreter, ones = on_device(counting_loop(items, set_item)), np.ones((4, 2), np.float32)
     assert lists_from(interpreter, INTS(1), INTS(3), ones) == [[[1, 1], [4, 4], [7, 7], [1, 1]]]
@@ -101,10 +106,10 @@ def test_an_lstm_loops_over_time_and_keeps_its_state():
 
 
 def test_a_variable_lives_on_the_host_between_runs():
-    main = graphs.GraphBuilder(PAIR)
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
+    main = GraphBuilder(PAIR)
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
     interpreter, step = (
-        on_device(main.returning(add_to_variable(main, 0)).to_bytes(zeroing("total"))),
+        on_device(main.returning(add_to_variable(main, 0)).to_bytes(callees=[zeroing("total")])),
         np.float32([1, 2]),
     )
     assert [lists_from(interpreter, step) for _ in range(2)] == [[[1, 2]], [[2, 4]]]
@@ -114,14 +119,16 @@ def test_a_variable_lives_on_the_host_between_runs():
 
 
 def test_two_partitions_share_a_variable():
-    main = graphs.GraphBuilder(PAIR)
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
-    sums = main.op("CUMSUM", [add_to_variable(main, 0), INTS(0)], PAIR)
-    assert_matches_reference(main.returning(add_to_variable(main, sums)).to_bytes(zeroing("total")), on_cpu=["CUMSUM"])
+    main = GraphBuilder(PAIR)
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    sums = main.op("CUMSUM", add_to_variable(main, 0), INTS(0), out=PAIR)
+    assert_matches_reference(
+        main.returning(add_to_variable(main, sums)).to_bytes(callees=[zeroing("total")]), on_cpu=["CUMSUM"]
+    )
 
 
 def test_reading_a_variable_that_was_never_set_says_so():
-    main = graphs.GraphBuilder(PAIR)
+    main = GraphBuilder(PAIR)
     interpreter = on_device(main.returning(add_to_variable(main, 0)).to_bytes())
     for _ in range(2):  # the store that follows the read has not happened
         with pytest.raises(RuntimeError, match=r"READ_VARIABLE.*read before anything is stored"):
@@ -130,12 +137,12 @@ def test_reading_a_variable_that_was_never_set_says_so():
 
 @pytest.mark.usefixtures("either_device")
 def test_a_failed_check_keeps_earlier_changes_to_state_and_makes_no_later_ones():
-    main, ones = graphs.GraphBuilder(("int32", (2,))), np.float32([1, 1])
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
+    main, ones = GraphBuilder(spec("int32", 2)), np.float32([1, 1])
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
     before = add_to_variable(main, ones, "before")
-    picked = main.op("GATHER", [np.float32([5, 6]), 0], PAIR)
+    picked = main.op("GATHER", np.float32([5, 6]), 0, out=PAIR)
     main.returning(before, picked, add_to_variable(main, ones, "after"))
-    interpreter = on_device(main.to_bytes(zeroing("before", "after")))
+    interpreter = on_device(main.to_bytes(callees=[zeroing("before", "after")]))
     with pytest.raises(RuntimeError, match=r"GATHER.*out of range"):
         outputs_of(interpreter, [INTS([0, 2])])
     assert lists_from(interpreter, INTS([1, 0])) == [[2, 2], [6, 5], [1, 1]]
@@ -143,13 +150,13 @@ def test_a_failed_check_keeps_earlier_changes_to_state_and_makes_no_later_ones()
 
 def test_only_the_chosen_branch_runs():
     main, then, otherwise = (
-        graphs.GraphBuilder("bool", ("int32", (2,))),
-        *(graphs.GraphBuilder(("int32", (2,))) for _ in range(2)),
+        GraphBuilder("bool", spec("int32", 2)),
+        *(GraphBuilder(spec("int32", 2)) for _ in range(2)),
     )
-    then.returning(then.op("GATHER", [np.float32([5, 6]), 0], PAIR))
-    otherwise.returning(otherwise.op("CAST", [0], PAIR))
-    main.returning(main.op("IF", main.inputs, PAIR, then_subgraph_index=1, else_subgraph_index=2))
-    interpreter = on_device(main.to_bytes(then, otherwise))
+    then.returning(then.op("GATHER", np.float32([5, 6]), 0, out=PAIR))
+    otherwise.returning(otherwise.op("CAST", 0, out=PAIR))
+    main.returning(main.op("IF", *main.inputs, out=PAIR, then_subgraph_index=1, else_subgraph_index=2))
+    interpreter = on_device(main.to_bytes(callees=[then, otherwise]))
     assert lists_from(interpreter, np.True_, INTS([1, 0])) == [[6, 5]]
     assert lists_from(interpreter, np.False_, INTS([7, 8])) == [[7, 8]]
 
@@ -161,18 +168,18 @@ def test_a_loop_runs_any_number_of_times():
 
 
 def test_what_a_loop_reads_outlasts_the_scratch_of_every_turn():
-    square = ("float32", (4, 4))
+    square = spec("float32", 4, 4)
     main, condition, body = (
-        graphs.GraphBuilder(square),
-        *(graphs.GraphBuilder("int32", square, square) for _ in range(2)),
+        GraphBuilder(square),
+        *(GraphBuilder("int32", square, square) for _ in range(2)),
     )
-    condition.returning(condition.op("LESS", [0, INTS(3)], "bool"))
-    value = body.op("BATCH_MATMUL", [1, 2], square)
+    condition.returning(condition.op("LESS", 0, INTS(3), out="bool"))
+    value = body.op("BATCH_MATMUL", 1, 2, out=square)
     for _ in range(4):
-        value = body.op("SOFTMAX", [value], square, beta=3.0)
-    body.returning(body.op("ADD", [0, INTS(1)], "int32"), value, 2)
-    results = main.op("WHILE", [INTS(0), 0, main.op("NEG", [0], square)], "int32", square, square, **LOOP)
-    assert_matches_reference(main.returning(results[1]).to_bytes(condition, body))
+        value = body.op("SOFTMAX", value, out=square, beta=3.0)
+    body.returning(body.op("ADD", 0, INTS(1), out="int32"), value, 2)
+    results = main.node("WHILE", [INTS(0), 0, main.op("NEG", 0, out=square)], ["int32", square, square], **LOOP)
+    assert_matches_reference(main.returning(results[1]).to_bytes(callees=[condition, body]))
 
 
 def test_a_loop_adds_up_sums_that_a_team_shares(monkeypatch):
@@ -180,15 +187,15 @@ def test_a_loop_adds_up_sums_that_a_team_shares(monkeypatch):
     rows = np.arange(3 * 33, dtype=np.int32).reshape(3, 33)
 
     def add_row(body, i, total):
-        row = body.op("GATHER", [rows, i], ("int32", (33,)))
-        return body.op("ADD", [body.op("SUM", [row, INTS([0])], "int32"), total], "int32")
+        row = body.op("GATHER", rows, i, out=spec("int32", 33))
+        return body.op("ADD", body.op("SUM", row, INTS([0]), out="int32"), total, out="int32")
 
     assert lists_from(on_device(counting_loop("int32", add_row)), INTS(0), INTS(3), INTS(0)) == [rows.sum()]
 
 
 def test_a_failed_check_ends_a_loop_that_would_go_on():
     def add_entry(body, i, value):
-        return body.op("ADD", [value, body.op("GATHER", [np.float32([5, 6]), i], "float32")], PAIR)
+        return body.op("ADD", value, body.op("GATHER", np.float32([5, 6]), i), out=PAIR)
 
     interpreter = on_device(counting_loop(PAIR, add_entry))
     with pytest.raises(RuntimeError, match=r"WHILE.*GATHER.*out of range"):
@@ -218,7 +225,7 @@ def test_a_loop_reads_back_only_its_condition(monkeypatch):
 
 
 def test_the_profile_names_the_nodes_inside_a_loop():
-    interpreter = on_device(counting_loop(PAIR, lambda body, i, value: body.op("SOFTMAX", [value], PAIR, beta=1.0)))
+    interpreter = on_device(counting_loop(PAIR, lambda body, i, value: body.op("SOFTMAX", value, out=PAIR, beta=1.0)))
     outputs_of(interpreter, [INTS(0), INTS(2), np.float32([1, 2])])
     seconds = interpreter._runtime.profile(interpreter._runtime.executors[0])
     assert seconds[(0, 0), (2, 1)] > 0
@@ -227,5 +234,5 @@ def test_the_profile_names_the_nodes_inside_a_loop():
 @pytest.mark.parametrize(("op", "backend"), [("FLOOR", "reference"), ("NEG", "opencl")])
 def test_a_loop_is_judged_by_the_nodes_inside_it(monkeypatch, op, backend):
     pretend(monkeypatch, **BARE_GPU)
-    content = counting_loop(PAIR, lambda body, i, value: body.op(op, [value], PAIR))
+    content = counting_loop(PAIR, lambda body, i, value: body.op(op, value, out=PAIR))
     assert Interpreter(model_content=content, backend="opencl").plan()[0].backend == backend

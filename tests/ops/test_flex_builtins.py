@@ -10,7 +10,7 @@ from featherlite.kernels.registry import STOCK
 from featherlite.schema import ModelError, type_of
 from featherlite.schema.model.node_def import decode_node_def
 from fuzzing.protobuf import flex_options, message, wrap_node_def
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op, spec
 from support.oracle import assert_same, random_values, run
 
 _rng = np.random.default_rng(0)
@@ -79,7 +79,7 @@ CASES = [
 
 
 def flex(name, arrays, type, **attributes):
-    return one_op(f"Flex{name}", arrays, type, custom_options=flex_options(name, **attributes)).to_bytes()
+    return one_op(f"Flex{name}", arrays, type, struct=flex_options(name, **attributes)).to_bytes()
 
 
 @pytest.mark.parametrize(("name", "arrays", "attributes", "wanted"), CASES, ids=[case[0] for case in CASES])
@@ -106,9 +106,9 @@ _WITH_COMPILED_BUILTINS += ["Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2D
 def test_a_renamed_op_with_constant_weights_runs_where_its_twin_does(name, backend):
     arrays, attributes, wanted = next(case[1:] for case in CASES if case[0] == name)
     slot = 2 if name == "Conv2DBackpropInput" else 0
-    graph = GraphBuilder(("float32", arrays[slot].shape))
+    graph = GraphBuilder(spec("float32", *arrays[slot].shape))
     inputs = [*arrays[:slot], 0, *arrays[slot + 1 :]]
-    graph.returning(graph.op(f"Flex{name}", inputs, "float32", custom_options=flex_options(name, **attributes)))
+    graph.returning(graph.op(f"Flex{name}", *inputs, struct=flex_options(name, **attributes)))
     interpreter = Interpreter(model_content=graph.to_bytes(), backend=backend)
     assert_same(run(interpreter, [arrays[slot]]), [wanted])
     assert [node.backend for node in interpreter.plan()] == [backend]
@@ -122,10 +122,11 @@ def test_a_random_op_draws_afresh_even_when_its_shape_is_data():
 
 def test_flex_variables_and_tables_keep_their_contents():
     def op(graph, name, inputs, *outputs, **attributes):
-        return graph.op(f"Flex{name}", inputs, *outputs, custom_options=flex_options(name, **attributes))
+        results = graph.node(f"Flex{name}", inputs, outputs, struct=flex_options(name, **attributes))
+        return results[0] if results else None
 
-    main, start = GraphBuilder(("int64", [2])), GraphBuilder()
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
+    main, start = GraphBuilder(spec("int64", 2)), GraphBuilder()
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
     (table, total), (same_table, same_total) = (
         (
             op(graph, "HashTableV2", [], "resource", shared_name="prices", key_dtype=9, value_dtype=1),
@@ -136,10 +137,10 @@ def test_flex_variables_and_tables_keep_their_contents():
     op(start, "LookupTableImportV2", [same_table, np.int64([4, 5]), np.float32([10, 20])])
     op(start, "AssignVariableOp", [same_total, np.float32([0, 0])])
     prices = op(main, "LookupTableFindV2", [table, 0, np.float32(-1)], "float32")
-    added = main.op("ADD", [op(main, "ReadVariableOp", [total], ("float32", [2])), prices], "float32")
+    added = main.op("ADD", op(main, "ReadVariableOp", [total], spec("float32", 2)), prices)
     op(main, "AssignVariableOp", [total, added])
     main.returning(added, op(main, "LookupTableSizeV2", [table], "int64"))
-    interpreter = Interpreter(model_content=main.to_bytes(start))
+    interpreter = Interpreter(model_content=main.to_bytes(callees=[start]))
     assert [[out.tolist() for out in interpreter.run([5, 6])] for _ in range(2)] == [[[20, -1], 2], [[40, -2], 2]]
 
 
@@ -159,9 +160,9 @@ def ensuring(sizes):
     """Negates `A` after a FlexEnsureShape. `sizes` of None is an unknown rank. As in any protobuf, a 0 is left out."""
     shape = message((3, 1)) if sizes is None else message(*((2, message((1, n)) if n else b"") for n in sizes))
     options = wrap_node_def("EnsureShape", message((5, message((1, "shape"), (2, message((7, shape)))))))
-    graph = GraphBuilder(("float32", A.shape))
-    checked = graph.op("FlexEnsureShape", graph.inputs, "float32", custom_options=options)
-    return graph.returning(graph.op("NEG", [checked], "float32")).to_bytes()
+    graph = GraphBuilder(spec("float32", *A.shape))
+    checked = graph.op("FlexEnsureShape", *graph.inputs, struct=options)
+    return graph.to_bytes(graph.op("NEG", checked))
 
 
 @pytest.mark.parametrize("sizes", [None, [2, 3], [-1, 3], [-1, -1]])
@@ -185,9 +186,9 @@ def test_ensure_shape_checks_again_after_a_resize():
 
 @pytest.mark.on_numpy("FlexCheckNumerics")
 def test_a_check_runs_though_nothing_reads_its_output(backend):
-    graph = GraphBuilder(("float32", [1]))
-    graph.op("FlexCheckNumerics", graph.inputs, "float32")
-    content = graph.returning(graph.op("NEG", graph.inputs, "float32")).to_bytes()
+    graph = GraphBuilder(spec("float32", 1))
+    graph.op("FlexCheckNumerics", *graph.inputs)
+    content = graph.to_bytes(graph.op("NEG", *graph.inputs))
     with pytest.raises(RuntimeError, match="NaN or infinity"):
         Interpreter(model_content=content, backend=backend).run([np.nan])
 

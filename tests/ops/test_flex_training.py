@@ -5,7 +5,7 @@ import pytest
 
 from featherlite import Interpreter
 from fuzzing.protobuf import flex_options
-from support.graphs import GraphBuilder
+from support.builder import GraphBuilder, spec
 from support.node_defs import flex_results
 
 _rng = np.random.default_rng(0)
@@ -113,16 +113,16 @@ def test_a_tie_gives_the_gradient_to_the_first_cell():
 
 @pytest.mark.on_numpy("FlexSparseSoftmaxCrossEntropyWithLogits")
 def test_a_model_trains(backend):
-    train, start = GraphBuilder(("float32", [6, 3]), ("int32", [6])), GraphBuilder()
-    train.op("CALL_ONCE", [], init_subgraph_index=1)
-    handle, same = (graph.op("VAR_HANDLE", [], "resource", shared_name="w") for graph in (train, start))
-    start.op("ASSIGN_VARIABLE", [same, np.zeros((3, 3), "f")])
-    weights = train.op("READ_VARIABLE", [handle], ("float32", [3, 3]))
-    name, logits = "SparseSoftmaxCrossEntropyWithLogits", train.op("BATCH_MATMUL", [0, weights], "float32")
-    losses, slope = train.op(f"Flex{name}", [logits, 1], "float32", "float32", custom_options=flex_options(name))
-    step = train.op("BATCH_MATMUL", [0, slope], "float32", adj_x=True)
-    train.op("ASSIGN_VARIABLE", [handle, train.op("SUB", [weights, step], "float32")])
-    interpreter = Interpreter(model_content=train.returning(losses).to_bytes(start), backend=backend)
+    train, start = GraphBuilder(spec("float32", 6, 3), spec("int32", 6)), GraphBuilder()
+    train.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    handle, same = (graph.op("VAR_HANDLE", out="resource", shared_name="w") for graph in (train, start))
+    start.node("ASSIGN_VARIABLE", [same, np.zeros((3, 3), "f")], [])
+    weights = train.op("READ_VARIABLE", handle, out=spec("float32", 3, 3))
+    name, logits = "SparseSoftmaxCrossEntropyWithLogits", train.op("BATCH_MATMUL", 0, weights)
+    losses, slope = train.node(f"Flex{name}", [logits, 1], ["float32", "float32"], struct=flex_options(name))
+    step = train.op("BATCH_MATMUL", 0, slope, adj_x=True)
+    train.node("ASSIGN_VARIABLE", [handle, train.op("SUB", weights, step)], [])
+    interpreter = Interpreter(model_content=train.returning(losses).to_bytes(callees=[start]), backend=backend)
     labels = np.int32([0, 1, 2, 2, 1, 0])
     history = [interpreter.run(np.eye(3)[labels] / 2, labels).mean() for _ in range(50)]
     assert history[0] == pytest.approx(np.log(3)) and history[-1] < 0.05 and all(np.diff(history) < 0)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.schema import BlockQuantization, Model, Operator, Subgraph, TensorSpec, encode_values, write_model
+from featherlite.schema import BlockQuantization
 from support import oracle
+from support.builder import GraphBuilder, constant, spec
 from support.op_cases import Case, const, counting, quantized, strings
 
 GRID = counting(2, 3)
@@ -121,18 +122,11 @@ def test_refuses(case, message):
 
 
 def blockwise_lookup(zero_points):
-    def constant(name, type, values):
-        return TensorSpec(name, type, np.shape(values), data=encode_values(np.array(values), type))
-
-    table = constant("table", "int4", [[1, 2, 3, 4], [-8, 7, 0, 2]])
-    tensors = (
-        TensorSpec("ids", "int32", (1,)),
-        replace(table, block_quantization=BlockQuantization(2, zero_points, block_size=2)),
-        constant("scales", "float16", [[1, 1], [0.5, 3]]),
-        constant("zero points", "int8", [[0, 0], [1, 2]]),
-        TensorSpec("rows", "float32", ()),
-    )
-    content = write_model(Model((Subgraph(tensors, (Operator("EMBEDDING_LOOKUP", (0, 1), (4,)),), (0,), (4,)),)))
+    g, table = GraphBuilder(spec("int32", 1)), constant([[1, 2, 3, 4], [-8, 7, 0, 2]], "int4")
+    table = g.add(replace(table, block_quantization=BlockQuantization(2, zero_points, block_size=2)))
+    g.add(np.float16([[1, 1], [0.5, 3]]))  # tensor 2: the scales
+    g.add(np.int8([[0, 0], [1, 2]]))  # tensor 3: the zero points
+    content = g.to_bytes(g.op("EMBEDDING_LOOKUP", 0, table))
     return oracle.run(Interpreter(model_content=content), [np.int32([1])])[0].tolist()
 
 

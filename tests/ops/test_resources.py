@@ -4,23 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherlite import Interpreter
-from support.graphs import GraphBuilder
+from support.builder import GraphBuilder, spec
 from support.oracle import assert_matches_litert, run
 
-PAIR = ("float32", [2])
+PAIR = spec("float32", 2)
 
 
 def variable(graph, name="total"):
-    return graph.op("VAR_HANDLE", [], "resource", shared_name=name)
+    return graph.op("VAR_HANDLE", out="resource", shared_name=name)
 
 
 def running_total(initial, name="total"):
     main, initializer = GraphBuilder(PAIR), GraphBuilder()
-    initializer.op("ASSIGN_VARIABLE", [variable(initializer, name), initial])
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
-    total = main.op("ADD", [main.op("READ_VARIABLE", [variable(main)], PAIR), 0], PAIR)
-    main.op("ASSIGN_VARIABLE", [variable(main), total])
-    return main.returning(total).to_bytes(initializer)
+    initializer.node("ASSIGN_VARIABLE", [variable(initializer, name), initial], [])
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    total = main.op("ADD", main.op("READ_VARIABLE", variable(main), out=PAIR), 0, out=PAIR)
+    main.node("ASSIGN_VARIABLE", [variable(main), total], [])
+    return main.returning(total).to_bytes(callees=[initializer])
 
 
 def test_a_variable_carries_over_until_a_reset(backend):
@@ -34,14 +34,16 @@ def test_a_variable_carries_over_until_a_reset(backend):
 @pytest.mark.on_numpy("IF", "READ_VARIABLE")  # a handle that is passed as an argument
 def test_a_branch_on_constants_still_updates_its_variable_at_each_invoke(backend):
     main, initializer, branch = GraphBuilder(), GraphBuilder(), GraphBuilder("resource")
-    initializer.op("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)])
-    branch.op(
-        "ASSIGN_VARIABLE", [0, branch.op("ADD", [branch.op("READ_VARIABLE", [0], "int32"), np.int32(1)], "int32")]
+    initializer.node("ASSIGN_VARIABLE", [variable(initializer), np.int32(0)], [])
+    branch.node(
+        "ASSIGN_VARIABLE",
+        [0, branch.op("ADD", branch.op("READ_VARIABLE", 0, out="int32"), np.int32(1), out="int32")],
+        [],
     )
-    main.op("CALL_ONCE", [], init_subgraph_index=1)
-    main.op("IF", [np.True_, variable(main)], then_subgraph_index=2, else_subgraph_index=2)
-    main.returning(main.op("READ_VARIABLE", [variable(main)], "int32"))
-    interpreter = Interpreter(model_content=main.to_bytes(initializer, branch), backend=backend)
+    main.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    main.node("IF", [np.True_, variable(main)], [], then_subgraph_index=2, else_subgraph_index=2)
+    main.returning(main.op("READ_VARIABLE", variable(main), out="int32"))
+    interpreter = Interpreter(model_content=main.to_bytes(callees=[initializer, branch]), backend=backend)
     assert [run(interpreter, [])[0] for _ in range(3)] == [1, 2, 3]
 
 
@@ -59,12 +61,12 @@ def test_a_variable_that_cannot_be_read_says_why(backend, initial, name, message
 
 
 def lookup(imports, default, count, key_type="string", value_type="int64"):
-    graph = GraphBuilder((key_type, [count]))
-    table = graph.op("HASHTABLE", [], ("resource", [1]), table_id=7, key_dtype=key_type, value_dtype=value_type)
+    graph = GraphBuilder(spec(key_type, count))
+    table = graph.op("HASHTABLE", out=spec("resource", 1), table_id=7, key_dtype=key_type, value_dtype=value_type)
     for keys, values in imports:
-        graph.op("HASHTABLE_IMPORT", [table, keys, values])
-    found = graph.op("HASHTABLE_FIND", [table, 0, default], value_type)
-    return graph.returning(found, graph.op("HASHTABLE_SIZE", [table], "int64")).to_bytes()
+        graph.node("HASHTABLE_IMPORT", [table, keys, values], [])
+    found = graph.op("HASHTABLE_FIND", table, 0, default, out=value_type)
+    return graph.to_bytes(found, graph.op("HASHTABLE_SIZE", table, out="int64"))
 
 
 @pytest.mark.on_numpy("HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE")

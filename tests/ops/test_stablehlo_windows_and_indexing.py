@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherlite import Interpreter
-from support.graphs import GraphBuilder, one_op
+from support.builder import GraphBuilder, one_op, spec
 from support.oracle import assert_matches_litert, random_values, run
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -19,7 +19,7 @@ def body(op, type="int32"):
 
 def result(op, arrays, *bodies, backend="reference", **options):
     arrays = [np.int32(values) for values in arrays]
-    content = one_op(op, arrays, "int32", **options).to_bytes(*bodies)
+    content = one_op(op, arrays, "int32", **options).to_bytes(callees=bodies)
     return run(Interpreter(model_content=content, backend=backend), arrays)[0].tolist()
 
 
@@ -100,7 +100,11 @@ def random_windows(rng, type):
 def test_gather_matches_litert(rng, type):
     operand, indices, sizes, packed, axes = random_windows(rng, type)
     graph = one_op(
-        "STABLEHLO_GATHER", [operand, indices], (type, packed), slice_sizes=sizes, **dict(zip(ROWS, axes, strict=True))
+        "STABLEHLO_GATHER",
+        [operand, indices],
+        spec(type, *packed),
+        slice_sizes=sizes,
+        **dict(zip(ROWS, axes, strict=True)),
     )
     assert_matches_litert(graph.to_bytes(), [operand, indices])
 
@@ -111,7 +115,9 @@ def test_scatter_matches_litert(rng, type, op):
     names = "index_vector_dim", "update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"
     arrays = [operand, indices, random_values(rng, type, packed)]
     options = dict(zip(names, axes, strict=True), update_computation_subgraph_index=1)
-    assert_matches_litert(one_op("STABLEHLO_SCATTER", arrays, type, **options).to_bytes(body(op, type)), arrays)
+    assert_matches_litert(
+        one_op("STABLEHLO_SCATTER", arrays, type, **options).to_bytes(callees=[body(op, type)]), arrays
+    )
 
 
 @given(rng=generators, type=types, op=st.sampled_from(COMBINERS))
@@ -126,4 +132,4 @@ def test_pad_and_reduce_window_match_litert(rng, type, op):
     options = {"window_dimensions": sizes, "window_strides": strides, "window_dilations": dilations}
     options |= {"base_dilations": steps, "padding": np.transpose([lows, highs]).ravel().tolist()}
     graph = one_op("STABLEHLO_REDUCE_WINDOW", arrays, type, body_subgraph_index=1, **options)
-    assert_matches_litert(graph.to_bytes(body(op, type)), arrays)
+    assert_matches_litert(graph.to_bytes(callees=[body(op, type)]), arrays)

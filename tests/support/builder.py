@@ -1,8 +1,15 @@
-"""A terse way to write small graphs, for the fuzzer's seeds, and for tests and benchmarks."""
+"""The graph builder for all tests, the fuzzer and the benchmarks.
 
-from collections.abc import Sequence
+    g = GraphBuilder()
+    total = g.op("ADD", spec("float32", 1, 4), np.float32([1, 2, 3, 4]))  # an input and a constant
+    content = g.to_bytes(g.op("CAST", total, out="int32"))
+
+Tensors are known by their index. An output needs only a type, because the interpreter works out its shape.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +31,8 @@ from featherlite.schema import (
     write_model,
 )
 
-Operand = int | TensorSpec | Array | None
-"""A tensor already in the graph, a new one, a new constant, or an absent input."""
+Operand = int | TensorSpec | str | Array | None
+"""The index of a tensor in the graph, a new tensor, the type of a new scalar, a new constant, or an absent input."""
 
 
 def spec(
@@ -49,14 +56,20 @@ def constant(values: ArrayLike, type: str | None = None, **rest: Any) -> TensorS
 class GraphBuilder:
     """One graph. A new operand with no data that is not a variable becomes an input."""
 
-    def __init__(self) -> None:
+    def __init__(self, *inputs: TensorSpec | str) -> None:
         self.tensors: list[TensorSpec] = []
         self.operators: list[Operator] = []
         self.inputs: list[int] = []
+        self.outputs: tuple[int, ...] = ()
+        for tensor in inputs:
+            self.add(tensor)
 
     def add(self, operand: Operand) -> int:
+        """Returns the operand's tensor index."""
         if operand is None or isinstance(operand, int):
             return -1 if operand is None else operand
+        if isinstance(operand, str):
+            operand = spec(operand)
         tensor = operand if isinstance(operand, TensorSpec) else constant(operand)
         if tensor.data is None and not tensor.is_variable:
             self.inputs.append(len(self.tensors))
@@ -89,12 +102,39 @@ class GraphBuilder:
         """As `node`, for one output."""
         return self.node(op, operands, [out], **options)[0]
 
-    def graph(self, *outputs: int) -> Subgraph:
-        return Subgraph(tuple(self.tensors), tuple(self.operators), tuple(self.inputs), outputs)
+    def returning(self, *outputs: int) -> Self:
+        """Sets the outputs that `graph` and `to_bytes` use when they are given none."""
+        self.outputs = outputs
+        return self
 
-    def to_bytes(self, *outputs: int, callees: Sequence[Subgraph] = (), signatures: Sequence[Signature] = ()) -> bytes:
-        return write_model(Model((self.graph(*outputs), *callees), tuple(signatures)))
+    def graph(self, *outputs: int) -> Subgraph:
+        return Subgraph(tuple(self.tensors), tuple(self.operators), tuple(self.inputs), outputs or self.outputs)
+
+    def to_bytes(
+        self,
+        *outputs: int,
+        callees: Sequence["Subgraph | GraphBuilder"] = (),
+        signatures: Sequence[Signature] = (),
+        keys: Sequence[str] = (),
+    ) -> bytes:
+        """The model's file, with this graph first. `keys` gives the first graphs signatures with numbered names."""
+        graphs = (self.graph(*outputs), *(each if isinstance(each, Subgraph) else each.graph() for each in callees))
+        return write_model(Model(graphs, (*signatures, *numbered_signatures(keys, graphs))))
 
     def _append(self, tensor: TensorSpec) -> int:
         self.tensors.append(tensor if tensor.name else replace(tensor, name=f"t{len(self.tensors)}"))
         return len(self.tensors) - 1
+
+
+def numbered_signatures(keys: Iterable[str], graphs: Sequence[Subgraph]) -> Iterator[Signature]:
+    """A signature for each of the first graphs. Its inputs are x0, x1 and so on, and its outputs are y0, y1."""
+    for index, key in enumerate(keys):
+        inputs = {f"x{k}": tensor for k, tensor in enumerate(graphs[index].inputs)}
+        outputs = {f"y{k}": tensor for k, tensor in enumerate(graphs[index].outputs)}
+        yield Signature(key, index, inputs, outputs)
+
+
+def one_op(op: str, arrays: Iterable[Array], /, *results: TensorSpec | str, **options: Any) -> GraphBuilder:
+    """A graph of one op, whose inputs have the types and shapes of these arrays."""
+    g = GraphBuilder(*(spec(type_of(array.dtype), *array.shape) for array in arrays))
+    return g.returning(*g.node(op, g.inputs, results, **options))

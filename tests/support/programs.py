@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from featherlite import Interpreter
-from featherlite.schema import Model, Signature, TensorSpec, write_model
-from support.builder import GraphBuilder, spec
+from featherlite.schema import Model, TensorSpec, write_model
+from support.builder import GraphBuilder, numbered_signatures, spec
 from support.native_runs import offering
 from support.oracle import assert_same
 
@@ -93,14 +93,10 @@ def program(function, *inputs):
 
 def with_signatures(**entries):
     """Each entry is a function and the specs of its inputs."""
-    graphs, signatures = [None] * len(entries), []
-    for index, (key, (function, *inputs)) in enumerate(entries.items()):
-        graph = graphs[index] = _built(graphs, function, inputs)
-        names = (
-            {f"{side}{k}": t for k, t in enumerate(ends)} for side, ends in (("x", graph.inputs), ("y", graph.outputs))
-        )
-        signatures.append(Signature(key, index, *names))
-    return write_model(Model(tuple(graphs), tuple(signatures)))
+    graphs = [None] * len(entries)
+    for index, (function, *inputs) in enumerate(entries.values()):
+        graphs[index] = _built(graphs, function, inputs)
+    return write_model(Model(tuple(graphs), tuple(numbered_signatures(entries, graphs))))
 
 
 def native_interpreter(content, threads=1, **settings):

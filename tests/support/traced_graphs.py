@@ -4,22 +4,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from featherlite import Interpreter
 from featherlite.schema import (
-    BUILTIN_OPS,
     BlockQuantization,
     Model,
-    Operator,
     Quantization,
-    Subgraph,
     TensorSpec,
     encode_values,
-    make_options,
     type_of,
     write_model,
 )
+from support.builder import GraphBuilder
 
 INEXACT = ("float32", "complex64")
 
@@ -124,38 +120,32 @@ def _file(steps, inputs, outputs):
 
 def _add_graph(graphs, steps, inputs, outputs):
     """Returns its index. An option that is a TracedGraph becomes the index of that graph."""
-    indices, position = {tensor: k for k, tensor in enumerate(inputs)}, len(graphs)
+    g, position = GraphBuilder(), len(graphs)
+    indices = {None: -1} | {tensor: g.add(tensor.spec) for tensor in inputs}
     graphs.append(None)
 
     def index(tensor):
-        return -1 if tensor is None else indices.setdefault(tensor, len(indices))
+        if tensor not in indices:
+            indices[tensor] = add(tensor)
+        return indices[tensor]
+
+    def add(tensor):
+        if tensor.stored:
+            return g.op("DEQUANTIZE", index(tensor.stored), out=tensor.spec)
+        if not tensor.block_tables:
+            return g.add(tensor.spec)
+        scales, zero_points = (*tensor.block_tables, None)[:2]
+        blocks = BlockQuantization(index(scales), index(zero_points), block_size=tensor.shape[1] // scales.shape[1])
+        return g.add(replace(tensor.spec, block_quantization=blocks))
 
     def stored(value):
         return _add_graph(graphs, value.steps, value.inputs, value.outputs) if isinstance(value, TracedGraph) else value
 
-    def spec(tensor):
-        if not tensor.block_tables:
-            return tensor.spec
-        scales, zero_points = (*tensor.block_tables, None)[:2]
-        blocks = BlockQuantization(index(scales), index(zero_points), block_size=tensor.shape[1] // scales.shape[1])
-        return replace(tensor.spec, block_quantization=blocks)
-
-    operators = []
     for op, reads, writes, options in steps:
-        for tensor in filter(None, reads):
-            if tensor.stored and tensor not in indices:
-                wires = (index(tensor.stored),), (index(tensor),)
-                operators.append(Operator("DEQUANTIZE", *wires, make_options("DEQUANTIZE")))
-            for table in tensor.block_tables:
-                index(table)
-        wires = tuple(map(index, reads)), tuple(map(index, writes))
-        if op in BUILTIN_OPS:
-            options = make_options(op, **{name: stored(value) for name, value in options.items()})
-            operators.append(Operator(op, *wires, options))
-        else:
-            operators.append(Operator(op, *wires, is_custom=True, custom_options=bytes(flexbuffers.Dumps(options))))
-    ends = tuple(map(index, inputs)), tuple(map(index, outputs))
-    graphs[position] = Subgraph(tuple(map(spec, indices)), tuple(operators), *ends)
+        options = {name: stored(value) for name, value in options.items()}
+        results = g.node(op, list(map(index, reads)), [tensor.spec for tensor in writes], **options)
+        indices.update(zip(writes, results, strict=True))
+    graphs[position] = g.graph(*map(index, outputs))
     return position
 
 

@@ -13,9 +13,8 @@ from featherlite.tools.page import content
 from featherlite.tools.profiling import timing
 from fuzzing import language as tiny
 from fuzzing.protobuf import flex_options
-from support.builder import GraphBuilder
+from support.builder import GraphBuilder, one_op
 from support.calling_models import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
-from support.graphs import one_op
 from support.language import START, ids, record_runs
 from support.small_models import DEMO, STAR, Net, chain, cli
 
@@ -517,7 +516,7 @@ def test_a_composites_options_are_decoded(show, attributes, shown):
 
 def test_a_flex_ops_attributes_are_decoded(show):
     options = flex_options("UnheardOf", padding="SAME")
-    page = show(one_op("FlexUnheardOf", [np.ones(1, np.float32)], "float32", custom_options=options).to_bytes())
+    page = show(one_op("FlexUnheardOf", [np.ones(1, np.float32)], "float32", struct=options).to_bytes())
     assert page.locator("#details dl > *").all_inner_texts() == ["padding", "SAME"]
 
 

@@ -234,19 +234,23 @@ class Executor:
             self.allocate()
             raise
 
-    def carry(self, inputs: Mapping[int, int], memory: Mapping[int, Array]) -> None:
+    def carry(self, inputs: Mapping[int, int]) -> None:
         """Makes some inputs into state, such as a KV cache: each invoke leaves the values of an output in them.
 
-        `inputs` gives each such output's input, and `memory` each input's array. Other graphs may be given the same
-        arrays. Do not read those outputs: where it can, a back end changes the input in place and never writes them.
+        `inputs` gives each such output's input. Do not read those outputs: where it can, a back end changes the input
+        in place and never writes them.
         """
         carried = {output: given for output, given in inputs.items() if output != given}
         if any(k not in self.graph.writer or self.tensors[k].type != self.tensors[carried[k]].type for k in carried):
             raise ValueError("each state's output should be computed by the graph, and have the type of its input")
         self.forget_plans()
-        for index, array in memory.items():
-            self.tensors[index].adopt_memory(array)
         self._carried = carried
+
+    def use_memory(self, arrays: Mapping[int, Array]) -> None:
+        """Gives some inputs these arrays, which other graphs may share. Allocating again then needs no new plan."""
+        self._deallocate()
+        for index, array in arrays.items():
+            self.tensors[index].adopt_memory(array)
 
     def replace_constant(self, index: int, values: Array) -> None:
         self.forget_plans()

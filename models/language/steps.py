@@ -48,28 +48,12 @@ class Embedder:
             rows[start : start + len(some)] = vectors.reshape(ids.size, -1)[: len(some)]
 
 
-class Step:
-    """Making one compiles its signature."""
+class Feeder:
+    """Writes tokens, their positions and their mask into a signature's inputs, which are given by tensor index."""
 
-    def __init__(
-        self, runtime: Runtime, layout: StepLayout, state: Mapping[str, Array], embedders: Mapping[str, Embedder]
-    ) -> None:
-        signature, self.length = layout.signature, layout.length
-        if missing := [name for name in EMBEDDERS if name in layout.inputs and name not in embedders]:
-            raise ModelError(f"this model takes {missing[0]!r}, and came without its embedder. Give the whole bundle.")
-        self.runtime, self.executor, self._layout = runtime, runtime.executors[signature.subgraph], layout
-        self.executor.carry(
-            inputs={signature.outputs[name]: signature.inputs[name] for name in state},
-            memory={signature.inputs[name]: array for name, array in state.items()},
-        )
-        runtime.allocate(self.executor)
-        tensors = self.executor.tensors
-        for name, array in state.items():
-            if (output := tensors[signature.outputs[name]]).shape != array.shape:
-                raise ModelError(
-                    f"signature {signature.key!r} takes {name!r} as {list(array.shape)}, and gives {output}"
-                )
-        flat = {role: tensors[index].array.reshape(-1) for role, index in layout.inputs.items()}
+    def __init__(self, layout: StepLayout, arrays: Mapping[int, Array], embedders: Mapping[str, Embedder]) -> None:
+        self._layout, self.length = layout, layout.length
+        flat = {role: arrays[index].reshape(-1) for role, index in layout.inputs.items()}
         self._tokens, self._positions, self._span = flat.get("tokens"), flat["positions"], flat.get("span")
         self._mask = flat["mask"].reshape(self.length, -1) if "mask" in flat else None
         self._embedded = [(embedders[name], flat[name].reshape(self.length, -1)) for name in EMBEDDERS if name in flat]
@@ -98,3 +82,43 @@ class Step:
         assert self._mask is not None
         values = _MASK_VALUES[self._mask.dtype.name]
         return values, np.where(np.tri(self.length, dtype=bool), *values).astype(self._mask.dtype)
+
+
+State = Mapping[str, Array]
+"""The arrays of one cache, by the names that the signatures give them."""
+
+
+class Step:
+    """One signature. Making a step compiles it."""
+
+    def __init__(self, runtime: Runtime, layout: StepLayout, state: State, embedders: Mapping[str, Embedder]) -> None:
+        signature, self.length, self.layout = layout.signature, layout.length, layout
+        if missing := [name for name in EMBEDDERS if name in layout.inputs and name not in embedders]:
+            raise ModelError(f"this model takes {missing[0]!r}, and came without its embedder. Give the whole bundle.")
+        self.runtime, self.executor = runtime, runtime.executors[signature.subgraph]
+        self.executor.carry({signature.outputs[name]: signature.inputs[name] for name in state})
+        self._state: State | None = None
+        self.use(state)
+        tensors = self.executor.tensors
+        for name, array in state.items():
+            if (output := tensors[signature.outputs[name]]).shape != array.shape:
+                raise ModelError(
+                    f"signature {signature.key!r} takes {name!r} as {list(array.shape)}, and gives {output}"
+                )
+        self._feeder = Feeder(layout, {index: tensors[index].array for index in layout.inputs.values()}, embedders)
+
+    def use(self, state: State) -> None:
+        """Later runs read and change this cache."""
+        if state is not self._state:
+            self._state = None
+            self.executor.use_memory({self.layout.signature.inputs[name]: array for name, array in state.items()})
+            self.runtime.allocate(self.executor)
+            self._state = state
+
+    def feed(self, tokens: Sequence[int], start: int) -> None:
+        self._feeder.feed(tokens, start)
+
+    @property
+    def logits(self) -> Array:
+        """Those of decode. The next run overwrites them."""
+        return self.executor.tensors[self.layout.signature.outputs["logits"]].array.reshape(-1)

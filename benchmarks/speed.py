@@ -25,12 +25,11 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 from featherlite import Interpreter
 from featherlite.delegates.native.compiler import compiler_for
-from featherlite.delegates.native.emit import amx
-from featherlite.delegates.native.emit.llvm import Function
 from featherlite.delegates.native.executable import Executable
 from featherlite.delegates.native.host import allowed_levels
 from featherlite.delegates.native.levels import chosen_level
-from featherlite.delegates.native.targets import Target
+from featherlite.delegates.native.llvm import Function
+from featherlite.delegates.native.targets import Target, amx
 from featherlite.tools.profiling.costs import multiply_adds
 
 _BURSTS, _BURST_SECONDS = 11, 0.06
@@ -44,14 +43,14 @@ class _PeakSpec:
     is_float: bool
 
     def multiply_adds(self, target: Target) -> int:
-        per_lane = 1 if self.is_float else 8 if target.has_byte_matrices else 4 if target.byte_feed else 2
+        per_lane = 1 if self.is_float else 8 if target.has_byte_matrices else 4 if target.byte_input_type else 2
         return _TURNS * _SUMS * target.lanes * per_lane
 
     def generate(self, target: Target) -> Function:
         f = Function("ptr")
         memory, kind = f.arguments[0], "float" if self.is_float else "i32"
         dot_bytes = target.dot_matrices if target.has_byte_matrices else target.dot_quads
-        dot = partial(dot_bytes, type=target.byte_feed) if target.byte_feed else target.dot_pairs
+        dot = partial(dot_bytes, type=target.byte_input_type) if target.byte_input_type else target.dot_pairs
         factor, *sums = (memory.load(kind, target.lanes, 64 * k) for k in range(_SUMS + 1))
         with f.loop(_TURNS, sums) as loop:
             # Each product takes a neighbouring sum from the turn before, so that none can leave the loop.

@@ -9,7 +9,7 @@ from .dump import is_verifying
 
 DIRECTORY_VARIABLE = "FEATHERLITE_CACHE_DIR"
 _DIGEST_BYTES = sha256().digest_size
-_MOST_FILES_ON_A_SHELF = 256
+_MOST_FILES_IN_A_SHARD = 256
 _PACKAGES_THAT_SHAPE_PLANS = ("schema", "kernels", "delegates", "interpreter")
 
 
@@ -35,18 +35,18 @@ def source_digest() -> str:
 class Cache:
     """Files named by `key_of`, each starting with a digest of its key and contents.
 
-    They are spread over subfolders, called shelves. Each is trimmed by itself, so no write lists the whole cache.
+    They are spread over subfolders, called shards. Each is trimmed by itself, so no write lists the whole cache.
     """
 
-    def __init__(self, folder: str, most_bytes: int, shelves: int) -> None:
-        self._folder, self._shelves, self._shelf_bytes = folder, shelves, most_bytes // shelves
+    def __init__(self, folder: str, most_bytes: int, shards: int) -> None:
+        self._folder, self._shards, self._shard_bytes = folder, shards, most_bytes // shards
 
     def read(self, key: str) -> bytes | None:
         path = self._path(key)
         try:
             with open(path, "rb") as file:
                 status = os.fstat(file.fileno())
-                if not _is_ours(status) or status.st_size > self._shelf_bytes:
+                if not _is_ours(status) or status.st_size > self._shard_bytes:
                     return None
                 digest, contents = file.read(_DIGEST_BYTES), file.read(status.st_size)
         except OSError:
@@ -58,28 +58,28 @@ class Cache:
         return contents
 
     def write(self, key: str, contents: bytes) -> None:
-        if _DIGEST_BYTES + len(contents) > self._shelf_bytes:
+        if _DIGEST_BYTES + len(contents) > self._shard_bytes:
             return
-        shelf = os.path.dirname(path := self._path(key))
+        shard = os.path.dirname(path := self._path(key))
         with suppress(OSError):
-            os.makedirs(os.path.dirname(shelf), 0o700, exist_ok=True)
-            os.makedirs(shelf, exist_ok=True)
+            os.makedirs(os.path.dirname(shard), 0o700, exist_ok=True)
+            os.makedirs(shard, exist_ok=True)
             unfinished = f"{path}.{os.urandom(8).hex()}"
             with open(unfinished, "xb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(_digest(key, contents) + contents)
             os.replace(unfinished, path)
         with suppress(OSError):
-            self._trim(shelf)
+            self._trim(shard)
 
     def _path(self, key: str) -> str:
         root = os.environ.get(DIRECTORY_VARIABLE) or _user_cache_folder()
-        return os.path.join(root, self._folder, f"{int(key[:2], 16) % self._shelves:02x}", key)
+        return os.path.join(root, self._folder, f"{int(key[:2], 16) % self._shards:02x}", key)
 
-    def _trim(self, shelf: str) -> None:
-        room = self._shelf_bytes
-        for count, entry in enumerate(sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime)):
+    def _trim(self, shard: str) -> None:
+        room = self._shard_bytes
+        for count, entry in enumerate(sorted(os.scandir(shard), key=lambda entry: -entry.stat().st_mtime)):
             room -= entry.stat().st_size
-            if room < 0 or count >= _MOST_FILES_ON_A_SHELF:
+            if room < 0 or count >= _MOST_FILES_IN_A_SHARD:
                 os.unlink(entry.path)
 
 
@@ -89,8 +89,8 @@ class _PlanCache(Cache):
         return super()._path(key_of(key, "verified") if is_verifying() else key)
 
 
-KERNELS = Cache("code", most_bytes=64 * 2**20, shelves=64)
-PLANS = _PlanCache("plans", most_bytes=64 * 2**20, shelves=8)
+KERNELS = Cache("code", most_bytes=64 * 2**20, shards=64)
+PLANS = _PlanCache("plans", most_bytes=64 * 2**20, shards=8)
 
 
 def _user_cache_folder() -> str:

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..kernels import Node, NodePath, Tensor
 from ..schema import Array
 from .ir.memory import Place
 from .weights import Weights
-
-if TYPE_CHECKING:
-    from .passes import Pass
 
 SHORTCUT_REFUSED = "a shortcut would spoil other outputs with these values"
 """The message of a failed check that is no error: the back end runs again without shortcuts. See `passes/guards.py`."""
@@ -88,6 +85,10 @@ class Program(Protocol):
     @property
     def scratch_bytes(self) -> int: ...
 
+    @property
+    def fusions(self) -> Sequence[tuple[NodePath, NodePath]]:
+        """Each node that was fused away, with the node under which `profile` counts its time."""
+
     def scratch_blocks(self) -> list[tuple[int, Block]]:
         """What lies in its scratch, each with its offset."""
 
@@ -104,6 +105,3 @@ class Backend(Protocol):
         """Whether it can run each of these prepared nodes."""
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> Program: ...
-
-    def passes(self, shapes_vary: bool) -> Mapping[str, "Pass"]:
-        """Those that `compile` runs, in order, for tools that follow a node's work through them."""

@@ -34,7 +34,7 @@ def choose_backend(backend: str, threads: int, planner: Planner) -> Backend | No
     except RuntimeError as error:
         if backend != "auto":
             raise
-        _say_once(f"{error} Until then, models run on NumPy, which gives the same results more slowly.")
+        _warn_once(f"{error} Until then, models run on NumPy, which gives the same results more slowly.")
         return None
 
 
@@ -66,5 +66,5 @@ def _require_pyopencl() -> None:
 
 
 @cache
-def _say_once(message: str) -> None:
+def _warn_once(message: str) -> None:
     warnings.warn(f"featherlite: {message}", RuntimeWarning, stacklevel=2)

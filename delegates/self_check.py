@@ -25,7 +25,7 @@ _IMAGE = (1, 3, 3, _CHANNELS)
 _WINDOW: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
 
 
-class _LoneNode:
+class _SingleNode:
     """Takes the interpreter's place, for a node that is in no graph."""
 
     rounding: Rounding = "litert"
@@ -67,7 +67,7 @@ def _side_by_side(blocks: Sequence[Block]) -> tuple[list[int], int]:
     return offsets, total
 
 
-def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
+def _nodes(rng: "np.random.Generator") -> Iterator[_SingleNode]:
     numbers = count()
 
     def tensor(shape: Shape, scale: float = 0, zero_point: int = 0, is_constant: bool = False) -> Tensor:
@@ -82,12 +82,14 @@ def _nodes(rng: "np.random.Generator") -> Iterator[_LoneNode]:
     weights = partial(tensor, is_constant=True)
     image, dense, depthwise = tensor(_IMAGE, 0.05, -7), (_CHANNELS, 3, 3, _CHANNELS), (1, 3, 3, _CHANNELS)
     rectified = _WINDOW | {"fused_activation_function": "RELU"}
-    yield _LoneNode("CONV_2D", [image, weights(dense, 0.01)], tensor((), 0.7, 3), **_WINDOW)
-    yield _LoneNode("CONV_2D", [tensor(_IMAGE, 0.05, 140), weights(dense, 0.01, 131)], tensor((), 0.7, 129), **_WINDOW)
-    yield _LoneNode("DEPTHWISE_CONV_2D", [image, weights(depthwise, 0.01)], tensor((), 0.1, -90), **rectified)
-    yield _LoneNode("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
-    yield _LoneNode("TANH", [image], tensor((), 1 / 128))
-    yield _LoneNode("CONV_2D", [tensor(_IMAGE), weights(dense)], tensor(()), **_WINDOW)
-    yield _LoneNode("FULLY_CONNECTED", [tensor((1, 2048), 0.05, -7), weights((3, 2048), 0.01)], tensor((), 2, 3))
-    yield _LoneNode("QUANTIZE", [tensor(_IMAGE)], tensor((), 0.009, 3))
-    yield _LoneNode("SOFTMAX", [tensor((2, _CHANNELS))], tensor(()), beta=4.0)
+    yield _SingleNode("CONV_2D", [image, weights(dense, 0.01)], tensor((), 0.7, 3), **_WINDOW)
+    yield _SingleNode(
+        "CONV_2D", [tensor(_IMAGE, 0.05, 140), weights(dense, 0.01, 131)], tensor((), 0.7, 129), **_WINDOW
+    )
+    yield _SingleNode("DEPTHWISE_CONV_2D", [image, weights(depthwise, 0.01)], tensor((), 0.1, -90), **rectified)
+    yield _SingleNode("ADD", [image, tensor(_IMAGE, 0.03, 11)], tensor((), 0.07, 5))
+    yield _SingleNode("TANH", [image], tensor((), 1 / 128))
+    yield _SingleNode("CONV_2D", [tensor(_IMAGE), weights(dense)], tensor(()), **_WINDOW)
+    yield _SingleNode("FULLY_CONNECTED", [tensor((1, 2048), 0.05, -7), weights((3, 2048), 0.01)], tensor((), 2, 3))
+    yield _SingleNode("QUANTIZE", [tensor(_IMAGE)], tensor((), 0.009, 3))
+    yield _SingleNode("SOFTMAX", [tensor((2, _CHANNELS))], tensor(()), beta=4.0)

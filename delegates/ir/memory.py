@@ -1,16 +1,31 @@
-"""Buffers, and strided views on them. Reshapes, slices and transposes are only new views."""
+"""Constants, buffers, and strided views on buffers. A reshape, slice or transpose only makes a new view.
+
+A constant is described by a recipe, which is small, hashable and storable. `weights/` turns recipes into memory.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ...schema import Array, Shape
-from .constants import ITEM_SIZE, Constant, of_values
 
+ITEM_SIZE = {
+    "bool": 1,
+    "int8": 1,
+    "uint8": 1,
+    "int16": 2,
+    "uint16": 2,
+    "int32": 4,
+    "int64": 8,
+    "float16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+TYPE_NAMES = {np.dtype(name): name for name in ITEM_SIZE}  # far quicker than `dtype.name`
 Kind = Literal["input", "output", "state", "constant", "scratch"]
 """A function reads its inputs and constants, writes its outputs, and does both to state, which lasts between runs.
 
@@ -25,6 +40,49 @@ Place = tuple[str | int, ...]
 ("header", *name)                  the type and shape that the variable has now
 ("initialized", subgraph)          whether CALL_ONCE has run this subgraph
 """
+
+
+class Constant(NamedTuple):
+    """The array that `function` makes from `inputs` and `arguments`, which are plain numbers, text, bytes and tuples.
+
+    The functions "file", "tensor", "literal" and "view" copy nothing. Others are marked with `@recipe_function`.
+    """
+
+    function: str
+    type: str
+    shape: Shape
+    inputs: tuple["Constant", ...] = ()
+    arguments: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * ITEM_SIZE[self.type]
+
+
+def in_file(type: str, shape: Shape, offset: int) -> Constant:
+    """The bytes of the model's file from `offset` on."""
+    return Constant("file", type, shape, (), (("offset", offset),))
+
+
+def of_tensor(type: str, shape: Shape, subgraph: int, index: int, rounding: str) -> Constant:
+    """A tensor that the interpreter works out from the file alone: a sparse one, or the output of a folded node."""
+    return Constant("tensor", type, shape, (), (("subgraph", subgraph), ("index", index), ("rounding", rounding)))
+
+
+def of_values(values: Array) -> Constant:
+    """These very values, which travel with the plan."""
+    return Constant("literal", TYPE_NAMES[values.dtype], values.shape, (), (("data", values.tobytes()),))
+
+
+def derived(
+    function: Callable[..., None], type: str, shape: Shape, *inputs: Constant, **arguments: Hashable
+) -> Constant:
+    return Constant(function.__name__, type, shape, inputs, tuple(arguments.items()))
+
+
+def largest_literal(constant: Constant) -> int:
+    """In bytes, among all that the recipe is made from."""
+    return constant.nbytes if constant.function == "literal" else max(map(largest_literal, constant.inputs), default=0)
 
 
 @dataclass(eq=False, slots=True)
@@ -172,3 +230,8 @@ class View(NamedTuple):
             strides.append(step)
             left, step = left // size, step * size
         return self.restrided(shape, strides[::-1])
+
+
+def power_of_two_at_most(count: int) -> int:
+    """It is 1 for any count below that."""
+    return 1 << (max(count, 1).bit_length() - 1)

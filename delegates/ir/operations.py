@@ -5,16 +5,17 @@ An integer value must fit the type of `out`. It never reads an element that it w
 Operations take effect in order, and a failed check ends the run before any later change to state.
 """
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.window import WindowAxis
 from ...schema import Array, Shape
 from .expr import Expr, loads_in, walk, with_views
-from .memory import View
+from .memory import Buffer, View
 
 Scaling = Multiplier | Array | None
 """What turns int32 sums into `result`, with one entry or one for each channel.
@@ -22,6 +23,9 @@ Scaling = Multiplier | Array | None
 A Multiplier is applied, and float64 factors are multiplied and rounded half away from zero; both then saturate to
 int16. None leaves the sums as they are.
 """
+
+Fusion = tuple[NodePath, NodePath]
+"""A node, and the node into whose operation its work was fused."""
 
 ViewChange = Callable[[View], View]
 FormulaChange = Callable[[Expr], Expr]
@@ -229,3 +233,73 @@ class While:
 
 Operation = Computation | If | While
 Body = tuple[Operation, ...]
+
+
+class Function(NamedTuple):
+    """What one partition does. Its buffers are those that its operations mention."""
+
+    name: str
+    body: Body
+    fusions: tuple[Fusion, ...] = ()  # in the order that the passes made them
+
+
+def all_operations(body: Iterable[Operation]) -> Iterator[Operation]:
+    """In the order of the text, those inside `If` and `While` included."""
+    for operation in body:
+        yield operation
+        if not isinstance(operation, Computation):
+            for inner in operation.bodies():
+                yield from all_operations(inner)
+
+
+def computations(body: Iterable[Operation]) -> Iterator[Computation]:
+    return (operation for operation in all_operations(body) if isinstance(operation, Computation))
+
+
+def buffers_read(operation: Operation) -> set[Buffer]:
+    if isinstance(operation, Computation):
+        return {view.buffer for view in operation.sources()}
+    inner = (buffer for body in operation.bodies() for each in body for buffer in buffers_read(each))
+    return {operation.condition.buffer, *inner}
+
+
+def buffers_written(operation: Operation) -> set[Buffer]:
+    if isinstance(operation, Computation):
+        return {operation.out.buffer}
+    return {each.out.buffer for each in computations([operation])}
+
+
+def overwritten_buffers(function: Function) -> set[Buffer]:
+    """Those whose elements can change once they have a value: state, what loops carry, and what is updated."""
+    found: set[Buffer] = set()
+    elements: Counter[Buffer] = Counter()
+    for operation in computations(function.body):
+        buffer = operation.out.buffer
+        elements[buffer] += operation.out.size
+        if buffer.kind == "state" or isinstance(operation, Update) or elements[buffer] > buffer.size:
+            found.add(buffer)
+    return found
+
+
+def rewrite_bodies(function: Function, rewrite: Callable[[Body], Iterable[Operation]]) -> Function:
+    """Passes every body through `rewrite`: those inside `If` and `While` first, and the function's own last."""
+
+    def rewritten(body: Body) -> Body:
+        return tuple(rewrite(tuple(map(with_inner_rewritten, body))))
+
+    def with_inner_rewritten(operation: Operation) -> Operation:
+        if isinstance(operation, Computation):
+            return operation
+        return type(operation)(operation.node, operation.condition, *map(rewritten, operation.bodies()))
+
+    return function._replace(body=rewritten(function.body))
+
+
+def rewrite_computations(function: Function, rewrite: Callable[[Computation], Iterable[Operation]]) -> Function:
+    """Replaces each computation, wherever it is, with the list that `rewrite` gives for it. `[operation]` keeps it."""
+
+    def each_of(body: Body) -> Iterator[Operation]:
+        for operation in body:
+            yield from rewrite(operation) if isinstance(operation, Computation) else [operation]
+
+    return rewrite_bodies(function, each_of)

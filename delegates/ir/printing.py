@@ -9,11 +9,9 @@ import numpy as np
 from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.window import WindowAxis
-from .constants import Constant
 from .expr import Expr, walk
-from .function import Function
-from .memory import Buffer, Place, View
-from .operations import Body, Computation, Filter, If
+from .memory import Buffer, Constant, Place, View
+from .operations import Body, Computation, Filter, Function, If
 
 _PREFIXES = {"input": "in", "output": "out", "state": "state", "constant": "c", "scratch": "s"}
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
@@ -58,11 +56,11 @@ def place_text(place: Place) -> str:
 
 
 def constant_text(constant: Constant) -> str:
-    if constant.maker == "literal":
+    if constant.function == "literal":
         values = np.frombuffer(dict(constant.arguments)["data"], constant.type)
         return str(values.tolist()) if values.size <= _MOST_VALUES_SHOWN else f"<{values.size} values>"
     arguments = (f"{name}={value!r}" for name, value in constant.arguments)
-    return f"{constant.maker}({', '.join([*map(constant_text, constant.inputs), *arguments])})"
+    return f"{constant.function}({', '.join([*map(constant_text, constant.inputs), *arguments])})"
 
 
 def _body_lines(body: Body, names: BufferNames, indent: str) -> Iterator[str]:

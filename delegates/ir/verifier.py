@@ -5,9 +5,8 @@ import numpy as np
 from ...schema import Shape
 from .expr import RANGES, Expr, walk
 from .float_functions import FUNCTIONS
-from .function import Function
 from .memory import Buffer, View
-from .operations import Attend, Body, Computation, Convolve, If, Map, MatMul, Reduce, Softmax, Update
+from .operations import Attend, Body, Computation, Convolve, Function, If, Map, MatMul, Reduce, Softmax, Update
 from .printing import path_text
 
 _INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")

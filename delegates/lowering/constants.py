@@ -5,8 +5,8 @@ from ...schema import Array, Model
 from ...schema.model.content import file_offset
 from ...schema.model.values import is_mapped
 from ...schema.types import PACKED_BITS
-from ..ir.constants import ITEM_SIZE, Constant, derived, in_file, of_tensor, of_values
-from ..weights.makers import converted, dequantized, reinterpreted, unpacked
+from ..ir.memory import ITEM_SIZE, Constant, derived, in_file, of_tensor, of_values
+from ..weights.functions import converted, dequantized, reinterpreted, unpacked
 
 
 def recipe_of_array(values: Array, model: Model) -> Constant:
@@ -56,5 +56,5 @@ def as_signed(constant: Constant) -> Constant:
 
 def before_widening(constant: Constant) -> Constant:
     """The float16 values that float32 ones were made from, if they were. A filter can be packed straight from those."""
-    is_widened = constant.maker == converted.__name__ and constant.inputs[0].type == "float16"
+    is_widened = constant.function == converted.__name__ and constant.inputs[0].type == "float16"
     return constant.inputs[0] if is_widened else constant

@@ -9,13 +9,13 @@ from ..ir.expr import literal, load, parameter
 from ..ir.memory import View
 from ..ir.operations import If, While
 from .builder import Builder
-from .rules import VALUE_TYPES, can_lower, is_ordinary, lower_nodes, rule
+from .rules import VALUE_TYPES, can_lower, fits_in_buffer, lower_nodes, rule
 
 _MOST_BRANCHES = 16  # each nests the next
 
 
 def _is_value(tensor: Tensor) -> bool:
-    return tensor.type in VALUE_TYPES and is_ordinary(tensor)
+    return tensor.type in VALUE_TYPES and fits_in_buffer(tensor)
 
 
 def _can_inline(callee: Callee, results: Mapping[int, Tensor], changing: Set[int] = frozenset()) -> bool:
@@ -28,7 +28,7 @@ def _can_inline(callee: Callee, results: Mapping[int, Tensor], changing: Set[int
         return False
     given = (graph.inputs[position] for position in callee.used_positions)
     has_shapes = all(graph.outputs[position].shape == tensor.shape for position, tensor in results.items())
-    return has_shapes and all(t.is_constant or is_ordinary(t) for t in given) and all(map(can_lower, graph.nodes))
+    return has_shapes and all(t.is_constant or fits_in_buffer(t) for t in given) and all(map(can_lower, graph.nodes))
 
 
 def _inline(builder: Builder, callee: Callee, arguments: Mapping[int, View]) -> Sequence[Tensor]:

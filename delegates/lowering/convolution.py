@@ -1,17 +1,21 @@
-"""CONV_2D, DEPTHWISE_CONV_2D and the transposed convolutions."""
+"""Ordinary, depthwise and transposed convolutions.
+
+A 3-D convolution becomes a 2-D one, whose channels are the input planes that each output plane reads.
+"""
 
 import itertools
 import math
 from dataclasses import replace
 
 from ...kernels import Node
+from ...kernels.arithmetic.linear import FloatArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import ConvolutionParameters
-from ..ir.expr import literal, parameter
+from ..ir.expr import literal, load, parameter
 from ..ir.memory import View, scratch
-from .builder import Builder
-from .hybrid import Window, with_padding
-from .loads import spread
+from .builder import Builder, broadcast
+from .hybrid import Source, Window, with_padding
+from .movement import pad
 from .pooling import has_modest_padding
 from .rules import rule
 from .weighted import convolve, dense_source_of, has_constant_filter, pointwise, source_of, weights_of
@@ -20,6 +24,7 @@ _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an op
 _MOST_ROWS = 256
 _MOST_ROW_READS = 2**21
 _MOST_DEPTHWISE_TAPS = 128  # they are unrolled
+_MOST_3D_TAPS = 16  # along an axis. The input is copied once for each tap in depth.
 
 
 def _accepts(node: Node, parameters: ConvolutionParameters) -> bool:
@@ -160,9 +165,81 @@ def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: Convolut
             (top, down), (left, across) = transposed_phase(rows, y), transposed_phase(columns, x)
             pixels = out.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
             if gap and not (down.taps and across.taps):
-                builder.write(pixels, spread(gap, pixels.shape))
+                builder.write(pixels, broadcast(gap, pixels.shape))
                 continue
             met = taps_of_phase(taps_of_phase(weights, 1, top, rows.stride), 2, left, columns.stride)
             convolve(builder, parameters, pixels, source, (down, across), met)
 
     builder.output(node.output, node.output.shape, fill)
+
+
+def _accepts_3d(node: Node, parameters: ConvolutionParameters) -> bool:
+    if len(parameters.window) != 3:
+        return False
+    is_small = all(axis.taps <= _MOST_3D_TAPS for axis in parameters.window) and has_modest_padding(parameters.window)
+    return is_small and isinstance(parameters.arithmetic, FloatArithmetic) and has_constant_filter(parameters)
+
+
+def _stacked_planes(builder: Builder, data: View, deep: WindowAxis) -> Source:
+    """As [batch * output planes, height, width, taps * channels]."""
+    batch, _, height, width, channels = data.shape
+    before = max(deep.before, 0)
+    if before or deep.after:
+        padded = scratch(data.type, (batch, before + deep.size + deep.after, height, width, channels))
+        pad(builder, data, padded, (0, before, 0, 0, 0), literal(0, data.type))
+        data = padded
+    item, plane, row, pixel, channel = data.strides
+    planes = data.restrided(
+        (batch, deep.outputs, height, width, deep.taps, channels),
+        (item, plane * deep.stride, row, pixel, plane * deep.dilation, channel),
+        plane * (before - deep.before),
+    )
+    return Source(builder.reshaped(planes, (batch * deep.outputs, height, width, deep.taps * channels)))
+
+
+def _stacked_weights(builder: Builder, weights: View) -> View:
+    """From [depth, height, width, channels, outputs] to a filter for stacked planes."""
+    depth, height, width, channels, outputs = weights.shape
+    return builder.reshaped(weights.transposed((4, 1, 2, 0, 3)), (outputs, height, width, depth * channels))
+
+
+@rule(ConvolutionParameters, lambda node, parameters: parameters.kind == "dense" and _accepts_3d(node, parameters))
+def _lower_conv_3d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    (deep, down, across), (batch, planes, *image) = parameters.window, node.output.shape
+    source = _stacked_planes(builder, builder.view(parameters.data), deep)
+    weights = _stacked_weights(builder, weights_of(builder, parameters))
+    builder.output(
+        node.output,
+        (batch * planes, *image),
+        lambda out: convolve(builder, parameters, out, source, (down, across), weights),
+    )
+
+
+def _accepts_transposed_3d(node: Node, parameters: ConvolutionParameters) -> bool:
+    if parameters.kind != "transposed":
+        return False
+    has_every_phase = all(axis.dilation == 1 and axis.stride <= axis.taps for axis in parameters.window)
+    return (
+        _accepts_3d(node, parameters)
+        and has_every_phase
+        and math.prod(a.stride for a in parameters.window) <= _MOST_PARTS
+    )
+
+
+@rule(ConvolutionParameters, _accepts_transposed_3d)
+def _lower_transposed_conv_3d(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    (layers, rows, columns), out = parameters.window, builder.destination(node.output)
+    phases = [[transposed_phase(axis, k) for k in range(min(axis.stride, axis.size))] for axis in parameters.window]
+
+    weights = weights_of(builder, parameters).transposed((0, 1, 2, 4, 3))
+    for z, (front, deep) in enumerate(phases[0]):
+        source = _stacked_planes(builder, builder.view(parameters.data), deep)
+        planes = out.sliced(1, z, deep.outputs, layers.stride)
+        images = scratch(out.type, (source.values.shape[0], *out.shape[2:]))
+        for (y, (top, down)), (x, (left, across)) in itertools.product(*map(enumerate, phases[1:])):
+            pixels = images.sliced(1, y, down.outputs, rows.stride).sliced(2, x, across.outputs, columns.stride)
+            met = weights
+            for axis, first_tap in enumerate((front, top, left)):
+                met = taps_of_phase(met, axis, first_tap, parameters.window[axis].stride)
+            convolve(builder, parameters, pixels, source, (down, across), _stacked_weights(builder, met))
+        builder.write(planes, load(builder.reshaped(images, planes.shape)))

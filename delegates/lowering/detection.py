@@ -13,8 +13,7 @@ from ..ir.expr import Expr, call, literal, load, maximum, minimum, parameter, se
 from ..ir.integers import centred
 from ..ir.memory import View, constant, scratch
 from ..ir.operations import While
-from .builder import Builder
-from .loads import everywhere, positions, rows_at, spread
+from .builder import Builder, broadcast, broadcast_scalar, positions, rows_at
 from .ranking import NO_KEY, key_of, position_in
 from .rules import rule
 
@@ -38,7 +37,7 @@ def _corners(builder: Builder, offsets: Tensor, parameters: DetectionParameters)
     stored = builder.reshaped(builder.view(offsets), offsets.shape[1:]).transposed((1, 0))
     raw_moves, raw_growths = (load(stored.sliced(0, first, 2)) for first in (0, 2))
     if offsets.type == "float32":
-        scales = [spread(constant(part), shape) for part in np.split(parameters.scales, 2)]
+        scales = [broadcast(constant(part), shape) for part in np.split(parameters.scales, 2)]
         moves, growths = raw_moves / scales[0], call("exp", raw_growths / scales[1])
     else:
         by_byte = real_values(offsets, np.arange(256).astype(offsets.dtype)).astype(np.float64) / parameters.scales
@@ -86,16 +85,16 @@ def _suppress(builder: Builder, keys: View, corners: View, parameters: Detection
         best = load(builder.reshaped(builder.reduce("max", load(leaders), leaders.shape, axes=[0]), ()))
         goes_on = builder.compute((best > NO_KEY) & (load(count) < parameter(limit)), ())
     with builder.inner_body() as body:
-        builder.update(kept.sliced(0, 0, 1), load(count), everywhere(best, (1,)))
+        builder.update(kept.sliced(0, 0, 1), load(count), broadcast_scalar(best, (1,)))
         builder.write(count, load(count) + 1)
         group = load(builder.compute(position_in(best) / parameter(row[1]), ()))
         start = group * parameter(row[1])
-        anchor = everywhere(position_in(best) - start, (4, 1))
+        anchor = broadcast_scalar(position_in(best) - start, (4, 1))
         winner = builder.compute(load(corners.sliced(1, 0, 1), anchor), (4, 1))
-        boxes = ([spread(view.sliced(0, k, 1), row) for k in range(4)] for view in (winner, corners))
-        own = load(keys.sliced(0, 0, 1), everywhere(start, row))
+        boxes = ([broadcast(view.sliced(0, k, 1), row) for k in range(4)] for view in (winner, corners))
+        own = load(keys.sliced(0, 0, 1), broadcast_scalar(start, row))
         clashes = _overlap(*boxes) > parameter(parameters.most_overlap, "float32")
-        left = builder.compute(select(~clashes & (own < everywhere(best, row)), own, NO_KEY), row)
+        left = builder.compute(select(~clashes & (own < broadcast_scalar(best, row)), own, NO_KEY), row)
         builder.update(keys.sliced(0, 0, 1), start, load(left))
         builder.update(leaders.sliced(0, 0, 1), group, load(builder.reduce("max", load(left), row, axes=[1])))
     builder.operations.append(While(builder.path, goes_on, test=tuple(test), body=tuple(body)))
@@ -111,18 +110,18 @@ def _lower_detection(builder: Builder, node: Node, parameters: DetectionParamete
     kept = _suppress(builder, _candidates(builder, given, scores, parameters), corners, parameters).with_axis(1)
 
     def or_zero(value: Expr, shape: Shape) -> Expr:
-        return select(spread(kept, shape) > NO_KEY, value, 0)
+        return select(broadcast(kept, shape) > NO_KEY, value, 0)
 
     position = or_zero(position_in(load(kept)), kept.shape)
     labels = builder.compute(position / parameter(anchors), kept.shape)
     chosen = builder.compute(position - load(labels) * parameter(anchors), kept.shape)
     shape = (limit, classes)
-    rows = builder.compute(_real(given, rows_at(scores, spread(chosen, shape), shape)), shape)
+    rows = builder.compute(_real(given, rows_at(scores, broadcast(chosen, shape), shape)), shape)
     if not parameters.is_per_class:
         best = builder.reduce("max", key_of(load(rows), positions(1, shape)), shape, axes=[1])
         labels = builder.compute(position_in(load(best)), kept.shape)
     results = (
-        or_zero(rows_at(corners.transposed((1, 0)), spread(chosen, (limit, 4)), (limit, 4)), (limit, 4)),
+        or_zero(rows_at(corners.transposed((1, 0)), broadcast(chosen, (limit, 4)), (limit, 4)), (limit, 4)),
         or_zero(load(labels).to("float32"), kept.shape),
         or_zero(load(rows.sliced(1, 0, 1), load(labels)), kept.shape),
     )

@@ -1,5 +1,6 @@
-"""Elementwise ops. Any chain of them from one 8-bit tensor to another is one table, filled by their own kernels."""
+"""Elementwise ops. A chain of them from one 8-bit tensor to another becomes one lookup table."""
 
+import math
 from typing import get_args
 
 import numpy as np
@@ -7,18 +8,17 @@ import numpy as np
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.checks import EIGHT_BIT
-from ...kernels.parameters.elementwise import ElementwiseParameters, SelectParameters
+from ...kernels.parameters.elementwise import ElementwiseParameters, PowerParameters, SelectParameters
 from ...schema import Array, Shape
-from ..ir.expr import Expr, check, clamp, load, loads_in, parameter, table, with_views
-from .builder import Builder, Tabled
-from .formulas import AnyElementwise, Formula, formula_of
-from .linear_sums import linear_sum
-from .loads import spread
+from ..ir.expr import Expr, call, check, clamp, literal, load, loads_in, parameter, select, sqrt, table, with_views
+from .builder import Builder, Tabled, broadcast
+from .formulas import AnyElementwise, Formula, formula_of, linear_sum
 from .rules import rule
 
 _MOST_INPUTS = 16
 _WORTH_A_SEARCH = 2**12  # elements
 _PATTERNS = np.arange(256, dtype=np.uint8)
+_LARGEST_EXPONENT = 16  # each factor adds its rounding error
 
 
 def _can_tabulate(node: Node, parameters: AnyElementwise) -> bool:
@@ -96,7 +96,7 @@ def _operand(builder: Builder, tensor: Tensor, shape: Shape, out_shape: Shape) -
         if tensor.is_constant:
             return parameter(tensor.array.item(), load(view).type)
         shape = ()
-    return spread(view if view.shape == shape else builder.reshaped(view, shape), out_shape)
+    return broadcast(view if view.shape == shape else builder.reshaped(view, shape), out_shape)
 
 
 def _tabulate(builder: Builder, node: Node, parameters: AnyElementwise) -> Tabled | None:
@@ -130,3 +130,37 @@ def _lookup(x: Expr, entries: Array, source_type: str) -> Expr:
     if np.array_equal(np.clip(values + shift, low, high), wide):
         return clamp(x + parameter(shift), low, high)
     return table(x, entries)
+
+
+def power(x: Expr, exponent: float) -> Expr:
+    """As C's pow, for a finite exponent."""
+    if exponent == int(exponent):
+        return _whole_power(x if exponent >= 0 else 1.0 / x, abs(int(exponent)))
+    base = select(x.equals(-math.inf), -x, x)  # the one negative number that has such powers
+    if abs(exponent) == 0.5:
+        root = abs(sqrt(base))
+        return root if exponent > 0 else 1.0 / root
+    return call("exp", call("log", base) * parameter(exponent, x.type))
+
+
+def _whole_power(x: Expr, exponent: int) -> Expr:
+    if exponent < 2:
+        return x if exponent else literal(1, x.type)
+    even = _whole_power(x * x, exponent // 2)
+    return even * x if exponent % 2 else even
+
+
+def is_small_exponent(exponent: float) -> bool:
+    return abs(exponent) <= _LARGEST_EXPONENT
+
+
+def _accepts_power(node: Node, parameters: PowerParameters) -> bool:
+    exponent = parameters.exponent
+    return exponent is not None and is_small_exponent(exponent) and (node.output.type == "float32" or exponent >= 0)
+
+
+@rule(PowerParameters, _accepts_power)
+def _lower_power(builder: Builder, node: Node, parameters: PowerParameters) -> None:
+    assert parameters.exponent is not None
+    base = load(builder.view(node.input(0)).broadcast(node.output.shape))
+    builder.write(builder.destination(node.output), power(base, parameters.exponent))

@@ -9,10 +9,9 @@ from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters.language import ExpertMatrices, ExpertsParameters
 from ..ir.expr import Expr, call, check, clamp, fma, load, parameter, select
 from ..ir.memory import View, constant
-from ..weights.filters import fields_of
-from .builder import Builder
+from ..weights.filters import packed_form
+from .builder import Builder, broadcast, positions, rows_at
 from .formulas import approximate_gelu
-from .loads import positions, rows_at, spread
 from .ranking import key_of, order_of, ranks_of
 from .rules import rule
 
@@ -37,7 +36,7 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
     ranks = ranks_of(builder, builder.compute(key_of(load(choices), positions(1, given.shape)), given.shape))
     order = order_of(builder, ranks, routes).transposed((1, 0))
     chosen = builder.compute(rows_at(choices.transposed((1, 0)), load(order), order.shape), order.shape)
-    tokens = spread(builder.compute(load(order) / parameter(active), order.shape), (routes, width))
+    tokens = broadcast(builder.compute(load(order) / parameter(active), order.shape), (routes, width))
     inputs = builder.compute(rows_at(data, tokens, (routes, width)), (routes, width))
 
     gates, values = (_products(builder, inputs, each, chosen, experts) for each in (parameters.gate, parameters.up))
@@ -48,14 +47,14 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
     scales = builder.reshaped(builder.view(parameters.expert_scales), (experts, 1))
     factors = builder.compute(rows_at(scales, load(choices), given.shape) * load(shares), given.shape)
     shape = (routes // active, active, width)
-    factor, rank = (spread(builder.reshaped(view, (*shape[:2], 1)), shape) for view in (factors, ranks))
+    factor, rank = (broadcast(builder.reshaped(view, (*shape[:2], 1)), shape) for view in (factors, ranks))
     builder.define(node.output, builder.reduce("add", rows_at(results, rank, shape) * factor, shape, axes=[1]))
 
 
 def _stored(builder: Builder, matrices: ExpertMatrices) -> tuple[View, bool]:
     """The weights, and whether each byte has two. Int4 stays packed if its blocks are whole bytes."""
     view = builder.view(matrices.weights)
-    if (fields := fields_of(view)) and matrices.depth // matrices.blocks % 2 == 0:
+    if (fields := packed_form(view)) and matrices.depth // matrices.blocks % 2 == 0:
         return constant(fields.bytes), True
     return view, matrices.has_paired_values
 
@@ -65,14 +64,14 @@ def _products(builder: Builder, inputs: View, matrices: ExpertMatrices, chosen: 
     (weights, is_paired), routes = _stored(builder, matrices), inputs.shape[0]
     units, blocks, length = matrices.units, matrices.blocks, matrices.depth // matrices.blocks // (1 + is_paired)
     shape = (routes, 1, units, blocks, length)  # with five axes, a back end keeps no address for each row of weights
-    expert = spread(builder.reshaped(chosen, (routes, 1, 1, 1, 1)), shape)
+    expert = broadcast(builder.reshaped(chosen, (routes, 1, 1, 1, 1)), shape)
 
     def of_expert(view: View, columns: int) -> Expr:
         by_expert = builder.reshaped(view, (units, experts, blocks, columns)).transposed((1, 0, 2, 3))
         return rows_at(by_expert, expert, shape)
 
     def along_rows(view: View) -> Expr:
-        return spread(builder.reshaped(builder.dense(view), (routes, 1, 1, blocks, length)), shape)
+        return broadcast(builder.reshaped(builder.dense(view), (routes, 1, 1, blocks, length)), shape)
 
     weight = of_expert(weights, length)
     if is_paired:

@@ -17,8 +17,7 @@ from ...kernels.parameters.language import GatedDeltaParameters
 from ...schema import Array, Shape
 from ..ir.expr import Expr, call, literal, load, parameter, select
 from ..ir.memory import View, constant, scratch
-from .builder import Builder
-from .loads import everywhere, spread
+from .builder import Builder, broadcast, broadcast_scalar
 from .movement import pad
 from .rules import rule
 
@@ -61,12 +60,12 @@ def _padded(builder: Builder, sequence: View, steps: int) -> View:
 
 def _rows(builder: Builder, sequence: View, start: Expr, length: int) -> View:
     first = sequence.sliced(2, 0, length)
-    offset = everywhere(start, first.shape) * parameter(sequence.strides[2])
+    offset = broadcast_scalar(start, first.shape) * parameter(sequence.strides[2])
     return builder.compute(load(first, offset), first.shape)
 
 
 def _where(mask: Array, value: Expr, shape: Shape) -> Expr:
-    return select(spread(constant(mask), shape), value, 0)
+    return select(broadcast(constant(mask), shape), value, 0)
 
 
 def _decays(builder: Builder, log_decay: View) -> View:
@@ -74,7 +73,7 @@ def _decays(builder: Builder, log_decay: View) -> View:
     *heads, length, _ = log_decay.shape
     shape = (*heads, length, length, length + 1)
     last, step, first = np.ogrid[:length, :length, : length + 1]
-    terms = _where((first <= step) & (step <= last), spread(log_decay.with_axis(2), shape), shape)
+    terms = _where((first <= step) & (step <= last), broadcast(log_decay.with_axis(2), shape), shape)
     sums = builder.reshaped(builder.reduce("add", terms, shape, axes=[3]), (*heads, length, length + 1))
     return builder.compute(call("exp", load(sums)), sums.shape)
 
@@ -87,7 +86,9 @@ def _inverse(builder: Builder, matrix: View) -> View:
     def lower_left_blocks(size: int) -> Expr:
         return _where((row // size == column // size + 1) & (row // size % 2 == 1), load(matrix), shape)
 
-    inverse = builder.compute(spread(constant(np.eye(shape[2], dtype=np.float32)), shape) - lower_left_blocks(1), shape)
+    inverse = builder.compute(
+        broadcast(constant(np.eye(shape[2], dtype=np.float32)), shape) - lower_left_blocks(1), shape
+    )
     while size < shape[2]:
         change = builder.product(inverse, builder.product(builder.compute(lower_left_blocks(size), shape), inverse))
         inverse, size = builder.compute(load(inverse) - load(change), shape), 2 * size
@@ -109,17 +110,17 @@ def _chunk(
         (product.sliced(2, 0, length), product.sliced(2, length, length))
         for product in (builder.product(stacked, state), builder.product(stacked, key_columns))
     )
-    errors = load(value) - spread(since_start, rows) * load(key_recall)
-    corrections = builder.compute(spread(rate, rows) * errors, rows)
+    errors = load(value) - broadcast(since_start, rows) * load(key_recall)
+    corrections = builder.compute(broadcast(rate, rows) * errors, rows)
     if length > 1:
-        influence = builder.compute(spread(rate, square) * load(between) * spread(key_likeness, square), square)
+        influence = builder.compute(broadcast(rate, square) * load(between) * broadcast(key_likeness, square), square)
         corrections = builder.product(_inverse(builder, influence), corrections)
-    weights = _where(np.tri(length, dtype=bool), load(between) * spread(query_likeness, square), square)
+    weights = _where(np.tri(length, dtype=bool), load(between) * broadcast(query_likeness, square), square)
     recent = builder.product(builder.compute(weights, square), corrections)
-    answers = builder.compute(spread(since_start, rows) * load(query_recall) + load(recent), rows)
+    answers = builder.compute(broadcast(since_start, rows) * load(query_recall) + load(recent), rows)
     until_end = between.sliced(2, length - 1, 1).transposed((0, 1, 3, 2))
-    learnt = builder.product(key_columns, builder.compute(spread(until_end, rows) * load(corrections), rows))
-    remembered = spread(since_start.sliced(2, length - 1, 1), state.shape) * load(state)
+    learnt = builder.product(key_columns, builder.compute(broadcast(until_end, rows) * load(corrections), rows))
+    remembered = broadcast(since_start.sliced(2, length - 1, 1), state.shape) * load(state)
     following = builder.compute(remembered + load(learnt), state.shape)
     if length > 1:
         zero_if_finite = builder.reduce("add", load(answers) * 0.0, rows, axes=range(4))
@@ -135,13 +136,13 @@ def _answer_step_by_step(builder: Builder, answers: View, state: View, *sequence
         def now(sequence: View, shape: Shape, is_column: bool = False) -> Expr:
             first = sequence.sliced(2, 0, 1)
             first = first.transposed((0, 1, 3, 2)) if is_column else first
-            return load(first.broadcast(shape), everywhere(step, shape) * parameter(sequence.strides[2]))
+            return load(first.broadcast(shape), broadcast_scalar(step, shape) * parameter(sequence.strides[2]))
 
         query, key, value, rate, log_decay = sequences
         decayed = load(state) * call("exp", now(log_decay, shape))
         recall = builder.reduce("add", now(key, shape, is_column=True) * decayed, shape, axes=[2])
         correction = builder.compute((now(value, row.shape) - load(recall)) * now(rate, row.shape), row.shape)
-        following = builder.compute(decayed + now(key, shape, is_column=True) * spread(correction, shape), shape)
+        following = builder.compute(decayed + now(key, shape, is_column=True) * broadcast(correction, shape), shape)
         builder.write(state, load(following))
         answer = builder.reduce("add", now(query, shape, is_column=True) * load(state), shape, axes=[2])
         builder.update(row, step * parameter(answers.strides[2]), load(answer))

@@ -8,8 +8,7 @@ from ...kernels.arithmetic.window import WindowAxis
 from ..ir.expr import Expr, literal, load, maximum, minimum, select
 from ..ir.integers import nearest_integer, round_half_away
 from ..ir.memory import View, scratch
-from .builder import Builder
-from .loads import spread
+from .builder import Builder, broadcast
 from .movement import pad
 
 Window = tuple[WindowAxis, WindowAxis]
@@ -34,7 +33,7 @@ def as_bytes(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bo
 
     def quantize() -> Source:
         steps, scales, zero_points = (_asymmetric if asymmetric else _symmetric)(builder, data, axes)
-        raw = steps if zero_points is None else steps + spread(zero_points, data.shape)
+        raw = steps if zero_points is None else steps + broadcast(zero_points, data.shape)
         return Source(builder.compute(raw, data.shape, "int8"), scales, zero_points)
 
     return builder.once(("quantized", data, axes, asymmetric), quantize)
@@ -68,7 +67,7 @@ def _nan_unless_finite(scale: Expr) -> Expr:
 def _symmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View, View | None]:
     found = builder.reduce("max", _nan_as_infinity(abs(load(data)), axes), data.shape, axes)
     largest = builder.compute(select(load(found) > 0.0, load(found), 127.0), found.shape)
-    real = load(data) * (127.0 / spread(largest, data.shape))
+    real = load(data) * (127.0 / broadcast(largest, data.shape))
     steps = _nearest(real, literal(-127, "float32"), literal(127, "float32"))
     return steps, builder.compute(_nan_unless_finite(load(largest) / 127.0), found.shape), None
 
@@ -82,6 +81,6 @@ def _asymmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Ex
     offset = round_half_away(select(128.0 - below < above + 127.0, -128.0 - below, 127.0 - above))
     scales = builder.compute(_nan_unless_finite(scale.to("float32")), lowest.shape)
     zero_points = builder.compute(minimum(maximum(offset, -128), 127), lowest.shape)
-    zero_point = spread(zero_points, data.shape).to("float32")
-    real = load(data) * (1.0 / spread(scales, data.shape))
+    zero_point = broadcast(zero_points, data.shape).to("float32")
+    real = load(data) * (1.0 / broadcast(scales, data.shape))
     return _nearest(real, -128.0 - zero_point, 127.0 - zero_point), scales, zero_points

@@ -1,10 +1,12 @@
 """Ops that only move values. Most become views, and so cost nothing."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.movement import (
+    BlockBatchParameters,
     FillParameters,
     JoinParameters,
     MirrorPadParameters,
@@ -12,12 +14,11 @@ from ...kernels.parameters.movement import (
     ReshapeParameters,
     ViewParameters,
 )
+from ...schema import Shape
 from ..ir.expr import Expr, load, parameter, table
 from ..ir.memory import View, scratch
-from .builder import Builder, Padded, Tabled
-from .joins import is_repeat, part_views
-from .loads import spread
-from .rules import VALUE_TYPES, rule
+from .builder import Builder, Padded, Tabled, broadcast
+from .rules import VALUE_TYPES, is_repeat, part_views, rule
 
 
 def _moves_plain_values(node: Node, parameters: Parameters) -> bool:
@@ -75,7 +76,7 @@ def pad(builder: Builder, source: View, out: View, before: Sequence[int], fill: 
         for first, count in ((0, start), (start + size, out.shape[axis] - start - size)):
             if count:
                 margin = out.sliced(axis, first, count)
-                builder.write(margin, fill if isinstance(fill, Expr) else spread(fill, margin.shape))
+                builder.write(margin, fill if isinstance(fill, Expr) else broadcast(fill, margin.shape))
         out = out.sliced(axis, start, size)
     builder.write(out, load(source))
 
@@ -120,3 +121,38 @@ def _lower_mirror_pad(builder: Builder, node: Node, parameters: MirrorPadParamet
                     builder.write(middles[axis].sliced(axis, start, count), load(mirrored))
 
     rearrange(builder, node, move)
+
+
+def _accepts_blocks(node: Node, parameters: BlockBatchParameters) -> bool:
+    return node.output.type in VALUE_TYPES and all(min(pair) >= 0 for pair in parameters.margins)
+
+
+def _spatial(builder: Builder, parameters: BlockBatchParameters, type: str, batched: Shape) -> tuple[View, View]:
+    """New memory for the spatial tensor with its margins, and a view on it whose C order is the batched tensor's."""
+    count, batch = len(parameters.blocks), batched[0] // math.prod(parameters.blocks)
+    axes, rest = list(zip(batched[1:], parameters.blocks, strict=False)), batched[1 + count :]
+    whole = scratch(type, (batch, *map(math.prod, axes), *rest))
+    split = builder.reshaped(whole, (batch, *(size for axis in axes for size in axis), math.prod(rest)))
+    within, between = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
+    return whole, split.transposed((*within, 0, *between, 2 * count + 1))
+
+
+@rule(BlockBatchParameters, lambda node, parameters: parameters.to_batch and _accepts_blocks(node, parameters))
+def _lower_space_to_batch(builder: Builder, node: Node, parameters: BlockBatchParameters) -> None:
+    source = builder.view(node.input(0))
+    whole, batched = _spatial(builder, parameters, source.type, node.output.shape)
+    before = [0, *(count for count, _ in parameters.margins)]
+    assert not isinstance(parameters.zero, bytes)
+    fill = parameter(parameters.zero, load(source).type)
+    pad(builder, source, whole, before + [0] * (len(source.shape) - len(before)), fill)
+    builder.define(node.output, batched)
+
+
+@rule(BlockBatchParameters, lambda node, parameters: not parameters.to_batch and _accepts_blocks(node, parameters))
+def _lower_batch_to_space(builder: Builder, node: Node, parameters: BlockBatchParameters) -> None:
+    source = builder.view(node.input(0))
+    whole, batched = _spatial(builder, parameters, source.type, source.shape)
+    builder.write(batched, load(builder.reshaped(source, batched.shape)))
+    for axis, (before, _) in enumerate(parameters.margins, start=1):
+        whole = whole.sliced(axis, before, node.output.shape[axis])
+    builder.define(node.output, whole)

@@ -4,8 +4,7 @@ from ...kernels import Node
 from ...kernels.parameters.reduce import TopKParameters
 from ..ir.expr import INT32_RANGE, RANGES, Expr, literal, load, parameter, select
 from ..ir.memory import View, scratch
-from .builder import Builder
-from .loads import positions, spread
+from .builder import Builder, broadcast, positions
 from .movement import pad
 from .rules import rule
 
@@ -33,7 +32,7 @@ def ranks_of(builder: Builder, keys: View) -> View:
     """For [rows, count] keys, how many in its row are larger than each."""
     rows, count = keys.shape
     shape = (rows, count, count)
-    is_larger = spread(keys.with_axis(2), shape) > spread(keys.with_axis(1), shape)
+    is_larger = broadcast(keys.with_axis(2), shape) > broadcast(keys.with_axis(1), shape)
     return builder.reshaped(builder.reduce("add", is_larger.to("int32"), shape, axes=[1]), keys.shape)
 
 
@@ -41,7 +40,7 @@ def order_of(builder: Builder, ranks: View, k: int) -> View:
     """As [rows, k], where in its row each of the first k ranks is."""
     rows, count = ranks.shape
     shape = (rows, k, count)
-    found = select(spread(ranks.with_axis(1), shape).equals(positions(1, shape)), positions(2, shape), 0)
+    found = select(broadcast(ranks.with_axis(1), shape).equals(positions(1, shape)), positions(2, shape), 0)
     return builder.reshaped(builder.reduce("max", found, shape, axes=[2]), (rows, k))
 
 
@@ -67,7 +66,7 @@ def _largest(builder: Builder, keys: View, k: int, group: int, levels: int) -> V
     position = position_in(load(_largest(builder, leaders, k, group, levels - 1)))
     chosen = builder.compute(position - position / parameter(groups) * parameter(groups), (rows, k))
     shape = (rows, group, k)
-    members = load(grouped.restrided(shape, (*grouped.strides[:2], 0)), spread(chosen.with_axis(1), shape))
+    members = load(grouped.restrided(shape, (*grouped.strides[:2], 0)), broadcast(chosen.with_axis(1), shape))
     return _largest_by_ranking(builder, builder.reshaped(builder.compute(members, shape), (rows, group * k)), k)
 
 

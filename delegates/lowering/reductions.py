@@ -11,9 +11,8 @@ from ...kernels.parameters.reduce import ArgExtremeParameters, ExtremeParameters
 from ..ir.expr import RANGES, Expr, clamp, load, maximum, minimum, parameter, select
 from ..ir.integers import centred
 from ..ir.memory import View
-from .builder import Builder
+from .builder import Builder, broadcast, positions
 from .formulas import to_output
-from .loads import positions, spread
 from .rules import rule
 
 _NUMBERS = ("float32", "int64", "int32", *RANGES)
@@ -71,5 +70,5 @@ def _lower_arg_extreme(builder: Builder, node: Node, parameters: ArgExtremeParam
         return _finish(builder, node, first, load(first) & (2**_POSITION_BITS - 1))
     combine: Literal["min", "max"] = "max" if parameters.finds_largest else "min"
     extremes, none = builder.reduce(combine, load(data), shape, axes), parameter(count)
-    first = builder.reduce("min", select(load(data).equals(spread(extremes, shape)), position, none), shape, axes)
+    first = builder.reduce("min", select(load(data).equals(broadcast(extremes, shape)), position, none), shape, axes)
     _finish(builder, node, first, select(load(first) < none, load(first), 0))  # only NaN matches nothing

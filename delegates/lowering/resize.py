@@ -10,8 +10,7 @@ from ...schema import Array, Shape
 from ..ir.expr import Expr, clamp, load
 from ..ir.integers import rounding_shift
 from ..ir.memory import View
-from .builder import Builder
-from .loads import along
+from .builder import Builder, along
 from .movement import rearrange
 from .rules import VALUE_TYPES, rule
 

@@ -1,16 +1,16 @@
-"""Which nodes can be lowered, and by what."""
+"""The registry of lowering rules, and the loop that applies them to a partition."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...kernels import Node, Tensor
 from ...kernels.parameters import Parameters, parameters_of
-from ..ir.constants import TYPE_NAMES
+from ...kernels.parameters.movement import JoinParameters
 from ..ir.expr import RANGES
-from ..ir.function import Function
+from ..ir.memory import TYPE_NAMES, View, scratch
+from ..ir.operations import Function
 from ..protocol import Partition
 from .builder import Builder
-from .joins import set_destinations_in_joins
 
 _P = TypeVar("_P")
 VALUE_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -48,12 +48,12 @@ def rule(
 
 def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
     for found in _RULES.get(type(parameters), ()):
-        if all(map(is_ordinary, found.operands(node))) and found.accepts(node, parameters):
+        if all(map(fits_in_buffer, found.operands(node))) and found.accepts(node, parameters):
             return found
     return None
 
 
-def is_ordinary(tensor: Tensor) -> bool:
+def fits_in_buffer(tensor: Tensor) -> bool:
     """Whether a buffer can hold it: it has a numeric type, a sane zero point, and is neither empty nor vast."""
     low, high = RANGES.get(tensor.type, (-128, 255))
     is_modest = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
@@ -70,7 +70,7 @@ def can_lower(node: Node) -> bool:
 def lower(partition: Partition) -> Function:
     """The operations, in order and not yet fused, that give every visible tensor its values."""
     first, last = partition.nodes[0], partition.nodes[-1]
-    builder = Builder(first.context, set(filter(is_ordinary, partition.visible)), partition.carried)
+    builder = Builder(first.context, set(filter(fits_in_buffer, partition.visible)), partition.carried)
     builder.path = ((first.subgraph, first.index),)  # these copies count as the first node's work
     builder.read_carried()
     builder.path = ()
@@ -94,3 +94,33 @@ def lower_node(builder: Builder, node: Node) -> None:
     found = _rule_for(node, parameters)
     assert found is not None
     found.lower(builder, node, parameters)
+
+
+def part_views(node: Node, parameters: JoinParameters, whole: View) -> list[View]:
+    """Where each input lies in the joined tensor."""
+    views, start, axis = [], 0, parameters.axis
+    for part in node.inputs:
+        view = whole.sliced(axis, start, 1 if parameters.is_new_axis else part.shape[axis])
+        start += view.shape[axis]
+        if parameters.is_new_axis:
+            view = view.restrided(part.shape, view.strides[:axis] + view.strides[axis + 1 :])
+        views.append(view)
+    return views
+
+
+def is_repeat(node: Node, parameters: JoinParameters) -> bool:
+    """Whether it joins one tensor to itself, as each layer of a language model does its mask."""
+    is_plain = not parameters.is_new_axis and all(entries is None for entries in parameters.tables)
+    return is_plain and len(set(node.inputs)) == 1 < len(node.inputs)
+
+
+def set_destinations_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
+    """Comes before the nodes are lowered. It goes from the last back, so nested joins share the outermost's memory."""
+    computed = {output for node in nodes for output in node.outputs}
+    for node in reversed(nodes):
+        if isinstance(parameters := parameters_of(node), JoinParameters) and not is_repeat(node, parameters):
+            whole = builder.destinations.setdefault(node.output, scratch(node.output.type, node.output.shape))
+            views = part_views(node, parameters, whole)
+            for part, view, entries in zip(node.inputs, views, parameters.tables, strict=True):
+                if part in computed and entries is None:
+                    builder.destinations.setdefault(part, view)

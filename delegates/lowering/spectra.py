@@ -8,12 +8,10 @@ import math
 
 from ...kernels import Node
 from ...kernels.parameters.spectra import ComplexPartParameters, HadamardParameters, RealFftParameters
-from ..ir.constants import derived
 from ..ir.expr import Expr, fma, literal, load, maximum, select, sqrt
-from ..ir.memory import View, constant, scratch
-from ..weights import transforms
-from .builder import Builder
-from .loads import along
+from ..ir.memory import View, constant, derived, scratch
+from ..weights import functions
+from .builder import Builder, along
 from .movement import pad
 from .rules import rule
 
@@ -52,7 +50,7 @@ def _lower_real_fft(builder: Builder, node: Node, parameters: RealFftParameters)
     images, bins = signal.size // (height * length), length // 2 + 1
     spectra = _along_rows(builder, builder.reshaped(signal, (images * height, length)))
     if height > 1:
-        matrix = constant(derived(transforms.complex_fourier_matrix, "float32", (2 * height, 2 * height)))
+        matrix = constant(derived(functions.complex_fourier_matrix, "float32", (2 * height, 2 * height)))
         spectra = builder.product(matrix, builder.reshaped(spectra, (1, images, 2 * height, bins)))
     builder.define(node.output, builder.reshaped(spectra, (images * height, 2, bins)).transposed((0, 2, 1)))
 
@@ -69,13 +67,13 @@ def _cut_or_padded(builder: Builder, signal: View, lengths: tuple[int, ...]) -> 
 def _along_rows(builder: Builder, frames: View) -> View:
     """From [frames, length] to [..., 2, bins]: the real parts, and then the imaginary ones.
 
-    Between passes the values are [frames, frequencies, 2, interleaved signals]. `weights/transforms.py` has the rest.
+    Between passes the values are [frames, frequencies, 2, interleaved signals]. See `functions.fourier_pass`.
     """
     (count, length), values = frames.shape, frames
     radices = tuple(_radices(length))
     for done in range(1, len(radices) + 1):
-        shape = frequencies, _, depth = transforms.fourier_pass_shape(radices[:done])
-        recipe = derived(transforms.fourier_pass, "float32", shape, radices=radices[:done], length=length)
+        shape = frequencies, _, depth = functions.fourier_pass_shape(radices[:done])
+        recipe = derived(functions.fourier_pass, "float32", shape, radices=radices[:done], length=length)
         if done < len(radices):
             columns = length // math.prod(radices[:done])
             values = builder.product(constant(recipe), builder.reshaped(values, (count, frequencies, depth, columns)))
@@ -84,7 +82,7 @@ def _along_rows(builder: Builder, frames: View) -> View:
             rows = builder.reshaped(values, (count // block, block, frequencies, depth)).transposed((0, 2, 1, 3))
             values = builder.product(rows, builder.dense(constant(recipe).transposed((0, 2, 1))))
     spectra = (values.shape[0], values.shape[2], 2, length // 2 + 1)
-    offsets = derived(transforms.fourier_positions, "int32", spectra[3:], radices=radices, step=values.strides[1])
+    offsets = derived(functions.fourier_positions, "int32", spectra[3:], radices=radices, step=values.strides[1])
     parts = values.restrided(spectra, (values.strides[0], values.strides[2], 1, 0))
     return builder.compute(load(parts, along(constant(offsets), 3, spectra)), spectra)
 
@@ -116,7 +114,7 @@ def _lower_hadamard_rotation(builder: Builder, node: Node, parameters: HadamardP
     """The matrix is the Kronecker product of smaller ones, each of which mixes one digit of the position."""
     values, columns = builder.view(node.input(0)), 1
     for radix in reversed(_radices(parameters.size)):
-        matrix = constant(derived(transforms.hadamard_matrix, "float32", (radix, radix)))
+        matrix = constant(derived(functions.hadamard_matrix, "float32", (radix, radix)))
         count = values.size // (radix * columns)
         if columns == 1:
             values = builder.product(builder.reshaped(values, (1, 1, count, radix)), matrix)

@@ -1,22 +1,25 @@
-"""Each kind of arithmetic of convolutions and matrix products, as a source, a filter and a formula."""
+"""Builds the `Convolve` for a convolution or matrix product in float, integer, 16x8 or hybrid arithmetic."""
 
-from ...kernels.arithmetic.fixed_point import Multiplier
+import math
+from dataclasses import replace
+
+from ...kernels.arithmetic.fixed_point import INT32_MAX, Multiplier
 from ...kernels.arithmetic.linear import BlockwiseArithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from ...kernels.arithmetic.window import WindowAxis
 from ...kernels.parameters.weighted import WeightedParameters
 from ...schema import Array, Shape
-from ..ir.constants import derived
-from ..ir.expr import RANGES, Expr, clamp, load, result
-from ..ir.integers import quantized
-from ..ir.memory import View, constant
+from ..ir.expr import RANGES, Expr, clamp, literal, load, parameter, result
+from ..ir.integers import quantized, round_half_away
+from ..ir.memory import View, constant, derived, scratch
 from ..ir.operations import Convolve, Filter, Scaling
 from ..weights.filters import weight_sums_of
-from ..weights.makers import dequantized_by_block
-from .builder import Builder
+from ..weights.functions import dequantized_by_block
+from .builder import Builder, broadcast
 from .constants import as_signed, as_type, before_widening
 from .hybrid import Source, as_bytes, as_centred
-from .loads import spread
-from .wide_sums import convolve_wide, has_wide_sums
+
+_MOST_TERMS_IN_32_BITS = INT32_MAX // (2**15 * 128)
+_MOST_TERMS = INT32_MAX // (255 * 128)
 
 
 def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
@@ -114,7 +117,7 @@ def convolve(
         if isinstance(arithmetic, BlockwiseArithmetic) and arithmetic.zero_points is None:
             filter = Filter(weights, block_scales=builder.constant(arithmetic.scales))
         real = _real_sums(builder, parameters, source, filter, out.shape, units)
-        formula = clamp(real if bias is None else real + spread(bias, out.shape), *arithmetic.bounds)
+        formula = clamp(real if bias is None else real + broadcast(bias, out.shape), *arithmetic.bounds)
     builder.operations.append(
         Convolve(
             builder.path, out, formula, source.values, window, filter, zero_point=zero_point, is_depthwise=is_depthwise
@@ -147,10 +150,55 @@ def _real_sums(
     arithmetic = parameters.arithmetic
     assert source.scales is not None
     total = result("int32" if isinstance(arithmetic, HybridArithmetic) else "float32")
-    input_scale = spread(source.scales, shape)
+    input_scale = broadcast(source.scales, shape)
     if source.zero_points is not None:
-        total -= spread(source.zero_points, shape).to(total.type) * spread(constant(weight_sums_of(filter)), shape)
+        total -= broadcast(source.zero_points, shape).to(total.type) * broadcast(
+            constant(weight_sums_of(filter)), shape
+        )
     if not isinstance(arithmetic, HybridArithmetic):
         return total * input_scale
-    total, scale = total.to("float32"), spread(builder.constant(_of_units(arithmetic.weight_scales, units)), shape)
+    total, scale = total.to("float32"), broadcast(builder.constant(_of_units(arithmetic.weight_scales, units)), shape)
     return total * scale * input_scale if arithmetic.weight_scale_first else total * (input_scale * scale)
+
+
+def has_wide_sums(parameters: WeightedParameters) -> bool:
+    arithmetic = parameters.arithmetic
+    return (
+        isinstance(arithmetic, IntegerArithmetic)
+        and arithmetic.accumulator == "int64"
+        and arithmetic.requantization in ("wide_multiplier", "float64")
+        and (arithmetic.input_zero_point, arithmetic.weight_zero_point) == (0, 0)
+        and (parameters.data.type, parameters.weights.dtype.name) == ("int16", "int8")
+        and parameters.weights.size // parameters.units <= _MOST_TERMS
+        and RANGES["int16"][0] <= arithmetic.bounds.low <= arithmetic.bounds.high <= RANGES["int16"][1]
+    )
+
+
+def convolve_wide(
+    builder: Builder, plain: Convolve, bias: View | None, arithmetic: IntegerArithmetic, units: slice
+) -> None:
+    """Adds the operations that do what `plain` does, with sums of 64 bits, and then add the bias and requantize."""
+    source, shape = plain.source, plain.out.shape
+
+    def sums_of(values: View) -> Expr:
+        builder.operations.append(replace(plain, out=(sums := scratch("int32", shape)), source=values))
+        return load(sums).to("int64")
+
+    def by_unit(values: Array) -> Expr:
+        return broadcast(constant(values if values.size == 1 else values[units]), shape)
+
+    if math.prod(plain.filter.weights.shape[1:]) <= _MOST_TERMS_IN_32_BITS:
+        total = sums_of(source)
+    else:  # the sums of each byte of the source do fit 32 bits
+        high = builder.compute(load(source) >> 8, source.shape, "int8")
+        low = builder.compute(load(source) & 255, source.shape, "uint8")
+        total = (sums_of(high) << 8) + sums_of(low)
+    if bias:
+        total += broadcast(bias, shape)
+    if arithmetic.requantization == "float64":
+        steps = round_half_away(total.to("float64") * by_unit(arithmetic.factors))
+    else:  # as `Multiplier.apply_wide`
+        bits = by_unit(15 - arithmetic.multiplier.exponent)
+        steps = (total * by_unit(arithmetic.multiplier.mantissa16) + (literal(1, "int64") << (bits - 1))) >> bits
+    shifted = steps + parameter(arithmetic.output_zero_point, steps.type)
+    builder.write(plain.out, clamp(shifted, *arithmetic.bounds).to("int32"))

@@ -1,8 +1,8 @@
 """The native back end. With a plan in the cache, it imports nothing that lowers, schedules or compiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +11,19 @@ from ...system.cores import usable_cores
 from ...system.forks import fork_delayed
 from ..cache import PLANS, key_of
 from ..dump import is_dumping
-from ..ir.constants import largest_literal
+from ..ir.memory import largest_literal
 from ..protocol import Partition, Planner
 from ..weights import Weights
 from .instance import Fallback, NativeProgram
-from .levels import Level
 from .plan import Plan, decode_plan, encode_plan
 from .workers import Workers
 
-if TYPE_CHECKING:
-    from ..passes import Pass
-
 _LARGEST_STORED_LITERAL = 2**18  # a larger one may be made from the model's weights, which the cache never holds
+
+
+class Level(NamedTuple):
+    name: str  # of an instruction set, such as "avx2"
+    identity: str  # a digest of everything that affects its machine code
 
 
 class NativeBackend:
@@ -71,12 +72,6 @@ class NativeBackend:
 
         target = LEVELS[self.level.name]
         return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner, takes_shortcuts)
-
-    def passes(self, shapes_vary: bool) -> Mapping[str, "Pass"]:
-        from .pipeline import passes_for
-        from .targets import LEVELS
-
-        return passes_for(LEVELS[self.level.name], shapes_vary)
 
     def _key(self, key: str | None, kind: str) -> str | None:
         return key_of(kind, key, self.level.identity, str(self._threads)) if key and not is_dumping() else None

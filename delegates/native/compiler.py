@@ -1,18 +1,18 @@
-"""From specs to machine code: remembered, read from the cache, or compiled now on all cores."""
+"""Turns kernel specs into machine code, which comes from memory, from the disk cache, or from LLVM on all cores."""
 
 import ctypes
+import struct
 import threading
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...system.forks import fork_delayed
 from ...system.threads import map_in_threads, uninterrupted
 from ..cache import KERNELS, key_of, source_digest
-from .emit.driver import RunSpec, ServeSpec
-from .emit.elf import machine_code
-from .emit.emitter import Spec
+from .driver import RunSpec, ServeSpec
 from .host import Machine, load_llvm, machine_for
+from .microkernels.emitter import Spec
 from .targets import Target
 
 _MOST_REMEMBERED = 512
@@ -23,6 +23,14 @@ _ATTRIBUTES = (
 )
 _LLVMLITE_WITH_KNOWN_INTERNALS = ("0.45.", "0.46.", "0.47.", "0.48.", "0.49.", "0.50.")
 _lock = threading.RLock()
+CODE_ALIGNMENT = 64
+_SECTION_HEADER, _SYMBOL, _RELOCATION = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
+_PROGRAM_BITS, _RELOCATIONS = 1, 4  # types of section
+_IS_LOADED, _IS_CODE = 2, 4  # flags of a section
+_X86_RELATIVE = (2, 4)  # PC32 and PLT32
+_ARM_PAGE = 275  # ADR_PREL_PG_HI21
+_ARM_WITHIN_PAGE = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}  # ADD and LDST*_ABS_LO12_NC, with their shifts
+_ARM_ADR, _ARM_REACH, _PAGE = 0x10000000, 2**20, 4096
 
 
 def module_text(spec: Spec, target: Target, machine: Machine | None = None) -> str:
@@ -104,3 +112,57 @@ def _object_file(generator: Any, module: Any) -> bytes:
 @cache
 def compiler_for(target: Target) -> Compiler:
     return uninterrupted(lambda: Compiler(target))
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int  # for relocations: the symbol table
+    info: int  # for relocations: the section that they change
+    alignment: int
+    entry_size: int
+
+
+def machine_code(elf: bytes) -> bytes:
+    """The function comes first, and its constants follow."""
+    (first,), (count,) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
+    sections = [_Section(*_SECTION_HEADER.unpack_from(elf, first + k * _SECTION_HEADER.size)) for k in range(count)]
+    loaded = [k for k, section in enumerate(sections) if section.type == _PROGRAM_BITS and section.flags & _IS_LOADED]
+    code, starts = bytearray(), {}
+    for index in sorted(loaded, key=lambda k: not sections[k].flags & _IS_CODE):
+        starts[index] = len(code)
+        code += _section_bytes(elf, sections[index])
+        code += bytes(-len(code) % CODE_ALIGNMENT)
+    for section in sections:
+        if section.type == _RELOCATIONS and section.info in starts:
+            for offset, kind, symbol, addend in _RELOCATION.iter_unpack(_section_bytes(elf, section)):
+                _, _, _, owner, value, _ = _SYMBOL.unpack_from(
+                    elf, sections[section.link].offset + symbol * _SYMBOL.size
+                )
+                if owner not in starts:
+                    raise RuntimeError("LLVM made a kernel that calls a library")
+                _relocate(code, kind, at=starts[section.info] + offset, target=starts[owner] + value + addend)
+    return bytes(code)
+
+
+def _section_bytes(elf: bytes, section: _Section) -> bytes:
+    return elf[section.offset : section.offset + section.size]
+
+
+def _relocate(code: bytearray, kind: int, at: int, target: int) -> None:
+    (word,) = struct.unpack_from("<I", code, at)
+    to_page = target - target % _PAGE - at
+    if kind in _X86_RELATIVE:
+        word = (target - at) % 2**32
+    elif kind == _ARM_PAGE and abs(to_page) < _ARM_REACH:
+        # ADRP would tie the code to the start of a page. ADR finds the same "page", counted from the code's own start.
+        word = _ARM_ADR | (to_page & 3) << 29 | (to_page >> 2 & 0x7FFFF) << 5 | word & 31
+    elif kind in _ARM_WITHIN_PAGE:
+        word |= target % _PAGE >> _ARM_WITHIN_PAGE[kind] << 10
+    else:
+        raise RuntimeError(f"LLVM made a kernel with a relocation of kind {kind}")
+    struct.pack_into("<I", code, at, word)

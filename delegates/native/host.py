@@ -5,7 +5,6 @@ import sys
 from functools import cache
 from typing import Any, NamedTuple
 
-from .levels import LEVEL_VARIABLE
 from .targets import LEVELS, Target
 
 
@@ -90,12 +89,12 @@ def allowed_levels(wanted: str | None) -> list[Target]:
     levels = host_levels()
     names = [level.name for level in levels]
     if wanted and wanted not in names:
-        raise ValueError(f"{LEVEL_VARIABLE} is {wanted!r}, and this CPU has only {', '.join(names)}")
+        raise ValueError(f"FEATHERLITE_ISA is {wanted!r}, and this CPU has only {', '.join(names)}")
     return levels[names.index(wanted) :] if wanted else levels
 
 
 def machine_for(target: Target) -> Machine:
-    """Kernels call nothing, so every system gets the code that Linux does, in ELF, which `emit/elf.py` reads.
+    """Kernels call nothing, so every system gets the code that Linux does, in ELF, which `compiler.py` reads.
 
     With a triple for Windows, LLVM would call the C library's `__chkstk` in each kernel that has a large frame.
     """

@@ -17,8 +17,24 @@ from ..timing import seconds_for
 from ..weights import Weights
 from . import packing  # noqa: F401  # a plan's recipes name its makers
 from .executable import Executable
-from .instructions import CLEAR, DONE, END, FAILED, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD
-from .plan import CODE, FIRST_PLACE, FLAGS, SCRATCH, WORDS, Plan
+from .plan import (
+    CLEAR,
+    CODE,
+    DONE,
+    END,
+    FAILED,
+    FIRST_PLACE,
+    FLAGS,
+    INSTRUCTION_BYTES,
+    INSTRUCTION_WORDS,
+    JUMP,
+    JUMP_IF,
+    PARALLEL,
+    SCRATCH,
+    WORD,
+    WORDS,
+    Plan,
+)
 from .workers import Workers
 
 _LEAST_SECONDS = 1e-8
@@ -34,7 +50,7 @@ class NativeProgram:
     """It never changes, and holds no memory that a run writes."""
 
     def __init__(self, plan: Plan, weights: Weights, workers: Workers, fallback: Fallback | None = None) -> None:
-        self.fallback = fallback
+        self.fallback, self.fusions = fallback, plan.fusions
         self.plan, self.workers, self.scratch_bytes = plan, workers, plan.scratch_bytes
         self.code = _executables.get(plan.code) or _executables.setdefault(plan.code, Executable(plan.code))
         self._constants = weights.arrays(plan.constants)
@@ -116,7 +132,7 @@ class NativeInstance:
         run_samples(self, inputs, outputs, count, threads=1 if has_state else 1 + self._workers.count)
 
     def repeat(self, table: Array) -> bool:
-        """Runs the samples of a table that `emit/driver.py` describes. Returns False if a check failed on one."""
+        """Runs the samples of a table that `driver.py` describes. Returns False if a check failed on one."""
         if self._program.plan.serve:
             self._workers.wake(self._program.code, self._program.plan.serve)
         position = table[1] = self._entry

@@ -9,27 +9,21 @@ import warnings
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
 
 import numpy as np
 
 from ...system.threads import uninterrupted
 from ..cache import KERNELS, key_of, source_digest
+from .backend import Level, NativeBackend
 from .executable import Executable, may_use_amx
 
-LEVEL_VARIABLE = "FEATHERLITE_ISA"
 _CHANGING_FIELDS = ("cpu MHz", "bogomips", "BogoMIPS")
 _PASSED = b"passed"
 
 
-class Level(NamedTuple):
-    name: str
-    identity: str  # stands for all that decides its machine code
-
-
 def chosen_level() -> Level:
     """Raises RuntimeError if this process cannot run generated code."""
-    level = _level_for(os.environ.get(LEVEL_VARIABLE) or None)
+    level = _level_for(os.environ.get("FEATHERLITE_ISA") or None)
     # Each process must ask, so a refusal is never stored.
     return _level_for("avx512-vbmi") if level.name == "amx" and not may_use_amx() else level
 
@@ -74,7 +68,6 @@ def _passes_self_check(level: Level) -> bool:
     if KERNELS.read(key) == _PASSED:
         return True
     from ..self_check import first_wrong_op
-    from .backend import NativeBackend
 
     try:
         op = first_wrong_op(lambda planner: NativeBackend(level, threads=1, planner=planner))

@@ -4,42 +4,48 @@ While it works, an address is one number: `base * _BASE_SPAN + offset`. So the u
 and they are taken apart only at the end.
 """
 
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...kernels.memory import ALIGNMENT
 from ...schema import Array
-from ..ir.constants import Constant, derived, of_values
-from ..ir.memory import Buffer
+from ..ir.memory import Buffer, Constant, derived, of_values
 from ..protocol import Planner
-from ..weights.makers import filled
-from .emit.driver import RunSpec, ServeSpec
-from .emit.emitter import COLUMNS, PARAMETER, Spec, pack_words
-from .instructions import (
+from ..weights.functions import filled
+from .driver import RunSpec, ServeSpec
+from .launch import Launch, Operand, row_length
+from .microkernels.emitter import COLUMNS, PARAMETER, Spec, pack_words
+from .plan import (
     CLEAR,
+    CODE,
     DONE,
     END,
     FAILED,
+    FIRST_PLACE,
+    FLAGS,
     INSTRUCTION_BYTES,
     INSTRUCTION_WORDS,
     JUMP,
     JUMP_IF,
     JUMP_UNLESS,
+    NUMBER,
     PARALLEL,
+    SCRATCH,
     WORD,
+    WORDS,
+    Failure,
+    Plan,
 )
-from .launch import Launch, Operand
-from .plan import CODE, FIRST_PLACE, FLAGS, NUMBER, SCRATCH, WORDS, Failure, Plan
-from .row_pointers import NO_RING, Column, row_pointers
 from .schedule import Jump, Label, Phase, Schedule
-from .schedule.rows import row_length
 from .schedule.tasks import Call, RowTable, Task
 from .targets import Target
 
 _BASE_SPAN = 2**40
+NO_RING = 2**62
+_ENTRIES_AT_ONCE = 2**13  # each takes some 200 bytes while it is worked out
 
 
 def kernels_of(schedule: Schedule) -> list[Spec]:
@@ -180,7 +186,7 @@ class _Linker:
             size += slots * len(table.rows)
         return row_pointers(columns, size), lines
 
-    def _columns(self, table: RowTable, slots: int, first_entry: int) -> Iterator[Column]:
+    def _columns(self, table: RowTable, slots: int, first_entry: int) -> Iterator["Column"]:
         entry = first_entry
         for operand in table.launch.operands:
             buffer, item = operand.buffer, operand.buffer.item_size
@@ -224,3 +230,57 @@ class _Linker:
         length = 1 << (left + row_length(buffer) + right + ALIGNMENT).bit_length()  # so that many layers share one
         row = derived(filled, buffer.type, (length,), value=fill)
         return self._constant(row) + max(operand.shift, 0) * buffer.item_size
+
+
+class Column(NamedTuple):
+    """One slot of one table. Each field is an int, or within this file an array of them."""
+
+    base: Any  # row r of the buffer is at base + r % depth * pitch
+    depth: Any
+    pitch: Any
+    first_row: Any
+    batch_step: Any
+    row_step: Any
+    stride: Any
+    tap: Any
+    source_height: Any
+    padding: Any  # the address for rows outside the source
+    launch_height: Any
+    start: Any  # the launch's row in the first line
+    lines: Any
+    slots: Any  # in a line of the table
+    entry: Any  # where the first line's pointer goes
+
+
+def row_pointers(columns: Sequence[Column], size: int) -> Array:
+    table = np.empty(size, np.int64)
+    for some in [columns] if 0 < size <= _ENTRIES_AT_ONCE else _in_pieces(columns):
+        _fill_columns(table, some)
+    return table
+
+
+def _in_pieces(columns: Sequence[Column]) -> Iterator[list[Column]]:
+    piece: list[Column] = []
+    entries = 0
+    for column in columns:
+        for done in range(0, column.lines, _ENTRIES_AT_ONCE):
+            lines, part = min(column.lines - done, _ENTRIES_AT_ONCE), column
+            if lines < column.lines:
+                part = column._replace(start=column.start + done, lines=lines, entry=column.entry + done * column.slots)
+            piece.append(part)
+            if (entries := entries + lines) >= _ENTRIES_AT_ONCE:
+                yield piece
+                piece, entries = [], 0
+    if piece:
+        yield piece
+
+
+def _fill_columns(table: Array, columns: Sequence[Column]) -> None:
+    fields = np.fromiter(chain.from_iterable(columns), np.int64).reshape(len(columns), -1).T
+    lines = Column(*fields).lines
+    each = Column(*fields.repeat(lines, axis=1))
+    line = np.arange(each.lines.size) - (lines.cumsum() - lines).repeat(lines)
+    image, y = np.divmod(each.start + line, each.launch_height)
+    y = y * each.stride + each.tap
+    inside = each.base + (each.first_row + image * each.batch_step + y * each.row_step) % each.depth * each.pitch
+    table[each.entry + line * each.slots] = np.where((y >= 0) & (y < each.source_height), inside, each.padding)

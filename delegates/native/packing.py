@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ...schema import Array
-from ..weights.makers import maker
+from ..weights.functions import recipe_function
 
 LANE_BYTES = 4
 """Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
@@ -60,7 +60,7 @@ def _lane_channels(channels: int, registers: int, lanes: int, block: int, is_pai
     return np.minimum(order, channels - 1)
 
 
-@maker
+@recipe_function
 def channel_constants(
     out: Array, bias: Array, *scaling: Array, method: ScalingMethod, lanes: int, block: int, is_paired: bool
 ) -> None:
@@ -80,7 +80,7 @@ def channel_constants(
     np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1, out=out)
 
 
-@maker
+@recipe_function
 def bias_less_zero_point(out: Array, bias: Array, weight_sums: Array, *, zero_point: int, excess: int) -> None:
     """For a source that keeps its zero point. `excess` is what the weights' own adds to each of their sums."""
     out[...] = bias - out.dtype.type(zero_point) * (weight_sums - excess)  # integers wrap, as the kernel's do
@@ -110,7 +110,7 @@ def _rows(values: Array, channels: Array) -> Array:
     return values[first : first + count] if is_in_order else values[channels.reshape(-1)]
 
 
-@maker
+@recipe_function
 def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paired: bool, zero_point: int) -> None:
     """Each block of registers is [step, register, lane], where a lane holds one step's weights for one channel."""
     registers, steps, lanes, per_lane = out.shape
@@ -128,7 +128,7 @@ def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paire
             part -= np.array(zero_point).astype(part.dtype)
 
 
-@maker
+@recipe_function
 def word_weights(
     out: Array, stored: Array, *scales: Array, outputs: int, bits: int, per_step: int, block: int, is_paired: bool
 ) -> None:
@@ -168,14 +168,14 @@ def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
     return moved
 
 
-@maker
+@recipe_function
 def narrow_weights(out: Array, weights: Array, *, runs: int) -> None:
     """[step, channel, lane], where the lanes run along the window."""
     _, channels, lanes = out.shape
     out[...] = _runs(weights, runs, lanes).reshape(channels, -1, lanes).transpose(1, 0, 2)
 
 
-@maker
+@recipe_function
 def depthwise_weights(out: Array, weights: Array, *, zero_point: int) -> None:
     """Floats are [block, tap, 1, lane, 1]. Integers are [block, pair of taps, register, lane, tap of the pair]."""
     blocks, _, block, lanes, _ = out.shape

@@ -1,33 +1,32 @@
 """From a function to a plan: the passes, selection, scheduling, code generation and linking, in that order."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
 from ..dump import Dump
-from ..ir.function import Function, computations
-from ..ir.operations import Operation
+from ..ir.operations import Function, Operation, computations
+from ..ir.printing import constant_text, path_text, place_text
 from ..passes import Pass, run_passes
 from ..passes.attention import find_attention
-from ..passes.blockwise_weights import widen_blocks
-from ..passes.copies import remove_copies
-from ..passes.dead_code import remove_dead_code
+from ..passes.cleanup import remove_copies, remove_dead_code
+from ..passes.expansion import expand_softmax, widen_blocks
 from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.lines import fold_into_lines
-from ..passes.softmax import expand_softmax
 from ..passes.winograd import use_winograd
 from ..protocol import Planner
 from .compiler import compiler_for, module_text
-from .emit.emitter import Spec
 from .launch import Launch
 from .linking import kernels_of, link
-from .passes.attention_feeds import add_attention_feeds
-from .passes.feeds import add_feeds
-from .passes.long_rows import pad_long_rows
-from .plan import Plan
-from .plan_text import plan_text
+from .microkernels.emitter import Spec
+from .passes import convert_attention_operands, convert_operands, pad_long_rows
+from .plan import CLEAR, CODE, END, FAILED, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD, Plan
 from .schedule import Schedule
-from .select import has_attention_kernel, has_blockwise_kernel, has_few_weights, select_launch, wants_epilogue
+from .select import select_launch, wants_epilogue
+from .select.attention import has_attention_kernel
+from .select.storage import has_blockwise_kernel
+from .select.tiled import has_few_weights
 from .targets import Target
 
 
@@ -39,10 +38,10 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True) 
         "softmax": expand_softmax,
         "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
-        "feeds": partial(add_feeds, target=target),
+        "operands": partial(convert_operands, target=target),
         "long_rows": pad_long_rows,
         "fusion": partial(fuse, wants_epilogue=partial(wants_epilogue, target=target)),
-        "attention_feeds": partial(add_attention_feeds, target=target),
+        "attention_operands": partial(convert_attention_operands, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan
         if takes_shortcuts:
@@ -66,7 +65,7 @@ def make_plan(
     specs = kernels_of(schedule)
     dump.write("kernels.ll", lambda: _kernels_text(specs, target))
     code = compiler_for(target).machine_code(specs)
-    plan = link(schedule, code, target, planner)
+    plan = link(schedule, code, target, planner)._replace(fusions=function.fusions)
     dump.write("plan.txt", lambda: plan_text(plan, _kernel_names(code)))
     return plan
 
@@ -78,3 +77,35 @@ def _kernel_names(code: dict[Spec, bytes]) -> dict[int, str]:
 
 def _kernels_text(specs: list[Spec], target: Target) -> str:
     return "\n".join(f"; kernel {number}: {spec!r}\n{module_text(spec, target)}" for number, spec in enumerate(specs))
+
+
+def plan_text(plan: Plan, kernel_names: dict[int, str]) -> str:
+    """`kernel_names` goes by a kernel's offset in the code."""
+    places = [place_text(place) for place, _ in plan.places]
+    names = ["", "code", "words", "scratch", "flags", *places, *(f"c{k}" for k in range(len(plan.constants)))]
+    lines = [f"code: {len(plan.code)} bytes", f"words: {plan.words.size}", f"scratch: {plan.scratch_bytes} bytes"]
+    lines += [f"c{k}: {c.type}{list(c.shape)} = {constant_text(c)}" for k, c in enumerate(plan.constants)]
+    lines.append("")
+    for index, node in enumerate(plan.nodes):
+        start = index * INSTRUCTION_WORDS
+        first, *arguments = plan.words[start : start + INSTRUCTION_WORDS].tolist()
+        if plan.bases[start] == CODE:
+            line = arguments[1] // WORD
+            out = f"{names[plan.bases[line]]}+{plan.words[line]}"
+            text = f"{kernel_names[first]}, {arguments[2]} rows, from {out}  # {path_text(node)}"
+        else:
+            text = _control_text(plan, first, arguments, tested=f"{names[plan.bases[start + 2]]}+{arguments[1]}")
+        lines.append(f"{index:4}  {text}")
+    return "\n".join([*lines, ""])
+
+
+def _control_text(plan: Plan, opcode: int, arguments: Sequence[int], tested: str) -> str:
+    if opcode == END:
+        return "fail" if arguments[0] == FAILED else "end"
+    if opcode == CLEAR:
+        return f"clear {arguments[1]} flags"
+    if opcode == PARALLEL:
+        tasks = plan.words[arguments[0] // WORD :][: 2 * arguments[1]].reshape(-1, 2) // (INSTRUCTION_BYTES, 1)
+        return "in parallel: " + ", ".join(f"{first} to {first + count - 1}" for first, count in tasks.tolist())
+    condition = "" if opcode == JUMP else f" {'if' if opcode == JUMP_IF else 'unless'} {tested}"
+    return f"jump to {arguments[0] // INSTRUCTION_BYTES}{condition}"

@@ -1,4 +1,16 @@
-"""A plan: one partition, compiled, as plain data that holds no real address. It can be stored, shared and printed."""
+"""A plan is one compiled partition as plain data. It holds no real address, so it can be stored and shared.
+
+The instructions of a plan, which the driver walks. Each is four int64 words.
+
+| first word | then | meaning |
+|---|---|---|
+| a kernel's address | words, table, rows | Calls the kernel. |
+| END | status | Returns the status: DONE or FAILED. |
+| CLEAR | address, count | Sets bytes to zero. |
+| PARALLEL | tasks, count, helpers | Shares out tasks, and waits for them all. A task is (first call, calls). |
+| JUMP | target, cycles | A loop's jump back says what a turn costs, so that the driver can pause for Ctrl-C. |
+| JUMP_IF, JUMP_UNLESS | target, address | Jumps if the byte at the address is not zero, or if it is. |
+"""
 
 import json
 from itertools import accumulate, pairwise
@@ -8,13 +20,20 @@ import numpy as np
 
 from ...kernels import NodePath
 from ...schema import Array
-from ..ir.constants import Constant
-from ..ir.memory import Place
+from ..ir.memory import Constant, Place
 
 NUMBER, CODE, WORDS, SCRATCH, FLAGS, FIRST_PLACE = range(6)
 """What a word can be relative to. The plan's places follow, and then its constants."""
 
 _LENGTH_BYTES = 8
+WORD = 8
+INSTRUCTION_WORDS = 4
+INSTRUCTION_BYTES = INSTRUCTION_WORDS * WORD
+OPCODES = END, CLEAR, PARALLEL, JUMP, JUMP_IF, JUMP_UNLESS = range(6)
+DONE, FAILED = range(2)
+
+MAILBOX_BYTES = 128
+"""A team's memory is one of these for the caller, and one for each worker."""
 
 
 class Failure(NamedTuple):
@@ -34,6 +53,7 @@ class Plan(NamedTuple):
     has_loops: bool
     nodes: tuple[NodePath, ...]  # for each instruction; empty for one that is not a call
     failures: tuple[Failure, ...]  # for each flag
+    fusions: tuple[tuple[NodePath, NodePath], ...] = ()  # as in `Program.fusions`
 
 
 def encode_plan(plan: Plan) -> bytes:
@@ -56,7 +76,7 @@ def encode_plan(plan: Plan) -> bytes:
         return recipes[recipe][0]
 
     numbered = plan._asdict() | {"constants": list(map(number, plan.constants))}
-    listed = [(each.maker, each.type, each.shape, inputs, each.arguments) for each, (_, inputs) in recipes.items()]
+    listed = [(each.function, each.type, each.shape, inputs, each.arguments) for each, (_, inputs) in recipes.items()]
     fields = json.dumps([listed, numbered], default=blob, separators=(",", ":"))
     header = f"[{json.dumps(list(map(len, blobs)))},{fields}]".encode()
     return b"".join([len(header).to_bytes(_LENGTH_BYTES, "little"), header, *blobs])
@@ -76,8 +96,10 @@ def decode_plan(stored: bytes) -> Plan:
         return np.ndarray(value["shape"], value["type"], data) if "type" in value else data
 
     recipes: list[Constant] = []
-    for maker, type_name, shape, inputs, arguments in listed:
-        recipes.append(Constant(maker, type_name, tuple(shape), tuple([recipes[k] for k in inputs]), frozen(arguments)))
+    for function, type_name, shape, inputs, arguments in listed:
+        recipes.append(
+            Constant(function, type_name, tuple(shape), tuple([recipes[k] for k in inputs]), frozen(arguments))
+        )
     fields = {name: frozen(value) for name, value in numbered.items()}
     fields["constants"] = tuple([recipes[k] for k in fields["constants"]])
     fields["failures"] = tuple([Failure(*each) for each in fields["failures"]])

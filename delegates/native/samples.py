@@ -35,7 +35,7 @@ class _Lane:
 
     def run(self, start: int, stop: int) -> int:
         """Returns `stop`, or the number of a sample on which a check failed."""
-        # `emit/driver.py` describes this table.
+        # `driver.py` describes this table.
         words = [stop - start, 0, len(self.outputs), len(self.outputs) + len(self.inputs)]
         for memory, samples in self.outputs:
             words += _address(samples, start), _address(memory, 0), memory.nbytes, memory.nbytes, 0

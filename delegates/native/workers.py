@@ -9,7 +9,7 @@ from contextlib import suppress
 from ...kernels.memory import address_of, aligned_bytes
 from ...schema import Array
 from .executable import Executable
-from .instructions import MAILBOX_BYTES
+from .plan import MAILBOX_BYTES
 
 _SPINS = 20_000  # some hundreds of microseconds: enough to bridge the gap between invokes in a loop
 _Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

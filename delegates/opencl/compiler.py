@@ -12,8 +12,7 @@ import pyopencl as cl
 
 from ..cache import KERNELS, key_of
 from .codegen.prelude import prelude
-from .devices import Device
-from .errors import ELSEWHERE, explained
+from .devices import ELSEWHERE, Device, explained
 from .traits import Traits
 
 _MOST_KEPT = 2048

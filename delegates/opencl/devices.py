@@ -1,12 +1,14 @@
-"""Finds the OpenCL devices, and picks one."""
+"""Finds and picks OpenCL devices, and turns their drivers' errors into messages that say what to do."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 import pyopencl as cl
 
-from ..sizes import power_of_two_at_most
+from ..ir.memory import power_of_two_at_most
 from .traits import Traits
 
 _KINDS = {"gpu": cl.device_type.GPU, "accelerator": cl.device_type.ACCELERATOR, "cpu": cl.device_type.CPU}
@@ -17,6 +19,7 @@ _INSTALL = (
     "(`apt install pocl-opencl-icd`, or `conda install -c conda-forge pocl`)."
 )
 _first_process = cache(os.getpid)  # a forked child inherits its parent's answer
+ELSEWHERE = 'pick another device (`featherlite devices` lists them), or use backend="auto"'
 
 
 @dataclass(frozen=True)
@@ -111,3 +114,33 @@ def _describe(handle: cl.Device) -> Device:
     )
     driver = f"{platform} {handle.driver_version.strip()}"
     return Device(handle, handle.name.strip(), kind, handle.vendor.strip(), driver, traits)
+
+
+def too_little_memory(device: str, problem: str) -> RuntimeError:
+    return RuntimeError(
+        f"the OpenCL device {device} has too little memory: {problem}. "
+        f"Use a smaller batch or input, close other programs that use the device, {ELSEWHERE}."
+    )
+
+
+def require_room(device: Device, what: str, size: int, beside: int = 0) -> None:
+    """For one buffer of `size` bytes, with `beside` bytes in others."""
+    name, traits = device.name, device.traits
+    if size > traits.largest_buffer:
+        raise too_little_memory(name, f"{what} takes {size:,} bytes, and a buffer holds {traits.largest_buffer:,}")
+    if size + beside > traits.memory:
+        raise too_little_memory(name, f"the model takes {size + beside:,} bytes, and it has {traits.memory:,}")
+
+
+@contextmanager
+def explained(device: str) -> Iterator[None]:
+    """Drivers allocate lazily, so any call can be the one that runs out of memory."""
+    refuse_after_fork()
+    try:
+        yield
+    except cl.MemoryError as error:
+        raise too_little_memory(device, str(error)) from error
+    except cl.Error as error:
+        if "OUT_OF_" in str(error):
+            raise too_little_memory(device, str(error)) from error
+        raise RuntimeError(f"the OpenCL device {device} failed: {error}. Update its driver, {ELSEWHERE}.") from error

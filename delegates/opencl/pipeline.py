@@ -5,16 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ..dump import Dump
-from ..ir.function import Function, computations
-from ..ir.operations import Body, Computation
+from ..ir.operations import Computation, Function, computations
 from ..passes import Pass, run_passes
-from ..passes.blockwise_weights import widen_blocks
-from ..passes.copies import remove_copies
-from ..passes.dead_code import remove_dead_code
+from ..passes.cleanup import remove_copies, remove_dead_code
+from ..passes.expansion import expand_softmax, make_channels_adjacent, widen_blocks
 from ..passes.fusion import fuse
-from ..passes.softmax import expand_softmax
 from ..protocol import Planner
-from .adjacent_channels import make_channels_adjacent
 from .codegen import launch_for, wants_epilogue
 from .codegen.writer import Failure, Launch
 from .compiler import program_text
@@ -32,7 +28,7 @@ PASSES: Mapping[str, Pass] = {
 
 
 class OpenCLPlan(NamedTuple):
-    body: Body
+    function: Function
     launches: Mapping[Computation, Launch]
     layout: ArenaLayout
     failures: Sequence[Failure]
@@ -47,4 +43,4 @@ def make_plan(function: Function, traits: Traits, planner: Planner, shapes_vary:
         for operation in computations(function.body)
     }
     dump.write("kernels.cl", lambda: program_text((launch.source for launch in launches.values()), traits))
-    return OpenCLPlan(body=function.body, launches=launches, layout=ArenaLayout(function, planner), failures=failures)
+    return OpenCLPlan(function, launches, ArenaLayout(function, planner), failures)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from ...kernels import NodePath
 from ..dump import Dump, is_verifying
-from ..ir.function import Function
+from ..ir.operations import Function, Fusion, computations
 from ..ir.printing import function_text
 from ..ir.verifier import InvalidFunction, verify
 
@@ -16,7 +17,17 @@ def run_passes(function: Function, passes: Mapping[str, Pass], dump: Dump) -> Fu
     for name, run in passes.items():
         function = run(function)
         _inspect(function, name, dump)
-    return function
+    return function._replace(fusions=_final_fusions(function))
+
+
+def _final_fusions(function: Function) -> tuple[Fusion, ...]:
+    """Pairs each fused node that has no operation left with the node that ended up doing its work."""
+    remaining = {operation.node for operation in computations(function.body)}
+    hosts: dict[NodePath, NodePath] = {}
+    for node, host in reversed(function.fusions):
+        if node not in remaining:
+            hosts.setdefault(node, hosts.get(host, host))
+    return tuple(hosts.items())
 
 
 def _inspect(function: Function, stage: str, dump: Dump) -> None:

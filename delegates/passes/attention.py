@@ -11,10 +11,23 @@ import numpy as np
 from ...kernels import NodePath
 from ...schema import Shape
 from ..ir.expr import Expr, literal, load, loads_in, maximum, minimum, parameter, result, rewrite, select, walk
-from ..ir.function import Function, all_operations, overwritten_buffers, rewrite_bodies
-from ..ir.listing import Bindings
+from ..ir.flat import Bindings
 from ..ir.memory import Buffer, View, constant, scratch
-from ..ir.operations import Attend, Body, Computation, Map, MatMul, Operation, Reduce, Softmax
+from ..ir.operations import (
+    Attend,
+    Body,
+    Computation,
+    Function,
+    Fusion,
+    Map,
+    MatMul,
+    Operation,
+    Reduce,
+    Softmax,
+    all_operations,
+    overwritten_buffers,
+    rewrite_bodies,
+)
 from .uses import Scopes, Uses, has_position_in
 
 _HIDDEN_BY = 1e8  # a mask this far below its row's highest leaves an exponential of zero, for any sane score
@@ -26,8 +39,9 @@ _LONGEST_SCORE_FORMULA = 48  # in parts
 def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> Function:
     if not any(isinstance(operation, Softmax) for operation in all_operations(function.body)):
         return function
-    scopes, overwritten = Scopes(function), overwritten_buffers(function)
-    return rewrite_bodies(function, lambda body: _Search(body, scopes, overwritten).run(has_kernel))
+    scopes, overwritten, fusions = Scopes(function), overwritten_buffers(function), list(function.fusions)
+    function = rewrite_bodies(function, lambda body: _Search(body, scopes, overwritten).run(has_kernel, fusions))
+    return function._replace(fusions=tuple(fusions))
 
 
 class _Search:
@@ -37,7 +51,7 @@ class _Search:
         self._body, self._scopes, self._overwritten, self._uses = body, scopes, overwritten, Uses(body)
         self._visible: dict[Hashable, tuple[View, View]] = {}  # layers share a mask
 
-    def run(self, has_kernel: Callable[[Attend], bool]) -> Iterator[Operation]:
+    def run(self, has_kernel: Callable[[Attend], bool], fusions: list[Fusion]) -> Iterator[Operation]:
         replaced: dict[int, Attend | None] = {}
         for position, operation in enumerate(self._body):
             if position not in replaced and _is_float_product(operation):
@@ -45,6 +59,7 @@ class _Search:
                 if (found := next(filter(None, matches), None)) and has_kernel(found[1]):
                     positions, attend = self._without_copies(*found)
                     replaced |= dict.fromkeys(positions) | {positions[-1]: attend}
+                    fusions += [(self._body[k].node, attend.node) for k in positions]
         for position, operation in enumerate(self._body):
             if position not in replaced:
                 yield operation
@@ -119,7 +134,7 @@ class _Search:
             return literal(0, "float32") if part.op == "result" else part
 
         mask, bindings = maximum(rewrite(attend.score, of_zero), _LOWEST), Bindings()
-        key = bindings.list_steps(mask), *bindings.views, *(number.value for number in bindings.parameters)
+        key = bindings.flatten(mask), *bindings.views, *(number.value for number in bindings.parameters)
         if key not in self._visible or any(view.buffer in self._overwritten for view in views):
             first, stop = self._visible[key] = scratch("int32", (*shape[:3], 1)), scratch("int32", (*shape[:3], 1))
             yield from _visible_keys(attend.node, mask, shape, first, stop)

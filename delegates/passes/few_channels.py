@@ -7,12 +7,10 @@ import numpy as np
 
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...schema import Array
-from ..ir.constants import derived
 from ..ir.expr import load, loads_in, result, with_views
-from ..ir.function import Function, rewrite_computations
-from ..ir.memory import View, constant, scratch
-from ..ir.operations import Computation, Convolve, Filter, Map, Reduce
-from ..weights.makers import staggered
+from ..ir.memory import View, constant, derived, scratch
+from ..ir.operations import Computation, Convolve, Filter, Function, Map, Reduce, rewrite_computations
+from ..weights.functions import staggered
 
 _EPILOGUE_STEPS = 8  # what scaling and storing a register costs, in multiply-adds
 _LEAST_GAIN = 1.3

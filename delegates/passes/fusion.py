@@ -5,9 +5,19 @@ from dataclasses import replace
 
 from ...schema import Shape
 from ..ir.expr import Expr, rewrite, walk, with_views
-from ..ir.function import Function, buffers_written, rewrite_bodies
 from ..ir.memory import Buffer, View
-from ..ir.operations import Body, Computation, Map, Operation, Reduce, Update
+from ..ir.operations import (
+    Body,
+    Computation,
+    Function,
+    Fusion,
+    Map,
+    Operation,
+    Reduce,
+    Update,
+    buffers_written,
+    rewrite_bodies,
+)
 from .uses import Scopes, Uses, has_position_in
 
 _LARGEST_FORMULA = 96
@@ -17,15 +27,16 @@ WantsEpilogue = Callable[[Computation, Map], bool]
 
 
 def fuse(function: Function, wants_epilogue: WantsEpilogue) -> Function:
-    scopes = Scopes(function)
-    return rewrite_bodies(function, lambda body: _Fusion(body, scopes, wants_epilogue).run())
+    scopes, fusions = Scopes(function), list(function.fusions)
+    function = rewrite_bodies(function, lambda body: _Fuser(body, scopes, wants_epilogue, fusions).run())
+    return function._replace(fusions=tuple(fusions))
 
 
-class _Fusion:
+class _Fuser:
     """For one body, whose operations it knows by position. A producer merges into its consumer, and moves there."""
 
-    def __init__(self, body: Body, scopes: Scopes, wants_epilogue: WantsEpilogue) -> None:
-        self._scopes, self._wants_epilogue = scopes, wants_epilogue
+    def __init__(self, body: Body, scopes: Scopes, wants_epilogue: WantsEpilogue, fusions: list[Fusion]) -> None:
+        self._scopes, self._wants_epilogue, self._fusions = scopes, wants_epilogue, fusions
         self._operations = dict(enumerate(body))
         uses = Uses(body)
         self._sources, self._writers = uses.sources, uses.writes
@@ -50,6 +61,7 @@ class _Fusion:
                 if len(failing) > 1:  # an error names its operation's node, and there is room for one
                     continue
                 merged = replace(merged, node=failing.pop()) if failing else merged
+                self._fusions += [(each.node, merged.node) for each in (producer, consumer) if each.node != merged.node]
                 del self._operations[origin]
                 self._sources[position].remove(producer.out.buffer)
                 self._sources[position] |= self._sources[origin]

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from ...kernels.arithmetic.window import WindowAxis
 from ...schema import Shape
-from ..ir.function import Function, computations, rewrite_computations
 from ..ir.memory import Buffer, View
-from ..ir.operations import Computation, Convolve, Map, Reduce
+from ..ir.operations import Computation, Convolve, Function, Map, Reduce, computations, rewrite_computations
 
 _LINE_LENGTHS = (*range(64, 31, -1), *range(65, 129))  # best first
 

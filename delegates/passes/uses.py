@@ -4,9 +4,17 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ..ir.function import Function, all_operations, buffers_read, buffers_written, computations
 from ..ir.memory import Buffer
-from ..ir.operations import Body, Computation, Operation
+from ..ir.operations import (
+    Body,
+    Computation,
+    Function,
+    Operation,
+    all_operations,
+    buffers_read,
+    buffers_written,
+    computations,
+)
 
 
 def has_position_in(positions: Sequence[int], first: int, last: int) -> bool:

@@ -1,6 +1,144 @@
-"""The one owner of constants: it makes each recipe of `ir/constants.py` once, for all who run the same file."""
+"""Turns recipes into memory. Each constant is made once for the process, and is freed with the last plan using it."""
 
-from . import transforms  # noqa: F401  # recipes name its makers
-from .store import Weights
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from weakref import WeakValueDictionary
 
-__all__ = ["Weights"]
+import numpy as np
+
+from ...kernels import KernelError
+from ...kernels.memory import ALIGNMENT, aligned_bytes
+from ...schema import Array, Limits, Model, content_digest
+from ...schema.limits import limit_message
+from ...schema.model.content import release_pages
+from ...system.caching import cached_property
+from ...system.threads import map_in_threads
+from ..ir.memory import Constant
+from .functions import RECIPE_FUNCTIONS
+
+_LARGE = 2**17  # bytes
+_made: WeakValueDictionary[tuple[object, Constant], Array] = WeakValueDictionary()  # by file and recipe
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # so that no child starts with the lock held by a thread that it lacks
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Weights:
+    """One interpreter's way to its file's constants. `tensor_values` takes a subgraph's index and a tensor's."""
+
+    def __init__(self, model: Model, limits: Limits, tensor_values: Callable[[int, int], Array]) -> None:
+        self._model, self._limits, self._tensor_values = model, limits, tensor_values
+        self._in_use: WeakValueDictionary[Constant, Array] = WeakValueDictionary()
+        self._most_in_use = 0  # some may have been freed since they were counted
+
+    @property
+    def packed_bytes(self) -> int:
+        """The memory of the constants that this interpreter has had made. Other interpreters may share it."""
+        return sum(array.nbytes for array in self._in_use.values())
+
+    def arrays(self, constants: Iterable[Constant]) -> list[Array]:
+        """Each one in C order, at an address that holds for as long as the caller keeps the array."""
+        wanted = list(constants)
+        with _lock:
+            held = {constant: self._in_use.get(constant) for constant in wanted if not _is_in_place(constant)}
+            missing = [constant for constant, array in held.items() if array is None]
+            self._require_room(sum(constant.nbytes for constant in missing))
+            held |= (made := self._shared(missing))
+            self._in_use.update(made)
+        return [array if (array := held.get(constant)) is not None else self.values(constant) for constant in wanted]
+
+    def values(self, constant: Constant) -> Array:
+        """The values, with any strides. Nothing is kept."""
+        arguments = dict(constant.arguments)
+        match constant.function:
+            case "file":
+                assert self._model.content is not None
+                return np.ndarray(constant.shape, constant.type, self._model.content, arguments["offset"])
+            case "tensor":
+                return self._tensor_values(arguments["subgraph"], arguments["index"]).view(constant.type)
+            case "literal":
+                return np.ndarray(constant.shape, constant.type, arguments["data"])
+            case "view":
+                whole = np.ascontiguousarray(self.values(constant.inputs[0]))
+                strides = [stride * whole.itemsize for stride in arguments["strides"]]
+                return np.ndarray(constant.shape, constant.type, whole, arguments["offset"] * whole.itemsize, strides)
+        if (array := _made.get((self.file_identity, constant))) is None:
+            self._fill(array := _typed(aligned_bytes(constant.nbytes), constant), constant)
+        return array
+
+    @cached_property
+    def file_identity(self) -> object:
+        """Equal for all who run the same file. With a recipe, it stands for that constant's values."""
+        return object() if self._model.content is None else content_digest(self._model)
+
+    def _shared(self, constants: list[Constant]) -> dict[Constant, Array]:
+        """Makes those that the process lacks."""
+        found = {constant: _made.get((self.file_identity, constant)) for constant in constants}
+        blanks = _allocate([constant for constant, array in found.items() if array is None])
+        sources = {constant: list(_sources(constant)) for constant in blanks}
+
+        def make(constants: list[Constant]) -> None:
+            for constant in constants:
+                self._fill(blanks[constant], constant)
+                _made[self.file_identity, constant] = blanks[constant]
+            for source in {source for each in constants for source in sources[each] if source.function == "file"}:
+                if source.nbytes >= _LARGE:
+                    release_pages(self._model, self.values(source))
+
+        # Those that are made from others come last, to find them made. Working out a tensor is for this thread alone.
+        by_large_source: defaultdict[Constant, list[Constant]] = defaultdict(list)  # so that each is fetched once
+        small, last = [], []
+        for constant, own in sources.items():
+            if any(source in blanks or source.function == "tensor" for source in own):
+                last.append(constant)
+            elif large := [source for source in own if source.nbytes >= _LARGE]:
+                by_large_source[large[-1]].append(constant)
+            else:
+                small.append(constant)
+        map_in_threads(make, list(by_large_source.values()))
+        for constant in small + last:
+            make([constant])
+        return {constant: blanks[constant] if array is None else array for constant, array in found.items()}
+
+    def _fill(self, out: Array, constant: Constant) -> None:
+        if constant.function not in RECIPE_FUNCTIONS:
+            out[...] = self.values(constant)
+            return
+        with np.errstate(all="ignore"):
+            RECIPE_FUNCTIONS[constant.function](out, *map(self.values, constant.inputs), **dict(constant.arguments))
+
+    def _require_room(self, more: int) -> None:
+        if self._most_in_use + more > self._limits.packed_bytes:
+            self._most_in_use = self.packed_bytes
+        if (total := self._most_in_use + more) > self._limits.packed_bytes:
+            raise KernelError(
+                limit_message(self._limits, "packed_bytes", f"the model's packed weights take {total} bytes")
+            )
+        self._most_in_use = total
+
+
+def _is_in_place(constant: Constant) -> bool:
+    return constant.function in ("file", "tensor")
+
+
+def _sources(constant: Constant) -> Iterator[Constant]:
+    """All that it is made from, at any depth."""
+    for source in constant.inputs:
+        yield source
+        yield from _sources(source)
+
+
+def _allocate(constants: list[Constant]) -> dict[Constant, Array]:
+    """In one piece of memory, so that the system can give it large pages, which are quicker to fill and to read."""
+    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in constants), initial=0))
+    memory = aligned_bytes(starts[-1])
+    return {
+        each: _typed(memory[start : start + each.nbytes], each) for each, start in zip(constants, starts, strict=False)
+    }
+
+
+def _typed(memory: Array, constant: Constant) -> Array:
+    return memory.view(constant.type).reshape(constant.shape)

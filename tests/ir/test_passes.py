@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from featherlite.delegates.ir.expr import call, literal, load, result
-from featherlite.delegates.ir.function import buffers_read
 from featherlite.delegates.ir.memory import constant
 from featherlite.delegates.ir.operations import (
     Attend,
@@ -19,13 +18,13 @@ from featherlite.delegates.ir.operations import (
     Softmax,
     Update,
     While,
+    buffers_read,
 )
 from featherlite.delegates.passes.attention import find_attention
-from featherlite.delegates.passes.copies import remove_copies
-from featherlite.delegates.passes.dead_code import remove_dead_code
+from featherlite.delegates.passes.cleanup import remove_copies, remove_dead_code
+from featherlite.delegates.passes.expansion import expand_softmax
 from featherlite.delegates.passes.few_channels import join_rows
 from featherlite.delegates.passes.fusion import fuse
-from featherlite.delegates.passes.softmax import expand_softmax
 from featherlite.delegates.passes.winograd import use_winograd
 from featherlite.kernels.arithmetic.window import WindowAxis
 from support.functions import NODE, after, assert_becomes, branch, checked, copy, function, loop, set_item, view, write

@@ -10,7 +10,7 @@ from featherlite import Interpreter
 from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.instance import NativeInstance
 from featherlite.delegates.passes import winograd as winograd_pass
-from featherlite.delegates.passes.guards import guarded
+from featherlite.delegates.passes.winograd import guarded
 from support import random_attention, random_layers, random_sequences
 from support.bad_values import BAD_VALUES, assert_spoils_no_more, outputs_for, with_bad_value
 from support.native_runs import RUNNABLE, native, without_stored_plans
@@ -160,9 +160,9 @@ def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, sc
     graph, image = _one_convolution(), _noise() * np.float32(scale)
     image[region] = -9999 * scale
     (got,), (wanted,) = (feed(each, [image]) for each in (native(graph), _on("reference", graph)))
-    is_ordinary = np.abs(wanted).max(axis=3) < 10 * scale
-    assert is_ordinary.any()
-    np.testing.assert_allclose(got[is_ordinary], wanted[is_ordinary], rtol=0, atol=1e-5 * scale)
+    fits_in_buffer = np.abs(wanted).max(axis=3) < 10 * scale
+    assert fits_in_buffer.any()
+    np.testing.assert_allclose(got[fits_in_buffer], wanted[fits_in_buffer], rtol=0, atol=1e-5 * scale)
 
 
 @pytest.mark.parametrize("side", [np.s_[:, :, :4], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1, -1]], ids=str)

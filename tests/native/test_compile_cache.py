@@ -91,7 +91,7 @@ def test_a_failed_write_keeps_the_old_entry(folder, monkeypatch):
 
 
 def test_the_size_is_bounded_and_what_is_in_use_stays(folder):
-    small = Cache("code", most_bytes=2**19, shelves=64)
+    small = Cache("code", most_bytes=2**19, shards=64)
     keys = [KEY[:4] + key_of(str(k))[4:] for k in range(30)]  # neighbours, wherever the cache divides itself
     for key in keys:
         for path in _files(folder):

@@ -10,8 +10,8 @@ import llvmlite.binding as llvm
 import pytest
 
 from featherlite.delegates.native import compiler
-from featherlite.delegates.native.emit.driver import RunSpec, ServeSpec
-from featherlite.delegates.native.emit.llvm import Function
+from featherlite.delegates.native.driver import RunSpec, ServeSpec
+from featherlite.delegates.native.llvm import Function
 from featherlite.delegates.native.targets import LEVELS, PLAIN
 from support.assembly import kernels_of
 from support.cross_compile import (
@@ -66,7 +66,7 @@ def test_a_models_kernels_for_every_system(architecture, level):
 @each_level
 def test_kernels_of_every_kind(architecture, level):
     """A level that multiplies bytes has all the instructions of the next, so only its products are new."""
-    names = [name for name in EDGE_GRAPHS if not level.byte_feed or re.search("connected|product|depth", name)]
+    names = [name for name in EDGE_GRAPHS if not level.byte_input_type or re.search("connected|product|depth", name)]
     specs = dict.fromkeys(spec for name in names for spec in kernels_of(_graph(name), level))
     assert all(check(specs, platforms(architecture, level)[-1]))
 

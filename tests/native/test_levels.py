@@ -97,14 +97,14 @@ def test_the_self_check_passes_a_right_level(levels_used):
     assert levels_used == {"emulated-avx512-vnni"}
 
 
-def _broken(method, byte_feed="uint8"):
+def _broken(method, byte_input_type="uint8"):
     """A level on which one method gets its first two lanes the wrong way round."""
 
     def swapped(self, *arguments):
         right = getattr(Target, method)(self, *arguments)
         return right.shuffle([1, 0, *range(2, right.lanes)]) if right.lanes > 1 else right
 
-    fields = asdict(PLAIN) | {"name": f"broken-{method}", "byte_feed": byte_feed, "is_proven": False}
+    fields = asdict(PLAIN) | {"name": f"broken-{method}", "byte_input_type": byte_input_type, "is_proven": False}
     return type("Broken", (Target,), {method: swapped})(**fields)
 
 

@@ -64,7 +64,7 @@ def test_a_warm_start_imports_nothing_that_lowers_schedules_or_compiles(folder, 
 
         interpreter = Interpreter({str(path)!r}, backend="native")
         print(interpreter.run([3], [[1, 2]]).tolist(), interpreter.plan()[0].backend)
-        parts = ["delegates.lowering", "delegates.passes", "native.schedule", "native.emit", "llvmlite.binding"]
+        parts = ["delegates.lowering", "delegates.passes", "native.schedule", "native.llvm", "llvmlite.binding"]
         print([any(name.endswith(part) for name in sys.modules) for part in parts])
     """
     for is_cold in (True, False):

@@ -35,7 +35,7 @@ def test_random_program_on_one_thread_and_several(seed):
 def test_every_kind_of_kernel_at_each_level(level):
     for graph in (build() for build in EDGE_GRAPHS.values()):
         # The levels that multiply bytes treat floats as their neighbours do.
-        if graph.inputs[0].quantization or not RUNNABLE[level].byte_feed:
+        if graph.inputs[0].quantization or not RUNNABLE[level].byte_input_type:
             check(graph, target=RUNNABLE[level])
     check(random_graph(1000 + _LEVELS.index(level), most_ops=6), (2,), RUNNABLE[level])
 

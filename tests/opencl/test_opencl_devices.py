@@ -1,4 +1,4 @@
-"""Listing and picking devices, and what is said when there are none."""
+"""FlatFormula and picking devices, and what is said when there are none."""
 
 import json
 import sys

@@ -21,7 +21,7 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.delegates.native import compiler, host
-from featherlite.delegates.native.emit.elf import machine_code
+from featherlite.delegates.native.compiler import machine_code
 from featherlite.delegates.native.targets import LEVELS, PLAIN, Target
 from featherlite.system.threads import map_in_threads
 from support.assembly import noting_kernels

@@ -1,7 +1,7 @@
 """AMX's instructions as plain vector code, so that its kernel is tested on any CPU."""
 
-from featherlite.delegates.native.emit.amx import ROW_BYTES, ROWS, Amx
 from featherlite.delegates.native.targets import Target
+from featherlite.delegates.native.targets.amx import ROW_BYTES, ROWS, Amx
 
 _LANES = ROW_BYTES // 4
 _VECTORS = Target("plain", bits=8 * ROW_BYTES)

@@ -3,9 +3,8 @@
 from itertools import count
 
 from featherlite.delegates.ir.expr import check, load
-from featherlite.delegates.ir.function import Function, computations
 from featherlite.delegates.ir.memory import Buffer
-from featherlite.delegates.ir.operations import If, Map, Update, While
+from featherlite.delegates.ir.operations import Function, If, Map, Update, While, computations
 from featherlite.delegates.ir.printing import function_text
 from featherlite.delegates.ir.verifier import verify
 

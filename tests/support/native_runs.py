@@ -10,7 +10,8 @@ import numpy as np
 from featherlite import Interpreter
 from featherlite.delegates.native import backend, host, levels, pipeline, targets
 from featherlite.delegates.native.executable import may_use_amx
-from featherlite.delegates.native.schedule import Phase, portions
+from featherlite.delegates.native.schedule import Phase
+from featherlite.delegates.native.schedule import chunks as chunks
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.emulated_amx import EmulatedAmx
@@ -83,7 +84,7 @@ def without_stored_plans():
 def with_tasks_reversed(is_wanted):
     """The caller runs in order whatever no worker has claimed, which would hide a task that needs an earlier one.
 
-    Even a small group is cut into pieces and small portions, as large ones are.
+    Even a small group is cut into pieces and small chunks, as large ones are.
     """
     if not is_wanted:
         yield
@@ -96,8 +97,8 @@ def with_tasks_reversed(is_wanted):
                 item.tasks.reverse()
         return link(schedule, *arguments)
 
-    small_portions = mock.patch.object(portions, "_CYCLES_WORTH_A_PORTION", -math.inf)
-    with without_stored_plans(), small_portions, mock.patch.object(pipeline, "link", link_reversed):
+    small_chunks = mock.patch.object(chunks, "_CYCLES_WORTH_A_CHUNK", -math.inf)
+    with without_stored_plans(), small_chunks, mock.patch.object(pipeline, "link", link_reversed):
         yield
 
 

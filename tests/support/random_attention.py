@@ -38,7 +38,7 @@ def _visible(g, shape, has_blind_rows):
     return visible & (g.rng.random((*leading, queries, 1)) < 0.7) if has_blind_rows else visible
 
 
-def _fed(g, rounds):
+def _converted_attention(g, rounds):
     return constant(rounds[0]) if g.chance(0.25) else g.input(rounds)
 
 
@@ -49,10 +49,10 @@ def _masked(g, scores):
     rounds = [_visible(g, shape, -np.inf < hidden < -1e9 and g.chance(0.3)) for _ in range(g.round_count)]
     if g.chance(0.4):
         if g.chance(0.5):
-            return g.op("SELECT_V2", [_fed(g, rounds), scores, _number(hidden)], scores)
-        return g.op("SELECT_V2", [_fed(g, [~each for each in rounds]), _number(hidden), scores], scores)
+            return g.op("SELECT_V2", [_converted_attention(g, rounds), scores, _number(hidden)], scores)
+        return g.op("SELECT_V2", [_converted_attention(g, [~each for each in rounds]), _number(hidden), scores], scores)
     biases = g.rng.uniform(-3, 0, shape) * g.chance(0.3)
-    mask = _fed(g, [np.where(each, biases, hidden).astype(np.float32) for each in rounds])
+    mask = _converted_attention(g, [np.where(each, biases, hidden).astype(np.float32) for each in rounds])
     return g.op("ADD", [scores, mask][:: g.pick([1, 1, -1])], scores)
 
 

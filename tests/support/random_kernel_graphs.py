@@ -8,14 +8,13 @@ import math
 
 import numpy as np
 
-from featherlite.delegates.ir.constants import ITEM_SIZE
+from featherlite.delegates.ir.memory import ITEM_SIZE
 from featherlite.delegates.native.microkernels.amx_dense import AmxSpec
 from featherlite.delegates.native.microkernels.dense import BlockwiseSpec, DenseSpec
 from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
-from featherlite.delegates.native.microkernels.loops import LoopsSpec
+from featherlite.delegates.native.microkernels.loops import LoopsSpec, TransposingSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
-from featherlite.delegates.native.microkernels.transposing import TransposingSpec
 from support import random_attention, random_layers, random_moves
 from support.random_graphs import RandomGraph
 from support.random_weights import SIGNED, Form, block_weights, random_steps, weighted
@@ -61,7 +60,9 @@ def _product(g, x, form, units=None):
 def dynamic_range(g):
     """Products that share an input, or convolutions that may follow a PAD."""
     form, channels = Form(g.pick(["int8", *SIGNED])), g.pick([g.channels(), g.between(1, 300)])
-    _expect(g, "byte products", DenseSpec, lambda kernel, target: kernel.source.type == (target.byte_feed or "int16"))
+    _expect(
+        g, "byte products", DenseSpec, lambda kernel, target: kernel.source.type == (target.byte_input_type or "int16")
+    )
     if g.chance(0.5):
         x = _rows(g, "float32", channels)
         shape, adj_y = (g.channels(), channels), g.chance(0.5)
@@ -119,7 +120,8 @@ def embedding(g):
         table = constant(steps, quantization(g.rng.uniform(0.5, 1, g.pick([1, rows])) / spread), type=type)
     if type != "int8" and table.shape[1] % 16 == 0:
         g.expected["the table in place"] = lambda launch, _: any(
-            each.buffer.constant and (each.buffer.constant.maker, each.buffer.nbytes) == ("file", table.spec.data.size)
+            each.buffer.constant
+            and (each.buffer.constant.function, each.buffer.nbytes) == ("file", table.spec.data.size)
             for each in launch.inputs
         )
     count = g.between(1, 9)
@@ -274,7 +276,7 @@ def unsigned_bytes(g):
     """The weights' zero point stays out of the byte products, so the inputs are summed too."""
 
     def is_as_wanted(kernel, target):
-        return kernel.source.type == ("uint8" if target.has_byte_matrices else target.byte_feed or "int16")
+        return kernel.source.type == ("uint8" if target.has_byte_matrices else target.byte_input_type or "int16")
 
     form, channels = Form("uint8", has_zero_points=True), 4 * g.pick([g.between(1, 8), g.between(1, 70)])
     _expect(g, "byte products", DenseSpec, is_as_wanted)

@@ -21,20 +21,20 @@ class _Scope:
     """The values of one graph, and the steps that add to them."""
 
     def __init__(self, maker, g, values, depth):
-        self.maker, self.g, self.values, self.depth = maker, g, list(values), depth
+        self.function, self.g, self.values, self.depth = maker, g, list(values), depth
         self.rng, self.pick, self.shape = maker.rng, maker.pick, maker.image.shape
 
     def some(self, like):
         found = [value for value in self.values if self.g.like(value).shape == like.shape]
         if not found or self.rng.random() < 0.04:
-            return self.g.add(self.maker.constant(like))
+            return self.g.add(self.function.constant(like))
         return found[-min(int(self.rng.geometric(0.45)), len(found))]
 
     def image(self):
-        return self.some(self.maker.image)
+        return self.some(self.function.image)
 
     def kind(self):
-        return self.pick([self.maker.image, self.maker.image, COUNT])
+        return self.pick([self.function.image, self.function.image, COUNT])
 
     def below(self, limit):
         return self.g.apply("FLOOR_MOD", self.some(COUNT), ints(limit))
@@ -43,7 +43,7 @@ class _Scope:
         begin, sizes = [0] * 4, list(self.shape)
         begin[axis], sizes[axis] = start, size
         return self.g.op(
-            "SLICE", self.image(), ints(*begin), ints(*sizes), out=replace(self.maker.image, shape=tuple(sizes))
+            "SLICE", self.image(), ints(*begin), ints(*sizes), out=replace(self.function.image, shape=tuple(sizes))
         )
 
     def grow(self, count):
@@ -69,7 +69,7 @@ class _Scope:
             return []
         cut = int(self.rng.integers(1, size))
         parts = self.part(axis, cut, size - cut), self.part(axis, 0, cut)
-        return [self.g.op("CONCATENATION", *parts, out=self.maker.image, axis=axis)]
+        return [self.g.op("CONCATENATION", *parts, out=self.function.image, axis=axis)]
 
     def update(self):
         axis = self.pick([1, 1, 2, 3])
@@ -78,7 +78,7 @@ class _Scope:
         return [self.g.apply("DYNAMIC_UPDATE_SLICE", self.image(), patch, corner)]
 
     def window(self):
-        type, channels, taps = self.maker.image.type, self.shape[3], self.pick([1, 3])
+        type, channels, taps = self.function.image.type, self.shape[3], self.pick([1, 3])
         if type == "int32":
             return []
         if self.rng.random() < 0.25:
@@ -92,7 +92,7 @@ class _Scope:
         axes = self.pick([(1, 2), (3,)])
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(self.shape))
         largest = self.g.op(
-            "REDUCE_MAX", self.image(), ints(*axes), out=replace(self.maker.image, shape=shape), keep_dims=True
+            "REDUCE_MAX", self.image(), ints(*axes), out=replace(self.function.image, shape=shape), keep_dims=True
         )
         return [self.g.apply("SUB", self.image(), largest)]
 
@@ -107,19 +107,19 @@ class _Scope:
         return [self.g.apply("GATHER", self.image(), self.g.op("ADD", rows, beyond, out="int32"), axis=1)]
 
     def read(self):
-        name = self.pick(list(self.maker.variables))
-        return [self.g.read(name, self.maker.variables[name])]
+        name = self.pick(list(self.function.variables))
+        return [self.g.read(name, self.function.variables[name])]
 
     def assign(self):
-        name = self.pick(list(self.maker.variables))
-        self.g.assign(name, self.some(self.maker.variables[name]))
+        name = self.pick(list(self.function.variables))
+        self.g.assign(name, self.some(self.function.variables[name]))
         return []
 
     def _kinds(self):
         return [self.kind() for _ in range(self.pick([1, 2, 3, 4]))]
 
     def _inner(self, g, values, most_steps=5):
-        return _Scope(self.maker, g, values, self.depth + 1).grow(self.pick(range(most_steps + 1)))
+        return _Scope(self.function, g, values, self.depth + 1).grow(self.pick(range(most_steps + 1)))
 
     def _function(self, results):
         return lambda g, *values: list(map(self._inner(g, values).some, results))

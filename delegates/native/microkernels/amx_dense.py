@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..emit.amx import ROW_BYTES, ROWS, SUMS, VALUES, WEIGHTS, Amx
-from ..emit.emitter import Emitter, slot
-from ..emit.llvm import Function, Value
-from ..instructions import WORD
+from ..llvm import Function, Value
 from ..packing import LANE_BYTES
+from ..plan import WORD
 from ..targets import Target
+from ..targets.amx import ROW_BYTES, ROWS, SUMS, VALUES, WEIGHTS, Amx
 from .dense import DenseSpec, Runs
-from .prefetch import fetch
+from .emitter import Emitter, slot
 from .tiles import BIG_TILES, SMALL_TILES, TILE_PIXELS, WEIGHT_OFFSET, Block, Pixels, TileSums
+from .weights import fetch
 
 AMX_BLOCK = len(WEIGHTS)  # in registers
 AMX_PIXELS = ROWS  # in a tile, at most
@@ -46,7 +46,7 @@ class AmxSpec(DenseSpec):
         return emitter.f
 
 
-def stretch_steps(runs: Runs) -> int:
+def steps_per_instruction(runs: Runs) -> int:
     """How many one instruction takes. The shapes of AMX's registers are slow to change, so runs are cut evenly."""
     return max(steps for steps in range(1, ROWS + 1) if _steps(runs) % steps == 0)
 
@@ -72,7 +72,7 @@ class _Writer:
     def __init__(self, spec: AmxSpec, emitter: Emitter) -> None:
         assert emitter.target.amx is not None
         self.spec, self.emitter, self.f = spec, emitter, emitter.f
-        self.slots, self.stretch = spec.slots + bool(spec.workspace_bytes), stretch_steps(spec.runs)
+        self.slots, self.stretch = spec.slots + bool(spec.workspace_bytes), steps_per_instruction(spec.runs)
         self.pixels, self.big_tiles = emitter.size(TILE_PIXELS), emitter.size(BIG_TILES)
         self.tiles_in_row = self.big_tiles + emitter.size(SMALL_TILES)
         self.tiles = self.tiles_in_row * emitter.rows

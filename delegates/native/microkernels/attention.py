@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ir.constants import ITEM_SIZE
-from ...ir.listing import Listing, function_listing
-from ..emit.emitter import Emitter, slot
-from ..emit.formula import STORED_KIND, Formula, no_loads
-from ..emit.llvm import Value
-from ..instructions import WORD
+from ...ir.flat import FlatFormula, flat_function
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value
+from ..plan import WORD
+from .emitter import STORED_KIND, Emitter, Formula, no_loads, slot
 
 FLOAT = ITEM_SIZE["float32"]
 LOWEST = float(np.finfo(np.float32).min)
@@ -54,7 +53,7 @@ class AttentionSpec:
     keys: Matrix
     values: Matrix
     score_views: tuple[Matrix, ...]  # a row for each query, and a column for each key
-    score: Listing
+    score: FlatFormula
     visible_step: int | None  # in bytes, from query to query; None if every key is visible
     depth: int  # of queries and keys
     channels: int  # of values
@@ -99,5 +98,5 @@ class AttentionSpec:
 
 def exponential(emitter: Emitter, score: Value, highest: Value) -> Value:
     """e^(score - highest)."""
-    formula = Formula(emitter, function_listing("exp2_of_negative"), score.lanes)
+    formula = Formula(emitter, flat_function("exp2_of_negative"), score.lanes)
     return formula.evaluate(no_loads, "float32", (score - highest) * (1 / math.log(2)))

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..emit.emitter import Emitter, slot
-from ..emit.llvm import Function
+from ..llvm import Function
 from ..targets import Target
+from .emitter import Emitter, slot
 
 CHUNK = 32
 

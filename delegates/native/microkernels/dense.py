@@ -5,19 +5,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-from ...ir.constants import ITEM_SIZE
-from ..emit.emitter import Emitter, slot
-from ..emit.formula import STORED_KIND
-from ..emit.llvm import Value
-from ..emit.shuffles import across_lanes
-from ..instructions import WORD
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value, across_lanes
 from ..packing import LANE_BYTES
+from ..plan import WORD
 from ..targets import Target
-from . import byte_matrices
-from .byte_matrices import transposed_pairs
-from .prefetch import Fetch, Prefetcher, fetch_ahead
-from .storage import Storage
-from .tiles import BIG_TILES, SMALL_TILES, WEIGHT_OFFSET, Sums, Tile, TiledSpec
+from .emitter import STORED_KIND, Emitter, slot
+from .tiles import BIG_TILES, SMALL_TILES, WEIGHT_OFFSET, Source, Sums, Tile, TiledSpec
+from .weights import Fetch, Prefetcher, WeightFormat, fetch_ahead
 
 _SHORT_SUM = 32
 _SUMS_IN_FLIGHT = 6
@@ -26,6 +21,7 @@ _PRODUCTS_IN_A_TURN = 12  # of a loop, so that its own instructions count for li
 _NEGATIVE_ZERO = -(2**31)  # its bits
 _BITS_WITH_MASKS = 512  # AVX-512 can leave lanes out of a multiply-add at no cost
 _Step = Callable[[Sums, Value, Value], Sums]
+_MATRIX_STEPS = 2
 
 
 class Runs(NamedTuple):
@@ -94,7 +90,7 @@ def _repeat(
 class DenseSpec(_RunsSpec):
     """Lanes run along output channels. Each lane of the source is spread across a register."""
 
-    storage: Storage
+    storage: WeightFormat
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     fetch: Fetch = "never"
     has_weight_offset: bool = False  # the weights are too low by one of the sizes, so the inputs are summed as well
@@ -168,7 +164,7 @@ class DenseSpec(_RunsSpec):
             for k, factors in enumerate(factors_by_step(weights)):
                 updated = []
                 for pixel, totals in enumerate(sums[:pixels]):
-                    value = target.spread(source.at(pixel * self.source.step + k * LANE_BYTES), self.source.type)
+                    value = target.load_splat(source.at(pixel * self.source.step + k * LANE_BYTES), self.source.type)
                     updated.append([self._dot(target, *pair, value) for pair in zip(totals, factors, strict=True)])
                 sums = sums[pixels:] + updated
             return sums
@@ -177,11 +173,11 @@ class DenseSpec(_RunsSpec):
         start = _Cursor(source, weights, source_stride=LANE_BYTES * storage.steps_per_load, weights_stride=depth_step)
         has_matrices = target.multiplies_matrices(self.source.type) and pixels > 1
         if has_matrices and loads * storage.steps_per_load >= _FEWEST_MATRIX_STEPS:
-            count = -(-byte_matrices.STEPS // storage.steps_per_load)  # of loads, that make whole matrices
+            count = -(-_MATRIX_STEPS // storage.steps_per_load)  # of loads, that make whole matrices
 
             def matrix_step(sums: Sums, source: Value, weights: Value) -> Sums:
                 factors = [each for k in range(count) for each in factors_by_step(weights.at(k * depth_step))]
-                return byte_matrices.add_steps(target, self.source, sums, source, factors)
+                return _add_matrix_steps(target, self.source, sums, source, factors)
 
             turns, rest = divmod(loads, count)
             by_turn = start._replace(source_stride=count * start.source_stride, weights_stride=count * depth_step)
@@ -276,3 +272,40 @@ def _flat(sums: Sums) -> list[Value]:
 
 def _rows(values: list[Value], width: int) -> Sums:
     return [values[start : start + width] for start in range(0, len(values), width)]
+
+
+def transposed_pairs(sums: Sums) -> Sums:
+    """Two pixels' registers become one for the first two channels of both and one for the last two, or back again."""
+    turned = list(sums)
+    for pixel in range(0, len(sums) - 1, 2):
+        for half, lanes in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):
+            turned[pixel + half] = [a.shuffle(lanes, b) for a, b in zip(sums[pixel], sums[pixel + 1], strict=True)]
+    return turned
+
+
+def _add_matrix_steps(target: Target, source: Source, sums: Sums, address: Value, factors: list[list[Value]]) -> Sums:
+    """Adds two steps at a time, with an instruction that multiplies a 2x8 byte matrix by an 8x2 one.
+
+    `sums` comes from `transposed_pairs`, and `factors` is indexed by step and register. An odd last pixel uses dot
+    products. The weights keep their usual layout, so that one copy serves both a prompt and single tokens.
+    """
+    for step in range(0, len(factors), _MATRIX_STEPS):
+        sums = _add_two_steps(target, source, sums, address.at(step * LANE_BYTES), factors[step : step + _MATRIX_STEPS])
+    return sums
+
+
+def _add_two_steps(target: Target, source: Source, sums: Sums, address: Value, factors: list[list[Value]]) -> Sums:
+    steps = [(first.bits_as("i32"), second.bits_as("i32")) for first, second in zip(*factors, strict=True)]
+    halves = [[a.shuffle(lanes, b) for a, b in steps] for lanes in [(0, 4, 1, 5), (2, 6, 3, 7)]]
+    updated: Sums = []
+    for pixel in range(0, len(sums) - 1, 2):
+        rows = address.f.joined([address.load("i32", _MATRIX_STEPS, (pixel + k) * source.step) for k in range(2)])
+        for totals, columns in zip(sums[pixel : pixel + 2], halves, strict=True):
+            pairs = zip(totals, columns, strict=True)
+            updated.append([target.dot_matrices(total, rows, column, source.type) for total, column in pairs])
+    for totals in sums[len(updated) :]:
+        for k, weights in enumerate(factors):
+            value = target.load_splat(address.at(len(updated) * source.step + k * LANE_BYTES), source.type)
+            totals = [target.dot_quads(x, value, w, source.type) for x, w in zip(totals, weights, strict=True)]
+        updated.append(totals)
+    return updated

@@ -5,11 +5,10 @@ from functools import cache
 from itertools import groupby, product
 from operator import itemgetter
 
-from ...ir.constants import ITEM_SIZE
-from ..emit.emitter import slot
-from ..emit.formula import STORED_KIND
-from ..emit.llvm import Value
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value
 from ..packing import Tap, tap_pairs
+from .emitter import STORED_KIND, slot
 from .tiles import Sums, Tile, TiledSpec
 
 

@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..emit.emitter import Emitter
-from ..emit.llvm import Function, Value
-from ..emit.shuffles import across_lanes, lane_totals
+from ..llvm import Function, Value, across_lanes, lane_totals
 from ..targets import Target
 from .attention import FLOAT, LOWEST, AttentionSpec, Line, exponential
-from .prefetch import fetch
+from .emitter import Emitter
+from .weights import fetch
 
 
 @dataclass(frozen=True)

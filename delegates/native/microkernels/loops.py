@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
-from ...ir.constants import ITEM_SIZE
-from ...ir.listing import Listing
-from ..emit.emitter import Emitter, slot
-from ..emit.formula import STORED_KIND, Formula
-from ..emit.llvm import Function, Value
-from ..emit.shuffles import across_lanes
+from ...ir.flat import FlatFormula
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Function, Value, across_lanes, interleaved, transposed
 from ..targets import Target
+from .emitter import STORED_KIND, Emitter, Formula, slot
 
 Spacing = Literal["same", "adjacent", "strided"]
 
@@ -27,7 +25,7 @@ class LoopOperand(NamedTuple):
 
 class Reduction(NamedTuple):
     combine: Literal["add", "min", "max"]
-    term: Listing
+    term: FlatFormula
     loops: int  # besides the innermost
     across_lanes: bool  # whether the innermost loop is reduced too
 
@@ -44,9 +42,9 @@ class LoopsSpec:
     lanes: int
     inner_count: int | None  # None to take it at run time; it is never below `lanes`
     kept_loops: int
-    formula: Listing
+    formula: FlatFormula
     reduction: Reduction | None = None
-    offset: Listing = ()  # of an Update
+    offset: FlatFormula = ()  # of an Update
 
     def generate(self, target: Target) -> Function:
         return Nest(self, Emitter(target)).generate()
@@ -181,3 +179,56 @@ def _neutral(reduction: Reduction, type: str) -> float:
 
 def _combine(reduction: Reduction, total: Value, value: Value) -> Value:
     return {"add": Value.__add__, "min": Value.min, "max": Value.max}[reduction.combine](total, value)
+
+
+@dataclass(frozen=True)
+class TransposingSpec(LoopsSpec):
+    """The innermost loop runs along the inputs, and the last kept one along the output, a tile's height at a time.
+
+    A tile is a square, or else all of a short axis, such as a picture's three colours, whose values are interleaved.
+    """
+
+    tile_height: int = 0
+
+    def generate(self, target: Target) -> Function:
+        return _TiledNest(self, Emitter(target)).generate()
+
+
+class _TiledNest(Nest):
+    spec: TransposingSpec
+
+    def generate(self) -> Function:
+        spec, level = self.spec, self.spec.kept_loops
+        with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
+            pointers = [slot(line, k) for k in range(self.slots)]
+            if spec.offset:
+                pointers[0] = self.updated(pointers)
+            for outer in range(1, level):
+                pointers, _ = loops.enter_context(self.outer_loop(outer, pointers))
+            height, steps = self.emitter.size(level * (self.slots + 1)), self.steps(level)
+            with self.f.loop(height, step=spec.tile_height) as down, self.f.loop(self.count, step=spec.lanes) as across:
+                top = down.index.min(height - spec.tile_height)
+                corner = [pointer.at(top * step) for pointer, step in zip(pointers, steps, strict=True)]
+                self._tile(self.moved(corner, self.start(across.index)), steps)
+        return self.f
+
+    def _tile(self, corner: list[Value], steps: list[Value]) -> None:
+        spec, type = self.spec, self.spec.operands[0].type
+        formula = Formula(self.emitter, spec.formula, spec.lanes, self.uniform, changing=range(self.slots))
+
+        def row(index: Value | int) -> Value:
+            here = [pointer.at(step * index) for pointer, step in zip(corner, steps, strict=True)]
+            return formula.evaluate(partial(self.read, here, spec.lanes), type)
+
+        if len(spec.formula) == 1 or spec.tile_height < spec.lanes:
+            rows = [row(index) for index in range(spec.tile_height)]
+        else:  # a loop, so that the formula's code is there only once
+            size = spec.lanes * ITEM_SIZE[type]
+            memory = self.f.stack_memory(spec.tile_height * size)
+            with self.f.loop(spec.tile_height) as loop:
+                memory.at(loop.index * size).store(row(loop.index))
+            rows = [memory.load(STORED_KIND[type], spec.lanes, index * size) for index in range(spec.tile_height)]
+        if spec.tile_height < spec.lanes:
+            return corner[0].store(interleaved(rows))
+        for address, column in zip(self.lanes_at(0, corner[0]), transposed(rows), strict=True):
+            address.store(column)

@@ -6,13 +6,12 @@ its exponentials and its weighted sum of values, and scales the last two down wh
 
 from dataclasses import dataclass
 
-from ...sizes import power_of_two_at_most
-from ..emit.emitter import Emitter
-from ..emit.llvm import Function, Value
-from ..emit.shuffles import transposed
+from ...ir.memory import power_of_two_at_most
+from ..llvm import Function, Value, transposed
 from ..targets import Target
 from .attention import FLOAT, LOWEST, AttentionSpec, Line, Matrix, exponential
-from .prefetch import fetch
+from .emitter import Emitter
+from .weights import fetch
 
 _CHUNK = 72  # keys, roughly
 _MOST_FETCHED = 512  # bytes of a row

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ...ir.constants import ITEM_SIZE
-from ...ir.listing import Listing
-from ...sizes import power_of_two_at_most
-from ..emit.emitter import Emitter, slot
-from ..emit.formula import STORED_KIND, Formula
-from ..emit.llvm import Function, Value
-from ..instructions import WORD
+import numpy as np
+
+from ....kernels.arithmetic.fixed_point import Multiplier
+from ...ir.flat import FlatFormula
+from ...ir.memory import ITEM_SIZE, power_of_two_at_most
+from ...ir.operations import Scaling
+from ..llvm import Function, Value
 from ..packing import CONSTANT_REGISTERS, ScalingMethod
-from ..targets import Target
-from . import scaling
-from .prefetch import Prefetcher
+from ..plan import WORD
+from ..targets.base import Pair, Target, odd_lanes
+from .emitter import STORED_KIND, Emitter, Formula, slot
+from .weights import Prefetcher
 
 BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET, TILE_PIXELS = range(6)
 """A tiled kernel's sizes."""
@@ -30,6 +31,7 @@ Sums = list[list[Value]]
 
 Pixels = Iterator[tuple[Value | int, list[Value]]]
 """Each pixel's index in its tile, and some registers of its sums."""
+_JUST_UNDER_HALF = float(np.nextafter(0.5, 0))
 
 
 class TileSums(NamedTuple):
@@ -63,7 +65,7 @@ class Blocking(NamedTuple):
 
 class Epilogue(NamedTuple):
     operands: tuple[PixelOperand, ...]  # the output, then the formula's views
-    formula: Listing
+    formula: FlatFormula
     scaling: ScalingMethod
     is_paired: bool  # whether two registers of sums hold their channels in the target's `pair_order`
 
@@ -216,7 +218,7 @@ class TiledSpec:
             return address(view + 1, pixel).load_part(kind, *((1, 1) if view in uniform else (count, lanes)))
 
         constants = (block.constants.at(register * self.constants_step(target)) for register in unit)
-        scalers = [scaling.scaler(target, self.epilogue.scaling, pointer) for pointer in constants]
+        scalers = [scaler(target, self.epilogue.scaling, pointer) for pointer in constants]
         formula.hoist(partial(read, 0))
         for pixel, registers in sums.each_pixel(unit):
             result, *second = (scale(total) for scale, total in zip(scalers, registers, strict=True))
@@ -248,3 +250,48 @@ def _in_a_loop(sums: Sums) -> Callable[[range], Pixels]:
             yield loop.index, [totals.load(like.kind, like.lanes, k * size) for k in unit]
 
     return each_pixel
+
+
+def method_for(scaling: Scaling, is_rectified: bool) -> ScalingMethod:
+    if not isinstance(scaling, Multiplier):
+        return "none" if scaling is None else "float64"
+    if ((scaling.exponent >= 0) & (scaling.mantissa != 0)).any():
+        return "any"
+    return "rectified" if is_rectified else "shrinking"
+
+
+def scaler(target: Target, method: ScalingMethod, constants: Value) -> Callable[[Value], Value]:
+    """Loads one register's constants, from its bias on, and returns what scales its sums."""
+
+    def register(index: int, kind: str) -> Value:
+        return constants.load(kind, target.lanes // (2 if kind == "i64" else 1), index * target.bits // 8)
+
+    if method == "none":
+        return lambda sums: sums
+    if method == "float64":
+        return partial(_in_float64, register(1, "double"))
+    if method == "any":
+        return partial(_as_defined, target, *(register(index, "i32") for index in range(1, 5)))
+    factors, addends = (register(1, "i64"), register(2, "i64")), (register(3, "i64"), register(4, "i64"))
+    return partial(_in_one_step, target, factors, addends, register(5, "i32"), method == "shrinking")
+
+
+def _in_float64(factors: Value, sums: Value) -> Value:
+    real = sums.convert("sitofp", "double") * factors
+    nudged = real + real.like(_JUST_UNDER_HALF).intrinsic("copysign", real)
+    return nudged.max(-(2**30)).min(2**30).convert("fptosi", "i32")
+
+
+def _as_defined(
+    target: Target, mantissa: Value, left: Value, right_less_one: Value, does_shift: Value, sums: Value
+) -> Value:
+    product = target.high_mul(sums << left, mantissa)
+    away_from_zero = product - product.binary("lshr", 31).binary("and", does_shift)
+    return ((away_from_zero >> right_less_one) + does_shift) >> does_shift
+
+
+def _in_one_step(target: Target, factors: Pair, addends: Pair, shift: Value, is_signed: bool, sums: Value) -> Value:
+    if is_signed:  # a sign bit, alone in the low half of 64, is 2^31
+        even, odd = (half.bits_as("i64").binary("and", 2**31) for half in (sums, odd_lanes(sums)))
+        addends = addends[0] - even, addends[1] - odd
+    return target.high_half(sums, factors, addends) >> shift

@@ -11,13 +11,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ...ir.listing import Bindings
-from ...ir.memory import Buffer, View, scratch
-from ...sizes import power_of_two_at_most
-from ..launch import Launch, Operand
+from ...ir.flat import Bindings
+from ...ir.memory import Buffer, View, power_of_two_at_most, scratch
+from ..launch import Launch, Operand, RowMap, row_length, row_map, writes_in_step
 from ..microkernels.border import CopyRowsSpec
-from .portions import is_best_in_pieces
-from .rows import RowMap, row_length, row_map, writes_in_step
+from .chunks import is_best_in_pieces
 
 _MOST_LAUNCHES = 16
 _MOST_WINDOWS = 3

@@ -1,4 +1,4 @@
-"""Turns a group into tasks: lists of calls that threads can run side by side."""
+"""Turns a group into tasks, which are lists of kernel calls that threads can run in parallel."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,17 +8,91 @@ from typing import NamedTuple
 import numpy as np
 
 from ....kernels.memory import ALIGNMENT
-from ...ir.listing import Bindings
+from ...ir.flat import Bindings
 from ...ir.memory import Buffer
-from ..launch import Border, Launch, Operand
+from ..launch import Border, Launch, Operand, row_count, row_length
 from ..microkernels.border import CHUNK, BorderSpec
 from ..packing import LANE_BYTES
-from .bands import Bands, bands_by_portion, in_one_band
+from .chunks import Chunk, Work, equal_chunks, work_in_pieces
 from .groups import Group, Member
-from .portions import work_in_pieces
-from .rows import row_length
 
+_MOST_REPEATED = 0.02  # the work that small chunks may add, by computing their neighbours' rows too
 _PAGE = 4096
+
+
+class Bands(NamedTuple):
+    """Those of one chunk."""
+
+    edges: list[list[int]]  # for each member: its first row, then where each band ends
+    depths: dict[Buffer, int]  # how many rows of each private buffer are needed at once
+
+
+def bands_by_chunk(group: Group, most_threads: int) -> list[Bands]:
+    launches = [member.launch for member in group.members]
+    touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
+    work = Work(
+        units=max(member.launch.rows for member in group.members if member.output not in group.private),
+        cycles=sum(launch.cycles for launch in launches),
+        data_bytes=sum(buffer.nbytes for buffer in touched),
+        weight_bytes=sum(member.weight_bytes for member in group.members),
+    )
+    threads, all_bands = work.threads(most_threads), work.bands()
+    if threads == all_bands == 1:
+        return [in_one_band(group)]
+    equal, chunks = [_bands(group, chunk, all_bands) for chunk in equal_chunks(threads)], work.chunks(threads)
+    if len(chunks) == threads:
+        return equal
+    dynamic = [_bands(group, chunk, all_bands) for chunk in chunks]
+    return dynamic if _cycles(group, dynamic) <= _cycles(group, equal) + _MOST_REPEATED * work.cycles else equal
+
+
+def in_one_band(group: Group) -> Bands:
+    edges = [[0, member.launch.rows] for member in group.members]
+    return Bands(edges, depths={buffer: row_count(buffer) for buffer in group.private})
+
+
+def _cycles(group: Group, chunks: list[Bands]) -> float:
+    return sum(
+        member.launch.cycles * (edges[-1] - edges[0]) / member.launch.rows
+        for bands in chunks
+        for member, edges in zip(group.members, bands.edges, strict=True)
+    )
+
+
+def _bands(group: Group, chunk: Chunk, all_bands: int) -> Bands:
+    """Works back from the rows that the group must deliver to those that each earlier launch must have made."""
+    wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
+    oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
+    edges: list[list[int]] = []
+    for member in reversed(group.members):
+        buffer, rows = member.output, member.launch.rows
+        own = wanted.get(buffer)
+        if buffer not in group.private:
+            own = _union(own, chunk.edges(rows, all_bands))
+        own = own or chunk.edges(0, all_bands)
+        edges.append(own)
+        if own[0] == own[-1]:
+            continue
+        for operand, row_map in member.reads:
+            if row_map:
+                low = row_map.lowest(own[0])
+                needed = [low] + [row_map.highest(stop - 1) + 1 if stop > own[0] else low for stop in own[1:]]
+                wanted[operand.buffer] = _union(wanted.get(operand.buffer), needed)
+                in_use = [row_map.lowest(min(start, own[-1] - 1)) for start in own[:-1]]
+                oldest[operand.buffer] = list(map(min, in_use, oldest.get(operand.buffer, in_use)))
+    edges.reverse()
+    depths = dict.fromkeys(group.private, 1)
+    for member, own in zip(group.members, edges, strict=True):
+        if member.output in group.private:
+            in_use = list(map(min, own, oldest.get(member.output, own[:-1])))
+            depths[member.output] = max(depths[member.output], *map(int.__sub__, own[1:], in_use))
+    return Bands(edges, depths)
+
+
+def _union(a: list[int] | None, b: list[int]) -> list[int]:
+    if a is None or a[0] == a[-1]:
+        return b
+    return a if b[0] == b[-1] else [min(a[0], b[0]), *map(max, a[1:], b[1:])]
 
 
 class Ring(NamedTuple):
@@ -50,15 +124,15 @@ Task = list[Call]
 def tasks_of(group: Group, threads: int) -> list[Task]:
     if group.is_in_pieces:
         return _tasks_in_pieces(group, threads)
-    return [_task(group, bands) for bands in bands_by_portion(group, threads)]
+    return [_task(group, bands) for bands in bands_by_chunk(group, threads)]
 
 
 def _tasks_in_pieces(group: Group, most_threads: int) -> list[Task]:
     """The group is one launch, after any copy that gives its source a border. Each task makes that copy for itself."""
     *copies, last = group.members
     work, count, tasks = work_in_pieces(last.launch), last.launch.units, []
-    for portion in work.portions(work.threads(most_threads)):
-        pieces = [Member.of(last.launch.piece(*ends)) for ends in pairwise(portion.edges(count, work.bands()))]
+    for chunk in work.chunks(work.threads(most_threads)):
+        pieces = [Member.of(last.launch.piece(*ends)) for ends in pairwise(chunk.edges(count, work.bands()))]
         own = Group([*copies, *pieces], group.private)
         tasks.append(_task(own, in_one_band(own)))
     return tasks
@@ -72,12 +146,12 @@ def _workspaces(launches: Iterable[Launch]) -> dict[Buffer, Ring]:
     return {launch.workspace: _ring(launch.workspace, depth=1, border=None) for launch in launches if launch.workspace}
 
 
-def _task(group: Group, portion: Bands) -> Task:
+def _task(group: Group, chunk: Bands) -> Task:
     borders = _borders(group)
-    rings = {buffer: _ring(buffer, depth, borders.get(buffer)) for buffer, depth in portion.depths.items()}
+    rings = {buffer: _ring(buffer, depth, borders.get(buffer)) for buffer, depth in chunk.depths.items()}
     rings |= _workspaces(member.launch for member in group.members)
-    bands: list[Task] = [[] for _ in portion.edges[0][1:]]
-    for member, edges in zip(group.members, portion.edges, strict=True):
+    bands: list[Task] = [[] for _ in chunk.edges[0][1:]]
+    for member, edges in zip(group.members, chunk.edges, strict=True):
         if edges[0] == edges[-1]:
             continue
         if border := borders.pop(member.output, None):

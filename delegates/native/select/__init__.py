@@ -1,21 +1,16 @@
 """Selection: which microkernel runs each computation, on what memory."""
 
-from ...ir.operations import Attend, Computation, Convolve, MatMul
+from ...ir.expr import walk
+from ...ir.operations import Attend, Computation, Convolve, Map, MatMul, Reduce
 from ..launch import Launch
 from ..targets import Target
-from .attention import attention_launch, has_attention_kernel
-from .epilogues import wants_epilogue
+from .attention import attention_launch
 from .loops import loops_launch
-from .storage import has_blockwise_kernel
-from .tiled import convolution_launch, has_few_weights, product_launch
+from .tiled import convolution_launch, may_get_amx, product_launch
 
-__all__ = [
-    "has_attention_kernel",
-    "has_blockwise_kernel",
-    "has_few_weights",
-    "select_launch",
-    "wants_epilogue",
-]
+_LONGEST_EPILOGUE = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
+_LONGEST_LOOPED_EPILOGUE = 24  # a float one can be a loop instead
+_COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 
 
 def select_launch(operation: Computation, target: Target, shapes_vary: bool, weights_stay_cached: bool) -> Launch:
@@ -26,3 +21,21 @@ def select_launch(operation: Computation, target: Target, shapes_vary: bool, wei
     if isinstance(operation, Attend):
         return attention_launch(operation, target)
     return loops_launch(operation, target, shapes_vary)
+
+
+def wants_epilogue(operation: Computation, epilogue: Map, target: Target) -> bool:
+    parts, out = list(walk(epilogue.expr)), epilogue.out
+    costly = {part.op for part in parts}.intersection(_COSTLY)
+    if isinstance(operation, Reduce):
+        return not costly or operation.shape[-1:] == out.shape[-1:]
+    loads = [part for part in parts if part.op == "load"]
+    if any(part.args or part.value.strides[3] not in (0, 1) for part in loads) or out.strides[3] not in (0, 1):
+        return False
+    if isinstance(operation, Attend):
+        return epilogue.expr.op == "result"
+    length = sum(bool(part.args) for part in parts)
+    if isinstance(operation, Convolve) and not operation.is_depthwise and operation.filter.scaling is None:
+        # AMX's blocks have too few registers to hide a function's long chain of instructions. Layers that are
+        # too small for AMX lose little by doing the same, and then fusion does not depend on the input's size.
+        return length <= _LONGEST_LOOPED_EPILOGUE and costly <= (set() if may_get_amx(operation, target) else {"call"})
+    return length <= _LONGEST_EPILOGUE and not costly

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from ....schema import Array
-from ...ir.listing import Bindings
-from ...ir.memory import Buffer, View, constant
+from ...ir.flat import Bindings
+from ...ir.memory import Buffer, View, constant, power_of_two_at_most
 from ...ir.operations import Attend
-from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand
 from ..microkernels.attention import FLOAT, AttentionSpec, Matrix
 from ..microkernels.few_queries import FewQueriesSpec
@@ -45,7 +44,7 @@ def _lanes_for_few(operation: Attend, most: int) -> int:
 
 def attention_launch(operation: Attend, target: Target) -> Launch:
     bindings, (a, b, rows, channels), (keys, depth) = Bindings(), operation.out.shape, operation.keys.shape[2:]
-    score, visible = bindings.list_steps(operation.score), operation.visible or ()
+    score, visible = bindings.flatten(operation.score), operation.visible or ()
     out, queries, key_matrix, values = map(_matrix, (operation.out, *operation.operands()[:3]))
     is_many = has_many_queries(operation, target)
     layout = AttentionSpec(

@@ -5,15 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ....schema import Shape
-from ...ir.constants import ITEM_SIZE
 from ...ir.expr import with_views
-from ...ir.listing import Bindings, Listing
-from ...ir.memory import View
+from ...ir.flat import Bindings, FlatFormula
+from ...ir.memory import ITEM_SIZE, View, power_of_two_at_most
 from ...ir.operations import Computation, Reduce, Update
-from ...sizes import power_of_two_at_most
 from ..launch import Launch, Operand, Split
-from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing
-from ..microkernels.transposing import TransposingSpec
+from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing, TransposingSpec
 from ..targets import Target
 
 _SHORTEST_ROW = 32  # below this, a loop in the kernel is cheaper than a line in the table
@@ -45,11 +42,11 @@ class _Traits(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _traits(*listings: Listing) -> _Traits:
-    steps, offsets = [step for listing in listings for step in listing], []
-    for listing in listings:
+def _traits(*formulas: FlatFormula) -> _Traits:
+    steps, offsets = [step for formula in formulas for step in formula], []
+    for formula in formulas:
         reads: list[frozenset[int]] = []
-        for step in listing:
+        for step in formula:
             reads.append(frozenset().union(*(reads[k] for k in step.args), [step.value] if step.op == "load" else []))
             offsets += [reads[step.args[0]]] if step.op == "load" and step.args else []
     is_narrow = any(ITEM_SIZE[step.stored] < 4 for step in steps if step.op in ("load", "clamp") and step.stored)
@@ -59,11 +56,11 @@ def _traits(*listings: Listing) -> _Traits:
 
 def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> Launch:
     bindings, out = Bindings(), operation.out
-    formula = bindings.list_steps(operation.expr)
+    formula = bindings.flatten(operation.expr)
     shape, term = (
-        (operation.shape, bindings.list_steps(operation.term)) if isinstance(operation, Reduce) else (out.shape, ())
+        (operation.shape, bindings.flatten(operation.term)) if isinstance(operation, Reduce) else (out.shape, ())
     )
-    offset = _offset_listing(operation, bindings) if isinstance(operation, Update) else ()
+    offset = _flat_offset(operation, bindings) if isinstance(operation, Update) else ()
     views = [out, *bindings.views]
     fixed_axes = 0 if operation.is_minor else 1 if shapes_vary else len(shape)
     nest = _best_nest(
@@ -188,8 +185,8 @@ def _transposing_tile(axes: list[_Axis], views: list[View], target: Target) -> _
     return _Tile(along_inputs, along_output, lanes, height=lanes) if lanes >= _NARROWEST_TILE else None
 
 
-def _offset_listing(update: Update, bindings: Bindings) -> Listing:
-    return bindings.list_steps(with_views(update.offset, lambda view: view.broadcast(update.out.shape)))
+def _flat_offset(update: Update, bindings: Bindings) -> FlatFormula:
+    return bindings.flatten(with_views(update.offset, lambda view: view.broadcast(update.out.shape)))
 
 
 def _row_axes(shape: Shape, out_shape: Shape, even_if_short: bool) -> int:

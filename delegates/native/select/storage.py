@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from ...ir.constants import ITEM_SIZE, Constant, derived
 from ...ir.expr import load, result, with_result
-from ...ir.memory import View, constant
+from ...ir.memory import ITEM_SIZE, Constant, View, constant, derived
 from ...ir.operations import Convolve, Filter
-from ...weights.filters import fields_of
-from ...weights.makers import converted, dequantized
+from ...weights.filters import packed_form
+from ...weights.functions import converted, dequantized
 from .. import packing
-from ..microkernels.storage import Storage
+from ..microkernels.weights import WeightFormat
 from ..packing import LANE_BYTES
 from ..targets import Target
 
@@ -27,7 +26,7 @@ def is_large_matrix(operation: Convolve) -> bool:
 def has_blockwise_kernel(operation: Convolve) -> bool:
     weights, scales = operation.filter.weights, operation.filter.block_scales
     assert scales is not None
-    fields, block_size = fields_of(weights), weights.shape[3] // scales.shape[1]
+    fields, block_size = packed_form(weights), weights.shape[3] // scales.shape[1]
     has_whole_words = block_size * (fields.bits if fields else 8) % (8 * LANE_BYTES) == 0
     return weights.type == "int8" and weights.is_whole and has_whole_words and block_size <= _LARGEST_BLOCK
 
@@ -36,7 +35,7 @@ def with_narrow_weights(operation: Convolve) -> Convolve:
     """A float product with a large dequantized matrix takes its integers instead, and scales the sums."""
     weights, bias, shape = operation.filter.weights, operation.filter.bias, operation.out.shape
     recipe = weights.buffer.constant
-    if not (recipe and recipe.maker == dequantized.__name__ and weights.is_whole and is_large_matrix(operation)):
+    if not (recipe and recipe.function == dequantized.__name__ and weights.is_whole and is_large_matrix(operation)):
         return operation
     steps, scales, *zero_points = recipe.inputs
     is_by_output = scales.shape == (1,) or (dict(recipe.arguments)["axis"], scales.shape) == (0, weights.shape[:1])
@@ -51,21 +50,21 @@ def with_narrow_weights(operation: Convolve) -> Convolve:
     )
 
 
-def storage_for(operation: Convolve, target: Target) -> Storage:
+def storage_for(operation: Convolve, target: Target) -> WeightFormat:
     filter, source_type = operation.filter, operation.source.type
     stored, is_large = filter.weights.type, is_large_matrix(operation)
-    if filter.fits_int8 and (fields := fields_of(filter.weights)):
-        return Storage(f"int{fields.bits}", source_type)
+    if filter.fits_int8 and (fields := packed_form(filter.weights)):
+        return WeightFormat(f"int{fields.bits}", source_type)
     if source_type == "float32":
         is_narrow = stored == "int8" or (stored == "float16" and is_large and target.widens_halves)
-        return Storage(stored if is_narrow else "float32", source_type)
+        return WeightFormat(stored if is_narrow else "float32", source_type)
     is_read_often = not is_large and operation.out.shape[2] > _FEW_PIXELS and not filter.block_scales
-    return Storage(
+    return WeightFormat(
         "int16" if source_type == "int16" and (is_read_often or not filter.fits_int8) else "int8", source_type
     )
 
 
-def weight_offset(filter: Filter, storage: Storage) -> int:
+def weight_offset(filter: Filter, storage: WeightFormat) -> int:
     """By how much the packed weights are too low. Bytes must stay inside int8, so they cannot lose any zero point."""
     if storage.type != "int8" or filter.fits_int8:
         return 0
@@ -77,11 +76,11 @@ def scale_type(block_scales: View, target: Target) -> str:
 
 
 def packed_weights(
-    filter: Filter, storage: Storage, target: Target, runs: int, steps: int, block: int, is_paired: bool
+    filter: Filter, storage: WeightFormat, target: Target, runs: int, steps: int, block: int, is_paired: bool
 ) -> Constant:
     outputs, lanes = filter.weights.shape[0], target.lanes
     registers, per_step = -(-outputs // lanes), LANE_BYTES // ITEM_SIZE[storage.source_type]
-    fields, scales = fields_of(filter.weights), []
+    fields, scales = packed_form(filter.weights), []
     if storage.bits >= 8 and not filter.block_scales:
         return derived(
             packing.dense_weights,

@@ -1,38 +1,51 @@
 """Chooses the microkernel for a convolution or a matrix product, and the layout of its constants."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...ir.constants import Constant, derived
-from ...ir.listing import Bindings
-from ...ir.memory import constant
+from ...ir.expr import walk, with_views
+from ...ir.flat import Bindings
+from ...ir.memory import Constant, View, constant, derived
 from ...ir.operations import Computation, Convolve, MatMul
+from ...passes.few_channels import repeated, repeated_filter
 from ...weights.filters import weight_sums_of
-from ...weights.makers import converted, filled
+from ...weights.functions import converted, filled
 from .. import packing
 from ..launch import Border, Launch, Operand
-from ..microkernels.amx_dense import AMX_BLOCK, AMX_PIXELS, AmxSpec
+from ..microkernels.amx_dense import AMX_BLOCK, AMX_PIXELS, AmxSpec, steps_per_instruction
 from ..microkernels.dense import BlockwiseSpec, DenseSpec, NarrowSpec, Runs
 from ..microkernels.depthwise import DepthwiseSpec
-from ..microkernels.scaling import method_for
-from ..microkernels.storage import Storage
-from ..microkernels.tiles import Source, TiledSpec
+from ..microkernels.tiles import Source, TiledSpec, method_for
+from ..microkernels.weights import WeightFormat
 from ..packing import LANE_BYTES
 from ..targets import Target
-from .amx import is_deep_enough_for_amx, is_large_enough_for_amx, may_get_amx
-from .depthwise_groups import in_pixel_groups
 from .storage import is_large_matrix, packed_weights, scale_type, storage_for, weight_offset
-from .tiled_launches import blocking_of, channel_constants, epilogue_of, tiled_launch
-from .tiling import DenseShape, Tiling, dense_tiling, tile_sizes
+from .tiling import (
+    DenseShape,
+    Tiling,
+    blocking_of,
+    channel_constants,
+    dense_tiling,
+    epilogue_of,
+    tile_sizes,
+    tiled_launch,
+)
 
 _CACHED_WEIGHTS = 20 * 1024
 _DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
 _FEW_WEIGHTS = 2 * 2**20  # bytes, in a whole function
 _USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
-_REGISTERS_ABREAST = 4
+_REGISTERS_SIDE_BY_SIDE = 4
 _AMX_SPEED = 4  # over that of vector code, in practice
 _LONG_ROW = 64 * 1024  # bytes
+_AMX_FEWEST_STEPS_AT_ONCE = 4  # an instruction takes as long for few steps as for many
+_AMX_FEWEST_STEPS = 12  # in a sum, to repay its way through memory
+_AMX_FEWEST_PIXELS = 6  # in a row
+_AMX_FEWEST_PRODUCTS = 2**19  # to repay setting the registers up
+_MOST_GROUPED_CHANNELS = 512
+_FEWEST_GROUPS = 2  # in a row
 
 
 def has_few_weights(operations: Iterable[Computation]) -> bool:
@@ -79,13 +92,13 @@ class _Convolution:
         most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
         # Narrow blocks reuse more of what they load. Wide ones read memory in order, which a long row needs more.
         is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE_BYTES >= _LONG_ROW
-        abreast = min(_REGISTERS_ABREAST, self.registers) if self.is_float and is_streamed else 1
-        most = max(most // abreast, 1)
+        side_by_side = min(_REGISTERS_SIDE_BY_SIDE, self.registers) if self.is_float and is_streamed else 1
+        most = max(most // side_by_side, 1)
         spec = DepthwiseSpec(
             source=self.source,
-            blocking=blocking_of(tile_sizes(self.width, most), self.channels, abreast * block * target.lanes),
+            blocking=blocking_of(tile_sizes(self.width, most), self.channels, side_by_side * block * target.lanes),
             epilogue=epilogue_of(self.operation, self.bindings, self.method, is_paired=not self.is_float),
-            weights_step=abreast * steps * block * target.bits // 8,
+            weights_step=side_by_side * steps * block * target.bits // 8,
             taps_across=across.taps,
             tap_step=self.tap_step,
         )
@@ -143,7 +156,7 @@ class _Convolution:
         kernel = AmxSpec.like(spec, fetches=weights.nbytes > _DISTANT_WEIGHTS)
         return replace(launch, spec=kernel).with_workspace(kernel.workspace_bytes)
 
-    def _dense_spec(self, storage: Storage, tiling: Tiling) -> tuple[DenseSpec, Constant]:
+    def _dense_spec(self, storage: WeightFormat, tiling: Tiling) -> tuple[DenseSpec, Constant]:
         """With its weights."""
         target, filter, is_paired = self.target, self.operation.filter, self.method != "none"
         (sizes, block), runs = tiling, self.runs.count_per_row
@@ -211,7 +224,7 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
         epilogue=epilogue_of(operation, bindings, method_for(operation.scaling, is_rectified=False), is_paired=False),
         weights_step=block * target.bits // 8,
         runs=Runs(count_per_row=1, length=left.shape[3], step=0),
-        storage=Storage(left.type, left.type),
+        storage=WeightFormat(left.type, left.type),
         depth_step=right.strides[2] * item,
     )
     constants = channel_constants(
@@ -221,3 +234,48 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
     return tiled_launch(
         operation, target, spec, bindings, constants=constants, weights=weights, source=source, steps=steps
     )
+
+
+def may_get_amx(operation: Convolve, target: Target) -> bool:
+    """By its types alone. Blockwise sums would have to leave AMX to be scaled, after every instruction or two."""
+    is_dense = not operation.is_depthwise and not operation.filter.block_scales
+    return bool(target.amx) and is_dense and operation.source.type == "uint8"
+
+
+def is_deep_enough_for_amx(runs: Runs, steps: int) -> bool:
+    return steps >= _AMX_FEWEST_STEPS and steps_per_instruction(runs) >= _AMX_FEWEST_STEPS_AT_ONCE
+
+
+def is_large_enough_for_amx(operation: Convolve) -> bool:
+    *_, width, channels = operation.out.shape
+    products = operation.out.size // channels * operation.filter.weights.size
+    return width >= _AMX_FEWEST_PIXELS and products >= _AMX_FEWEST_PRODUCTS
+
+
+def in_pixel_groups(operation: Convolve, target: Target) -> tuple[Convolve, int]:
+    """The operation with its output, filter and formula in groups, and the pixels in each. The source is unchanged."""
+    (*leading, width, channels), source = operation.out.shape, operation.source
+    lanes = target.lanes * (1 if source.type == "float32" else 2)
+    choices = [
+        pixels
+        for pixels in range(1, lanes // math.gcd(lanes, channels) + 1)
+        if width % pixels == 0 and pixels * channels <= _MOST_GROUPED_CHANNELS and width >= pixels * _FEWEST_GROUPS
+    ]
+    pixels = min(choices, key=lambda pixels: -(-pixels * channels // lanes) / pixels, default=1)
+    if pixels == 1 or operation.window[1].stride != 1 or source.strides[2] != channels:
+        return operation, 1
+    shape = (*leading, width // pixels, pixels * channels)
+
+    def grouped(view: View) -> View | None:
+        if view.buffer.constant and view.strides == (0, 0, 0, 1):
+            return repeated(view.restrided((channels,), (1,)), pixels).broadcast(shape)
+        return view.reshaped(shape)
+
+    views = {
+        view: grouped(view) for view in (operation.out, *(p.value for p in walk(operation.expr) if p.op == "load"))
+    }
+    found = {view: new for view, new in views.items() if new is not None}
+    if len(found) < len(views):
+        return operation, 1
+    formula, filter = with_views(operation.expr, found.__getitem__), repeated_filter(operation.filter, pixels)
+    return replace(operation, out=found[operation.out], expr=formula, filter=filter), pixels

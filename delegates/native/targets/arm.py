@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ...ir.constants import ITEM_SIZE
-from ..emit.llvm import Value
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value
 from .base import Target
 
 
@@ -15,10 +15,10 @@ class Neon(Target):
         """LLVM loads the values for several steps early, and with fewer it would spill sums to hold them."""
         return 5
 
-    def spread(self, address: Value, type: str) -> Value:
+    def load_splat(self, address: Value, type: str) -> Value:
         """A dot product can take one lane of a register. The fence keeps LLVM from spreading that lane first."""
         if ITEM_SIZE[type] > 1:
-            return super().spread(address, type)
+            return super().load_splat(address, type)
         loaded = address.f.emit(f"insertelement <4 x float> poison, {address.load('float')}, i32 0", "float", 4)
         return loaded.fenced().bits_as("i32").shuffle([0] * 4)
 
@@ -66,7 +66,7 @@ def _byte_products(name: str, total: Value, a: Value, b: Value) -> Value:
 _neon = partial(Neon, bits=128, registers=32, architecture="aarch64")
 
 LEVELS = (
-    _neon("neon-i8mm", byte_feed="int8", features=("neon", "dotprod", "i8mm"), has_byte_matrices=True),
-    _neon("neon-dot", byte_feed="int8", features=("neon", "dotprod")),
+    _neon("neon-i8mm", byte_input_type="int8", features=("neon", "dotprod", "i8mm"), has_byte_matrices=True),
+    _neon("neon-dot", byte_input_type="int8", features=("neon", "dotprod")),
     _neon("neon", features=("neon",)),
 )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....schema import Array
-from ..emit.amx import Amx
-from ..emit.llvm import BITS, Function, Value
+from ..llvm import BITS, Function, Value
 from ..packing import pair_order
+from .amx import Amx
 
 Pair = tuple[Value, Value]
 """Int64 constants for the even lanes of a register of int32, and for its odd lanes."""
@@ -21,7 +21,7 @@ class Target:
     name: str
     bits: int = 128  # in a vector register
     registers: int = 16
-    byte_feed: str | None = None  # the 8-bit type that `dot_quads` takes, on a CPU where that pays
+    byte_input_type: str | None = None  # the 8-bit type that `dot_quads` takes, on a CPU where that pays
     features: tuple[str, ...] = ()  # in LLVM's names
     architecture: str | None = None
     is_proven: bool = False  # whether our tests have run it on real hardware; if not, it is checked before use
@@ -49,7 +49,7 @@ class Target:
     def multiplies_matrices(self, type: str) -> bool:
         return self.has_byte_matrices and type in ("int8", "uint8")
 
-    def spread(self, address: Value, type: str) -> Value:
+    def load_splat(self, address: Value, type: str) -> Value:
         """The lane of this type's values that lies at the address, in every lane, for products to take."""
         return address.load("float" if type == "float32" else "i32").splat(self.lanes)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ....schema import Array
-from ..emit.amx import Amx
-from ..emit.llvm import Function, Value
+from ..llvm import Function, Value
+from .amx import Amx
 from .base import Target, odd_lanes
 
 _INSTRUCTIONS = {
@@ -20,7 +20,7 @@ _ROW = 16  # entries that one byte shuffle chooses from
 
 class X86(Target):
     def dot_temporaries(self, type: str) -> int:
-        return 0 if self.byte_feed else 1
+        return 0 if self.byte_input_type else 1
 
     def _instruction(self, name: str, kind: str, lanes: int, *arguments: Value) -> Value:
         return arguments[0].f.call(f"llvm.x86.{_INSTRUCTIONS[self.bits][name]}", arguments, kind, lanes)
@@ -31,7 +31,7 @@ class X86(Target):
         return total.f.call(f"llvm.x86.avx512.{name}.{self.bits}", arguments, "i32", self.lanes)
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
-        if self.byte_feed:
+        if self.byte_input_type:
             return self._vnni("vpdpwssd", total, a, b)
         return total + self._instruction("madd", "i32", self.lanes, a.bits_as("i16"), b.bits_as("i16"))
 
@@ -113,11 +113,11 @@ _WIDE: dict[str, Any] = {"bits": 512, "registers": 32, "architecture": "x86_64"}
 
 LEVELS = (
     WithBytePermutes(
-        "amx", **_WIDE, byte_feed="uint8", features=(*_VBMI, "amx-tile", "amx-int8"), is_proven=True, amx=Amx
+        "amx", **_WIDE, byte_input_type="uint8", features=(*_VBMI, "amx-tile", "amx-int8"), is_proven=True, amx=Amx
     ),
-    WithBytePermutes("avx512-vbmi", **_WIDE, byte_feed="uint8", features=_VBMI, is_proven=True),
-    X86("avx512-vnni", **_WIDE, byte_feed="uint8", features=_VNNI, is_proven=True),
+    WithBytePermutes("avx512-vbmi", **_WIDE, byte_input_type="uint8", features=_VBMI, is_proven=True),
+    X86("avx512-vnni", **_WIDE, byte_input_type="uint8", features=_VNNI, is_proven=True),
     X86("avx512", **_WIDE, features=_AVX512, is_proven=True),
-    X86("avx2-vnni", **_NARROW, byte_feed="uint8", features=(*_AVX2, "avxvnni"), is_proven=True),
+    X86("avx2-vnni", **_NARROW, byte_input_type="uint8", features=(*_AVX2, "avxvnni"), is_proven=True),
     X86("avx2", **_NARROW, features=_AVX2, is_proven=True),
 )

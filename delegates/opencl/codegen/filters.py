@@ -6,12 +6,11 @@ import numpy as np
 
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ....schema import Array
-from ...ir.constants import derived
 from ...ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, with_result
 from ...ir.integers import high_mul
-from ...ir.memory import Buffer, constant
+from ...ir.memory import Buffer, constant, derived
 from ...ir.operations import Convolve, Filter, MatMul, Scaling
-from ...weights.makers import maker
+from ...weights.functions import recipe_function
 
 
 def packed_weights(filter: Filter, block: int) -> Buffer:
@@ -22,7 +21,7 @@ def packed_weights(filter: Filter, block: int) -> Buffer:
     return constant(derived(output_blocks, type, shape, weights, zero_point=zero_point)).buffer
 
 
-@maker
+@recipe_function
 def output_blocks(out: Array, weights: Array, *, zero_point: int) -> None:
     """Weights less their zero point, as [blocks, taps and inputs, outputs of a block]. The last block may overlap."""
     rows, block = weights.reshape(len(weights), -1), out.shape[2]

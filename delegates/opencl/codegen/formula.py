@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.expr import Expr
-from ...ir.listing import Bindings, Listing, Step, function_listing
+from ...ir.flat import Bindings, FlatFormula, Step, flat_function
 from ...ir.memory import constant
 from .indexing import Indexer
 from .prelude import divides_exactly
@@ -38,13 +38,13 @@ _ON_INTS = {
 class Formula:
     def __init__(self, expr: Expr) -> None:
         self._bindings = Bindings()
-        self._steps = self._bindings.list_steps(expr)
+        self._steps = self._bindings.flatten(expr)
         self.views = self._bindings.views
 
     def at(self, indexer: Indexer, result: Value | None = None) -> Value:
         return self._run(self._steps, indexer, result)
 
-    def _run(self, steps: Listing, indexer: Indexer, result: Value | None) -> Value:
+    def _run(self, steps: FlatFormula, indexer: Indexer, result: Value | None) -> Value:
         values: list[Value] = []
         for step in steps:
             args = [values[k] for k in step.args]
@@ -72,7 +72,7 @@ class Formula:
                 writer.fail_unless(f"all({args[1]})", bindings.failures[step.value])
                 return args[0]
             case "call":
-                return self._run(function_listing(step.value), indexer, args[0])
+                return self._run(flat_function(step.value), indexer, args[0])
         lanes = max(arg.lanes for arg in args)
         return _arithmetic(writer, step.op, COMPUTED[step.type], [arg.spread(lanes) for arg in args])
 

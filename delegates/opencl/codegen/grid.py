@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ...sizes import power_of_two_at_most
+from ...ir.memory import power_of_two_at_most
 from .values import Value
 from .writer import Writer
 

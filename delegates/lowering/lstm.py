@@ -1,23 +1,24 @@
-"""One time step of an LSTM, in floats or in integers. Every view is [1, 1, rows, values]."""
+"""The LSTM ops, as a loop over time steps. Within a step, every view is [1, 1, rows, values]."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...kernels import Tensor
+from ...kernels import Node, Tensor
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, NORM_EPSILON, OUTPUT, Lstm
 from ...kernels.arithmetic.sigmoids import ONE, logistic_table, tanh_table
-from ...kernels.parameters.recurrent import IntegerLstmScaling
+from ...kernels.parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter, sqrt
 from ..ir.integers import quantized, rescale, rounding_shift
 from ..ir.memory import View, constant
-from .builder import Builder
-from .gates import activated, integer_product, real_product, real_weights, stacked
-from .loads import along, looked_up, spread
+from .builder import Builder, along, broadcast, broadcast_scalar, looked_up
+from .recurrent import activated, has_constant_weights, integer_product, real_product, real_weights, stacked
+from .rules import rule
 
 _INT16 = RANGES["int16"]
 
@@ -64,7 +65,7 @@ class RealCell(NamedTuple):
         if lstm.projection_weights:
             value = load(self._product(builder.compute(value, cell.shape), lstm.projection_weights))
             if lstm.projection_bias:
-                value += spread(builder.view(lstm.projection_bias), hidden.shape)
+                value += broadcast(builder.view(lstm.projection_bias), hidden.shape)
             value = _clipped(value, lstm.projection_clip)
         return value, updated
 
@@ -82,7 +83,7 @@ class RealCell(NamedTuple):
 
     def _standardized(self, x: Expr, shape: Shape) -> Expr:
         def mean(term: Expr) -> Expr:
-            return spread(self.builder.reduce("add", term, shape, axes=[3]), shape) / parameter(shape[3], "float32")
+            return broadcast(self.builder.reduce("add", term, shape, axes=[3]), shape) / parameter(shape[3], "float32")
 
         deviation = x - mean(x)
         return deviation * (1.0 / sqrt(mean(deviation * deviation) + NORM_EPSILON))
@@ -145,3 +146,62 @@ def _curve(table: Callable[..., Array], *fraction_bits: int) -> View:
 def _on_curve(curve: View, x: Expr, shape: Shape) -> Expr:
     """A curve has an entry for each int16, by its bit pattern."""
     return looked_up(curve, x & 0xFFFF, shape)
+
+
+def _has_formulas(layer: LstmLayer) -> bool:
+    lstm, scaling = layer
+    if scaling:
+        return lstm.output_state.type == "int8" and abs(scaling.hidden_zero_point) <= 128
+    matrices = (matrix for gate in lstm.gates for matrix in (gate.input_weights, gate.recurrent_weights))
+    return len({(matrix.type, matrix.rank) for matrix in matrices}) == 1 and lstm.activation != "SIGN_BIT"
+
+
+def _accepts(node: Node, parameters: LstmParameters) -> bool:
+    layers = [layer for layer in (parameters.forward, parameters.backward) if layer]
+    states = [state for layer in layers for state in (layer.lstm.output_state, layer.lstm.cell_state)]
+    return all(map(_has_formulas, layers)) and has_constant_weights(node, *states)
+
+
+def _by_time(view: View, time_major: bool) -> View:
+    """As [1, time, batch, depth]."""
+    if len(view.shape) == 2:
+        return view.with_axis(0).with_axis(0)
+    return view.with_axis(0).transposed((0, 1, 2, 3) if time_major else (0, 2, 1, 3))
+
+
+def _run_layer(builder: Builder, data: Tensor, layer: LstmLayer, out: View, is_backward: bool = False) -> None:
+    lstm, scaling = layer
+    arithmetic: Cell = IntegerCell(builder, lstm, scaling, data.zero_point) if scaling else RealCell(builder, lstm)
+    *leading, depth = data.shape
+    sums = arithmetic.input_sums(builder.reshaped(builder.view(data), (1, 1, math.prod(leading), depth)))
+    sums = builder.reshaped(sums, (*leading, sums.shape[3]))
+    sums, out = _by_time(sums, lstm.time_major), _by_time(out, lstm.time_major)
+    _, steps, batch, _ = out.shape
+    if is_backward:
+        sums, out = (view.sliced(1, steps - 1, steps, -1) for view in (sums, out))
+    states = [
+        builder.reshaped(builder.variable(tensor), (1, 1, batch, tensor.size // batch))
+        for tensor in (lstm.output_state, lstm.cell_state)
+    ]
+    hidden, cell = map(builder.copy, states)
+    with builder.counted_loop(steps) as step:
+        first_sums = sums.sliced(1, 0, 1)
+        offset = broadcast_scalar(step, first_sums.shape) * parameter(sums.strides[1])
+        own_sums = builder.compute(load(first_sums, offset), first_sums.shape)
+        value, updated = arithmetic.step(own_sums, hidden, cell)
+        builder.write(hidden, load(builder.compute(value, hidden.shape, hidden.type)))
+        builder.write(cell, load(updated))
+        builder.update(out.sliced(1, 0, 1), step * parameter(out.strides[1]), load(hidden))
+    for state, last in zip(states, (hidden, cell), strict=True):
+        builder.write(state, load(last))
+
+
+@rule(LstmParameters, _accepts)
+def _lower_lstm(builder: Builder, node: Node, parameters: LstmParameters) -> None:
+    (forward, backward), data = parameters, node.input(0)
+    if backward is None:
+        return _run_layer(builder, data, forward, builder.destination(node.output))
+    first, last = (builder.destination(node.outputs[position]) for position in (0, -1))
+    _run_layer(builder, data, forward, first.sliced(2, 0, forward.lstm.outputs))
+    depth = backward.lstm.outputs
+    _run_layer(builder, data, backward, last.sliced(2, last.shape[2] - depth, depth), is_backward=True)

@@ -1,6 +1,6 @@
 """The instructions of Intel's AMX, whose eight registers each hold a matrix of up to 16 rows of 64 bytes."""
 
-from .llvm import Function, Value
+from ..llvm import Function, Value
 
 ROWS, ROW_BYTES = 16, 64
 SUMS, VALUES, WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)

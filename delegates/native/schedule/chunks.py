@@ -1,7 +1,7 @@
-"""How a group's work is divided: into portions for threads, and those into bands whose data fits in cache.
+"""How a group's work is divided: into chunks for threads, and those into bands whose data fits in cache.
 
-Each thread begins with a portion of its own, which stays in its cache from one group to the next. In a large group,
-the last quarter of each thread's work goes in small portions to whoever is free, since a core may be slow or busy.
+Each thread begins with a chunk of its own, which stays in its cache from one group to the next. In a large group,
+the last quarter of each thread's work goes in small chunks to whoever is free, since a core may be slow or busy.
 """
 
 from typing import NamedTuple
@@ -16,10 +16,10 @@ _CACHED_WEIGHTS = 32 * 1024
 _WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA = 256 * 1024, 3
 _LEAST_BUSY = 0.8
 _OWN_PARTS, _PARTS = 6, 8  # of a thread's work
-_CYCLES_WORTH_A_PORTION = 20_000
+_CYCLES_WORTH_A_CHUNK = 20_000
 
 
-class Portion(NamedTuple):
+class Chunk(NamedTuple):
     """From part `start` to part `stop` of the work, which has `parts` in all."""
 
     start: int
@@ -47,18 +47,18 @@ class Work(NamedTuple):
         affordable = int(max(self.data_bytes, self.cycles * _BYTES_PER_CYCLE) / max(self.weight_bytes, 1))
         return max(min(self.data_bytes // _BAND_BYTES, affordable, self.units), 1)
 
-    def portions(self, threads: int) -> list[Portion]:
+    def chunks(self, threads: int) -> list[Chunk]:
         """In the order in which they are taken."""
-        parts, least = threads * _PARTS, _CYCLES_WORTH_A_PORTION + self.weight_bytes / _BYTES_PER_CYCLE
+        parts, least = threads * _PARTS, _CYCLES_WORTH_A_CHUNK + self.weight_bytes / _BYTES_PER_CYCLE
         if threads == 1 or self.units < parts or self.cycles / parts < least:
-            return equal_portions(threads)
+            return equal_chunks(threads)
         stretches = [(0, _OWN_PARTS), *((part, part + 1) for part in range(_OWN_PARTS, _PARTS))]
         firsts = range(0, parts, _PARTS)
-        return [Portion(first + start, first + stop, parts) for start, stop in stretches for first in firsts]
+        return [Chunk(first + start, first + stop, parts) for start, stop in stretches for first in firsts]
 
 
-def equal_portions(threads: int) -> list[Portion]:
-    return [Portion(thread, thread + 1, parts=threads) for thread in range(threads)]
+def equal_chunks(threads: int) -> list[Chunk]:
+    return [Chunk(thread, thread + 1, parts=threads) for thread in range(threads)]
 
 
 def work_in_pieces(launch: Launch) -> Work:
@@ -79,7 +79,7 @@ def is_best_in_pieces(launch: Launch, threads: int) -> bool:
     work = work_in_pieces(launch)
     if launch.rows == 1:
         return work.threads(threads) > 1 or work.bands() > 1
-    if work.units < 2 * threads or work.cycles < threads * _CYCLES_WORTH_A_PORTION:
+    if work.units < 2 * threads or work.cycles < threads * _CYCLES_WORTH_A_CHUNK:
         return False
     moving = (operand.buffer for operand, step in zip(launch.operands, launch.split.steps, strict=True) if step)
     weight_bytes = sum(buffer.nbytes for buffer in moving if buffer.constant)

@@ -1,17 +1,47 @@
-"""Removes copies of whole buffers, by giving both sides the same memory.
+"""Removes dead code and needless copies.
 
-Lowering treats every tensor as a value that never changes, so it copies a variable to read it, a list to update one
-item, and each result of a loop's body to where the next turn reads it. This pass is what makes those work in place.
+Lowering treats every tensor as a value that never changes. It therefore copies a variable to read it, a list to update
+one item, and each result of a loop body. `remove_copies` gives both sides of such a copy the same memory.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from ..ir.function import Function, computations, rewrite_bodies
 from ..ir.memory import Buffer, View
-from ..ir.operations import Body, Computation, Map, Operation
+from ..ir.operations import (
+    Body,
+    Computation,
+    Function,
+    Map,
+    Operation,
+    all_operations,
+    buffers_read,
+    computations,
+    rewrite_bodies,
+    rewrite_computations,
+)
 from .uses import Scopes, Uses, can_stop_the_run, has_position_in
 
 _MOST_READS = 256  # a buffer with more is not merged, or a long chain of copies would take quadratic time
+
+
+def remove_dead_code(function: Function) -> Function:
+    """A computation with a check matters for its error. A loop always stays, as it may never end."""
+    writers: defaultdict[Buffer, list[Computation]] = defaultdict(list)
+    waiting: list[Buffer] = []
+    for operation in all_operations(function.body):
+        if not isinstance(operation, Computation):
+            waiting.append(operation.condition.buffer)
+            continue
+        writers[operation.out.buffer].append(operation)
+        if operation.out.buffer.kind != "scratch" or operation.can_fail():
+            waiting.append(operation.out.buffer)
+    needed: set[Buffer] = set()
+    while waiting:
+        if (buffer := waiting.pop()) not in needed:
+            needed.add(buffer)
+            waiting += [source for writer in writers[buffer] for source in buffers_read(writer)]
+    return rewrite_computations(function, lambda operation: [operation] if operation.out.buffer in needed else [])
 
 
 def remove_copies(function: Function) -> Function:

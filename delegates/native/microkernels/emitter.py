@@ -1,11 +1,24 @@
-"""A formula's steps, as vector instructions."""
+"""How every kernel is called: `kernel(words, table, rows)`.
 
-from collections.abc import Callable, Collection
+`words` holds what stays the same from call to call, in four columns. `table` has one line for each of `rows` output
+rows, with a pointer for each of the kernel's slots. Padding, rings of rows, batches and the split between threads are
+all only pointers in that table, so one kernel serves every height.
+"""
 
-from ...ir.listing import Listing, Step, function_listing
-from .emitter import Emitter
-from .llvm import Value
+import struct
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Protocol
 
+from ...ir.expr import Expr
+from ...ir.flat import FlatFormula, Step, flat_function
+from ..llvm import Function, Value
+from ..plan import WORD
+from ..targets import Target
+
+COLUMNS = 4
+_SIZE, PARAMETER, _TABLE, _FLAG = range(COLUMNS)
 STORED_KIND = {
     "bool": "i8",
     "int8": "i8",
@@ -25,8 +38,64 @@ Read = Callable[[int, Value | None], Value]
 """Loads the view with this index, as it is stored, moved on by the given offsets if any."""
 
 
+class Spec(Protocol):
+    """Describes one function completely. Its repr is its key in the cache."""
+
+    def generate(self, target: Target) -> Function: ...
+
+    def __hash__(self) -> int: ...
+
+
+def pack_words(
+    sizes: Sequence[int], parameters: Sequence[Expr], tables: Sequence[int], flags: Sequence[int]
+) -> list[int]:
+    """`tables` and `flags` are addresses. A kernel sets a flag byte when one of its checks fails."""
+    lines = zip_longest(sizes, map(_as_word, parameters), tables, flags, fillvalue=0)
+    return [word for line in lines for word in line]
+
+
+def _as_word(number: Expr) -> int:
+    if number.type == "float32":
+        return int(struct.unpack("<I", struct.pack("<f", number.value))[0])
+    return int(struct.unpack("<q", struct.pack("<d", number.value))[0] if number.type == "float64" else number.value)
+
+
+class Emitter:
+    """A kernel's function while it is written, with the way to each of its arguments."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.f = Function("ptr", "ptr", "i64")
+        self._words, self.first_line, self.rows = self.f.arguments
+
+    def size(self, index: int) -> Value:
+        return self._word(index, _SIZE, "i64")
+
+    def parameter(self, index: int, kind: str) -> Value:
+        return self._word(index, PARAMETER, kind)
+
+    def table(self, index: int) -> Value:
+        return self._word(index, _TABLE, "ptr")
+
+    def flag(self, index: int) -> Value:
+        return self._word(index, _FLAG, "ptr")
+
+    @contextmanager
+    def each_row(self, slots: int) -> Iterator[Value]:
+        """Yields the address of each line of the table."""
+        with self.f.loop(self.rows) as loop:
+            yield self.first_line.at(loop.index * (slots * WORD))
+
+    def _word(self, index: int, column: int, kind: str) -> Value:
+        return self._words.load(kind, offset=(index * COLUMNS + column) * WORD)
+
+
+def slot(line: Value, index: int) -> Value:
+    return line.load("ptr", offset=index * WORD)
+
+
 class Formula:
-    """Evaluates one listing again and again, on vectors of `lanes`.
+    """Evaluates one formula again and again, on vectors of `lanes`.
 
     Views in `uniform` are the same in every lane: `read` gives one lane for them, and what depends only on them is
     computed once. What depends on neither `result` nor a view in `changing` is kept from one evaluation to the next.
@@ -36,7 +105,7 @@ class Formula:
     def __init__(
         self,
         emitter: Emitter,
-        steps: Listing,
+        steps: FlatFormula,
         lanes: int,
         uniform: Collection[int] = (),
         changing: Collection[int] = (),
@@ -58,7 +127,7 @@ class Formula:
         for index, step in enumerate(self._steps):
             if not self._changes[index]:
                 for kind in (_KIND[step.type], "i16")[: 1 + (step.stored in _NARROW)]:
-                    self._spread(index, kind, self._lanes)  # LLVM drops the forms that go unused
+                    self._splat(index, kind, self._lanes)  # LLVM drops the forms that go unused
 
     def evaluate(self, read: Read, stored: str, result: Value | None = None) -> Value:
         """The formula's value, in the kind that stores this type."""
@@ -69,7 +138,7 @@ class Formula:
             return self._as(last, "i1").splat(self._lanes).resized("i8", signed=False)
         return self._as(last, STORED_KIND[stored]).splat(self._lanes)
 
-    def _spread(self, index: int, kind: str, lanes: int) -> Value:
+    def _splat(self, index: int, kind: str, lanes: int) -> Value:
         if (step := self._steps[index]).op == "literal":
             return self._emitter.f.constant(step.value, kind, lanes)
         if (index, f"{lanes} x {kind}") not in self._known:
@@ -96,7 +165,7 @@ class Formula:
             return narrow
         if kind != _KIND[step.type]:
             return self._as(index, "i16" if kind == "i8" else "i32").resized(kind)
-        return self._apply(step, [self._spread(k, _KIND[self._steps[k].type], lanes) for k in step.args])
+        return self._apply(step, [self._splat(k, _KIND[self._steps[k].type], lanes) for k in step.args])
 
     def _from_memory(self, index: int, step: Step, kind: str) -> Value:
         if (index, "stored") not in self._known:
@@ -119,7 +188,7 @@ class Formula:
         first = (
             self._as(step.args[0], "i16") if fits[0] else self._emitter.target.saturate16(self._as(step.args[0], "i32"))
         )
-        return self._apply(step, [first.splat(lanes), *(self._spread(k, "i16", lanes) for k in step.args[1:])])
+        return self._apply(step, [first.splat(lanes), *(self._splat(k, "i16", lanes) for k in step.args[1:])])
 
     def _apply(self, step: Step, args: list[Value]) -> Value:
         x, f = args[0], self._emitter.f
@@ -131,7 +200,7 @@ class Formula:
             case "high_mul":
                 return self._emitter.target.high_mul(*args)
             case "call":
-                return Formula(self._emitter, function_listing(step.value), x.lanes).evaluate(no_loads, step.type, x)
+                return Formula(self._emitter, flat_function(step.value), x.lanes).evaluate(no_loads, step.type, x)
             case "check":
                 holds = f.call(f"llvm.vector.reduce.and.{args[1].suffix}", [args[1]], "i1")
                 with f.when(holds ^ 1):

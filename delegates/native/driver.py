@@ -12,9 +12,9 @@ asleep, late, or lost in a fork; and a worker touches a plan only while the call
 
 from dataclasses import dataclass
 
-from ..instructions import CLEAR, DONE, END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
-from ..targets import Target
 from .llvm import Function, Value
+from .plan import CLEAR, DONE, END, INSTRUCTION_BYTES, JUMP, JUMP_IF, MAILBOX_BYTES, OPCODES, PARALLEL, WORD
+from .targets import Target
 
 _CYCLES_BETWEEN_PAUSES = 50_000_000
 _IDLE, _POSTED, _CLAIMED = range(3)

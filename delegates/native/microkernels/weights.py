@@ -1,16 +1,23 @@
-"""Weights that are narrower in memory than in the product, and how a register of them is widened."""
+"""How kernels load weights: they prefetch them, and widen those that are stored in fewer bits."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 from ....schema.types import PACKED_BITS
-from ...ir.constants import ITEM_SIZE
-from ..emit.formula import STORED_KIND
-from ..emit.llvm import Value
+from ...ir.memory import ITEM_SIZE
+from ..llvm import Value
 from ..targets import Target
+from .emitter import STORED_KIND
+
+Fetch = Literal["never", "ahead", "next block"]
+"""Weights that are used once are fetched a little ahead. While a block serves many tiles, the next block is fetched."""
+
+_LINE = 64
+_AHEAD = 4096
+_READ, _SECOND_CACHE, _DATA = 0, 2, 1  # the arguments of llvm.prefetch, which never faults
 
 
-class Storage(NamedTuple):
+class WeightFormat(NamedTuple):
     """Weights of a byte or more are widened as they are loaded. A register of smaller ones serves several steps."""
 
     type: str  # of a weight in memory
@@ -53,3 +60,30 @@ class Storage(NamedTuple):
     @property
     def _source_bits(self) -> int:
         return 8 * ITEM_SIZE[self.source_type]
+
+
+def fetch(address: Value, size: int = 1) -> None:
+    how = [address.f.constant(number, "i32") for number in (_READ, _SECOND_CACHE, _DATA)]
+    for line in range(0, size, _LINE):
+        address.f.call("llvm.prefetch.p0", [address.at(line), *how], "void")
+
+
+def fetch_ahead(address: Value, size: int) -> None:
+    fetch(address.at(_AHEAD), size)
+
+
+class Prefetcher:
+    """Spreads the fetches evenly over all the steps of the `tiles` that use one block."""
+
+    def __init__(self, tiles: Value, bytes_per_step: int) -> None:
+        self._position = tiles.f.stack_memory(8)
+        self._advance = (tiles + (bytes_per_step - 1)).binary("udiv", tiles.max(1)).min(_LINE)
+
+    def start_at(self, weights: Value) -> None:
+        self._position.store(weights)
+
+    def take(self, steps: int) -> Callable[[Value], object]:
+        """Claims the fetches for some steps, and returns what issues the one for a step."""
+        first = self._position.load("ptr")
+        self._position.store(first.at(self._advance * steps))
+        return lambda step: fetch(first.at(step * self._advance))

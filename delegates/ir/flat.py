@@ -25,7 +25,7 @@ class Step(NamedTuple):
     stored: str  # the type in memory of a load or table; "int16" for any other integer that fits it; else ""
 
 
-Listing = tuple[Step, ...]
+FlatFormula = tuple[Step, ...]
 
 
 class Bindings:
@@ -38,7 +38,7 @@ class Bindings:
         self.tables: list[Array] = []
         self.failures: list[str] = []
 
-    def list_steps(self, formula: Expr) -> Listing:
+    def flatten(self, formula: Expr) -> FlatFormula:
         """The last step is the formula's value."""
         steps: dict[tuple[Hashable, ...], tuple[int, Step]] = {}
         position: dict[Expr, int] = {}
@@ -72,6 +72,6 @@ class Bindings:
 
 
 @cache
-def function_listing(name: str) -> Listing:
+def flat_function(name: str) -> FlatFormula:
     """The steps of a `call`. Its argument is the `result` step."""
-    return Bindings().list_steps(FUNCTIONS[name](result("float32")))
+    return Bindings().flatten(FUNCTIONS[name](result("float32")))

@@ -4,7 +4,7 @@ It stands in for `llvmlite.ir`, whose object graph costs more to build and print
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 
 _LONGEST_TIGHT_LOOP = 250  # instructions
 _INTRINSIC_SUFFIX = {"float": "f32", "double": "f64"}
 _FLOAT_TESTS = {"slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge", "eq": "oeq"}
+_SHUFFLE_BITS = 128  # every CPU shuffles cheaply within this many
 
 
 def type_text(kind: str, lanes: int) -> str:
@@ -280,3 +281,55 @@ class Function:
     def _fresh(self, kind: str, lanes: int) -> Value:
         self._count += 1
         return Value(self, f"%v{self._count}", kind, lanes)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """For a square of vectors. Small squares are turned first, by interleaving, and then swapped with one another."""
+    size = len(rows)
+    small = min(size, _SHUFFLE_BITS // BITS[rows[0].kind])
+    starts, half = range(0, size, small), small // 2
+    zips = [
+        [start + side + k + size * other for start in starts for k in range(half) for other in (0, 1)]
+        for side in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [
+            rows[start + k].shuffle(lanes, rows[start + k + half])
+            for start in starts
+            for k in range(half)
+            for lanes in zips
+        ]
+    while small < size:
+        halves = _swapped_halves(size, small)
+        rows = [rows[k & ~small].shuffle(halves[bool(k & small)], rows[k | small]) for k in range(size)]
+        small *= 2
+    return list(rows)
+
+
+def interleaved(rows: Sequence[Value]) -> Value:
+    """The first lane of each vector, then the second of each, and so on."""
+    count, lanes = len(rows), rows[0].lanes
+    whole = rows[0].f.joined([*rows, *rows[: (1 << (count - 1).bit_length()) - count]])
+    return whole.shuffle([row * lanes + lane for lane in range(lanes) for row in range(count)])
+
+
+def _swapped_halves(size: int, bit: int) -> list[list[int]]:
+    """The lanes of two vectors that exchange this bit of a lane's number with the vector's."""
+    return [[lane & ~bit | side | (size if lane & bit else 0) for lane in range(size)] for side in (0, bit)]
+
+
+def lane_totals(vectors: Sequence[Value]) -> Value:
+    """Lane k is the sum of the lanes of vector k. There are as many vectors as lanes."""
+    size, bit = len(vectors), 1
+    while len(vectors) > 1:
+        low, high = _swapped_halves(size, bit)
+        vectors = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        bit *= 2
+    return vectors[0]
+
+
+def across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """All the lanes, combined into a vector of one."""
+    while x.lanes > 1:
+        x = combine(x.part(0, x.lanes // 2), x.part(x.lanes // 2, x.lanes // 2))
+    return x

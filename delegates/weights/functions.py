@@ -1,5 +1,6 @@
 """The functions that recipes can name. Each fills `out` from the recipe's inputs and arguments."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import TypeVar
@@ -8,60 +9,60 @@ import numpy as np
 
 from ...kernels.arithmetic.linear import blockwise_real_weights
 from ...kernels.arithmetic.quantization import dequantize
-from ...schema import Array, Quantization
+from ...schema import Array, Quantization, Shape
 from ...schema.model.values import unpack_bits
 
 _F = TypeVar("_F", bound=Callable[..., None])
 _BYTES_AT_ONCE = 2**17  # so that the copies made on the way stay in cache
-MAKERS: dict[str, Callable[..., None]] = {}
+RECIPE_FUNCTIONS: dict[str, Callable[..., None]] = {}
 
 
-def maker(function: _F) -> _F:
+def recipe_function(function: _F) -> _F:
     """Lets a recipe name this function. Its module must be one that a warm start imports."""
-    MAKERS[function.__name__] = function
+    RECIPE_FUNCTIONS[function.__name__] = function
     return function
 
 
-@maker
+@recipe_function
 def converted(out: Array, values: Array) -> None:
     out[...] = values
 
 
-@maker
+@recipe_function
 def reinterpreted(out: Array, values: Array) -> None:
     out[...] = values.view(out.dtype)
 
 
-@maker
+@recipe_function
 def concatenated(out: Array, *parts: Array) -> None:
     np.concatenate(parts, out=out)
 
 
-@maker
+@recipe_function
 def unpacked(out: Array, packed: Array, *, type_name: str) -> None:
     """Integers of two or four bits, each in a byte of its own."""
     out[...] = unpack_bits(packed, type_name, out.size).reshape(out.shape)
 
 
-@maker
+@recipe_function
 def dequantized(out: Array, steps: Array, scales: Array, zero_points: Array | None = None, *, axis: int) -> None:
     zero_points = np.zeros(scales.shape, np.int64) if zero_points is None else zero_points
     out[...] = dequantize(steps, Quantization(scales, zero_points, axis))
 
 
-@maker
+@recipe_function
 def dequantized_by_block(out: Array, steps: Array, scales: Array, zero_points: Array | None = None) -> None:
     out[...] = blockwise_real_weights(steps, scales, zero_points)
 
 
-@maker
+@recipe_function
 def scaled_by_row(out: Array, steps: Array, scales: Array) -> None:
     from ...kernels.arithmetic.recurrent import times_row_scales  # few models need it
 
     out[...] = times_row_scales(steps, scales)
 
 
-@maker
+@recipe_function
 def weight_sums(out: Array, weights: Array, block_scales: Array | None = None, *, bits: int) -> None:
     """Each output's sum. With fewer than 8 `bits`, the weights are bytes that hold several signed ones each."""
     at_once = max(_BYTES_AT_ONCE * len(out) // weights.size, 1)
@@ -77,23 +78,23 @@ def weight_sums(out: Array, weights: Array, block_scales: Array | None = None, *
             out[part] = (np.einsum("ijk->ij", blocks) * block_scales[part].astype(np.float64)).sum(axis=1)
 
 
-@maker
+@recipe_function
 def mixed_rows(out: Array, weights: Array, *, factors: tuple[float, ...]) -> None:
     """A filter's rows, each times its factor, added into one row."""
     out[:, 0] = sum(weights[:, row] * np.float64(factor) for row, factor in enumerate(factors) if factor)
 
 
-@maker
+@recipe_function
 def filled(out: Array, *, value: float) -> None:
     out[...] = value
 
 
-@maker
+@recipe_function
 def counting(out: Array) -> None:
     out[...] = np.arange(out.size)
 
 
-@maker
+@recipe_function
 def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
     """Copies of a filter, one after another along its outputs. Each lies `step` taps further across.
 
@@ -103,3 +104,54 @@ def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
     out[...] = -0.0 if out.dtype.kind == "f" else fill
     for copy in range(len(out) // outputs):
         out[copy * outputs : (copy + 1) * outputs, :, copy * step : copy * step + width] = weights + 0
+
+
+def _frequencies(radices: tuple[int, ...]) -> Array:
+    """Those that are held after these passes, in order."""
+    if len(radices) <= 1:
+        return np.arange(math.prod(radices) // 2 + 1)
+    return np.add.outer(_frequencies(radices[:-1]), math.prod(radices[:-1]) * np.arange(radices[-1])).reshape(-1)
+
+
+def fourier_pass_shape(radices: tuple[int, ...]) -> Shape:
+    """Of the matrices of the last of these passes: [frequencies so far, new frequencies * 2, parts * radix]."""
+    before, after = len(_frequencies(radices[:-1])), len(_frequencies(radices))
+    return before, 2 * after // before, radices[-1] * (2 if len(radices) > 1 else 1)
+
+
+def _as_real_matrices(frequencies: Array, count: int, length: int) -> Array:
+    """Multiplication by exp(-2 pi i frequency n / length), as [frequency, output part, input part, n < count]."""
+    turns = np.multiply.outer(frequencies, np.arange(count)) % length / length
+    cos, sin = (np.round(function(2 * np.pi * turns), 15) for function in (np.cos, np.sin))  # so that zeros are exact
+    return np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1, 3)
+
+
+@recipe_function
+def fourier_pass(out: Array, *, radices: tuple[int, ...], length: int) -> None:
+    frequencies = _frequencies(radices)
+    matrices = _as_real_matrices(frequencies, radices[-1], math.prod(radices))
+    if math.prod(radices) == length:  # a frequency in the upper half gives its negative, as the conjugate
+        matrices[frequencies > length // 2, 1] *= -1
+    out[...] = (matrices if len(radices) > 1 else matrices[:, :, 0]).reshape(out.shape)
+
+
+@recipe_function
+def fourier_positions(out: Array, *, radices: tuple[int, ...], step: int) -> None:
+    """Where each bin's real part lies after the last pass. The results of its matrices are `step` apart."""
+    frequencies, length = _frequencies(radices), math.prod(radices)
+    matrix, row = np.divmod(2 * np.arange(len(frequencies)), fourier_pass_shape(radices)[1])
+    out[np.minimum(frequencies, length - frequencies)] = matrix * step + row
+
+
+@recipe_function
+def complex_fourier_matrix(out: Array) -> None:
+    """The whole transform, from pairs of a real and an imaginary part to such pairs."""
+    length = len(out) // 2
+    out[...] = _as_real_matrices(np.arange(length), length, length).swapaxes(2, 3).reshape(out.shape)
+
+
+@recipe_function
+def hadamard_matrix(out: Array) -> None:
+    """Sylvester's, made orthonormal."""
+    positions = np.arange(len(out))
+    out[...] = np.where(np.bitwise_count(positions[:, None] & positions) % 2, -1, 1) / math.sqrt(len(out))

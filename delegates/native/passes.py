@@ -1,0 +1,221 @@
+"""The passes that only the native back end needs. They convert operands to the form that its kernels read.
+
+Each conversion is a Map, so fusion usually moves it into the operation that computes the operand, where it is free.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Self
+
+from ...kernels import NodePath
+from ..ir.expr import RANGES, Expr, literal, load, with_views
+from ..ir.integers import centred
+from ..ir.memory import Buffer, View, scratch
+from ..ir.operations import (
+    Attend,
+    Body,
+    Computation,
+    Convolve,
+    Function,
+    Map,
+    MatMul,
+    Operation,
+    overwritten_buffers,
+    rewrite_bodies,
+    rewrite_computations,
+)
+from .packing import LANE_BYTES
+from .select.attention import has_attention_kernel, has_many_queries, most_queries_in_a_line
+from .select.storage import with_narrow_weights
+from .targets import Target
+
+_FEWEST_PIXELS = 256
+_FEWEST_PRODUCTS = 2**21
+_MOST_LINES_TO_SPLIT = 8  # with more, a last line that is mostly repeats counts for little
+
+
+class SharedCopies:
+    def __init__(self, overwritten: set[Buffer]) -> None:
+        self._overwritten = overwritten
+        self._copies: dict[tuple[View, str, int], View] = {}
+        self.pending: list[Operation] = []  # what must run before the operation that is being rewritten
+
+    @classmethod
+    def rewrite(cls, function: Function, change: Callable[[Operation, Self], list[Operation]]) -> Function:
+        overwritten = overwritten_buffers(function)
+
+        def rewritten(body: Body) -> Iterator[Operation]:
+            copies = cls(overwritten)
+            for operation in body:
+                changed = change(operation, copies)
+                yield from (*copies.pending, *changed)
+                copies.pending.clear()
+
+        return rewrite_bodies(function, rewritten)
+
+    def of(self, node: NodePath, view: View, type: str | None = None, less: int = 0) -> View:
+        """The view's values in C order, optionally in another type and less a number."""
+        key = view, type or view.type, less
+        if key not in self._copies or view.buffer in self._overwritten:
+            self._copies[key] = scratch(key[1], view.shape)
+            self.pending.append(Map(node, self._copies[key], centred(load(view), less) if less else load(view)))
+        return self._copies[key]
+
+
+def convert_operands(function: Function, target: Target) -> Function:
+    def converted(operation: Operation, copies: SharedCopies) -> list[Operation]:
+        if isinstance(operation, Convolve):
+            return [
+                _converted_convolution(
+                    _on_its_side(operation) if _is_a_column(operation) else operation, target, copies
+                )
+            ]
+        return [_converted_product(operation, copies) if isinstance(operation, MatMul) else operation]
+
+    return SharedCopies.rewrite(function, converted)
+
+
+def _converted_convolution(operation: Convolve, target: Target, copies: SharedCopies) -> Convolve:
+    node, source = operation.node, operation.source
+    if source.type == "float32":
+        operation = with_narrow_weights(operation)
+        return operation if _is_readable(operation) else replace(operation, source=copies.of(node, source))
+    type = _integer_input_type(operation, target)
+    shift = operation.zero_point if type == "int16" else RANGES[source.type][0] - RANGES[type][0]
+    return replace(operation, source=copies.of(node, source, type, less=shift), zero_point=operation.zero_point - shift)
+
+
+def _converted_product(operation: MatMul, copies: SharedCopies) -> MatMul:
+    node, left, right = operation.node, operation.left, operation.right
+    if left.type == "float32":
+        left, right = (view if _has_columns(view) else copies.of(node, view) for view in (left, right))
+    else:
+        left = copies.of(node, left, "int16", less=operation.zero_points[0])
+        right = _in_pairs(node, right, operation.zero_points[1], copies.pending)
+    return replace(operation, left=left, right=right, zero_points=(0, 0), is_paired=left.type != "float32")
+
+
+def _is_a_column(operation: Convolve) -> bool:
+    down, across = operation.window
+    return across.size == across.outputs == across.taps == 1 < down.outputs
+
+
+def _on_its_side(operation: Convolve) -> Convolve:
+    """An image one pixel wide becomes one row, as tiles run along rows."""
+
+    def turned(view: View) -> View:
+        return view.transposed((0, 2, 1, 3))
+
+    filter = replace(operation.filter, weights=turned(operation.filter.weights))
+    return replace(operation.with_views(turned), window=operation.window[::-1], filter=filter)
+
+
+def _has_columns(view: View) -> bool:
+    return view.strides[3] == 1 or view.shape[3] == 1
+
+
+def _integer_input_type(operation: Convolve, target: Target) -> str:
+    """Bytes where the CPU has a dot product for them. Else int16 less the zero point, whose padding is plain zero."""
+    # Weights that keep an offset need the sum of the inputs, which a part of a lane would spoil.
+    suits_weights = operation.filter.fits_int8 or operation.source.shape[3] % LANE_BYTES == 0
+    takes_bytes = suits_weights and operation.source.type != "int16" and not operation.is_depthwise
+    if not (target.byte_input_type and takes_bytes):
+        return "int16"
+    return operation.source.type if target.has_byte_matrices else target.byte_input_type
+
+
+def _is_readable(operation: Convolve) -> bool:
+    """Padding is laid around a buffer's rows, so a padded window must see them whole."""
+    source = operation.source
+    if any(axis.is_padded for axis in operation.window):
+        return source.has_whole_rows
+    return _has_columns(source) and source.strides[2] >= 0
+
+
+def _in_pairs(node: NodePath, matrix: View, zero_point: int, converted: list[Operation]) -> View:
+    """[a, b, depth, columns] as int16 [a, b, depth / 2, columns * 2]: each column's next two values side by side."""
+    *batch, depth, columns = matrix.shape
+    pairs = scratch("int16", (*batch, -(-depth // 2), 2 * columns))
+    for parity in range(2):
+        count, lane = len(range(parity, depth, 2)), pairs.sliced(3, parity, columns, 2)
+        values: list[tuple[int, int, Expr]] = [
+            (0, count, centred(load(matrix.sliced(2, parity, count, 2)), zero_point)),
+            (count, pairs.shape[2] - count, literal(0, "int32")),
+        ]
+        converted += [Map(node, lane.sliced(2, start, rows), value) for start, rows, value in values if rows]
+    return pairs
+
+
+def pad_long_rows(function: Function) -> Function:
+    return rewrite_computations(
+        function, lambda each: _with_padding_written(each) if isinstance(each, Convolve) and _is_long(each) else [each]
+    )
+
+
+def _is_long(operation: Convolve) -> bool:
+    (down, across), (batch, height, width, _) = operation.window, operation.out.shape
+    is_one_row = batch == height == down.size == 1 and not down.is_padded
+    is_large = width >= _FEWEST_PIXELS and width * operation.filter.weights.size >= _FEWEST_PRODUCTS
+    return is_one_row and is_large and across.is_padded and across.before >= 0
+
+
+def _with_padding_written(operation: Convolve) -> Iterator[Computation]:
+    node, source, (down, across) = operation.node, operation.source, operation.window
+    width = across.before + across.size + across.after
+    padded = scratch(source.type, (1, 1, width, source.shape[3]))
+    fill = literal(operation.zero_point, "float32" if source.type == "float32" else "int32")
+    for start, count in ((0, across.before), (width - across.after, across.after)):
+        if count:
+            yield Map(node, padded.sliced(2, start, count), fill)
+    yield Map(node, padded.sliced(2, across.before, across.size), load(source))
+    yield replace(operation, source=padded, window=(down, replace(across, size=width, before=0)))
+
+
+def convert_attention_operands(function: Function, target: Target) -> Function:
+    def converted(operation: Operation, copies: SharedCopies) -> list[Operation]:
+        if not isinstance(operation, Attend):
+            return [operation]
+        return [_converted_attention(part, target, copies) for part in _in_whole_lines(operation, target)]
+
+    return SharedCopies.rewrite(function, converted)
+
+
+def _converted_attention(operation: Attend, target: Target, copies: SharedCopies) -> Attend:
+    is_by_query = has_many_queries(operation, target)
+    order = (0, 1, 3, 2) if is_by_query else (0, 1, 2, 3)  # the axis that lanes run along comes last
+
+    def copied(view: View) -> View:
+        """With its last axis adjacent. What is broadcast along the others stays so."""
+        sizes = [size if stride else 1 for size, stride in zip(view.shape[:3], view.strides, strict=False)]
+        return copies.of(operation.node, view.restrided((*sizes, view.shape[3]), view.strides)).broadcast(view.shape)
+
+    def along_lanes(view: View) -> View:
+        turned = view.transposed(order)
+        return view if turned.strides[3] in (0, 1) else copied(turned).transposed(order)
+
+    keys, values = (
+        view if is_by_query or 1 in view.strides[2:] else copied(view) for view in (operation.keys, operation.values)
+    )
+    queries = operation.queries
+    if queries.shape[3] > 1 and queries.strides[3] != 1:
+        queries = copied(queries)
+    score = with_views(operation.score, along_lanes)
+    return replace(operation, queries=queries, keys=keys, values=values, score=score)
+
+
+def _in_whole_lines(operation: Attend, target: Target) -> list[Attend]:
+    """The queries that fill the widest lines, those that fill whole registers, and then a few that are left."""
+    rows, line = operation.out.shape[2], most_queries_in_a_line(target)
+    if rows < line and rows % target.lanes <= target.lanes // 2:
+        line = target.lanes
+    whole = rows - rows % line
+    if 0 < whole < min(rows, _MOST_LINES_TO_SPLIT * line):
+        rest = _for_queries(operation, whole, rows - whole)
+        if has_attention_kernel(rest):
+            return [_for_queries(operation, 0, whole), *_in_whole_lines(rest, target)]
+    return [operation]
+
+
+def _for_queries(operation: Attend, first: int, count: int) -> Attend:
+    part = operation.with_views(lambda view: view.sliced(2, first, count))
+    return replace(part, keys=operation.keys, values=operation.values)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TypeVar
 
 from ..schema import BUILTIN_OPS, Operator
-from . import ops
+from .op_files import BUILTIN_OPS_BY_FILE, CUSTOM_OPS_BY_FILE
 from .node import Kernel
 
 _K = TypeVar("_K", bound=type[Kernel])
@@ -15,7 +15,7 @@ _Table = dict[_Key, type[Kernel]]
 
 _FILES = {
     (name, is_custom): file
-    for is_custom, by_file in ((False, ops.BUILTIN_OPS_BY_FILE), (True, ops.CUSTOM_OPS_BY_FILE))
+    for is_custom, by_file in ((False, BUILTIN_OPS_BY_FILE), (True, CUSTOM_OPS_BY_FILE))
     for file, names in by_file.items()
     for name in names.split()
 }
@@ -24,7 +24,7 @@ _IMPORTED: _Table = {}
 
 @cache
 def _import_ops(file: str) -> None:
-    importlib.import_module(f"{ops.__name__}.{file}")
+    importlib.import_module(f"{__package__}.ops.{file}")
 
 
 class _StockKernels(Mapping[_Key, type[Kernel]]):

@@ -8,7 +8,7 @@ import pkgutil
 import pytest
 
 from featherlite import Kernel, Registry
-from featherlite.kernels import ops, registry
+from featherlite.kernels import op_files, ops, registry
 from featherlite.schema import Operator
 from support.child import output_of
 
@@ -19,7 +19,7 @@ def test_the_table_lists_each_stock_op_once_under_its_own_file():
     registered = [(*key, kernel.__module__.rpartition(".")[2]) for key, kernel in registry.STOCK.items()]
     listed = [
         (name, is_custom, file)
-        for is_custom, table in ((False, ops.BUILTIN_OPS_BY_FILE), (True, ops.CUSTOM_OPS_BY_FILE))
+        for is_custom, table in ((False, op_files.BUILTIN_OPS_BY_FILE), (True, op_files.CUSTOM_OPS_BY_FILE))
         for file, names in table.items()
         for name in names.split()
     ]

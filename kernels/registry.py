@@ -6,8 +6,8 @@ from functools import cache
 from typing import TypeVar
 
 from ..schema import BUILTIN_OPS, Operator
-from .op_files import BUILTIN_OPS_BY_FILE, CUSTOM_OPS_BY_FILE
 from .node import Kernel
+from .op_files import BUILTIN_OPS_BY_FILE, CUSTOM_OPS_BY_FILE
 
 _K = TypeVar("_K", bound=type[Kernel])
 _Key = tuple[str, bool]  # an op's name, and whether it is custom

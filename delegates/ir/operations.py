@@ -8,7 +8,7 @@ Operations take effect in order, and a failed check ends the run before any late
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
@@ -27,9 +27,6 @@ int16. None leaves the sums as they are.
 Fusion = tuple[NodePath, NodePath]
 """A node, and the node into whose operation its work was fused."""
 
-ViewChange = Callable[[View], View]
-FormulaChange = Callable[[Expr], Expr]
-
 
 @dataclass(eq=False, slots=True)
 class Computation:
@@ -39,12 +36,15 @@ class Computation:
     # It takes so little of the time that it is better to share code with other sizes than to suit the code to its own.
     is_minor: bool = field(default=False, kw_only=True)
 
-    def formulas(self) -> tuple[Expr, ...]:
-        return (self.expr,)
+    formula_fields: ClassVar[tuple[str, ...]] = ("expr",)
+    operand_fields: ClassVar[tuple[str, ...]] = ()
 
-    def operands(self) -> tuple[View, ...]:
+    def formulas(self) -> list[Expr]:
+        return [getattr(self, name) for name in self.formula_fields]
+
+    def operands(self) -> list[View]:
         """The views that it reads outside its formulas. A filter's constants are left out."""
-        return ()
+        return [view for name in self.operand_fields if (view := getattr(self, name))]
 
     def sources(self) -> Iterator[View]:
         """Every view that it reads."""
@@ -54,13 +54,16 @@ class Computation:
     def can_fail(self) -> bool:
         return any(part.op == "check" for formula in self.formulas() for part in walk(formula))
 
-    def with_formulas(self, change: FormulaChange) -> Self:
+    def with_formulas(self, change: Callable[[Expr], Expr]) -> Self:
         """The same computation, with `change(formula)` for each of its formulas."""
-        return replace(self, expr=change(self.expr))
+        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in self.formula_fields}
+        return replace(self, **changed)
 
-    def with_views(self, change: ViewChange) -> Self:
+    def with_views(self, change: Callable[[View], View]) -> Self:
         """The same computation, on `change(view)` for each view that it reads or writes."""
-        return replace(self.with_formulas(lambda formula: with_views(formula, change)), out=change(self.out))
+        changed: dict[str, Any] = {name: with_views(getattr(self, name), change) for name in self.formula_fields}
+        changed |= {name: change(view) for name in ("out", *self.operand_fields) if (view := getattr(self, name))}
+        return replace(self, **changed)
 
 
 @dataclass(eq=False, slots=True)
@@ -74,11 +77,7 @@ class Update(Computation):
 
     offset: Expr  # int32; its loads have the shape ()
 
-    def formulas(self) -> tuple[Expr, ...]:
-        return self.offset, self.expr
-
-    def with_formulas(self, change: FormulaChange) -> Self:
-        return replace(self, offset=change(self.offset), expr=change(self.expr))
+    formula_fields = ("offset", "expr")
 
 
 @dataclass(eq=False, slots=True)
@@ -89,11 +88,7 @@ class Reduce(Computation):
     shape: Shape  # of the loads in `term`
     term: Expr
 
-    def formulas(self) -> tuple[Expr, ...]:
-        return self.term, self.expr
-
-    def with_formulas(self, change: FormulaChange) -> Self:
-        return replace(self, term=change(self.term), expr=change(self.expr))
+    formula_fields = ("term", "expr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,11 +125,7 @@ class Convolve(Computation):
     zero_point: int = 0
     is_depthwise: bool = False
 
-    def operands(self) -> tuple[View, ...]:
-        return (self.source,)
-
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(Computation.with_views(self, change), source=change(self.source))
+    operand_fields = ("source",)
 
 
 @dataclass(eq=False, slots=True)
@@ -150,11 +141,7 @@ class MatMul(Computation):
     scaling: Scaling = None
     is_paired: bool = False  # `right` is [a, b, depth / 2, columns * 2]: each column's next two values side by side
 
-    def operands(self) -> tuple[View, ...]:
-        return self.left, self.right
-
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(Computation.with_views(self, change), left=change(self.left), right=change(self.right))
+    operand_fields = ("left", "right")
 
 
 @dataclass(eq=False, slots=True)
@@ -164,11 +151,7 @@ class Softmax(Computation):
     source: View
     beta: float = 1.0
 
-    def operands(self) -> tuple[View, ...]:
-        return (self.source,)
-
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(Computation.with_views(self, change), source=change(self.source))
+    operand_fields = ("source",)
 
 
 @dataclass(eq=False, slots=True)
@@ -184,25 +167,11 @@ class Attend(Computation):
     values: View
     score: Expr  # of a `result` that is one query times one key; its loads are [a, b, queries, keys]
     # int32 [a, b, queries, 1]: the first key, and the one after the last, that can have any weight.
-    visible: tuple[View, View] | None = None
+    first_visible: View | None = None
+    stop_visible: View | None = None
 
-    def formulas(self) -> tuple[Expr, ...]:
-        return self.score, self.expr
-
-    def with_formulas(self, change: FormulaChange) -> Self:
-        return replace(self, score=change(self.score), expr=change(self.expr))
-
-    def operands(self) -> tuple[View, ...]:
-        return self.queries, self.keys, self.values, *(self.visible or ())
-
-    def with_views(self, change: ViewChange) -> Self:
-        return replace(
-            Computation.with_views(self, change),
-            queries=change(self.queries),
-            keys=change(self.keys),
-            values=change(self.values),
-            visible=self.visible and (change(self.visible[0]), change(self.visible[1])),
-        )
+    formula_fields = ("score", "expr")
+    operand_fields = ("queries", "keys", "values", "first_visible", "stop_visible")
 
 
 @dataclass(eq=False, slots=True)

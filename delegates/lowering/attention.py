@@ -12,7 +12,7 @@ from ..ir.memory import View, scratch
 from ..ir.operations import Softmax
 from .builder import Builder, broadcast, positions
 from .rules import rule
-from .variables import zeroed_if_unset
+from .state import zeroed_if_unset
 
 _HEADS_FIRST = (0, 2, 1, 3)
 

@@ -6,7 +6,7 @@ from ...schema.model.content import file_offset
 from ...schema.model.values import is_mapped
 from ...schema.types import PACKED_BITS
 from ..ir.memory import ITEM_SIZE, Constant, derived, in_file, of_tensor, of_values
-from ..weights.functions import converted, dequantized, reinterpreted, unpacked
+from ..weights.functions import as_type, converted, dequantized, reinterpreted, unpacked
 
 
 def recipe_of_array(values: Array, model: Model) -> Constant:
@@ -43,10 +43,6 @@ def _made_from(tensor: Tensor, how: str, source: Tensor, context: Context) -> Co
         recipe_of_array(values, context.model) for values in (scales, zero_points)[: 1 + bool(zero_points.any())]
     )
     return derived(dequantized, tensor.type, tensor.shape, stored, *numbers, axis=source.quantization.axis)
-
-
-def as_type(constant: Constant, type: str) -> Constant:
-    return constant if constant.type == type else derived(converted, type, constant.shape, constant)
 
 
 def as_signed(constant: Constant) -> Constant:

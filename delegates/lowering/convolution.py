@@ -14,11 +14,20 @@ from ...kernels.parameters.weighted import ConvolutionParameters
 from ..ir.expr import literal, load, parameter
 from ..ir.memory import View, scratch
 from .builder import Builder, broadcast
-from .hybrid import Source, Window, with_padding
 from .movement import pad
 from .pooling import has_modest_padding
 from .rules import rule
-from .weighted import convolve, dense_source_of, has_constant_filter, pointwise, source_of, weights_of
+from .weighted import (
+    Source,
+    Window,
+    convolve,
+    dense_source_of,
+    has_constant_filter,
+    pointwise,
+    source_of,
+    weights_of,
+    with_padding,
+)
 
 _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an operation
 _MOST_ROWS = 256

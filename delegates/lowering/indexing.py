@@ -18,8 +18,9 @@ from ...schema import Array
 from ..ir.expr import Expr, as_index, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
 from ..weights.filters import packed_form
+from ..weights.functions import as_type
 from .builder import Builder, broadcast, checked_offset, positions
-from .constants import as_signed, as_type
+from .constants import as_signed
 from .rules import INDEX_TYPES, VALUE_TYPES, rule
 
 

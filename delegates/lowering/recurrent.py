@@ -15,9 +15,8 @@ from ..ir.operations import Convolve, Filter
 from ..weights.functions import concatenated, scaled_by_row
 from .builder import Builder, broadcast
 from .constants import as_signed
-from .hybrid import as_centred
 from .rules import rule
-from .weighted import pointwise
+from .weighted import as_centred, pointwise
 
 
 def has_constant_weights(node: Node, *states: Tensor) -> bool:

@@ -139,7 +139,7 @@ class _Search:
             first, stop = self._visible[key] = scratch("int32", (*shape[:3], 1)), scratch("int32", (*shape[:3], 1))
             yield from _visible_keys(attend.node, mask, shape, first, stop)
         first, stop = (view.broadcast((*attend.out.shape[:3], 1)) for view in self._visible[key])
-        yield replace(attend, visible=(first, stop))
+        yield replace(attend, first_visible=first, stop_visible=stop)
 
 
 def _batch_shapes(product: View) -> list[Shape]:

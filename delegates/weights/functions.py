@@ -11,6 +11,7 @@ from ...kernels.arithmetic.linear import blockwise_real_weights
 from ...kernels.arithmetic.quantization import dequantize
 from ...schema import Array, Quantization, Shape
 from ...schema.model.values import unpack_bits
+from ..ir.memory import Constant, derived
 
 _F = TypeVar("_F", bound=Callable[..., None])
 _BYTES_AT_ONCE = 2**17  # so that the copies made on the way stay in cache
@@ -26,6 +27,10 @@ def recipe_function(function: _F) -> _F:
 @recipe_function
 def converted(out: Array, values: Array) -> None:
     out[...] = values
+
+
+def as_type(constant: Constant, type: str) -> Constant:
+    return constant if constant.type == type else derived(converted, type, constant.shape, constant)
 
 
 @recipe_function

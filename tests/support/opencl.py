@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter
-from featherlite.delegates.selection import opencl_devices
+from featherlite.delegates import opencl_devices
 
 BARE_GPU = {
     "is_cpu": False,

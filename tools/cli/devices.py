@@ -1,6 +1,6 @@
 """`featherlite devices`."""
 
-from ...delegates.selection import opencl_devices
+from ...delegates import opencl_devices
 from .options import AsJson
 from .terminal import show_json, size, table
 

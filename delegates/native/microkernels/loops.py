@@ -60,18 +60,23 @@ class Nest:
         self.moving = [k for k in range(self.slots - 1) if k not in self.uniform]
 
     def generate(self) -> Function:
-        spec = self.spec
-        with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
-            pointers = [slot(line, k) for k in range(self.slots)]
-            if spec.offset:
-                pointers[0] = self.updated(pointers)
-            for level in range(1, spec.kept_loops + 1):
-                pointers, _ = loops.enter_context(self.outer_loop(level, pointers))
-            if spec.reduction and spec.reduction.across_lanes:
-                self._reduce_across_lanes(spec.reduction, pointers)
+        with self._outer_loops(self.spec.kept_loops) as pointers:
+            if self.spec.reduction and self.spec.reduction.across_lanes:
+                self._reduce_across_lanes(self.spec.reduction, pointers)
             else:
                 self._map(pointers)
         return self.f
+
+    @contextmanager
+    def _outer_loops(self, count: int) -> Iterator[list[Value]]:
+        """Yields the operands' addresses, inside the loop over rows and the first `count` kept loops."""
+        with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
+            pointers = [slot(line, k) for k in range(self.slots)]
+            if self.spec.offset:
+                pointers[0] = self.updated(pointers)
+            for level in range(1, count + 1):
+                pointers, _ = loops.enter_context(self.outer_loop(level, pointers))
+            yield pointers
 
     def updated(self, pointers: list[Value]) -> Value:
         """Where an Update writes."""
@@ -199,12 +204,7 @@ class _TiledNest(Nest):
 
     def generate(self) -> Function:
         spec, level = self.spec, self.spec.kept_loops
-        with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
-            pointers = [slot(line, k) for k in range(self.slots)]
-            if spec.offset:
-                pointers[0] = self.updated(pointers)
-            for outer in range(1, level):
-                pointers, _ = loops.enter_context(self.outer_loop(outer, pointers))
+        with self._outer_loops(level - 1) as pointers:
             height, steps = self.emitter.size(level * (self.slots + 1)), self.steps(level)
             with self.f.loop(height, step=spec.tile_height) as down, self.f.loop(self.count, step=spec.lanes) as across:
                 top = down.index.min(height - spec.tile_height)

@@ -15,7 +15,7 @@ from ...ir.flat import FlatFormula
 from ...ir.memory import ITEM_SIZE, power_of_two_at_most
 from ...ir.operations import Scaling
 from ..llvm import Function, Value
-from ..packing import CONSTANT_REGISTERS, ScalingMethod
+from ..packing import CONSTANT_REGISTERS, ScalingMethod, pair_order
 from ..plan import WORD
 from ..targets.base import Pair, Target, odd_lanes
 from .emitter import STORED_KIND, Emitter, Formula, slot
@@ -227,7 +227,7 @@ class TiledSpec:
             elif not self.epilogue.is_paired:
                 result = result.f.joined([result, *second])
             elif second:
-                result = result.shuffle(target.pair_order().reshape(-1).argsort().tolist(), *second)
+                result = result.shuffle(pair_order(target.lanes).reshape(-1).argsort().tolist(), *second)
             value = formula.evaluate(partial(read, pixel), self.epilogue.operands[0].type, result)
             address(0, pixel).store(value.part(0, count))
 

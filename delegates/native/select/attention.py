@@ -44,7 +44,7 @@ def _lanes_for_few(operation: Attend, most: int) -> int:
 
 def attention_launch(operation: Attend, target: Target) -> Launch:
     bindings, (a, b, rows, channels), (keys, depth) = Bindings(), operation.out.shape, operation.keys.shape[2:]
-    score, visible = bindings.flatten(operation.score), operation.visible or ()
+    score, visible = bindings.flatten(operation.score), operation.first_visible
     out, queries, key_matrix, values = map(_matrix, (operation.out, *operation.operands()[:3]))
     is_many = has_many_queries(operation, target)
     layout = AttentionSpec(
@@ -54,7 +54,7 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         values=values,
         score_views=tuple(map(_matrix, bindings.views)),
         score=score,
-        visible_step=_matrix(visible[0]).row_step if visible else None,
+        visible_step=_matrix(visible).row_step if visible else None,
         depth=depth,
         channels=channels,
         rows=_rows_for_many(rows, target) if is_many else _evened(rows, most=_MOST_FEW_QUERIES),

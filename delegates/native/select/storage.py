@@ -6,7 +6,7 @@ from ...ir.expr import load, result, with_result
 from ...ir.memory import ITEM_SIZE, Constant, View, constant, derived
 from ...ir.operations import Convolve, Filter
 from ...weights.filters import packed_form
-from ...weights.functions import converted, dequantized
+from ...weights.functions import as_type, dequantized
 from .. import packing
 from ..microkernels.weights import WeightFormat
 from ..packing import LANE_BYTES
@@ -93,8 +93,7 @@ def packed_weights(
             zero_point=filter.weight_zero_point + weight_offset(filter, storage),
         )
     if filter.block_scales:
-        stored, type = filter.block_scales.as_constant(), scale_type(filter.block_scales, target)
-        scales.append(stored if stored.type == type else derived(converted, type, stored.shape, stored))
+        scales.append(as_type(filter.block_scales.as_constant(), scale_type(filter.block_scales, target)))
     channel_bytes = (filter.weights.size * storage.bits // 8 + sum(each.nbytes for each in scales)) // outputs
     return derived(
         packing.word_weights,

@@ -10,7 +10,7 @@ from ...ir.memory import Constant, View, constant, derived
 from ...ir.operations import Computation, Convolve, MatMul
 from ...passes.few_channels import repeated, repeated_filter
 from ...weights.filters import weight_sums_of
-from ...weights.functions import converted, filled
+from ...weights.functions import as_type, filled
 from .. import packing
 from ..launch import Border, Launch, Operand
 from ..microkernels.amx_dense import AMX_BLOCK, AMX_PIXELS, AmxSpec, steps_per_instruction
@@ -193,9 +193,7 @@ class _Convolution:
     def _bias(self) -> Constant:
         filter, shape = self.operation.filter, (self.channels,)
         type, given = "float32" if self.is_float or filter.block_scales else "int32", filter.bias
-        bias = derived(filled, type, shape, value=0) if given is None else given.as_constant()
-        if bias.type != type:
-            bias = derived(converted, type, shape, bias)
+        bias = derived(filled, type, shape, value=0) if given is None else as_type(given.as_constant(), type)
         if zero_point := self.operation.zero_point:
             excess = filter.weight_zero_point * (filter.weights.size // self.channels)
             sums = weight_sums_of(filter)

@@ -72,17 +72,13 @@ class Target:
             total = self.dot_quads(total, a.shuffle([k, k, k + 2, k + 2]), b.shuffle([k, k + 2, k, k + 2]), type)
         return total
 
-    def pair_order(self) -> Array:
-        """Where `pack` puts each lane of its two arguments."""
-        return pair_order(self.lanes)
-
     def pack(self, first: Value, second: Value) -> Value:
         """Two registers of int32, saturated into one of int16, in `pair_order`."""
-        return self.saturate16(first.shuffle(np.argsort(self.pair_order().reshape(-1)).tolist(), second))
+        return self.saturate16(first.shuffle(np.argsort(pair_order(self.lanes).reshape(-1)).tolist(), second))
 
     def interleave(self, a: Value, b: Value, half: int) -> Value:
         """Pairs up the int16 lanes of `a` and `b` that `pair_order` gives to one half."""
-        return a.shuffle([k for lane in self.pair_order()[half].tolist() for k in (lane, lane + a.lanes)], b)
+        return a.shuffle([k for lane in pair_order(self.lanes)[half].tolist() for k in (lane, lane + a.lanes)], b)
 
     def saturate16(self, x: Value) -> Value:
         return x.max(-(2**15)).min(2**15 - 1).resized("i16")

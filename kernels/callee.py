@@ -22,17 +22,6 @@ def definition_of(node: Node, index: int) -> schema.Subgraph:
     return node.context.subgraph(index).spec
 
 
-def reachable_from(node: Node, index: int) -> set[int]:
-    """This subgraph, and all that it may call."""
-    seen, waiting = {index}, [index]
-    while waiting:
-        operators = definition_of(node, waiting.pop()).operators
-        found = {called for operator in operators for called in schema.called_subgraphs(operator)} - seen
-        seen |= found
-        waiting += found
-    return seen
-
-
 def as_called(model: Model) -> list[schema.Subgraph]:
     """The model's subgraphs, with what each takes from its callers.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import TypeVar
 
-from ..schema import BUILTIN_OPS, Operator
+from ..schema import Operator, builtin_name
 from .node import Kernel
 from .op_files import BUILTIN_OPS_BY_FILE, CUSTOM_OPS_BY_FILE
 
@@ -50,10 +50,6 @@ STOCK = _StockKernels()
 
 
 def _adder(table: _Table, names: tuple[str, ...], is_custom: bool) -> Callable[[_K], _K]:
-    for name in names:
-        if not is_custom and name not in BUILTIN_OPS:
-            raise ValueError(f"{name!r} is not a builtin op; use custom({name!r}) for an op of your own")
-
     def add(kernel: _K) -> _K:
         if not (isinstance(kernel, type) and issubclass(kernel, Kernel)):
             raise TypeError(f"register a subclass of featherlite.Kernel, not {kernel!r}")
@@ -65,7 +61,7 @@ def _adder(table: _Table, names: tuple[str, ...], is_custom: bool) -> Callable[[
 
 def builtin(*names: str) -> Callable[[_K], _K]:
     """Registers a stock kernel for these builtin ops."""
-    return _adder(_IMPORTED, names, is_custom=False)
+    return _adder(_IMPORTED, tuple(map(builtin_name, names)), is_custom=False)
 
 
 def custom(*names: str) -> Callable[[_K], _K]:
@@ -83,9 +79,12 @@ class Registry:
         """A class decorator that makes a `Kernel` run the custom op of this name."""
         return _adder(self._own, (name,), is_custom=True)
 
-    def builtin(self, name: str) -> Callable[[_K], _K]:
-        """A class decorator that makes a `Kernel` replace a builtin op, such as "CONV_2D", on every back end."""
-        return _adder(self._own, (name,), is_custom=False)
+    def builtin(self, name: str | int) -> Callable[[_K], _K]:
+        """A class decorator that makes a `Kernel` replace a builtin op, on every back end.
+
+        Give the op's name, such as "CONV_2D", or its code, such as `tflite.BuiltinOperator.CONV_2D`.
+        """
+        return _adder(self._own, (builtin_name(name),), is_custom=False)
 
 
 def find_kernel(operator: Operator, registry: Registry | None = None) -> type[Kernel] | None:

@@ -1,7 +1,7 @@
 """The .tflite format: bytes to checked, plain data, and back."""
 
 from .bundles.sources import load_model
-from .encoding.layouts import BUILTIN_OPS
+from .encoding.layouts import BUILTIN_OPS, builtin_name, type_name
 from .errors import ModelError
 from .limits import Limits, default_limits
 from .model.content import content_digest, file_offset
@@ -41,6 +41,7 @@ __all__ = [
     "Sparsity",
     "Subgraph",
     "TensorSpec",
+    "builtin_name",
     "called_subgraphs",
     "content_digest",
     "decode_flexbuffer",
@@ -54,6 +55,7 @@ __all__ = [
     "make_options",
     "read_model",
     "require_enough_data",
+    "type_name",
     "type_of",
     "unpack_bits",
     "write_model",

@@ -16,6 +16,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as litert
 
 TARGET = Path(__file__).parents[1] / "schema/encoding/format.py"
+_UNREAD_ENUMS = ("CustomOptionsFormat", "StablehloPrecisionConfig")
 _HEAD = '''"""The enums and tables of the .tflite format, as of LiteRT {version}.
 
 Written by scripts/generate_format.py: do not edit. It is all literals, so that it is quick to import.
@@ -65,11 +66,13 @@ def _tables() -> dict[str, dict[str, tuple[Any, ...]]]:
 
 
 def _enums() -> dict[str, dict[int, str]]:
-    enums = {}
+    """The enums that featherlite reads. The two unions of options leave out the tables that have no fields."""
+    enums, tables = {}, _tables()
     for name, kind in vars(litert).items():
         members = {k: v for k, v in vars(kind).items() if not k.startswith("_")} if isinstance(kind, type) else {}
-        if members and all(isinstance(code, int) for code in members.values()):
-            enums[name] = {code: member for member, code in members.items()}
+        if members and name not in _UNREAD_ENUMS and all(isinstance(code, int) for code in members.values()):
+            is_union = name.startswith("BuiltinOptions")
+            enums[name] = {code: member for member, code in members.items() if not is_union or member in tables}
     return enums
 
 
@@ -85,7 +88,7 @@ def _literal(declaration: str, groups: dict[str, dict[Any, Any]]) -> Iterator[st
 
 def source() -> str:
     lines = [
-        "# An enum's or union's members, by code.",
+        "# An enum's or union's members, by code. Options that have no fields are left out.",
         *_literal("ENUMS: dict[str, dict[int, str]]", _enums()),
         "",
         "# A table's fields, as the arguments of layouts.Field. Tables that have no fields are left out.",

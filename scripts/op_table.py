@@ -11,8 +11,8 @@ from featherlite.schema import BUILTIN_OPS
 _INTRODUCTION = """\
 # Ops
 
-featherlite has kernels for {builtins} builtin ops and {customs} custom ops. Any other op blocks the signatures that
-need it, with one error that lists all such ops; [Adding an op](adding-an-op.md) shows how to supply a kernel.
+featherlite has kernels for {builtins} builtin ops and {customs} custom ops. A signature that needs any other op
+cannot run, and the error lists all the missing ops. [Adding an op](adding-an-op.md) shows how to supply a kernel.
 
 This page is generated from the kernels' docstrings by `python scripts/op_table.py`.
 """

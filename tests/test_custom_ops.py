@@ -87,7 +87,7 @@ def test_a_failure_in_a_users_kernel_names_the_node_and_keeps_its_cause():
 
 
 def test_a_registry_refuses_what_it_cannot_use():
-    with pytest.raises(ValueError, match=r"not a builtin op; use custom\('Mine'\)"):
+    with pytest.raises(ValueError, match=r"'Mine' is not a builtin op.* custom\(name\)"):
         featherlite.Registry().builtin("Mine")
     with pytest.raises(TypeError, match=r"subclass of featherlite\.Kernel"):
         featherlite.Registry().custom("Mine")(print)

@@ -13,8 +13,7 @@ from ..checks import FLOATS, INTEGERS, QUANTIZED, require, require_quantized, re
 from ..errors import KernelError
 from ..node import Node
 from ..parameters import DescribedKernel, Parameters
-from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters
-from ..parameters.elementwise import Rule as Rule
+from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters, Rule
 from ..tensor import Tensor
 
 REALS = FLOATS + INTEGERS

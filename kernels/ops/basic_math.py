@@ -27,10 +27,10 @@ from ..arithmetic.quantization import (
     require_symmetric,
     type_bounds,
 )
-from ..bases.elementwise import REALS, Elementwise, Rule, is_quantized
+from ..bases.elementwise import REALS, Elementwise, is_quantized
 from ..checks import COMPLEX, EIGHT_BIT, INTEGERS, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
-from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters
+from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters, Rule
 from ..registry import builtin
 from ..tensor import Tensor
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ...schema import Array, Shape
-from ..callee import Callee, reachable_from
+from ...schema.model.records import reachable_subgraphs
+from ..callee import Callee
 from ..checks import require, require_type
 from ..node import Node
 from ..parameters import DescribedKernel
@@ -39,7 +40,10 @@ class While(_Caller):
         carried = node.expect_inputs(len(node.outputs))
         condition, body = node.options.cond_subgraph_index, node.options.body_subgraph_index
         self.condition, self.body = Callee(node, condition, carried), Callee(node, body, carried)
-        require(body not in reachable_from(node, condition), f"the condition runs the body, subgraph {body}")
+        require(
+            body not in reachable_subgraphs(node.context.model, condition),
+            f"the condition runs the body, subgraph {body}",
+        )
         self.condition.require_results(["bool"])
         for tensors in (carried, node.outputs):
             self.body.require_results([tensor.type for tensor in tensors])
@@ -52,7 +56,9 @@ class While(_Caller):
         keeps_shapes = self.body.result_shapes(shapes) == shapes
         self.declare(node, shapes if keeps_shapes else None)
         # Then nothing can resize either graph while the loop runs, so their memory stays where it is.
-        self.is_steady = keeps_shapes and answers is not None and condition not in reachable_from(node, body)
+        self.is_steady = (
+            keeps_shapes and answers is not None and condition not in reachable_subgraphs(node.context.model, body)
+        )
 
     def describe(self, node: Node) -> WhileParameters:
         return WhileParameters(self.condition, self.body)

@@ -12,10 +12,10 @@ from ..arithmetic.error_function import erfc
 from ..arithmetic.quantization import power_of_two, require_symmetric
 from ..arithmetic.sigmoids import input_scaling, logistic8, logistic16, tanh8, tanh16
 from ..arithmetic.unary import Tabulated
-from ..bases.elementwise import Elementwise, Rule
+from ..bases.elementwise import Elementwise
 from ..checks import QUANTIZED, require
 from ..node import Node
-from ..parameters.elementwise import ElementwiseParameters
+from ..parameters.elementwise import ElementwiseParameters, Rule
 from ..registry import builtin
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715

@@ -57,10 +57,6 @@ class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
     def describe(self, node: Node) -> EmbeddingParameters | None:
         return None if self.grid else self.parameters
 
-    @property
-    def is_hybrid(self) -> bool:
-        return self.parameters.scales is not None or self.grid is not None
-
     def eval(self, node: Node) -> None:
         table, output = node.input(1), node.output
         ids = in_range(node.input(0).array, table.shape[0], "id")

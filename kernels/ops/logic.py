@@ -9,11 +9,11 @@ from ...schema import Array
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.indexing import map_in_chunks
 from ..arithmetic.quantization import InputScaling
-from ..bases.elementwise import REALS, Elementwise, Function, Rule, Types
+from ..bases.elementwise import REALS, Elementwise, Function, Types
 from ..checks import COMPLEX, EIGHT_BIT, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.elementwise import SelectParameters
+from ..parameters.elementwise import Rule, SelectParameters
 from ..registry import builtin
 
 

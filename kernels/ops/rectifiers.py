@@ -7,10 +7,10 @@ from ..arithmetic.binary import QuantizedPrelu
 from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.quantization import Bounds, OutputScaling, clamp, quantized_bounds, real_bounds
 from ..arithmetic.unary import QuantizedHardSwish, QuantizedLeakyRelu, Rescaled
-from ..bases.elementwise import Elementwise, Rule
+from ..bases.elementwise import Elementwise
 from ..checks import EIGHT_BIT, FLOATS, QUANTIZED, require, require_same_type, require_type
 from ..node import Node
-from ..parameters.elementwise import ElementwiseParameters
+from ..parameters.elementwise import ElementwiseParameters, Rule
 from ..registry import builtin
 
 

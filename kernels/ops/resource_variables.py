@@ -11,7 +11,7 @@ from ..registry import builtin
 from ..tensor import Tensor
 from ..variables import VariableName, mismatch_problem, unset_problem
 
-_Variable = VariableName  # the name that stored pickles have for it
+_Variable = VariableName  # Pickles of featherlite 0.1 use this name.
 
 
 def _require_handle(handle: Tensor) -> None:

@@ -7,10 +7,10 @@ from ..arithmetic.error_function import erf
 from ..arithmetic.quantization import OutputScaling, clamp, shifted, type_bounds
 from ..arithmetic.transcendental import inverse_sqrt
 from ..arithmetic.unary import Tabulated
-from ..bases.elementwise import REALS, Elementwise, Function, Rule
+from ..bases.elementwise import REALS, Elementwise, Function
 from ..checks import COMPLEX, FLOATS, QUANTIZED, require, require_type
 from ..node import Node
-from ..parameters.elementwise import ElementwiseParameters
+from ..parameters.elementwise import ElementwiseParameters, Rule
 from ..parameters.spectra import ComplexPartName, ComplexPartParameters
 from ..registry import builtin, custom
 

@@ -143,9 +143,9 @@ class Columns:
         """As `children`, for a rare field that is simpler to read one table at a time."""
         if name not in self._used:
             return [None] * len(self)
-        content, budget, vtables = self._source.content, self._source.budget, dict[tuple[str, int], dict[str, int]]()
+        content, budget = self._source.content, self._source.budget
         pointers = self._used[name].tolist()
-        return [Table(content, budget, vtables, at, kind, layout(kind)) if at else None for at in pointers]
+        return [Table(content, budget, at, kind, layout(kind)) if at else None for at in pointers]
 
     def joined(self, name: str, kind: str) -> tuple["Columns", list[slice]]:
         """The lists of tables in this field, end to end, and the part that came from each."""

@@ -25,6 +25,22 @@ def enum_codes(enum: str) -> Mapping[str, int]:
     return {name: code for code, name in enum_names(enum).items()}
 
 
+def type_name(type: str | int) -> str:
+    """The name of a tensor type that a user gave by name, or as a TensorType code."""
+    name, names = type if isinstance(type, str) else enum_names("TensorType").get(type), enum_codes("TensorType")
+    if name is None or name not in names:
+        raise ValueError(f"{type!r} is not a tensor type; choose from {', '.join(names)}")
+    return name
+
+
+def builtin_name(op: str | int) -> str:
+    """The name of a builtin op that a user gave by name, or as a BuiltinOperator code."""
+    name = op if isinstance(op, str) else enum_names("BuiltinOperator").get(op)
+    if name is None or name not in BUILTIN_OPS:
+        raise ValueError(f"{name or op!r} is not a builtin op. Register an op of your own with custom(name).")
+    return name
+
+
 @cache
 def layout(table: str) -> Mapping[str, Field]:
     """A table's fields, by their snake_case names."""

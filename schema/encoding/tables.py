@@ -18,7 +18,6 @@ _FORMATS = {name: struct.Struct("<" + code) for name, code in _CODES.items()}
 _OFFSET, _BACK_OFFSET, _SLOT = _FORMATS["uint32"], _FORMATS["int32"], _FORMATS["uint16"]
 _PAST_THE_END = struct.error, OverflowError  # the second is for a position over 2**31 on a 32-bit Python
 _DATA_ALIGNMENT = 16
-_MOST_VTABLES_KEPT = 1024
 
 
 class Table:
@@ -28,19 +27,13 @@ class Table:
     end, but only a vtable's can be negative. The kinds that a file has thousands of are read by `Columns`.
     """
 
-    __slots__ = ("_fields", "_kind", "_offsets", "_position", "_vtables", "budget", "content")
+    __slots__ = ("_fields", "_kind", "_offsets", "_position", "budget", "content")
 
     def __init__(
-        self,
-        content: memoryview,
-        budget: ReadBudget,
-        vtables: dict[tuple[str, int], dict[str, int]],
-        pointer: int,
-        kind: str,
-        fields: Mapping[str, Field],
+        self, content: memoryview, budget: ReadBudget, pointer: int, kind: str, fields: Mapping[str, Field]
     ) -> None:
-        """The table that the offset at `pointer` leads to. Most tables share a vtable, so `vtables` keeps them."""
-        self.content, self.budget, self._vtables = content, budget, vtables
+        """Opens the table that the offset at `pointer` leads to."""
+        self.content, self.budget = content, budget
         self._kind, self._fields = kind, fields
         position = pointer
         try:
@@ -49,8 +42,7 @@ class Table:
         except _PAST_THE_END:
             raise self._outside(position) from None
         budget.visit([position])
-        offsets = vtables.get((kind, vtable))
-        self._position, self._offsets = position, self._read_vtable(vtable) if offsets is None else offsets
+        self._position, self._offsets = position, self._read_vtable(vtable)
 
     @classmethod
     def root(
@@ -58,7 +50,7 @@ class Table:
     ) -> "Table":
         if len(content) < _OFFSET.size:
             raise damaged(f"its {kind} is empty")
-        return cls(content, ReadBudget(len(content), limits or Limits()), {}, 0, kind, fields or layout(kind))
+        return cls(content, ReadBudget(len(content), limits or Limits()), 0, kind, fields or layout(kind))
 
     def scalar(self, name: str) -> Any:
         field = self._fields[name]
@@ -105,11 +97,11 @@ class Table:
         if name not in self._offsets:
             return None
         pointer = self._position + self._offsets[name]
-        return Table(self.content, self.budget, self._vtables, pointer, kind, fields or layout(kind))
+        return Table(self.content, self.budget, pointer, kind, fields or layout(kind))
 
     def tables(self, name: str, kind: str, fields: Mapping[str, Field] | None = None) -> list["Table"]:
         pointers, fields = self.pointers(name), fields or layout(kind)
-        return [Table(self.content, self.budget, self._vtables, pointer, kind, fields) for pointer in pointers]
+        return [Table(self.content, self.budget, pointer, kind, fields) for pointer in pointers]
 
     def pointers(self, name: str) -> range:
         """Where the offsets of a list of tables are."""
@@ -132,8 +124,6 @@ class Table:
                     offsets[name] = offset
         except _PAST_THE_END:
             raise self._outside(position) from None
-        if len(self._vtables) < _MOST_VTABLES_KEPT:
-            self._vtables[self._kind, vtable] = offsets
         return offsets
 
     def _span(self, name: str, item_size: int) -> tuple[int, int]:

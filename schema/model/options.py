@@ -140,7 +140,7 @@ def _zeros(op: str | None) -> Options:
 
 
 def make_options(op: str, /, **given: Any) -> Options:
-    """A builtin's options from keywords, with the schema's defaults for the rest."""
+    """A builtin's options from keywords, with the schema's defaults for the rest. An enum is a name or a code."""
     found = _table_of(op)
     fields = layout(found[1]) if found else {}
     values = {name: field.default if field.scalar else _blank(field) for name, field in fields.items()}
@@ -148,7 +148,7 @@ def make_options(op: str, /, **given: Any) -> Options:
         if name not in fields:
             raise ValueError(f"{op} has no option {name!r}; it has {', '.join(fields) or 'none'}")
         enum = _enum_of(name, fields[name])
-        if enum and isinstance(value, str) and value not in enum_codes(enum):
+        if enum and value not in (enum_codes(enum) if isinstance(value, str) else enum_names(enum)):
             raise ValueError(f"{name} cannot be {value!r}; choose from {', '.join(enum_codes(enum))}")
         values[name] = tuple(value) if fields[name].element not in (None, "uint8") else value
     return Options({name: _named(name, fields[name], value) for name, value in values.items()})

@@ -19,10 +19,12 @@ from ...schema import (
     Quantization,
     Subgraph,
     TensorSpec,
+    builtin_name,
     dtype_of,
     encode_flexbuffer,
     encode_values,
     make_options,
+    type_name,
     type_of,
     write_model,
 )
@@ -33,13 +35,13 @@ _USUAL_OPTIONS: dict[str, dict[str, Any]] = {"SOFTMAX": {"beta": 1.0}}
 
 @dataclass(frozen=True)
 class TensorData:
-    """A type such as "int8", a shape, and optionally a quantization.
+    """A type, such as "int8" or `tflite.TensorType.INT8`, a shape, and optionally a quantization.
 
     Give the real range as `min` and `max`, or give `scale` and `zero_point`. A list of scales is per-channel, along
     `axis`. A range is spread over the whole type, except for types over 8 bits, which are symmetric about zero.
     """
 
-    type: str
+    type: str | int
     shape: Sequence[int] = ()
     min: float = 0.0
     max: float = 0.0
@@ -49,6 +51,13 @@ class TensorData:
     axis: int = 0
     shape_signature: Sequence[int] | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "type", type_name(self.type))
+
+
+def _described(data: TensorData | str | int) -> TensorData:
+    return data if isinstance(data, TensorData) else TensorData(data)
+
 
 def quantization_of(data: TensorData) -> Quantization | None:
     has_range = bool(data.min or data.max)
@@ -57,11 +66,11 @@ def quantization_of(data: TensorData) -> Quantization | None:
             raise ValueError("give a tensor either min and max, or a scale, not both")
         scales = np.array(data.scale, np.float32).reshape(-1)
         return Quantization(scales, np.broadcast_to(np.array(data.zero_point, np.int64), scales.shape), data.axis)
-    if not has_range or "int" not in data.type:
+    if not has_range or "int" not in type_name(data.type):
         return None
     if not data.min <= 0 <= data.max:
         raise ValueError(f"a quantized range must hold zero, and [{data.min}, {data.max}] does not")
-    lowest, highest = integer_range(data.type)
+    lowest, highest = integer_range(type_name(data.type))
     low, high = np.float32(data.min), np.float32(data.max)
     if highest > 255:
         scale, zero_point = max(-low, high) / np.float32(highest), 0
@@ -74,14 +83,14 @@ def quantization_of(data: TensorData) -> Quantization | None:
 class SingleOpModel:
     """Add inputs in the op's order, add outputs, `build`, `populate`, `invoke`, `extract`.
 
-    `op` is a builtin's name, such as "CONV_2D"; any other name is a custom op. Further keywords are the op's
-    options, by their schema names, with enums as strings: `padding="SAME"`. Tensors are known by the index that
-    adding them returns.
+    `op` is a builtin's name, such as "CONV_2D", or its `tflite.BuiltinOperator` code. Any other name is a custom op.
+    Further keywords are the op's options, by their names in the schema. An enum is a string or a code:
+    `padding="SAME"` or `padding=tflite.Padding.SAME`. Adding a tensor returns its index, which the other methods take.
     """
 
     def __init__(
         self,
-        op: str,
+        op: str | int,
         /,
         *,
         backend: str | None = None,
@@ -90,6 +99,7 @@ class SingleOpModel:
         num_threads: int | None = None,
         **options: Any,
     ) -> None:
+        op = op if isinstance(op, str) else builtin_name(op)
         if op in BUILTIN_OPS:
             self._operator = Operator(op, (), (), make_options(op, **_USUAL_OPTIONS.get(op, {}) | options))
         else:
@@ -106,21 +116,23 @@ class SingleOpModel:
         self._intermediates: list[int] = []
         self._interpreter: Interpreter | None = None
 
-    def add_input(self, data: TensorData | str) -> int:
+    def add_input(self, data: TensorData | str | int) -> int:
         return self._add(self._inputs, data)
 
     def add_variable_input(self, data: TensorData) -> int:
         """An input that keeps its state between invokes."""
         return self._add(self._inputs, data, is_variable=True)
 
-    def add_const_input(self, values: ArrayLike, data: TensorData | None = None) -> int:
+    def add_const_input(self, values: ArrayLike, data: TensorData | str | int | None = None) -> int:
         """A constant, of the values' own type unless `data` says otherwise. Floats are quantized if `data` is."""
         array = np.asarray(values)
-        data = data or TensorData(type_of(array.dtype))
+        data = _described(type_of(array.dtype) if data is None else data)
         array = array.reshape(data.shape or array.shape)
         if (quantization := quantization_of(data)) and array.dtype.kind == "f":
-            array = quantize(array, quantization, data.type)
-        return self._add(self._inputs, replace(data, shape=array.shape), data=encode_values(array, data.type))
+            array = quantize(array, quantization, type_name(data.type))
+        return self._add(
+            self._inputs, replace(data, shape=array.shape), data=encode_values(array, type_name(data.type))
+        )
 
     def add_null_input(self) -> None:
         """Leaves out an optional input."""
@@ -130,7 +142,7 @@ class SingleOpModel:
         """A tensor that only carries quantization parameters, as integer LSTMs have."""
         return self._add(self._intermediates, data)
 
-    def add_output(self, data: TensorData | str) -> int:
+    def add_output(self, data: TensorData | str | int) -> int:
         return self._add(self._outputs, data)
 
     def to_bytes(self) -> bytes:
@@ -171,22 +183,21 @@ class SingleOpModel:
         return dequantize(self.extract(tensor), self._quantization(tensor))
 
     def output_shape(self, tensor: int) -> tuple[int, ...]:
-        return self._shape(tensor)
-
-    def _shape(self, tensor: int) -> tuple[int, ...]:
         return tuple(self.interpreter.get_tensor_details()[tensor]["shape"].tolist())
 
-    def _add(self, role: list[int], description: TensorData | str, /, **fields: Any) -> int:
-        data = TensorData(description) if isinstance(description, str) else description
+    def _add(self, role: list[int], description: TensorData | str | int, /, **fields: Any) -> int:
+        data = _described(description)
         signature = None if data.shape_signature is None else tuple(data.shape_signature)
         index = len(self._tensors)
-        spec = TensorSpec(f"tensor{index}", data.type, tuple(data.shape), signature, quantization_of(data), **fields)
+        spec = TensorSpec(
+            f"tensor{index}", type_name(data.type), tuple(data.shape), signature, quantization_of(data), **fields
+        )
         self._tensors.append(spec)
         role.append(index)
         return index
 
     def _shaped(self, tensor: int, values: ArrayLike, dtype: np.dtype[Any]) -> Array:
-        array, shape = np.asarray(values, dtype), self._shape(tensor)
+        array, shape = np.asarray(values, dtype), self.output_shape(tensor)
         if array.size != np.prod(shape):
             raise ValueError(f"tensor {tensor} has shape {list(shape)}, and {array.size} values were given")
         return array.reshape(shape)

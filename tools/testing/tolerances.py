@@ -1,9 +1,10 @@
-"""How close is close enough, in a test."""
+"""Compares a test's results with the expected values, and works out what tolerance to allow."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...kernels.arithmetic.quantization import integer_range
+from ...schema import type_name
 
 
 def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float | None = None) -> None:
@@ -24,13 +25,13 @@ def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float | None
     np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance)
 
 
-def quantization_step(type: str, min: float, max: float) -> float:
+def quantization_step(type: str | int, min: float, max: float) -> float:
     """The real size of one step, when this type covers this range."""
-    lowest, highest = integer_range(type)
+    lowest, highest = integer_range(type_name(type))
     return (max - min) / (highest - lowest)
 
 
-def table_tolerance(type: str, input_range: tuple[float, float], output_range: tuple[float, float]) -> float:
+def table_tolerance(type: str | int, input_range: tuple[float, float], output_range: tuple[float, float]) -> float:
     """The error to allow an op that uses a lookup table: 256 intervals for 8 bits, 512 for int16."""
     spans = input_range[1] - input_range[0] + output_range[1] - output_range[0]
-    return spans / (512 if type == "int16" else 256)
+    return spans / (512 if type_name(type) == "int16" else 256)

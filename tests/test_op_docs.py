@@ -55,3 +55,9 @@ def test_every_promised_attribute_exists():
     model.build()
     assert found.keys() == promised
     assert (found["node.op"], found["tensor.scale"], found["tensor.zero_point"]) == ("Probe", 0.5, 3)
+
+
+def test_the_examples_of_single_op_tests_run():
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "single-op-tests.md").read_text("utf-8"), re.DOTALL)
+    assert len(examples) == 2
+    exec("\n".join(examples), {})

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, TiffImagePlugin
 
 from featherlite.commands import batch, run
-from support.small_models import DEMO, STAR, Net, answering, cli, mirror, save
+from support.builder import GraphBuilder, spec
+from support.small_models import DEMO, STAR, answering, cli, mirror, save
 
 PIXELS = mirror((1, 2, 2, 3), "uint8")
 MASK = answering(np.ones((1, 8, 8, 1)), op="LOGISTIC")
@@ -105,8 +106,10 @@ def test_notes_among_pictures_are_left_out_with_a_warning(shots):
 
 
 def test_each_folder_goes_to_one_input(tmp_path):
-    net = Net()
-    model = net.build(net.op("SUB", [net.input("a", (1,)), net.input("b", (1,))], net.tensor("y", (1,))))
+    net = GraphBuilder()
+    model = net.to_bytes(
+        net.op("SUB", spec("float32", 1, name="a"), spec("float32", 1, name="b"), out=spec("float32", 1, name="y"))
+    )
     for name, values in (("a", (50, 70)), ("b", (1, 2))):
         (tmp_path / name).mkdir()
         for number, value in enumerate(values):

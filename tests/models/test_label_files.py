@@ -9,7 +9,8 @@ from featherlite.commands import inspect, run
 from featherlite.schema import Model, load_model, write_model
 from featherlite.schema.metadata import standard as metadata
 from featherlite.schema.metadata.standard import Metadata, TensorMetadata, read_metadata, write_with_metadata
-from support.small_models import Net, answering, save
+from support.builder import GraphBuilder, spec
+from support.small_models import answering, save
 
 LABEL_MAP = r"""# item { id: 9 }
 item { id: 1, name: 'cat' keypoints { id: 7 label: "ear" } }
@@ -192,6 +193,8 @@ def test_metadata_is_read_back_and_names_the_label_file():
 
 
 def test_damaged_metadata_is_only_a_warning():
-    net = Net()
-    model = Model((net.subgraph(net.input("x", (1,))),), metadata={"TFLITE_METADATA": np.full(8, 255, np.uint8)})
+    net = GraphBuilder()
+    model = Model(
+        (net.graph(net.add(spec("float32", 1, name="x"))),), metadata={"TFLITE_METADATA": np.full(8, 255, np.uint8)}
+    )
     assert inspect(write_model(model)).warnings == ["the model's metadata is damaged, and was left out"]

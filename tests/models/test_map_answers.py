@@ -7,7 +7,8 @@ from PIL import Image
 from featherlite.commands import run
 from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, NCHW, NHWC, described, giving, predict
-from support.small_models import Net, cli, save
+from support.builder import GraphBuilder, spec
+from support.small_models import cli, save
 
 RAMP = np.broadcast_to(np.arange(0, 256, 4, np.uint8)[:, None], (64, 64, 3))
 
@@ -18,19 +19,19 @@ def ramp(tmp_path):
 
 
 def test_a_styled_picture_is_not_a_mask(ramp):
-    net = Net()
-    picture, _ = net.input("content", NHWC), net.input("style", (1, 1, 1, 100))
-    model = net.build(net.op("LOGISTIC", [picture], net.tensor("styled", NHWC)))
+    net = GraphBuilder()
+    picture, _ = net.add(spec("float32", *NHWC, name="content")), net.add(spec("float32", 1, 1, 1, 100, name="style"))
+    model = net.to_bytes(net.op("LOGISTIC", picture, out=spec("float32", *NHWC, name="styled")))
     prediction = predict(model, ramp, np.zeros((1, 1, 1, 100)))
     assert (prediction.task, prediction.found[0].width) == ("picture", 64)
     np.testing.assert_allclose(prediction.draw(), 255 / (1 + np.exp(RAMP / -255)), atol=0.51)
 
 
 def test_a_picture_out_of_its_stated_range_is_warned_of_and_raw_mends_it(ramp, tmp_path):
-    net = Net()  # made for 0 to 255, though it says 0 to 1
-    darker = net.op("SUB", [net.input("x", NHWC), net.constant([2])], net.tensor("darker", NHWC))
+    net = GraphBuilder()  # made for 0 to 255, though it says 0 to 1
+    darker = net.op("SUB", spec("float32", *NHWC, name="x"), np.float32([2]), out=spec("float32", *NHWC, name="darker"))
     large = net.op(
-        "RESIZE_NEAREST_NEIGHBOR", [darker, net.constant([128, 128], "int32")], net.tensor("y", (1, 128, 128, 3))
+        "RESIZE_NEAREST_NEIGHBOR", darker, np.int32([128, 128]), out=spec("float32", 1, 128, 128, 3, name="y")
     )
     stated = {
         "inputs": (TensorMetadata(mean=(0,), std=(255,)),),
@@ -45,8 +46,10 @@ def test_a_picture_out_of_its_stated_range_is_warned_of_and_raw_mends_it(ramp, t
 
 @pytest.mark.parametrize("preset", ["signed", "imagenet", "caffe"])
 def test_a_picture_is_scaled_back_as_its_input_was(ramp, preset):
-    net = Net()
-    model = net.build(net.op("ADD", [net.input("x", NCHW), net.constant([0])], net.tensor("y", NCHW)))
+    net = GraphBuilder()
+    model = net.to_bytes(
+        net.op("ADD", spec("float32", *NCHW, name="x"), np.float32([0]), out=spec("float32", *NCHW, name="y"))
+    )
     assert (np.asarray(predict(model, ramp, task="picture", preset=preset).draw()) == RAMP).all()
 
 
@@ -76,11 +79,14 @@ def test_class_numbers_are_a_mask(wide, shape):
 
 
 def test_class_numbers_cast_to_floats_keep_their_classes(wide):
-    net = Net()
-    net.input("picture", NHWC)
-    inputs = [net.constant(np.broadcast_to([0, 0, 1, 0], (1, 8, 8, 4))), net.constant(3, "int32")]
-    numbers = net.op("ARG_MAX", inputs, net.tensor("numbers", (1, 8, 8), "int64"), output_type="int64")
-    assert predict(net.build(net.op("CAST", [numbers], net.tensor("y", (1, 8, 8)))), wide).found[0].number == 2
+    net = GraphBuilder()
+    net.add(spec("float32", *NHWC, name="picture"))
+    inputs = [net.add(np.float32(np.broadcast_to([0, 0, 1, 0], (1, 8, 8, 4)))), net.add(np.int32(3))]
+    numbers = net.op("ARG_MAX", *inputs, out=spec("int64", 1, 8, 8, name="numbers"), output_type="int64")
+    assert (
+        predict(net.to_bytes(net.op("CAST", numbers, out=spec("float32", 1, 8, 8, name="y"))), wide).found[0].number
+        == 2
+    )
 
 
 def test_heatmaps_are_not_taken_for_a_mask(wide):
@@ -102,14 +108,18 @@ def test_posenets_offsets_move_its_peaks(wide):
 
 @pytest.mark.parametrize(("channels", "task"), [(3, "picture"), (1, "mask")])
 def test_an_output_whose_shape_the_file_leaves_out_is_still_recognized(ramp, channels, task):
-    net = Net()
-    model = net.build(net.op("LOGISTIC", [net.input("x", (1, 64, 64, channels))], net.tensor("y", ())))
+    net = GraphBuilder()
+    model = net.to_bytes(
+        net.op("LOGISTIC", spec("float32", 1, 64, 64, channels, name="x"), out=spec("float32", name="y"))
+    )
     assert predict(model, ramp).task == task
 
 
 @pytest.mark.parametrize(("opacity", "fed"), [(255, 0), (51, 0.2)])
 def test_a_segmenters_fourth_channel_is_empty_unless_the_picture_has_one(tmp_path, opacity, fed):
-    net = Net()
-    model = net.build(net.op("ABS", [net.input("x", (1, 64, 64, 4))], net.tensor("y", (1, 64, 64, 4))))
+    net = GraphBuilder()
+    model = net.to_bytes(
+        net.op("ABS", spec("float32", 1, 64, 64, 4, name="x"), out=spec("float32", 1, 64, 64, 4, name="y"))
+    )
     prediction = predict(model, save(tmp_path / "a.png", Image.new("RGBA", (64, 64), (255, 0, 0, opacity))))
     assert prediction.task == "mask" and prediction.outputs["y"][0, 0, 0] == pytest.approx([1, 0, 0, fed])

@@ -7,7 +7,8 @@ import pytest
 from featherlite.commands import run
 from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, boxes, giving, predict
-from support.small_models import Net, cli, save
+from support.builder import GraphBuilder, spec
+from support.small_models import cli, save
 
 
 def logit(score):
@@ -49,15 +50,16 @@ def test_scores_that_quantization_flattened_give_no_boxes(wide):
 
 
 def test_a_detectors_letterbox_is_black_and_its_pixels_signed(wide):
-    net = Net()
+    net = GraphBuilder()
     brightest = net.op(
-        "REDUCE_MAX", [net.input("x", (1, 128, 128, 3)), net.constant(range(4), "int32")], net.tensor("max", ())
+        "REDUCE_MAX", spec("float32", 1, 128, 128, 3, name="x"), np.int32(range(4)), out=spec("float32", name="max")
     )
     shapes = (1, 896, 16), (1, 896, 1)
     outputs = [
-        net.op("ADD", [brightest, net.constant(np.zeros(shape))], net.tensor(str(shape), shape)) for shape in shapes
+        net.op("ADD", brightest, np.zeros(shape, np.float32), out=spec("float32", *shape, name=str(shape)))
+        for shape in shapes
     ]
-    assert {values.max() for values in predict(net.build(*outputs), wide).outputs.values()} == {-1}
+    assert {values.max() for values in predict(net.to_bytes(*outputs), wide).outputs.values()} == {-1}
 
 
 def anchor_table(anchors):

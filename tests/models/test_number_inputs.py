@@ -5,7 +5,8 @@ import pytest
 
 from featherlite.commands import run
 from featherlite.schema import Model, Signature, write_model
-from support.small_models import Net, mirror, running_total, save
+from support.builder import GraphBuilder, spec
+from support.small_models import mirror, running_total, save
 
 ROWS = [[1.5, -2, 300], [0.25, 5, 6]]
 
@@ -136,9 +137,11 @@ def test_a_c_array_of_bytes_holds_stored_values(tmp_path, text):
 
 
 def test_flattening_is_noted_and_a_model_that_reshapes_otherwise_is_warned_of():
-    net = Net()
-    shape = net.constant([1, 49, 40, 1], "int32")
-    model = net.build(net.op("RESHAPE", [net.input("x", (1, 1960)), shape], net.tensor("y", (1, 49, 40, 1))))
+    net = GraphBuilder()
+    shape = net.add(np.int32([1, 49, 40, 1]))
+    model = net.to_bytes(
+        net.op("RESHAPE", spec("float32", 1, 1960, name="x"), shape, out=spec("float32", 1, 49, 40, 1, name="y"))
+    )
     right, wrong, flat = (run(model, np.zeros(shape)) for shape in ((49, 40), (40, 49), (2, 1960)))
     assert ("[49, 40] were flattened row by row" in right.assumed[0], right.warnings) == (True, [])
     assert "[40, 49] were flattened row by row" in wrong.warnings[0]
@@ -183,15 +186,17 @@ def test_a_long_recording_of_features_is_cut_into_frames():
 
 
 def test_text_goes_to_a_string_input(tmp_path):
-    net = Net()
-    model = net.build(net.input("text", (1,), "string"))
+    net = GraphBuilder()
+    model = net.to_bytes(net.add(spec("string", 1, name="text")))
     assert frames(model, "text=héllo", output="text") == ["héllo".encode()]
     assert frames(model, save(tmp_path / "a.txt", "1,2"), output="text") == [b"1,2"]
 
 
 def difference():
-    net = Net()
-    return net.subgraph(net.op("SUB", [net.input("a:0", (1,)), net.input("b:0", (1,))], net.tensor("y", (1,))))
+    net = GraphBuilder()
+    return net.graph(
+        net.op("SUB", spec("float32", 1, name="a:0"), spec("float32", 1, name="b:0"), out=spec("float32", 1, name="y"))
+    )
 
 
 def test_inputs_go_by_position_or_by_any_of_their_names(tmp_path):
@@ -212,8 +217,8 @@ def test_inputs_go_by_position_or_by_any_of_their_names(tmp_path):
 
 
 def test_a_signature_is_chosen_by_its_key():
-    net = Net()
-    negative = net.subgraph(net.op("NEG", [net.input("x", (1,))], net.tensor("y", (1,))))
+    net = GraphBuilder()
+    negative = net.graph(net.op("NEG", spec("float32", 1, name="x"), out=spec("float32", 1, name="y")))
     signatures = Signature("subtract", 0, {}, {}), Signature("negate", 1, {"x": 0}, {"y": 1})
     model = write_model(Model((difference(), negative), signatures))
     assert frames(model, "3", signature="negate") == [-3]
@@ -228,10 +233,10 @@ def test_variables_carry_over_from_frame_to_frame_unless_reset():
 
 
 def test_state_inputs_start_at_zero_and_take_their_outputs():
-    net, steps = Net(), (1, 100)
-    state, x = net.input("state_in", (1, 1), "uint8", steps), net.input("x", (1, 1), "uint8", steps)
-    total = net.op("ADD", [state, x], net.tensor("state_out", (1, 1), "uint8", steps))
-    model = net.build(total, net.op("DEQUANTIZE", [total], net.tensor("y", (1, 1))))
+    net, steps = GraphBuilder(), {"scale": 1, "zero": 100}
+    state, x = net.add(spec("uint8", 1, 1, **steps, name="state_in")), net.add(spec("uint8", 1, 1, **steps, name="x"))
+    total = net.op("ADD", state, x, out=spec("uint8", 1, 1, **steps, name="state_out"))
+    model = net.to_bytes(total, net.op("DEQUANTIZE", total, out=spec("float32", 1, 1, name="y")))
     assert frames(model, "[[1],[2],[4]]") == [1, 3, 7]
     assert [found.output for found in run(model, "1").predictions[0].found] == ["y"]
 

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from featherlite.commands import run
-from support.small_models import Net, mirror, save
+from support.builder import GraphBuilder, spec
+from support.small_models import mirror, save
 
 ORANGE = (255, 102, 0)
 IMAGENET_ORANGE = [(1 - 0.485) / 0.229, (0.4 - 0.456) / 0.224, (0 - 0.406) / 0.225]
@@ -127,9 +128,11 @@ def test_imagenet_scaling_is_recognized_from_the_quantization(orange):
 
 
 def test_a_model_that_scales_pixels_itself_gets_them_raw(orange):
-    net = Net()
-    scaled = net.op("MUL", [net.input("x", (1, 2, 2, 3)), net.constant(1 / 255)], net.tensor("y", (1, 2, 2, 3)))
-    np.testing.assert_allclose(fed(net.build(scaled), orange)[0, 0, 0], [1, 0.4, 0], atol=1e-6)
+    net = GraphBuilder()
+    scaled = net.op(
+        "MUL", spec("float32", 1, 2, 2, 3, name="x"), np.float32(1 / 255), out=spec("float32", 1, 2, 2, 3, name="y")
+    )
+    np.testing.assert_allclose(fed(net.to_bytes(scaled), orange)[0, 0, 0], [1, 0.4, 0], atol=1e-6)
 
 
 def test_a_scaling_beyond_the_quantized_range_is_warned_of(orange):

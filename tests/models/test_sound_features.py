@@ -8,7 +8,7 @@ import pytest
 
 from featherlite.commands import batch, evaluate, run
 from support.builder import GraphBuilder, spec
-from support.small_models import Net, cli, mirror, save
+from support.small_models import cli, mirror, save
 
 pytest.importorskip("soundfile")
 ON_NUMPY = {"backend": "reference"}
@@ -100,9 +100,9 @@ def test_batch_and_evaluate_start_each_sound_afresh_and_a_job_knows_its_preproce
 
 
 def test_a_streaming_model_takes_a_longer_table_as_frames(tmp_path):
-    net = Net()
-    rows = net.input("x", (1, 3, 2), "int16")
-    streaming = net.build(net.op("SignalDelay", [rows], net.tensor("y", (1, 3, 2), "int16"), delay_length=0))
+    net = GraphBuilder()
+    rows = net.add(spec("int16", 1, 3, 2, name="x"))
+    streaming = net.to_bytes(net.op("SignalDelay", rows, out=spec("int16", 1, 3, 2, name="y"), delay_length=0))
     table = save(tmp_path / "rows.npy", np.arange(14, dtype=np.int16).reshape(7, 2))
     result = run(streaming, table, **ON_NUMPY)
     assert [each.outputs["y"].ravel().tolist() for each in result.predictions] == [[*range(6)], [*range(6, 12)]]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from featherlite.commands import run
-from support.small_models import Net, mirror, save
+from support.builder import GraphBuilder, spec
+from support.small_models import mirror, save
 
 soundfile = pytest.importorskip("soundfile", reason="the audio extra is not installed")
 pytest.importorskip("soxr", reason="the audio extra is not installed")
@@ -54,8 +55,8 @@ def test_a_stated_rate_allows_short_windows(second):
 
 
 def named(name, shape):
-    net = Net()
-    return net.build(net.op("NEG", [net.input(name, shape)], net.tensor("y", shape)))
+    net = GraphBuilder()
+    return net.to_bytes(net.op("NEG", spec("float32", *shape, name=name), out=spec("float32", *shape, name="y")))
 
 
 def test_a_short_input_that_is_named_for_sound_takes_it_at_an_assumed_rate(second):
@@ -68,9 +69,9 @@ def test_a_short_input_that_is_named_for_sound_takes_it_at_an_assumed_rate(secon
 
 @pytest.mark.parametrize(("settings", "rate"), [({}, 16000), ({"sample_rate": 8000}, 8000)])
 def test_an_input_for_the_sample_rate_gets_it(second, settings, rate):
-    net = Net()
-    net.input("samples", (16000, 1))
-    model = net.build(net.op("NEG", [net.input("rate", (1,), "int32")], net.tensor("y", (1,), "int32")))
+    net = GraphBuilder()
+    net.add(spec("float32", 16000, 1, name="samples"))
+    model = net.to_bytes(net.op("NEG", spec("int32", 1, name="rate"), out=spec("int32", 1, name="y")))
     result = run(model, second, second, **settings)
     assert [prediction.outputs["y"].item() for prediction in result.predictions] == [-rate, -rate]
     assert f"input 'rate' is the sample rate, and gets {rate}" in result.assumed

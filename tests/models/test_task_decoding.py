@@ -8,7 +8,8 @@ from featherlite.commands import run
 from featherlite.models.settings import TaskName
 from featherlite.schema.metadata.standard import ScoreCalibration, TensorMetadata
 from support.answers import BLACK, boxes, described, giving, predict
-from support.small_models import Net, answering, mirror
+from support.builder import GraphBuilder, spec
+from support.small_models import answering, mirror
 
 
 def test_classes_are_ranked_and_ties_go_to_the_lower_number(wide):
@@ -33,14 +34,16 @@ def test_a_small_tensor_is_not_taken_for_a_picture():
 
 def ssd(order, files=None, **stated):
     """Two anchors, whose boxes come out unchanged. `order` is how the file lists the op's outputs."""
-    net = Net()
-    net.input("picture", (1, 64, 64, 3))
+    net = GraphBuilder()
+    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
     anchors = [[0.5, 0.25, 0.5, 0.25], [0.5, 0.75, 0.25, 0.25]]
-    inputs = [net.constant(values) for values in (np.zeros((1, 2, 4)), [[[0, 0.3, 0.1], [0, 0.1, 0.9]]], anchors)]
-    outputs = [net.tensor(f"output{k}", ()) for k in range(4)]
+    inputs = [
+        net.add(np.float32(values)) for values in (np.zeros((1, 2, 4)), [[[0, 0.3, 0.1], [0, 0.1, 0.9]]], anchors)
+    ]
+    outputs = [spec("float32", name=f"output{k}") for k in range(4)]
     options = {"max_detections": 4, "max_classes_per_detection": 1, "num_classes": 2, "nms_iou_threshold": 0.5}
     scales = {f"{axis}_scale": 1.0 for axis in "yxhw"}
-    net.op("TFLite_Detection_PostProcess", inputs, *outputs, nms_score_threshold=0.0, **options, **scales)
+    outputs = net.node("TFLite_Detection_PostProcess", inputs, outputs, nms_score_threshold=0.0, **options, **scales)
     files = {"labelmap.txt": b"???\ncar\nbus\n", **(files or {})}
     return described(net, [outputs[slot] for slot in order], files, **stated)
 
@@ -86,10 +89,10 @@ def segmenter(kind):
         return answering(scores[..., 3:] - 1, op="LOGISTIC")
     if kind == "scores":
         return answering(scores)
-    net = Net()
-    net.input("picture", (1, 64, 64, 3))
-    inputs = [net.constant(scores), net.constant(3, "int32")]
-    return net.build(net.op("ARG_MAX", inputs, net.tensor("mask", (1, 8, 8), "int64"), output_type="int64"))
+    net = GraphBuilder()
+    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
+    inputs = [net.add(np.float32(scores)), net.add(np.int32(3))]
+    return net.to_bytes(net.op("ARG_MAX", *inputs, out=spec("int64", 1, 8, 8, name="mask"), output_type="int64"))
 
 
 @pytest.mark.parametrize("kind", ["scores", "channels first", "one score", "classes"])
@@ -138,17 +141,21 @@ def test_a_few_plain_numbers_are_listed_and_not_ranked(wide, values):
 
 
 def test_a_linear_head_of_a_few_numbers_is_listed_whatever_their_values(wide):
-    net = Net()
-    net.input("picture", (1, 64, 64, 3))
-    head = net.op("FULLY_CONNECTED", [net.constant([[1]]), net.constant([[0.25], [0.75]])], net.tensor("y", (1, 2)))
-    result = run(net.build(head), wide)
+    net = GraphBuilder()
+    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
+    head = net.op(
+        "FULLY_CONNECTED", np.float32([[1]]), np.float32([[0.25], [0.75]]), out=spec("float32", 1, 2, name="y")
+    )
+    result = run(net.to_bytes(head), wide)
     assert result.predictions[0].found[0].values == [0.25, 0.75] and "--task classes" in result.warnings[0]
 
 
 def test_presets_that_give_different_classes_are_named(wide):
-    net = Net()
-    mean = net.op("MEAN", [net.input("x", (1, 16, 16, 3)), net.constant([1, 2], "int32")], net.tensor("mean", (1, 3)))
-    model = net.build(net.op("SOFTMAX", [mean], net.tensor("y", (1, 3)), beta=1.0))
+    net = GraphBuilder()
+    mean = net.op(
+        "MEAN", spec("float32", 1, 16, 16, 3, name="x"), np.int32([1, 2]), out=spec("float32", 1, 3, name="mean")
+    )
+    model = net.to_bytes(net.op("SOFTMAX", mean, out=spec("float32", 1, 3, name="y"), beta=1.0))
     result = run(model, wide)  # black, so that the class is the channel from which least is taken
     [warning] = result.warnings
     assert "signed is only a guess" in warning and "signed: #0" in warning and "imagenet: #2" in warning

@@ -1,11 +1,13 @@
 import io
 
+import numpy as np
 import pytest
 
 from featherlite.commands import batch, run
 from featherlite.schema.metadata.standard import TensorMetadata, TokenizerMetadata
 from support.answers import described, predict
-from support.small_models import Net, mirror, save
+from support.builder import GraphBuilder, spec
+from support.small_models import mirror, save
 
 WORDS = "<PAD> 0\n<START> 1\n<UNKNOWN> 2\na 3\nwonderful 5\nfilm 4\nisn't 6\n\x85 7\n"
 IDS = mirror((1, 6), "int32")
@@ -21,13 +23,13 @@ def ids(model, text, **settings):
 
 
 def test_a_sentence_is_classified_through_the_vocabulary_in_the_metadata():
-    net = Net()
-    feelings = net.constant([[0, 0]] * 5 + [[0, 9]] + [[0, 0]] * 2)
-    each = net.op("GATHER", [feelings, net.input("ids", (1, 6), "int32")], net.tensor("each", (1, 6, 2)))
-    mean = net.op("MEAN", [each, net.constant([1], "int32")], net.tensor("mean", (1, 2)))
+    net = GraphBuilder()
+    feelings = net.add(np.float32([[0, 0]] * 5 + [[0, 9]] + [[0, 0]] * 2))
+    each = net.op("GATHER", feelings, spec("int32", 1, 6, name="ids"), out=spec("float32", 1, 6, 2, name="each"))
+    mean = net.op("MEAN", each, np.int32([1]), out=spec("float32", 1, 2, name="mean"))
     model = described(
         net,
-        [net.op("SOFTMAX", [mean], net.tensor("y", (1, 2)), beta=1.0)],
+        [net.op("SOFTMAX", mean, out=spec("float32", 1, 2, name="y"), beta=1.0)],
         {"vocab.txt": WORDS.encode(), "labels.txt": b"negative\npositive"},
         inputs=(TensorMetadata(tokenizer=TokenizerMetadata("Regex", "vocab.txt", r"[^\w\']+")),),
     )
@@ -75,9 +77,9 @@ def test_a_batch_knows_its_vocabulary_by_content(tmp_path):
 
 
 def bert(kind, file):
-    net, names = Net(), ("segment_ids", "input_ids", "input_mask")
-    inputs = [net.input(name, (1, 9), "int32") for name in names]
-    joined = net.op("CONCATENATION", inputs, net.tensor("y", (3, 9), "int32"), axis=0)
+    net, names = GraphBuilder(), ("segment_ids", "input_ids", "input_mask")
+    inputs = [net.add(spec("int32", 1, 9, name=name)) for name in names]
+    joined = net.op("CONCATENATION", *inputs, out=spec("int32", 3, 9, name="y"), axis=0)
     return described(net, [joined], {"words": file}, tokenizer=TokenizerMetadata(kind, "words"))
 
 
@@ -98,6 +100,6 @@ def test_sentence_pieces_are_put_between_berts_marks():
 
 
 def test_a_string_input_takes_a_sentence_as_it_is():
-    net = Net()
-    model = net.build(net.input("text", (1,), "string"))
+    net = GraphBuilder()
+    model = net.to_bytes(net.add(spec("string", 1, name="text")))
     assert predict(model, "A film, 2=3").outputs["text"].tolist() == [b"A film, 2=3"]

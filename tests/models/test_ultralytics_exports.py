@@ -6,7 +6,8 @@ from PIL import Image
 
 from featherlite.commands import run
 from support.answers import BLACK, CELLS, NCHW, NHWC, boxes, described, export, giving, predict, raw_head
-from support.small_models import Net, cli, save
+from support.builder import GraphBuilder, spec
+from support.small_models import cli, save
 
 BOX = [0.5, 0.5, 0.25, 0.125]  # a centre and a size
 CORNERS = [0.375, 0.4375, 0.625, 0.5625]
@@ -25,10 +26,10 @@ def in_units(fractions, picture):
 
 def joined(head, widths):
     """As Ultralytics' graphs end, and without metadata."""
-    net = Net()
-    net.input("picture", NCHW)
-    parts = [net.constant(part) for part in np.split(head, np.cumsum(widths)[:-1], axis=1)]
-    return net.build(net.op("CONCATENATION", parts, net.tensor("head", head.shape), axis=1))
+    net = GraphBuilder()
+    net.add(spec("float32", *NCHW, name="picture"))
+    parts = [net.add(np.float32(part)) for part in np.split(head, np.cumsum(widths)[:-1], axis=1)]
+    return net.to_bytes(net.op("CONCATENATION", *parts, out=spec("float32", *head.shape, name="head"), axis=1))
 
 
 POSE = raw_head([*BOX, 0.9, *KEYPOINTS.ravel()], [*BOX, 0.8, *KEYPOINTS.ravel()])
@@ -142,8 +143,10 @@ def test_a_mask_is_cut_to_its_box(wide, picture, is_end_to_end):
 def test_pixels_are_from_0_to_1_and_fitted_as_the_task_was_trained(tmp_path, task, top_left):
     pixels = np.zeros((128, 256, 3), np.uint8)
     pixels[:, 32:224] = 255
-    net = Net()
-    model = described(net, [net.op("ABS", [net.input("x", NCHW)], net.tensor("y", NCHW))], export(task))
+    net = GraphBuilder()
+    model = described(
+        net, [net.op("ABS", spec("float32", *NCHW, name="x"), out=spec("float32", *NCHW, name="y"))], export(task)
+    )
     fed = predict(model, save(tmp_path / "a.png", Image.fromarray(pixels))).outputs["y"]
     assert (fed[0, 0, 0, 0], fed.max()) == pytest.approx((top_left, 1))
 

@@ -5,9 +5,9 @@ import pytest
 
 from featherlite import Interpreter
 from support import oracle
+from support.builder import GraphBuilder, spec
 from support.lowered import assert_native_and_right
 from support.op_cases import Case, check_against_litert, const, quantized
-from support.small_models import Net
 
 # Boxes 0 and 1 share three fifths of their union. Box 2 lies apart, and names its other two corners.
 CORNERS = np.float32([[0, 0, 1, 4], [0, 1, 1, 5], [6, 0, 5, 4]])
@@ -155,12 +155,14 @@ def test_native_code_keeps_the_same_boxes(type, is_regular):
 
 @pytest.mark.parametrize(("resized", "advice"), [([0], ", or give 'scores' the same batch size"), ([0, 1], ".$")])
 def test_a_batch_that_a_reshape_turns_into_more_anchors_is_named(resized, advice):
-    net = Net()
-    inputs = {4: net.input("boxes", (1, 3, 4)), 3: net.input("scores", (1, 3, 3))}
-    rows = [net.op("RESHAPE", [x], net.tensor("rows", (1, 3, n)), new_shape=(1, -1, n)) for n, x in inputs.items()]
-    outputs = [net.tensor(f"y{k}", ()) for k in range(4)]
-    net.op("TFLite_Detection_PostProcess", [*rows, net.constant(ANCHORS)], *outputs, **SSD_OPTIONS)
-    interpreter = Interpreter(model_content=net.build(*outputs))
+    net = GraphBuilder()
+    inputs = {4: net.add(spec("float32", 1, 3, 4, name="boxes")), 3: net.add(spec("float32", 1, 3, 3, name="scores"))}
+    rows = [
+        net.op("RESHAPE", x, out=spec("float32", 1, 3, n, name="rows"), new_shape=(1, -1, n)) for n, x in inputs.items()
+    ]
+    outputs = [spec("float32", name=f"y{k}") for k in range(4)]
+    outputs = net.node("TFLite_Detection_PostProcess", [*rows, np.float32(ANCHORS)], outputs, **SSD_OPTIONS)
+    interpreter = Interpreter(model_content=net.to_bytes(*outputs))
     for index in resized:
         interpreter.resize_tensor_input(index, [2, *net.tensors[index].shape[1:]])
     with pytest.raises(RuntimeError, match=f"'boxes' has batch size 2, and the file has 1. Run 1 at a time{advice}"):

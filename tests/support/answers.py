@@ -7,7 +7,7 @@ import numpy as np
 from featherlite.commands import run
 from featherlite.schema import Model
 from featherlite.schema.metadata.standard import Metadata, write_with_metadata
-from support.small_models import Net
+from support.builder import GraphBuilder, spec
 
 BLACK = (0, 0, 0)
 NHWC, NCHW = (1, 64, 64, 3), (1, 3, 64, 64)
@@ -24,16 +24,16 @@ def boxes(prediction):
 
 
 def described(net, results, files=None, **metadata):
-    return write_with_metadata(Model((net.subgraph(*results),)), Metadata(**metadata), files or {})
+    return write_with_metadata(Model((net.graph(*results),)), Metadata(**metadata), files or {})
 
 
 def giving(*arrays, picture=NHWC, type="float32", names=(), **metadata):
     """Takes a picture, and always answers these arrays."""
-    net, results = Net(), []
-    net.input("picture", picture)
+    net, results = GraphBuilder(), []
+    net.add(spec("float32", *picture, name="picture"))
     for position, array in enumerate(arrays):
-        result = net.tensor(names[position] if names else f"out{position}", np.shape(array), type)
-        results.append(net.op("NEG", [net.constant(np.negative(array), type)], result))
+        result = spec(type, *np.shape(array), name=names[position] if names else f"out{position}")
+        results.append(net.op("NEG", np.asarray(np.negative(array), type), out=result))
     return described(net, results, **metadata)
 
 

@@ -9,98 +9,58 @@ import numpy as np
 from PIL import Image
 
 from featherlite.schema import (
-    BUILTIN_OPS,
     Model,
-    Operator,
-    Quantization,
-    Subgraph,
-    TensorSpec,
-    encode_flexbuffer,
-    encode_values,
-    make_options,
     write_model,
 )
 from featherlite.schema.metadata.standard import Metadata, TensorMetadata, write_with_metadata
 from featherlite.tools.cli import main
+from support.builder import GraphBuilder, spec
 
 DEMO = str(resources.files("featherlite.models") / "shapes.tflite")
 STAR = str(resources.files("featherlite.models") / "star.png")
 
 
-class Net:
-    """Builds a graph. Tensors are known by their index, and -1 in a shape is a free axis."""
-
-    def __init__(self):
-        self.tensors, self.operators, self.inputs = [], [], []
-
-    def tensor(self, name, shape, type="float32", quantization=None, **fields):
-        if quantization:
-            quantization = Quantization(np.float32(quantization[:1]), np.int64(quantization[1:]))
-        self.tensors.append(TensorSpec(name, type, tuple(map(abs, shape)), tuple(shape), quantization, **fields))
-        return len(self.tensors) - 1
-
-    def input(self, *description):
-        self.inputs.append(self.tensor(*description))
-        return self.inputs[-1]
-
-    def constant(self, values, type="float32", quantization=None):
-        values = np.asarray(values, type)
-        return self.tensor("constant", values.shape, type, quantization, data=encode_values(values, type))
-
-    def op(self, op, inputs, *outputs, **options):
-        if op in BUILTIN_OPS:
-            self.operators.append(Operator(op, tuple(inputs), outputs, make_options(op, **options)))
-        else:
-            custom = encode_flexbuffer(options)
-            self.operators.append(Operator(op, tuple(inputs), outputs, is_custom=True, custom_options=custom))
-        return outputs[0] if outputs else None
-
-    def subgraph(self, *outputs):
-        return Subgraph(tuple(self.tensors), tuple(self.operators), tuple(self.inputs), outputs)
-
-    def build(self, *outputs, files=None, **stated):
-        """`stated` is the first input's metadata."""
-        model = Model((self.subgraph(*outputs),))
-        if files is None and not stated:
-            return write_model(model)
-        return write_with_metadata(model, Metadata(inputs=(TensorMetadata(**stated),)), files or {})
+def _with_metadata(graph, files=None, **stated):
+    """The model's file. `stated` is the first input's metadata."""
+    if files is None and not stated:
+        return write_model(Model((graph,)))
+    return write_with_metadata(Model((graph,)), Metadata(inputs=(TensorMetadata(**stated),)), files or {})
 
 
 def mirror(shape, type="float32", quantization=None, **metadata):
-    """Gives back its input `x` as `y`, to show what a model is fed."""
-    net = Net()
-    x = net.input("x", shape, type, quantization)
-    axes = net.constant(range(len(shape)), "int32")
-    return net.build(net.op("TRANSPOSE", [x, axes], net.tensor("y", shape, type, quantization)), **metadata)
+    """Gives back its input `x` as `y`, to show what a model is fed. `quantization` is a scale and a zero point."""
+    g, (scale, zero) = GraphBuilder(), quantization or (None, 0)
+    x, y = (spec(type, *shape, scale=scale, zero=zero, name=name) for name in "xy")
+    return _with_metadata(g.graph(g.op("TRANSPOSE", x, np.arange(len(shape), dtype=np.int32), out=y)), **metadata)
 
 
 def answering(values, picture=(1, 64, 64, 3), op="ABS", **metadata):
     """Takes a picture, and always answers `op` of these values."""
-    net = Net()
-    net.input("picture", picture)
-    return net.build(net.op(op, [net.constant(values)], net.tensor("answer", np.shape(values))), **metadata)
+    g = GraphBuilder(spec("float32", *picture, name="picture"))
+    answer = g.op(op, np.float32(values), out=spec("float32", *np.shape(values), name="answer"))
+    return _with_metadata(g.graph(answer), **metadata)
 
 
 def running_total():
     """Adds each input to a resource variable, and gives the total."""
-    net, start = Net(), Net()
-    net.op("CALL_ONCE", [], init_subgraph_index=1)
-    handle, same = (g.op("VAR_HANDLE", [], g.tensor("handle", (), "resource"), shared_name="sum") for g in (net, start))
-    start.op("ASSIGN_VARIABLE", [same, start.constant([[0]])])
-    before = net.op("READ_VARIABLE", [handle], net.tensor("before", (1, 1)))
-    total = net.op("ADD", [before, net.input("x", (1, 1))], net.tensor("total", (1, 1)))
-    net.op("ASSIGN_VARIABLE", [handle, total])
-    return write_model(Model((net.subgraph(total), start.subgraph())))
+    g, start = GraphBuilder(), GraphBuilder()
+    g.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    handle, same = (each.op("VAR_HANDLE", out="resource", shared_name="sum") for each in (g, start))
+    start.node("ASSIGN_VARIABLE", [same, np.float32([[0]])], [])
+    before = g.op("READ_VARIABLE", handle, out=spec("float32", 1, 1, name="before"))
+    total = g.op("ADD", before, spec("float32", 1, 1, name="x"), out=spec("float32", 1, 1, name="total"))
+    g.node("ASSIGN_VARIABLE", [handle, total], [])
+    return g.to_bytes(total, callees=[start])
 
 
 def chain(length, names="t{}"):
     """Sines in a row, with a shortcut around every third."""
-    net = Net()
-    trail = [net.input("x", (1, 8))]
+    g = GraphBuilder()
+    trail = [g.add(spec("float32", 1, 8, name="x"))]
     for k in range(length):
-        output = net.tensor(names.format(k), (1, 8))
-        trail.append(net.op("ADD", [trail[-3], trail[-1]], output) if k % 3 == 2 else net.op("SIN", trail[-1:], output))
-    return net.build(trail[-1])
+        out = spec("float32", 1, 8, name=names.format(k))
+        trail.append(g.op("ADD", trail[-3], trail[-1], out=out) if k % 3 == 2 else g.op("SIN", trail[-1], out=out))
+    return g.to_bytes(trail[-1])
 
 
 def save(path, content):

@@ -4,20 +4,24 @@ import pytest
 from featherlite import Interpreter
 from featherlite.commands import compare
 from featherlite.delegates.passes import fusion
+from support.builder import GraphBuilder, constant, spec
 from support.native_runs import without_stored_plans
 from support.plans import assert_all_native
-from support.small_models import DEMO, STAR, Net, chain, cli, mirror, save
+from support.small_models import DEMO, STAR, chain, cli, mirror, save
 
 
 def dense_int8():
     """Its one product is 5 x 0.09 = 0.45: rounded once that is 0, and rounded in two steps it is 1."""
-    net, unit = Net(), (1, 0)
+    net, unit = GraphBuilder(), {"scale": 1}
     flat = net.op(
-        "RESHAPE", [net.input("x", (1, 1, 1), "int8", unit)], net.tensor("flat", (1, 1), "int8", unit), new_shape=(1, 1)
+        "RESHAPE",
+        spec("int8", 1, 1, 1, **unit, name="x"),
+        out=spec("int8", 1, 1, **unit, name="flat"),
+        new_shape=(1, 1),
     )
-    inputs = [flat, net.constant([[1]], "int8", (0.09, 0))]
-    dense = net.op("FULLY_CONNECTED", inputs, net.tensor("dense", (1, 1), "int8", unit))
-    return net.build(net.op("DEQUANTIZE", [dense], net.tensor("y", (1, 1))))
+    inputs = [flat, net.add(constant(np.int8([[1]]), scale=0.09))]
+    dense = net.op("FULLY_CONNECTED", *inputs, out=spec("int8", 1, 1, **unit, name="dense"))
+    return net.to_bytes(net.op("DEQUANTIZE", dense, out=spec("float32", 1, 1, name="y")))
 
 
 def test_the_first_op_at_which_two_roundings_part_is_named(tmp_path):
@@ -40,9 +44,9 @@ def test_the_back_ends_agree():
 
 @pytest.mark.parametrize("against", ["reference", "native", "dump.npz"])
 def test_a_fault_in_a_fused_kernel_is_found(monkeypatch, tmp_path, against):
-    net = Net()
-    doubled = net.op("ADD", [net.input("x", (1, 2))] * 2, net.tensor("doubled", (1, 2)))
-    model = save(tmp_path / "m.tflite", net.build(net.op("ABS", [doubled], net.tensor("y", (1, 2)))))
+    net = GraphBuilder()
+    doubled = net.op("ADD", *[net.add(spec("float32", 1, 2, name="x"))] * 2, out=spec("float32", 1, 2, name="doubled"))
+    model = save(tmp_path / "m.tflite", net.to_bytes(net.op("ABS", doubled, out=spec("float32", 1, 2, name="y"))))
     np.savez(tmp_path / "dump.npz", y=np.float32([2, 4]))
     monkeypatch.chdir(tmp_path)
     backend = "reference" if against == "native" else "native"
@@ -56,11 +60,11 @@ def test_a_fault_in_a_fused_kernel_is_found(monkeypatch, tmp_path, against):
 
 
 def test_small_values_diverge_unless_they_are_what_is_left_of_a_sum(tmp_path):
-    net = Net()
-    x = net.input("x", (1, 2))
-    small = net.op("MUL", [x, net.constant(1e-7)], net.tensor("small", (1, 2)))
-    rest = net.op("SUB", [x, x], net.tensor("rest", (1, 2)))
-    model = net.build(small, net.op("NEG", [rest], net.tensor("negated", (1, 2))))
+    net = GraphBuilder()
+    x = net.add(spec("float32", 1, 2, name="x"))
+    small = net.op("MUL", x, np.float32(1e-7), out=spec("float32", 1, 2, name="small"))
+    rest = net.op("SUB", x, x, out=spec("float32", 1, 2, name="rest"))
+    model = net.to_bytes(small, net.op("NEG", rest, out=spec("float32", 1, 2, name="negated")))
     np.savez(tmp_path / "dump.npz", small=np.zeros(2), rest=np.full(2, 1e-7), negated=np.full(2, -1e-7))
     result = compare(model, "[1,2]", against=tmp_path / "dump.npz")
     assert {each.tensor: each.diverges for each in result.tensors} == {"small": True, "rest": False, "negated": False}
@@ -78,18 +82,21 @@ def test_litert_is_compared_tensor_by_tensor():
 
 def test_a_model_that_litert_refuses_is_one_clear_error():
     pytest.importorskip("ai_edge_litert", reason="LiteRT is not installed")
-    net = Net()
-    inputs = [net.input("x", (2, 2, 2)), net.constant([0, 2], "int32")]
+    net = GraphBuilder()
+    inputs = [net.add(spec("float32", 2, 2, 2, name="x")), net.add(np.int32([0, 2]))]
     with pytest.raises(RuntimeError, match=r"LiteRT could not run this model: .*REVERSE_V2"):
-        compare(net.build(net.op("REVERSE_V2", inputs, net.tensor("y", (2, 2, 2)))), against="litert-reference")
+        compare(
+            net.to_bytes(net.op("REVERSE_V2", *inputs, out=spec("float32", 2, 2, 2, name="y"))),
+            against="litert-reference",
+        )
 
 
 def doubling(type, scales, prefix):
-    net = Net()
-    last = net.input("x", (1, 4), type, scales and (scales[0], 0))
+    net = GraphBuilder()
+    last = net.add(spec(type, 1, 4, scale=scales and scales[0], name="x"))
     for k in (1, 2, 3):
-        last = net.op("ADD", [last, last], net.tensor(f"{prefix}{k}", (1, 4), type, scales and (scales[k], 0)))
-    return net.build(last)
+        last = net.op("ADD", last, last, out=spec(type, 1, 4, scale=scales and scales[k], name=f"{prefix}{k}"))
+    return net.to_bytes(last)
 
 
 @pytest.mark.parametrize("prefix", ["sum", "renamed"])

@@ -10,7 +10,8 @@ from featherlite import Interpreter
 from featherlite.commands import evaluate
 from featherlite.models.demo.__main__ import held_out
 from featherlite.models.demo.shapes import LABELS
-from support.small_models import DEMO, Net, cli, mirror, running_total, save
+from support.builder import GraphBuilder, spec
+from support.small_models import DEMO, cli, mirror, running_total, save
 
 ON_NUMPY = {"backend": "reference"}
 PETS = mirror((1, 3), files={"labels.txt": b"Tabby cat, tabby\ndog\nfish"})
@@ -145,8 +146,8 @@ def test_a_class_that_is_called_like_a_heading_loses_no_row(tmp_path):
 
 
 def test_the_devices_rounding_warns_of_a_model_that_the_device_refuses(tmp_path):
-    net = Net()
-    model = net.build(net.op("GELU", [net.input("x", (1, 3))], net.tensor("y", (1, 3))))
+    net = GraphBuilder()
+    model = net.to_bytes(net.op("GELU", spec("float32", 1, 3, name="x"), out=spec("float32", 1, 3, name="y")))
     [warning] = evaluate(model, folders(tmp_path, ["0", "1", "2"]), against="micro", **ON_NUMPY).warnings
     assert "TensorFlow Lite Micro refuses this model: GELU" in warning
 
@@ -168,9 +169,11 @@ def test_a_bad_sample_is_listed_and_not_counted(tmp_path):
 def test_against_lists_the_samples_whose_answers_differ_on_the_same_input(tmp_path):
     """Both see the quantized model's rounded input, so only the model that swaps two scores differs."""
     np.savez(tmp_path / "d.npz", x=np.float32([[0.51, 0.52, 0], [0, 1, 0], [0, 0, 1]]), y=[0, 1, 2])
-    net = Net()
-    swapping = net.build(
-        net.op("GATHER", [net.input("x", (1, 3)), net.constant([0, 2, 1], "int32")], net.tensor("y", (1, 3)), axis=1)
+    net = GraphBuilder()
+    swapping = net.to_bytes(
+        net.op(
+            "GATHER", spec("float32", 1, 3, name="x"), np.int32([0, 2, 1]), out=spec("float32", 1, 3, name="y"), axis=1
+        )
     )
     coarse = save(tmp_path / "coarse.tflite", mirror((1, 3), "int8", (0.25, 0)))
     same, swapped = (evaluate(model, tmp_path / "d.npz", against=coarse, **ON_NUMPY) for model in (PETS, swapping))
@@ -181,8 +184,8 @@ def test_against_lists_the_samples_whose_answers_differ_on_the_same_input(tmp_pa
 
 
 def test_one_score_is_two_classes_and_a_sample_of_many_frames_gets_its_highest(tmp_path):
-    net = Net()
-    detector = net.build(net.op("LOGISTIC", [net.input("x", (1, 1))], net.tensor("y", (1, 1))))
+    net = GraphBuilder()
+    detector = net.to_bytes(net.op("LOGISTIC", spec("float32", 1, 1, name="x"), out=spec("float32", 1, 1, name="y")))
     np.savez(tmp_path / "d.npz", x=np.float32([[[-9], [1], [-9]], [[-1], [-1], [-1]]]), y=[True, False])
     assert evaluate(detector, tmp_path / "d.npz", **ON_NUMPY).confusion == [[1, 0], [0, 1]]
     with pytest.raises(ValueError, match="or one from a LOGISTIC"):

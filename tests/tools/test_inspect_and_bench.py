@@ -7,7 +7,8 @@ from featherlite.commands import bench, inspect
 from featherlite.schema import write_model
 from featherlite.tools.commands import bench as benchmark
 from fuzzing.graphs import data_dependent
-from support.small_models import DEMO, STAR, Net, cli, mirror, running_total, save
+from support.builder import GraphBuilder, spec
+from support.small_models import DEMO, STAR, cli, mirror, running_total, save
 
 DEMO_WORK = 16 * 16 * 16 * 27 + 8 * 8 * 24 * 144 + 8 * 8 * 32 * 216 + 4 * 4 * 40 * 288
 
@@ -36,18 +37,25 @@ def test_inspect_describes_the_demo_model():
     ],
 )
 def test_multiply_adds_follow_from_the_shapes(op, inputs, output, options, work):
-    net = Net()
-    net.op("unknown", [net.input("x", (1,))], net.tensor("z", (1,)))  # so that the declared shapes stand
-    result = net.op(op, [net.input("x", shape) for shape in inputs], net.tensor("y", output), **options)
-    assert inspect(net.build(result)).multiply_adds == work
+    net = GraphBuilder()
+    net.op(
+        "unknown", spec("float32", 1, name="x"), out=spec("float32", 1, name="z")
+    )  # so that the declared shapes stand
+    result = net.op(
+        op,
+        *[net.add(spec("float32", *shape, name="x")) for shape in inputs],
+        out=spec("float32", *output, name="y"),
+        **options,
+    )
+    assert inspect(net.to_bytes(result)).multiply_adds == work
 
 
 def test_inspect_works_on_a_model_that_cannot_run(tmp_path):
-    net = Net()
-    last = net.input("x", (1, 2))
+    net = GraphBuilder()
+    last = net.add(spec("float32", 1, 2, name="x"))
     for op in ("first", "SIN", "second"):
-        last = net.op(op, [last], net.tensor(op, (1, 2)))
-    printed = cli("inspect", save(tmp_path / "m", net.build(last)))
+        last = net.op(op, last, out=spec("float32", 1, 2, name=op))
+    printed = cli("inspect", save(tmp_path / "m", net.to_bytes(last)))
     assert printed.status == 0
     assert [line[0] for line in printed.words if line[-2:] == ["no", "kernel"]] == ["first", "second"]
 
@@ -83,11 +91,11 @@ def test_bench_reports_percentiles_memory_and_every_node(backend):
 
 
 def test_bench_reports_packed_weights_once_however_many_nodes_use_them(tmp_path):
-    net = Net()
-    last, matrix = net.input("x", (8, 128)), net.constant(np.eye(128))
+    net = GraphBuilder()
+    last, matrix = net.add(spec("float32", 8, 128, name="x")), net.add(np.eye(128, dtype=np.float32))
     for k in range(4):
-        last = net.op("FULLY_CONNECTED", [last, matrix, -1], net.tensor(f"y{k}", (8, 128)))
-    command = "bench", save(tmp_path / "m", net.build(last)), "--runs", 1, "--no-litert", "--backend"
+        last = net.op("FULLY_CONNECTED", last, matrix, None, out=spec("float32", 8, 128, name=f"y{k}"))
+    command = "bench", save(tmp_path / "m", net.to_bytes(last)), "--runs", 1, "--no-litert", "--backend"
     native, reference = (json.loads(cli(*command, name, "--json").out) for name in ("native", "reference"))
     assert native["weight_bytes"] <= native["packed_bytes"] < 2 * native["weight_bytes"]
     assert reference["packed_bytes"] == 0

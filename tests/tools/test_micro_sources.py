@@ -12,8 +12,9 @@ import pytest
 from featherlite import Interpreter
 from featherlite.commands import inspect
 from featherlite.schema import load_model
+from support.builder import GraphBuilder, spec
 from support.micro import micro, run_on_micro
-from support.small_models import DEMO, STAR, Net, cli, mirror, running_total
+from support.small_models import DEMO, STAR, cli, mirror, running_total
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs"]
 COMPILERS = {".c": ["cc", "-std=c11"], ".cc": ["c++", "-std=c++11"]}
@@ -63,9 +64,9 @@ def test_a_c_program_links_with_the_cpp_source_and_the_device_gives_its_expected
     ],
 )
 def test_any_names_compile(tmp_path, file, tensor):
-    net = Net()
-    x, nothing = net.input(tensor, (2,)), net.input("empty", (0,))
-    model = net.build(net.op("SIN", [x], net.tensor(tensor * 2, (2,))), nothing)
+    net = GraphBuilder()
+    x, nothing = net.add(spec("float32", 2, name=tensor)), net.add(spec("float32", 0, name="empty"))
+    model = net.to_bytes(net.op("SIN", x, out=spec("float32", 2, name=tensor * 2)), nothing)
     inputs = np.float32([np.nan, 1]), np.float32([])
     source, header = inspect(model, *inputs, output=tmp_path / file, backend="reference").written
     assert "_outputs_0[8][8]" in Path(header).read_text()
@@ -76,9 +77,12 @@ def test_any_names_compile(tmp_path, file, tensor):
 
 
 def test_the_expected_bits_are_the_devices_whatever_the_rounding_is(tmp_path):
-    net = Net()
-    x = net.input("x", (256,), "int8", (0.02, 3))
-    model, every = net.build(net.op("RELU6", [x], net.tensor("y", (256,), "int8", (0.03, -128)))), np.arange(256)
+    net = GraphBuilder()
+    x = net.add(spec("int8", 256, scale=0.02, zero=3, name="x"))
+    model, every = (
+        net.to_bytes(net.op("RELU6", x, out=spec("int8", 256, scale=0.03, zero=-128, name="y"))),
+        np.arange(256),
+    )
     inspect(model, every.astype(np.int8), output=tmp_path / "m.c", backend="reference")
     written = [
         int(byte, 16) for byte in re.findall("0x..", (tmp_path / "m.c").read_text().split("outputs_0")[-1])[:256]
@@ -143,9 +147,13 @@ int main() {
 
 
 def test_a_self_test_is_written_without_an_input_and_names_the_step_that_fails(tmp_path):
-    net = Net()
-    x = net.input("x", (2,))
-    inspect(net.build(net.op("ADD", [x, x], net.tensor("y", (2,)))), output=tmp_path / "m.cc", backend="reference")
+    net = GraphBuilder()
+    x = net.add(spec("float32", 2, name="x"))
+    inspect(
+        net.to_bytes(net.op("ADD", x, x, out=spec("float32", 2, name="y"))),
+        output=tmp_path / "m.cc",
+        backend="reference",
+    )
     (tmp_path / "device.cc").write_text(FAKE_DEVICE)
     compile_as(".cc", tmp_path / "device.cc", tmp_path / "m.cc", "-o", tmp_path / "device")
     printed = subprocess.run([tmp_path / "device"], capture_output=True, text=True, check=True).stdout
@@ -153,10 +161,10 @@ def test_a_self_test_is_written_without_an_input_and_names_the_step_that_fails(t
 
 
 def test_a_model_that_fails_on_generated_inputs_is_still_written(tmp_path):
-    net = Net()
-    operands = [net.constant([1, 2]), net.input("index", (8,), "int32")]
-    operands[1] = net.op("SUB", [operands[1], net.constant([5], "int32")], net.tensor("shifted", (8,), "int32"))
-    model = net.build(net.op("GATHER", operands, net.tensor("y", (8,))))
+    net = GraphBuilder()
+    operands = [net.add(np.float32([1, 2])), net.add(spec("int32", 8, name="index"))]
+    operands[1] = net.op("SUB", operands[1], np.int32([5]), out=spec("int32", 8, name="shifted"))
+    model = net.to_bytes(net.op("GATHER", *operands, out=spec("float32", 8, name="y")))
     [warning] = inspect(model, output=tmp_path / "m.cc", backend="reference").warnings
     assert "no self-test" in warning
     assert bytes(load_model(tmp_path / "m.cc").content) == model

@@ -10,29 +10,33 @@ from featherlite.models.session import Session
 from featherlite.models.settings import Settings
 from featherlite.schema import Model, load_model, write_model
 from featherlite.tools.micro.vectors import make_self_test
+from support.builder import GraphBuilder, constant, spec
 from support.micro import micro, run_on_micro
-from support.small_models import DEMO, Net, answering
+from support.small_models import DEMO, answering
 
-UNIT = (1 / 128, 0)
+UNIT = {"scale": 1 / 128}
 
 
 def detector(is_stateful):
     """Like a wake word model, it scores exactly 0 on zeros and on noise. With state, it hears each frame one late."""
-    net, start, rng = Net(), Net(), np.random.default_rng(0)
-    x = net.input("x", (1, 32), "int8", UNIT)
+    net, start, rng = GraphBuilder(), GraphBuilder(), np.random.default_rng(0)
+    x = net.add(spec("int8", 1, 32, **UNIT, name="x"))
     if is_stateful:
-        net.op("CALL_ONCE", [], init_subgraph_index=1)
-        handle, same = (g.op("VAR_HANDLE", [], g.tensor("h", (), "resource"), shared_name="s") for g in (net, start))
-        start.op("ASSIGN_VARIABLE", [same, start.constant(np.zeros((1, 32)), "int8", UNIT)])
-        previous = net.op("READ_VARIABLE", [handle], net.tensor("previous", (1, 32), "int8", UNIT))
-        net.op("ASSIGN_VARIABLE", [handle, x])
+        net.node("CALL_ONCE", [], [], init_subgraph_index=1)
+        handle, same = (g.op("VAR_HANDLE", out=spec("resource", name="h"), shared_name="s") for g in (net, start))
+        start.node("ASSIGN_VARIABLE", [same, constant(np.int8(np.zeros((1, 32))), **UNIT)], [])
+        previous = net.op("READ_VARIABLE", handle, out=spec("int8", 1, 32, **UNIT, name="previous"))
+        net.node("ASSIGN_VARIABLE", [handle, x], [])
         x = previous
-    weights = net.constant(rng.integers(0, 128, (4, 32)), "int8", (1 / 2048, 0))
-    x = net.op("FULLY_CONNECTED", [x, weights, -1], net.tensor("hidden", (1, 4), "int8", UNIT))
-    last = [net.constant([[100] * 4], "int8", (1 / 16, 0)), net.constant([-12 * 2048], "int32", (1 / 2048, 0))]
-    x = net.op("FULLY_CONNECTED", [x, *last], net.tensor("logit", (1, 1), "int8", (1 / 8, 0)))
-    score = net.op("LOGISTIC", [x], net.tensor("score", (1, 1), "int8", (1 / 256, -128)))
-    return write_model(Model((net.subgraph(score), *[start.subgraph()] * is_stateful)))
+    weights = net.add(constant(np.int8(rng.integers(0, 128, (4, 32))), scale=1 / 2048))
+    x = net.op("FULLY_CONNECTED", x, weights, None, out=spec("int8", 1, 4, **UNIT, name="hidden"))
+    last = [
+        net.add(constant(np.int8([[100] * 4]), scale=1 / 16)),
+        net.add(constant(np.int32([-12 * 2048]), scale=1 / 2048)),
+    ]
+    x = net.op("FULLY_CONNECTED", x, *last, out=spec("int8", 1, 1, scale=1 / 8, name="logit"))
+    score = net.op("LOGISTIC", x, out=spec("int8", 1, 1, scale=1 / 256, zero=-128, name="score"))
+    return write_model(Model((net.graph(score), *[start.graph()] * is_stateful)))
 
 
 def with_each_layer_zeroed(content):
@@ -69,8 +73,8 @@ def test_it_detects_a_zeroed_input_each_zeroed_layer_and_lost_state(name, has_in
 
 
 def test_it_tries_floats_above_1():
-    net = Net()
-    model = net.build(net.op("FLOOR", [net.input("x", (4,))], net.tensor("y", (4,))))
+    net = GraphBuilder()
+    model = net.to_bytes(net.op("FLOOR", spec("float32", 4, name="x"), out=spec("float32", 4, name="y")))
     assert make_self_test(Session(model, Settings(backend="reference")), []).outputs[0].values.any()
 
 

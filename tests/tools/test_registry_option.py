@@ -5,8 +5,9 @@ import pytest
 from featherlite.commands import batch, run
 from featherlite.kernels.registry_file import FileRegistry
 from support.batches import answers, make_files, read_rows
+from support.builder import GraphBuilder, spec
 from support.child import output_of
-from support.small_models import Net, cli, save
+from support.small_models import cli, save
 
 OPS = """
 import os
@@ -31,8 +32,11 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEATHERLITE_BACKEND", "reference")
     monkeypatch.syspath_prepend(tmp_path)  # so that the search path is put back afterwards
-    net = Net()
-    save(tmp_path / "m.tflite", net.build(net.op("Triple", [net.input("x", (1, 1))], net.tensor("y", (1, 1)))))
+    net = GraphBuilder()
+    save(
+        tmp_path / "m.tflite",
+        net.to_bytes(net.op("Triple", spec("float32", 1, 1, name="x"), out=spec("float32", 1, 1, name="y"))),
+    )
     save(tmp_path / "my ops.py", OPS)
     save(tmp_path / "x.json", "5")
 

@@ -13,10 +13,10 @@ from featherlite.tools.page import content
 from featherlite.tools.profiling import timing
 from fuzzing import language as tiny
 from fuzzing.protobuf import flex_options
-from support.builder import GraphBuilder, one_op
+from support.builder import GraphBuilder, constant, one_op, spec
 from support.calling_models import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
 from support.language import START, ids, record_runs
-from support.small_models import DEMO, STAR, Net, chain, cli
+from support.small_models import DEMO, STAR, chain, cli
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 
@@ -131,11 +131,11 @@ def test_the_page_shows_nodes_times_the_arena_and_details(show):
 
 
 def test_the_peak_is_named_with_its_tensors_and_each_arena_with_its_back_end(show, backend):
-    net = Net()
-    skip = net.op("SIN", [net.input("x", (1, 256))], net.tensor("skip", (1, 256)))
-    wide = net.op("TILE", [skip, net.constant([4, 1], "int32")], net.tensor("wide", (4, 256)))
-    wider = net.op("TILE", [wide, net.constant([2, 1], "int32")], net.tensor("wider", (8, 256)))
-    page = show(net.build(net.op("ADD", [wider, skip], net.tensor("y", (8, 256)))), backend=backend)
+    net = GraphBuilder()
+    skip = net.op("SIN", spec("float32", 1, 256, name="x"), out=spec("float32", 1, 256, name="skip"))
+    wide = net.op("TILE", skip, np.int32([4, 1]), out=spec("float32", 4, 256, name="wide"))
+    wider = net.op("TILE", wide, np.int32([2, 1]), out=spec("float32", 8, 256, name="wider"))
+    page = show(net.to_bytes(net.op("ADD", wider, skip, out=spec("float32", 8, 256, name="y"))), backend=backend)
     assert page.text_content("#peak p") == "Peak: 13.0 KiB at node 2 TILE with 3 tensors alive"
     assert page.locator("#peak li button").all_inner_texts() == ["wider", "wide", "skip"]
     assert page.locator("#peak .figure").all_inner_texts() == ["8.0 KiB", "4.0 KiB", "1.0 KiB"]
@@ -147,17 +147,23 @@ def test_the_peak_is_named_with_its_tensors_and_each_arena_with_its_back_end(sho
 
 
 def test_only_values_that_were_really_clamped_count_as_clipped(show):
-    net, shape = Net(), (1, 4)
-    x = net.input("x", shape)
-    exact = net.op("QUANTIZE", [x], net.tensor("both_ends_exactly", shape, "int8", (1, 0)))
+    net, shape = GraphBuilder(), (1, 4)
+    x = net.add(spec("float32", *shape, name="x"))
+    exact = net.op("QUANTIZE", x, out=spec("int8", *shape, scale=1, name="both_ends_exactly"))
     outputs = [
-        net.op("QUANTIZE", [x], net.tensor("no_negatives", shape, "int8", (1, -128))),
-        net.op("ADD", [exact, exact], net.tensor("doubled", shape, "int8", (1, 0))),
-        net.op("ADD", [exact, exact], net.tensor("relu", shape, "int8", (0.5, -128)), fused_activation_function="RELU"),
-        net.op("ADD", [exact, exact], net.tensor("range_as_relu6", shape, "int8", (6 / 255, -128))),
-        net.op("LOGISTIC", [exact], net.tensor("bounded", shape, "int8", (1 / 256, -128))),
+        net.op("QUANTIZE", x, out=spec("int8", *shape, scale=1, zero=-128, name="no_negatives")),
+        net.op("ADD", exact, exact, out=spec("int8", *shape, scale=1, name="doubled")),
+        net.op(
+            "ADD",
+            exact,
+            exact,
+            out=spec("int8", *shape, scale=0.5, zero=-128, name="relu"),
+            fused_activation_function="RELU",
+        ),
+        net.op("ADD", exact, exact, out=spec("int8", *shape, scale=6 / 255, zero=-128, name="range_as_relu6")),
+        net.op("LOGISTIC", exact, out=spec("int8", *shape, scale=1 / 256, zero=-128, name="bounded")),
     ]
-    page = show(net.build(*outputs), np.array([-128, -100, 10, 127]))
+    page = show(net.to_bytes(*outputs), np.array([-128, -100, 10, 127]))
     assert column(page, "range")[:3] == ["-128 to 127", "-128 to 127", "0 to 127"]
     assert column(page, "clipped")[:7] == ["", "0.0%", "50.0% low", "75.0% both", "25.0% high", "0.0%", "0.0%"]
     page.select_option("#order", label="Most clipped first")
@@ -233,16 +239,23 @@ def test_the_view_is_in_the_address_and_survives_leaving_and_reloading(show):
 
 
 def test_search_finds_constants_signatures_missing_kernels_and_other_subgraphs(show):
-    net, other = Net(), Net()
-    weights = net.tensor("dense/kernel", (1,), data=np.ones(4, np.uint8))
-    negated = net.op("NEG", [net.tensor("folded", (1,), data=np.ones(4, np.uint8))], net.tensor("n", (1,)))
+    net, other = GraphBuilder(), GraphBuilder()
+    weights = net.add(spec("float32", 1, name="dense/kernel", data=np.ones(4, np.uint8)))
+    negated = net.op(
+        "NEG", spec("float32", 1, name="folded", data=np.ones(4, np.uint8)), out=spec("float32", 1, name="n")
+    )
     y = net.op(
-        "MUL", [net.op("ADD", [net.input("x", (1,)), weights], net.tensor("s", (1,))), negated], net.tensor("y", (1,))
+        "MUL",
+        net.op("ADD", spec("float32", 1, name="x"), weights, out=spec("float32", 1, name="s")),
+        negated,
+        out=spec("float32", 1, name="y"),
     )
     z = other.op(
-        "Mystery", [other.op("COS", [other.input("a", (1,))], other.tensor("b", (1,)))], other.tensor("z", (1,))
+        "Mystery",
+        other.op("COS", spec("float32", 1, name="a"), out=spec("float32", 1, name="b")),
+        out=spec("float32", 1, name="z"),
     )
-    page = show(write_model(Model((net.subgraph(y), other.subgraph(z)), (Signature("main", 0, {}, {"Logits": y}),))))
+    page = show(write_model(Model((net.graph(y), other.graph(z)), (Signature("main", 0, {}, {"Logits": y}),))))
     wanted = {"dense/kernel": ["ADD"], "folded": ["NEG"], "logits": ["MUL", "output"], "cos": ["COS"], "absent": []}
     for query, found in (wanted | {"no kernel": ["Mystery"]}).items():
         page.fill("#search", query)
@@ -252,15 +265,15 @@ def test_search_finds_constants_signatures_missing_kernels_and_other_subgraphs(s
 
 
 def test_long_names_are_cut_to_the_layer_and_unset_options_are_left_out(show):
-    net = Net()
-    x = net.input("x", (1, 2), "int8", (1, 0))
+    net = GraphBuilder()
+    x = net.add(spec("int8", 1, 2, scale=1, name="x"))
     names = [";".join([f"Net/block_{k}/project/batch_norm/FusedBatchNormV3"] * 16) for k in range(2)]
     for name in [*names, "torchvision.models.Net/torch.nn.modules.linear.Linear_head;"]:
-        inputs = [x, net.constant(np.eye(2), "int8", (1, 0)), net.constant([0, 0], "int32", (1, 0))]
+        inputs = [x, net.add(constant(np.int8(np.eye(2)), scale=1)), net.add(constant(np.int32([0, 0]), scale=1))]
         x = net.op(
-            "FULLY_CONNECTED", inputs, net.tensor(name, (1, 2), "int8", (1, 0)), fused_activation_function="RELU"
+            "FULLY_CONNECTED", *inputs, out=spec("int8", 1, 2, scale=1, name=name), fused_activation_function="RELU"
         )
-    page = show(net.build(x))
+    page = show(net.to_bytes(x))
     assert column(page, "layer")[1:4] == ["block_0/project", "block_1/project", "head"]
     assert page.locator("#details dl > *").all_inner_texts() == ["fused_activation_function", "RELU"]
     assert "block_0/project" in details(page) and names[0] not in details(page)
@@ -269,12 +282,18 @@ def test_long_names_are_cut_to_the_layer_and_unset_options_are_left_out(show):
 
 
 def test_a_fused_node_leads_to_the_one_that_does_its_work(show, backend):
-    net, shape = Net(), (1, 16)
-    x = net.op("FULLY_CONNECTED", [net.input("x", shape), net.constant(np.eye(16)), -1], net.tensor("product", shape))
-    x = net.op("RELU", [x], net.tensor("epilogue", shape))
-    x = net.op("FULLY_CONNECTED", [x, net.constant(np.eye(16)), -1], net.tensor("second", shape))
-    negated = net.op("NEG", [net.input("other", shape)], net.tensor("negated", shape))
-    page = show(net.build(x, net.op("ABS", [negated], net.tensor("y", shape))), backend=backend)
+    net, shape = GraphBuilder(), (1, 16)
+    x = net.op(
+        "FULLY_CONNECTED",
+        spec("float32", *shape, name="x"),
+        np.eye(16, dtype=np.float32),
+        None,
+        out=spec("float32", *shape, name="product"),
+    )
+    x = net.op("RELU", x, out=spec("float32", *shape, name="epilogue"))
+    x = net.op("FULLY_CONNECTED", x, np.eye(16, dtype=np.float32), None, out=spec("float32", *shape, name="second"))
+    negated = net.op("NEG", spec("float32", *shape, name="other"), out=spec("float32", *shape, name="negated"))
+    page = show(net.to_bytes(x, net.op("ABS", negated, out=spec("float32", *shape, name="y"))), backend=backend)
     fused = fused_cells(page)
     assert fused == ({} if backend == "reference" else {"1": "fused → 0", "3": "fused → 4"})
     if fused:
@@ -295,14 +314,14 @@ def test_a_search_names_the_subgraph_of_a_fused_nodes_host(show):
 
 
 def test_the_products_of_attention_lead_to_its_softmax(show, backend):
-    net, shape, square = Net(), (1, 2, 16, 32), (1, 2, 16, 16)
-    queries, keys, values = (net.input(name, shape) for name in "qkv")
-    scores = net.op("BATCH_MATMUL", [queries, keys], net.tensor("scores", square), adj_y=True)
-    scaled = net.op("MUL", [scores, net.constant([0.25])], net.tensor("scaled", square))
-    shares = net.op("SOFTMAX", [scaled], net.tensor("shares", square), beta=1.0)
-    mixed = net.op("BATCH_MATMUL", [shares, values], net.tensor("mixed", shape))
-    alone = net.op("SOFTMAX", [net.input("logits", (1, 64))], net.tensor("alone", (1, 64)), beta=1.0)
-    page = show(net.build(mixed, alone), backend=backend)
+    net, shape, square = GraphBuilder(), (1, 2, 16, 32), (1, 2, 16, 16)
+    queries, keys, values = (net.add(spec("float32", *shape, name=name)) for name in "qkv")
+    scores = net.op("BATCH_MATMUL", queries, keys, out=spec("float32", *square, name="scores"), adj_y=True)
+    scaled = net.op("MUL", scores, np.float32([0.25]), out=spec("float32", *square, name="scaled"))
+    shares = net.op("SOFTMAX", scaled, out=spec("float32", *square, name="shares"), beta=1.0)
+    mixed = net.op("BATCH_MATMUL", shares, values, out=spec("float32", *shape, name="mixed"))
+    alone = net.op("SOFTMAX", spec("float32", 1, 64, name="logits"), out=spec("float32", 1, 64, name="alone"), beta=1.0)
+    page = show(net.to_bytes(mixed, alone), backend=backend)
     hosts = {"0": "fused → 2", "1": "fused → 2", "3": "fused → 2"}
     assert fused_cells(page) == ({} if backend == "reference" else hosts)
     assert op_shares(page).keys() == {"attention", "SOFTMAX"}
@@ -311,8 +330,8 @@ def test_the_products_of_attention_lead_to_its_softmax(show, backend):
 
 
 def test_names_stay_text_even_in_a_model_that_cannot_run(show):
-    name, net = "</script><img src=x onerror=console.log(1)>$data<!--", Net()
-    page = show(net.build(net.op(name, [net.input(name, (1,))], net.tensor(name, (1,)))))
+    name, net = "</script><img src=x onerror=console.log(1)>$data<!--", GraphBuilder()
+    page = show(net.to_bytes(net.op(name, spec("float32", 1, name=name), out=spec("float32", 1, name=name))))
     assert (ops(page)[1], column(page, "backend")[1]) == (name, "no kernel")
     assert name in page.inner_text("#alerts")
     assert page.locator("img").count() == 0
@@ -400,8 +419,8 @@ def test_a_language_model_takes_a_prompt(show, bundle, monkeypatch):
 def test_blocked_signatures_are_named_at_the_top_with_the_terminals_advice(show, tmp_path):
     graphs = []
     for op in ("NEG", "FlexSaveV2", "Mystery"):
-        net = Net()
-        graphs.append(net.subgraph(net.op(op, [net.input("x", (1,))], net.tensor("y", (1,)))))
+        net = GraphBuilder()
+        graphs.append(net.graph(net.op(op, spec("float32", 1, name="x"), out=spec("float32", 1, name="y"))))
     signatures = tuple(Signature(key, k, {"x": 0}, {"y": 1}) for k, key in enumerate(("infer", "save", "guess")))
     (path := tmp_path / "m.tflite").write_bytes(write_model(Model(tuple(graphs), signatures)))
     page = show(path)
@@ -450,8 +469,10 @@ def test_a_clipped_input_ranks_first_and_a_model_without_clipping_says_so(show):
     page.select_option("#order", "clipped")
     assert (ops(page)[0], column(page, "clipped")[0]) == ("input", "100.0% high")
 
-    net = Net()
-    model = net.build(net.op("DEQUANTIZE", [net.input("x", (1, 4), "int8", (1, 0))], net.tensor("y", (1, 4))))
+    net = GraphBuilder()
+    model = net.to_bytes(
+        net.op("DEQUANTIZE", spec("int8", 1, 4, scale=1, name="x"), out=spec("float32", 1, 4, name="y"))
+    )
     page = show(model, np.array([[-500.0, -128, 128, 0], [900, 900, 900, 900]]))  # only the first frame is run
     assert column(page, "clipped")[0] == "25.0% low"
 
@@ -484,9 +505,9 @@ def test_back_undoes_each_link_and_the_selection_outlasts_a_new_order(show):
 
 
 def test_every_reader_and_every_caller_is_a_link(show):
-    net = Net()
-    x = net.op("NEG", [net.input("x", (1,))], net.tensor("shared", (1,)))
-    page = show(net.build(*(net.op("SIN", [x], net.tensor(f"y{k}", (1,))) for k in range(30))))
+    net = GraphBuilder()
+    x = net.op("NEG", spec("float32", 1, name="x"), out=spec("float32", 1, name="shared"))
+    page = show(net.to_bytes(*(net.op("SIN", x, out=spec("float32", 1, name=f"y{k}")) for k in range(30))))
     page.get_by_text("and 18 more").click()
     page.get_by_role("button", name="to 30 SIN").click()
     assert chosen(page) == "30"
@@ -521,10 +542,10 @@ def test_a_flex_ops_attributes_are_decoded(show):
 
 
 def test_an_arena_whose_shapes_depend_on_data_has_one_size(show):
-    net = Net()
-    found = net.op("WHERE", [net.input("x", (256,))], net.tensor("found", (1, 1), "int64"))
-    cast = net.op("CAST", [found], net.tensor("cast", (1, 1)))
-    model = net.build(net.op("SIN", [cast], net.tensor("y", (1, 1))))
+    net = GraphBuilder()
+    found = net.op("WHERE", spec("float32", 256, name="x"), out=spec("int64", 1, 1, name="found"))
+    cast = net.op("CAST", found, out=spec("float32", 1, 1, name="cast"))
+    model = net.to_bytes(net.op("SIN", cast, out=spec("float32", 1, 1, name="y")))
     page = show(model, np.ones(256))
     assert figure(page, "Arena") == "1.0 KiB on reference"
     assert page.inner_text("#arena-caption").startswith("1.0 KiB")

@@ -10,7 +10,8 @@ from PIL import Image
 from featherlite.commands import run
 from featherlite.kernels import Kernel, Registry
 from featherlite.tools.cli import run_model
-from support.small_models import DEMO, STAR, Net, answering, cli, mirror, save
+from support.builder import GraphBuilder, spec
+from support.small_models import DEMO, STAR, answering, cli, mirror, save
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +35,12 @@ def test_json_is_strict_and_holds_the_notes(tmp_path):
 
 @pytest.mark.parametrize("shape", [(1, 3, 224, 224), (1, 224, 224, 3)])
 def test_bench_predicts_from_raw_floats_and_prints_the_largest_output_and_the_times(tmp_path, backend, shape):
-    net = Net()
-    axes = net.constant([2, 3] if shape[1] == 3 else [1, 2], "int32")
-    model = save(tmp_path / "m", net.build(net.op("MEAN", [net.input("x", shape), axes], net.tensor("y", (1, 3)))))
+    net = GraphBuilder()
+    axes = net.add(np.int32([2, 3] if shape[1] == 3 else [1, 2]))
+    model = save(
+        tmp_path / "m",
+        net.to_bytes(net.op("MEAN", spec("float32", *shape, name="x"), axes, out=spec("float32", 1, 3, name="y"))),
+    )
     planes = save(tmp_path / "banana", np.repeat(np.float32([0.25, 0.75, 0.5]), 224 * 224).tobytes())
     arguments = model, planes, "--shape", "1,3,224,224", "--bench", "--threads", 2, "--backend", backend
     printed = cli(*arguments, entry=run_model)
@@ -48,7 +52,7 @@ def test_bench_predicts_from_raw_floats_and_prints_the_largest_output_and_the_ti
 
 
 def test_bench_makes_one_prediction_ten_warm_ups_and_ten_runs():
-    registry, calls, net = Registry(), [], Net()
+    registry, calls, net = Registry(), [], GraphBuilder()
 
     @registry.custom("count")
     class Count(Kernel):
@@ -58,7 +62,11 @@ def test_bench_makes_one_prediction_ten_warm_ups_and_ten_runs():
         def eval(self, node):
             calls.append(node)
 
-    run(net.build(net.op("count", [net.input("x", (1,))], net.tensor("y", (1,)))), bench=True, registry=registry)
+    run(
+        net.to_bytes(net.op("count", spec("float32", 1, name="x"), out=spec("float32", 1, name="y"))),
+        bench=True,
+        registry=registry,
+    )
     assert len(calls) == 21
 
 

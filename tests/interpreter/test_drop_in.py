@@ -10,8 +10,8 @@ from featherlite.interpreter.litert.modules import GenAIOpsRegisterer, Interpret
 from featherlite.interpreter.litert.options import CpuKernelMode, CpuOptions, HardwareAccelerator, Options
 from support.builder import one_op
 from support.child import output_of
-from support.compiled_script import model_bytes, transcript
-from support.small_models import save
+from support.commands import save
+from support.compiled_model_script import model_bytes, transcript
 
 
 def test_a_compiled_model_script_gives_what_litert_gives_method_by_method(tmp_path):
@@ -20,7 +20,7 @@ def test_a_compiled_model_script_gives_what_litert_gives_method_by_method(tmp_pa
     ours = output_of(
         f"""
         import json, featherlite
-        from support.compiled_script import transcript
+        from support.compiled_model_script import transcript
         featherlite.replace_litert()
         from ai_edge_litert.compiled_model import CompiledModel
         assert CompiledModel is featherlite.CompiledModel

@@ -6,7 +6,7 @@ import pytest
 from featherlite import CompiledModel, Interpreter
 from featherlite.commands import inspect
 from support.builder import GraphBuilder, one_op
-from support.small_models import cli, save
+from support.commands import cli, save
 
 X = np.float32([1, -2])
 INFER, SAVE = one_op("NEG", [X], "float32"), one_op("FlexSave", [X], "float32")

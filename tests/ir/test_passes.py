@@ -27,7 +27,19 @@ from featherlite.delegates.passes.few_channels import join_rows
 from featherlite.delegates.passes.fusion import fuse
 from featherlite.delegates.passes.winograd import use_winograd
 from featherlite.kernels.arithmetic.window import WindowAxis
-from support.functions import NODE, after, assert_becomes, branch, checked, copy, function, loop, set_item, view, write
+from support.ir_functions import (
+    NODE,
+    after,
+    assert_becomes,
+    branch,
+    checked,
+    copy,
+    function,
+    loop,
+    set_item,
+    view,
+    write,
+)
 
 X, Y, Z, STATE = view("input"), view("output"), view("output"), view("state")
 A, B, C = view(), view(), view()

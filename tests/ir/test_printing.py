@@ -10,7 +10,7 @@ from featherlite.delegates.ir.memory import Buffer, constant, scratch
 from featherlite.delegates.ir.operations import If, While
 from featherlite.delegates.ir.printing import function_text
 from support.builder import spec
-from support.functions import NODE, copy, function, write
+from support.ir_functions import NODE, copy, function, write
 from support.programs import native_interpreter, program
 
 

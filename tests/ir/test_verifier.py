@@ -11,7 +11,7 @@ from featherlite.delegates.ir.operations import Convolve, Filter, If, MatMul, Re
 from featherlite.delegates.ir.verifier import InvalidFunction, verify
 from featherlite.delegates.passes import run_passes
 from featherlite.kernels.arithmetic.window import WindowAxis
-from support.functions import NODE, branch, copy, flag, function, loop, set_item, view, write
+from support.ir_functions import NODE, branch, copy, flag, function, loop, set_item, view, write
 from support.programs import native_interpreter
 from support.tiny_graphs import chain
 

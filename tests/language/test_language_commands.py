@@ -9,8 +9,8 @@ from featherlite.models.language.steps import Step
 from featherlite.schema import write_model
 from featherlite.tools.cli import run_model
 from fuzzing.language import TinyLanguageModel, embedder, litertlm, tokenizer_json
+from support.commands import cli, save
 from support.language import START, STOP, ids, record_runs, saying, scripted
-from support.small_models import cli, save
 from support.tiny_graphs import chain
 
 pytest.importorskip("tokenizers")

@@ -7,9 +7,8 @@ import pytest
 from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
 from support.builder import GraphBuilder, one_op, spec
-from support.lowered import assert_native_and_right, floats
+from support.native_checks import assert_all_native, assert_native_and_right, floats
 from support.oracle import random_values, run
-from support.plans import assert_all_native
 
 INTS = np.int32
 SPECIAL = np.float32([0, -0.0, 1, -1, -2.5, 0.3, 7, 1e-3, 1e4, np.inf, -np.inf, np.nan])

@@ -5,8 +5,8 @@ import featherlite
 from featherlite import Interpreter
 from featherlite.kernels.ops.slices import Slice
 from support.builder import GraphBuilder, spec
+from support.native_checks import assert_all_native
 from support.oracle import assert_same, run
-from support.plans import assert_all_native
 
 LIST, ITEM = spec("float32", 5, 2, 3), spec("float32", 2, 3)
 INTS = np.int32

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData
-from support.lowered import assert_native_and_right, floats
+from support.native_checks import assert_native_and_right, floats
 from support.oracle import assert_same
 from support.programs import assert_one_native_call, native_interpreter
-from support.recurrent import add_each, add_lstm_weights, add_weights, decimal_scale
+from support.recurrent_cases import add_each, add_lstm_weights, add_weights, decimal_scale
 from support.tiny_graphs import ready
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"

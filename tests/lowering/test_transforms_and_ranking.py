@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.builder import GraphBuilder, one_op, spec
-from support.lowered import assert_native_and_right, floats
+from support.native_checks import assert_native_and_right, floats
 from support.op_cases import Case
 
 INTS = np.int32

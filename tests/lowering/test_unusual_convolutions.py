@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.delegates.native import pipeline
-from support.lowered import assert_native_and_right, floats
+from support.native_checks import assert_native_and_right, floats
 from support.native_runs import RUNNABLE, check, without_stored_plans
 from support.op_cases import Case, const
 from support.opencl import spy

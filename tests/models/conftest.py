@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from support.small_models import save
+from support.commands import save
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from featherlite import Interpreter
 from featherlite.commands import run
 from featherlite.models.demo.__main__ import held_out, make_model
 from featherlite.models.demo.network import Network
+from support.commands import DEMO, STAR
 from support.oracle import assert_matches_litert
-from support.small_models import DEMO, STAR
 
 
 def test_the_sample_is_a_star(backend):

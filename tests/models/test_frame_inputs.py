@@ -10,7 +10,7 @@ from PIL import Image, TiffImagePlugin
 
 from featherlite.commands import batch, run
 from support.builder import GraphBuilder, spec
-from support.small_models import DEMO, STAR, answering, cli, mirror, save
+from support.commands import DEMO, STAR, answering, cli, mirror, save
 
 PIXELS = mirror((1, 2, 2, 3), "uint8")
 MASK = answering(np.ones((1, 8, 8, 1)), op="LOGISTIC")

@@ -10,7 +10,7 @@ from featherlite.schema import Model, load_model, write_model
 from featherlite.schema.metadata import standard as metadata
 from featherlite.schema.metadata.standard import Metadata, TensorMetadata, read_metadata, write_with_metadata
 from support.builder import GraphBuilder, spec
-from support.small_models import answering, save
+from support.commands import answering, save
 
 LABEL_MAP = r"""# item { id: 9 }
 item { id: 1, name: 'cat' keypoints { id: 7 label: "ear" } }

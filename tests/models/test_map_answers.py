@@ -8,7 +8,7 @@ from featherlite.commands import run
 from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, NCHW, NHWC, described, giving, predict
 from support.builder import GraphBuilder, spec
-from support.small_models import cli, save
+from support.commands import cli, save
 
 RAMP = np.broadcast_to(np.arange(0, 256, 4, np.uint8)[:, None], (64, 64, 3))
 

@@ -8,7 +8,7 @@ from featherlite.commands import run
 from featherlite.schema.metadata.standard import TensorMetadata
 from support.answers import BLACK, boxes, giving, predict
 from support.builder import GraphBuilder, spec
-from support.small_models import cli, save
+from support.commands import cli, save
 
 
 def logit(score):

@@ -6,7 +6,7 @@ import pytest
 from featherlite.commands import run
 from featherlite.schema import Model, Signature, write_model
 from support.builder import GraphBuilder, spec
-from support.small_models import mirror, running_total, save
+from support.commands import mirror, running_total, save
 
 ROWS = [[1.5, -2, 300], [0.25, 5, 6]]
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from featherlite.commands import run
 from support.builder import GraphBuilder, spec
-from support.small_models import mirror, save
+from support.commands import mirror, save
 
 ORANGE = (255, 102, 0)
 IMAGENET_ORANGE = [(1 - 0.485) / 0.229, (0.4 - 0.456) / 0.224, (0 - 0.406) / 0.225]

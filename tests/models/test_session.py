@@ -4,7 +4,7 @@ import pytest
 from featherlite.models import session as session_module
 from featherlite.models.session import Session
 from featherlite.models.settings import Settings
-from support.small_models import mirror
+from support.commands import mirror
 
 
 def test_a_session_refuses_what_the_interpreter_would():

@@ -8,7 +8,7 @@ import pytest
 
 from featherlite.commands import batch, evaluate, run
 from support.builder import GraphBuilder, spec
-from support.small_models import cli, mirror, save
+from support.commands import cli, mirror, save
 
 pytest.importorskip("soundfile")
 ON_NUMPY = {"backend": "reference"}

@@ -3,7 +3,7 @@ import pytest
 
 from featherlite.commands import run
 from support.builder import GraphBuilder, spec
-from support.small_models import mirror, save
+from support.commands import mirror, save
 
 soundfile = pytest.importorskip("soundfile", reason="the audio extra is not installed")
 pytest.importorskip("soxr", reason="the audio extra is not installed")

@@ -9,7 +9,7 @@ from featherlite.models.settings import TaskName
 from featherlite.schema.metadata.standard import ScoreCalibration, TensorMetadata
 from support.answers import BLACK, boxes, described, giving, predict
 from support.builder import GraphBuilder, spec
-from support.small_models import answering, mirror
+from support.commands import answering, mirror
 
 
 def test_classes_are_ranked_and_ties_go_to_the_lower_number(wide):

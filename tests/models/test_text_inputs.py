@@ -7,7 +7,7 @@ from featherlite.commands import batch, run
 from featherlite.schema.metadata.standard import TensorMetadata, TokenizerMetadata
 from support.answers import described, predict
 from support.builder import GraphBuilder, spec
-from support.small_models import mirror, save
+from support.commands import mirror, save
 
 WORDS = "<PAD> 0\n<START> 1\n<UNKNOWN> 2\na 3\nwonderful 5\nfilm 4\nisn't 6\n\x85 7\n"
 IDS = mirror((1, 6), "int32")

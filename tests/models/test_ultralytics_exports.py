@@ -7,7 +7,7 @@ from PIL import Image
 from featherlite.commands import run
 from support.answers import BLACK, CELLS, NCHW, NHWC, boxes, described, export, giving, predict, raw_head
 from support.builder import GraphBuilder, spec
-from support.small_models import cli, save
+from support.commands import cli, save
 
 BOX = [0.5, 0.5, 0.25, 0.125]  # a centre and a size
 CORNERS = [0.375, 0.4375, 0.625, 0.5625]

@@ -9,8 +9,8 @@ from support.assembly import kernels_of
 from support.guard_pages import guarding
 from support.large_layers import projection, steady_graph
 from support.native_runs import RUNNABLE, check
-from support.random_kernel_graphs import SUBJECTS, deep_byte_products, random_kernel_graph
-from support.random_weights import Form
+from support.random_models.kernel_graphs import SUBJECTS, deep_byte_products, random_kernel_graph
+from support.random_models.weights import Form
 from support.traced_graphs import quantization
 
 _LEVELS = [level for level in RUNNABLE.values() if level.amx]

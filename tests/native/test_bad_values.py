@@ -11,14 +11,47 @@ from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.instance import NativeInstance
 from featherlite.delegates.passes import winograd as winograd_pass
 from featherlite.delegates.passes.winograd import guarded
-from support import random_attention, random_layers, random_sequences
-from support.bad_values import BAD_VALUES, assert_spoils_no_more, outputs_for, with_bad_value
 from support.native_runs import RUNNABLE, native, without_stored_plans
 from support.opencl import first_device, spy
 from support.oracle import litert
-from support.random_graphs import RandomGraph
-from support.random_weights import Form, weighted
+from support.random_models import attention_layers, compute_layers, sequence_layers
+from support.random_models.graphs import RandomGraph
+from support.random_models.weights import Form, weighted
 from support.traced_graphs import TracedGraph, constant, feed, integers, variable
+
+BAD_VALUES = [np.nan, np.inf, -np.inf, 1e6, -3.4e38]
+_TOLERANCE = 1e-4  # of the largest clean value, or of 1
+
+
+def with_bad_value(graph, value, position=None):
+    """Each round's inputs. One element of one float input is replaced in the first round."""
+    rounds = [[tensor.rounds[k].copy() for tensor in graph.inputs] for k in range(graph.round_count)]
+    floats = [array for array in rounds[0] if array.dtype == np.float32]
+    chosen = graph.pick(floats) if position is None else floats[position]
+    chosen.flat[graph.between(0, chosen.size - 1)] = value
+    return rounds
+
+
+def outputs_for(interpreter, rounds):
+    return [array for inputs in rounds for array in feed(interpreter, inputs)]
+
+
+def assert_spoils_no_more(graph, got, wanted, by_pixel=False):
+    """An output is spoiled if the bad value changes it in `wanted`. All others must keep their clean values.
+
+    `by_pixel` counts a pixel as spoiled if any of its channels is, as junk can saturate to the clean value by chance.
+    """
+    clean = [tensor.rounds[k] for k in range(graph.round_count) for tensor in graph.outputs]
+    for ours, theirs, before in zip(got, wanted, clean, strict=True):
+        if before.dtype.kind not in "fc":
+            np.testing.assert_array_equal(ours[theirs == before], before[theirs == before])
+            continue
+        tolerance = _TOLERANCE * np.abs(before[np.isfinite(before)]).max(initial=1)
+        with np.errstate(all="ignore"):
+            is_intact = np.abs(theirs - before) <= tolerance / 10
+        is_intact = is_intact.all(axis=-1) if by_pixel else is_intact
+        np.testing.assert_allclose(ours[is_intact], before[is_intact], rtol=0, atol=tolerance)
+
 
 _SAME = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
 _FLOAT = Form("float32")
@@ -29,7 +62,7 @@ def _image(g, channels):
 
 
 def winograd(g):
-    return random_layers.plain_convolution(g, _image(g, g.between(16, 24)))
+    return compute_layers.plain_convolution(g, _image(g, g.between(16, 24)))
 
 
 def winograd_after_other_layers(g):
@@ -60,11 +93,11 @@ def dynamic_range_product(g):
 
 
 def attention(g):
-    return random_attention.attention(g, g.computed((1, 2, g.pick([2, 20]), 16)), keys=g.between(64, 90), channels=16)
+    return attention_layers.attention(g, g.computed((1, 2, g.pick([2, 20]), 16)), keys=g.between(64, 90), channels=16)
 
 
 def gated_delta(g):
-    random_sequences.gated_delta(g, g.computed((1, 2, g.pick([5, 40]), 8)))
+    sequence_layers.gated_delta(g, g.computed((1, 2, g.pick([5, 40]), 8)))
     return g.tensors[-2]  # the answers
 
 
@@ -72,7 +105,7 @@ def any_layers(g):
     x = _image(g, g.channels())
     layers = ["convolution", "depthwise", "transposed_convolution", "pool", "resize", "softmax"]
     for _ in range(2):
-        x = getattr(random_layers, g.pick(layers))(g, x)
+        x = getattr(compute_layers, g.pick(layers))(g, x)
     return x
 
 
@@ -221,6 +254,6 @@ def test_an_infinite_value_stays_infinite_where_blocks_of_keys_overlap(are_value
     values = values.mT.copy() if are_values_turned else values
     inputs = [np.ones((1, 1, 1, 16), np.float32), np.ones((1, 1, 21, 16), np.float32), values]
     operands = map(graph.input, ([each] for each in inputs))
-    graph.returning(random_attention.attend(graph, *operands, lambda x: x, are_values_turned=are_values_turned))
+    graph.returning(attention_layers.attend(graph, *operands, lambda x: x, are_values_turned=are_values_turned))
     values[0, 0, 15, 15] = np.inf
     _assert_same(native(graph), _on("reference", graph), inputs)

@@ -12,8 +12,8 @@ from support.assembly import kernels_of
 from support.builder import GraphBuilder, spec
 from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS, convolved, start
+from support.native_checks import assert_all_native
 from support.native_runs import assert_right, native, run_rounds
-from support.plans import assert_all_native
 from support.traced_graphs import TracedGraph, feed, integers, quantization
 
 

@@ -12,8 +12,8 @@ from featherlite.delegates.native.backend import NativeBackend
 from featherlite.kernels.registry import STOCK
 from support.builder import constant, spec
 from support.child import output_of
+from support.native_checks import assert_all_native
 from support.native_runs import EMULATED, offering
-from support.plans import assert_all_native
 from support.programs import COUNT, ints, native_interpreter, program
 from support.tiny_graphs import chain
 

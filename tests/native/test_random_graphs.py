@@ -7,9 +7,9 @@ from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import RUNNABLE, assert_right, check
 from support.oracle import assert_same
-from support.random_graphs import random_graph
-from support.random_kernel_graphs import SUBJECTS, random_kernel_graph
-from support.random_programs import RandomProgram, check_program
+from support.random_models.graphs import random_graph
+from support.random_models.kernel_graphs import SUBJECTS, random_kernel_graph
+from support.random_models.programs import RandomProgram, check_program
 from support.traced_graphs import TracedGraph, integers, quantization
 
 # What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.

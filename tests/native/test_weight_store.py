@@ -9,7 +9,7 @@ import pytest
 from featherlite import Limits
 from featherlite.schema import Model, Signature, write_model
 from support.builder import GraphBuilder, constant, spec
-from support.plans import assert_all_native
+from support.native_checks import assert_all_native
 from support.programs import native_interpreter, program
 
 SIDE = 1024

@@ -13,9 +13,9 @@ from featherlite.delegates.native import pipeline
 from support.child import output_of
 from support.edge_graphs import worth_threads
 from support.large_layers import attention, product
+from support.native_checks import assert_all_native
 from support.native_runs import assert_right, check, native, run_rounds, without_stored_plans
-from support.plans import assert_all_native
-from support.random_weights import Form
+from support.random_models.weights import Form
 
 _PRELUDE = """
 import os, threading

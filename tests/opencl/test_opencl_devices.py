@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from featherlite import Interpreter
+from support.commands import cli
 from support.opencl import first_device, loaded
-from support.small_models import cli
 from support.tiny_graphs import chain
 
 

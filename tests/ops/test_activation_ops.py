@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData, assert_close
-from support.elementwise import assert_op_matches_litert, evaluate, every_value, model_of, random_tensor, rounds
+from support.elementwise_cases import assert_op_matches_litert, evaluate, every_value, model_of, random_tensor, rounds
 
 X = np.float32([-4, -1, 0, 0.5, 7])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData, assert_close
-from support.elementwise import assert_op_matches_litert, broadcastable_shapes, evaluate, rounds
+from support.elementwise_cases import assert_op_matches_litert, broadcastable_shapes, evaluate, rounds
 from support.oracle import random_values
 
 

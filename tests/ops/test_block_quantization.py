@@ -9,8 +9,8 @@ from featherlite import Interpreter
 from featherlite.kernels.arithmetic.quantization import integer_range
 from featherlite.schema import BlockQuantization, Quantization, TensorSpec, encode_flexbuffer, encode_values
 from featherlite.testing import SingleOpModel, TensorData
+from support.layer_cases import decimal, edited, random_activation, random_quantized, sizes
 from support.oracle import assert_matches_litert, assert_same, litert, random_values, run
-from support.weighted import decimal, edited, random_activation, random_quantized, sizes
 
 ROUNDS = 30
 CENTRED = "cint2_fp32_int4_e8m0_drq"

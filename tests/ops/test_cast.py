@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData
-from support.elementwise import assert_op_matches_litert, evaluate, model_of
+from support.elementwise_cases import assert_op_matches_litert, evaluate, model_of
 from support.oracle import random_values
 
 TYPES = ["float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool"]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.layer_cases import Form, RandomLayer, decimal, random_activation, run_layer, sizes
 from support.op_cases import Case, const
 from support.oracle import assert_matches_litert, random_values
-from support.weighted import Form, RandomLayer, decimal, random_activation, run_layer, sizes
 
 ROUNDS = 6
 IMAGE = np.arange(1, 10, dtype=np.float32).reshape(1, 3, 3, 1)

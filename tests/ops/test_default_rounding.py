@@ -8,8 +8,8 @@ import pytest
 from featherlite import Interpreter, OpResolverType
 from featherlite.commands import compare
 from featherlite.testing import SingleOpModel, TensorData
+from support.commands import cli, save
 from support.oracle import assert_same, litert, run
-from support.small_models import cli, save
 
 DEPTH, UNITS = 48, 20
 RNG = np.random.default_rng(0)

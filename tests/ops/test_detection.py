@@ -6,7 +6,7 @@ import pytest
 from featherlite import Interpreter
 from support import oracle
 from support.builder import GraphBuilder, spec
-from support.lowered import assert_native_and_right
+from support.native_checks import assert_native_and_right
 from support.op_cases import Case, check_against_litert, const, quantized
 
 # Boxes 0 and 1 share three fifths of their union. Box 2 lies apart, and names its other two corners.

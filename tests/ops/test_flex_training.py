@@ -6,7 +6,7 @@ import pytest
 from featherlite import Interpreter
 from fuzzing.protobuf import flex_options
 from support.builder import GraphBuilder, spec
-from support.node_defs import flex_results
+from support.op_cases import flex_results
 
 _rng = np.random.default_rng(0)
 WINDOW = {"padding": "SAME", "strides": [1, 2, 1, 1]}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support.node_defs import flex_results
+from support.op_cases import flex_results
 
 CUBE = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)
 BOXES = np.float32([[0, 0, 0.5, 0.45], [0, 0, 0.5, 0.5], [0.7, 0.7, 1.5, 1]])  # the first two overlap by 0.9

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData
-from support.weighted import run_layer
+from support.layer_cases import run_layer
 
 _UNIT, _ONE = {"stride_w": 1, "stride_h": 1}, np.ones((1, 1, 1, 1), np.float32)
 _POOL = _UNIT | {"filter_width": 1, "filter_height": 1}

@@ -8,7 +8,7 @@ import pytest
 from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
 from support import oracle
-from support.lowered import assert_native_and_right, floats
+from support.native_checks import assert_native_and_right, floats
 from support.op_cases import Case, const
 
 SIZES = {"num_experts": 3, "num_active_experts": 2, "model_dim": 8, "hidden_dim": 12}

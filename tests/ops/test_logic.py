@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData
-from support.elementwise import (
+from support.elementwise_cases import (
     assert_op_matches_litert,
     broadcastable_shapes,
     evaluate,

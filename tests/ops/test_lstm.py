@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from featherlite.kernels.arithmetic import lstm_narrow
 from featherlite.testing import SingleOpModel, TensorData
-from support.recurrent import add_each, add_lstm_weights, add_weights, assert_runs_like_litert, decimal_scale
+from support.recurrent_cases import add_each, add_lstm_weights, add_weights, assert_runs_like_litert, decimal_scale
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 generators = st.integers(0, 2**32).map(np.random.default_rng)

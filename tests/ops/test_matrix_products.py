@@ -8,8 +8,8 @@ from featherlite import Interpreter
 from featherlite.kernels.arithmetic.products import IntegerMatrix
 from featherlite.schema import BlockQuantization, SparseLevel, Sparsity, TensorSpec, encode_values
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.layer_cases import Form, RandomLayer, edited, random_activation, run_layer, sizes
 from support.oracle import assert_matches_litert, random_values, run
-from support.weighted import Form, RandomLayer, edited, random_activation, run_layer, sizes
 
 ROUNDS = 6
 ROW, WEIGHTS = np.float32([[1, 2, 3]]), np.float32([[1, 0, 1], [0, -1, 0]])

@@ -6,8 +6,8 @@ import pytest
 
 from featherlite import Interpreter
 from featherlite.testing import SingleOpModel, TensorData
+from support.layer_cases import edited, sizes
 from support.oracle import assert_matches_litert, random_values, run
-from support.weighted import edited, sizes
 
 ROUNDS = 8
 SAME, VALID = 1, 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData, assert_close
-from support.elementwise import assert_op_matches_litert, evaluate, model_of, random_tensor, rounds
+from support.elementwise_cases import assert_op_matches_litert, evaluate, model_of, random_tensor, rounds
 from support.oracle import assert_matches_litert, random_values
 
 LRN = "LOCAL_RESPONSE_NORMALIZATION"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, assert_close
+from support.layer_cases import random_activation, random_quantized, run_layer, sizes
 from support.oracle import assert_matches_litert, random_values
-from support.weighted import random_activation, random_quantized, run_layer, sizes
 
 ROUNDS = 8
 SQUARE = np.float32([[1, -1], [5, 3]]).reshape(1, 2, 2, 1)

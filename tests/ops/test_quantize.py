@@ -6,8 +6,8 @@ import pytest
 from featherlite import Interpreter
 from featherlite.schema import SparseLevel, Sparsity, dtype_of, encode_values
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.layer_cases import decimal, edited, random_quantized, run_layer
 from support.oracle import assert_matches_litert, random_values, run
-from support.weighted import decimal, edited, random_quantized, run_layer
 
 ROUNDS = 4
 HALVES = TensorData("int8", scale=0.5, zero_point=3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData
-from support.elementwise import assert_op_matches_litert, evaluate, model_of, random_tensor, rounds
+from support.elementwise_cases import assert_op_matches_litert, evaluate, model_of, random_tensor, rounds
 
 TABLE = [[1, -6, 3], [4, 5, -6]]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.layer_cases import run_layer, sizes
 from support.oracle import assert_matches_litert, random_values
-from support.weighted import run_layer, sizes
 
 ROUNDS = 10
 SQUARE, ENLARGED = [3, 6, 9, 12], [3, 5, 6, 7, 9, 10, 9, 11, 12]

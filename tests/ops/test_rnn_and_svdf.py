@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherlite.testing import SingleOpModel, TensorData
-from support.recurrent import add_each, add_weights, assert_runs_like_litert, decimal_scale
+from support.recurrent_cases import add_each, add_weights, assert_runs_like_litert, decimal_scale
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 activations = st.sampled_from(["NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH"])

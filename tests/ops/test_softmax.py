@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from featherlite.testing import SingleOpModel, TensorData, assert_close
+from support.layer_cases import decimal, random_quantized, run_layer, sizes
 from support.oracle import assert_matches_litert, random_values
-from support.weighted import decimal, random_quantized, run_layer, sizes
 
 ROUNDS = 8
 LOGITS = TensorData("int8", scale=0.1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.testing import TensorData, assert_close, quantization_step, table_tolerance
-from support.elementwise import assert_op_matches_litert, evaluate, every_value, model_of, random_tensor, rounds
+from support.elementwise_cases import assert_op_matches_litert, evaluate, every_value, model_of, random_tensor, rounds
 
 ANGLES = [0, 3.1415926, -3.1415926, 1]
 HALF_TOLERANCE = 10 * float(np.finfo(np.float16).eps)

@@ -1,4 +1,4 @@
-"""Models that give the outputs that a test wants decoded."""
+"""Models with fixed outputs, for testing how outputs are decoded into answers."""
 
 import json
 

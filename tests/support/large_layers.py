@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from support.random_attention import attend
-from support.random_graphs import RandomGraph
-from support.random_weights import Form, weighted
+from support.random_models.attention_layers import attend
+from support.random_models.graphs import RandomGraph
+from support.random_models.weights import Form, weighted
 from support.traced_graphs import constant, quantization
 
 

@@ -10,9 +10,9 @@ from itertools import product
 
 from support.guard_pages import guarding
 from support.native_runs import RUNNABLE, check, check_on_opencl
-from support.random_graphs import random_graph
-from support.random_kernel_graphs import random_kernel_graph
-from support.random_programs import RandomProgram, check_program
+from support.random_models.graphs import random_graph
+from support.random_models.kernel_graphs import random_kernel_graph
+from support.random_models.programs import RandomProgram, check_program
 
 _KINDS = {"graph": random_graph, "kernel": random_kernel_graph, "program": RandomProgram}
 _GUARD_HELP = "where guard pages go; only with none do blocks of scratch share memory, which tests their lifetimes"

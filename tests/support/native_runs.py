@@ -15,7 +15,7 @@ from featherlite.delegates.native.schedule import chunks as chunks
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.emulated_amx import EmulatedAmx
-from support.plans import assert_planned_as_native
+from support.native_checks import assert_planned_as_native
 from support.traced_graphs import INEXACT, feed
 
 _FLOAT_TOLERANCE = 1e-4  # of the tensor's largest value

@@ -1,4 +1,4 @@
-"""One op applied to NumPy arrays, as a value that can be run here, or here and on LiteRT."""
+"""Applies one op to NumPy arrays, and compares the result with given values or with LiteRT's."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,9 @@ import pytest
 from featherlite import Interpreter
 from featherlite.schema import type_of
 from featherlite.testing import SingleOpModel, TensorData
+from fuzzing.protobuf import flex_options
 from support import oracle
+from support.builder import one_op
 
 
 @dataclass
@@ -116,3 +118,9 @@ def check_against_litert(make_case, examples=12):
         except Exception as error:
             error.add_note(f"seed {seed}: {case} {case.options}")
             raise
+
+
+def flex_results(name, arrays, types=("float32",), **attributes):
+    """The outputs of one Flex op."""
+    graph = one_op(f"Flex{name}", arrays, *types, struct=flex_options(name, **attributes))
+    return oracle.run(Interpreter(model_content=graph.to_bytes(), backend="reference"), arrays)

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from featherlite.commands import batch
-from support.batches import answers, make_files, read_rows
-from support.small_models import cli, mirror, running_total, save
+from support.commands import answers, cli, make_files, mirror, read_rows, running_total, save
 
 MODEL = mirror((1, 1))
 

@@ -13,9 +13,8 @@ from featherlite.commands import batch
 from featherlite.models.settings import Settings
 from featherlite.tools.jobs.job import Job
 from featherlite.tools.jobs.pools import local_pool
-from support.batches import answers, make_files, read_rows
 from support.child import python
-from support.small_models import mirror, save
+from support.commands import answers, make_files, mirror, read_rows, save
 
 MODEL = mirror((1, 1))
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows restricts links and file names")

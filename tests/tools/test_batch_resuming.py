@@ -14,8 +14,7 @@ from featherlite.commands import batch
 from featherlite.models.settings import Settings
 from featherlite.tools.jobs.format1 import possible_ids
 from featherlite.tools.jobs.job import Job
-from support.batches import answers, make_files, read_rows
-from support.small_models import cli, mirror, running_total, save
+from support.commands import answers, cli, make_files, mirror, read_rows, running_total, save
 
 MODEL = mirror((1, 1))
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows restricts links and file names")

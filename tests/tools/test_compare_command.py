@@ -5,9 +5,9 @@ from featherlite import Interpreter
 from featherlite.commands import compare
 from featherlite.delegates.passes import fusion
 from support.builder import GraphBuilder, constant, spec
+from support.commands import DEMO, STAR, chain, cli, mirror, save
+from support.native_checks import assert_all_native
 from support.native_runs import without_stored_plans
-from support.plans import assert_all_native
-from support.small_models import DEMO, STAR, chain, cli, mirror, save
 
 
 def dense_int8():

@@ -11,7 +11,7 @@ from featherlite.commands import evaluate
 from featherlite.models.demo.__main__ import held_out
 from featherlite.models.demo.shapes import LABELS
 from support.builder import GraphBuilder, spec
-from support.small_models import DEMO, cli, mirror, running_total, save
+from support.commands import DEMO, cli, mirror, running_total, save
 
 ON_NUMPY = {"backend": "reference"}
 PETS = mirror((1, 3), files={"labels.txt": b"Tabby cat, tabby\ndog\nfish"})

@@ -8,7 +8,7 @@ from featherlite.schema import write_model
 from featherlite.tools.commands import bench as benchmark
 from fuzzing.graphs import data_dependent
 from support.builder import GraphBuilder, spec
-from support.small_models import DEMO, STAR, cli, mirror, running_total, save
+from support.commands import DEMO, STAR, cli, mirror, running_total, save
 
 DEMO_WORK = 16 * 16 * 16 * 27 + 8 * 8 * 24 * 144 + 8 * 8 * 32 * 216 + 4 * 4 * 40 * 288
 

@@ -8,7 +8,7 @@ import pytest
 from featherlite.commands import compare
 from featherlite.kernels.arithmetic.quantization import quantize
 from support.builder import GraphBuilder, constant, spec
-from support.small_models import cli, save
+from support.commands import cli, save
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(0, 0.25, (4, 16, 16)).astype(np.float32)

@@ -17,8 +17,8 @@ from featherlite.tools.micro.fit import fit_micro
 from featherlite.tools.micro.ops import MICRO_OPS
 from fuzzing.ops import op_models
 from support.builder import GraphBuilder, constant, spec
+from support.commands import DEMO, chain, cli, running_total, save
 from support.micro import accepted_by_micro
-from support.small_models import DEMO, chain, cli, running_total, save
 
 EVERY_NTH_MODEL = int(os.environ.get("MICRO_EVERY_NTH", 11))
 

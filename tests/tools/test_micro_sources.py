@@ -13,8 +13,8 @@ from featherlite import Interpreter
 from featherlite.commands import inspect
 from featherlite.schema import load_model
 from support.builder import GraphBuilder, spec
+from support.commands import DEMO, STAR, cli, mirror, running_total
 from support.micro import micro, run_on_micro
-from support.small_models import DEMO, STAR, cli, mirror, running_total
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs"]
 COMPILERS = {".c": ["cc", "-std=c11"], ".cc": ["c++", "-std=c++11"]}

@@ -11,8 +11,8 @@ from featherlite.models.settings import Settings
 from featherlite.schema import Model, load_model, write_model
 from featherlite.tools.micro.vectors import make_self_test
 from support.builder import GraphBuilder, constant, spec
+from support.commands import DEMO, answering
 from support.micro import micro, run_on_micro
-from support.small_models import DEMO, answering
 
 UNIT = {"scale": 1 / 128}
 

@@ -4,10 +4,9 @@ import pytest
 
 from featherlite.commands import batch, run
 from featherlite.kernels.registry_file import FileRegistry
-from support.batches import answers, make_files, read_rows
 from support.builder import GraphBuilder, spec
 from support.child import output_of
-from support.small_models import cli, save
+from support.commands import answers, cli, make_files, read_rows, save
 
 OPS = """
 import os

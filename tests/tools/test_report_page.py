@@ -14,9 +14,9 @@ from featherlite.tools.profiling import timing
 from fuzzing import language as tiny
 from fuzzing.protobuf import flex_options
 from support.builder import GraphBuilder, constant, one_op, spec
-from support.calling_models import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
+from support.commands import DEMO, STAR, chain, cli
 from support.language import START, ids, record_runs
-from support.small_models import DEMO, STAR, chain, cli
+from support.tiny_graphs import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 

@@ -11,7 +11,7 @@ from featherlite.commands import run
 from featherlite.kernels import Kernel, Registry
 from featherlite.tools.cli import run_model
 from support.builder import GraphBuilder, spec
-from support.small_models import DEMO, STAR, answering, cli, mirror, save
+from support.commands import DEMO, STAR, answering, cli, mirror, save
 
 
 @pytest.fixture(autouse=True)

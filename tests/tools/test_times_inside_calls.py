@@ -7,8 +7,8 @@ from featherlite.commands import bench
 from featherlite.interpreter.runtime import Runtime
 from featherlite.schema import write_model
 from fuzzing.graphs import counting_loop
-from support.calling_models import composite_in_a_loop, composites_in_a_row, product_or_softmax
-from support.small_models import cli, save
+from support.commands import cli, save
+from support.tiny_graphs import composite_in_a_loop, composites_in_a_row, product_or_softmax
 
 ONCE = {"runs": 1, "warmups": 0, "litert": False}
 LOOP, BODY = (0, 0), (2, 1)

@@ -5,13 +5,13 @@ from copy import copy
 
 import numpy as np
 
-from support import random_attention, random_calls, random_layers, random_moves, random_sequences
 from support.oracle import random_values
+from support.random_models import attention_layers, call_layers, compute_layers, move_layers, sequence_layers
 from support.traced_graphs import Traced, TracedGraph, Unsuitable, constant, need, quantization
 
-_LAYERS = random_layers.LAYERS | random_moves.LAYERS | random_calls.LAYERS | random_sequences.LAYERS
-_LAYERS |= random_attention.LAYERS
-_TRUNK = random_layers.TRUNK | random_moves.TRUNK | dict.fromkeys(random_calls.LAYERS, 1)
+_LAYERS = compute_layers.LAYERS | move_layers.LAYERS | call_layers.LAYERS | sequence_layers.LAYERS
+_LAYERS |= attention_layers.LAYERS
+_TRUNK = compute_layers.TRUNK | move_layers.TRUNK | dict.fromkeys(call_layers.LAYERS, 1)
 _DEEPEST = 2
 _EXTREMES = {
     "float32": [np.nan, np.inf, -np.inf, 0, -0.0, 3.4e38, -3.4e38, 2**31, -(2**31), 0.5, -1.5],
@@ -57,7 +57,9 @@ class RandomGraph(TracedGraph):
         """Adds layers until it has this many ops."""
         layers, last = _TRUNK if self.is_trunk else _LAYERS, self.tensors[-1]
         # A called graph with an LSTM has state of its own, so it is not inlined.
-        menu = [layer for layer, n in layers.items() for _ in range(n) if not self.depth or layer != random_layers.lstm]
+        menu = [
+            layer for layer, n in layers.items() for _ in range(n) if not self.depth or layer != compute_layers.lstm
+        ]
         while len(self.steps) < count:
             with self.attempt():
                 last = self.pick(menu)(self, last if self.chance(0.75) else self.recent())

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from support.oracle import random_values
-from support.random_weights import ACTIVATIONS, weighted
+from support.random_models.weights import ACTIVATIONS, weighted
 from support.traced_graphs import constant, integers, need, quantization, variable
 
 _EXACT_CURVES = ["RELU", "RELU6", "RELU_N1_TO_1", "ABS", "NEG", "SQUARE"]

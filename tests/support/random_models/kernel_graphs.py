@@ -15,9 +15,9 @@ from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
 from featherlite.delegates.native.microkernels.loops import LoopsSpec, TransposingSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
-from support import random_attention, random_layers, random_moves
-from support.random_graphs import RandomGraph
-from support.random_weights import SIGNED, Form, block_weights, random_steps, weighted
+from support.random_models import attention_layers, compute_layers, move_layers
+from support.random_models.graphs import RandomGraph
+from support.random_models.weights import SIGNED, Form, block_weights, random_steps, weighted
 from support.traced_graphs import constant, integers, need, quantization
 
 _LARGE_MATRIX = 2**16  # weights
@@ -71,10 +71,10 @@ def dynamic_range(g):
             weighted(g, "BATCH_MATMUL", x, shape[:: 1 if adj_y else -1], int(not adj_y), form, **options)
         return [_product(g, x, form) for _ in range(g.between(1, 3))][-1]
     x = _image(g, "float32", g.between(6, 40))
-    x = random_moves.pad(g, x) if g.chance(0.5) else x
+    x = move_layers.pad(g, x) if g.chance(0.5) else x
     if g.chance(0.3):
-        g.pick([random_layers.depthwise, random_layers.transposed_convolution])(g, x, form)
-    return [random_layers.convolution(g, x, form) for _ in range(g.between(1, 2))][-1]
+        g.pick([compute_layers.depthwise, compute_layers.transposed_convolution])(g, x, form)
+    return [compute_layers.convolution(g, x, form) for _ in range(g.between(1, 2))][-1]
 
 
 def few_bits(g):
@@ -85,7 +85,7 @@ def few_bits(g):
         return _product(g, _rows(g, type, depth), form)
     shape, x = (g.between(17, 70), g.between(1, 3), g.between(1, 3), depth), _image(g, type, depth)
     need(x.shape[1] > 1 < x.shape[2] and not g.shapes_vary)  # a column is turned on its side, and its weights too
-    return weighted(g, "CONV_2D", x, shape, 0, form, **random_layers.window(g)[1], **random_layers.dilation(g))
+    return weighted(g, "CONV_2D", x, shape, 0, form, **compute_layers.window(g)[1], **compute_layers.dilation(g))
 
 
 def blockwise(g):
@@ -149,8 +149,8 @@ def _attention(g, rows):
     (keys, depth, channels), is_masked = _attention_sizes(g, rows), g.chance(0.7)
     heads = [g.pick([1, g.between(1, 3)]) for _ in range(g.pick([0, 1, 2, 2]))]
     _expect_attention(g, rows, keys, is_masked)
-    x = random_attention.laid_out(g, (*heads, rows, depth))
-    mixed = random_attention.attention(g, x, keys, channels, is_masked)
+    x = attention_layers.laid_out(g, (*heads, rows, depth))
+    mixed = attention_layers.attention(g, x, keys, channels, is_masked)
     if mixed.rank == 4 and g.chance(0.5):
         return g.op("TRANSPOSE", [mixed, integers(g.pick([(0, 2, 1, 3), (0, 1, 3, 2)]))], mixed)
     return mixed
@@ -179,7 +179,7 @@ def attention_in_a_batch(g):
 
     _expect(g, "attention", ManyQueriesSpec)
     operands = map(joined, [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])
-    return random_attention.attend(g, *operands, mask, are_keys_turned=True)
+    return attention_layers.attend(g, *operands, mask, are_keys_turned=True)
 
 
 def channel_statistics(g):
@@ -196,7 +196,7 @@ def attention_in_a_loop(g):
     keys, depth, _ = _attention_sizes(g, min(rows, 1))
     if scales_queries := g.chance(0.8):  # or else each turn's result overwrites its queries, which rules the kernel out
         _expect_attention(g, rows, keys, is_masked=True)
-    return random_attention.decoding_loop(g, g.between(1, 3), rows, keys, depth, scales_queries)
+    return attention_layers.decoding_loop(g, g.between(1, 3), rows, keys, depth, scales_queries)
 
 
 def _normalized(g, x):
@@ -220,7 +220,7 @@ def long_list_of_rows(g):
         hidden = _product(g, x, Form(g.pick(SIGNED)), g.between(9, 100))
     else:
         hidden = _product(g, _normalized(g, x), Form("float32"), g.between(9, 100))
-    y = _product(g, random_layers.curve(g, hidden), Form("float32"), x.shape[-1])
+    y = _product(g, compute_layers.curve(g, hidden), Form("float32"), x.shape[-1])
     return _normalized(g, g.op("ADD", [x, y], x))
 
 
@@ -255,9 +255,9 @@ def transposed_views(g):
     )
     order = g.rng.permutation(4)
     x = g.op("TRANSPOSE", [x, integers(order)], x)
-    moves = [random_moves.strided_slice, random_moves.split, random_moves.repeat, random_moves.transpose]
+    moves = [move_layers.strided_slice, move_layers.split, move_layers.repeat, move_layers.transpose]
     for _ in range(g.between(1, 5)):
-        x = g.pick([*moves, random_layers.binary, random_layers.binary, random_layers.curve])(g, x)
+        x = g.pick([*moves, compute_layers.binary, compute_layers.binary, compute_layers.curve])(g, x)
     return g.op("TRANSPOSE", [x, integers(np.argsort(order))], x) if x.rank == 4 else x
 
 
@@ -267,9 +267,9 @@ def sixteen_bits(g):
     if g.chance(0.3):
         x = _product(g, _rows(g, "int16", g.pick([channels, g.between(505, 520), g.between(520, 3000)])), form)
     else:
-        layers = [random_layers.convolution, random_layers.depthwise, random_layers.transposed_convolution]
+        layers = [compute_layers.convolution, compute_layers.depthwise, compute_layers.transposed_convolution]
         x = g.pick([layers[0], *layers])(g, _image(g, "int16", channels), form)
-    return random_layers.softmax(g, x) if g.chance(0.4) else x
+    return compute_layers.softmax(g, x) if g.chance(0.4) else x
 
 
 def unsigned_bytes(g):
@@ -283,7 +283,7 @@ def unsigned_bytes(g):
     if g.chance(0.4):
         return _product(g, _rows(g, "uint8", channels), form)
     shape = (g.channels(), g.between(1, 3), g.between(1, 3), channels)
-    return weighted(g, "CONV_2D", _image(g, "uint8", channels), shape, 0, form, **random_layers.window(g)[1])
+    return weighted(g, "CONV_2D", _image(g, "uint8", channels), shape, 0, form, **compute_layers.window(g)[1])
 
 
 def _unstrided(g, op, x, shape, units_axis, **options):
@@ -313,7 +313,7 @@ def depthwise_pixel_groups(g):
     channels = g.pick([2, 3, 5, 6, 10, 18])
     x = _wide_image(g, g.pick(["float32", "float32", "int8", "uint8"]), channels)
     _expect(g, "groups of pixels", DepthwiseSpec, lambda k, _: k.source.step > channels * ITEM_SIZE[k.source.type])
-    options = {"stride_h": g.between(1, 2), "depth_multiplier": 1, **random_layers.dilation(g)}
+    options = {"stride_h": g.between(1, 2), "depth_multiplier": 1, **compute_layers.dilation(g)}
     y = _unstrided(g, "DEPTHWISE_CONV_2D", x, (1, g.between(1, 5), g.between(2, 5), channels), 3, **options)
     return g.op("ADD", [y, x], y) if y.shape == x.shape and g.chance(0.4) else y
 
@@ -331,7 +331,7 @@ def long_row(g):
     taps = [3, 1][:: 1 if x.shape[1] > 1 else -1]
     g.expected["a row that can be cut"] = lambda launch, _: isinstance(launch.spec, DenseSpec) and launch.split
     form = Form("int8" if x.quantization else g.pick(["float32", "int8"]))
-    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1, **random_layers.dilation(g)}
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1, **compute_layers.dilation(g)}
     return weighted(g, "CONV_2D", x, (g.between(64, 200), *taps, channels), 0, form, **options)
 
 
@@ -356,7 +356,7 @@ def deep_byte_products(g):
     x = _start(g, type, [g.pick([1, 1, 2]), g.between(3, 9), g.between(12, 40), 16 * g.between(3, 6)])
     taps, stride = (g.between(1, 3), g.between(1, 3)), g.between(1, 2)
     units = _FEWEST_AMX_PRODUCTS * stride // (math.prod(x.shape) * math.prod(taps)) + g.between(1, 70)
-    options = {"padding": "SAME", "stride_h": 1, "stride_w": stride, **random_layers.dilation(g)}
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": stride, **compute_layers.dilation(g)}
     return weighted(g, "CONV_2D", x, (units, *taps, x.shape[3]), 0, form, **options)
 
 

@@ -1,7 +1,9 @@
-"""Small models and files for testing the commands."""
+"""For testing the commands: small models, input files, a way to run the command line, and readers of results."""
 
 import contextlib
+import csv
 import io
+import json
 from importlib import resources
 from typing import NamedTuple
 
@@ -89,3 +91,21 @@ def cli(*arguments, entry=main):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = entry([str(argument) for argument in arguments])
     return Printed(status, out.getvalue(), err.getvalue())
+
+
+def make_files(folder, count):
+    (folder / "in").mkdir()
+    for number in range(count):
+        save(folder / "in" / f"{number:03}.json", str(number))
+    return [(f"in/{number:03}.json", number) for number in range(count)]
+
+
+def read_rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        if str(path).endswith(".jsonl"):
+            return [json.loads(line) for line in file]
+        return [row | {"predictions": json.loads(row["predictions"])} for row in csv.DictReader(file)]
+
+
+def answers(path):
+    return [(row["file"], row["predictions"][0]["found"][0]["values"][0]) for row in read_rows(path)]

@@ -1,4 +1,4 @@
-"""Compiled code and plans, kept for each user between runs. Whatever goes wrong here costs only a compile."""
+"""The user's disk cache of compiled code and plans. If it fails in any way, the code is simply compiled again."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ def key_of(*parts: str) -> str:
 
 @cache
 def source_digest() -> str:
-    """Changes with any source file that can change a plan. As Python does for bytecode, it goes by size and time."""
+    """A digest of the source files that affect plans. Like Python's bytecode cache, it uses sizes and times."""
     root, files = os.path.dirname(os.path.dirname(__file__)), []
     folders = [os.path.join(root, package) for package in _PACKAGES_THAT_SHAPE_PLANS]
     for folder in filter(os.path.isdir, folders):  # the loop adds subfolders to this list
@@ -35,7 +35,7 @@ def source_digest() -> str:
 class Cache:
     """Files named by `key_of`, each starting with a digest of its key and contents.
 
-    They are spread over subfolders, called shards. Each is trimmed by itself, so no write lists the whole cache.
+    The files are spread over subfolders, called shards. Each shard is trimmed alone, so no write scans the whole cache.
     """
 
     def __init__(self, folder: str, most_bytes: int, shards: int) -> None:
@@ -85,7 +85,7 @@ class Cache:
 
 class _PlanCache(Cache):
     def _path(self, key: str) -> str:
-        """Verified plans are kept apart, or a faulty one that was stored earlier would escape the verifier."""
+        """Verified plans have their own keys, so that a plan stored without verifying cannot skip the verifier."""
         return super()._path(key_of(key, "verified") if is_verifying() else key)
 
 
@@ -104,5 +104,5 @@ def _digest(key: str, contents: bytes) -> bytes:
 
 
 def _is_ours(status: os.stat_result) -> bool:
-    """This is code that we will run, so no other user may have written it."""
+    """The file holds code that we will run, so it is refused if another user could have written it."""
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)

@@ -1,4 +1,4 @@
-"""Ways to watch the compiler at work.
+"""Debugging aids for the compiler.
 
 With FEATHERLITE_DUMP=FOLDER, each stage writes its result there as text. With FEATHERLITE_VERIFY=1, the function is
 checked after each pass.

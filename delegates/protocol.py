@@ -1,4 +1,4 @@
-"""What the interpreter asks of a back end, and what it gives."""
+"""The interface between the interpreter and a back end."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -10,13 +10,13 @@ from .ir.memory import Place
 from .weights import Weights
 
 SHORTCUT_REFUSED = "a shortcut would spoil other outputs with these values"
-"""The message of a failed check that is no error: the back end runs again without shortcuts. See `passes/guards.py`."""
+"""A check with this message is not an error: the back end runs again without shortcuts. See `passes/winograd.py`."""
 
 
 class Block(NamedTuple):
     """A request for `size` bytes, in use from tick `first` to tick `last`, both included.
 
-    Ticks number the steps of a run. Blocks that have no tick in common may be given the same memory.
+    Ticks number the steps of a run. Blocks whose ranges of ticks do not overlap may share memory.
     """
 
     size: int
@@ -90,13 +90,13 @@ class Program(Protocol):
         """Each node that was fused away, with the node under which `profile` counts its time."""
 
     def scratch_blocks(self) -> list[tuple[int, Block]]:
-        """What lies in its scratch, each with its offset."""
+        """The blocks in its scratch memory, each with its offset."""
 
     def bind(self, scratch: Array, memory: Memory) -> Instance: ...
 
 
 class Backend(Protocol):
-    """A `key` identifies the model, the settings and the request, so the answer may be cached under it."""
+    """A back end. A `key` identifies the model, the settings and the request, so results may be cached under it."""
 
     @property
     def name(self) -> str: ...

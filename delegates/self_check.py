@@ -1,7 +1,7 @@
 """Runs a few small ops on a back end and on NumPy, to catch a CPU, compiler or driver that computes wrongly.
 
-Between them, the ops use every instruction that a native target supplies, and on an OpenCL device also its division,
-its exponential, and the local memory through which a work group shares a long sum.
+Together, the ops use every instruction that a native target supplies. On OpenCL they also use division, the
+exponential, and the local memory through which a work group shares a long sum.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -26,7 +26,7 @@ _WINDOW: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
 
 
 class _SingleNode:
-    """Takes the interpreter's place, for a node that is in no graph."""
+    """Runs one node that belongs to no graph, by standing in for the interpreter."""
 
     rounding: Rounding = "litert"
 

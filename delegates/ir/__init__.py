@@ -1,1 +1,1 @@
-"""What every delegate compiles: a few kinds of operation, over strided views, with scalar formulas inside."""
+"""The intermediate representation (IR): a few kinds of operation on strided views, with scalar formulas inside."""

@@ -1,7 +1,7 @@
 """Scalar formulas: what an operation computes for each element.
 
-A formula is a graph of `Expr`, typed int32, int64, float32, float64 or bool. Narrower integers widen as they are
-loaded. Int32 formulas know the range of their values, so that clamps can go and back ends can use narrow lanes.
+A formula is a graph of `Expr` nodes, called parts, of type int32, int64, float32, float64 or bool. Narrower integers
+widen when loaded. Int32 parts track their range, so needless clamps are dropped and lanes can be narrower.
 
 Python's operators build formulas, except `==`, which asks whether two parts are the same object: use `equals`. A part
 is always true, so branch on a value with `select`, and never with `if`.
@@ -198,7 +198,7 @@ def select(condition: Expr, if_true: Expr, if_false: Operand) -> Expr:
 
 
 def clamp(x: Expr, low: float, high: float) -> Expr:
-    """Infinite bounds cost nothing, nor do those that an integer is known to keep."""
+    """Adds no work for an infinite bound, or for a bound that an integer is known to stay within."""
     if x.type != "int32":
         x = x if low == -np.inf else maximum(x, parameter(low, x.type))
         return x if high == np.inf else minimum(x, parameter(high, x.type))
@@ -207,7 +207,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def as_index(x: Expr) -> Expr:
-    """An integer, saturated to int32, so that an index that is out of range stays so."""
+    """Converts an integer to int32 with saturation, so that an index that is out of range stays out of range."""
     return clamp(x, *INT32_RANGE).to("int32")
 
 
@@ -226,7 +226,7 @@ def call(function: str, x: Expr) -> Expr:
 
 
 def walk(root: Expr) -> Iterator[Expr]:
-    """Each part of a formula once, arguments first."""
+    """Yields each part of a formula once, after its arguments."""
     seen: dict[Expr, None] = {}
     _visit(root, seen)
     return iter(seen)

@@ -1,6 +1,6 @@
-"""A formula as a flat list of steps, apart from the memory and numbers that it is run on.
+"""A formula as a flat list of steps, without the views and run-time numbers that it is applied to.
 
-Operations with equal listings can share generated code. A listing holds no text from the model.
+Operations with equal flat formulas can share generated code. A flat formula holds no text from the model.
 """
 
 from collections.abc import Hashable
@@ -22,14 +22,14 @@ class Step(NamedTuple):
     type: str
     args: tuple[int, ...]  # earlier steps
     value: Any
-    stored: str  # the type in memory of a load or table; "int16" for any other integer that fits it; else ""
+    stored: str  # a load's or table's type in memory; "int16" for another integer that fits int16; else ""
 
 
 FlatFormula = tuple[Step, ...]
 
 
 class Bindings:
-    """What the steps of one operation's listings refer to."""
+    """The views, parameters, tables and error messages that the steps of one operation refer to by index."""
 
     def __init__(self) -> None:
         self.views: list[View] = []

@@ -37,7 +37,7 @@ def centred(x: Expr, zero_point: int) -> Expr:
 
 
 def quantized(steps: Expr, zero_point: int, bounds: Bounds) -> Expr:
-    """Adds the zero point last, where the next op's `centred` can cancel it."""
+    """Clamps and then adds the zero point. In that order, the next op's `centred` can cancel the addition."""
     return clamp(steps, bounds.low - zero_point, bounds.high - zero_point) + parameter(zero_point)
 
 
@@ -47,7 +47,7 @@ def round_half_away(x: Expr, limit: float = 2.0**30) -> Expr:
 
 
 def nearest_integer(x: Expr) -> Expr:
-    """For a float that fits int32. Ties go away from zero; a whole half would round up the float just under a tie."""
+    """Rounds a float that fits int32, with ties away from zero. Adding 0.5 would round up the float just below 0.5."""
     just_under_half = literal(float(np.nextafter(0.5, 0, dtype=x.type)), x.type)
     signed = (
         with_sign_of(just_under_half, x) if x.type == "float32" else select(x < 0.0, -just_under_half, just_under_half)

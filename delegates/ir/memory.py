@@ -27,7 +27,7 @@ ITEM_SIZE = {
 }
 TYPE_NAMES = {np.dtype(name): name for name in ITEM_SIZE}  # far quicker than `dtype.name`
 Kind = Literal["input", "output", "state", "constant", "scratch"]
-"""A function reads its inputs and constants, writes its outputs, and does both to state, which lasts between runs.
+"""A function reads inputs and constants, and writes outputs. It reads and writes state, which lasts between runs.
 
 Scratch holds nothing before or after a run, so the back end places it where it likes.
 """
@@ -70,7 +70,7 @@ def of_tensor(type: str, shape: Shape, subgraph: int, index: int, rounding: str)
 
 
 def of_values(values: Array) -> Constant:
-    """These very values, which travel with the plan."""
+    """A constant whose values are stored in the plan itself."""
     return Constant("literal", TYPE_NAMES[values.dtype], values.shape, (), (("data", values.tobytes()),))
 
 
@@ -81,7 +81,7 @@ def derived(
 
 
 def largest_literal(constant: Constant) -> int:
-    """In bytes, among all that the recipe is made from."""
+    """The size in bytes of the largest literal anywhere in the recipe."""
     return constant.nbytes if constant.function == "literal" else max(map(largest_literal, constant.inputs), default=0)
 
 
@@ -151,7 +151,7 @@ class View(NamedTuple):
 
     @property
     def has_whole_rows(self) -> bool:
-        """Whether it is whole, and its last two axes are its buffer's own."""
+        """Whether the view is its whole buffer, and has the same last two axes as the buffer."""
         return self.is_whole and self.buffer.shape[-2:] == self.shape[-2:]
 
     def as_constant(self) -> Constant:
@@ -168,7 +168,7 @@ class View(NamedTuple):
         return View(self.buffer, self.offset + offset, tuple(shape), steps)
 
     def picked(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> "View | None":
-        """What these strides would pick from a dense copy of this view. None if one of them crosses several axes."""
+        """The view that these strides give on a dense copy of this one. None if a stride crosses several axes."""
         if self.is_dense:
             return self.restrided(shape, strides, offset)
         start = [int(index) for index in np.unravel_index(offset, self.shape)]
@@ -186,7 +186,7 @@ class View(NamedTuple):
         return self.restrided(shape, steps, sum(map(int.__mul__, start, self.strides)))
 
     def memory_order(self) -> tuple[int, ...] | None:
-        """The order of axes, if it is another than their own, under which this view is all of its buffer."""
+        """The transposition that makes this view its whole buffer. None if there is none, or if none is needed."""
         if self.size != self.buffer.size or self.is_dense:
             return None
         moving = iter(sorted((k for k, size in enumerate(self.shape) if size > 1), key=lambda k: -self.strides[k]))
@@ -233,5 +233,5 @@ class View(NamedTuple):
 
 
 def power_of_two_at_most(count: int) -> int:
-    """It is 1 for any count below that."""
+    """Returns 1 if the count is less than 1."""
     return 1 << (max(count, 1).bit_length() - 1)

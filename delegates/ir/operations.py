@@ -1,4 +1,4 @@
-"""The kinds of operation that nodes are lowered to.
+"""The operations that nodes are lowered to, the function that holds them, and helpers to walk and rewrite it.
 
 A computation writes every element of `out` with the value of its formula `expr`, whose loads have the shape of `out`.
 An integer value must fit the type of `out`. It never reads an element that it writes, unless its buffer has just one.
@@ -33,7 +33,7 @@ class Computation:
     node: NodePath  # the profile gives its time to this node, and a failed check names it
     out: View
     expr: Expr
-    # It takes so little of the time that it is better to share code with other sizes than to suit the code to its own.
+    # True if it takes so little time that sharing code with other sizes beats specializing the code.
     is_minor: bool = field(default=False, kw_only=True)
 
     formula_fields: ClassVar[tuple[str, ...]] = ("expr",)
@@ -146,7 +146,7 @@ class MatMul(Computation):
 
 @dataclass(eq=False, slots=True)
 class Softmax(Computation):
-    """`result` is the softmax of beta * source along the last axis, in float32. `passes/softmax.py` expands it."""
+    """`result` is the softmax of beta * source along the last axis, in float32. `expand_softmax` rewrites it."""
 
     source: View
     beta: float = 1.0
@@ -205,7 +205,7 @@ Body = tuple[Operation, ...]
 
 
 class Function(NamedTuple):
-    """What one partition does. Its buffers are those that its operations mention."""
+    """The IR of one partition. Its buffers are the ones that its operations use."""
 
     name: str
     body: Body
@@ -213,7 +213,7 @@ class Function(NamedTuple):
 
 
 def all_operations(body: Iterable[Operation]) -> Iterator[Operation]:
-    """In the order of the text, those inside `If` and `While` included."""
+    """Yields every operation in program order, including those inside `If` and `While`."""
     for operation in body:
         yield operation
         if not isinstance(operation, Computation):
@@ -239,7 +239,7 @@ def buffers_written(operation: Operation) -> set[Buffer]:
 
 
 def overwritten_buffers(function: Function) -> set[Buffer]:
-    """Those whose elements can change once they have a value: state, what loops carry, and what is updated."""
+    """The buffers whose elements are written more than once: state, loop variables, and targets of an Update."""
     found: set[Buffer] = set()
     elements: Counter[Buffer] = Counter()
     for operation in computations(function.body):

@@ -77,7 +77,7 @@ def _body_lines(body: Body, names: BufferNames, indent: str) -> Iterator[str]:
 
 
 def _field_lines(operation: Computation, names: BufferNames) -> Iterator[str]:
-    """Every field that is set, so that a new kind of computation prints with no change here."""
+    """Prints every field that is set, so that a new kind of computation needs no change here."""
     for field in fields(operation)[len(fields(Computation)) :]:
         if (value := getattr(operation, field.name)) is not field.default:
             yield f"{field.name}: {_value_text(value, names)}"

@@ -1,4 +1,4 @@
-"""Checks the rules that passes and back ends rely on. A broken one is our fault, never the model's."""
+"""Checks the invariants that passes and back ends rely on. A failure is a bug in featherlite, never in the model."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _require(holds: object, problem: str) -> None:
 
 
 def _verify_body(body: Body, written: set[Buffer]) -> None:
-    """Adds to `written` what is sure to have been written by the end."""
+    """Adds to `written` the buffers that are certain to have been written by the end of the body."""
     for operation in body:
         try:
             if isinstance(operation, Computation):
@@ -51,7 +51,7 @@ def _verify_body(body: Body, written: set[Buffer]) -> None:
                 _verify_body(operation.test, written)
                 _verify_condition(operation.condition, written)
                 _verify_body(operation.body, after_body := set(written))
-                # A loop may fill a buffer a part at a time. Only its author knows that it runs at all.
+                # A loop may fill a buffer in parts. We trust the lowering rule that such a loop runs at least once.
                 written |= after_body & {each.out.buffer for each in operation.body if isinstance(each, Update)}
         except InvalidFunction as error:
             raise InvalidFunction(f"the {type(operation).__name__} of {path_text(operation.node)}: {error}") from None

@@ -1,4 +1,4 @@
-"""From prepared nodes to the operations of `ir/`. Every back end starts here."""
+"""Lowering translates prepared nodes into the operations of `ir/`. Every back end starts with it."""
 
 import importlib
 import pkgutil

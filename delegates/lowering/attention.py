@@ -46,7 +46,7 @@ def _checked(start: Expr, steps: int, entries: int) -> Expr:
 
 
 def _used_steps(builder: Builder, given: View) -> View:
-    """How many steps count. A position that is lower than the one before it ends the list."""
+    """The number of valid steps. The first position that is lower than the one before it ends the list."""
     (steps,) = given.shape
     if steps == 1:
         return builder.compute(literal(1, "int32"), ())
@@ -66,8 +66,8 @@ def _lower_external_cache(builder: Builder, node: Node, parameters: ExternalCach
     outs = list(map(builder.destination, node.outputs))
     for out, cache in zip(outs, (key_cache, value_cache), strict=True):
         builder.write(out, load(cache))
-    with builder.counted_loop(given.size) as turn:
-        own_step, target = (builder.compute(load(view.restrided((), ()), turn), ()) for view in (steps, targets))
+    with builder.counted_loop(given.size) as index:
+        own_step, target = (builder.compute(load(view.restrided((), ()), index), ()) for view in (steps, targets))
         for out, update in zip(outs, (keys, values), strict=True):
             first = update.sliced(1, 0, 1)
             entry = load(first, broadcast(own_step, first.shape) * parameter(update.strides[1]))

@@ -1,7 +1,7 @@
 """Collects the operations for a partition, and knows where each tensor's values are.
 
-A tensor is a value that never changes. So a view on state is never handed out as a tensor's: it is copied, and
-`passes/copies.py` takes the copy away again wherever that is safe.
+A tensor is a value that never changes, so it never shares memory with state. State is copied when it is read, and
+`remove_copies` later removes the copy where that is safe.
 
 A rule reads each input through `view`, and gives each output its values in one of three ways:
 
@@ -54,9 +54,9 @@ class Builder:
         self._made_once: dict[Hashable, Any] = {}
 
     def view(self, tensor: Tensor) -> View:
-        """Where an input's values are."""
+        """The view that holds an input's values."""
         if tensor not in self._views:
-            if tensor.spec.is_variable and not tensor.is_constant:  # one that a folded node writes never changes
+            if tensor.spec.is_variable and not tensor.is_constant:  # a constant-folded variable never changes
                 return self.copy(self.variable(tensor))
             is_constant = tensor.is_constant
             own = constant(recipe_of_tensor(tensor, self._context)) if is_constant else _memory_of(tensor, "input")
@@ -92,14 +92,14 @@ class Builder:
         return self.reshaped(self._states[place], shape)
 
     def destination(self, tensor: Tensor) -> View:
-        """Where to write an output."""
+        """The view to which an output must be written."""
         if tensor not in self.destinations:
             self.destinations[tensor] = scratch(*_layout(tensor))
         self._views[tensor] = self.destinations[tensor]
         return self.destinations[tensor]
 
     def define(self, tensor: Tensor, view: View) -> None:
-        """Says that an output's values, in C order, are already in this view. They move only if they must."""
+        """Declares that this view already holds an output's values, in C order. They are copied only if necessary."""
         if tensor in self.destinations:
             out = self.destinations[tensor]
             same_order = out.reshaped(view.shape)
@@ -108,7 +108,7 @@ class Builder:
         self._views[tensor] = view.reshaped(shape) or self.destinations.get(tensor) or self.reshaped(view, shape)
 
     def output(self, tensor: Tensor, shape: Shape, fill: Callable[[View], object]) -> None:
-        """Has `fill` write an output under another shape, to a view whose last axis is adjacent in memory."""
+        """Calls `fill` to write an output under another shape. It gets a view whose last axis is contiguous."""
         view = self.destinations[tensor].reshaped(shape) if tensor in self.destinations else None
         if view is not None and view.strides[-1:] in ((), (0,), (1,)):
             self._views[tensor] = self.destinations[tensor]
@@ -138,7 +138,7 @@ class Builder:
         return out
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
-        """Calls `make` unless this body, or one around it, has done so for this key. It may read tensors, not state."""
+        """Caches `make()` by key, for this body and those inside it. `make` may read tensors, but not state."""
         if key not in self._made_once:
             self._made_once[key] = make()
         made: _Made = self._made_once[key]
@@ -160,14 +160,14 @@ class Builder:
         return constant(view.as_constant()) if is_small_constant else self.copy(view)
 
     def reshaped(self, view: View, shape: Shape) -> View:
-        """As `View.reshaped`, with a copy where no strides will do."""
+        """Like `View.reshaped`, but copies the values if no strides can give the shape."""
         reshaped = view.reshaped(shape) or self.dense(view).reshaped(shape)
         assert reshaped is not None
         return reshaped
 
     @contextmanager
     def inner_body(self) -> Iterator[list[Operation]]:
-        """What is lowered inside goes to the list that this yields."""
+        """Operations that are added inside the block go to the list that this yields."""
         outer = self.operations, self._made_once
         self.operations, self._made_once = [], self._made_once.copy()
         yield self.operations
@@ -175,7 +175,7 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        """What is lowered inside runs only if the condition holds. The condition's loads have the shape ()."""
+        """Operations added inside the block run only if the condition is true. Its loads must have the shape ()."""
         holds = self.compute(condition, ())
         with self.inner_body() as body:
             yield
@@ -183,16 +183,16 @@ class Builder:
 
     @contextmanager
     def counted_loop(self, count: int) -> Iterator[Expr]:
-        """What is lowered inside runs `count` times. Yields the turn's number, from 0, with the shape ()."""
+        """Operations added inside the block run `count` times. Yields the loop's index, which has the shape ()."""
         if count == 1:
             yield literal(0, "int32")
             return
-        turn = self.compute(literal(0, "int32"), ())
+        index = self.compute(literal(0, "int32"), ())
         with self.inner_body() as test:
-            goes_on = self.compute(load(turn) < parameter(count), ())
+            goes_on = self.compute(load(index) < parameter(count), ())
         with self.inner_body() as body:
-            yield load(turn)
-            self.write(turn, load(turn) + 1)
+            yield load(index)
+            self.write(index, load(index) + 1)
         self.operations.append(While(self.path, goes_on, test=tuple(test), body=tuple(body)))
 
 
@@ -219,7 +219,7 @@ def along(values: Array | View, axis: int, shape: Shape) -> Expr:
 
 
 def broadcast_scalar(number: Expr, shape: Shape) -> Expr:
-    """A formula whose loads are single numbers, such as a loop's counter, for use under this shape."""
+    """Adapts a formula that loads only single numbers, such as a loop's index, for use under this shape."""
     return with_views(number, lambda view: view.restrided(shape, [0] * len(shape)))
 
 
@@ -234,7 +234,7 @@ def positions(axis: int, shape: Shape) -> Expr:
 
 
 def checked_offset(index: Expr, size: int, stride: int) -> Expr:
-    """index * stride. An index outside range(size) fails the run, and is clamped so that no load strays meanwhile."""
+    """Returns index * stride. An index outside range(size) fails the run, and is clamped to keep loads in bounds."""
     index, failure = as_index(index), f"{STRAY_INDEX} for an axis of size {size}"
     return check(clamp(index, 0, size - 1), (index >= 0) & (index < parameter(size)), failure) * parameter(stride)
 

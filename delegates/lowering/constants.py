@@ -1,4 +1,4 @@
-"""Finds the recipe for a constant: where it lies in the file if it can, so that a plan need not carry the values."""
+"""Builds the recipe for a constant. Where possible it points into the model's file, so the plan holds no values."""
 
 from ...kernels import Context, Tensor
 from ...schema import Array, Model
@@ -51,6 +51,6 @@ def as_signed(constant: Constant) -> Constant:
 
 
 def before_widening(constant: Constant) -> Constant:
-    """The float16 values that float32 ones were made from, if they were. A filter can be packed straight from those."""
+    """The float16 source of float32 values, if they have one. A filter can be packed directly from it."""
     is_widened = constant.function == converted.__name__ and constant.inputs[0].type == "float16"
     return constant.inputs[0] if is_widened else constant

@@ -15,7 +15,7 @@ from ..ir.expr import literal, load, parameter
 from ..ir.memory import View, scratch
 from .builder import Builder, broadcast
 from .movement import pad
-from .pooling import has_modest_padding
+from .pooling import has_small_padding
 from .rules import rule
 from .weighted import (
     Source,
@@ -38,17 +38,17 @@ _MOST_3D_TAPS = 16  # along an axis. The input is copied once for each tap in de
 
 def _accepts(node: Node, parameters: ConvolutionParameters) -> bool:
     is_small = len(parameters.window) == 2 and _reads_few_rows(parameters.data.shape[0], *parameters.window)
-    return is_small and has_constant_filter(parameters) and has_modest_padding(parameters.window)
+    return is_small and has_constant_filter(parameters) and has_small_padding(parameters.window)
 
 
 def _reads_few_rows(batch: int, down: WindowAxis, across: WindowAxis) -> bool:
-    """A back end may keep an address for each row that each output row reads. A lone column counts as one row."""
+    """Limits the row addresses that a back end must store. An image one pixel wide counts as a single row."""
     is_column = across.size == across.outputs == across.taps == 1
     return down.taps <= _MOST_ROWS and batch * (1 if is_column else down.outputs * down.taps) <= _MOST_ROW_READS
 
 
 def _data_and_window(builder: Builder, parameters: ConvolutionParameters) -> tuple[View, Window]:
-    """A PAD just before becomes part of the window. Zeros do not change how a hybrid op quantizes."""
+    """Folds a preceding PAD into the window. The zeros do not change how a hybrid op quantizes its input."""
     data, (down, across) = builder.view(parameters.data), parameters.window
     if padded := builder.padded.get(parameters.data):
         data = padded.source
@@ -149,7 +149,7 @@ def taps_of_phase(weights: View, axis: int, first_tap: int, stride: int) -> View
 
 
 def _gap_pixel(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View) -> View:
-    """The value of the outputs that meet no tap. It is what an input of zeros gives."""
+    """The value of outputs that no tap contributes to, which is the result for an input of zeros."""
     data, tap = parameters.data, weights.sliced(1, 0, 1).sliced(2, 0, 1)
     zero = literal(0, "float32") if data.type == "float32" else parameter(data.zero_point)
     source = source_of(
@@ -185,12 +185,12 @@ def _lower_transposed_conv_2d(builder: Builder, node: Node, parameters: Convolut
 def _accepts_3d(node: Node, parameters: ConvolutionParameters) -> bool:
     if len(parameters.window) != 3:
         return False
-    is_small = all(axis.taps <= _MOST_3D_TAPS for axis in parameters.window) and has_modest_padding(parameters.window)
+    is_small = all(axis.taps <= _MOST_3D_TAPS for axis in parameters.window) and has_small_padding(parameters.window)
     return is_small and isinstance(parameters.arithmetic, FloatArithmetic) and has_constant_filter(parameters)
 
 
 def _stacked_planes(builder: Builder, data: View, deep: WindowAxis) -> Source:
-    """As [batch * output planes, height, width, taps * channels]."""
+    """Returns the input as [batch * output planes, height, width, taps * channels]."""
     batch, _, height, width, channels = data.shape
     before = max(deep.before, 0)
     if before or deep.after:

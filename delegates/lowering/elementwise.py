@@ -22,7 +22,7 @@ _LARGEST_EXPONENT = 16  # each factor adds its rounding error
 
 
 def _can_tabulate(node: Node, parameters: AnyElementwise) -> bool:
-    """Whether the op is the same function for every element, and refuses no value. A root gets its own check."""
+    """Whether the op applies one function to every element and accepts all values. Square roots are checked apart."""
     if isinstance(parameters, ElementwiseParameters) and parameters.refuses_values:
         return False
     if isinstance(parameters, SelectParameters):
@@ -50,7 +50,7 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
     if tabled and node.output.type in EIGHT_BIT:
         value = _lookup(load(tabled.source), tabled.entries, tabled.source.type)
     else:
-        formula = _shortcut(node, parameters) or formula_of(node, parameters)
+        formula = _fast_sum(node, parameters) or formula_of(node, parameters)
         assert formula is not None
         shapes = [tensor.shape for tensor in node.inputs]
         if isinstance(parameters, SelectParameters):
@@ -65,8 +65,8 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
     _write_in_memory_order(builder, node.output, value)
 
 
-def _shortcut(node: Node, parameters: AnyElementwise) -> Formula | None:
-    """A cheaper formula for a quantized sum. Finding one takes a millisecond, which a small tensor would not repay."""
+def _fast_sum(node: Node, parameters: AnyElementwise) -> Formula | None:
+    """A cheaper formula for a quantized sum. The search takes a millisecond, so small tensors skip it."""
     arithmetic = parameters.quantized if isinstance(parameters, ElementwiseParameters) else None
     is_worth_trying = node.output.type in EIGHT_BIT and node.output.size >= _WORTH_A_SEARCH
     return (
@@ -75,7 +75,7 @@ def _shortcut(node: Node, parameters: AnyElementwise) -> Formula | None:
 
 
 def _write_in_memory_order(builder: Builder, output: Tensor, value: Expr) -> None:
-    """Exports from PyTorch transpose before and after many ops. Those cancel if the result stays as its inputs lie."""
+    """Writes the output in its inputs' memory order, so that the transposes in PyTorch exports cancel."""
     views = (part.value for part in loads_in(value) if not part.value.buffer.constant)
     orders = {view.memory_order() for view in views if view.buffer.size >= output.size}
     if output in builder.destinations or len(orders) != 1 or (order := orders.pop()) is None:
@@ -123,7 +123,7 @@ def _tabulate(builder: Builder, node: Node, parameters: AnyElementwise) -> Table
 
 
 def _lookup(x: Expr, entries: Array, source_type: str) -> Expr:
-    """A table that only shifts and clamps, as RELU's and most QUANTIZE's do, is cheaper as arithmetic."""
+    """Looks `x` up in a table. One that only shifts and clamps, as for RELU, is replaced by cheaper arithmetic."""
     values, wide = _PATTERNS.view(source_type).astype(np.int32), entries.astype(np.int32)
     low, high = int(wide.min()), int(wide.max())
     shift = low - int(values[wide == low].max())

@@ -1,7 +1,7 @@
 """A mixture of experts. Weights are read where they lie, and only those of the experts that are chosen.
 
-A route is one token's choice of one expert. Routes run in the order of their experts, so that an expert's weights
-come from memory once however many tokens chose it.
+A route is one token's choice of one expert. Routes are sorted by expert, so each expert's weights are read from memory
+only once.
 """
 
 from ...kernels import Node
@@ -52,7 +52,7 @@ def _lower_experts(builder: Builder, node: Node, parameters: ExpertsParameters) 
 
 
 def _stored(builder: Builder, matrices: ExpertMatrices) -> tuple[View, bool]:
-    """The weights, and whether each byte has two. Int4 stays packed if its blocks are whole bytes."""
+    """Returns the weights, and whether each byte holds two. Int4 stays packed if its blocks fill whole bytes."""
     view = builder.view(matrices.weights)
     if (fields := packed_form(view)) and matrices.depth // matrices.blocks % 2 == 0:
         return constant(fields.bytes), True

@@ -25,7 +25,7 @@ from ..ir.integers import centred, quantized, rescale, round_half_away
 from .rules import VALUE_TYPES
 
 Formula = Callable[..., Expr]
-"""From the inputs' values to the output's."""
+"""A function from the values of an op's inputs to the value of its output."""
 AnyElementwise = ElementwiseParameters | QuantizeParameters | DequantizeParameters | SelectParameters
 _Table = dict[ElementwiseKind, Formula]  # each takes the parameters, and then the inputs
 _CHANGES = sorted(product(range(-2, 3), repeat=2), key=lambda pair: math.hypot(*pair))  # to the two factors
@@ -223,7 +223,11 @@ def formula_of(node: Node, parameters: AnyElementwise) -> Formula | None:
 
 @dataclass(frozen=True)
 class LinearSum:
-    """(a * first + b * second + addend) >> shift, for inputs less their zero points."""
+    """An 8-bit ADD or SUB as (a * first + b * second + addend) >> shift, on inputs minus their zero points.
+
+    The NumPy kernel rounds three times, which costs far more. Rounding once nearly always gives the same result, and
+    `linear_sum` searches for constants with which it does so for every pair of inputs.
+    """
 
     arithmetic: QuantizedSum
     first: int

@@ -1,4 +1,4 @@
-"""The gated delta rule, a chunk of steps at a time, so that the state meets matrix products and not single rows.
+"""The gated delta rule. It works on a chunk of steps at a time, so that the state is updated by matrix products.
 
 With S the state before a chunk, and decay[i, j] the product of the decays of the steps after j up to i:
 
@@ -50,7 +50,7 @@ def _lower_gated_delta(builder: Builder, node: Node, parameters: GatedDeltaParam
 
 
 def _padded(builder: Builder, sequence: View, steps: int) -> View:
-    """Steps of zeros change nothing."""
+    """Pads a sequence with steps of zeros, which leave the state unchanged."""
     if sequence.shape[2] == steps:
         return sequence
     out = scratch("float32", (*sequence.shape[:2], steps, sequence.shape[3]))
@@ -69,7 +69,7 @@ def _where(mask: Array, value: Expr, shape: Shape) -> Expr:
 
 
 def _decays(builder: Builder, log_decay: View) -> View:
-    """[..., i, j] for the steps from j to i. Each is summed apart, as differences of running sums would lose bits."""
+    """The decay from step j to step i, as [..., i, j]. Each has its own sum, as subtracting sums loses precision."""
     *heads, length, _ = log_decay.shape
     shape = (*heads, length, length, length + 1)
     last, step, first = np.ogrid[:length, :length, : length + 1]
@@ -79,7 +79,7 @@ def _decays(builder: Builder, log_decay: View) -> View:
 
 
 def _inverse(builder: Builder, matrix: View) -> View:
-    """Of I plus what lies below the diagonal. The inverses of diagonal blocks give those of twice the size."""
+    """Inverts I plus the strictly lower triangle of `matrix`, by doubling the size of inverted diagonal blocks."""
     shape, size = matrix.shape, 2
     row, column = np.ogrid[: shape[2], : shape[3]]
 

@@ -111,7 +111,7 @@ def _lower_set_item(builder: Builder, node: Node, parameters: SetItemParameters)
 
 @rule(UnusedParameters, lambda node, _: True, operands=lambda node: ())
 def _lower_unused(builder: Builder, node: Node, parameters: UnusedParameters) -> None:
-    """For the nodes that setting an item makes needless. There is nothing to compute."""
+    """Nodes that were replaced by a list update have nothing to compute."""
 
 
 @rule(

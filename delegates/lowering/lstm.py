@@ -40,7 +40,7 @@ def _of_gate(lstm: Lstm, sums: View, position: int) -> Expr:
 
 
 class RealCell(NamedTuple):
-    """With float or hybrid weights."""
+    """An LSTM cell with float or hybrid weights."""
 
     builder: Builder
     lstm: Lstm
@@ -90,7 +90,7 @@ class RealCell(NamedTuple):
 
 
 class IntegerCell(NamedTuple):
-    """With int8 inputs and weights, and neither peepholes nor normalization."""
+    """An LSTM cell with int8 inputs and weights, and neither peepholes nor normalization."""
 
     builder: Builder
     lstm: Lstm
@@ -144,7 +144,7 @@ def _curve(table: Callable[..., Array], *fraction_bits: int) -> View:
 
 
 def _on_curve(curve: View, x: Expr, shape: Shape) -> Expr:
-    """A curve has an entry for each int16, by its bit pattern."""
+    """Looks `x` up in a table that has an entry for each int16, indexed by bit pattern."""
     return looked_up(curve, x & 0xFFFF, shape)
 
 

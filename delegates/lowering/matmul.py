@@ -25,7 +25,7 @@ from .weighted import (
 )
 
 _SHORTEST_LINE = 16  # shorter runs of rows are joined, as they would not fill the tiles
-_FEW_ROWS = 8  # these read the weights as they lie, as a matrix product would first have to transpose them
+_FEW_ROWS = 8  # up to this many rows read the weights in place, which saves transposing them
 
 
 def _multiply_rows(builder: Builder, node: Node, parameters: WeightedParameters, data: View, matrix: View) -> None:

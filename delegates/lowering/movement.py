@@ -94,7 +94,7 @@ def _lower_pad(builder: Builder, node: Node, parameters: PadParameters) -> None:
 
 
 def rearrange(builder: Builder, node: Node, move: Callable[[View, View], None]) -> None:
-    """For an op that copies the values of input 0 about, as `move(source, out)` does.
+    """Lowers an op that only moves the values of input 0, by calling `move(source, out)`.
 
     If the values were dequantized from bytes, the bytes are moved too. A QUANTIZE that follows can then read those,
     and the move of the floats becomes dead code.
@@ -109,7 +109,7 @@ def rearrange(builder: Builder, node: Node, move: Callable[[View, View], None]) 
 @rule(MirrorPadParameters, _moves_plain_values)
 def _lower_mirror_pad(builder: Builder, node: Node, parameters: MirrorPadParameters) -> None:
     def move(source: View, out: View) -> None:
-        """The middle comes first. Then, from the last axis back, each margin mirrors what is already there."""
+        """Writes the middle first. Then, from the last axis to the first, each margin mirrors what is written."""
         middles = [out]
         for axis, (before, _) in enumerate(parameters.paddings):
             middles.append(middles[-1].sliced(axis, before, source.shape[axis]))

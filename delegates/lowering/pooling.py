@@ -22,14 +22,14 @@ _MOST_TAPS = 2**16  # so that sums of int16 fit int32
 _MOST_ARGMAX_TAPS = 16  # they are unrolled
 
 
-def has_modest_padding(window: Window) -> bool:
-    """Padding takes real memory here, so a window far larger than its input is left to NumPy."""
+def has_small_padding(window: Window) -> bool:
+    """Padding takes memory here, so a window that is far larger than its input runs on NumPy instead."""
     return all(max(axis.before, axis.after) <= axis.size + 64 for axis in window)
 
 
 def _accepts(node: Node, parameters: PoolParameters) -> bool:
     taps = math.prod(axis.taps for axis in parameters.window)
-    return node.output.type in ("float32", *RANGES) and has_modest_padding(parameters.window) and taps < _MOST_TAPS
+    return node.output.type in ("float32", *RANGES) and has_small_padding(parameters.window) and taps < _MOST_TAPS
 
 
 def _pooled(builder: Builder, node: Node, window: Window, combine: Literal["add", "max"], neutral: float) -> Expr:

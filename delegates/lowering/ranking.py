@@ -21,7 +21,7 @@ from .movement import pad
 from .rules import rule
 
 NO_KEY = -(2**63)
-"""Below every key."""
+"""Compares lower than every real key."""
 _MOST_KEPT = 512  # the work grows with the square of k
 _FEW = 64  # up to this many keys, comparing every pair is the quickest way
 _LOWEST, _HIGHEST = INT32_RANGE
@@ -29,7 +29,7 @@ _MOST_DETECTIONS = 256  # each takes a pass over the anchors
 
 
 def key_of(value: Expr, position: Expr) -> Expr:
-    """The larger value has the larger key, and of two equal ones the earlier. NaN is below all numbers."""
+    """A larger value gets a larger key. Among equal values the earlier one does. NaN is below all numbers."""
     if value.type == "float32":
         bits = value.bits_as("int32")
         size = bits & _HIGHEST
@@ -42,7 +42,7 @@ def position_in(key: Expr) -> Expr:
 
 
 def ranks_of(builder: Builder, keys: View) -> View:
-    """For [rows, count] keys, how many in its row are larger than each."""
+    """For each of the [rows, count] keys, the number of larger keys in its row."""
     rows, count = keys.shape
     shape = (rows, count, count)
     is_larger = broadcast(keys.with_axis(2), shape) > broadcast(keys.with_axis(1), shape)
@@ -50,7 +50,7 @@ def ranks_of(builder: Builder, keys: View) -> View:
 
 
 def order_of(builder: Builder, ranks: View, k: int) -> View:
-    """As [rows, k], where in its row each of the first k ranks is."""
+    """The positions in each row of the k highest ranks, as [rows, k]."""
     rows, count = ranks.shape
     shape = (rows, k, count)
     found = select(broadcast(ranks.with_axis(1), shape).equals(positions(1, shape)), positions(2, shape), 0)
@@ -69,7 +69,7 @@ def _largest_by_ranking(builder: Builder, keys: View, k: int) -> View:
 def _largest(builder: Builder, keys: View, k: int, group: int, levels: int) -> View:
     """The k largest of each row, in order. Each key lies at its position modulo the row's length.
 
-    They are all in the k groups whose own largest keys are largest, and finding those is the same problem, smaller.
+    The k largest keys lie in the k groups with the largest maximums, which a recursive call finds.
     """
     if not levels:
         return _largest_by_ranking(builder, keys, k)
@@ -115,7 +115,7 @@ def _real(tensor: Tensor, raw: Expr) -> Expr:
 
 
 def _corners(builder: Builder, offsets: Tensor, parameters: DetectionParameters) -> View:
-    """As [4, anchors]. Offsets of 8 bits go through tables in float64, which gives the very bits of the kernel."""
+    """Decodes the boxes, as [4, anchors]. 8-bit offsets use float64 tables, to match the NumPy kernel exactly."""
     shape = (2, offsets.shape[1])
     stored = builder.reshaped(builder.view(offsets), offsets.shape[1:]).transposed((1, 0))
     raw_moves, raw_growths = (load(stored.sliced(0, first, 2)) for first in (0, 2))
@@ -145,7 +145,7 @@ def _overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
 
 
 def _candidates(builder: Builder, tensor: Tensor, scores: View, parameters: DetectionParameters) -> View:
-    """Keys of the [groups, anchors] that reach the least score. A box competes only within its group."""
+    """The keys of boxes that reach the score threshold, as [groups, anchors]. Boxes compete only within a group."""
     if parameters.is_per_class:
         raw = scores.transposed((1, 0))
     else:
@@ -160,7 +160,7 @@ def _candidates(builder: Builder, tensor: Tensor, scores: View, parameters: Dete
 
 
 def _suppress(builder: Builder, keys: View, corners: View, parameters: DetectionParameters) -> View:
-    """The keys that are kept, best first, and then NO_KEY."""
+    """Non-maximum suppression. Returns the keys that are kept, best first, padded with NO_KEY."""
     row, limit = (1, keys.shape[1]), parameters.max_detections
     kept = builder.compute(literal(NO_KEY, "int64"), (limit,))
     leaders, count = builder.reduce("max", load(keys), keys.shape, axes=[1]), builder.compute(literal(0, "int32"), ())

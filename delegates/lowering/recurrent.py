@@ -50,7 +50,7 @@ def integer_product(
 
 
 def real_weights(builder: Builder, tensor: Tensor) -> View:
-    """Float or hybrid weights that multiply value by value."""
+    """Float or hybrid weights as floats, for an elementwise product."""
     if tensor.type == "float32":
         return builder.view(tensor)
     steps, scales = stacked(builder, [tensor]).as_constant(), builder.constant(row_scales(tensor)).as_constant()
@@ -58,7 +58,7 @@ def real_weights(builder: Builder, tensor: Tensor) -> View:
 
 
 def stacked(builder: Builder, tensors: Sequence[Tensor]) -> View:
-    """Constant tensors, one after another along their first axis."""
+    """Concatenates constant tensors along their first axis."""
     parts = [as_signed(builder.view(tensor).as_constant()) for tensor in tensors]
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
     return constant(derived(concatenated, parts[0].type, shape, *parts) if len(parts) > 1 else parts[0])
@@ -79,7 +79,7 @@ def _accepts_svdf(node: Node, parameters: SvdfParameters) -> bool:
 
 
 def _newest(builder: Builder, parameters: SvdfParameters) -> Expr:
-    """What each filter remembers of this input, as [batch, filters, 1]."""
+    """The value that each filter adds to its state for this input, as [batch, filters, 1]."""
     data, weights = parameters.data, [parameters.feature_weights]
     rows, order = builder.view(data).with_axis(0).with_axis(0), (2, 3, 1)
     if parameters.to_state is None:

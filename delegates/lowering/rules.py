@@ -54,12 +54,12 @@ def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
 
 
 def fits_in_buffer(tensor: Tensor) -> bool:
-    """Whether a buffer can hold it: it has a numeric type, a sane zero point, and is neither empty nor vast."""
+    """Whether the tensor has a numeric type and a valid zero point, and is neither empty nor too large."""
     low, high = RANGES.get(tensor.type, (-128, 255))
-    is_modest = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
+    is_small = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
     if tensor.type == "complex64":
-        return is_modest and 2 * tensor.size <= _MOST_ELEMENTS and not tensor.is_constant
-    return is_modest and tensor.dtype in TYPE_NAMES and low <= tensor.zero_point <= high
+        return is_small and 2 * tensor.size <= _MOST_ELEMENTS and not tensor.is_constant
+    return is_small and tensor.dtype in TYPE_NAMES and low <= tensor.zero_point <= high
 
 
 def can_lower(node: Node) -> bool:
@@ -79,7 +79,7 @@ def lower(partition: Partition) -> Function:
 
 
 def lower_nodes(builder: Builder, nodes: Sequence[Node]) -> None:
-    """For a partition's nodes, or those of a graph that the node at `builder.path` calls."""
+    """Lowers the nodes of a partition, or of a graph that the node at `builder.path` calls."""
     set_destinations_in_joins(builder, nodes)
     callers = builder.path
     for node in nodes:
@@ -109,13 +109,16 @@ def part_views(node: Node, parameters: JoinParameters, whole: View) -> list[View
 
 
 def is_repeat(node: Node, parameters: JoinParameters) -> bool:
-    """Whether it joins one tensor to itself, as each layer of a language model does its mask."""
+    """Whether the node concatenates one tensor with itself, as the layers of a language model do with their mask."""
     is_plain = not parameters.is_new_axis and all(entries is None for entries in parameters.tables)
     return is_plain and len(set(node.inputs)) == 1 < len(node.inputs)
 
 
 def set_destinations_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
-    """Comes before the nodes are lowered. It goes from the last back, so nested joins share the outermost's memory."""
+    """Arranges for the inputs of each CONCATENATION or PACK to be computed inside its output, with no copy.
+
+    This runs before the nodes are lowered. It goes backwards, so that nested joins share the outermost one's memory.
+    """
     computed = {output for node in nodes for output in node.outputs}
     for node in reversed(nodes):
         if isinstance(parameters := parameters_of(node), JoinParameters) and not is_repeat(node, parameters):

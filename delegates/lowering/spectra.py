@@ -1,7 +1,7 @@
 """Fourier and Hadamard transforms, and the parts of complex numbers.
 
-A transform is a few passes, each a product with small constant matrices. That takes more multiplies than butterflies
-do, but they run at the full speed of the matrix kernels, on whole registers, for any length and any number of frames.
+A transform takes a few passes, each a product with small constant matrices. That needs more multiplications than FFT
+butterflies, but runs at the full speed of the matrix kernels for any length and any number of frames.
 """
 
 import math
@@ -39,8 +39,8 @@ def _radices(length: int) -> list[int]:
 
 def _accepts_fft(node: Node, parameters: RealFftParameters) -> bool:
     *rows, length = parameters.lengths
-    is_modest = length <= _LONGEST and _radices(length)[0] ** 2 <= _LARGEST_MATRIX and math.prod(rows) <= _MOST_ROWS
-    return node.input(0).type == "float32" and len(rows) <= 1 and is_modest
+    is_small = length <= _LONGEST and _radices(length)[0] ** 2 <= _LARGEST_MATRIX and math.prod(rows) <= _MOST_ROWS
+    return node.input(0).type == "float32" and len(rows) <= 1 and is_small
 
 
 @rule(RealFftParameters, _accepts_fft)

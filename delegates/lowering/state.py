@@ -40,7 +40,7 @@ def _is_value(tensor: Tensor) -> bool:
 
 
 def _can_inline(callee: Callee, results: Mapping[int, Tensor], changing: Set[int] = frozenset()) -> bool:
-    """`results` has, by position, the tensors whose shapes the results must have.
+    """Whether a called graph can be inlined. `results` maps positions to tensors whose shapes its results must have.
 
     `changing` has the positions of the arguments that a loop changes, and that so cannot be taken as constants.
     """
@@ -63,13 +63,13 @@ def _inline(builder: Builder, callee: Callee, arguments: Mapping[int, View]) -> 
 
 
 def _views_of(builder: Builder, arguments: Sequence[Tensor], callees: Sequence[Callee]) -> dict[int, View]:
-    """By position, for the arguments that a callee reads. Constant ones are already part of its inlined graph."""
+    """The views of the arguments that a callee reads, by position. Constants are already in its inlined graph."""
     used = sorted({position for callee in callees for position in callee.used_positions})
     return {k: builder.view(arguments[k]) for k in used if not arguments[k].is_constant}
 
 
 def _carried(node: Node, parameters: WhileParameters) -> dict[int, Tensor]:
-    """The arguments that change from turn to turn."""
+    """The arguments that change from one iteration to the next."""
     kept = parameters.body.passed_through()
     return {position: tensor for position, tensor in enumerate(node.inputs) if kept.get(position) != position}
 
@@ -96,7 +96,7 @@ def _lower_while(builder: Builder, node: Node, parameters: WhileParameters) -> N
         goes_on = builder.copy(answer.restrided((), ()))
     with builder.inner_body() as body:
         results = _inline(builder, parameters.body, arguments)
-        # A result may be a view on any carried value, so none is overwritten until all have been read.
+        # A result may be a view on any loop variable, so all are read before any is overwritten.
         following = {position: builder.copy(builder.view(results[position])) for position in carried}
         for position, view in following.items():
             builder.write(carried[position], load(view))
@@ -152,7 +152,7 @@ def _has_plain_name(name: Hashable) -> bool:
 
 
 def _memory(builder: Builder, name: Hashable, type: str, shape: Shape) -> tuple[View, View]:
-    """The variable's header, and where it keeps values of this type and size."""
+    """Returns the variable's header, which records its type and shape, and its memory for this type and size."""
     assert isinstance(name, VariableName | int)
     parts = (name,) if isinstance(name, int) else (name.container, name.name)
     header = builder.state(("header", *parts), "int32", (HEADER_SIZE,))
@@ -171,7 +171,7 @@ def _has_type_and_size_of(header: View, memory: View) -> Expr:
 
 
 def zeroed_if_unset(builder: Builder, name: VariableName, type: str, shape: Shape) -> View:
-    """The memory of a variable that an op keeps for itself."""
+    """The memory of a variable that belongs to one op. It is filled with zeros on first use."""
     header, memory = _memory(builder, name, type, shape)
     with builder.when(~_has_type_and_size_of(header, memory)):
         _assign(builder, header, memory, literal(0, type))

@@ -36,13 +36,13 @@ class Source(NamedTuple):
 
 
 def as_centred(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bool) -> Source:
-    """As int16, less the zero points, so that padding is plain zero. Values along `axes` share a scale."""
+    """Quantizes to int16 and subtracts the zero points, so padding is zero. Values along `axes` share a scale."""
     steps, scales, _ = (_asymmetric if asymmetric else _symmetric)(builder, data, axes)
     return Source(builder.compute(steps, data.shape, "int16"), scales)
 
 
 def as_bytes(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bool) -> Source:
-    """As int8, which many CPUs multiply twice as fast. The ops that read one input share the work."""
+    """Quantizes to int8, which many CPUs multiply twice as fast. Ops that read the same input share the result."""
 
     def quantize() -> Source:
         steps, scales, zero_points = (_asymmetric if asymmetric else _symmetric)(builder, data, axes)
@@ -53,7 +53,7 @@ def as_bytes(builder: Builder, data: View, axes: tuple[int, ...], asymmetric: bo
 
 
 def with_padding(builder: Builder, source: Source, window: Window) -> tuple[Source, Window]:
-    """A window pads with a constant, so a zero point that is only known at run time is written around the image."""
+    """Writes the padding out if the zero point is known only at run time, since a window pads with a constant."""
     if source.zero_points is None or not any(axis.is_padded for axis in window):
         return source, window
     down, across = (replace(axis, size=axis.before + axis.size + axis.after, before=0) for axis in window)
@@ -64,12 +64,12 @@ def with_padding(builder: Builder, source: Source, window: Window) -> tuple[Sour
 
 
 def _nearest(x: Expr, low: Expr, high: Expr) -> Expr:
-    """The bound comes first, to drop the NaN that 0 * infinity gives in a row too small to have a scale."""
+    """Clamps and rounds. The bound is the first argument, which drops the NaN from 0 * infinity in a tiny row."""
     return nearest_integer(minimum(high, maximum(low, x)))
 
 
 def _nan_as_infinity(x: Expr, axes: tuple[int, ...]) -> Expr:
-    """So that a NaN spoils the scale of its row. That of an image ignores it, as most outputs never read that pixel."""
+    """Makes a NaN affect its row's scale. An image's scale ignores NaN, as most outputs never read that pixel."""
     return minimum(literal(math.inf, "float32"), x) if len(axes) == 1 else x
 
 
@@ -100,7 +100,7 @@ def _asymmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Ex
 
 
 def has_plain_arithmetic(parameters: WeightedParameters) -> bool:
-    """Float32, or integer sums that fit 32 bits."""
+    """Whether the op sums in float32, or in integers that fit 32 bits."""
     arithmetic = parameters.arithmetic
     if isinstance(arithmetic, IntegerArithmetic):
         is_centred = parameters.data.type != "int16" or arithmetic.input_zero_point == 0
@@ -203,7 +203,7 @@ def convolve(
 
 
 def weights_of(builder: Builder, parameters: WeightedParameters) -> View:
-    """What the constant weights stand for, in the tensor's own shape."""
+    """The constant weights, converted to the type that the product uses, in the tensor's own shape."""
     arithmetic, stored = parameters.arithmetic, builder.view(parameters.weights).as_constant()
     if isinstance(arithmetic, BlockwiseArithmetic) and arithmetic.zero_points is not None:
         blocks = (builder.constant(values).as_constant() for values in (arithmetic.scales, arithmetic.zero_points))

@@ -1,1 +1,1 @@
-"""Machine code for this graph on this CPU, generated through LLVM."""
+"""The native back end, which generates machine code for a graph and the host CPU through LLVM."""

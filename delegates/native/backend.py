@@ -31,7 +31,7 @@ class NativeBackend:
 
     def __init__(self, level: Level, threads: int, planner: Planner) -> None:
         self.level, self._planner = level, planner
-        self._threads = min(threads, usable_cores())  # more would only spin in one another's way, or use up a quota
+        self._threads = min(threads, usable_cores())  # extra threads would compete for cores or for a CPU quota
         self._workers = Workers(self._threads - 1)
 
     def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:

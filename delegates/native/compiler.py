@@ -34,7 +34,7 @@ _ARM_ADR, _ARM_REACH, _PAGE = 0x10000000, 2**20, 4096
 
 
 def module_text(spec: Spec, target: Target, machine: Machine | None = None) -> str:
-    """The machine is by default this one. Python calls only the driver, so kernels have one convention everywhere."""
+    """A kernel's LLVM IR, by default for this machine. Only the driver needs the system's calling convention."""
     machine = machine or machine_for(target)
     convention = machine.entry_convention if isinstance(spec, RunSpec | ServeSpec) else "ccc"
     return spec.generate(target).text("kernel", convention, f'{_ATTRIBUTES} "tune-cpu"="{machine.tuned_for}"')
@@ -46,7 +46,7 @@ def target_machine(machine: Machine) -> Any:
 
 
 class Compiler:
-    """One for each target, shared by the whole process. Only LLVM's code generator runs, no optimizer.
+    """Compiles for one target, and is shared by the process. It runs LLVM's code generator, but not its optimizer.
 
     LLVM is never called from the main thread, where Ctrl-C could leave llvmlite's lock held for good.
     """
@@ -90,9 +90,9 @@ class Compiler:
 
 
 def _object_file(generator: Any, module: Any) -> bytes:
-    """llvmlite's `emit_object` holds one lock for the whole process, so with it kernels compile one at a time.
+    """Compiles a module without taking llvmlite's global lock, so that kernels can compile in parallel.
 
-    Going round the lock takes llvmlite's private names, which we use only in the releases that we have tested.
+    Avoiding the lock needs llvmlite's private names, so we do it only in releases that we have tested.
     """
     import llvmlite
 
@@ -128,7 +128,11 @@ class _Section(NamedTuple):
 
 
 def machine_code(elf: bytes) -> bytes:
-    """The function comes first, and its constants follow."""
+    """Turns an ELF object with one function into position-independent code, followed by its constants.
+
+    A kernel calls nothing, so only a few kinds of relocation occur. With those applied here, a warm start needs no
+    LLVM.
+    """
     (first,), (count,) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
     sections = [_Section(*_SECTION_HEADER.unpack_from(elf, first + k * _SECTION_HEADER.size)) for k in range(count)]
     loaded = [k for k, section in enumerate(sections) if section.type == _PROGRAM_BITS and section.flags & _IS_LOADED]

@@ -1,13 +1,13 @@
-"""The native functions that walk a plan's instructions, alone or with worker threads.
+"""The driver: generated functions that execute a plan's instructions, alone or with worker threads.
 
 The caller and its workers share a team's memory, in int64 words:
 
     the caller's part     is a run on, the next free task, the PARALLEL instruction that is under way
     a worker's mailbox    state, its first task
 
-Thread k starts with task k, so that its rows stay in its own cache from one phase to the next. Further tasks go to
-whoever is free. The caller takes back any task that no worker has claimed. So it never waits for a worker that is
-asleep, late, or lost in a fork; and a worker touches a plan only while the caller waits.
+Thread k starts with task k, so that its rows stay in its own cache from one phase to the next. Any free thread takes
+the other tasks. The caller runs every task that no worker has claimed, so it never waits for a worker that is asleep,
+late, or lost in a fork. A worker touches a plan only while the caller is in that phase.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .targets import Target
 _CYCLES_BETWEEN_PAUSES = 50_000_000
 _IDLE, _POSTED, _CLAIMED = range(3)
 _STATE, _FIRST_TASK = 0, WORD
-_IS_ON, _NEXT_TASK, _PHASE = 0, 8 * WORD, 9 * WORD  # idle workers watch the first, so it has a cache line to itself
+_IS_ON, _NEXT_TASK, _PHASE = 0, 8 * WORD, 9 * WORD  # idle workers poll the first, so it has its own cache line
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RunSpec:
         with f.when(opcode.compare("uge", len(OPCODES)), then=fetch):
             _call(instruction)
         with f.when(opcode.compare("eq", PARALLEL), then=fetch):
-            _share_out(target, instruction, team)
+            _run_in_parallel(target, instruction, team)
         with f.when(opcode.compare("eq", END), then=leave):
             position.store(status := _word(instruction, 1))
             samples = _word(f.arguments[0], 2)
@@ -75,7 +75,7 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class ServeSpec:
-    """serve(own mailbox, team, spins): runs tasks, and returns after `spins` looks with no run on."""
+    """serve(own mailbox, team, spins): runs tasks, and returns once it has polled `spins` times with no run active."""
 
     def generate(self, target: Target) -> Function:
         f = Function("ptr", "ptr", "i64")
@@ -120,7 +120,7 @@ def _call(instruction: Value) -> None:
     instruction.f.line(f"call void {kernel.name}({words}, {table}, {_word(instruction, 3)})")
 
 
-def _share_out(target: Target, phase: Value, team: Value) -> None:
+def _run_in_parallel(target: Target, phase: Value, team: Value) -> None:
     f, helpers = phase.f, _word(phase, 3)
     team.store(phase, _PHASE)
     team.store(helpers + 1, _NEXT_TASK)
@@ -136,7 +136,7 @@ def _share_out(target: Target, phase: Value, team: Value) -> None:
 
 
 def _work(first_task: Value, team: Value) -> None:
-    """Runs one task, and then free ones until none is left."""
+    """Runs one task, and then takes unclaimed ones until none is left."""
     f, phase = team.f, team.load("ptr", offset=_PHASE)
     number, again, done = f.stack_memory(WORD), f.label(), f.label()
     number.store(first_task)
@@ -145,7 +145,7 @@ def _work(first_task: Value, team: Value) -> None:
     task = _word(phase, 1, "ptr").at(number.load("i64") * (2 * WORD))
     with f.loop_if_any(_word(task, 1)) as index:
         _call(_word(task, 0, "ptr").at(index * INSTRUCTION_BYTES))
-    # With a task for each thread, looking for another would only move a cache line about.
+    # With one task for each thread, looking for another would only cause cache traffic.
     f.branch(_word(phase, 2).compare("sgt", _word(phase, 3) + 1), take := f.label(), done)
     f.start(take)
     number.store(following := f.emit(f"atomicrmw add {team.at(_NEXT_TASK)}, i64 1 monotonic", "i64"))

@@ -1,4 +1,4 @@
-"""What running machine code needs from the system. Its memory is never writable and executable at the same time."""
+"""Executable memory, and permission to use AMX. No memory is writable and executable at the same time."""
 
 import ctypes
 import mmap
@@ -45,7 +45,7 @@ def _libc() -> ctypes.CDLL:
 
 @cache
 def may_use_amx() -> bool:
-    """Asks Linux on x86-64 to keep AMX's registers for this process. Without consent, their first use is fatal."""
+    """Asks Linux on x86-64 for permission to use AMX. Without it, the first AMX instruction kills the process."""
     return not _libc().syscall(*map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _AMX_REGISTERS)))
 
 

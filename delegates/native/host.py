@@ -9,7 +9,7 @@ from .targets import LEVELS, Target
 
 
 class _ArmFeature(NamedTuple):
-    """How each system is asked for it."""
+    """How to ask each operating system whether the CPU has a feature."""
 
     linux: tuple[int, int]  # an entry of the auxiliary vector, and a bit of that
     macos: bytes
@@ -79,7 +79,7 @@ def _has_arm_feature(feature: _ArmFeature) -> bool:
 
 @cache
 def host_levels() -> list[Target]:
-    """Best first."""
+    """The instruction sets that this CPU has, best first."""
     architecture, features = _architecture(), _host_features()
     return [t for t in LEVELS.values() if t.architecture in (None, architecture) and features.issuperset(t.features)]
 

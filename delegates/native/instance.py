@@ -1,4 +1,4 @@
-"""A plan with its code and constants loaded, and then bound to memory: one native call."""
+"""Loads a plan's code and constants, binds them to memory, and runs them in one native call."""
 
 import ctypes
 from collections import defaultdict, deque
@@ -15,7 +15,7 @@ from ..ir.memory import Place
 from ..protocol import SHORTCUT_REFUSED, Block, Memory, Stacked
 from ..timing import seconds_for
 from ..weights import Weights
-from . import packing  # noqa: F401  # a plan's recipes name its makers
+from . import packing  # noqa: F401  # importing it registers the functions that a plan's recipes name
 from .executable import Executable
 from .plan import (
     CLEAR,
@@ -47,7 +47,7 @@ Fallback = Callable[[], "NativeProgram"]
 
 
 class NativeProgram:
-    """It never changes, and holds no memory that a run writes."""
+    """A plan with its code and constants loaded. It never changes, and holds no memory that a run writes."""
 
     def __init__(self, plan: Plan, weights: Weights, workers: Workers, fallback: Fallback | None = None) -> None:
         self.fallback, self.fusions = fallback, plan.fusions
@@ -77,7 +77,7 @@ class _CopiedMemory:
 
 
 class NativeInstance:
-    """Holds every array that its words point into."""
+    """A program bound to memory. It keeps alive every array that its words point into."""
 
     def __init__(self, program: NativeProgram, scratch: Array, memory: Memory, is_private: bool = False) -> None:
         plan, self._program, self._memory = program.plan, program, memory
@@ -146,11 +146,11 @@ class NativeInstance:
         return NativeInstance(self._program, aligned_bytes(self._program.scratch_bytes), memory, is_private=True)
 
     def resume(self, position: int) -> int:
-        """Goes on from a pause in a loop. Returns where it paused next, or DONE or FAILED at the end."""
+        """Resumes a paused loop. Returns the position of the next pause, or DONE or FAILED at the end."""
         return int(self._driver(_Job(position, self._workers.team)))
 
     def _has_refused_a_shortcut(self) -> bool:
-        """Any other failure may then come from what the shortcut spoiled."""
+        """If so, other failed checks may only be a consequence of the shortcut's wrong values."""
         failures = zip(self._flags, self._program.plan.failures, strict=True)
         return any(is_set and failure.message == SHORTCUT_REFUSED for is_set, failure in failures)
 
@@ -166,7 +166,7 @@ class NativeInstance:
             raise self._memory.error_at(*self._program.plan.failures[flag])
 
     def profile(self) -> dict[NodePath, float]:
-        """On one thread, so the times add up to the work done and not to the time it takes."""
+        """Runs on one thread, so the times add up to CPU time and not to elapsed time."""
         alone = np.full(2 * INSTRUCTION_WORDS, END, np.int64)
         run = partial(self._driver, _Job(address_of(alone), self._workers.team))
         nothing = alone[:INSTRUCTION_WORDS].tolist()

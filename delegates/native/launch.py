@@ -22,7 +22,8 @@ class Border(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """For each tap, row y of image n has `span` values at offset + n*batch_step + (y*stride + tap)*row_step.
+    """Memory that a launch uses. For each tap, row y of image n has `span` values, which start at offset + n*batch_step
+    + (y*stride + tap)*row_step.
 
     Each tap is one of the kernel's slots. It reads padding where y*stride + tap is outside range(height).
     """
@@ -47,7 +48,7 @@ class Operand(NamedTuple):
 
     @classmethod
     def of_whole(cls, view: View, height: int = 1) -> "Operand":
-        """For memory that every row uses alike."""
+        """An operand that is the same memory for every row."""
         return cls(view.buffer, view.offset, batch_step=0, row_step=0, span=None, height=height)
 
     @property
@@ -92,12 +93,12 @@ class Launch:
 
     @property
     def units(self) -> int:
-        """How many there are of what `split` divides."""
+        """The number of units that `split` can divide."""
         assert self.split is not None
         return sum(self.sizes[part.size] for part in (self.split, self.split.then) if part)
 
     def with_workspace(self, size: int) -> "Launch":
-        """With one of this many bytes, if any, as its last input."""
+        """Adds a workspace of `size` bytes as the last input, unless the size is zero."""
         if not size:
             return self
         workspace = Buffer("uint8", (size,))
@@ -105,7 +106,7 @@ class Launch:
         return replace(self, inputs=inputs, workspace=workspace, split=self.split and self.split.with_fixed_operand())
 
     def piece(self, start: int, stop: int) -> "Launch":
-        """The launch that does this stretch of the units, with the same bits. Kernels count on having some work."""
+        """The launch that computes only these units, with identical results. The range must not be empty."""
         assert self.split is not None and start < stop
         sizes, operands = self.sizes.copy(), self.operands
         for part in filter(None, (self.split, self.split.then)):
@@ -126,7 +127,7 @@ def row_count(buffer: Buffer) -> int:
 
 
 class RowMap(NamedTuple):
-    """An operand that stays inside one row for each tap, and moves forward through the rows."""
+    """Which rows of a buffer an operand uses. It exists only if each tap stays in one row and the rows ascend."""
 
     first: int
     batch_step: int
@@ -162,7 +163,7 @@ def row_map(launch: Launch, operand: Operand) -> RowMap | None:
     return RowMap(first, operand.batch_step // length, operand.row_step // length, operand, launch.height)
 
 
-def writes_in_step(launch: Launch, rows: RowMap | None) -> bool:
+def writes_row_by_row(launch: Launch, rows: RowMap | None) -> bool:
     """Whether each row of the launch writes the same row of its buffer."""
     if rows is None or rows.first or row_count(rows.operand.buffer) != launch.rows:
         return False

@@ -36,13 +36,13 @@ def _level_for(wanted: str | None) -> Level:
     if host and (stored := KERNELS.read(key)):
         return Level(*stored.decode().split())
     level, is_first_choice = _best_level(wanted)
-    if host and is_first_choice:  # a level that fails is warned of in every process
+    if host and is_first_choice:  # after a failed self-check, every process should warn again
         KERNELS.write(key, " ".join(level).encode())
     return level
 
 
 def _host_fingerprint() -> str:
-    """Empty where there is none. NumPy asks the CPU itself, so its part tells an emulator from the machine under it."""
+    """Identifies the CPU without LLVM, or is empty. NumPy's feature list tells an emulator from its host."""
     if sys.platform == "linux":
         with suppress(ImportError, OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
             import llvmlite

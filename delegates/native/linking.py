@@ -1,7 +1,7 @@
 """Turns a schedule and its kernels' machine code into a plan.
 
-While it works, an address is one number: `base * _BASE_SPAN + offset`. So the usual arithmetic on addresses holds,
-and they are taken apart only at the end.
+During linking, an address is the single number `base * _BASE_SPAN + offset`, so ordinary arithmetic works on it. Bases
+and offsets are separated at the end.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -131,7 +131,7 @@ class _Linker:
         )
 
     def _in_order(self) -> tuple[list[Call | _Control], list[range], dict[Label, int]]:
-        """The instructions, with the calls of shared tasks after the END; and where each such task and label is."""
+        """Returns the instructions, each parallel task's range, and each label's position. Tasks come after the END."""
         instructions: list[Call | _Control] = []
         shared: list[Task] = []
         labels, failed = {}, Label()

@@ -1,6 +1,6 @@
 """A small typed layer that writes LLVM IR as text: vectors, memory and loops.
 
-It stands in for `llvmlite.ir`, whose object graph costs more to build and print than LLVM takes to compile it.
+It replaces `llvmlite.ir`, whose objects take longer to build and print than LLVM takes to compile the result.
 """
 
 import struct
@@ -67,7 +67,7 @@ class Value:
         return self.binary("ashr", other)
 
     def compare(self, test: str, other: "Value | float") -> "Value":
-        """`test` is LLVM's name for the signed integer comparison; floats use its ordered twin."""
+        """`test` is LLVM's name for the signed integer comparison. Floats use the matching ordered comparison."""
         op = f"fcmp {_FLOAT_TESTS[test]}" if self.is_float else f"icmp {test}"
         return self.f.emit(f"{op} {self}, {self.like(other).name}", "i1", self.lanes)
 
@@ -88,7 +88,7 @@ class Value:
         return self.f.call(f"llvm.{name}.{self.suffix}", [self, *others], self.kind, self.lanes)
 
     def fenced(self) -> "Value":
-        """The same bits, with no instruction. LLVM does not merge or regroup what makes them with what uses them."""
+        """The same value behind an optimization barrier, across which LLVM does not merge or reorder arithmetic."""
         return self.bits_as("float").intrinsic("arithmetic.fence").bits_as(self.kind)
 
     @property
@@ -99,7 +99,7 @@ class Value:
         return self.f.emit(f"{op} {self} to {type_text(kind, self.lanes)}", kind, self.lanes)
 
     def as_float(self) -> "Value":
-        """From a signed integer or a half."""
+        """Converts a signed integer or a float16 to float32."""
         return self if self.kind == "float" else self.convert("fpext" if self.kind == "half" else "sitofp", "float")
 
     def resized(self, kind: str, signed: bool = True) -> "Value":
@@ -152,7 +152,7 @@ class Value:
 
 @dataclass
 class Loop:
-    """Assign to `carried` what the next turn should see. After the loop it holds the last values."""
+    """Assign the values for the next iteration to `carried`. After the loop, it holds the final values."""
 
     index: Value
     carried: list[Value]
@@ -216,7 +216,7 @@ class Function:
         return vector
 
     def joined(self, parts: Sequence[Value]) -> Value:
-        """Vectors of one size, a power of two in number, end to end."""
+        """Concatenates vectors of equal size. Their number must be a power of two."""
         while len(parts) > 1:
             parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
@@ -284,7 +284,7 @@ class Function:
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
-    """For a square of vectors. Small squares are turned first, by interleaving, and then swapped with one another."""
+    """Transposes a square of vectors. It transposes small squares by interleaving, and then swaps those squares."""
     size = len(rows)
     small = min(size, _SHUFFLE_BITS // BITS[rows[0].kind])
     starts, half = range(0, size, small), small // 2

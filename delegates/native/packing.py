@@ -1,4 +1,4 @@
-"""The layouts in which microkernels read their constants. `select/` writes the recipes that name these makers."""
+"""Packs constants into the layouts that microkernels read. `select/` builds the recipes that name these functions."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from ...schema import Array
 from ..weights.functions import recipe_function
 
 LANE_BYTES = 4
-"""Bytes in a lane: one float, two int16s or four bytes of the source meet as many weights."""
+"""The bytes in a vector lane, which holds one float, two int16 values or four 8-bit values."""
 
 ScalingMethod = Literal["none", "rectified", "shrinking", "any", "float64"]
 """How sums are scaled. With a right shift s >= 1, both of a Multiplier's roundings fit in one step ("shrinking"):
@@ -64,7 +64,7 @@ def _lane_channels(channels: int, registers: int, lanes: int, block: int, is_pai
 def channel_constants(
     out: Array, bias: Array, *scaling: Array, method: ScalingMethod, lanes: int, block: int, is_paired: bool
 ) -> None:
-    """[register of sums, bytes]: its bias, then what `microkernels/scaling.py` reads."""
+    """[register of sums, bytes]: its bias, then what `scaler` in `microkernels/tiles.py` reads."""
     channels = _lane_channels(bias.size, len(out), lanes, block, is_paired)
     parts, factors = [bias[channels]], [values.reshape(-1).take(channels, mode="clip") for values in scaling]
     if method == "any":
@@ -82,7 +82,7 @@ def channel_constants(
 
 @recipe_function
 def bias_less_zero_point(out: Array, bias: Array, weight_sums: Array, *, zero_point: int, excess: int) -> None:
-    """For a source that keeps its zero point. `excess` is what the weights' own adds to each of their sums."""
+    """Folds the input's zero point into the bias. `excess` is what the weights' zero point adds to each weight sum."""
     out[...] = bias - out.dtype.type(zero_point) * (weight_sums - excess)  # integers wrap, as the kernel's do
 
 
@@ -96,7 +96,7 @@ def _runs(weights: Array, runs: int, multiple: int, zero: int = 0) -> Array:
 
 
 def _spans(registers: int, block: int, register_size: int) -> Iterator[tuple[slice, int]]:
-    """Covers the registers a few blocks at a time, each span with the size of its blocks."""
+    """Yields slices that cover the registers a few blocks at a time, each with the size of its blocks."""
     whole, at_once = registers - registers % block, block * max(_WEIGHTS_AT_ONCE // (block * register_size), 1)
     yield from ((slice(start, min(start + at_once, whole)), block) for start in range(0, whole, at_once))
     if whole < registers:
@@ -104,7 +104,7 @@ def _spans(registers: int, block: int, register_size: int) -> Iterator[tuple[sli
 
 
 def _rows(values: Array, channels: Array) -> Array:
-    """Copies nothing where the channels are in order."""
+    """Selects rows by channel, without copying if the channels are consecutive."""
     first, count = channels.flat[0], channels.size
     is_in_order = np.array_equal(channels.reshape(-1), np.arange(first, first + count))
     return values[first : first + count] if is_in_order else values[channels.reshape(-1)]
@@ -132,7 +132,7 @@ def dense_weights(out: Array, weights: Array, *, block: int, runs: int, is_paire
 def word_weights(
     out: Array, stored: Array, *scales: Array, outputs: int, bits: int, per_step: int, block: int, is_paired: bool
 ) -> None:
-    """For weights that stay as narrow as the file has them. `out` is [registers, lanes, bytes of one channel].
+    """Packs weights without widening them. `out` is [registers, lanes, bytes of one channel].
 
     Each block of registers is [word, register, lane], where a word is one step's bytes, or 32 bits of smaller weights.
     With scales, each run of words that shares them is followed by its [register, lane] of those, in their own type.

@@ -54,7 +54,7 @@ class SharedCopies:
         return rewrite_bodies(function, rewritten)
 
     def of(self, node: NodePath, view: View, type: str | None = None, less: int = 0) -> View:
-        """The view's values in C order, optionally in another type and less a number."""
+        """A dense copy of the view, optionally in another type and with `less` subtracted. Equal requests share it."""
         key = view, type or view.type, less
         if key not in self._copies or view.buffer in self._overwritten:
             self._copies[key] = scratch(key[1], view.shape)
@@ -66,9 +66,7 @@ def convert_operands(function: Function, target: Target) -> Function:
     def converted(operation: Operation, copies: SharedCopies) -> list[Operation]:
         if isinstance(operation, Convolve):
             return [
-                _converted_convolution(
-                    _on_its_side(operation) if _is_a_column(operation) else operation, target, copies
-                )
+                _converted_convolution(_as_one_row(operation) if _is_a_column(operation) else operation, target, copies)
             ]
         return [_converted_product(operation, copies) if isinstance(operation, MatMul) else operation]
 
@@ -100,8 +98,8 @@ def _is_a_column(operation: Convolve) -> bool:
     return across.size == across.outputs == across.taps == 1 < down.outputs
 
 
-def _on_its_side(operation: Convolve) -> Convolve:
-    """An image one pixel wide becomes one row, as tiles run along rows."""
+def _as_one_row(operation: Convolve) -> Convolve:
+    """Transposes an image that is one pixel wide into one row, because tiles run along rows."""
 
     def turned(view: View) -> View:
         return view.transposed((0, 2, 1, 3))
@@ -115,7 +113,7 @@ def _has_columns(view: View) -> bool:
 
 
 def _integer_input_type(operation: Convolve, target: Target) -> str:
-    """Bytes where the CPU has a dot product for them. Else int16 less the zero point, whose padding is plain zero."""
+    """The input type: bytes if the CPU has a dot product for them, or else int16 with the zero point subtracted."""
     # Weights that keep an offset need the sum of the inputs, which a part of a lane would spoil.
     suits_weights = operation.filter.fits_int8 or operation.source.shape[3] % LANE_BYTES == 0
     takes_bytes = suits_weights and operation.source.type != "int16" and not operation.is_depthwise
@@ -125,7 +123,7 @@ def _integer_input_type(operation: Convolve, target: Target) -> str:
 
 
 def _is_readable(operation: Convolve) -> bool:
-    """Padding is laid around a buffer's rows, so a padded window must see them whole."""
+    """Whether the kernel can read the source in place. Padding surrounds a buffer's rows, so it needs whole rows."""
     source = operation.source
     if any(axis.is_padded for axis in operation.window):
         return source.has_whole_rows
@@ -147,6 +145,7 @@ def _in_pairs(node: NodePath, matrix: View, zero_point: int, converted: list[Ope
 
 
 def pad_long_rows(function: Function) -> Function:
+    """Writes out the padding of a convolution along one long row, as in audio models, so the row can be split."""
     return rewrite_computations(
         function, lambda each: _with_padding_written(each) if isinstance(each, Convolve) and _is_long(each) else [each]
     )
@@ -185,7 +184,7 @@ def _converted_attention(operation: Attend, target: Target, copies: SharedCopies
     order = (0, 1, 3, 2) if is_by_query else (0, 1, 2, 3)  # the axis that lanes run along comes last
 
     def copied(view: View) -> View:
-        """With its last axis adjacent. What is broadcast along the others stays so."""
+        """A copy whose last axis is contiguous. Other axes that are broadcast stay broadcast."""
         sizes = [size if stride else 1 for size, stride in zip(view.shape[:3], view.strides, strict=False)]
         return copies.of(operation.node, view.restrided((*sizes, view.shape[3]), view.strides)).broadcast(view.shape)
 
@@ -204,7 +203,7 @@ def _converted_attention(operation: Attend, target: Target, copies: SharedCopies
 
 
 def _in_whole_lines(operation: Attend, target: Target) -> list[Attend]:
-    """The queries that fill the widest lines, those that fill whole registers, and then a few that are left."""
+    """Splits the queries into those that fill the widest lines, those that fill whole registers, and the rest."""
     rows, line = operation.out.shape[2], most_queries_in_a_line(target)
     if rows < line and rows % target.lanes <= target.lanes // 2:
         line = target.lanes

@@ -80,7 +80,7 @@ def _kernels_text(specs: list[Spec], target: Target) -> str:
 
 
 def plan_text(plan: Plan, kernel_names: dict[int, str]) -> str:
-    """`kernel_names` goes by a kernel's offset in the code."""
+    """A plan as text, for dumps. `kernel_names` is keyed by each kernel's offset in the code."""
     places = [place_text(place) for place, _ in plan.places]
     names = ["", "code", "words", "scratch", "flags", *places, *(f"c{k}" for k in range(len(plan.constants)))]
     lines = [f"code: {len(plan.code)} bytes", f"words: {plan.words.size}", f"scratch: {plan.scratch_bytes} bytes"]

@@ -1,14 +1,14 @@
 """A plan is one compiled partition as plain data. It holds no real address, so it can be stored and shared.
 
-The instructions of a plan, which the driver walks. Each is four int64 words.
+The driver executes the instructions of a plan. Each is four int64 words.
 
 | first word | then | meaning |
 |---|---|---|
 | a kernel's address | words, table, rows | Calls the kernel. |
 | END | status | Returns the status: DONE or FAILED. |
 | CLEAR | address, count | Sets bytes to zero. |
-| PARALLEL | tasks, count, helpers | Shares out tasks, and waits for them all. A task is (first call, calls). |
-| JUMP | target, cycles | A loop's jump back says what a turn costs, so that the driver can pause for Ctrl-C. |
+| PARALLEL | tasks, count, helpers | Runs tasks in parallel, and waits for them all. A task is (first call, calls). |
+| JUMP | target, cycles | A loop's jump back says what an iteration costs, so that the driver can pause for Ctrl-C. |
 | JUMP_IF, JUMP_UNLESS | target, address | Jumps if the byte at the address is not zero, or if it is. |
 """
 
@@ -23,7 +23,7 @@ from ...schema import Array
 from ..ir.memory import Constant, Place
 
 NUMBER, CODE, WORDS, SCRATCH, FLAGS, FIRST_PLACE = range(6)
-"""What a word can be relative to. The plan's places follow, and then its constants."""
+"""The bases that a word can be an offset from. The plan's places come next, and then its constants."""
 
 _LENGTH_BYTES = 8
 WORD = 8
@@ -33,7 +33,7 @@ OPCODES = END, CLEAR, PARALLEL, JUMP, JUMP_IF, JUMP_UNLESS = range(6)
 DONE, FAILED = range(2)
 
 MAILBOX_BYTES = 128
-"""A team's memory is one of these for the caller, and one for each worker."""
+"""The team's shared memory has one mailbox for the caller, and one for each worker."""
 
 
 class Failure(NamedTuple):

@@ -16,12 +16,12 @@ _Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
 
 
 class _Worker:
-    """Holds its code and its team's memory itself, as it can outlive its pool by one spin."""
+    """One thread. It keeps its code and the team's memory alive, since it may still spin after its pool is freed."""
 
     def __init__(self, code: Executable, serve: int, team: Array, number: int) -> None:
         self._code, self._serve, self._team, self._number = code, serve, team, number
         self._alarm = threading.Lock()
-        self._is_dismissed = False
+        self._is_stopped = False
         self.is_awake = True
         threading.Thread(target=self._work, name="featherlite-worker", daemon=True).start()
 
@@ -29,13 +29,13 @@ class _Worker:
         with suppress(RuntimeError):  # it was already due to wake
             self._alarm.release()
 
-    def dismiss(self) -> None:
-        self._is_dismissed = True
+    def stop(self) -> None:
+        self._is_stopped = True
         self.wake()
 
     def _work(self) -> None:
         serve, team = _Serve(self._code.address + self._serve), address_of(self._team)
-        while self._alarm.acquire() and not self._is_dismissed:
+        while self._alarm.acquire() and not self._is_stopped:
             self.is_awake = True  # set here, as Ctrl-C could come between setting it and the alarm
             serve(team + self._number * MAILBOX_BYTES, team, _SPINS)
             self.is_awake = False
@@ -50,7 +50,7 @@ class Workers:
         self.team = address_of(self._memory)
         self._threads: list[_Worker] = []
         self._process: int | None = None
-        weakref.finalize(self, _dismiss, self._threads)
+        weakref.finalize(self, _stop_all, self._threads)
 
     def absent(self) -> "Workers":
         """A team of this size whose threads never start, so that its caller does all the work."""
@@ -59,7 +59,7 @@ class Workers:
         return team
 
     def wake(self, code: Executable, serve: int) -> None:
-        """Any plan's copy of the workers' function will do, so they keep the first."""
+        """Wakes the threads. Every plan has the same worker function, so they keep using the first plan's copy."""
         if self._process != os.getpid():  # a forked child has none of its parent's threads
             self._start(code, serve)
         for worker in self._threads:
@@ -75,6 +75,6 @@ class Workers:
                 self._threads.append(_Worker(code, serve, self._memory, number))
 
 
-def _dismiss(threads: list[_Worker]) -> None:
+def _stop_all(threads: list[_Worker]) -> None:
     for worker in threads:
-        worker.dismiss()
+        worker.stop()

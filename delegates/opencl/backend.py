@@ -25,7 +25,7 @@ _PASSED = b"passed"
 
 
 class OpenCLBackend:
-    """One interpreter's. It keeps built kernels on disk and not plans, so it has no use for a `key`."""
+    """One interpreter's back end. It caches built kernels on disk but not plans, so it ignores `key`."""
 
     name = "opencl"
 
@@ -61,7 +61,7 @@ def require_right_answers(device: Device) -> None:
 
 
 def is_exact_on(traits: Traits, node: Node) -> bool:
-    """For a node that can be lowered. One that calls graphs is judged by the nodes in them."""
+    """Whether the device gives exact results for a node that can be lowered, including any graphs that it calls."""
     if not traits.keeps_denormals and any(map(_tells_denormals_from_zero, _after_inlining(node))):
         return False
     return traits.has_float64 or not _needs_float64(node)
@@ -90,7 +90,7 @@ def _callees_of(node: Node) -> Sequence[Callee]:
 
 
 def _tells_denormals_from_zero(node: Node) -> bool:
-    """Comparisons, positions of extremes and the like. QUANTIZE is safe, as it then divides in integers."""
+    """True for comparisons, ARG_MAX and the like. QUANTIZE is safe, because it divides in integers on such a device."""
     parameters = parameters_of(node)
     if isinstance(parameters, FlexAliasParameters):
         return _tells_denormals_from_zero(parameters.builtin)

@@ -33,7 +33,7 @@ class Device:
 
 
 def refuse_after_fork() -> None:
-    """A driver's threads do not survive a fork, so the child would wait for them for ever."""
+    """A driver's threads do not survive a fork, so a child process that used it would hang."""
     if _first_process() != os.getpid():
         raise RuntimeError(
             "OpenCL cannot run in a process that was forked after its parent had used OpenCL. Start workers with "
@@ -124,7 +124,7 @@ def too_little_memory(device: str, problem: str) -> RuntimeError:
 
 
 def require_room(device: Device, what: str, size: int, beside: int = 0) -> None:
-    """For one buffer of `size` bytes, with `beside` bytes in others."""
+    """Raises an error unless the device can hold a buffer of `size` bytes as well as `beside` bytes in others."""
     name, traits = device.name, device.traits
     if size > traits.largest_buffer:
         raise too_little_memory(name, f"{what} takes {size:,} bytes, and a buffer holds {traits.largest_buffer:,}")
@@ -134,7 +134,7 @@ def require_room(device: Device, what: str, size: int, beside: int = 0) -> None:
 
 @contextmanager
 def explained(device: str) -> Iterator[None]:
-    """Drivers allocate lazily, so any call can be the one that runs out of memory."""
+    """Turns driver errors into helpful ones. Drivers allocate lazily, so any call can run out of memory."""
     refuse_after_fork()
     try:
         yield

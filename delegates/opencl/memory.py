@@ -18,7 +18,7 @@ _MOST_SLACK = 4  # times what is needed; so that sizes that go up and down do no
 
 @dataclass(frozen=True, eq=False)
 class Upload:
-    """Keep this, and not only its memory, so that other programs find it."""
+    """A constant on the device. Other programs can share it only while this object is alive."""
 
     memory: cl.Buffer
 
@@ -28,7 +28,7 @@ _lock = threading.Lock()
 
 
 def upload(constant: Constant, weights: Weights, compiler: Compiler) -> Upload:
-    """The host's copy is let go at once, so a model's packed weights are never all on the host together."""
+    """Uploads a constant once. The host's copy is freed at once, so the host never holds all the packed weights."""
     key = compiler, weights.file_identity, _without_values(constant)
     with _lock:
         if (found := _uploads.get(key)) is None:
@@ -47,6 +47,8 @@ def _without_values(constant: Constant) -> Constant:
 
 
 class Workspace:
+    """One interpreter's queue and arena. Its programs run one at a time and keep nothing there, so they share both."""
+
     def __init__(self, context: cl.Context) -> None:
         self.context, self.queue = context, cl.CommandQueue(context)
         self.generation = 0  # counts arenas, so that a program can tell a new one without keeping the old alive
@@ -59,7 +61,7 @@ class Workspace:
         self._needs[owner], self._has_new_needs = size, True
 
     def arena(self) -> cl.Buffer:
-        """It is sized only now, when the instances of a former shape are gone."""
+        """Returns the arena. It is resized here and not in `reserve`, so that instances of earlier shapes are gone."""
         if self._has_new_needs or self._arena is None:
             size = max(self._needs.values())
             if self._arena is None or not size <= self._arena.size <= _MOST_SLACK * size:

@@ -87,7 +87,7 @@ def lifetimes_in(function: Function) -> dict[Buffer, Block]:
     timeline.add(function.body)
     blocks: dict[Buffer, Block] = {}
     for buffer, (first, last) in timeline.uses.items():
-        # What enters or leaves a loop must outlast every turn. What stays inside is written anew in each.
+        # A buffer that crosses a loop's boundary must live through all iterations. Others are rewritten in each.
         for start, end in timeline.loops:
             if first < start <= last or first <= end < last:
                 first, last = min(first, start), max(last, end)

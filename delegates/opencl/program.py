@@ -46,7 +46,7 @@ Commands = tuple[Enqueue | Branch | Loop, ...]
 
 
 class OpenCLProgram:
-    """It has no arena of its own, and keeps neither the plan nor any constant's values on the host."""
+    """A plan with its kernels built and its constants uploaded. It keeps neither the plan nor the constants' values."""
 
     def __init__(self, plan: OpenCLPlan, weights: Weights, compiler: Compiler, workspace: Workspace) -> None:
         self.layout, self.failures, self.device, self.workspace = plan.layout, plan.failures, compiler.device, workspace
@@ -114,7 +114,7 @@ class OpenCLProgram:
 
 
 class _Mirrored(NamedTuple):
-    """One buffer's bytes: in the interpreter's memory, and where they wait for a transfer."""
+    """One buffer's bytes in the interpreter's memory, and their copy in the staging area for transfers."""
 
     own: Array
     mirror: Array
@@ -125,7 +125,7 @@ class _CheckFailed(Exception):
 
 
 class OpenCLInstance:
-    """State is uploaded and downloaded in every run, as others read and write it on the host in between."""
+    """A program bound to memory. Each run uploads and downloads state, since the host may use it between runs."""
 
     runs_in_one_step = False
 
@@ -196,7 +196,7 @@ class OpenCLInstance:
             yield from self._follow(self._program.commands, queue, arena)
 
     def _follow(self, commands: Commands, queue: cl.CommandQueue, arena: cl.Buffer) -> Iterator[Enqueue]:
-        """Yields each kernel that is to run, for the caller to queue. Python sees a Ctrl-C at every turn of a loop."""
+        """Yields each kernel that is to run, for the caller to queue. Ctrl-C can stop a loop at any iteration."""
         for command in commands:
             if isinstance(command, Enqueue):
                 yield command

@@ -45,7 +45,7 @@ def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> 
 
 
 class _Search:
-    """Searches one body, whose operations it knows by position. An Attend stands where its second product stood."""
+    """Searches one body, naming operations by position. An Attend takes the position of its second product."""
 
     def __init__(self, body: Body, scopes: Scopes, overwritten: set[Buffer]) -> None:
         self._body, self._scopes, self._overwritten, self._uses = body, scopes, overwritten, Uses(body)
@@ -88,7 +88,7 @@ class _Search:
         return None
 
     def _without_copies(self, positions: list[int], attend: Attend) -> tuple[list[int], Attend]:
-        """Joining the batch to the heads takes a copy of each operand, which is needless once they are apart again."""
+        """Drops the copies that merged the batch and head axes of each operand. An Attend keeps them apart."""
 
         def original(view: View) -> View:
             writers = self._uses.writes[view.buffer]
@@ -102,8 +102,8 @@ class _Search:
             positions.insert(0, writers[0])
             return source
 
-        buffers, turn = Counter(view.buffer for view in (attend.queries, attend.keys, attend.values)), (0, 1, 3, 2)
-        keys = original(attend.keys.transposed(turn)).transposed(turn)
+        buffers, swap = Counter(view.buffer for view in (attend.queries, attend.keys, attend.values)), (0, 1, 3, 2)
+        keys = original(attend.keys.transposed(swap)).transposed(swap)
         return positions, replace(attend, queries=original(attend.queries), keys=keys, values=original(attend.values))
 
     def _only_reader(self, written: View) -> int | None:
@@ -143,7 +143,7 @@ class _Search:
 
 
 def _batch_shapes(product: View) -> list[Shape]:
-    """Exports join the batch to the heads for their products. A mask for each sequence or head needs them apart."""
+    """The ways to split a product's batch axes. Exports merge batch and heads, but a mask may need them apart."""
     count = product.shape[0] * product.shape[1]
     divisors = [n for n in range(2, math.isqrt(count) + 1) if count % n == 0]
     return [product.shape[:2], *(shape for n in divisors for shape in ((n, count // n), (count // n, n)))]
@@ -208,7 +208,7 @@ def _masks_by_offset(score: Expr) -> bool:
 def _visible_keys(node: NodePath, mask: Expr, shape: tuple[int, ...], first: View, stop: View) -> Iterator[Reduce]:
     """Writes each query's first visible key, and the one after its last.
 
-    A key is hidden only by a far higher one in its row. So a wholly masked row sees every key, as it does in the model.
+    A key is hidden only if its mask is far below the row's highest. A fully masked row sees all keys, as in the model.
     """
     highest, count = scratch("float32", first.shape), parameter(shape[3])
     yield Reduce(node, highest, result("float32"), combine="max", shape=shape, term=mask)

@@ -26,7 +26,7 @@ _MOST_READS = 256  # a buffer with more is not merged, or a long chain of copies
 
 
 def remove_dead_code(function: Function) -> Function:
-    """A computation with a check matters for its error. A loop always stays, as it may never end."""
+    """Removes unused computations. It keeps checks, which may raise an error, and loops, which may never end."""
     writers: defaultdict[Buffer, list[Computation]] = defaultdict(list)
     waiting: list[Buffer] = []
     for operation in all_operations(function.body):
@@ -59,7 +59,7 @@ def _copied_buffer(operation: Operation) -> Buffer | None:
 
 
 class _Merging:
-    """For one body, whose operations it knows by position. `copy` is always the position of a copy."""
+    """Removes the copies of one body. Operations are named by position, and `copy` is always that of a copy."""
 
     def __init__(self, body: Body, scopes: Scopes) -> None:
         self._body, self._scopes = body, scopes
@@ -95,7 +95,7 @@ class _Merging:
         return self._scopes.is_local(source) and max(self._reads[source][-1], self._writes[source][-1]) <= copy
 
     def _copies_saved_by_writing_target(self, copy: int, source: Buffer, target: Buffer) -> set[int]:
-        """The copies that go if the source's values are computed straight into the target. Empty if that is unsafe."""
+        """The copies that are saved by computing the source directly into the target. Empty if that is unsafe."""
         writes = self._writes[source]
         if not self._scopes.is_local(source) or writes[-1] > copy:
             return set()
@@ -123,7 +123,7 @@ class _Merging:
         return buffer
 
     def _on_merged_buffers(self, operation: Operation, position: int) -> Operation:
-        """A local buffer is in no inner body, so only computations change."""
+        """Renames the merged buffers. Inner bodies never use a local buffer, so only computations change."""
         if not isinstance(operation, Computation):
             return operation
         if self._merged.keys().isdisjoint([operation.out.buffer, *self._sources[position]]):

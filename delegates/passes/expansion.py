@@ -27,6 +27,8 @@ def _softmax_parts(softmax: Softmax) -> Iterator[Computation]:
 
 
 def widen_blocks(function: Function, has_kernel: Callable[[Convolve], bool] = lambda _: False) -> Function:
+    """Turns convolutions with blockwise weights into float ones, unless the back end has a kernel for them."""
+
     def rewritten(operation: Computation) -> Iterator[Computation]:
         if not isinstance(operation, Convolve) or operation.filter.block_scales is None or has_kernel(operation):
             yield operation
@@ -41,6 +43,7 @@ def widen_blocks(function: Function, has_kernel: Callable[[Convolve], bool] = la
 
 
 def make_channels_adjacent(function: Function) -> Function:
+    """Copies the source of a convolution if its channels are not contiguous."""
     return rewrite_computations(function, _with_copy_if_apart)
 
 

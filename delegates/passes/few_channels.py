@@ -71,7 +71,7 @@ def _in_groups(operation: Convolve, pixels: int) -> Convolve:
 
 
 def repeated_filter(filter: Filter, times: int) -> Filter:
-    """With all its outputs several times over."""
+    """The filter with all its outputs repeated `times` times."""
 
     def each(values: Array) -> Array:
         return values if values.size == 1 else np.tile(values, times)

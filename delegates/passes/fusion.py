@@ -33,7 +33,7 @@ def fuse(function: Function, wants_epilogue: WantsEpilogue) -> Function:
 
 
 class _Fuser:
-    """For one body, whose operations it knows by position. A producer merges into its consumer, and moves there."""
+    """Fuses within one body, naming operations by position. A producer merges into its consumer and runs there."""
 
     def __init__(self, body: Body, scopes: Scopes, wants_epilogue: WantsEpilogue, fusions: list[Fusion]) -> None:
         self._scopes, self._wants_epilogue, self._fusions = scopes, wants_epilogue, fusions
@@ -58,7 +58,7 @@ class _Fuser:
         for origin, producer in sorted(producers.items(), key=lambda item: (not isinstance(item[1], Map), -item[0])):
             if self._can_move(producer, origin, position) and (merged := self._merged(producer, consumer)):
                 failing = {part.node for part in (producer, consumer) if part.can_fail()}
-                if len(failing) > 1:  # an error names its operation's node, and there is room for one
+                if len(failing) > 1:  # an operation can name only one node in its errors
                     continue
                 merged = replace(merged, node=failing.pop()) if failing else merged
                 self._fusions += [(each.node, merged.node) for each in (producer, consumer) if each.node != merged.node]
@@ -73,7 +73,7 @@ class _Fuser:
         return False
 
     def _only_producer(self, buffer: Buffer) -> Computation | None:
-        """What writes all of a buffer that has one reader."""
+        """The computation that writes all of a local buffer, if the buffer has just one reader."""
         if not self._scopes.is_local(buffer) or len(self._writers[buffer]) != 1 or len(self._readers[buffer]) != 1:
             return None
         writer = self._operations[self._writers[buffer][0]]

@@ -41,12 +41,12 @@ class Uses:
 
 
 def can_stop_the_run(operation: Operation) -> bool:
-    """By a failed check, or by a loop that is interrupted."""
+    """Whether the run can stop here, because a check fails or a loop is interrupted."""
     return not isinstance(operation, Computation) or operation.can_fail()
 
 
 class Scopes:
-    """Tells which scratch buffers belong to one body alone, so that their values never cross its ends."""
+    """Finds the scratch buffers that only one body uses, so that no value enters or leaves the body through them."""
 
     def __init__(self, function: Function) -> None:
         self._shared: set[Buffer] = set()  # mentioned by the operations of more than one body

@@ -45,7 +45,7 @@ _FEW_CHANNELS = 32  # with no more, summing the squares takes a noticeable share
 
 def use_winograd(function: Function) -> Function:
     def rewritten(operation: Computation) -> Iterable[Computation]:
-        if isinstance(operation, Convolve) and _pays(operation):
+        if isinstance(operation, Convolve) and _is_worthwhile(operation):
             return guarded(operation, _parts(operation), reach=(_REACH, 0))
         return [operation]
 
@@ -81,7 +81,7 @@ def _parts(whole: Convolve) -> Iterator[Computation]:
         yield Map(whole.node, own(whole.out), with_result(with_views(whole.expr, own), total))
 
 
-def _pays(operation: Convolve) -> bool:
+def _is_worthwhile(operation: Convolve) -> bool:
     (down, across), source, (_, height, width, channels) = operation.window, operation.source, operation.out.shape
     is_plain = (
         source.type == "float32" and not operation.is_depthwise and (down.taps, down.stride, down.dilation) == (3, 1, 1)
@@ -150,12 +150,12 @@ def guarded(whole: Convolve, shortcut: Iterable[Computation], reach: tuple[int, 
 
 
 def _patch_size(axis: WindowAxis) -> int:
-    """Two pixels where every window has them, so that a border of zeros is judged together with its neighbours."""
+    """Two pixels if every window has that many, so that a border of zeros is judged together with its neighbours."""
     return min(2, axis.taps - max(axis.before, axis.after), axis.size)
 
 
 def _energy_floor(node: NodePath, energies: View) -> Reduce:
-    """What a smaller energy counts as, so that a pixel of nearly zero does not make outliers of ordinary ones.
+    """A lower bound on energies, so that a pixel near zero does not make its ordinary neighbours look like outliers.
 
     It is at most 1. It comes from the harmonic mean of an image's norms, which even many outliers hardly raise.
     """

@@ -22,12 +22,12 @@ from .functions import RECIPE_FUNCTIONS
 _LARGE = 2**17  # bytes
 _made: WeakValueDictionary[tuple[object, Constant], Array] = WeakValueDictionary()  # by file and recipe
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # so that no child starts with the lock held by a thread that it lacks
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock while another thread holds it
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Weights:
-    """One interpreter's way to its file's constants. `tensor_values` takes a subgraph's index and a tensor's."""
+    """One interpreter's access to its model's constants. `tensor_values` takes a subgraph index and a tensor index."""
 
     def __init__(self, model: Model, limits: Limits, tensor_values: Callable[[int, int], Array]) -> None:
         self._model, self._limits, self._tensor_values = model, limits, tensor_values
@@ -36,11 +36,11 @@ class Weights:
 
     @property
     def packed_bytes(self) -> int:
-        """The memory of the constants that this interpreter has had made. Other interpreters may share it."""
+        """The bytes of packed constants that this interpreter uses. Other interpreters may share them."""
         return sum(array.nbytes for array in self._in_use.values())
 
     def arrays(self, constants: Iterable[Constant]) -> list[Array]:
-        """Each one in C order, at an address that holds for as long as the caller keeps the array."""
+        """The constants as contiguous arrays. Their addresses are valid for as long as the caller keeps the arrays."""
         wanted = list(constants)
         with _lock:
             held = {constant: self._in_use.get(constant) for constant in wanted if not _is_in_place(constant)}
@@ -71,11 +71,11 @@ class Weights:
 
     @cached_property
     def file_identity(self) -> object:
-        """Equal for all who run the same file. With a recipe, it stands for that constant's values."""
+        """Equal for all interpreters of the same file. With a recipe, it identifies a constant's values."""
         return object() if self._model.content is None else content_digest(self._model)
 
     def _shared(self, constants: list[Constant]) -> dict[Constant, Array]:
-        """Makes those that the process lacks."""
+        """Returns the shared arrays for these constants, and makes those that the process does not have yet."""
         found = {constant: _made.get((self.file_identity, constant)) for constant in constants}
         blanks = _allocate([constant for constant, array in found.items() if array is None])
         sources = {constant: list(_sources(constant)) for constant in blanks}
@@ -88,7 +88,7 @@ class Weights:
                 if source.nbytes >= _LARGE:
                     release_pages(self._model, self.values(source))
 
-        # Those that are made from others come last, to find them made. Working out a tensor is for this thread alone.
+        # Constants that depend on others come last, to reuse them. Only this thread may compute a tensor.
         by_large_source: defaultdict[Constant, list[Constant]] = defaultdict(list)  # so that each is fetched once
         small, last = [], []
         for constant, own in sources.items():
@@ -125,14 +125,14 @@ def _is_in_place(constant: Constant) -> bool:
 
 
 def _sources(constant: Constant) -> Iterator[Constant]:
-    """All that it is made from, at any depth."""
+    """Yields the recipe's inputs, and their inputs, at any depth."""
     for source in constant.inputs:
         yield source
         yield from _sources(source)
 
 
 def _allocate(constants: list[Constant]) -> dict[Constant, Array]:
-    """In one piece of memory, so that the system can give it large pages, which are quicker to fill and to read."""
+    """Allocates all the arrays in one block, so that the system can use huge pages, which are faster."""
     starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in constants), initial=0))
     memory = aligned_bytes(starts[-1])
     return {

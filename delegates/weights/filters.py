@@ -1,4 +1,4 @@
-"""Finds how the file stores a filter's weights, from their recipe, so that int4 and int2 need never be unpacked."""
+"""Finds from a filter's recipe how the file stores its weights, so that int4 and int2 are never unpacked."""
 
 import math
 from typing import NamedTuple
@@ -27,7 +27,7 @@ def packed_form(weights: View) -> PackedWeights | None:
 
 
 def weight_sums_of(filter: Filter) -> Constant:
-    """For each output, what an input of all ones would give."""
+    """The sum of each output's weights, which is the result for an input of all ones."""
     weights, scales = filter.weights, [filter.block_scales.as_constant()] if filter.block_scales else []
     block_size = math.prod(weights.shape[1:]) // (scales[0].shape[1] if scales else 1)
     fields = packed_form(weights)

@@ -112,14 +112,14 @@ def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
 
 
 def _frequencies(radices: tuple[int, ...]) -> Array:
-    """Those that are held after these passes, in order."""
+    """The frequencies that are held after these passes, in order."""
     if len(radices) <= 1:
         return np.arange(math.prod(radices) // 2 + 1)
     return np.add.outer(_frequencies(radices[:-1]), math.prod(radices[:-1]) * np.arange(radices[-1])).reshape(-1)
 
 
 def fourier_pass_shape(radices: tuple[int, ...]) -> Shape:
-    """Of the matrices of the last of these passes: [frequencies so far, new frequencies * 2, parts * radix]."""
+    """The shape of the last pass's matrices: [frequencies so far, new frequencies * 2, parts * radix]."""
     before, after = len(_frequencies(radices[:-1])), len(_frequencies(radices))
     return before, 2 * after // before, radices[-1] * (2 if len(radices) > 1 else 1)
 
@@ -133,6 +133,12 @@ def _as_real_matrices(frequencies: Array, count: int, length: int) -> Array:
 
 @recipe_function
 def fourier_pass(out: Array, *, radices: tuple[int, ...], length: int) -> None:
+    """The matrices for the last of these passes of a Fourier transform, which uses decimation in time.
+
+    After passes whose radices multiply to L, each of length / L interleaved signals has its transform of length L. A
+    pass joins `radix` of them, with one matrix for each frequency so far, which includes the twiddle factors. The input
+    is real, so the first pass keeps only half of its frequencies. The frequencies are sorted after the last pass.
+    """
     frequencies = _frequencies(radices)
     matrices = _as_real_matrices(frequencies, radices[-1], math.prod(radices))
     if math.prod(radices) == length:  # a frequency in the upper half gives its negative, as the conjugate
@@ -157,6 +163,6 @@ def complex_fourier_matrix(out: Array) -> None:
 
 @recipe_function
 def hadamard_matrix(out: Array) -> None:
-    """Sylvester's, made orthonormal."""
+    """Sylvester's Hadamard matrix, scaled to be orthonormal."""
     positions = np.arange(len(out))
     out[...] = np.where(np.bitwise_count(positions[:, None] & positions) % 2, -1, 1) / math.sqrt(len(out))

@@ -12,6 +12,7 @@ from ..output.plain import explain
 from ..profiling.costs import multiply_adds
 from ..profiling.node_times import FedGraph, NodeTime, time_nodes
 from ..profiling.timing import measure
+from .fused import fused_into
 from .memory import arena_use
 from .observer import MOST_TURNS_MEASURED, Observer, key_of
 from .options import options_that_are_set
@@ -94,8 +95,6 @@ def _add_times(graphs: Sequence[_Json], timed: FedGraph, times: Sequence[NodeTim
         facts = {"ms": time.ms, "ownMs": time.own_ms, "backend": time.backend, "partOf": time.part_of}
         graphs[time.subgraph]["nodes"][time.node] |= facts
     if compiled := {(time.subgraph, time.node): time.ms for time in times if time.backend != REFERENCE}:
-        from .fused import fused_into  # it loads the compiler
-
         for (subgraph, index), host in fused_into(timed.runtime, compiled).items():
             graphs[subgraph]["nodes"][index]["fusedInto"] = host
 

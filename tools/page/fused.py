@@ -26,7 +26,7 @@ def _key(node: Node) -> Key:
 
 
 def _add_views(nodes: Sequence[Node], hosts: dict[Key, Key]) -> None:
-    """For nodes that became no operation, such as a RESHAPE, a PAD, or part of a table. Their reader does the work."""
+    """Finds hosts for nodes that need no operation, such as a RESHAPE or a PAD. Their reader does the work."""
     writers = {tensor: node for node in nodes for tensor in node.outputs}
     readers = defaultdict[Tensor, list[Node]](list)
     for node in nodes:

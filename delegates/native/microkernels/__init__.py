@@ -1,1 +1,1 @@
-"""The generated inner loops. Each is described by a frozen spec, which alone decides its code."""
+"""The generated inner loops. The code of each depends only on its spec, which is a frozen dataclass."""

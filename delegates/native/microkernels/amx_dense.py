@@ -1,7 +1,7 @@
 """Byte products with AMX, for a pair of tiles and a block of two registers at a time.
 
-The weights keep the layout that vector code reads, so one copy of them serves a prompt and each token after it.
-All tiles of a call have the shape of a big one, so a small tile starts a pixel early, and drops that pixel's sums.
+The weights keep the layout that vector code reads, so a prompt and single tokens share one copy. All tiles of a call
+have the shape of a big tile, so a small tile starts one pixel early and drops that pixel's sums.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ class AmxSpec(DenseSpec):
 
     @classmethod
     def like(cls, vector: DenseSpec, fetches: bool) -> "AmxSpec":
-        """The size of its tiles comes at run time, so one kernel serves every width."""
+        """The AMX version of a vector kernel. Its tile size is given at run time, so it works for every width."""
         blocking = vector.blocking._replace(tile_sizes=(0, 0), blocks_outside=fetches or not vector.has_weight_offset)
         return replace(cls(**vars(vector)), blocking=blocking, fetch="next block" if fetches else "never")
 
@@ -47,7 +47,7 @@ class AmxSpec(DenseSpec):
 
 
 def steps_per_instruction(runs: Runs) -> int:
-    """How many one instruction takes. The shapes of AMX's registers are slow to change, so runs are cut evenly."""
+    """The steps per instruction. It divides a run evenly, because reshaping AMX's registers is slow."""
     return max(steps for steps in range(1, ROWS + 1) if _steps(runs) % steps == 0)
 
 
@@ -61,7 +61,7 @@ class _TileAt(NamedTuple):
 
 
 class _TwoTiles(NamedTuple):
-    """They may be in different rows."""
+    """Two consecutive tiles, which may be in different rows."""
 
     first: _TileAt
     second: _TileAt
@@ -72,14 +72,17 @@ class _Writer:
     def __init__(self, spec: AmxSpec, emitter: Emitter) -> None:
         assert emitter.target.amx is not None
         self.spec, self.emitter, self.f = spec, emitter, emitter.f
-        self.slots, self.stretch = spec.slots + bool(spec.workspace_bytes), steps_per_instruction(spec.runs)
+        self.slots, self.steps_at_once = spec.slots + bool(spec.workspace_bytes), steps_per_instruction(spec.runs)
         self.pixels, self.big_tiles = emitter.size(TILE_PIXELS), emitter.size(BIG_TILES)
         self.tiles_in_row = self.big_tiles + emitter.size(SMALL_TILES)
         self.tiles = self.tiles_in_row * emitter.rows
-        self.amx: Amx = emitter.target.amx(self.f, self.pixels, self.stretch)
+        self.amx: Amx = emitter.target.amx(self.f, self.pixels, self.steps_at_once)
         self.sums, self.next_fetch = self.f.stack_memory(len(VALUES) * _TILE_BYTES), self.f.stack_memory(WORD)
-        pairs, stretch_lines = (self.tiles + 1) >> 1, -(-self.stretch * AMX_BLOCK // spec.storage.steps_per_load)
-        self.lines_to_fetch = (pairs + (stretch_lines - 1)).binary("udiv", pairs)  # with each stretch
+        pairs, lines_per_instruction = (
+            (self.tiles + 1) >> 1,
+            -(-self.steps_at_once * AMX_BLOCK // spec.storage.steps_per_load),
+        )
+        self.lines_to_fetch = (pairs + (lines_per_instruction - 1)).binary("udiv", pairs)  # per instruction
 
     def write(self) -> None:
         if self.spec.blocking.blocks_outside:
@@ -150,14 +153,14 @@ class _Writer:
             loop.carried = list(pair.second)
 
     def _sum_windows(self, pair: _TwoTiles, registers: int, into: Value, load_weights: Callable[[Value], None]) -> None:
-        """`load_weights` takes the first step of a stretch."""
+        """`load_weights` is called with the first step of each instruction."""
         amx = self.amx
         for size in (2, 1):
             used = [(i, k) for i in range(size) for k in range(registers)]
             with self.f.when(pair.size.compare("eq", size)):
                 for i, k in used:
                     amx.clear(SUMS[i][k])
-                for step, sources in self._each_stretch([pair.first, pair.second][:size]):
+                for step, sources in self._each_instruction([pair.first, pair.second][:size]):
                     load_weights(step)
                     for i, source in enumerate(sources):
                         amx.load(VALUES[i], source, self.spec.source.step)
@@ -166,16 +169,16 @@ class _Writer:
                 for i, k in used:
                     amx.store(SUMS[i][k], into.at(i * _TILE_BYTES + k * ROW_BYTES), _PIXEL_BYTES)
 
-    def _each_stretch(self, tiles: list[_TileAt]) -> Iterator[tuple[Value, list[Value]]]:
-        """Yields inside the loops over a window: a stretch's first step, and its source for each tile."""
+    def _each_instruction(self, tiles: list[_TileAt]) -> Iterator[tuple[Value, list[Value]]]:
+        """Yields, inside the loops over a window, an instruction's first step and its source for each tile."""
         spec, f, steps = self.spec, self.f, _steps(self.spec.runs)
         offsets = [(x - early) * spec.source.step for x, early in map(self._start, tiles)]
         with f.loop(spec.source.rows) as rows:
             pointers = (slot(tile.line.at(rows.index * WORD), spec.first_source_slot) for tile in tiles)
             sources = list(map(Value.at, pointers, offsets))
-            with f.loop(spec.runs.count_per_row) as runs, f.loop(steps, step=self.stretch) as stretches:
-                within = runs.index * spec.runs.step + stretches.index * LANE_BYTES
-                step = (rows.index * spec.runs.count_per_row + runs.index) * steps + stretches.index
+            with f.loop(spec.runs.count_per_row) as runs, f.loop(steps, step=self.steps_at_once) as parts:
+                within = runs.index * spec.runs.step + parts.index * LANE_BYTES
+                step = (rows.index * spec.runs.count_per_row + runs.index) * steps + parts.index
                 yield step, [source.at(within) for source in sources]
 
     def _fetch_some_of_next_block(self) -> None:

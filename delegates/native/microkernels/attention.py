@@ -78,7 +78,7 @@ class AttentionSpec:
         return own.f.call(f"llvm.vector.reduce.{name}.{own.suffix}", [own], "i32").resized("i64")
 
     def scorer(self, emitter: Emitter, is_by_query: bool) -> Formula:
-        """For lanes that run along the queries, or else along the keys."""
+        """The score formula, with lanes along the queries if `is_by_query`, or else along the keys."""
         steps = [view.row_step if is_by_query else view.column_step for view in self.score_views]
         uniform = [k for k, step in enumerate(steps) if not step]
         formula = Formula(emitter, self.score, self.lanes, uniform, changing=range(len(steps)))

@@ -16,8 +16,8 @@ from .weights import Fetch, Prefetcher, WeightFormat, fetch_ahead
 
 _SHORT_SUM = 32
 _SUMS_IN_FLIGHT = 6
-_FEWEST_MATRIX_STEPS = 6  # to repay transposing the sums
-_PRODUCTS_IN_A_TURN = 12  # of a loop, so that its own instructions count for little
+_FEWEST_MATRIX_STEPS = 6  # below this, transposing the sums costs more than it saves
+_PRODUCTS_PER_ITERATION = 12  # enough to make the loop's overhead small
 _NEGATIVE_ZERO = -(2**31)  # its bits
 _BITS_WITH_MASKS = 512  # AVX-512 can leave lanes out of a multiply-add at no cost
 _Step = Callable[[Sums, Value, Value], Sums]
@@ -25,7 +25,7 @@ _MATRIX_STEPS = 2
 
 
 class Runs(NamedTuple):
-    """In each source row a window is some runs of adjacent values: just one, unless its pixels have gaps between."""
+    """A run is a contiguous part of a window. Each source row has one, unless there are gaps between its pixels."""
 
     count_per_row: int
     length: int  # in values
@@ -74,11 +74,11 @@ def _repeat(
     width, looped = len(sums[0]), count - count % unroll
     if looped:
         with start.source.f.loop(looped, _flat(sums), unroll) as loop:
-            sums, turn = _rows(loop.carried, width), start.after(loop.index)
+            sums, iteration = _rows(loop.carried, width), start.after(loop.index)
             if fetch:
                 fetch(loop.index)
             for k in range(unroll):
-                sums = add_step(sums, *turn.after(k)[:2])
+                sums = add_step(sums, *iteration.after(k)[:2])
             loop.carried = _flat(sums)
         sums = _rows(loop.carried, width)
     for k in range(looped, count):
@@ -88,7 +88,7 @@ def _repeat(
 
 @dataclass(frozen=True)
 class DenseSpec(_RunsSpec):
-    """Lanes run along output channels. Each lane of the source is spread across a register."""
+    """Lanes run along output channels. Each step broadcasts 32 bits of the source to a whole register."""
 
     storage: WeightFormat
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
@@ -104,7 +104,7 @@ class DenseSpec(_RunsSpec):
 
     @property
     def _loads(self) -> int:
-        """Of each register's weights, in one run."""
+        """The number of weight loads for each register in one run."""
         return -(-self.runs.length * ITEM_SIZE[self.source.type] // (LANE_BYTES * self.storage.steps_per_load))
 
     @property
@@ -140,7 +140,7 @@ class DenseSpec(_RunsSpec):
         target, storage, pixels = tile.emitter.target, self.storage, tile.pixels
         size = storage.load_bytes(target)
         depth_step = tile.block.registers * size if self.depth_step is None else self.depth_step
-        # A sum waits for its last step, so a small tile keeps several sets of sums, and takes turns among them.
+        # Each step depends on the one before, so a small tile alternates between several sets of sums.
         sets = min(
             -(-_SUMS_IN_FLIGHT // (pixels * tile.block.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1
         )
@@ -179,15 +179,15 @@ class DenseSpec(_RunsSpec):
                 factors = [each for k in range(count) for each in factors_by_step(weights.at(k * depth_step))]
                 return _add_matrix_steps(target, self.source, sums, source, factors)
 
-            turns, rest = divmod(loads, count)
-            by_turn = start._replace(source_stride=count * start.source_stride, weights_stride=count * depth_step)
-            fetch_turn = fetch and (lambda index: [fetch(index * count + k) for k in range(count)])
-            sums = _repeat(matrix_step, transposed_pairs(sums), by_turn, turns, fetch=fetch_turn)
+            iterations, rest = divmod(loads, count)
+            by_iteration = start._replace(source_stride=count * start.source_stride, weights_stride=count * depth_step)
+            fetch_iteration = fetch and (lambda index: [fetch(index * count + k) for k in range(count)])
+            sums = _repeat(matrix_step, transposed_pairs(sums), by_iteration, iterations, fetch=fetch_iteration)
             return _repeat(step, transposed_pairs(sums), start.after(loads - rest), rest), weights.at(
                 loads * depth_step
             )
-        unroll = -(-max(sets, _PRODUCTS_IN_A_TURN // (pixels * tile.block.registers)) // storage.steps_per_load)
-        unroll += -unroll % sets if storage.steps_per_load == 1 else 0  # or each turn would end by moving its sums
+        unroll = -(-max(sets, _PRODUCTS_PER_ITERATION // (pixels * tile.block.registers)) // storage.steps_per_load)
+        unroll += -unroll % sets if storage.steps_per_load == 1 else 0  # avoids moving sums between registers
         spare_sums = [[sums[0][0].like(0)] * len(sums[0])] * (pixels * (sets - 1))
         sums = _repeat(step, sums + spare_sums, start, loads, unroll=unroll, fetch=fetch)
         totals = [[reduce(Value.__add__, each) for each in zip(*sums[k::pixels], strict=True)] for k in range(pixels)]
@@ -275,7 +275,7 @@ def _rows(values: list[Value], width: int) -> Sums:
 
 
 def transposed_pairs(sums: Sums) -> Sums:
-    """Two pixels' registers become one for the first two channels of both and one for the last two, or back again."""
+    """Regroups two pixels' registers into their first two channels and their last two. It is its own inverse."""
     turned = list(sums)
     for pixel in range(0, len(sums) - 1, 2):
         for half, lanes in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):

@@ -1,8 +1,8 @@
 """How every kernel is called: `kernel(words, table, rows)`.
 
-`words` holds what stays the same from call to call, in four columns. `table` has one line for each of `rows` output
-rows, with a pointer for each of the kernel's slots. Padding, rings of rows, batches and the split between threads are
-all only pointers in that table, so one kernel serves every height.
+`words` holds the sizes, parameters, lookup tables and error flags, in four columns. `table` has one line for each of
+the `rows` output rows. A line has one pointer, called a slot, for each operand. Padding, ring buffers, batches and the
+split between threads only change those pointers, so one kernel works for every height.
 """
 
 import struct
@@ -61,7 +61,7 @@ def _as_word(number: Expr) -> int:
 
 
 class Emitter:
-    """A kernel's function while it is written, with the way to each of its arguments."""
+    """A kernel that is being generated, with access to its arguments."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -95,7 +95,7 @@ def slot(line: Value, index: int) -> Value:
 
 
 class Formula:
-    """Evaluates one formula again and again, on vectors of `lanes`.
+    """Generates code that evaluates one formula, any number of times, on vectors of `lanes`.
 
     Views in `uniform` are the same in every lane: `read` gives one lane for them, and what depends only on them is
     computed once. What depends on neither `result` nor a view in `changing` is kept from one evaluation to the next.
@@ -122,7 +122,7 @@ class Formula:
         self._read: Read = no_loads
 
     def hoist(self, read: Read) -> None:
-        """Computes here what later evaluations can keep, so that it stays outside their loop."""
+        """Emits the loop-invariant steps here, so that they stay outside the loop that evaluates the formula."""
         self._read = read
         for index, step in enumerate(self._steps):
             if not self._changes[index]:
@@ -222,7 +222,7 @@ def _converted(x: Value, kind: str) -> Value:
 
 
 def _divided(a: Value, b: Value) -> Value:
-    """Int32 goes through doubles, which are exact there and have vector division."""
+    """Divides int32 as doubles, which is exact and has a vector instruction."""
     if a.kind != "i32":
         return a.binary("fdiv" if a.is_float else "sdiv", b)
     return _converted(_converted(a, "double").binary("fdiv", _converted(b, "double")), "i32")

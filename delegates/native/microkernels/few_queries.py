@@ -1,8 +1,8 @@
 """Attention for a few queries, as when a language model decodes. Its time goes to reading the keys and values once.
 
-Lanes run along whichever axis of those is adjacent in memory. The keys come in blocks of one register. A last block
-that would run past the end is moved back, and its repeated keys get no weight. Their values are left out too,
-as no weight times infinity would be NaN.
+Lanes run along whichever axis of the keys and values is contiguous. The keys come in blocks of one register. A last
+block that would run past the end is moved back, and its repeated keys get a weight of zero. Their values are masked
+too, because zero times infinity would be NaN.
 """
 
 from collections.abc import Iterator
@@ -128,7 +128,7 @@ class _Writer:
                 if spec.repeats_keys:
                     is_new = self._is_new(block)
                     vectors = [is_new.select(vector, 0) for vector in vectors]
-                for k in range(count):  # each channel's values are a short run of their own, which no CPU would foresee
+                for k in range(count):  # each channel is a short run of memory, which the CPU would not prefetch
                     fetch(values.at((count + k) * channel_step))
                 shares = [block.scores.load("float", self.lanes, row * self.size) for row in self.rows]
                 block.carried[:] = _with_products(block.carried, shares, vectors)
@@ -146,7 +146,7 @@ class _Writer:
 
     @contextmanager
     def _each_block(self, carried: list[Value]) -> Iterator[_Block]:
-        """Blocks start at fixed places, so a query's bits do not depend on what its neighbours see."""
+        """Blocks start at fixed positions, so a query's result does not depend on the masks of its neighbours."""
         start = self.line.first.binary("and", -self.lanes)
         with self.f.loop(self.line.stop - start, carried, self.lanes) as loop:
             key = (start + loop.index).min(self.emitter.size(0) - self.lanes)

@@ -126,7 +126,7 @@ class Nest:
     def outer_loop(
         self, level: int, pointers: list[Value], totals: Sequence[Value] = ()
     ) -> Iterator[tuple[list[Value], list[Value]]]:
-        """Yields this turn's pointers, and the totals, which the body updates in place."""
+        """Yields this iteration's pointers, and the totals, which the body updates in place."""
         steps = self.steps(level)
         with self.f.loop(self.emitter.size(level * (self.slots + 1)), [*pointers, *totals]) as loop:
             here, running = loop.carried[: self.slots], loop.carried[self.slots :]
@@ -188,7 +188,8 @@ def _combine(reduction: Reduction, total: Value, value: Value) -> Value:
 
 @dataclass(frozen=True)
 class TransposingSpec(LoopsSpec):
-    """The innermost loop runs along the inputs, and the last kept one along the output, a tile's height at a time.
+    """The kernel for a Map that transposes. The innermost loop is contiguous in the inputs, and the last kept loop in
+    the output.
 
     A tile is a square, or else all of a short axis, such as a picture's three colours, whose values are interleaved.
     """

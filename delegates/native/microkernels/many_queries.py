@@ -89,7 +89,7 @@ class _Writer:
         return tiles.carried
 
     def _fetch_tile(self, rows: Value, matrix: Matrix, columns: int) -> None:
-        """A head's rows lie among those of other heads, where the CPU does not look ahead."""
+        """Prefetches a tile. The rows of different heads are interleaved, which defeats the CPU's prefetcher."""
         if matrix.column_step == FLOAT:
             with self.f.loop(self.spec.tile) as tile:
                 fetch(rows.at(tile.index * matrix.row_step), min(columns * FLOAT, _MOST_FETCHED))

@@ -27,7 +27,7 @@ BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET, TILE_PIXELS = range(6)
 _SHORT_FORMULA = 20  # in steps
 
 Sums = list[list[Value]]
-"""By pixel, then by register of channels."""
+"""Sums, indexed by pixel and then by register of channels."""
 
 Pixels = Iterator[tuple[Value | int, list[Value]]]
 """Each pixel's index in its tile, and some registers of its sums."""
@@ -116,7 +116,7 @@ class TiledSpec:
 
     @property
     def loops_over_epilogue(self) -> bool:
-        """A loop compiles much faster than a copy for each pixel, and runs a little slower."""
+        """Whether the epilogue loops over pixels. That compiles much faster than unrolling, but runs a bit slower."""
         return False
 
     @property
@@ -261,7 +261,7 @@ def method_for(scaling: Scaling, is_rectified: bool) -> ScalingMethod:
 
 
 def scaler(target: Target, method: ScalingMethod, constants: Value) -> Callable[[Value], Value]:
-    """Loads one register's constants, from its bias on, and returns what scales its sums."""
+    """Loads one register's scaling constants, which follow its bias, and returns a function that scales its sums."""
 
     def register(index: int, kind: str) -> Value:
         return constants.load(kind, target.lanes // (2 if kind == "i64" else 1), index * target.bits // 8)

@@ -10,7 +10,7 @@ from ..targets import Target
 from .emitter import STORED_KIND
 
 Fetch = Literal["never", "ahead", "next block"]
-"""Weights that are used once are fetched a little ahead. While a block serves many tiles, the next block is fetched."""
+"""How to prefetch: a little ahead for weights that are used once, or the next block if many tiles use each."""
 
 _LINE = 64
 _AHEAD = 4096
@@ -18,7 +18,7 @@ _READ, _SECOND_CACHE, _DATA = 0, 2, 1  # the arguments of llvm.prefetch, which n
 
 
 class WeightFormat(NamedTuple):
-    """Weights of a byte or more are widened as they are loaded. A register of smaller ones serves several steps."""
+    """How weights are stored. They are widened when loaded. One load of int4 or int2 supplies several steps."""
 
     type: str  # of a weight in memory
     source_type: str  # of the values that it meets
@@ -33,7 +33,7 @@ class WeightFormat(NamedTuple):
 
     @property
     def excess_bits(self) -> int:
-        """x86 cannot shift bytes, so fields stay at the top of theirs, and the sums are too large by this many bits."""
+        """The sums are too large by this many bits. x86 cannot shift bytes, so int4 and int2 stay in the top bits."""
         return 8 - self.bits if self._source_bits == 8 else 0
 
     @property
@@ -44,7 +44,7 @@ class WeightFormat(NamedTuple):
         return target.bits // 8 * self.bits * self.steps_per_load // self._source_bits
 
     def load(self, target: Target, address: Value) -> Iterable[Value]:
-        """One register of weights for each of the next steps. To save registers, each is unpacked when it is due."""
+        """One register of weights for each of the next steps. Each is unpacked only when needed, to save registers."""
         kind, count = f"i{self._source_bits}", target.bits // self._source_bits
         if self.bits >= 8:
             stored = address.load(STORED_KIND[self.type], count)
@@ -83,7 +83,7 @@ class Prefetcher:
         self._position.store(weights)
 
     def take(self, steps: int) -> Callable[[Value], object]:
-        """Claims the fetches for some steps, and returns what issues the one for a step."""
+        """Reserves the prefetches for some steps, and returns a function that emits the prefetch for one step."""
         first = self._position.load("ptr")
         self._position.store(first.at(self._advance * steps))
         return lambda step: fetch(first.at(step * self._advance))

@@ -17,7 +17,7 @@ _CYCLES_FOR_A_CALL = 20
 
 
 class Phase(NamedTuple):
-    """Its tasks are independent, and all end before what follows starts."""
+    """Independent tasks that run in parallel. All of them finish before the next item starts."""
 
     tasks: list[Task]
     helpers: int  # the threads that share them with the caller
@@ -30,11 +30,11 @@ class Label:
 class Jump(NamedTuple):
     target: Label
     unless: View | None = None  # one bool
-    cycles: int = 0  # for the jump back of a loop: roughly what a turn takes
+    cycles: int = 0  # for the jump back of a loop: roughly what an iteration takes
 
 
 class Schedule:
-    """`lifetimes` counts ticks, as the arena does."""
+    """A function's phases and jumps, in order. `lifetimes` says when each scratch buffer is live."""
 
     def __init__(self, function: Function, launches: Mapping[Operation, Launch], threads: int) -> None:
         self.items: list[Phase | Label | Jump] = []
@@ -48,7 +48,7 @@ class Schedule:
         self._add_body(function.body)
 
     def _local_buffers(self, function: Function) -> set[Buffer]:
-        """The scratch that is written once, and used within one straight stretch of launches."""
+        """The scratch buffers that are written once, and used only within one sequence of launches with no jumps."""
         controls = [each for each in all_operations(function.body) if not isinstance(each, Computation)]
         stretches: Counter[Buffer] = Counter()
         for body in (function.body, *(body for control in controls for body in control.bodies())):
@@ -89,7 +89,7 @@ class Schedule:
         self._add_test(loop.condition, end)
         self._add_body(loop.body)
         self.items += [Jump(start, cycles=int(self._cycles - cycles_before) + _CYCLES_FOR_A_CALL), end]
-        for buffer in set(self._shared_uses[first_use:]):  # a later turn may need what these hold
+        for buffer in set(self._shared_uses[first_use:]):  # a later iteration may need what these hold
             size, first, _ = self.lifetimes[buffer]
             self.lifetimes[buffer] = Block(size, min(first, first_tick), self._tick - 1)
 

@@ -1,7 +1,7 @@
 """How a group's work is divided: into chunks for threads, and those into bands whose data fits in cache.
 
-Each thread begins with a chunk of its own, which stays in its cache from one group to the next. In a large group,
-the last quarter of each thread's work goes in small chunks to whoever is free, since a core may be slow or busy.
+Each thread begins with its own chunk, which stays in its cache from one group to the next. In a large group, the last
+quarter of each thread's work is cut into small chunks for any free thread, since a core may be slow or busy.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ..launch import Launch
 
 CYCLES_WORTH_A_THREAD = 6000
 _BAND_BYTES = 384 * 1024
-_BYTES_PER_CYCLE = 1.5  # that can be fetched behind the arithmetic
+_BYTES_PER_CYCLE = 1.5  # that can be prefetched while the arithmetic runs
 _BYTES_FROM_ANOTHER_CORE = 8  # in a cycle
 _CACHED_WEIGHTS = 32 * 1024
 _WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA = 256 * 1024, 3
@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     parts: int
 
     def edges(self, units: int, all_bands: int = 1) -> list[int]:
-        """Where it starts among that many rows or blocks, and then where each of its bands ends."""
+        """The chunk's first row or block out of `units`, followed by the end of each of its bands."""
         start, stop, parts = self
         bands = max(all_bands * (stop - start) // parts, 1)
         return [units * (start * bands + (stop - start) * band) // (parts * bands) for band in range(bands + 1)]
@@ -43,12 +43,12 @@ class Work(NamedTuple):
         return max(min(most, self.units, int(self.cycles / CYCLES_WORTH_A_THREAD)), 1)
 
     def bands(self) -> int:
-        """Each reads all the weights again, so it should bring as much data, or enough work to hide the wait."""
+        """The number of bands. Each rereads the weights, so it needs as much data, or work that hides the wait."""
         affordable = int(max(self.data_bytes, self.cycles * _BYTES_PER_CYCLE) / max(self.weight_bytes, 1))
         return max(min(self.data_bytes // _BAND_BYTES, affordable, self.units), 1)
 
     def chunks(self, threads: int) -> list[Chunk]:
-        """In the order in which they are taken."""
+        """The chunks, in the order in which threads take them."""
         parts, least = threads * _PARTS, _CYCLES_WORTH_A_CHUNK + self.weight_bytes / _BYTES_PER_CYCLE
         if threads == 1 or self.units < parts or self.cycles / parts < least:
             return equal_chunks(threads)
@@ -62,7 +62,7 @@ def equal_chunks(threads: int) -> list[Chunk]:
 
 
 def work_in_pieces(launch: Launch) -> Work:
-    """For a launch that is cut by its `split`. Bands only help it to reuse weights, so without those it has one."""
+    """The work of a launch that is cut by its `split`. Bands only help to reuse weights, so without any it has one."""
     assert launch.split is not None
     buffers = [(operand.buffer, step) for operand, step in zip(launch.operands, launch.split.steps, strict=True)]
     weight_bytes = sum(buffer.nbytes for buffer, step in buffers if buffer.constant and not step)
@@ -73,7 +73,7 @@ def work_in_pieces(launch: Launch) -> Work:
 
 
 def is_best_in_pieces(launch: Launch, threads: int) -> bool:
-    """Whether its rows cannot keep the threads busy, or each would read far more weights than data."""
+    """Whether to cut by `split`: either rows are too few for the threads, or each would read mostly weights."""
     if launch.split is None or (threads == 1 and launch.rows > 1):
         return False
     work = work_in_pieces(launch)

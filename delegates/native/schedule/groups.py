@@ -1,9 +1,10 @@
 """Cuts the list of launches into groups.
 
-Within a group, rows flow from launch to launch a band at a time, and what passes between them is private to each
-thread: it needs only a short ring of rows, which stays in cache and can carry a border of padding. Between groups,
-buffers are whole and all threads meet. Longer groups save traffic, but threads recompute the rows where their windows
-overlap, and weights are read again for each band. So a group grows up to a budget, and is cut where least crosses.
+Within a group, rows pass from launch to launch a few at a time, in bands. The buffers between launches are private to
+each thread, and are short ring buffers that stay in cache and can have a border of padding. Between groups, buffers are
+complete and the threads synchronize. Longer groups save memory traffic, but threads recompute the rows where their
+windows overlap, and each band reads the weights again. A group therefore grows up to a budget, and ends where the
+fewest bytes cross the cut.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from itertools import accumulate
 
 from ...ir.flat import Bindings
 from ...ir.memory import Buffer, View, power_of_two_at_most, scratch
-from ..launch import Launch, Operand, RowMap, row_length, row_map, writes_in_step
+from ..launch import Launch, Operand, RowMap, row_length, row_map, writes_row_by_row
 from ..microkernels.border import CopyRowsSpec
 from .chunks import is_best_in_pieces
 
@@ -21,22 +22,22 @@ _MOST_LAUNCHES = 16
 _MOST_WINDOWS = 3
 _MOST_WEIGHTS = 256 * 1024
 _BEYOND_THE_CACHES = 8 * 2**20  # a buffer this large is worth any number of rings
-_MOST_OVERLAP = 0.15  # the share of a thread's rows that it may compute for a neighbour's sake
+_MOST_OVERLAP = 0.15  # the share of a thread's rows that a neighbouring thread may also compute
 _WIDEST_COPY = 64  # bytes
 
 
 @dataclass(eq=False, slots=True)
 class Member:
-    """A launch, with the rows that each of its operands to computed memory uses."""
+    """A launch in a group, with the rows that it reads of each operand that is not constant."""
 
     launch: Launch
-    is_in_step: bool
+    is_row_by_row: bool
     reads: list[tuple[Operand, RowMap | None]]
 
     @classmethod
     def of(cls, launch: Launch) -> "Member":
         reads = [(operand, row_map(launch, operand)) for operand in launch.inputs if not operand.buffer.constant]
-        return cls(launch, writes_in_step(launch, row_map(launch, launch.out)), reads)
+        return cls(launch, writes_row_by_row(launch, row_map(launch, launch.out)), reads)
 
     @property
     def output(self) -> Buffer:
@@ -70,10 +71,10 @@ def form_groups(launches: Sequence[Launch], threads: int, local: Set[Buffer], ov
         private = {
             m.output for m in own if m.output in local and start <= spans[m.output][0] <= spans[m.output][1] < stop
         }
-        # One that nothing reads is there for a check.
+        # A buffer that nothing reads exists only for its check.
         private &= {operand.buffer for m in own for operand, _ in m.reads}
         # Only the rows that are read of a private buffer are computed, and a check must see them all.
-        private -= {m.output for m in own if not m.is_in_step or m.launch.bindings.failures}
+        private -= {m.output for m in own if not m.is_row_by_row or m.launch.bindings.failures}
         private -= {operand.buffer for m in own for operand, rows in m.reads if rows is None}
         groups.append(_with_room_for_borders(Group(own, private, is_best_in_pieces(own[0].launch, threads))))
         start = stop
@@ -92,7 +93,7 @@ def _spans(members: list[Member]) -> dict[Buffer, list[int]]:
 
 
 def _crossing_bytes(members: list[Member], spans: dict[Buffer, list[int]]) -> list[int]:
-    """For a cut before each position. A buffer that needs a border would have to be copied, so it counts thrice."""
+    """The bytes that cross a cut before each position. A buffer that needs a border counts triple, as it is copied."""
     bordered = {operand.buffer for member in members for operand, _ in member.reads if operand.needs_border}
     changes = [0] * (len(members) + 1)
     for buffer, (first, last) in spans.items():
@@ -132,17 +133,17 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
         has_many_weights = halo > 0 and windows > 1 and weights > _MOST_WEIGHTS
         if has_many_windows or has_many_weights or overlap > _MOST_OVERLAP or position - start == _MOST_LAUNCHES:
             return position, False
-        in_step[member.output] &= member.is_in_step
+        in_step[member.output] &= member.is_row_by_row
     return len(members), True
 
 
 def _earliest(members: list[Member], start: int, stop: int) -> int:
-    """A group reaches at least past its first window, or it would save nothing."""
+    """The earliest end of a group. It must include its first windowed launch, or it would save nothing."""
     return next((position + 1 for position in range(start, stop) if _halo(members[position])), start + 1)
 
 
 def _with_room_for_borders(group: Group) -> Group:
-    """Only a private buffer can have a border, of one value. A window on any other reads a private copy."""
+    """Gives a window a private copy of its source where needed. Only a private buffer can have a border."""
     members: list[Member] = []
     private = set(group.private)
     fills: dict[Buffer, float] = {}

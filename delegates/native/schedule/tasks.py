@@ -21,7 +21,7 @@ _PAGE = 4096
 
 
 class Bands(NamedTuple):
-    """Those of one chunk."""
+    """How one chunk of a group's rows is divided into bands, whose data fits in the cache."""
 
     edges: list[list[int]]  # for each member: its first row, then where each band ends
     depths: dict[Buffer, int]  # how many rows of each private buffer are needed at once
@@ -60,7 +60,7 @@ def _cycles(group: Group, chunks: list[Bands]) -> float:
 
 
 def _bands(group: Group, chunk: Chunk, all_bands: int) -> Bands:
-    """Works back from the rows that the group must deliver to those that each earlier launch must have made."""
+    """Works backwards from the rows that the group must output to the rows that each earlier launch must compute."""
     wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
     oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
     edges: list[list[int]] = []
@@ -177,7 +177,7 @@ def _rounded_up(size: int, unit: int) -> int:
 
 
 def _ring(buffer: Buffer, depth: int, border: Border | None) -> Ring:
-    """One gap between rows serves as the right border of one and the left border of the next."""
+    """Lays out a ring buffer. Each gap is both the right border of one row and the left border of the next."""
     row = row_length(buffer) * buffer.item_size
     if border is None:
         return Ring(Buffer("uint8", (depth * row,)), lead=0, depth=depth, pitch=row)
@@ -188,7 +188,7 @@ def _ring(buffer: Buffer, depth: int, border: Border | None) -> Ring:
 
 
 def _border_launch(writer: Launch, ring: Ring, border: Border) -> Launch:
-    """A gap is rounded up into the row before it, which is harmless before any row is written."""
+    """Fills a ring's borders. Each write may overlap the row before it, which is harmless as no row is written yet."""
     buffer = writer.out.buffer
     length = _rounded_up(ring.pitch - row_length(buffer) * buffer.item_size, CHUNK)
     pattern = int(np.full(LANE_BYTES // buffer.item_size, border.fill, buffer.type).view(np.int32)[0])

@@ -1,4 +1,4 @@
-"""Selection: which microkernel runs each computation, on what memory."""
+"""Kernel selection: chooses the microkernel for each computation, and the memory that it uses."""
 
 from ...ir.expr import walk
 from ...ir.operations import Attend, Computation, Convolve, Map, MatMul, Reduce

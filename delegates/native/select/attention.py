@@ -22,7 +22,7 @@ _KEYS_AND_VALUES = 2, 3  # among a launch's views; all queries share them
 
 
 def has_attention_kernel(operation: Attend) -> bool:
-    """Odd sizes would leave few queries with a lane or two, and plain products do better."""
+    """Whether to use an attention kernel. With few queries and odd sizes, plain products are faster."""
     a, b, rows, _ = operation.out.shape
     if rows >= _WIDEST_REGISTER:
         return a * b * rows <= _MOST_LINES * _WIDEST_REGISTER
@@ -57,14 +57,14 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         visible_step=_matrix(visible).row_step if visible else None,
         depth=depth,
         channels=channels,
-        rows=_rows_for_many(rows, target) if is_many else _evened(rows, most=_MOST_FEW_QUERIES),
+        rows=_rows_for_many(rows, target) if is_many else _balanced_size(rows, most=_MOST_FEW_QUERIES),
         lanes=target.lanes if is_many else _lanes_for_few(operation, target.lanes),
     )
     spec: ManyQueriesSpec | FewQueriesSpec
     if is_many:
         registers = layout.rows // target.lanes
         most_keys = min((target.registers - 2 - registers) // registers, _MOST_TILE)
-        many = ManyQueriesSpec(**vars(layout), tile=_evened(keys, most=most_keys))
+        many = ManyQueriesSpec(**vars(layout), tile=_balanced_size(keys, most=most_keys))
         spec, workspace_bytes = many, many.workspace_bytes
     else:
         spec = FewQueriesSpec(**vars(layout), repeats_keys=keys % layout.lanes > 0)
@@ -87,13 +87,13 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
 
 
 def _rows_for_many(rows: int, target: Target) -> int:
-    """A last line is moved back over queries that are already done, and a narrow one loads more for each product."""
+    """The queries per line. Wide lines repeat more work in the last line, and narrow ones load more per product."""
     choices = range(target.lanes, min(rows, most_queries_in_a_line(target)) + 1, target.lanes)
     return min(choices, key=lambda line: -(-rows // line) * (line + target.lanes / 4))
 
 
-def _evened(count: int, most: int) -> int:
-    """The least size that needs no more parts than `most` does, since a last part is moved back over the others."""
+def _balanced_size(count: int, most: int) -> int:
+    """The smallest part size that needs no more parts than `most` does. It keeps the last part's overlap small."""
     return -(-count // -(-count // most))
 
 

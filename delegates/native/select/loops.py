@@ -14,7 +14,7 @@ from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing, Tra
 from ..targets import Target
 
 _SHORTEST_ROW = 32  # below this, a loop in the kernel is cheaper than a line in the table
-_LONG = 1024  # what a size that keeps changing is taken to be
+_LONG = 1024  # the size that is assumed for an axis whose size varies
 _LANES_IF_VARYING = 16
 _NARROWEST_TILE, _WIDEST_TILE, _MOST_INTERLEAVED = 4, 16, 4
 _INSTRUCTIONS = {"literal": 0, "parameter": 0, "result": 0, "bits": 0, "high_mul": 8, "call": 20, "div": 8, "sqrt": 8}
@@ -233,9 +233,9 @@ def _cheapest(
     for lanes in (1 << bits for bits in range(min(most, registers * per_register).bit_length())):
         used = -(-lanes // per_register)
         work = (traits.instructions + 1) * (max(used, 2) * 0.4 if traits.is_narrow else used)
-        turn = work + traits.tables * target.lookup_instructions + 3 * scattered * lanes + 3
+        iteration = work + traits.tables * target.lookup_instructions + 3 * scattered * lanes + 3
         setup = 6 + 2 * views + (8 + 3 * lanes.bit_length()) * is_reduced
-        costs.append(((-(-size // lanes) * turn + setup) / size / 3, lanes))
+        costs.append(((-(-size // lanes) * iteration + setup) / size / 3, lanes))
     return min(costs)
 
 

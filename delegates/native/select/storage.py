@@ -18,7 +18,7 @@ _LARGEST_BLOCK = 2**15  # so that its sums fit 32 bits
 
 
 def is_large_matrix(operation: Convolve) -> bool:
-    """Reading these weights can take longer than using them, and a second copy would be felt."""
+    """Whether the weights are so large that reading them may dominate the time, and a second copy would matter."""
     weights = operation.filter.weights
     return weights.shape[1:3] == (1, 1) and weights.size >= _LARGE_MATRIX and not operation.is_depthwise
 
@@ -65,7 +65,7 @@ def storage_for(operation: Convolve, target: Target) -> WeightFormat:
 
 
 def weight_offset(filter: Filter, storage: WeightFormat) -> int:
-    """By how much the packed weights are too low. Bytes must stay inside int8, so they cannot lose any zero point."""
+    """The offset that the kernel must add to the packed weights. Subtracting a zero point could overflow int8."""
     if storage.type != "int8" or filter.fits_int8:
         return 0
     return (128 if filter.weights.type == "uint8" else 0) - filter.weight_zero_point

@@ -33,7 +33,7 @@ from .tiling import (
 )
 
 _CACHED_WEIGHTS = 20 * 1024
-_DISTANT_WEIGHTS = 256 * 1024  # these are too many to have stayed in the nearer caches
+_DISTANT_WEIGHTS = 256 * 1024  # larger weights do not stay in the L1 or L2 cache
 _FEW_WEIGHTS = 2 * 2**20  # bytes, in a whole function
 _USUAL_WIDTH = 120
 _DEPTHWISE_PRODUCTS = 256  # unrolled in one tile
@@ -41,9 +41,9 @@ _REGISTERS_SIDE_BY_SIDE = 4
 _AMX_SPEED = 4  # over that of vector code, in practice
 _LONG_ROW = 64 * 1024  # bytes
 _AMX_FEWEST_STEPS_AT_ONCE = 4  # an instruction takes as long for few steps as for many
-_AMX_FEWEST_STEPS = 12  # in a sum, to repay its way through memory
+_AMX_FEWEST_STEPS = 12  # in a sum; with fewer, storing and reloading the sums costs more than AMX saves
 _AMX_FEWEST_PIXELS = 6  # in a row
-_AMX_FEWEST_PRODUCTS = 2**19  # to repay setting the registers up
+_AMX_FEWEST_PRODUCTS = 2**19  # with fewer, configuring the registers costs more than AMX saves
 _MOST_GROUPED_CHANNELS = 512
 _FEWEST_GROUPS = 2  # in a row
 
@@ -88,7 +88,7 @@ class _Convolution:
         target, (down, across) = self.target, self.operation.window
         steps = down.taps * across.taps if self.is_float else len(packing.tap_pairs(down.taps, across.taps))
         block = 1 if self.is_float else 2
-        # Float sums are many, to hide their latency. Integer ones have little to hide, and much code each.
+        # Floats use many sums to hide latency. Integer sums have little latency, and each needs much code.
         most = min(target.registers // 2 if self.is_float else 4, max(_DEPTHWISE_PRODUCTS // (steps * block**2), 2))
         # Narrow blocks reuse more of what they load. Wide ones read memory in order, which a long row needs more.
         is_streamed = across.taps == 1 or self.operation.source.shape[2] * self.pixel * LANE_BYTES >= _LONG_ROW
@@ -157,7 +157,7 @@ class _Convolution:
         return replace(launch, spec=kernel).with_workspace(kernel.workspace_bytes)
 
     def _dense_spec(self, storage: WeightFormat, tiling: Tiling) -> tuple[DenseSpec, Constant]:
-        """With its weights."""
+        """Returns the spec, and the recipe for its packed weights."""
         target, filter, is_paired = self.target, self.operation.filter, self.method != "none"
         (sizes, block), runs = tiling, self.runs.count_per_row
         weights = packed_weights(filter, storage, target, runs, self.dense_steps, block, is_paired)
@@ -235,7 +235,7 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
 
 
 def may_get_amx(operation: Convolve, target: Target) -> bool:
-    """By its types alone. Blockwise sums would have to leave AMX to be scaled, after every instruction or two."""
+    """Judges by types only. Blockwise sums are excluded, as they would leave AMX for scaling every few instructions."""
     is_dense = not operation.is_depthwise and not operation.filter.block_scales
     return bool(target.amx) and is_dense and operation.source.type == "uint8"
 
@@ -251,7 +251,10 @@ def is_large_enough_for_amx(operation: Convolve) -> bool:
 
 
 def in_pixel_groups(operation: Convolve, target: Target) -> tuple[Convolve, int]:
-    """The operation with its output, filter and formula in groups, and the pixels in each. The source is unchanged."""
+    """Fills a depthwise kernel's registers by treating neighbouring pixels as more channels.
+
+    Returns the operation with its output, filter and formula regrouped, and the number of pixels in a group.
+    """
     (*leading, width, channels), source = operation.out.shape, operation.source
     lanes = target.lanes * (1 if source.type == "float32" else 2)
     choices = [

@@ -19,7 +19,7 @@ from ..targets import Target
 
 _FIRST_CACHE = 24 * 1024  # what weights may take of the fastest cache
 _MOST_PIXELS = 14
-_MOST_PIXELS_IN_LONG_TURNS = 8  # where a load of weights serves four steps or more; a larger tile would spill
+_MOST_PIXELS_WHEN_UNPACKING = 8  # where a load of weights serves four steps or more; a larger tile would spill
 _MOST_SUMS = 28
 _SPARE_FOR_MATRICES = 7  # registers
 _FEW_STEPS, _MOST_SUMS_IF_FEW = 16, 16  # then the code is mostly scaling, which a larger tile only repeats
@@ -31,7 +31,7 @@ class Tiling(NamedTuple):
 
 
 def tile_sizes(width: int | None, most: int) -> tuple[int, int]:
-    """As few tiles as can be, of sizes that differ by one. For a width that varies, single pixels finish the row."""
+    """The sizes of the fewest tiles that differ by one pixel. If the width varies, single pixels finish the row."""
     if width is None:
         return most, int(most > 1)
     big = -(-width // -(-width // most))
@@ -59,7 +59,7 @@ class DenseShape(NamedTuple):
 def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_block: int | None = None) -> Tiling:
     is_float = shape.type == "float32"
     most_sums = _MOST_SUMS if shape.steps > _FEW_STEPS or is_float else _MOST_SUMS_IF_FEW
-    most_pixels = _MOST_PIXELS_IN_LONG_TURNS if shape.temporaries and ITEM_SIZE[shape.type] > 1 else _MOST_PIXELS
+    most_pixels = _MOST_PIXELS_WHEN_UNPACKING if shape.temporaries and ITEM_SIZE[shape.type] > 1 else _MOST_PIXELS
     blocks = range(
         1,
         min(shape.registers, target.registers // (2 + shape.temporaries + shape.is_blockwise) - bool(shape.temporaries))
@@ -77,7 +77,7 @@ def dense_tiling(target: Target, width: int | None, shape: DenseShape, only_bloc
 
 
 def _registers_for_sums(target: Target, shape: DenseShape, block: int) -> int:
-    """Those that the source and the weights leave."""
+    """The number of registers that are left after the source and the weights have theirs."""
     free = target.registers - 1 - shape.sums_inputs
     if target.multiplies_matrices(shape.type):  # two steps' weights are there at once, and several pixels' values
         return free - 2 * (block + shape.temporaries) - _SPARE_FOR_MATRICES

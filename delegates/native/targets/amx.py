@@ -11,7 +11,7 @@ _STEP_BYTES = 4
 
 
 class Amx:
-    """Sums and values have a row for each pixel, and weights one for each step. Those shapes hold until `release`."""
+    """Configures the registers until `release`. Sums and values have a row per pixel, and weights a row per step."""
 
     def __init__(self, f: Function, pixels: Value, steps: int) -> None:
         self.f = f
@@ -30,11 +30,11 @@ class Amx:
         self._instruction("tilezero", [register])
 
     def add_products(self, sums: int, values: int, weights: int) -> None:
-        """Of uint8 values and int8 weights. The int32 sums wrap."""
+        """Adds the products of uint8 values and int8 weights. The int32 sums wrap."""
         self._instruction("tdpbusd", [sums, values, weights])
 
     def release(self) -> None:
-        """Or else the system would save 8 KiB more at each switch between threads."""
+        """Frees the registers. Otherwise the system would save 8 KiB more at every thread switch."""
         self._instruction("tilerelease", [])
 
     def _configure(self) -> None:

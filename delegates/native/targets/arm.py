@@ -12,7 +12,7 @@ class Neon(Target):
         return 2 if type == "int16" else 0
 
     def unpacking_registers(self, type: str) -> int:
-        """LLVM loads the values for several steps early, and with fewer it would spill sums to hold them."""
+        """LLVM loads the values for several steps early. With fewer free registers, it would spill sums."""
         return 5
 
     def load_splat(self, address: Value, type: str) -> Value:
@@ -30,11 +30,11 @@ class Neon(Target):
         return total
 
     def kept_in_order(self, total: Value) -> Value:
-        """SMLAL leaves no addition to regroup."""
+        """No barrier is needed, since SMLAL has no separate addition for LLVM to reorder."""
         return total
 
     def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
-        """Of SDOT's factors, only the second can be a lane."""
+        """The factors are swapped for SDOT, because only its second can be a single lane."""
         return _byte_products("sdot", total, b, a) if type == "int8" else _byte_products("usdot", total, a, b)
 
     def dot_matrices(self, total: Value, a: Value, b: Value, type: str) -> Value:

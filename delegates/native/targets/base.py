@@ -30,7 +30,7 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """Of 32 bits."""
+        """The number of 32-bit lanes in a register."""
         return self.bits // 32
 
     @property
@@ -43,14 +43,14 @@ class Target:
         return 1
 
     def unpacking_registers(self, type: str) -> int:
-        """Those to leave free in a loop that unpacks weights of less than a byte, to meet values of this type."""
+        """The registers to keep free in a loop that unpacks weights smaller than a byte, for inputs of this type."""
         return 3 if type == "float32" else 1
 
     def multiplies_matrices(self, type: str) -> bool:
         return self.has_byte_matrices and type in ("int8", "uint8")
 
     def load_splat(self, address: Value, type: str) -> Value:
-        """The lane of this type's values that lies at the address, in every lane, for products to take."""
+        """Loads the 32 bits at an address into every lane, as a factor for products."""
         return address.load("float" if type == "float32" else "i32").splat(self.lanes)
 
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
@@ -58,7 +58,7 @@ class Target:
         return total + _lane_sums(a.bits_as("i16").resized("i32") * b.bits_as("i16").resized("i32"), 2)
 
     def kept_in_order(self, total: Value) -> Value:
-        """LLVM would add up the products of several steps apart from their sum, in registers that it does not have."""
+        """Stops LLVM from reordering the additions of several steps, which would need more registers than there are."""
         return total.fenced()
 
     def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
@@ -102,7 +102,7 @@ class Target:
 
     @property
     def lookup_instructions(self) -> int:
-        """Roughly, for one register of bytes."""
+        """The approximate number of instructions to look up one register of bytes."""
         return 48
 
     def lookup(self, indices: Value, table: Value) -> Value:
@@ -114,7 +114,7 @@ class Target:
         """Tells the CPU that this thread is spinning. `anchor` is any value of the function."""
 
     def flush_denormals(self, f: Function) -> Callable[[], None]:
-        """Has floats below 2^-126 count as zero, where they would be slow. Returns what puts things back."""
+        """Treats floats below 2^-126 as zero on CPUs where they are slow. Returns a function that undoes this."""
         return lambda: None
 
     def by_register(self, function: Callable[..., Value], *values: Value) -> Value:

@@ -17,7 +17,7 @@ from .plan import Plan
 
 
 class Instance:
-    """A plan that is bound to memory. A kernel finds that memory in `tensor.array`, which binding alone sets."""
+    """A plan that is bound to memory. A kernel finds that memory in `tensor.array`, which is set here."""
 
     def __init__(self, plan: Plan, arena: Arena, places: delegates.Memory | None) -> None:
         self.plan, self.dynamic = plan, plan.prepared.dynamic

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import pkgutil
 from dataclasses import replace
 
 import numpy as np
@@ -121,3 +122,17 @@ def test_version_1_keeps_its_tables_and_random_streams():
     (fresh := Interpreter(model_content=program(draws))).run()
     output = Tensor(fresh.get_output_details()[0]["index"], spec("float32", 4))
     assert from_version_1(program(draws), {output: (1, 2, 1)}).run().tolist() == fresh.run().tolist()
+
+
+NAMED_BY_STORED_PICKLES = """
+    interpreter.api.Interpreter interpreter.signatures.SignatureRunner interpreter.snapshot.Snapshot
+    interpreter.users_kernels.SavedKernel interpreter.runner.Outputs kernels.budget.Budget kernels.tensor.Tensor
+    kernels.ops.hashtables._Table kernels.ops.resource_variables._Variable kernels.variables.VariableName
+    kernels.registry.Registry kernels.registry_file.FileRegistry kernels.tensor_list.TensorList
+    schema.limits.Limits schema.model.Quantization schema.model.TensorSpec
+"""
+
+
+@pytest.mark.parametrize("name", NAMED_BY_STORED_PICKLES.split())
+def test_what_stored_pickles_name_can_be_imported(name):
+    assert isinstance(pkgutil.resolve_name(f"featherlite.{name}"), type)

@@ -1,4 +1,4 @@
-"""docs/architecture.md shows what the compiler really does."""
+"""docs/compiler.md shows what the compiler really does."""
 
 import re
 from pathlib import Path
@@ -8,12 +8,12 @@ from featherlite.delegates.native.pipeline import passes_for
 from support.native_runs import EMULATED, offering
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "compiler.md").read_text(encoding="utf-8")
 AVX2 = EMULATED["emulated-avx2"]
 
 
 def test_the_table_has_every_pass_in_order():
-    section = PAGE[PAGE.index("### 3. Passes") : PAGE.index("### 4.")]
+    section = PAGE[PAGE.index("## 2. Passes") : PAGE.index("## 3.")]
     assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(passes_for(AVX2, shapes_vary=False))
 
 

@@ -1,4 +1,4 @@
-"""Counts one interpreter's memory against its limits, before that memory is allocated."""
+"""Counts one interpreter's memory against its limits, before the memory is allocated."""
 
 from ..schema import Limits, Shape
 from ..schema.limits import limit_message, shape_problem
@@ -15,7 +15,7 @@ class Budget:
             raise KernelError(problem)
 
     def exchange(self, released: int, taken: int) -> None:
-        """Swaps one holding for another, or raises and changes nothing."""
+        """Records that some bytes are released and others taken. Past the limit, it raises and changes nothing."""
         total = self.used - released + taken
         if taken > released and total > self.limits.memory_bytes:
             raise KernelError(limit_message(self.limits, "memory_bytes", f"the model needs at least {total} bytes"))

@@ -14,7 +14,7 @@ from .node import InlinedGraph, Node
 from .tensor import Tensor
 
 _CALLING_OPS = {"IF": 1, "STABLEHLO_CASE": 1, "STABLEHLO_COMPOSITE": 0, "WHILE": None, "STABLEHLO_WHILE": None}
-"""For those that hand down their quantization, the position of the first input that is an argument."""
+"""For ops that pass their quantization on to the called graph: the position of the first input that is an argument."""
 
 
 def definition_of(node: Node, index: int) -> schema.Subgraph:
@@ -23,10 +23,10 @@ def definition_of(node: Node, index: int) -> schema.Subgraph:
 
 
 def as_called(model: Model) -> list[schema.Subgraph]:
-    """The model's subgraphs, with what each takes from its callers.
+    """Returns the model's subgraphs, each adjusted to how it is called.
 
-    An argument replaces any value that the file stores for that input. And an input or output that has no quantization
-    takes that of the first branch or composite to call it.
+    An argument replaces any value that the file stores for that input. An input or output that has no quantization
+    takes it from the first IF, STABLEHLO_CASE or STABLEHLO_COMPOSITE that calls the subgraph.
     """
     graphs = list(model.subgraphs)
     calls = {k: [op for op in graph.operators if op.op in _CALLING_OPS] for k, graph in enumerate(graphs)}
@@ -77,7 +77,7 @@ class Callee:
         require(found == list(types), f"subgraph {self.index} returns {found}, and should return {list(types)}")
 
     def passed_through(self) -> dict[int, int]:
-        """For each result that is the very memory of an input, that input's position."""
+        """Maps each result that is simply one of the inputs to the position of that input."""
         inputs = self._graph.inputs
         slots = {inputs[slot].index: slot for slot in self.used_positions}
         return {k: slots[tensor.index] for k, tensor in enumerate(self._graph.outputs) if tensor.index in slots}
@@ -96,14 +96,14 @@ class Callee:
         return self._inlined[0]
 
     def call(self, values: Sequence[Array]) -> list[Array]:
-        """The results are the graph's own memory, good until its next call."""
+        """Runs the graph. The results are the graph's own memory, and are valid until its next call."""
         given: list[Array | None] = [None] * len(values)
         for slot in self.used_positions:
             given[slot] = values[slot]
         return self._graph.call(given)
 
     def call_again(self, values: Sequence[Array]) -> list[Array]:
-        """A cheaper `call`, for a loop that has made one already."""
+        """A faster `call`, for a loop that has already called the graph once."""
         inputs = self._graph.inputs
         for slot in self.used_positions:
             value, memory = values[slot], inputs[slot].array
@@ -115,7 +115,7 @@ class Callee:
         return [tensor.array for tensor in self._graph.outputs]
 
     def bound_to(self, values: Sequence[Array]) -> Callable[[], None]:
-        """The cheapest call, on whatever these arrays then hold. It is good until the graph is resized."""
+        """Returns a function that runs the graph on these arrays' current contents. A resize invalidates it."""
         inputs, invoke = self._graph.inputs, self._graph.invoke
         pairs = ((inputs[slot].array, values[slot]) for slot in self.used_positions)
         copies = [(_flat(memory), _flat(value)) for memory, value in pairs if value is not memory]

@@ -16,7 +16,7 @@ INDICES = ("int32", "int64")
 
 MAX_RANK = 8
 STRAY_INDEX = "an index is out of range"
-"""How generated code, which cannot say which, begins its message."""
+"""The start of the message from generated code, which cannot tell which index was out of range."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -48,7 +48,7 @@ def require_quantized(*tensors: Tensor) -> None:
 
 
 def known_ints(tensor: Tensor, role: str) -> tuple[int, ...]:
-    """The values of a vector of integers, for a prepare that needs them."""
+    """Returns the values of an integer vector, for use in `prepare`."""
     require_type(tensor, INTEGERS, role)
     require_rank(tensor, 1, role)
     # A file cannot mark an empty vector as constant, but there are no values to wait for.
@@ -85,12 +85,12 @@ def require_rank_at_least(tensor: Tensor, rank: int, role: str = "the input") ->
         raise KernelError(f"{role} has shape {list(tensor.shape)}, and should have rank {rank} or more")
 
 
-def require_modest_rank(tensor: Tensor) -> None:
+def require_rank_in_limit(tensor: Tensor) -> None:
     require(tensor.rank <= MAX_RANK, f"the input has rank {tensor.rank}; the most is {MAX_RANK}")
 
 
 def require_same_quantization(first: Tensor, second: Tensor) -> None:
-    """For ops that copy raw values, which would mean other numbers under another scale."""
+    """Ops that copy raw values need this, since the same values mean other numbers under another scale."""
     if (first.scale, first.zero_point) != (second.scale, second.zero_point):
         raise KernelError(
             f"tensors {first.index} and {second.index} should have one scale and zero point, and have "
@@ -99,21 +99,21 @@ def require_same_quantization(first: Tensor, second: Tensor) -> None:
 
 
 def number_option(options: Mapping[str, object], name: str, default: float | None = None) -> float:
-    """A custom op's option, which a file may give any type, or leave out."""
+    """Reads a custom op's option as a number. A file may leave it out, or give it any type."""
     value = options.get(name, default)
     if not isinstance(value, int | float) or math.isnan(value):
         raise KernelError(f"the option {name} should be a number, and is {'missing' if value is None else repr(value)}")
     return value
 
 
-def whole_option(options: Mapping[str, object], name: str, default: int | None = None) -> int:
+def integer_option(options: Mapping[str, object], name: str, default: int | None = None) -> int:
     value = number_option(options, name, default)
     require(math.isfinite(value), f"the option {name} should be a whole number, and is {value}")
     return int(value)
 
 
 def resolve_axis(axis: int, rank: int) -> int:
-    """An axis counted from the front. Negative ones count from the back."""
+    """Returns the axis as counted from the front. A negative axis counts from the back."""
     if not -rank <= axis < rank:
         raise KernelError(f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank

@@ -1,4 +1,4 @@
-"""A kernel says what is wrong, and the interpreter adds in which node."""
+"""The errors of kernels. A kernel says what is wrong, and the interpreter adds the node's name."""
 
 from typing import Protocol
 
@@ -16,7 +16,7 @@ class NodeError(RuntimeError):
 
 
 class UncheckedNodeError(NodeError):
-    """A failure that the kernel did not foresee. In a stock kernel, it means that a check is missing."""
+    """An unexpected exception in a kernel. In a stock kernel, it means that a check is missing."""
 
 
 class _Numbered(Protocol):
@@ -24,7 +24,7 @@ class _Numbered(Protocol):
 
 
 def blame(node: _Numbered, error: Exception) -> NodeError:
-    """The error to show the user, for one that arose in this node."""
+    """Wraps an error that arose in this node, so that its message names the node."""
     if isinstance(error, MemoryError):
         blamed = NodeError(f"{node}: the machine has too little memory to run it. {error}".strip())
     elif isinstance(error, KernelError | NodeError | ModelError):

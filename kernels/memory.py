@@ -30,7 +30,7 @@ def aligned_bytes(size: int) -> Array:
 
 
 class Storage:
-    """One graph's arrays, by tensor index. They outlive its plans, and each stays while its shape does."""
+    """One graph's arrays, by tensor index. An array is kept across plans for as long as its shape stays the same."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
@@ -38,14 +38,14 @@ class Storage:
         self._counted: dict[int, int] = {}  # bytes
 
     def reserve(self, index: int, shape: Shape, dtype: np.dtype[Any]) -> None:
-        """Counts a tensor's size against the limits, in the place of any earlier size of that tensor."""
+        """Counts a tensor's size against the limits, replacing any size that was counted for it before."""
         self.budget.check_shape(shape, dtype.itemsize)
         size = math.prod(shape) * dtype.itemsize
         self.budget.exchange(self._counted.get(index, 0), size)
         self._counted[index] = size
 
     def array_for(self, index: int, shape: Shape, dtype: np.dtype[Any], blank: bytes | None) -> Array:
-        """A new array is zero, or if it holds objects, is filled with `blank`."""
+        """Returns the tensor's array. A new one is filled with zeros, or with `blank` if it holds objects."""
         if index not in self.arrays or self.arrays[index].shape != shape:
             self.reserve(index, shape, dtype)
             self.arrays.pop(index, None)  # so that the old and the new are not held at once

@@ -13,7 +13,7 @@ from .variables import Variables
 Rounding = Literal["auto", "litert", "micro", "legacy"]
 
 NodePath = tuple[tuple[int, int], ...]
-"""A node as (subgraph, index), after the nodes that call it, outermost first."""
+"""The (subgraph, index) of each calling node, outermost first, and then that of the node itself."""
 
 TensorsByIndex = Sequence[Tensor] | Mapping[int, Tensor]
 
@@ -34,7 +34,7 @@ class Subgraph(Protocol):
 
     @property
     def inputs(self) -> Sequence[Tensor]:
-        """These and the outputs are other objects after a resize."""
+        """A resize replaces the input and output tensors with new objects, so do not keep them."""
 
     @property
     def outputs(self) -> Sequence[Tensor]: ...
@@ -45,13 +45,13 @@ class Subgraph(Protocol):
     def allocate_if_prepared(self) -> None: ...
 
     def call(self, inputs: Sequence[Array | None]) -> list[Array]:
-        """Runs the graph. None leaves an input as it is. The results are its own memory, good until the next call."""
+        """Runs the graph. None leaves an input unchanged. The results are valid only until the next call."""
 
     def invoke(self) -> None:
         """Runs the graph on what its inputs already hold."""
 
     def inlined(self, arguments: Sequence[Tensor], changing: Set[int]) -> InlinedGraph | None:
-        """The graph, prepared for these arguments. Constant ones stay so, but for the positions in `changing`.
+        """The graph, prepared for these arguments. Constants stay constant, except at the positions in `changing`.
 
         None means that the graph must run by itself.
         """
@@ -87,7 +87,7 @@ class Kernel:
         raise NotImplementedError
 
     def eval(self, node: "Node") -> None:
-        """Computes, into each output's `array`."""
+        """Computes the results, and writes them into each output's `array`."""
         raise NotImplementedError
 
 
@@ -120,11 +120,14 @@ class Node:
 
     @property
     def rounding(self) -> Rounding:
-        """Whose arithmetic to match. "auto" is "litert" here, as it differs only in `has_asymmetric_inputs`."""
+        """The runtime whose arithmetic to match.
+
+        "auto" reads as "litert"; only `has_asymmetric_inputs` tells them apart.
+        """
         return "litert" if self.context.rounding == "auto" else self.context.rounding
 
     def has_asymmetric_inputs(self, in_reference: bool) -> bool:
-        """For a dynamic-range product that XNNPACK runs, given what LiteRT's reference kernel would do."""
+        """Whether a dynamic-range product quantizes its input asymmetrically, given what LiteRT's kernel does."""
         return in_reference or self.context.rounding == "auto"
 
     @property

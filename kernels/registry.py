@@ -1,4 +1,4 @@
-"""From an op's name to its kernel."""
+"""The registry, which finds the kernel for an op's name."""
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +31,8 @@ class _StockKernels(Mapping[_Key, type[Kernel]]):
     """Imports an op's file when its kernel is first asked for. Listing the ops imports nothing."""
 
     def __getitem__(self, key: _Key) -> type[Kernel]:
-        if key in _FILES:  # even if the kernel is there: another thread may be only part way through its file
+        # Import even if the kernel is registered, since another thread may still be importing its file.
+        if key in _FILES:
             _import_ops(_FILES[key])
         return _IMPORTED[key]
 
@@ -93,9 +94,9 @@ def find_kernel(operator: Operator, registry: Registry | None = None) -> type[Ke
 
 
 class PatternKernel(Kernel):
-    """A kernel of ours that takes a stock one's place in a pattern of nodes."""
+    """A kernel that the compiler substitutes for a stock kernel when it recognizes a pattern of nodes."""
 
 
 def is_stock(operator: Operator, kernel: type[Kernel]) -> bool:
-    """Only a stock kernel may be folded or delegated: we cannot know what a user's does."""
+    """Only a stock kernel may be folded or compiled, because we cannot know what a user's kernel does."""
     return _IMPORTED.get((operator.op, operator.is_custom)) is kernel or issubclass(kernel, PatternKernel)

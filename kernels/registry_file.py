@@ -1,4 +1,4 @@
-"""A registry from a user's Python file, as the commands' `--registry` names one."""
+"""Loads a registry from a user's Python file, for the `--registry` flag of the commands."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from .registry import Registry
 
 
 class FileRegistry(Registry):
-    """It is pickled as the file's text, so that a worker needs neither the file nor a way to import its classes."""
+    """A registry that is pickled as its file's text, so that a worker process does not need the file."""
 
     def __init__(self, path: str, source: bytes) -> None:
         self._path, self.source = path, source

@@ -16,20 +16,20 @@ from .errors import KernelError
 from .memory import Storage
 
 NO_MEMORY = np.empty(0, "V1")
-"""The `array` of a tensor that has none. No tensor has its type."""
+"""The `array` of a tensor that has no memory yet. No real tensor has this dtype."""
 
 
 class ValueUnknown(Exception):
-    """Prepare needs a value that only exists at run time, so the node is prepared then."""
+    """Raised when `prepare` needs a value that exists only at run time. The node is then prepared at run time."""
 
 
 class Tensor:
     """Prepare reads shapes and calls `resize` on outputs. Eval reads and writes `array`."""
 
     origin: Literal["stored", "folded"] | None = None
-    """Set for a constant whose values follow from the file alone, so that plans and packed weights can name it."""
+    """Set for a constant whose values depend only on the file. Cached plans and packed weights can refer to it."""
     made_from: "MadeFrom | None" = None
-    """Set for a constant whose values are worked out only if `array` is read. A back end may go to the source."""
+    """Set for a constant that is computed only when `array` is read. A back end may read its source instead."""
     is_read = True
     """Whether a node reads it, or it is an output of its graph."""
 
@@ -65,7 +65,7 @@ class Tensor:
 
     @cached_property
     def array(self) -> Array:
-        """An ordinary attribute, but for weights that would grow when unpacked. Those wait until they are read."""
+        """The values. This is usually a plain attribute, but packed weights are decoded on first use."""
         return self._compute() if self._compute else decode_values(self.spec)
 
     @cached_property
@@ -146,11 +146,11 @@ class Tensor:
         self._storage.reserve(self.index, self.shape, self.dtype)
 
     def own_memory(self) -> None:
-        """Gives the tensor memory outside the arena. It stays the same, with its values, while the shape does."""
+        """Gives the tensor memory outside the arena. The memory and its values are kept until the shape changes."""
         self.array = self._storage.array_for(self.index, self.shape, self.dtype, b"" if self.type == "string" else None)
 
     def adopt_memory(self, array: Array) -> None:
-        """As `own_memory`, with an array of the tensor's shape and type that others may share."""
+        """Like `own_memory`, but uses an array of the tensor's shape and type, which may be shared."""
         assert (array.shape, array.dtype) == (self.shape, self.dtype) and array.flags.c_contiguous
         self.array = self._storage.arrays[self.index] = array
 

@@ -20,7 +20,7 @@ PartialShape = Shape | None
 
 
 def partial_shape(values: Array) -> PartialShape:
-    """From a tensor that gives a shape. A scalar stands for an unknown rank."""
+    """Reads a shape from a tensor's values. A scalar means that the rank is unknown."""
     return tuple(values.reshape(-1).tolist()) if values.ndim else None
 
 
@@ -34,7 +34,7 @@ def merged(first: PartialShape, second: PartialShape) -> PartialShape:
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    """Never changed once made, and neither are its items, so tensors can share it. An unset item reads as zeros."""
+    """An immutable list of immutable arrays, so tensors can share it. An item that was never set reads as zeros."""
 
     item_shape: PartialShape
     items: tuple[Array | None, ...] = ()

@@ -1,4 +1,4 @@
-"""The .tflite format: bytes to checked, plain data, and back."""
+"""Reads .tflite files into checked, immutable records, and writes such records as files."""
 
 from .bundles.sources import load_model
 from .encoding.layouts import BUILTIN_OPS, builtin_name, type_name

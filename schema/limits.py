@@ -8,7 +8,7 @@ from .errors import ModelError
 
 VARIABLE = "FEATHERLITE_LIMITS"
 ALWAYS_UNPACKED = 32 << 20
-"""Up to this many bytes, no ratio is too high."""
+"""Content up to this size is always unpacked, whatever its compression ratio."""
 _GIB = 1 << 30
 _NUMPY_RANK = 64
 
@@ -18,23 +18,23 @@ class Limits:
     """Pass as `Interpreter(..., limits=Limits(tensor_bytes=2**33))`. Past a limit, the model is refused."""
 
     rank: int = _NUMPY_RANK
-    """Axes of one tensor. It can only be lowered, since NumPy has no more."""
+    """The number of axes of one tensor. This can only be lowered, since NumPy supports no more."""
     tensor_bytes: int = 2 * _GIB
-    """One tensor, unless it stays in the file."""
+    """The size of one tensor. Constants that are used directly from the file are exempt."""
     memory_bytes: int = 8 * _GIB
     """All of an interpreter's arenas, inputs, outputs and unpacked constants."""
     unpacked_bytes: int = 2 * _GIB
-    """A file that comes out of a .gz, a ZIP or a pipe."""
+    """The size of a file that comes out of a .gz, a ZIP or a pipe."""
     compression_ratio: int = 100
     """Unpacked size over packed size, for an archive or for sparse and packed constants."""
     nesting: int = 32
-    """Subgraphs that call subgraphs."""
+    """How deeply subgraphs may call other subgraphs."""
     operators: int = 1_000_000
-    """Operators, when each call of a subgraph counts all of that subgraph's."""
+    """The number of operators. Those of a subgraph are counted once for each place that calls it."""
     tables: int = 2_000_000
     """FlatBuffer tables in the file. Sixteen listed numbers count as one."""
     packed_bytes: int = 16 * _GIB
-    """Weights that are laid out again for a back end."""
+    """The size of the weights that a back end has rearranged for its kernels."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

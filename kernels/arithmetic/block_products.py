@@ -1,4 +1,4 @@
-"""The forms of FULLY_CONNECTED whose scales vary along the sum in ways that only the reference kernel knows."""
+"""The forms of FULLY_CONNECTED with a `block_shape` or a `quant_spec`. Only the NumPy kernel supports them."""
 
 import math
 

@@ -72,7 +72,7 @@ class BlockGrid:
         return cls(blocks.block_shape, scales, zero_points)
 
     def real(self, steps: Array, rows: Array, dtype: type[np.floating] = np.float32) -> Array:
-        """What `steps[rows]` stands for."""
+        """The real numbers that `steps[rows]` represent."""
         positions = (rows, *map(np.arange, steps.shape[1:]))
 
         def spread(table: Array) -> Array:

@@ -14,7 +14,7 @@ CHUNK_VALUES = 2**16
 
 
 def in_range(indices: Array, size: int, role: str = "index") -> Array:
-    """The indices, once each is known to lie in [0, size). NumPy would count negative ones from the back."""
+    """Checks that each index lies in [0, size), and returns them. NumPy would count negative ones from the back."""
     if indices.size and (indices.min() < 0 or indices.max() >= size):
         stray = indices[(indices < 0) | (indices >= size)].flat[0]
         raise KernelError(f"{role} {stray} is out of range for an axis of size {size}")
@@ -41,7 +41,7 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def blank(tensor: Tensor) -> bytes | int:
-    """The raw zero of a tensor's type."""
+    """The stored value that means "empty" in the tensor's type: 0, or an empty string."""
     return b"" if tensor.type == "string" else 0
 
 

@@ -18,9 +18,9 @@ Requantization = Literal["multiplier", "wide_multiplier", "float64", "none"]
 float64; or as it is."""
 
 _BAND = 2**15  # values handled at a time, so that the temporaries stay in cache
-_FEWEST = 2**14  # for fewer values, setting up costs more than it saves
-_MOST_STEPS = 512  # from the zero point
-_ERROR = 2.0**-12  # in steps: more than three float32 roundings can move a value below _MOST_STEPS
+_MIN_VALUES_TO_ESTIMATE = 2**14  # for fewer values, setting up costs more than it saves
+_MAX_STEPS = 512  # from the zero point
+_ERROR = 2.0**-12  # in steps: more than three float32 roundings can move a value below _MAX_STEPS
 
 
 @record
@@ -126,17 +126,17 @@ Arithmetic = FloatArithmetic | IntegerArithmetic | HybridArithmetic | BlockwiseA
 
 
 def bands(rows: int, units: int) -> Iterator[slice]:
-    """Runs of rows that are small enough to stay in cache."""
+    """Splits the rows into bands that are small enough to stay in the CPU's cache."""
     step = max(_BAND // units, 1)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def can_estimate(sums: Array, bias: Array, multiplier: Multiplier, zero_point: int, bounds: Bounds) -> bool:
-    """Whether `store_estimated` pays, and stays within _ERROR: nothing overflows, and float32 holds the operands."""
+    """Whether `store_estimated` is faster, and also exact: nothing may overflow, and float32 must hold the operands."""
     return bool(
-        sums.size >= _FEWEST
+        sums.size >= _MIN_VALUES_TO_ESTIMATE
         and sums.dtype == np.float32
-        and all(abs(bound - zero_point) < _MOST_STEPS for bound in bounds)
+        and all(abs(bound - zero_point) < _MAX_STEPS for bound in bounds)
         and multiplier.exponent.max() <= 0
         and np.abs(bias.astype(np.int64)).max() <= 2**24
     )

@@ -1,4 +1,4 @@
-"""The tensors of an LSTM layer by name, and the step that every arithmetic takes through them."""
+"""An LSTM layer's tensors, the order of its steps, and its cell for float inputs."""
 
 from collections.abc import Sequence
 
@@ -95,7 +95,7 @@ class Lstm:
 
 
 class LstmCell:
-    """The order of an LSTM's steps. Each subclass gives them one arithmetic."""
+    """Runs an LSTM's steps in order. Each subclass supplies the arithmetic of the steps."""
 
     def __init__(self, lstm: Lstm) -> None:
         self.lstm = lstm

@@ -1,4 +1,4 @@
-"""LiteRT's usual integer LSTM cell: int8 inputs and weights, with 16-bit gates and cell state."""
+"""The integer LSTM cells of LiteRT and TensorFlow Lite Micro, with int8 weights and 16-bit gates and cell state."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from .sigmoids import ONE, Q12_MULTIPLIER, logistic16, logistic_table, saturate1
 from .transcendental import inverse_sqrt
 
 GATE_SCALE = 2.0**-12
-"""Of a gate's sum, as its activation takes it."""
+"""The scale of a gate's sum when it reaches the activation function."""
 
 INTERMEDIATE_ORDER = (1, 2, 3, 0)
-"""A node lists its gates as input, forget, cell, output. This is where each of `Lstm.gates` comes."""
+"""A node lists its gates as input, forget, cell, output. These are the positions of `Lstm.gates` in that list."""
 
 
 def ratio(first: float, second: float, divisor: float) -> float:
-    """A product of scales over a third, in float32 as LiteRT's LSTMs have it."""
+    """The product of two scales divided by a third, computed in float32 as LiteRT's LSTMs do."""
     return float(np.float32(first) * np.float32(second) / np.float32(divisor))
 
 
@@ -145,7 +145,7 @@ class IntegerLstmCell(QuantizedLstmCell):
 
 
 def _standardized(sums: Array, norm_scale: float) -> Array:
-    """Each row less its mean, over its deviation, with 10 fraction bits."""
+    """Subtracts each row's mean and divides by its standard deviation. The result has 10 fraction bits."""
     count, total = sums.shape[-1], sums.sum(axis=-1, keepdims=True)
     mean = np.sign(total) * (np.abs(total) * 1024 // count)
     variance = (np.square(sums).sum(axis=-1, keepdims=True) * (2**20 // count) - mean * mean) >> 20

@@ -16,7 +16,7 @@ from ..tensor import Tensor
 from .fixed_point import round_half_away
 
 _T = TypeVar("_T")
-_MOST_KEPT = 2**20  # a larger matrix is converted a chunk at a time, at each product
+_MAX_CACHED_VALUES = 2**20  # a larger matrix is converted a chunk at a time, at each product
 _CHUNK = 2**17  # values; a chunk stays in cache between its conversion and its use
 
 
@@ -39,7 +39,7 @@ def unit_chunks(weights: Array) -> Iterator[slice]:
 
 
 class IntegerMatrix:
-    """Integer weights [..., units, depth], less their zero point, for inputs no larger than `largest_input`."""
+    """Integer weights [..., units, depth], minus their zero point, for inputs no larger than `largest_input`."""
 
     def __init__(self, weights: Array, largest_input: int = 255, zero_point: int = 0) -> None:
         self.weights = weights
@@ -48,7 +48,7 @@ class IntegerMatrix:
         if self.dtype != np.float32:  # real weights are far from the worst case
             rows = (np.abs(self._centered(units)).sum(axis=-1).max(initial=0) for units in unit_chunks(weights))
             self.dtype = exact_type(largest_input * int(max(rows, default=0)))
-        self._kept = self._centered(slice(None)) if weights.size <= _MOST_KEPT else None
+        self._kept = self._centered(slice(None)) if weights.size <= _MAX_CACHED_VALUES else None
 
     @property
     def values(self) -> Array:
@@ -84,7 +84,7 @@ Matrix = IntegerMatrix | FloatMatrix
 
 
 class Derived(Generic[_T]):
-    """Something computed from a tensor's values: once for a constant, and at each use otherwise."""
+    """A value computed from a tensor. It is computed once if the tensor is constant, and at each use otherwise."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._key = tensor, object()

@@ -48,7 +48,7 @@ def dequantize(values: Array, quantization: Quantization) -> Array:
 
 
 class Bounds(NamedTuple):
-    """In the output's own units: quantized steps for a quantized tensor."""
+    """The range that an output is clamped to. For a quantized tensor, it is in quantized steps."""
 
     low: float
     high: float
@@ -92,7 +92,7 @@ def store_clamped(values: Array, bounds: Bounds, out: Array) -> None:
 
 
 def require_symmetric(*tensors: Tensor) -> None:
-    """The int16 rules leave no room for a zero point."""
+    """The int16 arithmetic would overflow with a zero point other than 0."""
     for tensor in tensors:
         is_symmetric = tensor.type != "int16" or tensor.zero_point == 0
         require(is_symmetric, f"an int16 tensor needs zero point 0 here, and has {tensor.zero_point}")

@@ -79,7 +79,7 @@ def times_row_scales(steps: Array, scales: Array) -> Array:
 
 
 class Stacked(Generic[_T]):
-    """Something computed from tensors stacked on a new first axis: once for constants, and at each use otherwise."""
+    """A value computed from several tensors, stacked on a new first axis. It is cached if they are all constant."""
 
     def __init__(self, tensors: Sequence[Tensor], compute: Callable[[Array], _T]) -> None:
         self._tensors, self._compute = tensors, compute

@@ -33,7 +33,7 @@ _FRACTION_BITS = 27
 
 ONE = 2**15 - 1
 EVERY_INT16 = np.arange(2**16).astype(np.int16).astype(np.int64)
-"""In an order that lets a table built on it be indexed by the value itself, negative or not."""
+"""All int16 values, ordered so that a table built from them can be indexed by the value, even a negative one."""
 
 _ONE_THIRD, _EXP_OF_MINUS_AN_EIGHTH = 10923, 28918
 _EXP_OF_MINUS_POWERS = (25520, 19875, 12055, 4435, 600, 11, 0)  # of 1/4, 1/2, ... 16
@@ -73,12 +73,12 @@ def _interpolate(x: Array, fraction_bits: int, ceiling: int) -> Array:
 
 
 def logistic8(steps: Array, scale: float) -> Array:
-    """For inputs less their zero point. The output has scale 1/256 and zero point -128."""
+    """`steps` are the inputs minus their zero point. The output has scale 1/256 and zero point -128."""
     return _saturating(_logistic, steps, scale)
 
 
 def tanh8(steps: Array, scale: float) -> Array:
-    """For inputs less their zero point. The output has scale 1/128 and zero point 0."""
+    """`steps` are the inputs minus their zero point. The output has scale 1/128 and zero point 0."""
     return _saturating(_tanh, steps, scale)
 
 

@@ -73,7 +73,7 @@ def windows_of(data: Array, window: Sequence[WindowAxis], fill: float = 0) -> Ar
 
 
 def live_taps(axis: WindowAxis) -> range:
-    """The run of taps outside of which none meets the input."""
+    """The smallest range of taps that includes every tap which meets the input."""
     first = -(((axis.outputs - 1) * axis.stride - axis.before) // axis.dilation)
     last = (axis.size - 1 + axis.before) // axis.dilation
     return range(max(first, 0), min(last + 1, axis.taps))

@@ -1,4 +1,4 @@
-"""The base of ops whose every output element depends only on the broadcast input elements at the same place."""
+"""The base class of elementwise ops, whose inputs broadcast against one another."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -53,10 +53,10 @@ def widened(array: Array) -> Array:
 
 
 class Elementwise(DescribedKernel):
-    """A subclass gives its `formula`; if the op has a quantized form, its `quantized_rule` too."""
+    """A subclass defines `formula`. If the op has a quantized form, it also defines `quantized_rule`."""
 
     kind: ClassVar[ElementwiseKind | None] = None
-    """The name by which delegates know `formula`. Without one, they can only make a table of it."""
+    """The name by which back ends know `formula`. Without a name, they can only compile it as a lookup table."""
     arity: ClassVar[int] = 1
     types: ClassVar[Types] = FLOATS
     """The types that `formula` takes."""
@@ -82,7 +82,7 @@ class Elementwise(DescribedKernel):
         require_type(node.input(0), dict.fromkeys(self.types + self.quantized_types))
 
     def configure(self, node: Node) -> None:
-        """Keeps on `self` what the op's options say."""
+        """Reads the op's options, and stores what it needs on `self`."""
 
     def quantized_rule(self, node: Node) -> Rule:
         """The kernel keeps the rule, so the rule must not refer to the kernel: a cycle would delay freeing both."""
@@ -96,7 +96,7 @@ class Elementwise(DescribedKernel):
         raise NotImplementedError
 
     def compute(self, *arrays: Array) -> Array:
-        """The output for inputs of any shapes that broadcast, once prepared. It may be one of the inputs itself."""
+        """Computes the output for inputs of any shapes, after `prepare`. The result may be one of the input arrays."""
         arrays = tuple(map(np.asarray, arrays))
         self.check_values(*arrays)
         with np.errstate(all="ignore"):
@@ -111,7 +111,7 @@ class Elementwise(DescribedKernel):
         return self.common_parameters()
 
     def common_parameters(self) -> ElementwiseParameters:
-        """The record refers to the kernel, so the kernel does not keep it."""
+        """Builds a new record each time. It refers to the kernel, so storing it would make a reference cycle."""
         refuses_values = type(self).check_values is not Elementwise.check_values
         return ElementwiseParameters(self.kind, self.compute, self.quantized, refuses_values)
 

@@ -18,8 +18,8 @@ def padding_of(attributes: Options) -> str:
     return str(attributes.padding)
 
 
-def along_space(attributes: Options, name: str, axes: int) -> Shape:
-    """An attribute with a value for every axis, without those of the batch and the channels, which must be 1."""
+def spatial_attribute(attributes: Options, name: str, axes: int) -> Shape:
+    """The spatial part of an attribute that has a value for each axis. The batch and channel values must be 1."""
     values = attributes.get(name) or (1,) * (axes + 2)
     require(isinstance(values, tuple) and all(isinstance(v, int) for v in values), f"its {name} cannot be {values!r}")
     require(len(values) == axes + 2 and values[0] == values[-1] == 1, f"its {name} cannot be {list(values)}")
@@ -27,10 +27,10 @@ def along_space(attributes: Options, name: str, axes: int) -> Shape:
 
 
 def window_of(attributes: Options, sizes: Sequence[int], taps: Sequence[int] | None = None) -> Window:
-    """Over spatial axes of these sizes. A pool's taps are among its attributes."""
+    """The window over spatial axes of these sizes. Without `taps`, its size comes from the attribute `ksize`."""
     padding = padding_of(attributes)
     ksize, strides, dilations = (
-        along_space(attributes, name, len(sizes)) for name in ("ksize", "strides", "dilations")
+        spatial_attribute(attributes, name, len(sizes)) for name in ("ksize", "strides", "dilations")
     )
     require(taps or set(dilations) == {1}, f"its dilations cannot be {list(dilations)}")
     return tuple(WindowAxis.of(*axis, padding) for axis in zip(sizes, taps or ksize, strides, dilations, strict=True))

@@ -1,4 +1,4 @@
-"""Bases for ops that only move values. Delegates turn them into views, and move nothing at all."""
+"""The base class of ops that only move values. Back ends turn such ops into views, and copy nothing."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ..node import Node
 from ..parameters import DescribedKernel, Parameters
 from ..parameters.movement import StridedView, ViewParameters
 
-_MOST_AXES = 32  # a view may have twice the input's, and NumPy allows 64
+_MAX_AXES = 32  # a view may have twice the input's, and NumPy allows 64
 
 
 class Rearrangement(DescribedKernel):
@@ -34,13 +34,14 @@ class Rearrangement(DescribedKernel):
 
     def describe(self, node: Node) -> Parameters | None:
         shape = node.input(self.data_slot).shape
-        if not all(tensor.size and tensor.rank <= _MOST_AXES for tensor in (node.input(self.data_slot), *node.outputs)):
+        if not all(tensor.size and tensor.rank <= _MAX_AXES for tensor in (node.input(self.data_slot), *node.outputs)):
             return None
         strides = [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
         # Bytes that are never read stand in for the input, so NumPy's strides count elements.
-        stand_in = as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
+        placeholder = as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
         views = (
-            StridedView(view.shape, view.strides, _address(view) - _address(stand_in)) for view in self.views(stand_in)
+            StridedView(view.shape, view.strides, _address(view) - _address(placeholder))
+            for view in self.views(placeholder)
         )
         return ViewParameters(self.data_slot, tuple(views))
 

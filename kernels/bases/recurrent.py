@@ -1,4 +1,4 @@
-"""Bases for the recurrent ops: how a cell meets its sequence, in one direction or in both."""
+"""The base classes of recurrent ops, which run a cell over a sequence in one direction or in both."""
 
 from ...schema import Array
 from ..arithmetic.recurrent import Cell
@@ -37,7 +37,10 @@ class Bidirectional(Recurrent):
     """Runs one cell forward and another backward. Their outputs are two tensors, or one along the last axis."""
 
     def route(self, node: Node, second: Tensor | None, has_aux_weights: bool) -> int:
-        """Returns the batch size. A second input feeds both cells if it has weights, or else the backward one."""
+        """Returns the batch size.
+
+        A second input feeds both cells if it has its own weights, and otherwise the backward cell.
+        """
         data, self.time_major = node.input(0), node.options.time_major
         batch = self.batch_of(data, 3)
         require(second or not has_aux_weights, "it has auxiliary weights and no auxiliary input")

@@ -3,16 +3,16 @@
 import numpy as np
 
 from ...schema import Array, Shape
-from ..checks import require, require_rank, require_type, whole_option
+from ..checks import integer_option, require, require_rank, require_type
 from ..node import Kernel, Node
 from ..tensor import Tensor
 
-MOST_SAMPLES = 1 << 24
-"""For a length that an option gives, and for what one node remembers. No microcontroller holds as many."""
+MAX_SAMPLES = 1 << 24
+"""The limit on a length in an option, and on the samples that a node stores. No microcontroller holds this many."""
 
 
-def ranged_option(node: Node, name: str, low: int = 0, high: int = MOST_SAMPLES) -> int:
-    value = whole_option(node.options, name)
+def option_in_range(node: Node, name: str, low: int = 0, high: int = MAX_SAMPLES) -> int:
+    value = integer_option(node.options, name)
     require(low <= value <= high, f"the option {name} is {value}, and should be from {low} to {high}")
     return value
 
@@ -34,7 +34,7 @@ def saturate_int16(values: Array) -> Array:
 
 
 class StreamKernel(Kernel):
-    """Keeps an array from one invoke to the next. `reset_all_variables` forgets it, and so does a new input shape."""
+    """Keeps an array from one invoke to the next. `reset_all_variables` or a new input shape discards it."""
 
     stateful = True
 
@@ -48,5 +48,5 @@ class StreamKernel(Kernel):
 
 
 def _key(node: Node) -> tuple[str, int, int]:
-    """Plain values, so that the state goes along when an interpreter is pickled."""
+    """The key is made of plain values, so that the state can be pickled with the interpreter."""
     return "signal", node.subgraph, node.index

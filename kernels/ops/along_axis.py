@@ -19,7 +19,7 @@ def _the_axis(axis: Tensor, data: Tensor) -> int:
 
 @builtin("ARG_MAX", "ARG_MIN")
 class ArgExtreme(ParameterizedKernel[ArgExtremeParameters]):
-    """Where along an axis the largest (ARG_MAX) or smallest (ARG_MIN) value first appears. NaN is passed over."""
+    """The index of the first largest (ARG_MAX) or smallest (ARG_MIN) value along an axis. NaN is ignored."""
 
     def prepare(self, node: Node) -> None:
         data, position = node.expect_inputs(2)

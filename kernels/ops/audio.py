@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
-import numpy.fft  # now, as a child forked during a first eval's import would hang
+import numpy.fft  # Imported early, because a process that is forked during a lazy import would hang.
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from ...schema import Array
-from ..checks import INTEGERS, require, require_rank, require_same_type, require_single, require_type, whole_option
+from ..checks import INTEGERS, integer_option, require, require_rank, require_same_type, require_single, require_type
 from ..node import Kernel, Node
 from ..registry import custom
 
@@ -25,7 +25,7 @@ class AudioSpectrogram(Kernel):
         require_type(sound, ["float32"])
         require_same_type(sound, node.output)
         require_rank(sound, 2)
-        self.window, self.stride = whole_option(node.options, "window_size"), whole_option(node.options, "stride")
+        self.window, self.stride = integer_option(node.options, "window_size"), integer_option(node.options, "stride")
         require(self.window >= 2, f"window_size is {self.window}, and should be 2 or more")
         require(self.stride >= 1, f"stride is {self.stride}, and should be positive")
         self.is_squared = bool(node.options.get("magnitude_squared", False))
@@ -54,10 +54,10 @@ class Mfcc(Kernel):
         require_type(rate, INTEGERS, "the sample rate")
         require_single(rate, "the sample rate")
         options = node.options
-        self.low = whole_option(options, "lower_frequency_limit", 20)  # LiteRT drops any fraction of a hertz
-        self.high = whole_option(options, "upper_frequency_limit", 4000)
-        self.bands = whole_option(options, "filterbank_channel_count", 40)
-        self.count = whole_option(options, "dct_coefficient_count", 13)
+        self.low = integer_option(options, "lower_frequency_limit", 20)  # LiteRT drops any fraction of a hertz
+        self.high = integer_option(options, "upper_frequency_limit", 4000)
+        self.bands = integer_option(options, "filterbank_channel_count", 40)
+        self.count = integer_option(options, "dct_coefficient_count", 13)
         require(
             0 <= self.low < self.high, f"the frequency limits, {self.low} and {self.high}, should rise from 0 or more"
         )

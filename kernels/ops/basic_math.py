@@ -38,7 +38,7 @@ _LARGEST = {"float32": float(np.finfo(np.float32).max), "float16": float(np.finf
 
 
 def _plain_bounds(activation: str, output: Tensor) -> Bounds:
-    """The activation's range inside the type's. As in LiteRT, an infinite result becomes the largest finite one."""
+    """The activation's range, limited to the type's range. As in LiteRT, infinity becomes the largest finite value."""
     if output.type in _LARGEST:
         limits = Bounds(-_LARGEST[output.type], _LARGEST[output.type])
     else:
@@ -52,7 +52,7 @@ def _require_shrinking(output: OutputScaling) -> None:
 
 
 class FusedArithmetic(Elementwise):
-    """Arithmetic on two inputs, then an activation. `bounds` serves plain numbers; a quantized rule has its own."""
+    """Arithmetic on two inputs, then an activation. `bounds` is unused if the node is quantized."""
 
     arity = 2
     types = REALS + COMPLEX
@@ -91,12 +91,12 @@ class Add(FusedArithmetic):
             return rule
         first, second, scale = common_scale(node.input(0), node.input(1), left_shift=15 if is_wide else 20)
         output = OutputScaling.of(scale / node.output.scale, node.output, self.activation)
-        if self.sign > 0:  # LiteRT runs such a difference, but aborts on such a sum
+        if self.sign > 0:  # LiteRT accepts these scales for SUB, but aborts for ADD.
             _require_shrinking(output)
         return QuantizedSum(first, second, self.sign, output)
 
     def _by_shifting(self, node: Node) -> PowerOfTwoSum | None:
-        """Shifting needs an output as coarse as the coarser input. Otherwise the general rule runs."""
+        """Shifting works only if the output has the larger input scale. Otherwise the general rule runs."""
         first, second, output = (power_of_two(tensor.scale) for tensor in (*node.inputs, node.output))
         if first is None or second is None or output != max(first, second):
             return None
@@ -201,7 +201,7 @@ class AddN(Elementwise):
         return reduce(np.add, arrays)
 
     def quantized_rule(self, node: Node) -> Rule:
-        """TensorFlow Lite Micro's rule, as LiteRT has none."""
+        """This follows TensorFlow Lite Micro, because LiteRT has no quantized form of the op."""
         coarsest = max(node.inputs, key=lambda tensor: tensor.scale)
         scalings = [common_scale(tensor, coarsest, left_shift=20) for tensor in node.inputs]
         output = OutputScaling.of(scalings[0][2] / node.output.scale, node.output)

@@ -12,7 +12,7 @@ from ..registry import builtin
 
 @builtin("MAXIMUM")
 class Maximum(Elementwise):
-    """The larger of two raw values, with broadcasting. If either is NaN, the second."""
+    """The larger of two raw values, with broadcasting. If either is NaN, the result is the second value."""
 
     kind = "maximum"
     arity = 2
@@ -25,7 +25,7 @@ class Maximum(Elementwise):
 
 @builtin("MINIMUM")
 class Minimum(Elementwise):
-    """The smaller of two raw values, with broadcasting. If either is NaN, the second."""
+    """The smaller of two raw values, with broadcasting. If either is NaN, the result is the second value."""
 
     kind = "minimum"
     arity = 2

@@ -10,7 +10,7 @@ from ..registry import builtin
 
 @builtin("BITCAST")
 class Bitcast(Kernel):
-    """Reads a tensor's bytes as another type; a narrower type adds a last axis, and a wider one takes it away."""
+    """Reads a tensor's bytes as another type. A narrower type adds a last axis, and a wider type removes one."""
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)

@@ -52,7 +52,7 @@ def _rescaling(part: Tensor, output: Tensor) -> Array | None:
 
 @builtin("CONCATENATION")
 class Concatenation(Joining):
-    """Joins tensors along an existing axis; uint8 inputs are brought to the output's scale."""
+    """Joins tensors along an existing axis. uint8 inputs are rescaled to the output's scale."""
 
     def prepare(self, node: Node) -> None:
         first, tables = self.expect_parts(node), _rescalings(node)

@@ -13,7 +13,7 @@ from ..registry import builtin
 
 
 class _Caller(DescribedKernel):
-    stateful = True  # what it calls may have effects, or never end: it must not run during allocate
+    stateful = True  # The called graph may have side effects or never end, so it must not run during allocation.
 
     @staticmethod
     def declare(node: Node, shapes: Sequence[Shape] | None) -> None:
@@ -56,7 +56,7 @@ class While(_Caller):
         keeps_shapes = self.body.result_shapes(shapes) == shapes
         self.declare(node, shapes if keeps_shapes else None)
         # Then nothing can resize either graph while the loop runs, so their memory stays where it is.
-        self.is_steady = (
+        self.has_fixed_memory = (
             keeps_shapes and answers is not None and condition not in reachable_subgraphs(node.context.model, body)
         )
 
@@ -66,7 +66,7 @@ class While(_Caller):
     def eval(self, node: Node) -> None:
         values = [tensor.array for tensor in node.inputs]
         run_body, goes_on = self.body.call, self.condition.call(values)[0]
-        if self.is_steady and not self.swapped and goes_on.item(0):
+        if self.has_fixed_memory and not self.swapped and goes_on.item(0):
             values = self.body.call(values)
             self._finish_in_place(values, goes_on)
         while _is_true(goes_on):
@@ -117,7 +117,7 @@ class If(_Branching):
 
 @builtin("STABLEHLO_CASE")
 class Case(_Branching):
-    """Runs the graph that its first input numbers, or the last one if that is out of range."""
+    """Runs one of several graphs, chosen by the index in its first input. An index out of range runs the last graph."""
 
     def prepare(self, node: Node) -> None:
         require_type(node.input(0), ["int32"], "the index")
@@ -132,7 +132,7 @@ class Case(_Branching):
 
 @builtin("STABLEHLO_COMPOSITE")
 class Composite(_Branching):
-    """Runs a named operation through the graph that defines it."""
+    """Runs a composite op by running the subgraph that defines it."""
 
     def prepare(self, node: Node) -> None:
         self.prepare_branches(node, [node.options.decomposition_subgraph_index], 0)
@@ -163,7 +163,7 @@ class CallOnce(_Caller):
 
 
 def _is_true(condition: Array) -> bool:
-    """For a condition whose shape may depend on data. As in LiteRT, its first value decides."""
+    """Reads a condition whose shape may depend on data. As in LiteRT, its first value decides."""
     require(condition.size, "the condition is empty, and should be one value")
     return bool(condition.item(0))
 

@@ -153,7 +153,8 @@ class DepthwiseConv2D(UnitsLast):
         channels, (one, *taps, units) = self.data.shape[3], self.weights.shape
         require(one == 1, f"the weights have shape {list(self.weights.shape)}, which should start with 1")
         require(channels and units % channels == 0, f"{units} output channels are no multiple of {channels} inputs")
-        self.depth_multiplier = units // channels  # the option of this name is wrong in some files
+        # Some files have a wrong value for this option, so the shapes decide.
+        self.depth_multiplier = units // channels
         self.prepare_window(node, taps, units)
 
     def sums(self, values: Array, matrix: Matrix) -> Array:

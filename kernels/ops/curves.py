@@ -27,7 +27,7 @@ def _as_in_c(function: Callable[[Array], Array], x: Array) -> Array:
 
 
 class Sigmoid(Elementwise):
-    """An S-shaped curve. It has a table for 8 bits, and fixed-point forms for int16 and for microcontrollers."""
+    """LOGISTIC or TANH. It uses a table for 8 bits, and fixed-point arithmetic for int16 and for microcontrollers."""
 
     quantized_types = QUANTIZED
     int16_form: ClassVar["staticmethod[[Array, int, int], Array]"]
@@ -137,6 +137,6 @@ def _exact_gelu(x: Array) -> Array:
 
 def _gelu_for_table(approximate: bool, real: Array) -> Array:
     x = real.astype(np.float32)
-    if approximate:  # in another order than `Gelu.formula`, which can move an entry by a step
+    if approximate:  # LiteRT orders these steps differently from `Gelu.formula`, which can change a table entry by one.
         return np.asarray(0.5 * x * (1 + _as_in_c(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))))
     return _exact_gelu(x)

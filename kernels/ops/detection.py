@@ -7,7 +7,15 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.boxes import Scored, best_first, real_values, suppress
-from ..checks import number_option, require, require_quantized, require_rank, require_shape, require_type, whole_option
+from ..checks import (
+    integer_option,
+    number_option,
+    require,
+    require_quantized,
+    require_rank,
+    require_shape,
+    require_type,
+)
 from ..node import Node
 from ..parameters import DescribedKernel
 from ..parameters.reduce import DetectionParameters
@@ -30,10 +38,10 @@ class DetectionPostProcess(DescribedKernel):
 
     def _read_options(self, node: Node) -> None:
         options = node.options
-        self.max_detections = whole_option(options, "max_detections")
-        self.classes = whole_option(options, "num_classes")
-        self.classes_per_box = whole_option(options, "max_classes_per_detection")
-        self.boxes_per_class = whole_option(options, "detections_per_class", 100)
+        self.max_detections = integer_option(options, "max_detections")
+        self.classes = integer_option(options, "num_classes")
+        self.classes_per_box = integer_option(options, "max_classes_per_detection")
+        self.boxes_per_class = integer_option(options, "detections_per_class", 100)
         self.is_per_class = bool(options.get("use_regular_nms", False))
         self.least_score = np.float32(number_option(options, "nms_score_threshold", 0))
         self.most_overlap = np.float32(number_option(options, "nms_iou_threshold"))
@@ -85,7 +93,7 @@ class DetectionPostProcess(DescribedKernel):
         node.outputs[3].array[0] = count
 
     def _across_classes(self, node: Node, scores: Array) -> tuple[Array, Array, Array]:
-        """Boxes compete by their best score. The result is their corners, and each one's best classes and scores."""
+        """Suppresses boxes by their best score. Returns the kept boxes, and their best classes and scores."""
         best = reduce(np.maximum, scores.T) if self.classes <= _FEW_CLASSES else scores.max(axis=1)
         kept, boxes = suppress(
             best_first(real_values(node.input(1), best), self.least_score),
@@ -99,7 +107,7 @@ class DetectionPostProcess(DescribedKernel):
         return boxes.T[:, None], classes, np.take_along_axis(rows, classes, axis=1)
 
     def _per_class(self, node: Node, scores: Array) -> tuple[Array, Array, Array]:
-        """Every pairing of a class and a box competes, and only with those of its own class."""
+        """Suppresses boxes within each class separately, so one box may be kept for several classes."""
         count, pairs = len(scores), real_values(node.input(1), scores.T.reshape(-1))
         kept, boxes = suppress(
             best_first(pairs, self.least_score),
@@ -128,7 +136,7 @@ def _best_classes(rows: Array, count: int) -> Array:
 
 
 def _heap_ranking(scores: list[float], count: int) -> list[int]:
-    """The best classes, by way of a heap, so that ties fall as in LiteRT. Quantized scores tie often."""
+    """Finds the best classes with a heap, so that ties are broken as in LiteRT. Quantized scores often tie."""
     entries = [Scored(score, label) for label, score in enumerate(scores)]
     heap = entries[:count]
     heapq.heapify(heap)

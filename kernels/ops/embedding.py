@@ -36,10 +36,10 @@ def _require_ids(ids: Tensor, role: str = "the id tensor") -> None:
 
 @builtin("EMBEDDING_LOOKUP")
 class EmbeddingLookup(ParameterizedKernel[EmbeddingParameters]):
-    """Picks rows of a table by id, and dequantizes them if the table has a scale for itself, each row or each block."""
+    """Picks rows of a table by id, and dequantizes them. The table may have one scale, or one for each row or block."""
 
-    index_slot = 0  # eval checks this input before it reads any other
-    grid: BlockGrid | None = None  # then it takes the place of `parameters`
+    index_slot = 0  # the input that holds the indices, which eval checks first
+    grid: BlockGrid | None = None  # if set, eval uses this instead of `parameters`
 
     def prepare(self, node: Node) -> None:
         ids, table = node.expect_inputs(2)
@@ -97,7 +97,7 @@ def _by_row(table: Tensor) -> tuple[Array, Array | None]:
 
 @builtin("EMBEDDING_LOOKUP_SPARSE")
 class EmbeddingLookupSparse(Kernel):
-    """Picks rows of a table for each bag of ids, and gives their weighted sum, mean or sum over the weights' norm."""
+    """Looks up groups of rows, and gives each group's weighted sum, mean, or sum divided by the weights' norm."""
 
     def prepare(self, node: Node) -> None:
         ids, places, sizes, weights, table = node.expect_inputs(5)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...schema import Array
 from ...schema.model.values import unpack_bits
-from ..checks import require, require_type, whole_option
+from ..checks import integer_option, require, require_type
 from ..errors import KernelError
 from ..node import Node
 from ..parameters import ParameterizedKernel
@@ -27,7 +27,7 @@ class MixtureOfExperts(ParameterizedKernel[ExpertsParameters]):
             weight_type in tuple(_STORED_TYPES), f"weight_type is {weight_type!r}, and should be fp32, int8 or int4"
         )
         require(activation in ("gelu", "gelu_tanh"), f"activation is {activation!r}, and should be gelu or gelu_tanh")
-        experts, active, width, hidden = sizes = [whole_option(node.options, name) for name in _SIZES]
+        experts, active, width, hidden = sizes = [integer_option(node.options, name) for name in _SIZES]
         require(min(sizes) > 0, f"{', '.join(_SIZES)} are {sizes}, and should all be positive")
         require(active <= experts, f"num_active_experts is {active}, and there are only {experts} experts")
         data, shares, choices, *stored, expert_scales = node.expect_inputs(7 if weight_type == "fp32" else 10)

@@ -1,7 +1,7 @@
 """Fourier transforms over the last one, two or three axes. They are computed in double precision."""
 
 import numpy as np
-import numpy.fft  # now, as a child forked during a first eval's import would hang
+import numpy.fft  # Imported early, because a process that is forked during a lazy import would hang.
 
 from ...schema import Array
 from ..checks import COMPLEX, known_ints, require, require_rank_at_least, require_shape, require_type

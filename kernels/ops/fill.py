@@ -57,7 +57,7 @@ class ZerosLike(Kernel):
 
 @builtin("RANGE")
 class Range(Kernel):
-    """Counts from a start up to a limit, which is left out, in equal steps."""
+    """Counts from a start to a limit in equal steps. The limit itself is not included."""
 
     def prepare(self, node: Node) -> None:
         require_same_type(node.output, *node.expect_inputs(3))

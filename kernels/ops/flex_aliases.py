@@ -10,7 +10,7 @@ import numpy as np
 from ...schema import BUILTIN_OPS, Array, Operator, Options, encode_flexbuffer, make_options
 from ...schema.model.node_def import decode_node_def
 from ..arithmetic.products import Derived
-from ..bases.flex_windows import along_space, padding_of, require_channels_last
+from ..bases.flex_windows import padding_of, require_channels_last, spatial_attribute
 from ..checks import known_int, known_ints, number_option, require, require_rank, require_single, require_type
 from ..errors import KernelError
 from ..node import Node
@@ -42,7 +42,7 @@ class Alias(NamedTuple):
 
 
 def _attribute(attributes: Options, name: str, default: Any) -> Any:
-    """It must be of its default's kind, as a builtin's kernel trusts the types of its options."""
+    """Reads an attribute. It must have the same type as its default, because a builtin's kernel trusts its options."""
     value, (types, kind) = attributes.get(name, default), _KINDS[type(default)]
     has_text = isinstance(value, tuple) and any(isinstance(each, str) for each in value)
     require(isinstance(value, types) and not has_text, f"its {name} should be {kind}, and is {value!r}")
@@ -50,7 +50,7 @@ def _attribute(attributes: Options, name: str, default: Any) -> Any:
 
 
 def _copied(**defaults: Any) -> Adapter:
-    """Attributes that keep their names. A file may leave out those at TensorFlow's default."""
+    """Copies attributes to options of the same names. A file may leave out those that have TensorFlow's default."""
     return lambda attributes, node: {name: _attribute(attributes, name, value) for name, value in defaults.items()}
 
 
@@ -64,7 +64,7 @@ def _window(axes: str, **patterns: str) -> Adapter:
     def adapt(attributes: Options, node: Node) -> Mapping[str, Any]:
         options: dict[str, Any] = {"padding": padding_of(attributes)}
         for name in ("strides", "dilations", "ksize"):
-            values = along_space(attributes, name, len(axes))
+            values = spatial_attribute(attributes, name, len(axes))
             require(name in patterns or set(values) == {1}, f"its {name} cannot be {[1, *values, 1]}")
             if name in patterns:
                 for axis, value in zip(axes, values, strict=True):
@@ -100,7 +100,7 @@ def _main_diagonal(first_setting: int, *usual: int) -> Adapter:
 
 
 def _whole_numbers(*names: str) -> Adapter:
-    """For the audio ops. LiteRT's would drop a fraction of a hertz, which TensorFlow's keep."""
+    """Options for the audio ops. LiteRT's kernels drop fractions of a hertz, but TensorFlow's keep them."""
 
     def adapt(attributes: Options, node: Node) -> Mapping[str, Any]:
         options = {name: number_option(attributes, name) for name in names if name in attributes}
@@ -243,7 +243,7 @@ ALIASES: dict[str, Alias] = {
         slice(-1),
     ),
 }
-"""By TensorFlow's name. A file puts "Flex" before it."""
+"""The aliases, by their names in TensorFlow. In a file, each name starts with "Flex"."""
 
 
 class _Weights:
@@ -282,7 +282,7 @@ class FlexAlias(DescribedKernel):
         if alias.builtin in BUILTIN_OPS:
             try:
                 spec = replace(spec, options=make_options(alias.builtin, **options))
-            except ValueError as error:  # an attribute's text is none of its choices
+            except ValueError as error:  # an attribute is not one of the option's choices
                 raise KernelError(f"its {error}") from None
         else:
             spec = replace(spec, is_custom=True, custom_options=encode_flexbuffer(options))

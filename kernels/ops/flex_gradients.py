@@ -39,7 +39,7 @@ _ACTIVATION_GRADIENTS: dict[str, Callable[[Array, Array], Array]] = {
 
 @custom(*_ACTIVATION_GRADIENTS)
 class ActivationGradient(Elementwise):
-    """Carries a gradient back through the function in its name."""
+    """Backpropagates a gradient through the function that the op's name gives."""
 
     arity = 2
 
@@ -52,7 +52,7 @@ class ActivationGradient(Elementwise):
 
 @custom("FlexLeakyReluGrad")
 class LeakyReluGradient(Elementwise):
-    """Carries a gradient back through a leaky ReLU."""
+    """Backpropagates a gradient through a leaky ReLU."""
 
     arity = 2
 
@@ -99,7 +99,7 @@ class BroadcastAxes(Kernel):
 
 @custom("FlexSoftmaxCrossEntropyWithLogits")
 class CrossEntropy(Kernel):
-    """Each row's cross-entropy between the softmax of logits and target shares, and its gradient for the logits."""
+    """Each row's cross-entropy between softmax(logits) and target probabilities, and the logits' gradient."""
 
     def prepare(self, node: Node) -> None:
         logits, targets = node.expect_inputs(2)

@@ -34,7 +34,7 @@ class Identity(Reshaping):
 
 @custom("FlexEnsureShape")
 class EnsureShape(Identity):
-    """Gives its input as it is, and fails if that lacks the shape that the op states."""
+    """Returns its input unchanged. It fails if the input does not have the shape that the op states."""
 
     def new_shape(self, node: Node) -> Shape:
         shape = super().new_shape(node)
@@ -47,7 +47,7 @@ class EnsureShape(Identity):
 
 @custom("FlexIdentityN")
 class IdentityOfEach(Kernel):
-    """Gives each of its inputs as it is."""
+    """Returns each of its inputs unchanged."""
 
     def prepare(self, node: Node) -> None:
         for data, output in zip(node.expect_inputs(len(node.outputs)), node.outputs, strict=True):
@@ -62,7 +62,7 @@ class IdentityOfEach(Kernel):
 
 @custom("FlexCheckNumerics", "FlexCheckNumericsV2")
 class CheckNumerics(IdentityOfEach):
-    """Gives its input as it is, and fails if that holds NaN or infinity."""
+    """Returns its input unchanged. It fails if the input holds NaN or infinity."""
 
     def prepare(self, node: Node) -> None:
         require_type(node.expect_inputs(1)[0], FLOATS)

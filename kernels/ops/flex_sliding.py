@@ -23,7 +23,7 @@ _Cells = tuple[slice, ...]
 
 
 def _window(node: Node, shape: Shape, taps: Shape | None = None) -> Window:
-    """For an input of this shape: a volume if the op's name says so, and otherwise an image."""
+    """The window for an input of this shape. The input is a volume if the op's name says 3D, and otherwise an image."""
     rank = 5 if "3D" in node.op else 4
     require(len(shape) == rank, f"the input has shape {list(shape)}, and should have rank {rank}")
     require(taps is None or len(taps) == rank - 2, f"the filter should have rank {rank}")

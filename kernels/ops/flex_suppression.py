@@ -83,7 +83,7 @@ class NonMaxSuppression(Kernel):
 
 @custom("FlexCombinedNonMaxSuppression")
 class CombinedNonMaxSuppression(Kernel):
-    """Suppresses within each class, and gives each picture's best boxes, their scores and classes, and their count."""
+    """Non-max suppression within each class. Gives each image's best boxes, scores, classes and count."""
 
     def prepare(self, node: Node) -> None:
         boxes, scores, per_class, total, *thresholds = node.expect_inputs(6)

@@ -29,8 +29,8 @@ class FullyConnected(WeightedSum):
 
     rows: int
     depth: int
-    is_shuffled: bool  # then the stored weights need `weight_values`, and there is a second output
-    block_product: BlockProduct | None = None  # then it takes the place of `arithmetic`
+    is_shuffled: bool  # if so, the stored weights need `weight_values`, and there is a second output
+    block_product: BlockProduct | None = None  # if set, eval uses this instead of `arithmetic`
 
     def prepare(self, node: Node) -> None:
         self.bind(node, data_slot=0, weights_slot=1, bias_slot=2)

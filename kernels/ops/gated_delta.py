@@ -11,7 +11,7 @@ from ..registry import custom
 
 @custom("gated_delta_update")
 class GatedDeltaUpdate(ParameterizedKernel[GatedDeltaParameters]):
-    """Linear attention: at each step a state decays, moves toward the key's value, and answers the query."""
+    """Linear attention. Each step decays a state, updates it with a key and value, and multiplies it by the query."""
 
     def prepare(self, node: Node) -> None:
         query, key, value, rate, log_decay, state = node.expect_inputs(6)

@@ -16,7 +16,7 @@ from ..registry import builtin
 class Gather(ParameterizedKernel[GatherParameters]):
     """Picks slices along one axis by index, optionally with separate indices for each batch item."""
 
-    index_slot = 1  # eval checks this input before it reads any other
+    index_slot = 1  # the input that holds the indices, which eval checks first
 
     def prepare(self, node: Node) -> None:
         data, indices = node.expect_inputs(2)
@@ -53,7 +53,7 @@ class Gather(ParameterizedKernel[GatherParameters]):
 class GatherNd(ParameterizedKernel[GatherNdParameters]):
     """Picks values or slices by their coordinates along the leading axes."""
 
-    index_slot = 1  # eval checks this input before it reads any other
+    index_slot = 1  # the input that holds the indices, which eval checks first
 
     def prepare(self, node: Node) -> None:
         data, indices = node.expect_inputs(2)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import require, require_same_type, require_type, whole_option
+from ..checks import integer_option, require, require_same_type, require_type
 from ..node import Node
 from ..parameters import DescribedKernel
 from ..parameters.spectra import HadamardParameters
@@ -18,7 +18,7 @@ class HadamardRotation(DescribedKernel):
         require_type(data, ["float32"])
         require_same_type(data, node.output)
         # Like LiteRT, this ignores the option random_binary_vector.
-        self.size = whole_option(node.options, "hadamard_size")
+        self.size = integer_option(node.options, "hadamard_size")
         require(
             self.size > 0 and self.size.bit_count() == 1, f"hadamard_size is {self.size}, and should be a power of 2"
         )

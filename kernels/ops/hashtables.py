@@ -22,7 +22,7 @@ class _Table:
 
     @property
     def key(self) -> Hashable:
-        """Its key among the resources. That is made of plain values, as it goes into pickles."""
+        """The table's key in `context.resources`. It is made of plain values, so that it can be pickled."""
         return "table", self.number, self.key_type, self.value_type
 
 
@@ -54,7 +54,7 @@ class Hashtable(Kernel):
 
 @builtin("HASHTABLE_IMPORT")
 class HashtableImport(Kernel):
-    """Fills a table from keys and values. Only the first import counts, and the first of equal keys."""
+    """Fills a table from keys and values. Later imports are ignored, and a repeated key keeps its first value."""
 
     stateful = True
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array, Shape
-from ..checks import require, require_rank, require_shape, require_type, whole_option
+from ..checks import integer_option, require, require_rank, require_shape, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.language import ExternalCacheParameters, InternalCacheParameters, outside_cache_problem
@@ -28,7 +28,7 @@ def _check_update(node: Node, positions: Tensor, keys: Tensor, values: Tensor, p
 
 @custom("odml.update_external_kv_cache")
 class UpdateExternalCache(ParameterizedKernel[ExternalCacheParameters]):
-    """Gives the caches with new keys and values at their positions. A position that falls ends the list."""
+    """Writes keys and values into caches at given positions. It stops if a position is lower than the one before."""
 
     def prepare(self, node: Node) -> None:
         key_cache, value_cache, positions, keys, values = node.expect_inputs(5)
@@ -53,7 +53,7 @@ class UpdateExternalCache(ParameterizedKernel[ExternalCacheParameters]):
 
 @custom("odml.update_kv_cache")
 class UpdateInternalCache(ParameterizedKernel[InternalCacheParameters]):
-    """Writes keys and values into a layer's own caches from the first position on, dropping the oldest for room."""
+    """Writes keys and values into a layer's own caches, from the first position on. A full cache drops the oldest."""
 
     stateful = True
 
@@ -61,7 +61,7 @@ class UpdateInternalCache(ParameterizedKernel[InternalCacheParameters]):
         positions, keys, values = node.expect_inputs(3)
         _check_update(node, positions, keys, values, "int64")
         entries, layers, layer = (
-            max(whole_option(node.options, name, 0), 0) for name in ("kv_cache_max", "num_layers", "layer_index")
+            max(integer_option(node.options, name, 0), 0) for name in ("kv_cache_max", "num_layers", "layer_index")
         )
         entries, layers = entries or _DEFAULT_ENTRIES, layers or _DEFAULT_LAYERS
         require(layer < layers, f"layer_index is {layer}, and there are {layers} layers")

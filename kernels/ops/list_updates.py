@@ -1,4 +1,4 @@
-"""Kernels for the nodes of `concatenate(list[:i], item, list[i + 1:])`, which give the same list with fixed shapes."""
+"""Kernels that replace the nodes of `concatenate(list[:i], item, list[i + 1:])`, so that every shape is fixed."""
 
 from ..arithmetic.indexing import in_range
 from ..checks import require
@@ -20,7 +20,7 @@ class UnusedSlice(DescribedKernel, PatternKernel):
 
 
 class SetItem(DescribedKernel, PatternKernel):
-    """Its node's inputs are the list, the item and its position."""
+    """Replaces one item of a list. The inputs are the list, the item and its position."""
 
     def prepare(self, node: Node) -> None:
         items, item, position = node.inputs

@@ -24,7 +24,7 @@ def check_comparison(node: Node, types: Types) -> None:
 
 
 class Comparison(Function):
-    """As in LiteRT, quantized values are compared as real numbers rounded to 1/256, but int16 is ordered raw."""
+    """As in LiteRT, quantized values are compared as real numbers rounded to 1/256, but `<` on int16 is raw."""
 
     arity = 2
     types: ClassVar[Types] = REALS
@@ -105,7 +105,7 @@ class LogicalNot(Function):
 
 @builtin("LOGICAL_AND")
 class LogicalAnd(Function):
-    """True where both inputs are, with broadcasting."""
+    """True where both inputs are true, with broadcasting."""
 
     kind = "logical_and"
     function = np.logical_and
@@ -115,7 +115,7 @@ class LogicalAnd(Function):
 
 @builtin("LOGICAL_OR")
 class LogicalOr(Function):
-    """True where either input is, with broadcasting."""
+    """True where either input is true, with broadcasting."""
 
     kind = "logical_or"
     function = np.logical_or
@@ -155,7 +155,7 @@ class SelectV2(Elementwise):
 
 @builtin("SELECT")
 class Select(ParameterizedKernel[SelectParameters]):
-    """As SELECT_V2 for inputs of one shape. The condition may also be a scalar, or have one value for each row."""
+    """Like SELECT_V2, for inputs of one shape. The condition may also be a scalar, or have one value for each row."""
 
     def prepare(self, node: Node) -> None:
         condition, if_true, if_false = node.expect_inputs(3)

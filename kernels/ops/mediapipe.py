@@ -50,7 +50,7 @@ class TransposeConvWithBias(TransposedConvolution):
 
 
 def _enlarged(size: int, taps: int, stride: int, padding: str, declared: int) -> int:
-    """Several output sizes convolve back to `size`. The file's choice stands for as long as it is one of them."""
+    """Several output sizes are consistent with `size`. The size in the file is used if it is one of them."""
     if WindowAxis.of(declared, taps, stride, 1, padding).outputs == size:
         return declared
     return size * stride if padding == "SAME" else (size - 1) * stride + taps

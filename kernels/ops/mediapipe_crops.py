@@ -8,7 +8,15 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.indexing import in_range
-from ..checks import number_option, require, require_rank, require_same_type, require_shape, require_type, whole_option
+from ..checks import (
+    integer_option,
+    number_option,
+    require,
+    require_rank,
+    require_same_type,
+    require_shape,
+    require_type,
+)
 from ..node import Kernel, Node
 from ..registry import custom
 from ..tensor import Tensor
@@ -29,7 +37,7 @@ def _check_operands(node: Node, rank: int, *, takes_crop: bool) -> Tensor:
 
 
 def _crop_size(node: Node) -> tuple[int, int]:
-    width, height = (whole_option(node.options, name) for name in ("output_width", "output_height"))
+    width, height = (integer_option(node.options, name) for name in ("output_width", "output_height"))
     require(min(width, height) > 0, f"the crop is {width} x {height}, and each side should be at least 1")
     return width, height
 
@@ -41,7 +49,7 @@ def _mapped(points: Array, crop: Array) -> Array:
 
 @custom("Landmarks2TransformMatrix")
 class LandmarksToCrop(Kernel):
-    """MediaPipe's matrix for a crop around some landmarks, turned so that two of them lie at a given angle."""
+    """Makes MediaPipe's matrix for a crop around some landmarks, rotated so that two of them lie at a given angle."""
 
     def prepare(self, node: Node) -> None:
         batch, count, coordinates = _check_operands(node, rank=3, takes_crop=False).shape
@@ -49,7 +57,7 @@ class LandmarksToCrop(Kernel):
         options, subset = node.options, node.options.get("subset_idxs")
         is_listed = isinstance(subset, list) and subset and all(isinstance(index, int) for index in subset)
         require(is_listed, "the option subset_idxs should list at least one landmark")
-        ends = [whole_option(options, f"{side}_rotation_idx") for side in ("left", "right")]
+        ends = [integer_option(options, f"{side}_rotation_idx") for side in ("left", "right")]
         self.subset, self.ends = (in_range(np.array(indices), count, "landmark") for indices in (subset, ends))
         self.angle = number_option(options, "target_rotation_radians", 0.0)
         self.size = np.array(_crop_size(node))
@@ -103,7 +111,7 @@ def _sampled(image: Array, points: Array) -> Array:
 
 @custom("TransformLandmarks")
 class MapLandmarks(Kernel):
-    """MediaPipe's map of a crop's landmarks back into the picture, through the crop's matrix. Depths stay."""
+    """Maps landmarks from a crop back to the picture through the crop's matrix, for MediaPipe. Depths are kept."""
 
     def prepare(self, node: Node) -> None:
         data = _check_operands(node, rank=3, takes_crop=True)

@@ -73,5 +73,5 @@ def soft_picks(
             dropped[index] = True
             if sigma > 0:
                 fades.append(np.exp(np.float32(-0.5 / sigma) * shares * shares, dtype=np.float64).astype(np.float32))
-        if score > score_limit:  # a pick goes back too, since that changes the order of later ties
+        if score > score_limit:  # The picked box goes back on the heap too, since that changes the order of later ties.
             heapq.heappush(heap, Scored(-float(score), index))

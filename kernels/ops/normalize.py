@@ -40,7 +40,7 @@ class L2Normalization(ParameterizedKernel[L2NormalizationParameters]):
         if data.type in EIGHT_BIT:
             steps = data.array.astype(np.int64) - data.zero_point
             inverse = inverse_sqrt(np.square(steps).sum(-1, keepdims=True))
-            # The two types bring in the output's 128 steps at different points, and so round differently.
+            # int8 and uint8 multiply by the output's 128 steps at different points, so they round differently.
             unit = inverse.apply(steps << 7) if data.type == "uint8" else shifted(inverse, 7).apply(steps)
             output.array[...] = clamp(unit + output.zero_point, type_bounds(output))
         else:
@@ -66,7 +66,7 @@ class LocalResponseNormalization(ParameterizedKernel[LocalResponseParameters]):
         node.output.array[...] = x * (bias + alpha * self._window_sums(np.square(x))) ** -beta
 
     def _window_sums(self, squares: Array) -> Array:
-        """From runs of 1, 2, 4, ... channels. In running totals, one large channel would drown the small ones."""
+        """Adds runs of 1, 2, 4, ... channels. A cumulative sum would lose small channels after a large one."""
         radius = self.parameters.radius
         channels, width = squares.shape[-1], 2 * radius + 1
         runs = np.pad(squares, [(0, 0)] * (squares.ndim - 1) + [(radius, radius)])

@@ -8,7 +8,7 @@ from ..checks import (
     QUANTIZED,
     known_pairs,
     require,
-    require_modest_rank,
+    require_rank_in_limit,
     require_same_quantization,
     require_same_type,
     require_single,
@@ -36,7 +36,7 @@ class Pad(ParameterizedKernel[PadParameters]):
     def prepare(self, node: Node) -> None:
         require(len(node.slots) <= 3, f"it has {len(node.slots)} inputs, and should have 2 or 3")
         data, value = node.input(0), node.optional(2)
-        require_modest_rank(data)
+        require_rank_in_limit(data)
         require_same_type(data, node.output)
         if value is not None:
             require_same_type(data, value)

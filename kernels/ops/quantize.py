@@ -69,7 +69,7 @@ class Quantize(ParameterizedKernel[QuantizeParameters]):
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
-        if data.dtype.itemsize == 1:  # 256 results, then a lookup, cost less than one result for each value
+        if data.dtype.itemsize == 1:  # A table of 256 results is cheaper than computing each value.
             lookup8(self.parameters.compute(every_byte(data.dtype)), data.array, output.array)
         else:
             _convert_in_chunks(self.parameters, data.array, output.array)
@@ -79,7 +79,7 @@ class Quantize(ParameterizedKernel[QuantizeParameters]):
 class Dequantize(ParameterizedKernel[DequantizeParameters]):
     """Turns quantized integers, float16 or float8 into float32."""
 
-    grid: BlockGrid | None = None  # then it takes the place of `parameters`
+    grid: BlockGrid | None = None  # if set, eval uses this instead of `parameters`
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
@@ -110,7 +110,7 @@ class FakeQuant(Kernel):
     """Rounds floats to the values that `num_bits` can hold between `min` and `max`, as in training."""
 
     step: np.float32
-    bounds: Bounds  # moved from `min` and `max` until zero falls on a step
+    bounds: Bounds  # `min` and `max`, shifted so that zero falls exactly on a step
 
     def prepare(self, node: Node) -> None:
         (data,), options = node.expect_inputs(1), node.options

@@ -1,7 +1,7 @@
 """RANDOM_UNIFORM, RANDOM_STANDARD_NORMAL, MULTINOMIAL and STABLEHLO_RNG_BIT_GENERATOR."""
 
 import numpy as np
-import numpy.random  # now, as a child forked during a first eval's import would hang
+import numpy.random  # Imported early, because a process that is forked during a lazy import would hang.
 
 from ...schema import Array
 from ..arithmetic.counter_random import normal32, philox, threefry, uniform32, uniform64
@@ -11,7 +11,7 @@ from ..registry import builtin
 
 
 class _Seeded(Kernel):
-    """Each node draws from a stream of its own, which `reset_all_variables` rewinds. Seeds of 0 ask for any stream."""
+    """Each node has its own random sequence, which `reset_all_variables` restarts. Seeds of 0 mean a random seed."""
 
     stateful = True
 
@@ -29,7 +29,7 @@ class _Seeded(Kernel):
 
 @builtin("RANDOM_UNIFORM")
 class RandomUniform(_Seeded):
-    """Draws floats evenly from [0, 1). Given seeds, they are LiteRT's."""
+    """Draws uniform floats from [0, 1). With the same seeds, the values equal LiteRT's."""
 
     distribution = staticmethod(uniform32)
 
@@ -44,7 +44,7 @@ class RandomUniform(_Seeded):
 
 @builtin("RANDOM_STANDARD_NORMAL")
 class RandomNormal(RandomUniform):
-    """Draws floats with mean 0 and deviation 1. Given seeds, they are LiteRT's."""
+    """Draws normal floats with mean 0 and standard deviation 1. With the same seeds, the values equal LiteRT's."""
 
     distribution = staticmethod(normal32)
 

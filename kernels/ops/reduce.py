@@ -111,7 +111,7 @@ class Product(Reduction):
 
 
 class Extreme(Reduction, DescribedKernel):
-    """NaN is passed over. The search starts from `initial`, the far end of the type's finite range."""
+    """NaN is ignored. The search starts from `initial`, which is the type's lowest or highest finite value."""
 
     types = (*REALS, "bool")
     initial: float

@@ -56,7 +56,7 @@ def _requested_shape(node: Node) -> Shape:
 
 
 def _fill_in(wanted: Shape, old: Shape) -> Shape:
-    """Replaces a -1. Where both shapes have an empty axis, the other axes settle it."""
+    """Replaces a size of -1. If both shapes have an empty axis, the size follows from the other axes."""
     ignored = 0 if 0 in wanted else None
     missing = math.prod(size for size in old if size != ignored) // math.prod(size for size in wanted if size > 0)
     return tuple(missing if size == -1 else size for size in wanted)

@@ -95,7 +95,7 @@ def _blended(image: Array, rows: Blend, columns: Blend, one: int = 1) -> Array:
 
 
 def _rounded(image: Array, rows: Blend, columns: Blend) -> Array:
-    """LiteRT's order of float32 steps, which decides the values that lie at a half."""
+    """Follows LiteRT's order of float32 operations, which decides how values near a half are rounded."""
     lines = [np.take(image, indices, 1) * weights for indices, weights in _sides(rows, 1)]
     terms = (np.take(line, indices, 2) * weights for indices, weights in _sides(columns, 2) for line in lines)
     return np.asarray(sum(terms) + 0.5)

@@ -6,7 +6,15 @@ import numpy as np
 
 from ...schema import Array
 from ..bases.movement import Rearrangement
-from ..checks import INDICES, require, require_modest_rank, require_same_type, require_shape, require_type, resolve_axis
+from ..checks import (
+    INDICES,
+    require,
+    require_rank_in_limit,
+    require_same_type,
+    require_shape,
+    require_type,
+    resolve_axis,
+)
 from ..node import Kernel, Node
 from ..registry import builtin
 
@@ -17,7 +25,7 @@ class Reverse(Rearrangement):
 
     def prepare(self, node: Node) -> None:
         data, axes = node.expect_inputs(2)
-        require_modest_rank(data)
+        require_rank_in_limit(data)
         require_type(axes, INDICES, "the list of axes")
         require_same_type(data, node.output)
         node.output.resize(data.shape)

@@ -68,7 +68,7 @@ class SparseToDense(Kernel):
 
 @builtin("DYNAMIC_UPDATE_SLICE")
 class DynamicUpdateSlice(ParameterizedKernel[UpdateSliceParameters]):
-    """Overwrites a box within a tensor; a box that would stick out is moved back inside."""
+    """Overwrites a slice of a tensor. A slice that would reach past the edge is moved so that it fits."""
 
     def prepare(self, node: Node) -> None:
         data, update, corner = node.expect_inputs(3)

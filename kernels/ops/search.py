@@ -60,7 +60,7 @@ class Unique(Kernel):
 
 @builtin("BUCKETIZE")
 class Bucketize(Kernel):
-    """Counts, for each value, the boundaries that it has reached."""
+    """Gives each value's bucket: the number of boundaries that are less than or equal to it."""
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
@@ -107,7 +107,7 @@ class TopK(DescribedKernel):
 
 
 def _smallest(keys: Array, k: int) -> Array:
-    """The start of each row's stable sort order, with NaN last. Columns that no row needs are never sorted."""
+    """The first indices of each row's stable sort order, with NaN last. Columns that no row needs are never sorted."""
     cutoffs = np.partition(keys, k - 1, axis=1)[:, k - 1 : k]
     columns = np.flatnonzero(~(keys > cutoffs).all(axis=0))
     return columns[np.argsort(keys[:, columns], axis=1, kind="stable")[:, :k]]

@@ -24,7 +24,7 @@ _TYPES = ("float32", "float16", "float64", *INTEGERS)
 
 
 class Segments(Kernel):
-    """Combines rows in their order, starting from a value that an empty segment keeps. Negative ids are skipped."""
+    """Combines the rows of each segment in order. An empty segment gets the initial value. Negative ids are skipped."""
 
     combine: ClassVar[np.ufunc]
 

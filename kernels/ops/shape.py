@@ -19,7 +19,7 @@ class ShapeOf(Kernel):
 
 @builtin("RANK")
 class RankOf(Kernel):
-    """Gives the number of a tensor's axes."""
+    """Gives the number of axes of a tensor."""
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...schema import Array
-from ..bases.signal import StreamKernel, ranged_option, require_vector, set_outputs
+from ..bases.signal import StreamKernel, option_in_range, require_vector, set_outputs
 from ..checks import require, require_single, require_type
 from ..node import Kernel, Node
 from ..registry import custom
@@ -32,7 +32,7 @@ def _bits_after_the_first(words: Array, count: int) -> Array:
 
 @custom("SignalFilterBank")
 class FilterBank(Kernel):
-    """Sums energies under overlapping triangles: each band rises over one stretch of bins and falls over the next."""
+    """Sums a spectrum's energies into bands, with overlapping triangular filters."""
 
     def prepare(self, node: Node) -> None:
         energies, falling, rising, *stretches = node.expect_inputs(6)
@@ -40,7 +40,7 @@ class FilterBank(Kernel):
         for table in node.inputs[1:]:
             require_vector(table, "int16", "a table")
         require(falling.size == rising.size, f"the weights, {falling}, and the unweights, {rising}, should be alike")
-        self.bands = ranged_option(node, "num_channels")
+        self.bands = option_in_range(node, "num_channels")
         require(all(t.size > self.bands for t in stretches), f"the starts and widths need {self.bands + 1} values each")
         set_outputs(node, ("uint64", (self.bands,)))
 
@@ -77,18 +77,18 @@ class SquareRoot(Kernel):
 
 @custom("SignalFilterBankSpectralSubtraction")
 class SpectralSubtraction(StreamKernel):
-    """Takes a running estimate of the noise off each band, and gives the estimate too."""
+    """Subtracts a running estimate of the noise from each band, and also gives the estimate."""
 
     def prepare(self, node: Node) -> None:
         (bands,) = node.expect_inputs(1)
         require_vector(bands, "uint32")
-        ranged_option(node, "num_channels", bands.size, bands.size)
-        self.headroom = ranged_option(node, "smoothing_bits", high=31)
-        self.point = ranged_option(node, "spectral_subtraction_bits", high=63)
-        self.least_share = ranged_option(node, "min_signal_remaining", **_INT32) & _LOW_WORD
+        option_in_range(node, "num_channels", bands.size, bands.size)
+        self.headroom = option_in_range(node, "smoothing_bits", high=31)
+        self.point = option_in_range(node, "spectral_subtraction_bits", high=63)
+        self.least_share = option_in_range(node, "min_signal_remaining", **_INT32) & _LOW_WORD
         self.is_clamping = bool(node.options.get("clamping", False))
         self.new_share, self.old_share = (
-            [ranged_option(node, parity + name, **_INT32) & _LOW_WORD for parity in ("", "alternate_")]
+            [option_in_range(node, parity + name, **_INT32) & _LOW_WORD for parity in ("", "alternate_")]
             for name in ("smoothing", "one_minus_smoothing")
         )
         set_outputs(node, ("uint32", bands.shape), ("uint32", bands.shape))
@@ -115,7 +115,7 @@ class Pcan(Kernel):
         require_vector(noise, "uint32", "the noise estimate")
         require_vector(gains, "int16", "the table of gains")
         require(noise.size == bands.size, f"the noise estimate is {noise}, and should be like the input, {bands}")
-        self.shift = ranged_option(node, "snr_shift", high=63)
+        self.shift = option_in_range(node, "snr_shift", high=63)
         set_outputs(node, ("uint32", bands.shape))
 
     def eval(self, node: Node) -> None:
@@ -142,8 +142,8 @@ class Log(Kernel):
     def prepare(self, node: Node) -> None:
         (bands,) = node.expect_inputs(1)
         require_vector(bands, "uint32")
-        self.shift = ranged_option(node, "input_correction_bits", high=31)
-        self.scale = ranged_option(node, "output_scale", **_INT32)
+        self.shift = option_in_range(node, "input_correction_bits", high=31)
+        self.scale = option_in_range(node, "output_scale", **_INT32)
         set_outputs(node, ("int16", bands.shape))
 
     def eval(self, node: Node) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.mixed_radix import inverse_real_fft, is_supported_length, real_fft
-from ..bases.signal import ranged_option, require_vector, saturate_int16, set_outputs
+from ..bases.signal import option_in_range, require_vector, saturate_int16, set_outputs
 from ..checks import require, require_type
 from ..node import Kernel, Node
 from ..registry import custom
@@ -23,7 +23,7 @@ class Window(Kernel):
         require_type(sound, ["int16"])
         require_vector(weights, "int16", "the window")
         require(weights.size and sound.size % weights.size == 0, f"{sound} does not divide into windows of {weights}")
-        self.shift = ranged_option(node, "shift", high=31)
+        self.shift = option_in_range(node, "shift", high=31)
         set_outputs(node, ("int16", sound.shape))
 
     def eval(self, node: Node) -> None:
@@ -49,7 +49,7 @@ class FftAutoScale(Kernel):
 
 
 def _peak(sound: Array) -> int:
-    """The largest magnitude. TensorFlow Lite Micro holds it in an int16, so a sample of -32768 starts it afresh."""
+    """The largest magnitude. TensorFlow Lite Micro holds it in an int16, so a sample of -32768 restarts the search."""
     lowest = np.flatnonzero(sound == _LOWEST)
     if not lowest.size:
         return int(np.abs(sound).max(initial=0))
@@ -61,7 +61,7 @@ def _fft_length(node: Node) -> int:
     (data,) = node.expect_inputs(1)
     require_type(data, ("int16", "int32", "float32"))
     require(data.rank, "the input is a scalar, and should have an axis to transform")
-    length = ranged_option(node, "fft_length")
+    length = option_in_range(node, "fft_length")
     require(is_supported_length(length), f"fft_length is {length}, and should be even, over 2, and made of 2, 3 and 5")
     return length
 
@@ -85,7 +85,7 @@ class Rfft(Kernel):
 
 @custom("SignalIrfft")
 class Irfft(Kernel):
-    """From a spectrum in pairs of real and imaginary parts back to sound."""
+    """The inverse of SignalRfft: turns a spectrum of real and imaginary pairs back into sound."""
 
     def prepare(self, node: Node) -> None:
         length, spectrum = _fft_length(node), node.input(0)
@@ -107,7 +107,7 @@ class Energy(Kernel):
         (spectrum,) = node.expect_inputs(1)
         require_vector(spectrum, "int16")
         count = spectrum.size // 2
-        self.start, self.end = (ranged_option(node, name, high=count) for name in ("start_index", "end_index"))
+        self.start, self.end = (option_in_range(node, name, high=count) for name in ("start_index", "end_index"))
         set_outputs(node, ("uint32", (count,)))
 
     def eval(self, node: Node) -> None:

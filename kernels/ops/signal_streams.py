@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..bases.signal import MOST_SAMPLES, StreamKernel, ranged_option, require_vector, saturate_int16, set_outputs
+from ..bases.signal import MAX_SAMPLES, StreamKernel, option_in_range, require_vector, saturate_int16, set_outputs
 from ..checks import require, require_type
 from ..node import Node
 from ..registry import custom
@@ -25,11 +25,11 @@ def _stream(node: Node) -> Tensor:
 
 @custom("SignalDelay")
 class Delay(StreamKernel):
-    """Gives int16 sound back a number of samples later, after silence."""
+    """Delays int16 sound by a number of samples. The output starts with silence."""
 
     def prepare(self, node: Node) -> None:
         sound = _stream(node)
-        self.delay = ranged_option(node, "delay_length", high=MOST_SAMPLES // math.prod(sound.shape[:-1]))
+        self.delay = option_in_range(node, "delay_length", high=MAX_SAMPLES // math.prod(sound.shape[:-1]))
         set_outputs(node, ("int16", sound.shape))
 
     def eval(self, node: Node) -> None:
@@ -45,7 +45,7 @@ class Framer(StreamKernel):
 
     def prepare(self, node: Node) -> None:
         sound = _stream(node)
-        self.size, self.step = ranged_option(node, "frame_size", low=1), ranged_option(node, "frame_step", low=1)
+        self.size, self.step = option_in_range(node, "frame_size", low=1), option_in_range(node, "frame_step", low=1)
         require(sound.shape[-1] % self.step == 0, f"the rows of {sound} do not divide into steps of {self.step}")
         self.silence = self.size - self.step if node.options.get("prefill", False) else 0
         require(self.silence >= 0, f"with prefill, frame_step, {self.step}, cannot pass frame_size, {self.size}")
@@ -69,7 +69,7 @@ class OverlapAdd(StreamKernel):
         (frames,) = node.expect_inputs(1)
         require_type(frames, ("int16", "float32"))
         require(frames.rank >= 2 and frames.size, f"the input is {frames}, and should have axes of frames and samples")
-        self.step = ranged_option(node, "frame_step", low=1, high=frames.shape[-1])
+        self.step = option_in_range(node, "frame_step", low=1, high=frames.shape[-1])
         set_outputs(node, (frames.type, (*frames.shape[:-2], frames.shape[-2] * self.step)))
 
     def eval(self, node: Node) -> None:
@@ -90,10 +90,10 @@ class Stacker(StreamKernel):
     def prepare(self, node: Node) -> None:
         (frame,) = node.expect_inputs(1)
         require_vector(frame, "int16")
-        ranged_option(node, "num_channels", max(frame.size, 1), frame.size)
-        self.before = ranged_option(node, "stacker_left_context")
-        self.depth = self.before + 1 + ranged_option(node, "stacker_right_context")
-        self.step = ranged_option(node, "stacker_step", low=1, high=self.depth)
+        option_in_range(node, "num_channels", max(frame.size, 1), frame.size)
+        self.before = option_in_range(node, "stacker_left_context")
+        self.depth = self.before + 1 + option_in_range(node, "stacker_right_context")
+        self.step = option_in_range(node, "stacker_step", low=1, high=self.depth)
         set_outputs(node, ("int16", (self.depth * frame.size,)), ("bool", ()))
 
     def eval(self, node: Node) -> None:

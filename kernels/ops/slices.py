@@ -21,7 +21,7 @@ class Slicing(Rearrangement):
 
 @builtin("SLICE")
 class Slice(Slicing):
-    """Cuts out a box, given its corner and its sizes; a size of -1 runs to the end."""
+    """Takes a slice, given its start and its size along each axis. A size of -1 runs to the end."""
 
     def prepare(self, node: Node) -> None:
         data, begin, size = node.expect_inputs(3)

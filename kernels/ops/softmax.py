@@ -69,7 +69,7 @@ def _require_output_quantization(output: Tensor, steps_in_one: int, zero_point: 
 
 
 def _less_maximum(data: Tensor) -> Array:
-    """Each value less its row's largest, in a type that holds it."""
+    """Each value minus the largest in its row, in a type that is wide enough for the difference."""
     wide = np.int64 if data.type in QUANTIZED else np.float64 if data.type == "float64" else np.float32
     values = data.array.astype(wide, copy=False)
     return np.asarray(values - values.max(axis=-1, keepdims=True))

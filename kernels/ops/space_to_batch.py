@@ -80,7 +80,7 @@ class SpaceToBatch(BlockBatching):
 
 @builtin("BATCH_TO_SPACE_ND")
 class BatchToSpace(BlockBatching):
-    """Weaves batch items into blocks along the spatial axes, and crops the result."""
+    """Interleaves batch items into blocks along the spatial axes, and crops the result."""
 
     def prepare(self, node: Node) -> None:
         data = self.read_blocks(node, to_batch=False)

@@ -12,7 +12,7 @@ from ..registry import builtin
 
 
 class Splitting(Rearrangement):
-    """An op whose outputs are consecutive stretches of one axis."""
+    """An op whose outputs are consecutive slices along one axis."""
 
     def expect_parts(self, node: Node, count: int) -> None:
         require_same_type(node.input(self.data_slot), *node.expect_outputs(count))

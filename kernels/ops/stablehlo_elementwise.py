@@ -105,7 +105,7 @@ class ShiftLeft(Binary):
 
 @builtin("STABLEHLO_CLAMP")
 class Clamp(Elementwise):
-    """Keeps the second input between the first and the third."""
+    """Clamps the second input to the range from the first input to the third."""
 
     arity = 3
     types = REALS

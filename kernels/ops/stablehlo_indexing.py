@@ -62,7 +62,7 @@ class _Windows:
 
 @builtin("STABLEHLO_GATHER")
 class Gather(Kernel):
-    """Reads a window at each index. A window that would stick out is moved inside."""
+    """Reads a window at each index. A window that would reach past the edge is moved so that it fits."""
 
     def prepare(self, node: Node) -> None:
         (operand, starts), options = node.expect_inputs(2), node.options

@@ -10,7 +10,7 @@ from ...schema import Array, Shape
 from ..arithmetic.combiners import combiner_named, combiner_of
 from ..arithmetic.window import WindowAxis
 from ..callee import definition_of
-from ..checks import known_ints, require, require_modest_rank, require_same_type, require_single
+from ..checks import known_ints, require, require_rank_in_limit, require_same_type, require_single
 from ..node import Kernel, Node
 from ..registry import builtin
 
@@ -68,7 +68,7 @@ class _WindowReduction(Kernel):
     def check(node: Node) -> None:
         data, initial = node.inputs[:2]
         require_same_type(data, initial, node.output)
-        require_modest_rank(data)
+        require_rank_in_limit(data)
         require_single(initial, "the initial value")
 
     def lay_out(self, node: Node, shape: Shape, *windows: Sequence[int]) -> None:

@@ -29,7 +29,7 @@ class GetItem(ListOp):
 
 @with_flex_name("TensorListPopBack")
 class PopBack(ListOp):
-    """Splits a list into the rest and its last item."""
+    """Gives a list without its last item, and that item."""
 
     takes, gives = "list shape", "list tensor"
 

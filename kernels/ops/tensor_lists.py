@@ -15,7 +15,7 @@ from ..tensor_list import ListOp, PartialShape, TensorList, merged, with_flex_na
 
 @with_flex_name("TensorListReserve")
 class Reserve(ListOp):
-    """Makes a list of so many unset items."""
+    """Makes a list with a given number of unset items."""
 
     takes = "shape number"
 

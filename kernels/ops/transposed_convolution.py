@@ -17,7 +17,7 @@ from .convolution import Convolution, convolution_window
 
 
 class TransposedConvolution(Convolution):
-    """The gradient of the convolution that `window` describes: its `size` is our output, its `outputs` our input."""
+    """The gradient of the convolution that `window` describes, so its `size` is this op's output size."""
 
     kind = "transposed"
 
@@ -60,7 +60,7 @@ class TransposedConvolution(Convolution):
 
 @builtin("TRANSPOSE_CONV")
 class TransposeConv(TransposedConvolution):
-    """Enlarges images: each pixel adds its multiple of [outputs, height, width, channels] weights to the output."""
+    """The transposed convolution of images, with [outputs, height, width, channels] weights."""
 
     def prepare(self, node: Node) -> None:
         self.bind(node, data_slot=2, weights_slot=1, bias_slot=3)
@@ -77,7 +77,7 @@ class TransposeConv(TransposedConvolution):
 
 @builtin("CONV_3D_TRANSPOSE")
 class Conv3DTranspose(TransposedConvolution):
-    """Enlarges volumes: each cell adds its multiple of [depth, height, width, outputs, channels] weights."""
+    """The transposed convolution of volumes, with [depth, height, width, outputs, channels] weights."""
 
     def prepare(self, node: Node) -> None:
         self.bind(node, data_slot=2, weights_slot=1, bias_slot=3)

@@ -88,7 +88,7 @@ class Abs(Function):
 
 
 class Root(Elementwise):
-    """A root gives NaN for a negative float. A quantized output cannot hold that, so it refuses."""
+    """A root of a negative float is NaN. Integers cannot hold NaN, so a negative quantized input is an error."""
 
     quantized_types = QUANTIZED
 
@@ -153,7 +153,7 @@ class Rsqrt(Root):
 
 @builtin("NEG", "STABLEHLO_NEGATE")
 class Neg(Function):
-    """Negates each value. As in LiteRT, integers are negated raw, whatever their quantization."""
+    """Negates each value. As in LiteRT, the raw integers are negated, whatever their quantization."""
 
     kind = "neg"
     function = np.negative

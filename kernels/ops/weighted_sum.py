@@ -105,7 +105,7 @@ class WeightedSum(DescribedKernel):
         )
 
     def require_bias_scale(self, output: Tensor) -> None:
-        """A bias is added raw, so a scale of its own must be the sums' scale, to a fiftieth of an output step."""
+        """The bias is not rescaled, so any scale that it has must match the sums' within 2% of an output step."""
         scale = self.data.scale * self.weights.scale
         if self.bias and self.bias.scale and scale and abs(self.bias.scale - scale) > 0.02 * output.scale:
             raise KernelError(
@@ -164,7 +164,7 @@ class WeightedSum(DescribedKernel):
 
     @cached_property
     def _matrix(self) -> Derived[Matrix]:
-        """Nothing in the matrix depends on the input's shape, so it outlives a resize."""
+        """The matrix does not depend on the input's shape, so it is kept across resizes."""
         return Derived(self.weights)
 
     def _build_matrix(self, stored: Array) -> Matrix:

@@ -9,7 +9,7 @@ from ..node import Kernel, Node
 from ..registry import is_stock
 
 Parameters: TypeAlias = object
-"""Any record of this package. Named tuples can have no common base."""
+"""The type of any record in this package. It is `object` because named tuples cannot share a base class."""
 
 _P = TypeVar("_P", bound=tuple[object, ...])
 
@@ -32,6 +32,9 @@ class ParameterizedKernel(DescribedKernel, Generic[_P]):
 
 
 def parameters_of(node: Node) -> Parameters | None:
-    """A prepared node's parameters. None for an op that has no record, and for any kernel of a user's."""
+    """Returns a prepared node's parameters.
+
+    The result is None if the op has no record, or if a user wrote its kernel.
+    """
     kernel = node.kernel
     return kernel.describe(node) if isinstance(kernel, DescribedKernel) and is_stock(node.spec, type(kernel)) else None

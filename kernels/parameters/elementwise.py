@@ -27,9 +27,10 @@ class ElementwiseParameters(NamedTuple):
 
     kind: ElementwiseKind | None  # None for a function that only `compute` knows
     compute: Callable[..., Array]  # the reference: from raw inputs of any shapes to the raw output
-    quantized: Rule | None  # the arithmetic of a quantized node; those of `arithmetic/binary.py` are records too
+    # The arithmetic of a quantized node. Back ends can read the fields of the rules in arithmetic/binary.py.
+    quantized: Rule | None
     refuses_values: bool  # whether `compute` can raise, other than for an input below `lowest_input`
-    lowest_input: int | None = None  # of a quantized root: a raw value below it is an error
+    lowest_input: int | None = None  # For a quantized SQRT or RSQRT. A lower raw value is an error.
     bounds: Bounds = UNBOUNDED  # the clamp of a plain add, sub, mul, div or relu
     alpha: float = 0.0  # the slope of a plain leaky_relu
 
@@ -53,7 +54,7 @@ class QuantizeParameters(NamedTuple):
 
     @property
     def rescaling(self) -> OutputScaling | None:
-        """What becomes of an integer input less its zero point."""
+        """How to rescale an integer input, after its zero point is subtracted."""
         if self.multiplier is None:
             return None
         return OutputScaling(self.multiplier, int(self.quantization.zero_points[0]), self.bounds)

@@ -35,7 +35,7 @@ class ArgmaxPoolParameters(NamedTuple):
 
 
 class UnpoolParameters(NamedTuple):
-    window: Window  # the pooling's: its `size` is our output, its `outputs` our input
+    window: Window  # The window of the pooling that is undone, so `size` and `outputs` trade places.
 
 
 class Blend(NamedTuple):

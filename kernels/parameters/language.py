@@ -18,7 +18,7 @@ class ExpertMatrices(NamedTuple):
     scales: Tensor | None  # [units, experts, blocks], if the weights are integers
     units: int
     depth: int
-    blocks: int  # equal stretches of a row, each with a scale
+    blocks: int  # the number of equal parts in a row, each with its own scale
     has_paired_values: bool  # whether each int8 of the tensor holds two int4s, the first in its low bits
 
 
@@ -35,7 +35,7 @@ class ExpertsParameters(NamedTuple):
 
 
 class GatedDeltaParameters(NamedTuple):
-    heads_per_key: int  # so many neighbouring value heads share a query and a key
+    heads_per_key: int  # the number of neighbouring value heads that share a query and a key
 
 
 class ExternalCacheParameters(NamedTuple):

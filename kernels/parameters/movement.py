@@ -15,7 +15,7 @@ class ReshapeParameters(NamedTuple):
 
 
 class StridedView(NamedTuple):
-    """In elements of a C-contiguous input. Its C order is the output's, but its shape may differ."""
+    """A view, measured in elements of a C-contiguous input. It lists the output's values in order, in any shape."""
 
     shape: Shape
     strides: tuple[int, ...]
@@ -79,7 +79,7 @@ class EmbeddingParameters(NamedTuple):
 
 
 class UpdateSliceParameters(NamedTuple):
-    room: tuple[int, ...]  # the last place where the update can start, along each axis
+    room: tuple[int, ...]  # the highest start position of the update, along each axis
 
 
 class OneHotParameters(NamedTuple):

@@ -40,7 +40,7 @@ class SumParameters(NamedTuple):
 
 
 class ExtremeParameters(NamedTuple):
-    """NaN is passed over."""
+    """The largest or smallest value along some axes. NaN is ignored."""
 
     axes: tuple[int, ...]  # sorted and distinct
     finds_largest: bool
@@ -53,10 +53,10 @@ class ArgExtremeParameters(NamedTuple):
 
 
 class DistanceTables(NamedTuple):
-    """For 8-bit inputs, by the number of steps below the row's maximum."""
+    """Tables for 8-bit inputs, indexed by how many steps a value is below its row's maximum."""
 
     multiplier: Multiplier  # from steps to logits
-    logits: Array  # with LOGIT_BITS; junk from `reach` on
+    logits: Array  # with LOGIT_BITS fraction bits; meaningless from index `reach` on
     exponentials: Array  # with 31 fraction bits; 0 from `reach` on
     reach: int
 
@@ -94,7 +94,7 @@ class TopKParameters(NamedTuple):
 class DetectionParameters(NamedTuple):
     """An SSD detector's last step, where each box that is kept has one class."""
 
-    classes: int  # the last so many of the scores
+    classes: int  # the number of scores to use, counted from the end of each row
     is_per_class: bool  # whether a box competes once in each class, or just once with its best score
     max_detections: int
     least_score: float

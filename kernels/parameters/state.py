@@ -15,7 +15,10 @@ class WhileParameters(NamedTuple):
 
 
 class BranchParameters(NamedTuple):
-    """The selector numbers the branch to run, and any other number means the last. True is branch 0."""
+    """The selector is the index of the branch to run.
+
+    An index out of range means the last branch, and True means branch 0.
+    """
 
     selector: Tensor | None  # None if there is just one branch, as in a composite
     branches: Sequence[Callee]

@@ -16,7 +16,7 @@ ConvolutionKind = Literal["dense", "depthwise", "transposed"]
 
 
 def weight_values(data: Tensor, stored: Array) -> Array:
-    """What a weight tensor's array stands for, in the same shape. Old hybrid models call their int8 uint8."""
+    """Returns the weights with their true type. Old hybrid models store int8 weights under the type uint8."""
     return stored.view(np.int8) if data.type in FLOATS and stored.dtype == np.uint8 else stored
 
 
@@ -53,7 +53,7 @@ class ConvolutionParameters(WeightedParameters):
     """
 
     kind: ConvolutionKind
-    window: Window  # if transposed, the forward convolution's: its `size` is our output, its `outputs` our input
+    window: Window  # If transposed, this is the forward convolution's window, so `size` and `outputs` trade places.
     groups: int  # of a dense convolution; otherwise 1
 
 

@@ -1,4 +1,4 @@
-"""What models travel in: gzip, ZIP, tar and .litertlm bundles, and C source."""
+"""Unpacks models from gzip, ZIP, tar and .litertlm files, and from C source."""
 
 import gzip
 import io
@@ -27,13 +27,13 @@ class _Member(NamedTuple):
 
 
 class Unpacker:
-    """Takes off one layer at a time. `choice` is the path of a model inside a bundle, if the user gave one."""
+    """Unpacks one container at a time. `choice` is the path of a model inside a bundle, if the user gave one."""
 
     def __init__(self, path: str, choice: str, packed_size: int, limits: Limits) -> None:
         self._path, self.choice, self._packed_size, self._limits = path, choice, packed_size, limits
 
     def unpack(self, content: memoryview) -> bytes | memoryview | None:
-        """What is inside, or None if this is no container."""
+        """Returns the container's content, or None if this is not a container."""
         if is_litertlm(content):
             return self._from_views(models_by_name(read_sections(content, self._limits)))
         if _is_zip(content) and (members := language_task_members(content)):
@@ -54,7 +54,7 @@ class Unpacker:
             unpacked = io.BytesIO()
             while chunk := stream.read(_CHUNK):
                 size = unpacked.tell() + len(chunk)
-                # The stated size refuses a bomb early; it is junk in a small file that was only cut short.
+                # The stated size lets us refuse a huge file early. In a small file that was cut short, it is wrong.
                 self._require_room(max(size, stated_size) if size > ALWAYS_UNPACKED else size)
                 if size > max(stated_size, ALWAYS_UNPACKED):
                     raise ModelError("this .gz file holds more than it states. If you trust it, unpack it yourself.")
@@ -93,7 +93,7 @@ def may_be_container(head: memoryview) -> bool:
 
 
 def language_task_entries(archive: IO[bytes] | io.RawIOBase) -> list[zipfile.ZipInfo]:
-    """The entries of a ZIP, if it is MediaPipe's bundle of a language model. That compresses none of them."""
+    """The entries of a ZIP, if it is a MediaPipe bundle of a language model. Such a bundle is never compressed."""
     with _reading_archive():
         infos = zipfile.ZipFile(archive).infolist()
     is_mappable = all(info.compress_type == zipfile.ZIP_STORED and not info.flag_bits & 1 for info in infos)
@@ -101,7 +101,7 @@ def language_task_entries(archive: IO[bytes] | io.RawIOBase) -> list[zipfile.Zip
 
 
 def language_task_members(content: memoryview) -> dict[str, memoryview]:
-    """Views on those entries, by name."""
+    """The content of each entry of `language_task_entries`, by name. Nothing is copied."""
     with _reading_archive():
         return {info.filename: _stored_member(content, info) for info in language_task_entries(_Reader(content))}
 
@@ -185,7 +185,7 @@ def _tar_members(content: memoryview) -> dict[str, _Member]:
 
     members, position = {}, -1
     for info in archive:
-        if info.offset <= position or info.size < 0:  # older Pythons would go round for ever
+        if info.offset <= position or info.size < 0:  # older versions of Python would loop forever
             raise tarfile.ReadError("its members overlap")
         position = info.offset
         if info.isfile():

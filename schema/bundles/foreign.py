@@ -58,7 +58,7 @@ def describe_file(content: memoryview, name: str) -> str:
 
 
 def describe_bundle(names: Sequence[str]) -> str:
-    """For an archive with no model in it."""
+    """Describes an archive that holds no model."""
     known = (_BY_MEMBER.get(name.rpartition("/")[2]) for name in names)
     return next(filter(None, known), f"this archive holds no .tflite model; it has {listed(names) or 'nothing'}.")
 

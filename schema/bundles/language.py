@@ -39,7 +39,7 @@ class TokenizerFile(NamedTuple):
 
 
 class Affixes(NamedTuple):
-    """What stands around a message."""
+    """The text that goes before and after a message."""
 
     prefix: str
     suffix: str
@@ -77,7 +77,10 @@ def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
 
 
 def is_bundle(source: Source) -> bool:
-    """Whether this is a language model's bundle, even a damaged one. A pipe is not looked into, as that empties it."""
+    """Whether this is a language model's bundle, even a damaged one.
+
+    A pipe gives False, since reading would consume it.
+    """
     if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
         return False
     with (

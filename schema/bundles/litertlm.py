@@ -29,7 +29,7 @@ LAYOUTS: Mapping[str, Mapping[str, Field]] = {
 
 
 class SectionKind(IntEnum):
-    """Those that are read. Any other section is passed over."""
+    """The kinds of section that featherlite reads. It ignores all others."""
 
     MODEL = 3
     SENTENCEPIECE = 4
@@ -64,7 +64,10 @@ def read_sections(content: memoryview, limits: Limits) -> list[Section]:
 
 
 def models_by_name(sections: Sequence[Section]) -> dict[str, memoryview]:
-    """A model of no stated type is the main one. A second of one type, such as one for an NPU, is numbered."""
+    """A model with no stated type is the main one.
+
+    If a type occurs again, as for an NPU's copy, its name gets a number.
+    """
     models: dict[str, memoryview] = {}
     for position, (kind, model_type, content) in enumerate(sections):
         if kind == SectionKind.MODEL:

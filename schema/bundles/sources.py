@@ -1,4 +1,4 @@
-"""From a path or bytes to a Model."""
+"""Loads a Model from a path or from bytes."""
 
 import io
 import os
@@ -33,7 +33,10 @@ def load_model(source: Source, limits: Limits | None = None) -> Model:
 
 @contextmanager
 def opened(source: Source, limits: Limits) -> Iterator[tuple[memoryview, str, str]]:
-    """A file's content, its path, and the rest of a path that goes on into it. Errors in the block name the file."""
+    """Yields a file's content, its path, and any path inside the bundle.
+
+    Errors in the `with` block get the file's name.
+    """
     with errors_naming(source):
         if isinstance(source, bytes | bytearray | memoryview):
             yield memoryview(bytes(source)), "BUNDLE_PATH", ""

@@ -18,7 +18,7 @@ from .read_budget import ReadBudget
 from .tables import Table
 
 _OFFSET_SIZE = 4
-_VISITED_AT_ONCE = 1 << 12  # so that a million aliases are refused before each becomes a Python number
+_VISITED_AT_ONCE = 1 << 12  # so that a file which repeats one table a million times is refused early
 
 
 @cache
@@ -46,7 +46,9 @@ class _Source:
         return numbers
 
     def field_positions(self, pointers: Array, kind: str) -> Array:
-        """For the tables that these offsets lead to: a row for each field, with its position in each, or 0."""
+        """Returns a [field, table] array with the position of each field in the tables at `pointers`, or 0 if it is
+        absent.
+        """
         tables = pointers + self.read("uint32", pointers, kind)
         if kind != "Buffer":  # converters share these, and one costs the same whatever its size
             for start in range(0, tables.size, _VISITED_AT_ONCE):
@@ -61,7 +63,10 @@ class _Source:
 
 
 class Columns:
-    """A method gives a list with an item for each table. All that is copied is metered first."""
+    """Each method returns a list with one item for each table.
+
+    Everything that is copied is first counted in the budget.
+    """
 
     def __init__(self, source: _Source, kind: str, positions: Array) -> None:
         self._source, self._kind, self._count = source, kind, int(positions.shape[1])
@@ -100,7 +105,7 @@ class Columns:
         return [np.frombuffer(content, dtype, count, start) if start else None for start, count in spans]
 
     def scanned(self, name: str) -> list[Array | None]:
-        """As `vectors`, for numbers that the loader will go through."""
+        """Like `vectors`, but counts the numbers in the budget, because the loader will read them all."""
         vectors = self.vectors(name)
         self._source.budget.count_bytes(sum([vector.size for vector in vectors if vector is not None]))
         return vectors
@@ -129,18 +134,18 @@ class Columns:
         return [b"" if view is None else view.tobytes() for view in views]
 
     def children(self, name: str, kind: str) -> "Columns":
-        """The table in this field of each. One that is absent reads as a table with no fields."""
+        """The child table that each table has in this field. An absent child reads as a table with no fields."""
         positions = np.zeros((len(layout(kind)), len(self)), np.int64)
         if indices := self.having(name):
             positions[:, indices] = self._source.field_positions(self._used[name][indices], kind)
         return Columns(self._source, kind, positions)
 
     def children_of(self, indices: list[int], name: str, kind: str) -> "Columns":
-        """The table in this field of some of them, which must all have it."""
+        """Like `children`, but only for the tables at `indices`, which must all have the field."""
         return Columns(self._source, kind, self._source.field_positions(self._used[name][indices], kind))
 
     def child_tables(self, name: str, kind: str) -> list[Table | None]:
-        """As `children`, for a rare field that is simpler to read one table at a time."""
+        """Like `children`, for a rare field that is simpler to read one table at a time."""
         if name not in self._used:
             return [None] * len(self)
         content, budget = self._source.content, self._source.budget
@@ -148,7 +153,7 @@ class Columns:
         return [Table(content, budget, at, kind, layout(kind)) if at else None for at in pointers]
 
     def joined(self, name: str, kind: str) -> tuple["Columns", list[slice]]:
-        """The lists of tables in this field, end to end, and the part that came from each."""
+        """Concatenates the lists of tables in this field. Also returns the slice that came from each parent table."""
         starts, counts = self._spans(name, _OFFSET_SIZE)
         self._source.budget.count_tables(int(counts.sum()))
         positions = self._source.field_positions(_item_positions(starts, counts, _OFFSET_SIZE), kind)

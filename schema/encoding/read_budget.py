@@ -1,7 +1,7 @@
-"""Bounds the work of reading one FlatBuffer.
+"""Limits the work of reading one FlatBuffer.
 
 Offsets may point to the same table or vector many times over, so that a small file describes a huge model. Writers
-share only buffers and short strings, and what is read from an honest file adds up to no more than the file.
+share only buffers and short strings, so reading a normal file never copies more bytes than the file has.
 """
 
 from collections.abc import Sequence

@@ -21,10 +21,10 @@ _DATA_ALIGNMENT = 16
 
 
 class Table:
-    """One table of a FlatBuffer. No method reads outside `content`, and all that they copy is metered.
+    """One table of a FlatBuffer. No method reads outside `content`, and all that they copy counts in the budget.
 
-    Bounds are left to `struct`, which raises past the end of the content. It would count a negative position from the
-    end, but only a vtable's can be negative. The kinds that a file has thousands of are read by `Columns`.
+    `struct` checks the upper bound, since it raises past the end of the content. Only a vtable's position can be
+    negative, so that is checked here. `Columns` reads the kinds of table that a file has thousands of.
     """
 
     __slots__ = ("_fields", "_kind", "_offsets", "_position", "budget", "content")
@@ -80,7 +80,7 @@ class Table:
         return struct.unpack_from(f"<{count}{_CODES[element]}", self.content, start)
 
     def scanned(self, name: str) -> Array | None:
-        """As `vector`, for numbers that the loader will go through."""
+        """Like `vector`, but counts the numbers in the budget, because the loader will read them all."""
         vector = self.vector(name)
         if vector is not None:
             self.budget.count_bytes(vector.size)
@@ -143,7 +143,7 @@ class Table:
 
 
 class TableWriter:
-    """Builds a FlatBuffer from the leaves up. A finished table is known by its offset."""
+    """Builds a FlatBuffer, children first. Writing a table returns its offset, by which its parent refers to it."""
 
     def __init__(self, layouts: Mapping[str, Mapping[str, Field]] | None = None) -> None:
         """`layouts` is for a format other than the model's."""

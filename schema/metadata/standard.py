@@ -171,7 +171,7 @@ def _child(table: Table, name: str, kind: str) -> Table | None:
 
 
 def _options(table: Table, code: int, kind: str) -> Table | None:
-    """Those of the first process unit of this kind."""
+    """The options of the first process unit of this kind."""
     units = (unit for unit in _children(table, "process_units", "ProcessUnit") if unit.scalar("kind") == code)
     return next((_child(unit, "options", kind) for unit in units), None)
 

@@ -24,7 +24,10 @@ class UltralyticsExport:
 
 
 def read_export(model: Model) -> UltralyticsExport | None:
-    """None for a model from anywhere else. The file's name varies with the version, so its content decides."""
+    """Returns None if Ultralytics did not export the model.
+
+    The packed file is found by its content, as its name varies.
+    """
     for name in packed_names(model)[:_MOST_FILES]:
         try:
             if name.endswith((".json", ".txt")) and (export := _export(_parse(packed_file(model, name)))):

@@ -31,7 +31,7 @@ def content_digest(model: Model) -> bytes:
 
 
 def digesting_meanwhile(content: memoryview) -> AbstractContextManager[object]:
-    """While the block runs, idle cores work out a large file's digest, which compiling will ask for."""
+    """While the `with` block runs, idle cores compute a large file's digest, which the compiler will need."""
     file = content.obj
     if isinstance(file, MappedCopy) and len(file) > _LARGE_FILE:
         return in_background(lambda: _file_digest(file))

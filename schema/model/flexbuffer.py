@@ -9,17 +9,20 @@ import numpy as np
 from ..errors import ModelError
 from .options import Options
 
-_MOST_READS = 100_000
+_MAX_READS = 100_000
 _READS_PER_BYTE = 64
 _COPIES_PER_BYTE = 16
 _BYTES_PER_SCAN = 1 << 13
 
 
 class _LimitedBytes(bytes):
-    """Bytes that can be read only so often. The decoder trusts its input, in which values may alias or loop."""
+    """Bytes that allow only a limited number of reads.
+
+    The decoder trusts its input, whose values may repeat or form a loop.
+    """
 
     def __init__(self, data: bytes) -> None:
-        self._reads_left = min(_READS_PER_BYTE * len(data), _MOST_READS)
+        self._reads_left = min(_READS_PER_BYTE * len(data), _MAX_READS)
         self._bytes_left = _COPIES_PER_BYTE * len(data) + _BYTES_PER_SCAN
 
     def __getitem__(self, key: Any) -> Any:
@@ -57,7 +60,7 @@ def encode_flexbuffer(values: Mapping[str, Any]) -> bytes:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """In the types that a FlexBuffer has, which NumPy's are not."""
+    """Converts a value to the plain Python types that a FlexBuffer can hold."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):

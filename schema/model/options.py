@@ -122,7 +122,7 @@ def read_options(operators: Columns, ops: Sequence[str | None]) -> list[Options]
 
 
 def _read_kind(tables: Columns, kind: str) -> list[Options]:
-    """Options are read-only, so equal ones are shared. Not those with floats, where 0.0 would pass for -0.0."""
+    """Options are read-only, so equal ones share an object. Options with floats do not, because 0.0 equals -0.0."""
     fields = layout(kind)
     columns = [_stored(tables, name, field) for name, field in fields.items()]
     rows = list(zip(*columns, strict=True)) if fields else [()] * len(tables)

@@ -1,4 +1,4 @@
-"""FlatBuffer bytes to a checked Model."""
+"""Reads the bytes of a .tflite file into a checked Model."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeVar
@@ -95,7 +95,7 @@ def _opcode(table: Table) -> _Opcode:
 def _subgraphs(
     tables: Columns, buffers: list[Array | None], opcodes: list[_Opcode], content: memoryview
 ) -> tuple[Subgraph, ...]:
-    """All are read together, since a language model has hundreds that are only a few operators long."""
+    """Reads all subgraphs together, which is faster for a language model with hundreds of tiny ones."""
     tensor_tables, tensor_parts = tables.joined("tensors", "Tensor")
     operator_tables, operator_parts = tables.joined("operators", "Operator")
     tensors, operators = _tensors(tensor_tables, buffers), _operators(operator_tables, opcodes, content)

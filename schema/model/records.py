@@ -1,4 +1,4 @@
-"""A model as plain, frozen data. Everything the reader returns has been checked."""
+"""A model as plain, frozen data, and the calls between its subgraphs. The reader checks all that it returns."""
 
 from collections.abc import Mapping
 from dataclasses import field
@@ -92,7 +92,7 @@ class Subgraph:
 
 @record
 class Signature:
-    """A named way in: a subgraph, and names for its input and output tensors."""
+    """A named entry point: a subgraph, and names for its input and output tensors."""
 
     key: str
     subgraph: int

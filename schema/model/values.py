@@ -1,4 +1,4 @@
-"""A constant's stored bytes to an array, and back: packed integers, strings and sparse tensors."""
+"""Converts between a constant's stored bytes and an array, including packed integers, strings and sparse tensors."""
 
 import math
 from itertools import pairwise
@@ -24,7 +24,7 @@ def decode_values(tensor: TensorSpec) -> Array:
 
 
 def require_enough_data(tensor: TensorSpec) -> None:
-    """Raises what `decode_values` would, without making the values. It reads only sparse indices and string offsets."""
+    """Raises the errors that `decode_values` would raise, but reads only sparse indices and string offsets."""
     assert tensor.data is not None
     sparsity = tensor.sparsity
     count = _sparse_positions(tensor, sparsity, tensor.data).size if sparsity else math.prod(tensor.shape)
@@ -51,7 +51,7 @@ def unpack_bits(packed: Array, type_name: str, count: int) -> Array:
 
 
 def is_mapped(tensor: TensorSpec) -> bool:
-    """Whether a tensor's values are used where they lie in the file."""
+    """Whether a tensor's values are used directly from the file, without a copy."""
     dtype, data = dtype_of(tensor.type), tensor.data
     if data is None or tensor.sparsity or tensor.type in PACKED_BITS or dtype.kind in "Ob":
         return False

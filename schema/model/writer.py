@@ -1,4 +1,4 @@
-"""A Model to FlatBuffer bytes that LiteRT reads too."""
+"""Writes a Model as a .tflite file, which LiteRT can also read."""
 
 from collections.abc import Mapping
 from typing import Any

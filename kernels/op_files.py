@@ -1,20 +1,21 @@
 """Which file of `ops/` holds each op. The registry imports a file when a model first needs one of its ops."""
 
 BUILTIN_OPS_BY_FILE = {
-    "along_axis": "ARG_MAX ARG_MIN CUMSUM",
     "basic_math": "ADD ADD_N DIV MUL SQUARED_DIFFERENCE SUB",
     "batch_matmul": "BATCH_MATMUL",
-    "binary_math": "ATAN2 BITWISE_XOR FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW RIGHT_SHIFT STABLEHLO_POWER",
-    "bitcast": "BITCAST",
-    "cast": "CAST STABLEHLO_CONVERT",
-    "concatenation": "CONCATENATION PACK",
+    "binary_math": """
+        ATAN2 BITWISE_XOR FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW RIGHT_SHIFT STABLEHLO_ADD STABLEHLO_AND
+        STABLEHLO_CLAMP STABLEHLO_COMPARE STABLEHLO_DIVIDE STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_MULTIPLY
+        STABLEHLO_OR STABLEHLO_POWER STABLEHLO_REMAINDER STABLEHLO_SHIFT_LEFT STABLEHLO_SUBTRACT
+    """,
+    "cast": "BITCAST CAST STABLEHLO_CONVERT",
+    "concatenation": "CONCATENATION PACK SPLIT SPLIT_V UNPACK",
     "control_flow": "CALL_ONCE IF STABLEHLO_CASE STABLEHLO_COMPOSITE STABLEHLO_WHILE WHILE",
-    "convolution": "CONV_2D CONV_3D DEPTHWISE_CONV_2D",
+    "convolution": "CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D TRANSPOSE_CONV",
     "curves": "ELU GELU LOGISTIC STABLEHLO_LOGISTIC STABLEHLO_TANH TANH",
-    "diagonal": "MATRIX_DIAG MATRIX_SET_DIAG",
     "embedding": "EMBEDDING_LOOKUP EMBEDDING_LOOKUP_SPARSE HASHTABLE_LOOKUP",
     "fft": "RFFT2D",
-    "fill": "FILL ONE_HOT RANGE ZEROS_LIKE",
+    "fill": "FILL MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT RANGE ZEROS_LIKE",
     "fully_connected": "FULLY_CONNECTED",
     "gather": "GATHER GATHER_ND",
     "hashtables": "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE",
@@ -25,36 +26,28 @@ BUILTIN_OPS_BY_FILE = {
     "lstm": "BIDIRECTIONAL_SEQUENCE_LSTM LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
     "non_max_suppression": "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5",
     "normalize": "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION",
-    "pad": "MIRROR_PAD PAD PADV2",
+    "pad": "BATCH_TO_SPACE_ND MIRROR_PAD PAD PADV2 SPACE_TO_BATCH_ND",
     "pooling": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
     "quantize": "DENSIFY DEQUANTIZE FAKE_QUANT QUANTIZE",
     "random_numbers": "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM STABLEHLO_RNG_BIT_GENERATOR",
     "rectifiers": "HARD_SWISH LEAKY_RELU PRELU RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1",
     "reduce": "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM",
-    "reshape": "EXPAND_DIMS RESHAPE SQUEEZE",
+    "reshape": "BROADCAST_ARGS EXPAND_DIMS RANK RESHAPE SHAPE SQUEEZE",
     "resize": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     "resource_variables": "ASSIGN_VARIABLE READ_VARIABLE VAR_HANDLE",
     "reverse": "REVERSE_SEQUENCE REVERSE_V2",
-    "rnn": "BIDIRECTIONAL_SEQUENCE_RNN RNN UNIDIRECTIONAL_SEQUENCE_RNN",
-    "scatter": "DILATE DYNAMIC_UPDATE_SLICE SCATTER_ND SPARSE_TO_DENSE",
-    "search": "BUCKETIZE TOPK_V2 UNIQUE WHERE",
-    "segments": "SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM",
-    "shape": "BROADCAST_ARGS RANK SHAPE",
+    "rnn": "BIDIRECTIONAL_SEQUENCE_RNN RNN SVDF UNIDIRECTIONAL_SEQUENCE_RNN",
+    "scatter": """
+        DILATE DYNAMIC_UPDATE_SLICE SCATTER_ND SEGMENT_SUM SPARSE_TO_DENSE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN
+        UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM
+    """,
+    "search": "ARG_MAX ARG_MIN BUCKETIZE CUMSUM TOPK_V2 UNIQUE WHERE",
     "slices": "SLICE STRIDED_SLICE",
     "softmax": "LOG_SOFTMAX SOFTMAX",
-    "space_to_batch": "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND",
-    "split": "SPLIT SPLIT_V UNPACK",
-    "stablehlo_elementwise": """
-        STABLEHLO_ADD STABLEHLO_AND STABLEHLO_CLAMP STABLEHLO_COMPARE STABLEHLO_DIVIDE STABLEHLO_MAXIMUM
-        STABLEHLO_MINIMUM STABLEHLO_MULTIPLY STABLEHLO_OR STABLEHLO_REMAINDER STABLEHLO_SHIFT_LEFT STABLEHLO_SUBTRACT
-    """,
     "stablehlo_indexing": "STABLEHLO_GATHER STABLEHLO_SCATTER",
     "stablehlo_windows": "REDUCE_WINDOW STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW",
-    "svdf": "SVDF",
     "text_features": "LSH_PROJECTION SKIP_GRAM",
-    "tile": "BROADCAST_TO TILE",
-    "transpose": "DEPTH_TO_SPACE SPACE_TO_DEPTH TRANSPOSE",
-    "transposed_convolution": "CONV_3D_TRANSPOSE TRANSPOSE_CONV",
+    "transpose": "BROADCAST_TO DEPTH_TO_SPACE SPACE_TO_DEPTH TILE TRANSPOSE",
     "unary_math": """
         ABS CEIL COMPLEX_ABS COS EXP FLOOR IMAG LOG NEG REAL ROUND RSQRT SIGN SIN SQRT SQUARE STABLEHLO_ABS
         STABLEHLO_CBRT STABLEHLO_COSINE STABLEHLO_EXPONENTIAL STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_NEGATE
@@ -63,13 +56,15 @@ BUILTIN_OPS_BY_FILE = {
 }
 
 CUSTOM_OPS_BY_FILE = {
-    "attention": "odml.scaled_dot_product_attention",
+    "attention": """
+        gated_delta_update odml.scaled_dot_product_attention odml.update_external_kv_cache odml.update_kv_cache
+    """,
     "audio": "AudioSpectrogram Mfcc",
     "detection": "TFLite_Detection_PostProcess",
     "experts": "moe",
     "fft": """
         FlexFFT FlexFFT2D FlexFFT3D FlexIFFT FlexIFFT2D FlexIFFT3D FlexIRFFT FlexIRFFT2D FlexIRFFT3D FlexRFFT FlexRFFT2D
-        FlexRFFT3D
+        FlexRFFT3D aeq.hadamard_rotation
     """,
     "flex_aliases": """
         FlexAbs FlexAdd FlexAddN FlexAddV2 FlexAll FlexAny FlexArgMax FlexArgMin FlexAssignVariableOp FlexAtan2
@@ -105,31 +100,26 @@ CUSTOM_OPS_BY_FILE = {
         FlexAvgPool3D FlexAvgPool3DGrad FlexAvgPoolGrad FlexConv2DBackpropFilter FlexConv3DBackpropFilterV2
         FlexMaxPool3D FlexMaxPool3DGrad FlexMaxPoolGrad
     """,
-    "flex_suppression": """
+    "hashtables": "FlexLookupTableSizeV2",
+    "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
+    "mediapipe_crops": "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear",
+    "non_max_suppression": """
         FlexCombinedNonMaxSuppression FlexNonMaxSuppressionV2 FlexNonMaxSuppressionV3 FlexNonMaxSuppressionV4
         FlexNonMaxSuppressionV5
     """,
-    "gated_delta": "gated_delta_update",
-    "hadamard": "aeq.hadamard_rotation",
-    "hashtables": "FlexLookupTableSizeV2",
-    "kv_cache": "odml.update_external_kv_cache odml.update_kv_cache",
-    "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
-    "mediapipe_crops": "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear",
-    "numeric_verify": "NumericVerify",
+    "quantize": "NumericVerify",
     "signal_filter_bank": """
         SignalFilterBank SignalFilterBankLog SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalPCAN
     """,
     "signal_spectra": "SignalEnergy SignalFftAutoScale SignalIrfft SignalRfft SignalWindow",
     "signal_streams": "SignalDelay SignalFramer SignalOverlapAdd SignalStacker",
-    "tensor_list_reads": """
-        FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListGather FlexTensorListGetItem
-        FlexTensorListLength FlexTensorListPopBack FlexTensorListStack TensorListElementShape TensorListGetItem
-        TensorListLength TensorListPopBack TensorListStack
-    """,
     "tensor_lists": """
-        FlexEmptyTensorList FlexTensorListFromTensor FlexTensorListPushBack FlexTensorListReserve FlexTensorListResize
-        FlexTensorListScatterIntoExistingList FlexTensorListScatterV2 FlexTensorListSetItem TensorListFromTensor
-        TensorListPushBack TensorListReserve TensorListSetItem VariantAddN VariantZerosLike
+        FlexEmptyTensorList FlexTensorListConcatV2 FlexTensorListElementShape FlexTensorListFromTensor
+        FlexTensorListGather FlexTensorListGetItem FlexTensorListLength FlexTensorListPopBack FlexTensorListPushBack
+        FlexTensorListReserve FlexTensorListResize FlexTensorListScatterIntoExistingList FlexTensorListScatterV2
+        FlexTensorListSetItem FlexTensorListStack TensorListElementShape TensorListFromTensor TensorListGetItem
+        TensorListLength TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack
+        VariantAddN VariantZerosLike
     """,
     "unary_math": "FlexErf",
 }

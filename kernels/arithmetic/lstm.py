@@ -91,7 +91,7 @@ class Lstm:
         require(self.projection_weights or not self.projection_bias, "it has a projection bias and no projection")
         require_state(self.output_state, batch, outputs, "the output state")
         require_state(self.cell_state, batch, cells, "the cell state")
-        require(self.cell_clip >= 0 and self.projection_clip >= 0, "its clips cannot be negative")
+        require(self.cell_clip >= 0 and self.projection_clip >= 0, "its clip values cannot be negative")
 
 
 class LstmCell:

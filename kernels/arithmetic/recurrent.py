@@ -59,7 +59,10 @@ def require_real_weights(*tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
         if (quantization := tensor.quantization) and tensor.type != "float32":
             is_by_row = quantization.axis == 0 and quantization.scales.shape == tensor.shape[:1]
-            require(quantization.scales.size == 1 or is_by_row, f"tensor {tensor.index} needs one scale, or one a row")
+            require(
+                quantization.scales.size == 1 or is_by_row,
+                f"tensor {tensor.index} needs one scale, or one for each row",
+            )
 
 
 def row_scales(tensor: Tensor) -> Array:

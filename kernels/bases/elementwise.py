@@ -1,6 +1,7 @@
 """The base class of elementwise ops, whose inputs broadcast against one another."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from ..errors import KernelError
 from ..node import Node
 from ..parameters import DescribedKernel, Parameters
 from ..parameters.elementwise import ElementwiseKind, ElementwiseParameters, Rule
+from ..registry import builtin
 from ..tensor import Tensor
 
 REALS = FLOATS + INTEGERS
@@ -150,6 +152,16 @@ class Function(Elementwise):
     """An op whose formula is one NumPy function."""
 
     function: ClassVar["np.ufunc | staticmethod[..., Array]"]
+
+    @classmethod
+    def define(cls, ops: str, function: Callable[..., Array], summary: str, **attributes: object) -> None:
+        """Registers a subclass for these builtin ops, when it would only set `function` and other attributes.
+
+        `summary` is its docstring. As with `namedtuple`, the class belongs to the module that called this.
+        """
+        body = {"function": staticmethod(function), "__doc__": summary, **attributes}
+        body["__module__"] = sys._getframe(1).f_globals["__name__"]
+        builtin(*ops.split())(type(ops.split()[0].title(), (cls,), body))
 
     def formula(self, *arrays: Array) -> Array:
         return np.asarray(self.function(*arrays))

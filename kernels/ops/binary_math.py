@@ -1,13 +1,27 @@
-"""Functions of two numbers that have no quantized rule: extremes, powers, floor division, angles and bits."""
+"""Functions of two raw numbers, with no quantized rule and no activation, including the StableHLO ones."""
+
+from typing import ClassVar
 
 import numpy as np
 
 from ...schema import Array
-from ..bases.elementwise import REALS, Elementwise, Function
-from ..checks import FLOATS, INTEGERS, require
+from ..arithmetic.binary import truncating_divide
+from ..bases.elementwise import REALS, Elementwise, Function, Types
+from ..checks import COMPLEX, FLOATS, INTEGERS, require
 from ..node import Node
 from ..parameters.elementwise import PowerParameters
 from ..registry import builtin
+from .logic import check_comparison
+
+_BITS = (*INTEGERS, "bool")
+_DIRECTIONS: dict[str, np.ufunc] = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "GE": np.greater_equal,
+    "GT": np.greater,
+    "LE": np.less_equal,
+    "LT": np.less,
+}
 
 
 @builtin("MAXIMUM")
@@ -79,32 +93,6 @@ class Division(Function):
         require(self.dtype.kind not in "iu" or arrays[1].all(), "the divisor holds a zero")
 
 
-@builtin("FLOOR_MOD")
-class FloorMod(Division):
-    """The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error."""
-
-    kind = "floor_mod"
-    function = np.mod
-
-
-@builtin("ATAN2")
-class Atan2(Function):
-    """The angle of the point (x, y) in radians, given y and then x."""
-
-    arity = 2
-    function = np.arctan2
-
-
-@builtin("BITWISE_XOR")
-class BitwiseXor(Function):
-    """The exclusive or of each bit, with broadcasting."""
-
-    arity = 2
-    types = (*INTEGERS, "bool")
-    kind = "bitwise_xor"
-    function = np.bitwise_xor
-
-
 @builtin("RIGHT_SHIFT")
 class RightShift(Elementwise):
     """Shifts bits to the right, keeping the sign. Counts are clamped to the type's width."""
@@ -115,3 +103,77 @@ class RightShift(Elementwise):
     def formula(self, *arrays: Array) -> Array:
         values, counts = arrays
         return np.asarray(values >> np.clip(counts, 0, 8 * values.itemsize - 1))
+
+
+Division.define(
+    "FLOOR_MOD",
+    np.mod,
+    "The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error.",
+    kind="floor_mod",
+)
+Function.define("ATAN2", np.arctan2, "The angle of the point (x, y) in radians, given y and then x.", arity=2)
+Function.define(
+    "BITWISE_XOR",
+    np.bitwise_xor,
+    "The exclusive or of each bit, with broadcasting.",
+    arity=2,
+    types=(*INTEGERS, "bool"),
+    kind="bitwise_xor",
+)
+
+
+class Binary(Function):
+    arity = 2
+    types: ClassVar[Types] = (*REALS, *COMPLEX, "bool")
+
+
+@builtin("STABLEHLO_CLAMP")
+class Clamp(Elementwise):
+    """Clamps the second input to the range from the first input to the third."""
+
+    arity = 3
+    types = REALS
+
+    def formula(self, *arrays: Array) -> Array:
+        low, values, high = arrays
+        return np.asarray(np.minimum(np.maximum(values, low), high))
+
+
+@builtin("STABLEHLO_COMPARE")
+class Compare(Elementwise):
+    """Compares two tensors in the way that `comparison_direction` names."""
+
+    def check_types(self, node: Node) -> None:
+        check_comparison(node, (*REALS, "bool"))
+
+    def configure(self, node: Node) -> None:
+        require(not node.options.compare_type.endswith("TOTAL_ORDER"), "the total order of floats is not supported")
+        self.function = _DIRECTIONS[node.options.comparison_direction.rpartition("_")[2]]
+
+    def formula(self, *arrays: Array) -> Array:
+        return np.asarray(self.function(*arrays))
+
+
+Binary.define("STABLEHLO_ADD", np.add, "Adds two tensors.")
+Binary.define("STABLEHLO_SUBTRACT", np.subtract, "Subtracts the second tensor from the first.", types=REALS + COMPLEX)
+Binary.define("STABLEHLO_MULTIPLY", np.multiply, "Multiplies two tensors.")
+Division.define(
+    "STABLEHLO_DIVIDE",
+    truncating_divide,
+    "Divides the first tensor by the second. Integers round toward zero, and a zero integer divisor is an error.",
+)
+Division.define(
+    "STABLEHLO_REMAINDER", np.fmod, "The remainder of a division that rounds toward zero. It has the dividend's sign."
+)
+Binary.define("STABLEHLO_MAXIMUM", np.maximum, "The larger of two values.")
+Binary.define("STABLEHLO_MINIMUM", np.minimum, "The smaller of two values.")
+Binary.define(
+    "STABLEHLO_AND", np.bitwise_and, "The bitwise and of integers, or the logical and of booleans.", types=_BITS
+)
+Binary.define("STABLEHLO_OR", np.bitwise_or, "The bitwise or of integers, or the logical or of booleans.", types=_BITS)
+Binary.define(
+    "STABLEHLO_SHIFT_LEFT",
+    np.left_shift,
+    "Shifts bits to the left. A count outside the type's width gives 0.",
+    types=INTEGERS,
+)

@@ -1,4 +1,4 @@
-"""CAST."""
+"""CAST and BITCAST, which change a tensor's type."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from ...schema import Array
 from ...schema.types import PACKED_BITS
 from ..arithmetic.quantization import integer_range
 from ..bases.elementwise import REALS, Elementwise
-from ..checks import COMPLEX, require_type
-from ..node import Node
+from ..checks import COMPLEX, require, require_type
+from ..node import Kernel, Node
 from ..parameters import Parameters
 from ..parameters.spectra import ComplexPartParameters
 from ..registry import builtin
@@ -47,3 +47,24 @@ class Cast(Elementwise):
         lowest, highest = integer_range(self.output_type)
         fits = values < float(highest)  # float(highest) is too high for 64 bits, so this cannot be a clip
         return np.where(fits, np.maximum(values, lowest).astype(self.dtype), self.dtype.type(highest))
+
+
+@builtin("BITCAST")
+class Bitcast(Kernel):
+    """Reads a tensor's bytes as another type. A narrower type adds a last axis, and a wider type removes one."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        for tensor in (data, node.output):
+            require(not tensor.dtype.hasobject and tensor.type not in PACKED_BITS, f"cannot bitcast {tensor.type}")
+        old, new = data.dtype.itemsize, node.output.dtype.itemsize
+        if old >= new:
+            node.output.resize(data.shape if old == new else (*data.shape, old // new))
+            return
+        require(
+            data.shape[-1:] == (new // old,), f"to become {node.output.type}, {data} needs a last axis of {new // old}"
+        )
+        node.output.resize(data.shape[:-1])
+
+    def eval(self, node: Node) -> None:
+        node.output.array.reshape(-1).view(np.uint8)[...] = node.input(0).array.reshape(-1).view(np.uint8)

@@ -1,13 +1,22 @@
-"""Fourier transforms over the last one, two or three axes. They are computed in double precision."""
+"""Fourier transforms over the last one, two or three axes, in double precision, and the Hadamard transform."""
 
 import numpy as np
 import numpy.fft  # Imported early, because a process that is forked during a lazy import would hang.
 
 from ...schema import Array
-from ..checks import COMPLEX, known_ints, require, require_rank_at_least, require_shape, require_type
+from ..checks import (
+    COMPLEX,
+    integer_option,
+    known_ints,
+    require,
+    require_rank_at_least,
+    require_same_type,
+    require_shape,
+    require_type,
+)
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
-from ..parameters.spectra import RealFftParameters
+from ..parameters.spectra import HadamardParameters, RealFftParameters
 from ..registry import builtin, custom
 
 _REAL = ("float32", "float64")
@@ -95,3 +104,30 @@ class InverseRealFft(Transform):
 
     def transform(self, values: Array) -> Array:
         return np.fft.irfftn(values, self.lengths, self.axes)
+
+
+@custom("aeq.hadamard_rotation")
+class HadamardRotation(DescribedKernel):
+    """Applies the orthonormal Walsh-Hadamard transform to each block of the last axis."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(data, ["float32"])
+        require_same_type(data, node.output)
+        # Like LiteRT, this ignores the option random_binary_vector.
+        self.size = integer_option(node.options, "hadamard_size")
+        require(
+            self.size > 0 and self.size.bit_count() == 1, f"hadamard_size is {self.size}, and should be a power of 2"
+        )
+        require(data.rank and data.shape[-1] % self.size == 0, f"{data} does not divide into blocks of {self.size}")
+        node.output.resize(data.shape)
+
+    def describe(self, node: Node) -> HadamardParameters:
+        return HadamardParameters(self.size)
+
+    def eval(self, node: Node) -> None:
+        values = node.input(0).array.reshape(-1, self.size)
+        for _ in range(self.size.bit_length() - 1):  # each round combines neighbours, and moves them half a block apart
+            even, odd = values[:, ::2], values[:, 1::2]
+            values = np.concatenate([even + odd, even - odd], axis=1)
+        node.output.array[...] = values.reshape(node.output.shape) * np.float32(self.size**-0.5)

@@ -1,9 +1,10 @@
-"""Ops that make a tensor from a few numbers."""
+"""Ops that make a tensor from a few numbers, or write the diagonals of matrices."""
 
 import math
 
 import numpy as np
 
+from ...schema import Array
 from ..arithmetic.indexing import blank
 from ..checks import (
     FLOATS,
@@ -12,8 +13,10 @@ from ..checks import (
     known_int,
     known_ints,
     require,
+    require_rank_at_least,
     require_same_quantization,
     require_same_type,
+    require_shape,
     require_single,
     require_type,
     resolve_axis,
@@ -101,3 +104,39 @@ class OneHot(ParameterizedKernel[OneHotParameters]):
         if output.size:
             positions = np.arange(output.shape[axis]).reshape(-1, *[1] * (indices.ndim - axis))
             output[...] = np.where(np.expand_dims(indices, axis) == positions, on.reshape(()), off.reshape(()))
+
+
+def _set_diagonals(matrices: Array, diagonals: Array) -> None:
+    places = np.arange(diagonals.shape[-1])
+    matrices[..., places, places] = diagonals
+
+
+@builtin("MATRIX_DIAG")
+class MatrixDiag(Kernel):
+    """Turns each vector along the last axis into a diagonal matrix."""
+
+    def prepare(self, node: Node) -> None:
+        (diagonals,) = node.expect_inputs(1)
+        require_same_type(diagonals, node.output)
+        require_rank_at_least(diagonals, 1)
+        node.output.resize((*diagonals.shape, diagonals.shape[-1]))
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = blank(node.output)
+        _set_diagonals(node.output.array, node.input(0).array)
+
+
+@builtin("MATRIX_SET_DIAG")
+class MatrixSetDiag(Kernel):
+    """Replaces the main diagonal of each matrix."""
+
+    def prepare(self, node: Node) -> None:
+        matrices, diagonals = node.expect_inputs(2)
+        require_same_type(matrices, diagonals, node.output)
+        require_rank_at_least(matrices, 2)
+        require_shape(diagonals, (*matrices.shape[:-2], min(matrices.shape[-2:])), "the diagonal")
+        node.output.resize(matrices.shape)
+
+    def eval(self, node: Node) -> None:
+        node.output.array[...] = node.input(0).array
+        _set_diagonals(node.output.array, node.input(1).array)

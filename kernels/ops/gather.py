@@ -27,7 +27,7 @@ class Gather(ParameterizedKernel[GatherParameters]):
         batch_dims: int = given + indices.rank if given < 0 else given
         require(
             0 <= batch_dims <= min(axis, indices.rank),
-            f"batch_dims is {given}, and cannot pass the axis ({axis}) or the indices' rank ({indices.rank})",
+            f"batch_dims is {given}, and cannot exceed the axis ({axis}) or the indices' rank ({indices.rank})",
         )
         require(
             data.shape[:batch_dims] == indices.shape[:batch_dims],

@@ -41,86 +41,14 @@ class Comparison(Function):
         return lambda a, b: compare(first(a), second(b))
 
 
+class Logical(Function):
+    arity = 2
+    types = ("bool",)
+
+
 class Equality(Comparison):
     types = (*REALS, *COMPLEX, "bool", "string")
     quantized_types = QUANTIZED
-
-
-@builtin("EQUAL")
-class Equal(Equality):
-    """a == b, with broadcasting."""
-
-    kind = "equal"
-    function = np.equal
-
-
-@builtin("NOT_EQUAL")
-class NotEqual(Equality):
-    """a != b, with broadcasting."""
-
-    kind = "not_equal"
-    function = np.not_equal
-
-
-@builtin("LESS")
-class Less(Comparison):
-    """a < b, with broadcasting."""
-
-    kind = "less"
-    function = np.less
-
-
-@builtin("LESS_EQUAL")
-class LessEqual(Comparison):
-    """a <= b, with broadcasting."""
-
-    kind = "less_equal"
-    function = np.less_equal
-
-
-@builtin("GREATER")
-class Greater(Comparison):
-    """a > b, with broadcasting."""
-
-    kind = "greater"
-    function = np.greater
-
-
-@builtin("GREATER_EQUAL")
-class GreaterEqual(Comparison):
-    """a >= b, with broadcasting."""
-
-    kind = "greater_equal"
-    function = np.greater_equal
-
-
-@builtin("LOGICAL_NOT")
-class LogicalNot(Function):
-    """Swaps true and false."""
-
-    kind = "logical_not"
-    function = np.logical_not
-    types = ("bool",)
-
-
-@builtin("LOGICAL_AND")
-class LogicalAnd(Function):
-    """True where both inputs are true, with broadcasting."""
-
-    kind = "logical_and"
-    function = np.logical_and
-    arity = 2
-    types = ("bool",)
-
-
-@builtin("LOGICAL_OR")
-class LogicalOr(Function):
-    """True where either input is true, with broadcasting."""
-
-    kind = "logical_or"
-    function = np.logical_or
-    arity = 2
-    types = ("bool",)
 
 
 def _check_choice(node: Node) -> None:
@@ -173,3 +101,14 @@ class Select(ParameterizedKernel[SelectParameters]):
         condition, if_true, if_false = (tensor.array for tensor in node.inputs)
         condition = condition.reshape(self.parameters.condition_shape)
         map_in_chunks(np.where, condition, if_true, if_false, out=node.output.array)
+
+
+Equality.define("EQUAL", np.equal, "a == b, with broadcasting.", kind="equal")
+Equality.define("NOT_EQUAL", np.not_equal, "a != b, with broadcasting.", kind="not_equal")
+Comparison.define("LESS", np.less, "a < b, with broadcasting.", kind="less")
+Comparison.define("LESS_EQUAL", np.less_equal, "a <= b, with broadcasting.", kind="less_equal")
+Comparison.define("GREATER", np.greater, "a > b, with broadcasting.", kind="greater")
+Comparison.define("GREATER_EQUAL", np.greater_equal, "a >= b, with broadcasting.", kind="greater_equal")
+Logical.define("LOGICAL_NOT", np.logical_not, "Swaps true and false.", kind="logical_not", arity=1)
+Logical.define("LOGICAL_AND", np.logical_and, "True where both inputs are true, with broadcasting.", kind="logical_and")
+Logical.define("LOGICAL_OR", np.logical_or, "True where either input is true, with broadcasting.", kind="logical_or")

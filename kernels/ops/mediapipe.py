@@ -15,8 +15,8 @@ from ..parameters import ParameterizedKernel
 from ..parameters.images import INDEX_NUDGE, ArgmaxPoolParameters, UnpoolParameters
 from ..registry import custom
 from ..tensor import Tensor
+from .convolution import TransposedConvolution
 from .pooling import pooling_window
-from .transposed_convolution import TransposedConvolution
 
 _STRIDE_FIELDS = ("padding", "stride_w", "stride_h")
 _POOL_FIELDS = (*_STRIDE_FIELDS, "filter_width", "filter_height", "activation")

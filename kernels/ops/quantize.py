@@ -1,4 +1,4 @@
-"""QUANTIZE, DEQUANTIZE, FAKE_QUANT and DENSIFY: ops that change how values are held."""
+"""Ops that change how values are stored, and NumericVerify, which measures the error of quantizing them."""
 
 from collections.abc import Sequence
 
@@ -8,19 +8,21 @@ from ...schema import Array, Quantization
 from ..arithmetic.blocks import BlockGrid
 from ..arithmetic.fixed_point import Multiplier, round_half_away
 from ..arithmetic.indexing import CHUNK_VALUES, chunks, map_in_chunks
-from ..arithmetic.quantization import Bounds, integer_range
+from ..arithmetic.quantization import Bounds, dequantize, integer_range
 from ..arithmetic.tables import every_byte, lookup8
 from ..bases.movement import Rearrangement
-from ..checks import FLOATS, QUANTIZED, require, require_quantized, require_same_type, require_type
+from ..checks import FLOATS, QUANTIZED, number_option, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
 from ..parameters.elementwise import DequantizeParameters, QuantizeParameters
-from ..registry import builtin
+from ..registry import builtin, custom
 from ..tensor import Tensor
 
 _INTEGERS = (*QUANTIZED, "int32", "uint16", "int4", "uint4", "int2")
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+
+_LEAST_TOLERANCE = 0.1  # in steps; LiteRT takes a smaller one to mean "only measure"
 
 
 def _affine_quantization(tensor: Tensor, role: str) -> Quantization:
@@ -120,7 +122,7 @@ class FakeQuant(Kernel):
         first, last = np.float32(options.narrow_range), np.float32(2**options.num_bits - 1)
         low, high = np.float32(options.min), np.float32(options.max)
         self.step = (high - low) / (last - first)
-        require(0 < self.step < np.inf, f"min is {low:g} and max is {high:g}, which is no range")
+        require(0 < self.step < np.inf, f"min is {low:g} and max is {high:g}, so the range is empty")
         zero_point = round_half_away(np.clip(first - low / self.step, first, last))
         self.bounds = Bounds(float((first - zero_point) * self.step), float((last - zero_point) * self.step))
         node.output.resize(data.shape)
@@ -144,3 +146,29 @@ class Densify(Rearrangement):
 
     def views(self, data: Array) -> Sequence[Array]:
         return [data]  # sparse constants are made dense when they are loaded
+
+
+@custom("NumericVerify")
+class NumericVerify(Kernel):
+    """Gives a quantized tensor's error against its float original, and can fail if that is over a tolerance."""
+
+    def prepare(self, node: Node) -> None:
+        data, original = node.expect_inputs(2)
+        require_type(data, (*QUANTIZED, "float16"))
+        for tensor in (original, node.output):
+            require_type(tensor, ["float32"], "the original or the output")
+        require(data.size == original.size, f"it compares {data} with {original}")
+        self.quantization = None if data.type == "float16" else data.quantization
+        if data.type != "float16":
+            require_quantized(data)
+        steps = float(number_option(node.options, "tolerance", 0))
+        is_strict = node.options.get("log_if_failed") and steps >= _LEAST_TOLERANCE
+        self.limit = np.float32(steps) * np.float32(data.scale) if is_strict else None
+        node.output.resize(data.shape)
+
+    def eval(self, node: Node) -> None:
+        (data, original), errors = node.inputs, node.output.array
+        real = dequantize(data.array, self.quantization) if self.quantization else data.array
+        errors[...] = real - original.array.reshape(data.shape)
+        if self.limit is not None and not (largest := np.abs(errors).max(initial=0)) <= self.limit:  # NaN fails too
+            raise KernelError(f"a value is {largest:g} from its original; the most is {self.limit:g}")

@@ -1,13 +1,23 @@
-"""Ops that change a tensor's shape and keep its values in order."""
+"""Ops that change a tensor's shape and keep its values in order, and ops that compute with shapes."""
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from ...schema import Array, Shape
 from ..bases.movement import Rearrangement
-from ..checks import INDICES, known_int, known_ints, require, require_same_type, resolve_axis
+from ..checks import (
+    INDICES,
+    known_int,
+    known_ints,
+    require,
+    require_rank,
+    require_same_type,
+    require_type,
+    resolve_axis,
+)
 from ..errors import KernelError
-from ..node import Node
+from ..node import Kernel, Node
 from ..parameters.movement import ReshapeParameters
 from ..registry import builtin
 from ..tensor import Tensor
@@ -92,3 +102,42 @@ class ExpandDims(Reshaping):
         data, position = node.expect_inputs(2)
         axis = resolve_axis(known_int(position, "the axis"), data.rank + 1)
         return (*data.shape[:axis], 1, *data.shape[axis:])
+
+
+@builtin("SHAPE")
+class ShapeOf(Kernel):
+    """Gives a tensor's shape, as a vector."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(node.output, INDICES, "the output")
+        node.output.make_constant(data.shape)
+
+
+@builtin("RANK")
+class RankOf(Kernel):
+    """Gives the number of axes of a tensor."""
+
+    def prepare(self, node: Node) -> None:
+        (data,) = node.expect_inputs(1)
+        require_type(node.output, INDICES, "the output")
+        node.output.make_constant(data.rank)
+
+
+@builtin("BROADCAST_ARGS")
+class BroadcastArgs(Kernel):
+    """Gives the shape to which two shapes broadcast."""
+
+    def prepare(self, node: Node) -> None:
+        first, second = node.expect_inputs(2)
+        require_same_type(first, second, node.output)
+        for sizes in node.inputs:
+            require_type(sizes, INDICES, "a shape")
+            require_rank(sizes, 1, "a shape")
+        node.output.resize([max(first.size, second.size)])
+
+    def eval(self, node: Node) -> None:
+        first, second = (sizes.array.tolist() for sizes in node.inputs)
+        pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+        require(all(a == b or 1 in (a, b) for a, b in pairs), f"the shapes {first} and {second} do not broadcast")
+        node.output.array[...] = [b if a == 1 else a for a, b in pairs]

@@ -58,7 +58,7 @@ class ResizeBilinear(ParameterizedKernel[BilinearParameters]):
         require_type(data, FLOATS + QUANTIZED)
         require(
             not (node.options.align_corners and node.options.half_pixel_centers),
-            "align_corners and half_pixel_centers are both set, and exclude each other",
+            "align_corners and half_pixel_centers are both set, but only one may be",
         )
         form: BilinearForm
         if data.type == "uint8":

@@ -114,7 +114,7 @@ class Pcan(Kernel):
         require_vector(bands, "uint32")
         require_vector(noise, "uint32", "the noise estimate")
         require_vector(gains, "int16", "the table of gains")
-        require(noise.size == bands.size, f"the noise estimate is {noise}, and should be like the input, {bands}")
+        require(noise.size == bands.size, f"the noise estimate is {noise}, and should match the input, {bands}")
         self.shift = option_in_range(node, "snr_shift", high=63)
         set_outputs(node, ("uint32", bands.shape))
 

@@ -48,7 +48,7 @@ class Framer(StreamKernel):
         self.size, self.step = option_in_range(node, "frame_size", low=1), option_in_range(node, "frame_step", low=1)
         require(sound.shape[-1] % self.step == 0, f"the rows of {sound} do not divide into steps of {self.step}")
         self.silence = self.size - self.step if node.options.get("prefill", False) else 0
-        require(self.silence >= 0, f"with prefill, frame_step, {self.step}, cannot pass frame_size, {self.size}")
+        require(self.silence >= 0, f"with prefill, frame_step, {self.step}, cannot exceed frame_size, {self.size}")
         set_outputs(node, ("int16", (*sound.shape[:-1], sound.shape[-1] // self.step, self.size)), ("bool", ()))
 
     def eval(self, node: Node) -> None:

@@ -99,7 +99,7 @@ class Scatter(Kernel):
         lengths = {axis: updates.shape[packed] for axis, packed in zip(windows.kept, windows.window_axes, strict=True)}
         self.sizes = [lengths.get(axis, 1) for axis in range(operand.rank)]
         wanted = windows.packed_shape(self.sizes)
-        require(updates.shape == wanted, f"the updates are {updates}, and the indices call for {list(wanted)}")
+        require(updates.shape == wanted, f"the updates are {updates}, and the indices require {list(wanted)}")
         body = definition_of(node, options.update_computation_subgraph_index)
         self.combine = combiner_of(body) if body.operators else None
         node.output.resize(operand.shape)

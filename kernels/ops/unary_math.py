@@ -26,39 +26,6 @@ class Tabulable(Function):
         return Tabulated(self.function, node.input(0), node.output)
 
 
-@builtin("SIN")
-class Sin(Tabulable):
-    """The sine of an angle in radians."""
-
-    kind = "sin"
-    function = np.sin
-
-
-@builtin("COS", "STABLEHLO_COSINE")
-class Cos(Tabulable):
-    """The cosine of an angle in radians."""
-
-    kind = "cos"
-    function = np.cos
-
-
-@builtin("EXP", "STABLEHLO_EXPONENTIAL")
-class Exp(Tabulable):
-    """e to the power of each value."""
-
-    kind = "exp"
-    function = np.exp
-
-
-@builtin("SQUARE")
-class Square(Tabulable):
-    """Each value times itself."""
-
-    kind = "square"
-    function = np.square
-    types = REALS + COMPLEX
-
-
 @builtin("LOG", "STABLEHLO_LOG")
 class Log(Tabulable):
     """The natural logarithm. A quantized input of zero or less gives the output's lowest value."""
@@ -151,55 +118,6 @@ class Rsqrt(Root):
         return rule
 
 
-@builtin("NEG", "STABLEHLO_NEGATE")
-class Neg(Function):
-    """Negates each value. As in LiteRT, the raw integers are negated, whatever their quantization."""
-
-    kind = "neg"
-    function = np.negative
-    types = REALS + COMPLEX
-
-
-@builtin("SIGN")
-class Sign(Function):
-    """-1, 0 or 1, by each value's sign."""
-
-    kind = "sign"
-    function = np.sign
-    types = (*FLOATS, "int32", "int64")
-
-
-@builtin("FLOOR", "STABLEHLO_FLOOR")
-class Floor(Function):
-    """Rounds down."""
-
-    kind = "floor"
-    function = np.floor
-
-
-@builtin("CEIL")
-class Ceil(Function):
-    """Rounds up."""
-
-    kind = "ceil"
-    function = np.ceil
-
-
-@builtin("ROUND")
-class Round(Function):
-    """Rounds to the nearest whole number, and halves to the even one."""
-
-    kind = "round"
-    function = np.rint
-
-
-@builtin("STABLEHLO_CBRT")
-class Cbrt(Function):
-    """The cube root."""
-
-    function = np.cbrt
-
-
 @custom("FlexErf")
 class Erf(Function):
     """The Gauss error function."""
@@ -230,3 +148,21 @@ class ComplexPart(Elementwise):
         if self.op == "COMPLEX_ABS":  # NumPy's complex64 magnitude can be a last bit off
             return np.asarray(np.abs(z.astype(np.complex128)))
         return np.asarray(z.real if self.op == "REAL" else z.imag)
+
+
+Tabulable.define("SIN", np.sin, "The sine of an angle in radians.", kind="sin")
+Tabulable.define("COS STABLEHLO_COSINE", np.cos, "The cosine of an angle in radians.", kind="cos")
+Tabulable.define("EXP STABLEHLO_EXPONENTIAL", np.exp, "e to the power of each value.", kind="exp")
+Tabulable.define("SQUARE", np.square, "Each value times itself.", kind="square", types=REALS + COMPLEX)
+Function.define(
+    "NEG STABLEHLO_NEGATE",
+    np.negative,
+    "Negates each value. As in LiteRT, the raw integers are negated, whatever their quantization.",
+    kind="neg",
+    types=REALS + COMPLEX,
+)
+Function.define("SIGN", np.sign, "-1, 0 or 1, by each value's sign.", kind="sign", types=(*FLOATS, "int32", "int64"))
+Function.define("FLOOR STABLEHLO_FLOOR", np.floor, "Rounds down.", kind="floor")
+Function.define("CEIL", np.ceil, "Rounds up.", kind="ceil")
+Function.define("ROUND", np.rint, "Rounds to the nearest whole number, and halves to the even one.", kind="round")
+Function.define("STABLEHLO_CBRT", np.cbrt, "The cube root.")

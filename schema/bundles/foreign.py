@@ -53,7 +53,9 @@ _BY_MEMBER = {
 def describe_file(content: memoryview, name: str) -> str:
     head = bytes(content[:4096])
     found = (what for pattern, what in _BY_FIRST_BYTES.items() if re.match(pattern, head, re.DOTALL))
-    unknown = "this is not a .tflite model: it lacks the TFL3 mark. Check the path, or convert the model to .tflite."
+    unknown = (
+        "this is not a .tflite model: it lacks the TFL3 identifier. Check the path, or convert the model to .tflite."
+    )
     return next(found, _BY_SUFFIX.get(Path(name).suffix.lower(), unknown))
 
 

@@ -101,7 +101,7 @@ def _named(name: str, field: Field, value: Any) -> Any:
     if enum is None or isinstance(value, str):
         return value
     if (member := enum_names(enum).get(value)) is None:
-        raise damaged(f"option {name} is {value}, which is no {enum}")
+        raise damaged(f"option {name} is {value}, which is not a valid {enum}")
     return member
 
 

@@ -34,7 +34,9 @@ def is_model(content: memoryview) -> bool:
 def read_model(content: memoryview, limits: Limits | None = None) -> Model:
     """Parses a .tflite file. Weights stay views on `content`."""
     if not is_model(content):
-        raise ModelError("this is not a .tflite model: it lacks the TFL3 mark. Convert the model to .tflite first.")
+        raise ModelError(
+            "this is not a .tflite model: it lacks the TFL3 identifier. Convert the model to .tflite first."
+        )
     limits = limits or Limits()
     root = Table.root(content, "Model", limits=limits)
     if (version := root.scalar("version")) != VERSION:

@@ -112,7 +112,7 @@ def test_transposed_windows_overlap_and_add_into_a_constant_shape(backend):
         ("CONV_2D", [ones(2, 1, 4)], {}, "should have rank 4"),
         ("CONV_2D", [ones(1, 1, 1, 4)], {"stride_h": 0}, "must be >= 1"),
         ("CONV_2D", [np.ones((1, 1, 1, 4), np.int8)], {}, "need one scale"),
-        ("DEPTHWISE_CONV_2D", [ones(1, 1, 1, 6)], {}, "no multiple of 4"),
+        ("DEPTHWISE_CONV_2D", [ones(1, 1, 1, 6)], {}, "not a multiple of 4"),
         ("DEPTHWISE_CONV_2D", [ones(2, 1, 1, 4)], {}, "should start with 1"),
     ],
 )

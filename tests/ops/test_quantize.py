@@ -80,7 +80,7 @@ def test_densify_fills_gaps_with_zero(backend):
         ("QUANTIZE", np.float32([1]), {"output": TensorData("int8", scale=0)}, "not positive"),
         ("QUANTIZE", np.ones((3, 2), np.float32), {"output": BY_ROW}, "2 scales along axis 0"),
         ("DEQUANTIZE", np.int8([1]), {"output": "float32"}, "needs one scale"),
-        ("FAKE_QUANT", np.float32([1]), {"min": 1.0, "max": 1.0, "num_bits": 8}, "no range"),
+        ("FAKE_QUANT", np.float32([1]), {"min": 1.0, "max": 1.0, "num_bits": 8}, "the range is empty"),
         ("FAKE_QUANT", np.float32([1]), {"max": 1.0, "num_bits": 2**30}, "from 2 to 16"),
     ],
 )

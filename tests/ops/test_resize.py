@@ -103,7 +103,7 @@ def test_a_fixed_point_step_that_rounds_up_stays_inside_the_image(backend):
         ((1, 2, 2, 1), [3], {}, "a height and a width"),
         ((2, 2, 1), [3, 3], {}, "should have rank 4"),
         ((1, 0, 2, 1), [3, 3], {}, "nothing to resize"),
-        ((1, 2, 2, 1), [3, 3], {"align_corners": True, "half_pixel_centers": True}, "exclude each other"),
+        ((1, 2, 2, 1), [3, 3], {"align_corners": True, "half_pixel_centers": True}, "only one may be"),
     ],
 )
 def test_refusals(shape, size, options, message):

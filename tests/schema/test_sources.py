@@ -60,7 +60,7 @@ WRONG = {
     "old.ckpt": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch file"),
     "cat.png": (b"\x89PNG\r\n\x1a\n\0\0", "an image"),
     "notes.txt": (b"404: Not Found", "text file"),
-    "junk.tflite": (bytes(range(200, 256)), "lacks the TFL3 mark"),
+    "junk.tflite": (bytes(range(200, 256)), "lacks the TFL3 identifier"),
     "page.gz": (gzip.compress(b"<html>"), "once unpacked, this is a saved web page"),
     "short.gz": (gzip.compress(MODEL)[:-20], "cut short"),
     "short.zip": (zipped({"m.tflite": MODEL})[:-30], "cut short"),

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import numpy as np
 
+from demo_model.network import Network
 from featherlite import Interpreter
 from featherlite.commands import run
-from featherlite.models.demo.__main__ import held_out, make_model
-from featherlite.models.demo.network import Network
 from support.commands import DEMO, STAR
 from support.oracle import assert_matches_litert
+from train_demo_model import held_out, make_model
 
 
 def test_the_sample_is_a_star(backend):

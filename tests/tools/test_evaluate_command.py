@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from demo_model.shapes import LABELS
 from featherlite import Interpreter
 from featherlite.commands import evaluate
-from featherlite.models.demo.__main__ import held_out
-from featherlite.models.demo.shapes import LABELS
 from support.builder import GraphBuilder, spec
 from support.commands import DEMO, cli, mirror, running_total, save
+from train_demo_model import held_out
 
 ON_NUMPY = {"backend": "reference"}
 PETS = mirror((1, 3), files={"labels.txt": b"Tabby cat, tabby\ndog\nfish"})

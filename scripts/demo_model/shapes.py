@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...schema import Array
+from featherlite.schema import Array
 
 LABELS = ("circle", "triangle", "square", "star", "cross", "crescent")
 SIDE = 32

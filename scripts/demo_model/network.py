@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...schema import Array
+from featherlite.schema import Array
 
 CHANNELS, STRIDES = (3, 16, 24, 32, 40), (2, 2, 1, 2)
 _BATCH, _LEARNING_RATE = 64, 4e-3

@@ -4,9 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.arithmetic.quantization import quantize
-from ...schema import Array, Model, Operator, Quantization, Signature, Subgraph, TensorSpec, encode_values, make_options
-from ...schema.metadata.standard import Metadata, TensorMetadata, write_with_metadata
+from featherlite.kernels.arithmetic.quantization import quantize
+from featherlite.schema import (
+    Array,
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    Subgraph,
+    TensorSpec,
+    encode_values,
+    make_options,
+)
+from featherlite.schema.metadata.standard import Metadata, TensorMetadata, write_with_metadata
+
 from .network import STRIDES, Network
 from .shapes import LABELS
 

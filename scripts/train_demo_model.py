@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...interpreter import Interpreter
-from ...schema import Array
-from .export import export
-from .network import Network, train
-from .shapes import LABELS, draw, draw_examples
+from demo_model.export import export
+from demo_model.network import Network, train
+from demo_model.shapes import LABELS, draw, draw_examples
+from featherlite.interpreter import Interpreter
+from featherlite.schema import Array
 
 _TRAINING_PICTURES, _HELD_OUT_PICTURES, _CALIBRATION_PICTURES, _STEPS = 40_000, 2_000, 500, 8_000
 

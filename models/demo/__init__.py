@@ -1,1 +1,0 @@
-"""Makes the demo model, shapes.tflite, and its sample input: `python -m featherlite.models.demo FOLDER`."""

@@ -15,7 +15,7 @@ from ...models.settings import Settings
 from ...models.tasks.answers import Class
 from ...models.tasks.task import rounded
 from ...schema import Array
-from ..comparing.model_pairs import TwinReader, leader_first
+from ..comparing.model_pairs import FollowerReader, leader_first
 from ..jobs.job import Job
 
 TOP = 5
@@ -55,7 +55,7 @@ class Scorer(Predictor):
         self._sides = [Predictor(session, labels) for session in sessions]
         if len(sessions) > 1:
             leader, follower = (self._sides[sessions.index(session)] for session in leader_first(*sessions))
-            follower.reader = TwinReader(follower.session, leader=leader.reader)
+            follower.reader = FollowerReader(follower.session, leader=leader.reader)
 
     def predict(self, inputs: Sequence[Input]) -> Iterator[Prediction]:
         for side in self._sides:

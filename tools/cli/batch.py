@@ -43,7 +43,7 @@ def command(
                 **settings,
             )
     except KeyboardInterrupt:
-        remark("hint", f"stopped; {output} keeps the finished rows, and the same command goes on from there")
+        remark("hint", f"stopped; {output} keeps the finished rows, and the same command resumes the job")
         raise
     if as_json:
         show_json(result)

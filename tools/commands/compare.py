@@ -1,4 +1,4 @@
-"""`compare`: runs one input two ways, and finds the first op at which they part."""
+"""`compare`: runs one input two ways, and finds the first op whose results differ."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,13 +21,13 @@ from ...models.settings import FilePath, Settings
 from ...schema import Array
 from ..comparing.layer_losses import LayerLoss, rank_layers
 from ..comparing.litert import KERNELS, litert_tensors
-from ..comparing.model_pairs import ROUNDING_NOISE, match_tensors, run_twins
+from ..comparing.model_pairs import ROUNDING_NOISE, match_tensors, run_pair, running_nodes
 from ..micro.fit import micro_warnings
 from ..profiling.timing import Progress
 
-# Shares of a tensor's root mean square. Float sums in another order stay far below the first. Sound 8-bit quantization
+# Limits on the relative error. Adding floats in another order stays far below the first, and good 8-bit quantization
 # stays below the second.
-_SAME_MODEL_TOLERANCE, _TWIN_TOLERANCE = 1e-4, 0.25
+_SAME_MODEL_TOLERANCE, _PAIR_TOLERANCE = 1e-4, 0.25
 _CANCELLING_OPS = ("ADD", "ADD_N", "MEAN", "SQUARED_DIFFERENCE", "SUB", "SUM")
 
 
@@ -40,9 +40,9 @@ class Difference:
     differing: float  # the share of values that are not equal
     max_error: float  # in real numbers
     max_steps: float | None  # the same in quantization steps
-    relative_error: float  # the error's root mean square over the values' own
+    relative_error: float  # the error's root mean square, divided by that of the values
     diverges: bool
-    is_fused: bool = False  # an output as an ordinary run gives it, where that differs from a run that keeps all
+    is_fused: bool = False  # an extra row for an output that changes when the back end fuses nodes
 
 
 @dataclass(frozen=True)
@@ -67,26 +67,26 @@ def compare(
 ) -> Comparison:
     """Runs a model as `settings` say, and again with what `against` changes.
 
-    That is a back end, a rounding, one of LiteRT's kernel sets, another model, or a .npz of tensors by name. A float
-    tensor diverges when its relative error passes `tolerance`. So does an integer tensor between two models, or when
-    `tolerance` is given; otherwise it diverges when any value differs.
+    `against` is a back end, a rounding, one of LiteRT's kernel sets, another model, or a .npz of tensors by name.
+    A tensor diverges when its relative error is over `tolerance`. If there is only one model and no `tolerance` is
+    given, an integer tensor diverges when any value differs.
 
     Keeping every tensor stops a back end from fusing nodes, so the outputs of an ordinary run are compared too.
 
-    All that is for the first frame. Between a float and a quantized model, the layers are also ranked by their own
-    loss over all frames, of which `progress` hears.
+    Tensors are compared on the first frame. Between a float and a quantized model, the layers are also ranked by their
+    own loss over all frames, and `progress` is called after each frame.
     """
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"--tolerance is a share, such as 0.01, and cannot be {tolerance:g}")
     left = Session(model, Settings(**settings), keep_all=True)
     other_settings, other = read_against(against, left.settings)
-    is_twin = other is not None and is_model(other)
-    if other is None or is_twin:
+    is_pair = other is not None and is_model(other)
+    if other is None or is_pair:
         right = Session(other or model, other_settings, keep_all=True)
-        fed = run_twins(left, right, inputs)
+        fed = run_pair(left, right, inputs)
         pairs = (
             match_tensors(left, right)
-            if is_twin
+            if is_pair
             else dict(zip(left.executor.tensors, right.executor.tensors, strict=True))
         )
         found = {ours: (theirs, theirs.array) for ours, theirs in pairs.items()}
@@ -97,30 +97,30 @@ def compare(
     else:
         values = Predictor(left).first_values(inputs)
         left.run(values)
-        found, name, fused = _outside_values(left, values, other), other, _fused_outputs(model, left, values)
-    if left.settings.rounding == "micro" and not is_twin:
+        found, name, fused = _external_values(left, values, other), other, _fused_outputs(model, left, values)
+    if left.settings.rounding == "micro" and not is_pair:
         left.notes.warnings |= dict.fromkeys(micro_warnings(left.model))
     if name == _describe(left):
         left.notes.warn("both sides ran the same way: choose another with --against")
-    allowed = tolerance if tolerance is not None else _TWIN_TOLERANCE if is_twin else _SAME_MODEL_TOLERANCE
-    differences = _differences(left, found, fused, allowed, is_twin, is_exact=tolerance is None and not is_twin)
+    allowed = tolerance if tolerance is not None else _PAIR_TOLERANCE if is_pair else _SAME_MODEL_TOLERANCE
+    differences = _differences(left, found, fused, allowed, is_pair, is_exact=tolerance is None and not is_pair)
     if not differences:
         raise ValueError(f"{name} has no tensor in common with the model, by name or by shape")
     first = next((difference for difference in differences if difference.diverges), None)
     if first and other in ("litert-reference", "litert-optimized") and _follows_xnnpack(left, first.node):
         left.notes.warn(f"{first.op} quantizes its input as XNNPACK does; --rounding litert follows {other} instead")
-    layers = rank_layers(left, right, inputs, progress) if is_twin else []
+    layers = rank_layers(left, right, inputs, progress) if is_pair else []
     notes = [*left.notes.assumed], [*left.notes.warnings]
     return Comparison(_describe(left), name, allowed, first, differences, *notes, layers)
 
 
 def is_model(other: str) -> bool:
-    """Of what `read_against` found, which may also be LiteRT or saved tensors."""
+    """Whether the name that `read_against` returned is a model, and not LiteRT or a file of saved tensors."""
     return other not in KERNELS and not other.lower().endswith(".npz")
 
 
 def read_against(against: FilePath | Sequence[FilePath], settings: Settings) -> tuple[Settings, str | None]:
-    """The right side's settings, and what it runs or reads in place of the model."""
+    """Parses `--against` into the right side's settings, and any model, LiteRT kernels or .npz that it names."""
     changes = [os.fspath(change) for change in ([against] if isinstance(against, str | os.PathLike) else against)]
     others, fields = [], dict[str, Any]()
     for change in changes:
@@ -148,12 +148,12 @@ def _describe(session: Session) -> str:
 
 
 def _fused_outputs(model: FilePath | bytes, session: Session, values: list[Array]) -> dict[Tensor, Array]:
-    """The outputs of the plan that users run, where they differ from those of `session`, which keeps every tensor."""
+    """The outputs of an ordinary, fused run, where they differ from those of `session`, which keeps every tensor."""
     results = zip(session.outputs, Session(model, session.settings).run(values), strict=True)
     return {port.tensor: array for port, array in results if array.tobytes() != port.tensor.array.tobytes()}
 
 
-def _outside_values(session: Session, values: list[Array], other: str) -> dict[Tensor, tuple[Tensor, Array]]:
+def _external_values(session: Session, values: list[Array], other: str) -> dict[Tensor, tuple[Tensor, Array]]:
     """What LiteRT computes for the same model, or what a device saved."""
     tensors = session.executor.tensors
     if other in KERNELS:
@@ -178,28 +178,28 @@ def _differences(
     others: Mapping[Tensor, tuple[Tensor, Array]],
     fused: Mapping[Tensor, Array],
     tolerance: float,
-    is_twin: bool,
+    is_pair: bool,
     is_exact: bool,
 ) -> list[Difference]:
     """The fused outputs come last, so that an op which diverges by itself is named first."""
     outputs, cancelled = {port.tensor for port in session.outputs}, _cancelled_tensors(session)
     kept_rows, fused_rows = [], []
-    for node, _ in session.executor.backends():
+    for node in running_nodes(session):
         for tensor in (t for t in node.outputs if t in others and not t.dtype.hasobject):
             other, stored = others[tensor]
-            noise = ROUNDING_NOISE if tolerance and (is_twin or tensor in cancelled) else 0
+            noise = ROUNDING_NOISE if tolerance and (is_pair or tensor in cancelled) else 0
             measure = partial(_measure, node, tensor, other, tensor in outputs, tolerance, noise, is_exact)
             kept_rows.append(measure(tensor.array, stored))
             if tensor in fused or other in fused:
-                theirs = stored if other is tensor else fused.get(other, stored)  # outside values have no tensor
+                theirs = stored if other is tensor else fused.get(other, stored)  # LiteRT or a .npz has one value
                 fused_rows.append(replace(measure(fused.get(tensor, tensor.array), theirs), is_fused=True))
     return kept_rows + fused_rows
 
 
 def _cancelled_tensors(session: Session) -> set[Tensor]:
-    """Those that hold only rounding errors: sums whose terms cancel, and the small values that are made from them."""
+    """Tensors that hold only rounding errors: sums whose terms cancel, and small values computed from those sums."""
     cancelled = set[Tensor]()
-    for node, _ in session.executor.backends():
+    for node in running_nodes(session):
         follows = not cancelled.isdisjoint(node.inputs)
         if (follows or node.op in _CANCELLING_OPS) and node.inputs:
             limit = ROUNDING_NOISE * (1 if follows else _largest(node.inputs[0]))

@@ -1,8 +1,8 @@
 """Ranks the layers of a quantized model by what each loses by itself.
 
 Both models are cut apart between their layers. Each quantized layer is fed the float model's input to it, rounded to
-its own steps, and the float layer is fed those same rounded values. So a layer answers for its weights, its arithmetic
-and its output's range, and for nothing that came before it.
+its own steps, and the float layer is fed those same rounded values. So a layer's loss comes only from its weights, its
+arithmetic and its output's range, and not from earlier layers.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,18 +19,18 @@ from ...models.predictor import Predictor
 from ...models.session import Session, real_values
 from ...schema import Array, Signature, write_model
 from ..profiling.timing import Progress
-from .model_pairs import ROUNDING_NOISE, converted_for, leader_first, match_tensors
+from .model_pairs import ROUNDING_NOISE, converted_for, leader_first, match_tensors, running_nodes
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _FLOAT_NOISE = 1e-6
 
 Cause = Literal["clipping", "coarse steps", "weights"]
-_Cut = tuple[Node, Tensor]  # a tensor, where one node reads it
+_Cut = tuple[Node, Tensor]  # a node and one of its inputs, which will be fed from outside
 
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """Errors are root mean squares over all inputs, as shares of that of the float layer's output."""
+    """Each error is a root mean square over all inputs, divided by the root mean square of the float layer's output."""
 
     node: int  # in the quantized model
     op: str
@@ -46,23 +46,34 @@ class LayerLoss:
 
 
 def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress: Progress | None) -> list[LayerLoss]:
-    """The worst first; or none, if neither model is the more quantized. Both have run, and keep all their tensors."""
-    exact, coarse = sorted((left, right), key=_narrow_tensors)
-    twins = _float_twins(exact, coarse) if _narrow_tensors(exact) < _narrow_tensors(coarse) else {}
-    layers = {t: node for node in _running(coarse) for t in node.outputs if t in twins and node.op != "DEQUANTIZE"}
+    """Returns the layers, worst first, or nothing if the two models are equally quantized.
+
+    Both sessions must have run, and must keep all their tensors.
+    """
+    exact, coarse = sorted((left, right), key=_quantized_count)
+    if _quantized_count(exact) == _quantized_count(coarse):
+        return []
+    float_of = _float_tensors(exact, coarse)
+    layers = {
+        t: node for node in running_nodes(coarse) for t in node.outputs if t in float_of and node.op != "DEQUANTIZE"
+    }
     if not layers:
         return []
-    makers = {tensor: node for node in _running(exact) for tensor in node.outputs}
-    cuts = list(dict.fromkeys((node, t) for node in _running(coarse) for t in node.inputs if t in twins))
-    known = set(twins.values())
-    float_cuts = list(dict.fromkeys((node, t) for node in _running(exact) for t in node.inputs if t in known))
-    computed = [tensor for tensor, node in layers.items() if node.op not in _CONVERSIONS and twins[tensor] in makers]
-    # For each input of a float layer, the tensor whose steps its quantized twin reads it in.
-    steps = {(makers[twins[out]], twins[t]): t for out in computed for t in layers[out].inputs if t in twins}
+    producers = {tensor: node for node in running_nodes(exact) for tensor in node.outputs}
+    cuts = list(dict.fromkeys((node, t) for node in running_nodes(coarse) for t in node.inputs if t in float_of))
+    known = set(float_of.values())
+    float_cuts = list(dict.fromkeys((node, t) for node in running_nodes(exact) for t in node.inputs if t in known))
+    computed = [
+        tensor for tensor, node in layers.items() if node.op not in _CONVERSIONS and float_of[tensor] in producers
+    ]
+    # For each input of a float layer, the matching input of the quantized layer, whose steps it is rounded to.
+    steps = {
+        (producers[float_of[out]], float_of[t]): t for out in computed for t in layers[out].inputs if t in float_of
+    }
     coarse_apart = _cut_apart(coarse, cuts, list(layers))
-    exact_apart = _cut_apart(exact, float_cuts, [twins[tensor] for tensor in computed])
+    exact_apart = _cut_apart(exact, float_cuts, [float_of[tensor] for tensor in computed])
 
-    tallies = {tensor: _Tally(tensor) for tensor in layers}
+    sums = {tensor: _ErrorSums(tensor) for tensor in layers}
     leader, follower = leader_first(left, right)
     feed, count = Predictor(leader).feed(inputs), 0
     for count, frames in enumerate(feed, 1):
@@ -70,53 +81,49 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
         given[follower] = converted_for(follower, leader, given[leader])
         exact.run(given[exact])
         now = {tensor: exact.executor.tensors[tensor.index] for tensor in known}  # a new shape brings new tensors
-        stored = {tensor: _stored(now[twins[tensor]].array, tensor) for _, tensor in cuts}
+        stored = {tensor: _stored(now[float_of[tensor]].array, tensor) for _, tensor in cuts}
         rounded = {tensor: real_values(tensor, values) for tensor, values in stored.items()}
         fed = [_shaped_like(now[c[1]], rounded[steps[c]]) if c in steps else now[c[1]].array for c in float_cuts]
         wanted = dict(zip(computed, exact_apart.run([*given[exact], *fed]), strict=True))
         results = coarse_apart.run([*given[coarse], *(stored[tensor] for _, tensor in cuts)])
         for (tensor, node), values in zip(layers.items(), results, strict=True):
-            in_float_model = now[twins[tensor]].array
+            in_float_model = now[float_of[tensor]].array
             right_values = wanted[tensor] if tensor in wanted else rounded.get(node.input(0), in_float_model)
-            tallies[tensor].add(right_values, real_values(tensor, values), in_float_model)
+            sums[tensor].add(right_values, real_values(tensor, values), in_float_model)
         if progress:
             progress(count, max(count, len(inputs)))
     if count > 1:
-        left.notes.assume(f"the first frame is for comparing tensors, and the layers are ranked over all {count}")
-    return sorted((tallies[t].loss(node) for t, node in layers.items()), key=lambda loss: -loss.relative_error)
+        left.notes.assume(f"tensors are compared on the first frame, and the layers are ranked over all {count}")
+    return sorted((sums[t].loss(node) for t, node in layers.items()), key=lambda loss: -loss.relative_error)
 
 
-def _narrow_tensors(session: Session) -> int:
+def _quantized_count(session: Session) -> int:
     return sum(
         bool(t.quantization or t.spec.block_quantization) or t.type == "float16" for t in session.executor.tensors
     )
 
 
-def _running(session: Session) -> list[Node]:
-    return [node for node, _ in session.executor.backends()]
-
-
-def _float_twins(exact: Session, coarse: Session) -> dict[Tensor, Tensor]:
-    """For the quantized model's tensors, the float ones that they stand for. A conversion keeps its input's twin."""
-    conversions = [node for node in _running(coarse) if node.op in _CONVERSIONS]
+def _float_tensors(exact: Session, coarse: Session) -> dict[Tensor, Tensor]:
+    """Maps the quantized model's tensors to the float model's. Both sides of a conversion map to the same tensor."""
+    conversions = [node for node in running_nodes(coarse) if node.op in _CONVERSIONS]
     sources = {node.output: node.input(0) for node in conversions}
-    twins = {ours.tensor: theirs.tensor for ours, theirs in zip(coarse.inputs, exact.inputs, strict=True)}
+    float_of = {ours.tensor: theirs.tensor for ours, theirs in zip(coarse.inputs, exact.inputs, strict=True)}
     for theirs, ours in match_tensors(exact, coarse).items():
         for _ in conversions:
             ours = sources.get(ours, ours)
-        twins.setdefault(ours, theirs)
+        float_of.setdefault(ours, theirs)
     for node in conversions:
-        if node.input(0) in twins:
-            twins[node.output] = twins[node.input(0)]
+        if node.input(0) in float_of:
+            float_of[node.output] = float_of[node.input(0)]
     return {
         ours: theirs
-        for ours, theirs in twins.items()
+        for ours, theirs in float_of.items()
         if theirs.type == "float32" and ours.size == theirs.size and (ours.dtype.kind == "f" or quantization_of(ours))
     }
 
 
 def _cut_apart(session: Session, cuts: Sequence[_Cut], outputs: Iterable[Tensor]) -> Session:
-    """The same graph, in which each cut is a further input."""
+    """The same graph with an extra input for each cut, so that its layers no longer feed one another."""
     graph, number = session.executor.spec, session.signature.subgraph
     added = {(node.index, tensor.index): len(graph.tensors) + k for k, (node, tensor) in enumerate(cuts)}
     apart = replace(
@@ -144,14 +151,14 @@ def _shaped_like(tensor: Tensor, real: Array) -> Array:
     return np.asarray(real.reshape(tensor.shape), tensor.dtype)
 
 
-class _Tally:
+class _ErrorSums:
     """Sums of squares for one output, over all inputs."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._count, self._clipped = tensor, 0, 0
         self._signal = self._error = self._clipping = self._steps = 0.0
         self._least, self._most = np.inf, -np.inf
-        self._is_only_noise = True  # in both models, so that there is nothing to lose
+        self._is_only_noise = True  # whether both models give only rounding noise here
         self._ends: tuple[float, float] | None = None
         if quantization_of(tensor) and tensor.scale:
             low, high = (tensor.scale * (end - tensor.zero_point) for end in integer_range(tensor.type))
@@ -170,7 +177,7 @@ class _Tally:
         self._error += np.nan_to_num(_squares(got - wanted), nan=np.inf, posinf=np.inf)
         if self._ends:
             step = self._tensor.scale
-            is_beyond = (wanted < self._ends[0] - step) | (wanted > self._ends[1] + step)  # 1 is often a step past
+            is_beyond = (wanted < self._ends[0] - step) | (wanted > self._ends[1] + step)  # one step is allowed
             lost = np.clip(np.rint(wanted / step) * step, *self._ends) - wanted
             self._clipped += int(is_beyond.sum())
             self._clipping += _squares(lost[is_beyond])

@@ -1,4 +1,4 @@
-"""Runs a model on LiteRT, for comparison. It gets a process of its own, since it aborts on some models."""
+"""Runs a model on LiteRT, for comparison. LiteRT gets a process of its own, since it aborts on some models."""
 
 import importlib.metadata
 import pickle
@@ -42,17 +42,19 @@ def litert_tensors(session: Session, inputs: list[Array], kernels: str) -> dict[
     """Stored values by tensor index. XNNPACK shows only the outputs."""
     written = [tensor.index for node in session.executor.nodes for tensor in node.outputs]
     wanted = [port.tensor.index for port in session.outputs] if KERNELS[kernels] == "AUTO" else written
-    tensors: dict[int, Array] = _ask(_read_tensors, session, inputs, kernels, wanted)
+    tensors: dict[int, Array] = _call_in_child(_read_tensors, session, inputs, kernels, wanted)
     return tensors
 
 
 def litert_timing(session: Session, inputs: list[Array], runs: int, warmups: int) -> tuple[float, Latency]:
     """The load time in milliseconds, and the latency, with LiteRT's default kernels."""
-    timing: tuple[float, Latency] = _ask(_time, session, inputs, "litert-xnnpack", runs, warmups)
+    timing: tuple[float, Latency] = _call_in_child(_time, session, inputs, "litert-xnnpack", runs, warmups)
     return timing
 
 
-def _ask(function: Callable[..., Any], session: Session, inputs: list[Array], kernels: str, *arguments: object) -> Any:
+def _call_in_child(
+    function: Callable[..., Any], session: Session, inputs: list[Array], kernels: str, *arguments: object
+) -> Any:
     if litert_version() is None:
         raise RuntimeError("LiteRT is not installed: pip install ai-edge-litert")
     if session.signature.subgraph != 0:
@@ -62,15 +64,19 @@ def _ask(function: Callable[..., Any], session: Session, inputs: list[Array], ke
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "message")
         path.write_bytes(pickle.dumps((function, request, *arguments)))
-        program = f"import sys, {__name__} as peer; peer._serve(sys.argv[1])"
+        program = f"import sys, {__name__} as peer; peer._child_main(sys.argv[1])"
         child = subprocess.run([sys.executable, "-P", "-c", program, str(path)], capture_output=True, check=False)
         if child.returncode:
-            said = [line for line in child.stderr.decode(errors="replace").splitlines() if line and line[:5] != "INFO:"]
-            raise RuntimeError(f"LiteRT could not run this model: {shorten(said[-1], 200) if said else 'it crashed'}")
+            messages = [
+                line for line in child.stderr.decode(errors="replace").splitlines() if line and line[:5] != "INFO:"
+            ]
+            raise RuntimeError(
+                f"LiteRT could not run this model: {shorten(messages[-1], 200) if messages else 'it crashed'}"
+            )
         return pickle.loads(path.read_bytes())
 
 
-def _serve(path: str) -> None:
+def _child_main(path: str) -> None:
     function, *arguments = pickle.loads(Path(path).read_bytes())
     Path(path).write_bytes(pickle.dumps(function(*arguments)))
 

@@ -1,4 +1,4 @@
-"""Two conversions of one network, such as a float model and its quantized twin."""
+"""Two conversions of one network, such as a float model and its quantized form."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any
 
-from ...kernels import Tensor
+from ...kernels import Node, Tensor
 from ...models.inputs import Frame, Input
 from ...models.inputs.fitting import to_stored
 from ...models.inputs.reading import Reader
@@ -14,11 +14,14 @@ from ...models.predictor import Predictor
 from ...models.session import Port, Session, real_values
 from ...schema import Array
 
-ROUNDING_NOISE = 1e-5  # all there is in a tensor that should be zero, such as the mean of centred values
+ROUNDING_NOISE = 1e-5  # the most that rounding leaves in a tensor that should be zero
 
 
 def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
-    """The leader reads the input for both. A quantized input leads, as it tells what range the network expects."""
+    """Orders the pair as (leader, follower). The leader reads the input files, and the follower gets the same numbers.
+
+    A model with a quantized input leads, because its quantization tells what range the network expects.
+    """
     if [port.shape for port in left.inputs] != [port.shape for port in right.inputs]:
         ours, theirs = (", ".join(map(str, session.inputs)) for session in (left, right))
         raise ValueError(f"the two models take different inputs: {ours}, and {theirs}")
@@ -26,8 +29,8 @@ def leader_first(left: Session, right: Session) -> tuple[Session, Session]:
     return leader, follower
 
 
-def run_twins(left: Session, right: Session, inputs: Sequence[Input]) -> dict[Session, list[Array]]:
-    """Gives both the same real numbers, and returns the stored values that each got."""
+def run_pair(left: Session, right: Session, inputs: Sequence[Input]) -> dict[Session, list[Array]]:
+    """Runs both models on the same real numbers, and returns the stored values that each was given."""
     leader, follower = leader_first(left, right)
     leader.notes = follower.notes = left.notes
     values = Predictor(leader).first_values(inputs)
@@ -48,19 +51,23 @@ def _converted(stored: Array, source: Port, target: Port) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinReader(Reader):
-    """Gives a model the real numbers that its twin reads from a file."""
+class FollowerReader(Reader):
+    """Gives the follower the real numbers that the leader reads from a file."""
 
     leader: Reader
 
     def frames(self, source: Any, port: Port) -> Iterator[Frame]:
-        twin = self.leader.session.inputs[self.session.inputs.index(port)]
-        for frame in self.leader.frames(source, twin):
-            yield replace(frame, values=_converted(frame.values, twin, port))
+        leader_port = self.leader.session.inputs[self.session.inputs.index(port)]
+        for frame in self.leader.frames(source, leader_port):
+            yield replace(frame, values=_converted(frame.values, leader_port, port))
 
 
 def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:
-    """By position for outputs, by name where op and shape agree too, and else by lining up the two op lists."""
+    """Pairs the tensors of two models.
+
+    Outputs are paired by name or position. Other tensors are paired by name if their op and shape agree too, and
+    otherwise by lining up the two op lists.
+    """
     ours, theirs = _computed(left), _computed(right)
     lined_up = SequenceMatcher(None, [*ours.values()], [*theirs.values()], autojunk=False).get_matching_blocks()
     our_tensors, their_tensors = list(ours), list(theirs)
@@ -69,16 +76,21 @@ def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:
     pairs |= {tensor: named[tensor.name, kind] for tensor, kind in ours.items() if (tensor.name, kind) in named}
     by_name = {port.name: port for port in right.outputs}
     for port, placed in zip(left.outputs, right.outputs, strict=False):
-        twin = by_name.get(port.name, placed).tensor
-        if math.prod(port.tensor.shape) == twin.size:
-            pairs[port.tensor] = twin
+        match = by_name.get(port.name, placed).tensor
+        if math.prod(port.tensor.shape) == match.size:
+            pairs[port.tensor] = match
     return pairs
+
+
+def running_nodes(session: Session) -> list[Node]:
+    """The nodes that run in each invoke, which leaves out those that were folded into constants."""
+    return [node for node, _ in session.executor.backends()]
 
 
 def _computed(session: Session) -> dict[Tensor, tuple[object, ...]]:
     """Each tensor with what identifies it: its op, its shape, and the shapes that the op reads."""
     return {
         tensor: (node.op, slot, tensor.shape, *(source.shape for source in node.inputs[:2]))
-        for node, _ in session.executor.backends()
+        for node in running_nodes(session)
         for slot, tensor in enumerate(node.outputs)
     }

@@ -1,7 +1,8 @@
-"""The least arena in which TensorFlow Lite Micro allocates a model, found by making its allocations in its order.
+"""The smallest arena in which TensorFlow Lite Micro can allocate a model, found by repeating its allocations in order.
 
-Persistent data grows down from the arena's end. At its start lie temporary copies while nodes are prepared, then the
-planner's own lists, and at last the planned tensors and scratch. The arena must hold the fullest of those moments.
+Persistent data grows down from the arena's end. The arena's start is used three times: for temporary copies while
+nodes are prepared, then for the planner's own lists, and finally for the planned tensors and scratch buffers. The
+arena must be large enough for each of these stages.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -18,7 +19,7 @@ _SCRATCH_REQUESTS_OF_A_NODE = 12
 _PLANNER_BYTES_FOR_A_BUFFER = 40
 
 Kernels = Callable[[MicroNode, int], Requests]
-"""Gives what a node's kernel asks of the arena, for a size of pointer."""
+"""Takes a node and a pointer's size, and returns the memory that the node's kernel asks for."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Platform:
 
 
 HOST = Platform(pointer=8, allocators=(104, 72, 272), subgraph=24, tensor_details=64, lifetime=32)
-"""As the Python package is built: it records its allocations and can decompress, so it needs the most."""
+"""The build in TensorFlow Lite Micro's Python package. It records allocations and can decompress, so it needs more."""
 DEVICE = Platform(pointer=4, allocators=(36, 44, 36), subgraph=8, tensor_details=40, lifetime=24)
 
 
@@ -48,14 +49,14 @@ class Arena:
     tensors: int  # the planned ones, with the gaps between them
     scratch: int  # at the peak
     persistent: int  # the interpreter's structures, kernels' data and variables
-    start_up: int  # what allocating needs beyond those, and gives back
+    start_up: int  # extra room that is needed only while allocating
     peak_node: str | None
     peak_op: str | None
 
 
 class _Allocator:
     def __init__(self, platform: Platform) -> None:
-        self.platform, self.tail, self.fullest = platform, 0, 0
+        self.platform, self.tail, self.peak = platform, 0, 0
 
     def keep(self, sizes: Iterable[int], alignment: int = 16) -> None:
         for size in sizes:
@@ -64,19 +65,19 @@ class _Allocator:
     def keep_structures(self, *sizes: int) -> None:
         self.keep(sizes, self.platform.pointer)
 
-    def hold_at_the_start(self, size: int) -> None:
-        self.fullest = max(self.fullest, size + self.tail)
+    def use_temporarily(self, size: int) -> None:
+        self.peak = max(self.peak, size + self.tail)
 
     def details_of(self, tensor: TensorSpec) -> int:
-        """A tensor's full description, which has a zero point for each scale."""
+        """The size of a TfLiteTensor with its quantization, which has a zero point for each scale."""
         pointer, scales = self.platform.pointer, scale_count(tensor)
         return self.platform.tensor_details + (3 * pointer + aligned(4 * (scales + 1), pointer)) * bool(scales)
 
 
 def size_arena(model: Model, nodes: Sequence[MicroNode], platform: Platform, kernels: Kernels = requests_of) -> Arena:
-    """For a model that has no obstacle, and an arena that starts on a multiple of 16."""
+    """The model must have no obstacle. The arena is assumed to start at a multiple of 16."""
     allocator, pointer = _Allocator(platform), platform.pointer
-    _start(allocator, model, nodes)
+    _allocate_structures(allocator, model, nodes)
     scratch = _prepare(allocator, nodes, kernels)
     requested = sum(map(len, scratch.values()))
     allocator.keep_structures(pointer * requested)
@@ -87,20 +88,20 @@ def size_arena(model: Model, nodes: Sequence[MicroNode], platform: Platform, ker
 
     head, buffers = plan_head(model, scratch), requested + sum(len(graph.tensors) for graph in model.subgraphs)
     lifetimes = _request_list(requested, pointer) + pointer * len(model.subgraphs) + platform.lifetime * buffers
-    allocator.hold_at_the_start(aligned(lifetimes) + aligned(_PLANNER_BYTES_FOR_A_BUFFER * head.buffers))
+    allocator.use_temporarily(aligned(lifetimes) + aligned(_PLANNER_BYTES_FOR_A_BUFFER * head.buffers))
 
     main = model.subgraphs[0]
     for ports in (main.inputs, main.outputs):
         allocator.keep([pointer * len(ports)])
         allocator.keep_structures(*(allocator.details_of(main.tensors[k]) for k in ports))
-    allocator.hold_at_the_start(head.size)
-    total, persistent = aligned(allocator.fullest), aligned(allocator.tail)
+    allocator.use_temporarily(head.size)
+    total, persistent = aligned(allocator.peak), aligned(allocator.tail)
     where = (node_name(head.peak), head.peak.op) if head.peak else (None, None)
     return Arena(total, head.size - head.scratch, head.scratch, persistent, total - head.size - persistent, *where)
 
 
 def variable_count(nodes: Sequence[MicroNode]) -> int:
-    """For MicroResourceVariables::Create."""
+    """The number to pass to MicroResourceVariables::Create."""
     return len({_variable_name(node) for node in nodes if node.op == "VAR_HANDLE"})
 
 
@@ -108,7 +109,7 @@ def _variable_name(node: MicroNode) -> Hashable:
     return node.options.get("container") or "", node.options.get("shared_name") or ""
 
 
-def _start(allocator: _Allocator, model: Model, nodes: Sequence[MicroNode]) -> None:
+def _allocate_structures(allocator: _Allocator, model: Model, nodes: Sequence[MicroNode]) -> None:
     """The interpreter's own structures, then each node's options, and then each kernel's data."""
     platform, pointer = allocator.platform, allocator.platform.pointer
     allocator.keep_structures(*platform.allocators)
@@ -139,7 +140,9 @@ def _prepare(allocator: _Allocator, nodes: Sequence[MicroNode], kernels: Kernels
             name = handles.get((node.subgraph, node.operator.inputs[0]), node if is_constant(node.input(0)) else None)
             allocator.keep([byte_size(node.input(1))] * (name is not None and name not in stored))
             stored.add(name)
-        allocator.hold_at_the_start(_request_list(requested, pointer) + sum(map(allocator.details_of, _opened(node))))
+        allocator.use_temporarily(
+            _request_list(requested, pointer) + sum(map(allocator.details_of, _tensors_copied(node)))
+        )
         requested += len(scratch[node])
     return scratch
 
@@ -148,9 +151,9 @@ def _request_list(requested: int, pointer: int) -> int:
     return (pointer + 8) * (requested + _SCRATCH_REQUESTS_OF_A_NODE)
 
 
-def _opened(node: MicroNode) -> list[TensorSpec]:
+def _tensors_copied(node: MicroNode) -> list[TensorSpec]:
     named = {"all": [*node.inputs, *node.outputs], "out": node.outputs}
     groups = (
-        named[word] if word in named else [node.optional(int(word))] for word in MICRO_OPS[node.op].opened.split()
+        named[word] if word in named else [node.optional(int(word))] for word in MICRO_OPS[node.op].copied.split()
     )
     return [tensor for group in groups for tensor in group if tensor]

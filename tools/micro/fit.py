@@ -1,14 +1,14 @@
-"""Puts together what a firmware engineer needs to know of a model."""
+"""Whether TensorFlow Lite Micro runs a model, how large its arena must be, and which ops the firmware must register."""
 
 from dataclasses import dataclass
 from functools import partial
 
 from ...schema import Model
 from .arena import DEVICE, HOST, Arena, size_arena, variable_count
-from .cmsis_nn import cmsis_nn_requests
 from .nodes import nodes_of
 from .obstacles import Obstacle, find_hazards, find_obstacles
 from .ops import MICRO_OPS
+from .requests import cmsis_nn_requests
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class MicroFit:
     """The arenas are None for a model that does not run. `host` and `device` are for the reference kernels."""
 
     runs: bool
-    obstacles: list[Obstacle]  # why it does not
-    hazards: list[Obstacle]  # what runs, and gives wrong answers
+    obstacles: list[Obstacle]  # why it does not run
+    hazards: list[Obstacle]  # nodes that run, but give wrong answers
     arena_bytes: int | None  # on a 64-bit host
     host: Arena | None
     device: Arena | None  # with 32-bit pointers
@@ -44,7 +44,7 @@ def fit_micro(model: Model) -> MicroFit:
 
 
 def setup_lines(fit: MicroFit) -> list[str]:
-    """The C++ that comes before the interpreter is made."""
+    """The C++ that the firmware needs before it creates the interpreter."""
     with_variables = [
         "// Give the interpreter this allocator, and these variables:",
         "auto* allocator = tflite::MicroAllocator::Create(arena, sizeof(arena));",
@@ -54,7 +54,7 @@ def setup_lines(fit: MicroFit) -> list[str]:
 
 
 def micro_warnings(model: Model) -> list[str]:
-    """For a command that reproduces a device's arithmetic, and would otherwise suggest that the device runs it."""
+    """For commands that use a device's rounding, whose success could suggest that the device runs the model."""
     nodes = nodes_of(model)
     if obstacles := find_obstacles(model, nodes):
         return [f"TensorFlow Lite Micro refuses this model: {obstacle}" for obstacle in obstacles]

@@ -1,4 +1,4 @@
-"""A model's nodes as TensorFlow Lite Micro sees them: with the shapes in the file, which it never works out again."""
+"""A model's nodes as TensorFlow Lite Micro sees them: with the shapes in the file, which it never recomputes."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class MicroNode:
 
     @cached_property
     def inputs(self) -> list[TensorSpec]:
-        """Those that are present."""
+        """The inputs, without optional ones that are absent."""
         return [self._tensor(k) for k in self.operator.inputs if k >= 0]
 
     @cached_property
@@ -45,7 +45,7 @@ class MicroNode:
 
 
 def nodes_of(model: Model) -> list[MicroNode]:
-    """Those of every subgraph, since all are prepared, whether or not they are ever called."""
+    """The nodes of every subgraph, since all are prepared, even those that are never called."""
     graphs = enumerate(model.subgraphs)
     return [MicroNode(model, g, k, operator) for g, graph in graphs for k, operator in enumerate(graph.operators)]
 
@@ -67,7 +67,7 @@ def scale_count(tensor: TensorSpec) -> int:
 
 
 def scale_and_zero_point(tensor: TensorSpec) -> tuple[float, int]:
-    """The first of each."""
+    """The tensor's first scale and first zero point, or zeros if it is not quantized."""
     if not tensor.quantization or not scale_count(tensor):
         return 0.0, 0
     return float(tensor.quantization.scales[0]), int(tensor.quantization.zero_points[0])

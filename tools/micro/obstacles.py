@@ -1,4 +1,4 @@
-"""What stops TensorFlow Lite Micro from running a model, or makes it give wrong answers without a word."""
+"""What stops TensorFlow Lite Micro from running a model, or makes it give wrong answers silently."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Obstacle:
 
 
 def find_obstacles(model: Model, nodes: Sequence[MicroNode]) -> list[Obstacle]:
-    """Why it is refused, as it allocates or as it runs. Nodes with the same fault make one obstacle."""
+    """Why the model is refused, while allocating or while running. Nodes with the same fault make one obstacle."""
     types = {tensor.type for graph in model.subgraphs for tensor in graph.tensors}
     advice = "Keep text and lists in the firmware, and convert with weights of 4 or 8 bits."
     of_tensors = [
@@ -49,7 +49,7 @@ def find_obstacles(model: Model, nodes: Sequence[MicroNode]) -> list[Obstacle]:
 
 
 def find_hazards(nodes: Sequence[MicroNode]) -> list[Obstacle]:
-    """What it accepts, and computes wrongly. For nodes that have no obstacle."""
+    """Nodes that TensorFlow Lite Micro accepts but computes wrongly. The nodes must have no obstacle."""
     return _grouped(nodes, _hazards)
 
 
@@ -81,7 +81,7 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
         return
     data = node.input(kernel.data)
     if kernel.types:
-        yield from _of_type(data, kernel.types, "data")
+        yield from _require_type(data, kernel.types, "data")
     if len(data.shape) > kernel.rank:
         yield f"it takes up to {kernel.rank} axes, not {len(data.shape)}", "Merge axes with a reshape before it."
     for slot in kernel.constant:
@@ -93,13 +93,17 @@ def _refusals(node: MicroNode) -> Iterator[_Finding]:
     for ops, rule in _RULES.items():
         if node.op in ops.split():
             yield from rule(node)
-    if data.type == "int16" and node.op in _SYMMETRIC.split() and any(map(_zero_point, (*node.inputs, *node.outputs))):
+    if (
+        data.type == "int16"
+        and node.op in _NEED_SYMMETRIC_INT16.split()
+        and any(map(_zero_point, (*node.inputs, *node.outputs)))
+    ):
         yield "its int16 tensors must have zero points of 0", _RECONVERT
     if node.op in _KEEP_THE_TYPE.split() and node.outputs[0].type != data.type:
         yield f"its output must be {data.type} like its input, and is {node.outputs[0].type}", _RECONVERT
 
 
-def _of_type(tensor: TensorSpec, allowed: str, role: str) -> Iterator[_Finding]:
+def _require_type(tensor: TensorSpec, allowed: str, role: str) -> Iterator[_Finding]:
     types = allowed.split()
     if tensor.type in types:
         return
@@ -121,13 +125,13 @@ def _zero_point(tensor: TensorSpec) -> int:
     return scale_and_zero_point(tensor)[1]
 
 
-def _weighted(node: MicroNode) -> Iterator[_Finding]:
+def _weights(node: MicroNode) -> Iterator[_Finding]:
     data, weights = node.input(MICRO_OPS[node.op].data), node.input(1)
     is_narrow = data.type == "int8" and weights.type == "int4" and node.op != "TRANSPOSE_CONV"
     if data.type == "float32" and weights.type != "float32":
         yield f"it cannot take {weights.type} weights with float32 data (dynamic-range quantization)", _INTEGERS
     elif data.type != "float32" and not is_narrow:
-        yield from _of_type(weights, "int8", "weights")
+        yield from _require_type(weights, "int8", "weights")
     if data.type != "float32" and not (scale_count(data) and scale_count(weights)):
         yield "its input and weights must have scales", _INTEGERS
     if node.op == "FULLY_CONNECTED":
@@ -139,7 +143,7 @@ def _weighted(node: MicroNode) -> Iterator[_Finding]:
         yield "it crashes on a bias that is marked as absent", _RECONVERT
 
 
-def _two_of_a_type(node: MicroNode) -> Iterator[_Finding]:
+def _same_input_types(node: MicroNode) -> Iterator[_Finding]:
     first, second = node.input(0), node.input(1)
     if first.type != second.type:
         yield f"its inputs must have one type, and are {first.type} and {second.type}", _INTEGERS
@@ -153,11 +157,11 @@ def _scaled_if_narrow(node: MicroNode) -> Iterator[_Finding]:
 
 
 def _int32_indices(node: MicroNode) -> Iterator[_Finding]:
-    yield from _of_type(node.input(0 if node.op == "EMBEDDING_LOOKUP" else 1), "int32", "indices")
+    yield from _require_type(node.input(0 if node.op == "EMBEDDING_LOOKUP" else 1), "int32", "indices")
 
 
 def _int32_result(node: MicroNode) -> Iterator[_Finding]:
-    yield from _of_type(node.outputs[0], "int32", "output")
+    yield from _require_type(node.outputs[0], "int32", "output")
 
 
 def _conversion(node: MicroNode) -> Iterator[_Finding]:
@@ -165,7 +169,7 @@ def _conversion(node: MicroNode) -> Iterator[_Finding]:
     requantized = {"int8": "int8 int16 int32 uint8", "int16": "int8 int16 int32", "uint8": "int8"}
     quantized = requantized.get(source, "int8 int16")
     allowed = {"CAST": MICRO_OPS["CAST"].types, "DEQUANTIZE": "float32", "QUANTIZE": quantized}[node.op]
-    yield from _of_type(node.outputs[0], allowed, f"output from {source}")
+    yield from _require_type(node.outputs[0], allowed, f"output from {source}")
     if node.op == "QUANTIZE" and scale_count(node.outputs[0]) != 1:
         yield "its output must have a single scale", _INTEGERS
 
@@ -192,7 +196,7 @@ def _concatenation(node: MicroNode) -> Iterator[_Finding]:
 
 
 def _fixed_output(node: MicroNode) -> Iterator[_Finding]:
-    """A scale of None may be any."""
+    """These ops need a fixed output scale and zero point. A scale of None means that any will do."""
     fixed: dict[tuple[str, str, str], tuple[float | None, int]] = {
         ("SOFTMAX", "int8", "int8"): (2**-8, -128),
         ("SOFTMAX", "int8", "int16"): (2**-16, -(2**15)),
@@ -250,7 +254,7 @@ def _strided_slice(node: MicroNode) -> Iterator[_Finding]:
 
 def _prelu(node: MicroNode) -> Iterator[_Finding]:
     if node.input(0).type == "int16":
-        yield from _of_type(node.input(1), "int8", "alpha")
+        yield from _require_type(node.input(1), "int8", "alpha")
 
 
 def _lstm(node: MicroNode) -> Iterator[_Finding]:
@@ -258,8 +262,8 @@ def _lstm(node: MicroNode) -> Iterator[_Finding]:
     if len(node.operator.inputs) != 24 or {k for k in range(24) if node.optional(k)} != needed:
         yield "it must be a plain LSTM, without peepholes, projection, layer norm or coupled gates", "Use Keras's LSTM."
     if node.input(0).type != "float32":
-        yield from _of_type(node.input(1), "int8", "weights")
-    yield from _of_type(node.input(19), "float32 int16", "cell state")
+        yield from _require_type(node.input(1), "int8", "weights")
+    yield from _require_type(node.input(19), "float32 int16", "cell state")
     tensors = node.model.subgraphs[node.subgraph].tensors
     if any(elements(tensors[k]) for k in node.operator.intermediates):
         yield "its intermediate tensors must be empty", _RECONVERT
@@ -273,7 +277,7 @@ def _svdf(node: MicroNode) -> Iterator[_Finding]:
 
 
 def _detection(node: MicroNode) -> Iterator[_Finding]:
-    yield from _of_type(node.input(1), "float32", "scores")
+    yield from _require_type(node.input(1), "float32", "scores")
     if len(node.input(0).shape) != 3 or len(node.input(1).shape) != 3:
         yield "its boxes and scores must have 3 axes", _RECONVERT
 
@@ -287,8 +291,8 @@ def _typed_signal(node: MicroNode) -> Iterator[_Finding]:
 
 
 _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
-    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV": _weighted,
-    "BATCH_MATMUL DIV DYNAMIC_UPDATE_SLICE FLOOR_DIV FLOOR_MOD MUL SQUARED_DIFFERENCE": _two_of_a_type,
+    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV": _weights,
+    "BATCH_MATMUL DIV DYNAMIC_UPDATE_SLICE FLOOR_DIV FLOOR_MOD MUL SQUARED_DIFFERENCE": _same_input_types,
     "ADD DIV SUB": _scaled_if_narrow,
     "ARG_MAX ARG_MIN CUMSUM EMBEDDING_LOOKUP EXPAND_DIMS GATHER GATHER_ND REVERSE_V2": _int32_indices,
     "MEAN PAD PADV2 REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM": _int32_indices,
@@ -308,7 +312,7 @@ _RULES: dict[str, Callable[[MicroNode], Iterator[_Finding]]] = {
     "TFLite_Detection_PostProcess": _detection,
     "SignalIrfft SignalOverlapAdd SignalRfft": _typed_signal,
 }
-_SYMMETRIC = "ABS BATCH_MATMUL CONCATENATION LOGISTIC MUL RELU RSQRT SOFTMAX SQUARED_DIFFERENCE TANH"
+_NEED_SYMMETRIC_INT16 = "ABS BATCH_MATMUL CONCATENATION LOGISTIC MUL RELU RSQRT SOFTMAX SQUARED_DIFFERENCE TANH"
 _KEEP_THE_TYPE = "BATCH_MATMUL CONV_2D DIV FULLY_CONNECTED LOGISTIC RESHAPE TANH TRANSPOSE TRANSPOSE_CONV"
 
 

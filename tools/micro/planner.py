@@ -1,4 +1,4 @@
-"""Where TensorFlow Lite Micro's greedy planner puts the tensors and scratch buffers that share the arena's head."""
+"""Where TensorFlow Lite Micro's greedy planner puts the tensors and scratch buffers in the arena's head, or start."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def offline_offsets(model: Model) -> list[list[int | None]]:
 
 
 def plan_head(model: Model, scratch: Mapping[MicroNode, Sequence[int]]) -> Head:
-    """`scratch` has every node, in order."""
+    """`scratch` gives the sizes of the scratch buffers of every node, in the order of the nodes."""
     tensors = [
         [
             _Buffer(0 if (offset is None if t.is_variable else is_constant(t)) else aligned(abs(byte_size(t))), offset)
@@ -56,23 +56,25 @@ def plan_head(model: Model, scratch: Mapping[MicroNode, Sequence[int]]) -> Head:
         if node.op == "VAR_HANDLE":  # its output lies in the kernel's own data
             for index in node.operator.outputs:
                 tensors[node.subgraph][index].size = 0
-    spare = {node: [_Buffer(aligned(size), is_scratch=True) for size in sizes] for node, sizes in scratch.items()}
-    clock = _Clock(model, tensors, spare)
-    clock.walk(0)
+    scratch_buffers = {
+        node: [_Buffer(aligned(size), is_scratch=True) for size in sizes] for node, sizes in scratch.items()
+    }
+    lifetimes = _Lifetimes(model, tensors, scratch_buffers)
+    lifetimes.walk(0)
     buffers = [buffer for graph in tensors for buffer in graph if buffer.size]
-    buffers += [buffer for each in spare.values() for buffer in each]
-    alive = np.zeros(len(clock.nodes) + 2, object)
+    buffers += [buffer for each in scratch_buffers.values() for buffer in each]
+    alive = np.zeros(len(lifetimes.nodes) + 2, object)
     for buffer in buffers:
         alive[max(buffer.first, 0)] += buffer.size * (buffer.last != _NEVER)
         alive[buffer.last + 1] -= buffer.size * (buffer.last != _NEVER)
-    ticks = [tick for tick, node in enumerate(clock.nodes) if node]
+    ticks = [tick for tick, node in enumerate(lifetimes.nodes) if node]
     peak = max(ticks, key=alive.cumsum().__getitem__, default=0)
     in_scratch = sum(buffer.size for buffer in buffers if buffer.is_scratch and buffer.first <= peak <= buffer.last)
-    return Head(_place(buffers), in_scratch, len(buffers), clock.nodes[peak])
+    return Head(_place(buffers), in_scratch, len(buffers), lifetimes.nodes[peak])
 
 
-class _Clock:
-    """Marks when each buffer is alive. It ticks for each node, and for each entry into a called subgraph."""
+class _Lifetimes:
+    """Marks when each buffer is alive. Time advances one tick for each node, and for each call of a subgraph."""
 
     def __init__(self, model: Model, tensors: list[list[_Buffer]], scratch: Mapping[MicroNode, list[_Buffer]]) -> None:
         self._model, self._tensors, self._scratch = model, tensors, scratch
@@ -102,14 +104,18 @@ class _Clock:
 
 
 def _place(buffers: Sequence[_Buffer]) -> int:
-    """Those with an offset go first. Then the largest, and of equals the latest, takes the lowest gap that fits."""
+    """Places the buffers, and returns the size that they need.
+
+    Those with a fixed offset go first. The others each take the lowest gap that fits, the largest buffer first. Among
+    buffers of equal size, the later one goes first.
+    """
     free = sorted((buffer for buffer in reversed(buffers) if buffer.offset is None), key=lambda buffer: -buffer.size)
     ordered = [*(buffer for buffer in buffers if buffer.offset is not None), *free]
     firsts, lasts = np.array([b.first for b in ordered]), np.array([b.last for b in ordered])
     placed: list[tuple[int, int]] = []
     for count, buffer in enumerate(ordered):
         if (offset := buffer.offset) is None:
-            met = np.flatnonzero((firsts[:count] <= buffer.last) & (lasts[:count] >= buffer.first))
-            offset = lowest_gap([placed[k] for k in met], buffer.size)
+            overlapping = np.flatnonzero((firsts[:count] <= buffer.last) & (lasts[:count] >= buffer.first))
+            offset = lowest_gap([placed[k] for k in overlapping], buffer.size)
         placed.append((offset, offset + buffer.size))
     return max((end for _, end in placed), default=0)

@@ -64,11 +64,11 @@ class _Array(NamedTuple):
     suffix: str  # of its name
     about: str
     content: bytes
-    invokes: int | None = None  # if it has a row for each
+    invokes: int | None = None  # the number of rows, if the array has one for each invoke
 
 
 def check_source_paths(path: FilePath, sources: Sequence[object]) -> None:
-    """The user did not name the header, so one of their own is never replaced."""
+    """The header's name is derived from the source's, so an existing header is replaced only if we wrote it."""
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise ValueError(
             f"--output names the source file to write, such as model.cc, and {path} is not .cc, .cpp or .c"
@@ -103,13 +103,13 @@ def write_sources(path: FilePath, session: Session, fit: MicroFit, inputs: Seque
 
 
 def _identifier(stem: str) -> str:
-    """The prefix keeps it clear of keywords, reserved names and leading digits."""
+    """A C name for the file. The prefix `g_` avoids keywords, reserved names and leading digits."""
     words = re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode())
     return "_".join(["g", *(words or ["model"])])
 
 
 def _self_test(session: Session, fit: MicroFit, inputs: Sequence[Input]) -> SelfTest | None:
-    """Unless the user gave an input for it, a model that cannot be tested is still written."""
+    """None if the model cannot be tested. If the user gave an input for the test, that is an error instead."""
     try:
         return make_self_test(session, inputs) if fit.runs or inputs else None
     except (RuntimeError, ValueError) as error:

@@ -41,7 +41,7 @@ class SelfTest(NamedTuple):
 
 
 def make_self_test(main: Session, given: Sequence[Input]) -> SelfTest:
-    """The invokes follow one another from fresh state. The first one takes the first frame of `given`, if any."""
+    """The invokes run in sequence, from a fresh state. The first one takes the first frame of `given`, if any."""
     key = next((signature.key for signature in main.model.signatures if signature.subgraph == 0), None)
     session = Session(bytes(main.model.content or b""), replace(main.settings, rounding="micro", signature=key))
     session.notes = main.notes
@@ -60,7 +60,7 @@ def make_self_test(main: Session, given: Sequence[Input]) -> SelfTest:
     outputs, _ = search.run(inputs)
     tolerances = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
     for k, port in enumerate(session.inputs):
-        with suppress(RuntimeError, ValueError):  # an error would not go unnoticed
+        with suppress(RuntimeError, ValueError):  # if zeros cause an error, this input does matter
             faulty, _ = search.run([np.zeros_like(values) if j == k else values for j, values in enumerate(inputs)])
             pairs = zip(faulty, outputs, tolerances, strict=True)
             if inputs[k].size and all(np.allclose(a, b, 0, tolerance, equal_nan=True) for a, b, tolerance in pairs):
@@ -89,9 +89,9 @@ class _Search:
         most = _MOST_STATEFUL_INVOKES if session.is_stateful else _MOST_INVOKES
         self.invokes = min(max(_INPUT_BYTES // max(size, 1), _FEWEST_INVOKES), most)
         origins = (session.origin(port)[0] for port in session.outputs)
-        self._squashers = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
+        self._saturating_nodes = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
         session.feed(first or [np.zeros(port.shape, port.tensor.dtype) for port in session.inputs])
-        session.executor.keep(node.inputs[0].index for node in self._squashers)
+        session.executor.keep(node.inputs[0].index for node in self._saturating_nodes)
 
     def climb(self) -> list[Array]:
         ports = self._session.inputs
@@ -110,7 +110,7 @@ class _Search:
         for trial in range(min(_MOST_TRIALS, _MOST_MULTIPLY_ADDS // max(work, 1))):
             if not lowest or trial - last_gain > _MOST_TRIALS_WITHOUT_GAIN:
                 break
-            changed = [self._changed(k, values) for k, values in enumerate(best)]
+            changed = [self._mutated(k, values) for k, values in enumerate(best)]
             with suppress(RuntimeError, ValueError):
                 if (cost := self.run(changed)[1]) <= lowest:
                     best, lowest, last_gain = changed, cost, trial if cost < lowest else last_gain
@@ -133,7 +133,7 @@ class _Search:
     def _saturation(self) -> float:
         """How far the logits of the last invoke are from the steep part of their function."""
         total = 0.0
-        for node in self._squashers:
+        for node in self._saturating_nodes:
             tensor = self._session.executor.tensors[node.inputs[0].index]
             logits = np.atleast_1d(real_values(tensor, tensor.array))
             if node.op == "SOFTMAX":
@@ -141,7 +141,7 @@ class _Search:
             total += max(float(np.abs(logits[np.isfinite(logits)]).min(initial=1e6)) - _STEEP_LOGITS, 0)
         return total
 
-    def _changed(self, k: int, values: Array) -> Array:
+    def _mutated(self, k: int, values: Array) -> Array:
         """A copy in which one random block has moved towards a constant, or towards noise."""
         rng, changed = self._rng, values.copy()
         spans = (
@@ -159,7 +159,10 @@ class _Search:
         return changed
 
     def _noise(self, k: int, shape: tuple[int, ...]) -> Array:
-        """Any value of a narrow integer type. Others, such as indices, stay within 0, 1 and the values given."""
+        """Random values for input `k`, over the whole range of an 8-bit or 16-bit integer type.
+
+        Other types may hold indices, so their values stay within the range of 0, 1 and the values that the user gave.
+        """
         dtype = self._session.inputs[k].tensor.dtype
         if dtype.kind in "iu" and dtype.itemsize <= 2:
             return np.asarray(self._rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape))

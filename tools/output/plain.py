@@ -11,7 +11,7 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def plain(value: Any) -> Any:
-    """Dataclasses as dictionaries of the fields that their repr shows. JSON has no NaN or infinity: they are None."""
+    """Converts to JSON's types. A dataclass keeps the fields that its repr shows. NaN and infinity become None."""
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, dict):
@@ -26,7 +26,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 def printable(text: str) -> str:
-    """With line breaks, terminal escapes and the like spelled out."""
+    """The text with line breaks, terminal escapes and other control characters written as escape sequences."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -36,7 +36,7 @@ def printable_lines(text: str) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """One line for the user. Our own errors are already that."""
+    """The error as one line for the user. An unexpected type of error also shows its type's name."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     is_ours = isinstance(error, ValueError | RuntimeError | OSError)

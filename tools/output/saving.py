@@ -33,7 +33,7 @@ def _check_target(target: Path, being_read: Set[tuple[int, int]]) -> None:
 
 
 def _identities(sources: Iterable[object]) -> set[tuple[int, int]]:
-    """Of the files that these paths, folders, patterns and NAME=PATH pairs stand for."""
+    """The device and inode of each file that these paths, folders, patterns and NAME=PATH pairs name."""
     given = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
     names = filter(None, (*given, *(name.partition("=")[2] for name in given)))
     return {_identity(path) for name in names for path in files_of(name) or [name] if os.path.exists(path)}

@@ -40,7 +40,7 @@ class VideoWriter:
         self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        """Leaves a video that plays, however few of its frames have come."""
+        """Finishes the file, so that it plays even if the run stopped early."""
         if self._container is not None:
             container, self._container = self._container, None
             with self._file, container:

@@ -15,7 +15,7 @@ _SCRIPTS = ("common.js", "model.js", "edges.js", "table.js", "charts.js", "detai
 
 
 def render_page(title: str, overview: object, session: Session, run: Run | None) -> str:
-    """Text from the model reaches the page only as JSON, and its script only ever shows it as text."""
+    """Text from the model reaches the page only as JSON, and the page's script never treats it as HTML."""
     data = {"title": title, "overview": overview, **page_content(session, run)}
     script = "\n".join(map(_asset, _SCRIPTS))
     return Template(_asset("page.html")).substitute(

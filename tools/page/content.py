@@ -1,27 +1,31 @@
-"""What the page shows about each node and tensor, and the runs that it takes to find that out."""
+"""Collects what the page shows about each node and tensor, and runs the model to measure it."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from ...interpreter import REFERENCE, Executor, quantization_of, require_supported
 from ...kernels import Node, Tensor
 from ...models.session import Session
-from ...schema import Array, Model, called_subgraphs
+from ...schema import Array, Model, called_subgraphs, decode_flexbuffer, make_options
+from ...schema.model.node_def import decode_node_def
 from ..output.plain import explain
 from ..profiling.costs import multiply_adds
 from ..profiling.node_times import FedGraph, NodeTime, time_nodes
 from ..profiling.timing import measure
 from .fused import fused_into
-from .memory import arena_use
 from .observer import MOST_TURNS_MEASURED, Observer, key_of
-from .options import options_that_are_set
 from .ranges import Ranges
 
 _Json = dict[str, Any]
 _PROFILED_RUNS = 5
 _MOST_TIMED_RUNS, _TIMING_MS = 50, 200
 _ROLES = {"cond": "Condition", "body": "Body", "then": "Then", "else": "Else", "init": "Initializer"}
+_LONGEST_VALUE = 120
+# For these options the schema's zero means "not set", and it is decoded as this value.
+_UNSET = {"quantized_bias_type": "float32", "cell_clip": 0, "proj_clip": 0, "composite_attributes_format": 0}
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Run:
     invoke: Callable[[], object]
     values: Sequence[Array]  # stored values, for each input of the session
     is_random: bool
-    real: Mapping[int, Array | None] = field(default_factory=dict)  # what they were made from, by tensor
+    real: Mapping[int, Array | None] = field(default_factory=dict)  # the values before quantizing, by tensor
     prompt_tokens: int | None = None
 
 
@@ -44,14 +48,14 @@ def page_content(session: Session, run: Run | None) -> _Json:
         # A back end fuses nodes and hides the tensors between them, so ranges, turns and the arena come from NumPy.
         try:
             on_numpy = Session(bytes(session.model.content or b""), replace(session.settings, backend=REFERENCE))
-            (watching := Observer(on_numpy)).run(run.values, run.real)
+            (finished := Observer(on_numpy)).run(run.values, run.real)
             ms = _latency_ms(run.invoke)
             nodes, called_nodes = time_nodes(run.timed, _PROFILED_RUNS)
-            shown, observer, times = on_numpy, watching, nodes + called_nodes
+            shown, observer, times = on_numpy, finished, nodes + called_nodes
             measured = {
                 "ms": ms,
                 "arenaBytes": run.timed.executor.arena_size,
-                "arena": arena_use(run.timed.executor if backend == REFERENCE else on_numpy.executor),
+                "arena": _arena_use(run.timed.executor if backend == REFERENCE else on_numpy.executor),
                 "isRandom": run.is_random,
                 "promptTokens": run.prompt_tokens,
             }
@@ -82,7 +86,7 @@ def _latency_ms(invoke: Callable[[], object]) -> float:
 
 
 def _advice(session: Session, graph: Executor) -> _Json:
-    """What the terminal says if this graph cannot run for lack of a kernel."""
+    """If the graph has an op with no kernel, this is the error message that the command would print."""
     try:
         require_supported(session.model, session.settings.registry, graph.index)
     except RuntimeError as error:
@@ -123,7 +127,7 @@ def _node(node: Node, observer: Observer | None) -> _Json:
         "op": node.op,
         "inputs": [index for index in node.spec.inputs if index >= 0],
         "outputs": [tensor.index for tensor in node.outputs],
-        "options": options_that_are_set(node),
+        "options": _options_that_are_set(node),
         "calls": [
             {
                 "subgraph": index,
@@ -147,3 +151,55 @@ def _tensor(tensor: Tensor, observer: Observer | None) -> _Json:
     if tensor.is_constant or (observer and tensor.spec.is_variable):
         ranges.add(tensor)
     return facts | ranges.facts()
+
+
+def _options_that_are_set(node: Node) -> dict[str, str]:
+    if node.spec.is_custom:
+        options = _decoded("custom_options", node.spec.custom_options, is_flex=node.op.startswith("Flex"))
+    else:
+        options, defaults = {}, make_options(node.op)
+        for name, value in node.spec.options.items():
+            if _is_set(name, value, defaults.get(name)) and not name.endswith("subgraph_index"):  # shown as links
+                options |= _decoded(name, value) if isinstance(value, bytes) else {name: value}
+    texts = {name: f"{value:.7g}" if isinstance(value, float) else str(value) for name, value in options.items()}
+    return {name: text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE) for name, text in texts.items()}
+
+
+def _is_set(name: str, value: Any, default: Any) -> bool:
+    if isinstance(default, int | float) and default:  # such as a dilation of 1
+        return bool(value != default)
+    return value is not False and value not in ("", b"", (), "NONE", "DEFAULT", _UNSET.get(name))
+
+
+def _decoded(name: str, data: bytes, is_flex: bool = False) -> dict[str, Any]:
+    """Composites and custom ops pack their options into bytes. The format is usually a FlexBuffer, but may be any."""
+    try:
+        options: Mapping[str, Any] = decode_node_def(data) if is_flex else decode_flexbuffer(data)
+    except ValueError:
+        return {name: f"{len(data)} bytes in an unknown format"}
+    return {key: f"{len(value)} bytes" if isinstance(value, bytes) else value for key, value in options.items()}
+
+
+def _arena_use(executor: Executor) -> dict[str, Any] | None:
+    """Each tensor's place in the arena, its first and last node, and the peak. The plans' arenas are stacked.
+
+    The graph must run on NumPy, where every tensor has a place, lifetimes count nodes, and there is no scratch.
+    """
+    blocks, base, last_reader = [], 0, executor.graph.last_reader
+    changes = Counter[int]()  # in the bytes alive, by node
+    for plan in executor.plans:
+        nodes = [node.index for node in plan.prepared.nodes]
+        for tensor, offset, (size, first_step, last_step) in plan.placements:
+            if tensor and size:
+                first = nodes[first_step]
+                last = nodes[last_step] if last_step < len(nodes) else last_reader[tensor.index]
+                blocks.append(
+                    {"tensor": tensor.index, "offset": base + offset, "size": size, "first": first, "last": last}
+                )
+                changes.update({first: size, last + 1: -size})
+        base += plan.arena_size
+    if not blocks:
+        return None
+    moments = sorted(changes)
+    alive = list(accumulate(changes[moment] for moment in moments))
+    return {"size": base, "blocks": blocks, "peakBytes": max(alive), "peakNode": moments[alive.index(max(alive))]}

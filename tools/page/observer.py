@@ -1,4 +1,4 @@
-"""Watches one run on NumPy, node by node, called graphs included."""
+"""Watches one run on NumPy, node by node, including the subgraphs that it calls. A turn is one run of a subgraph."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,8 +8,7 @@ from ...kernels import Node, Tensor
 from ...models.session import Session
 from ...schema import Array
 from ..profiling.costs import multiply_adds
-from .clamping import clamped_input, clamped_output
-from .ranges import Ranges
+from .ranges import Ranges, clipped_input, clipped_output
 
 MOST_TURNS_MEASURED = 100  # measuring a small node's values takes far longer than running it
 
@@ -22,7 +21,7 @@ def key_of(part: Node | Tensor) -> Key:
 
 
 class Observer(Profile):
-    """The interpreter hands a profile each node to run, which is when its tensors hold their values."""
+    """The interpreter lets a `Profile` run each node, so this one can read the outputs before they are overwritten."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -38,7 +37,7 @@ class Observer(Profile):
         session = self._session
         session.feed(values)
         for tensor in session.executor.inputs:
-            self.ranges[key_of(tensor)].add(tensor, clamped_input(tensor, real.get(tensor.index)))
+            self.ranges[key_of(tensor)].add(tensor, clipped_input(tensor, real.get(tensor.index)))
         session.runtime.context.profile = self
         session.invoke()
 
@@ -52,7 +51,7 @@ class Observer(Profile):
         self.multiply_adds[key_of(node)] += multiply_adds(node)
         if self.turns[node.subgraph] <= MOST_TURNS_MEASURED:
             for output in node.outputs:
-                self.ranges[key_of(output)].add(output, clamped_output(node, output))
+                self.ranges[key_of(output)].add(output, clipped_output(node, output))
 
     def _start_turn(self, subgraph: int) -> None:
         self.turns[subgraph] += 1

@@ -1,4 +1,4 @@
-"""How many multiply-adds a node does, going by its tensors' shapes."""
+"""How many multiply-adds a node does, computed from its tensors' shapes."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from ...kernels import Node
 
 
 def _weights_for_each_output(node: Node) -> int:
-    """The weights' first axis is the output's last."""
+    """The first axis of the weights counts the output's channels."""
     return node.output.size * math.prod(node.input(1).shape[1:])
 
 
@@ -16,7 +16,7 @@ def _depthwise(node: Node) -> int:
 
 
 def _transposed(data_slot: int) -> Callable[[Node], int]:
-    """Each input position meets all the weights."""
+    """Each input position is multiplied by all the weights."""
     return lambda node: math.prod(node.input(data_slot).shape[:-1]) * node.input(1).size
 
 
@@ -25,7 +25,7 @@ def _matrix_product(node: Node) -> int:
 
 
 def _recurrent(node: Node) -> int:
-    """Each time step of each batch meets every weight matrix."""
+    """Each time step of each batch is multiplied by every weight matrix."""
     matrices = (tensor for tensor in node.inputs[1:] if tensor.rank == 2 and not tensor.spec.is_variable)
     return math.prod(node.input(0).shape[:-1]) * sum(tensor.size for tensor in matrices)
 

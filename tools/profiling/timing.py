@@ -9,7 +9,7 @@ import numpy as np
 from ...delegates.timing import seconds_for
 
 Progress = Callable[[int, int], None]
-"""Is told how much is done, and out of how much."""
+"""A callback that gets the number of items done, and the total."""
 
 
 @dataclass(frozen=True)

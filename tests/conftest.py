@@ -33,12 +33,6 @@ def backend(request, monkeypatch):
     return request.param
 
 
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "on_numpy(*ops): the native back end may leave these ops to NumPy; with none, any op"
-    )
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     """NumPy gives the same answers as native code, so only the plan shows which of them was tested."""

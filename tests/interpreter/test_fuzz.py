@@ -14,11 +14,13 @@ from fuzzing.graphs import fixed_shape_loop, graph_models
 from fuzzing.jobs import jobs
 from fuzzing.mutations import mutant
 from fuzzing.trial import Trial
+from support.marks import thorough
 from support.tiny_graphs import chain
 
 
-def test_a_short_seeded_run_finds_nothing_and_reaches_invoke(capsys, tmp_path):
-    assert fuzz.main(["--files", "200", "--seed", "1", "--save", str(tmp_path)]) == 0
+@pytest.mark.parametrize("files", ["30", *thorough(["200"])])
+def test_a_short_seeded_run_finds_nothing_and_reaches_invoke(files, capsys, tmp_path):
+    assert fuzz.main(["--files", files, "--seed", "1", "--save", str(tmp_path)]) == 0
     assert re.search(r"\b[1-9]\d* invoked", capsys.readouterr().out)
 
 

@@ -8,6 +8,7 @@ from featherlite.delegates.native.targets import LEVELS
 from support.assembly import kernels_of
 from support.guard_pages import guarding
 from support.large_layers import projection, steady_graph
+from support.marks import thorough
 from support.native_runs import RUNNABLE, check
 from support.random_models.kernel_graphs import SUBJECTS, deep_byte_products, random_kernel_graph
 from support.random_models.weights import Form
@@ -33,7 +34,7 @@ def _product(type, weights, rows, depth, units):
 
 
 @on_each_level
-@pytest.mark.parametrize("turn", range(1, 7))
+@pytest.mark.parametrize("turn", [1, 2, *thorough(range(3, 7))])
 def test_random_layers(level, turn):
     check(random_kernel_graph(turn * len(SUBJECTS) + SUBJECTS.index(deep_byte_products)), (1, 3), level)
 

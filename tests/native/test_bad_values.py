@@ -11,6 +11,7 @@ from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.instance import NativeInstance
 from featherlite.delegates.passes import winograd as winograd_pass
 from featherlite.delegates.passes.winograd import guarded
+from support.marks import thorough
 from support.native_runs import RUNNABLE, native, without_stored_plans
 from support.opencl import first_device, spy
 from support.oracle import litert
@@ -139,7 +140,7 @@ def _check(graph, ours, must_show=False):
                 np.testing.assert_array_equal(np.isfinite(got), np.isfinite(wanted))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *thorough([1, 2])])
 @pytest.mark.parametrize("subject", _SUBJECTS)
 def test_native_code_spoils_what_numpy_spoils(subject, seed):
     graph = _graph(subject, seed)

@@ -63,6 +63,7 @@ def test_a_models_kernels_for_every_system(architecture, level):
         assert all(check([*specs, ServeSpec()], platform))
 
 
+@pytest.mark.thorough
 @each_level
 def test_kernels_of_every_kind(architecture, level):
     """A level that multiplies bytes has all the instructions of the next, so only its products are new."""

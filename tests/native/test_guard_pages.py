@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support.child import python
+from support.marks import thorough
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
 
@@ -22,9 +23,10 @@ with guarding({side!r}, {shortfall}), mock.patch.object(instance, "address_of", 
 """
 
 
-@pytest.mark.parametrize(
-    "choices", ["--seeds 0:8 --guard start end", "--seeds 0:0 --guard end --level emulated-avx512-vnni"]
-)
+_LONG_RUNS = ["--seeds 0:8 --guard start end", "--seeds 0:0 --guard end --level emulated-avx512-vnni"]
+
+
+@pytest.mark.parametrize("choices", ["--seeds 0:0 --guard end", *thorough(_LONG_RUNS)])
 def test_no_access_leaves_its_buffer(choices):
     done = python("-m", "support.native_fuzz", "--edges", "--threads", "3", *choices.split())
     assert done.returncode == 0, done.stdout + done.stderr

@@ -5,6 +5,7 @@ import pytest
 
 from featherlite.delegates.native.targets import LEVELS
 from support.edge_graphs import EDGE_GRAPHS
+from support.marks import thorough
 from support.native_runs import RUNNABLE, assert_right, check
 from support.oracle import assert_same
 from support.random_models.graphs import random_graph
@@ -14,9 +15,11 @@ from support.traced_graphs import TracedGraph, integers, quantization
 
 # What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
+_EMULATED = [name for name in _LEVELS if name.startswith("emulated-")]
 
 
-@pytest.mark.parametrize("seed", [*range(16), 8420022])  # the last has a loop with an ARG_MAX of quantized values
+# The graph of seed 8420022 has a loop with an ARG_MAX of quantized values.
+@pytest.mark.parametrize("seed", [*range(6), 8420022, *thorough(range(6, 16))])
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
 
@@ -26,12 +29,12 @@ def test_each_special_kernel_is_chosen_and_right(seed):
     check(random_kernel_graph(seed), thread_counts=(1, 3))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(6), *thorough(range(6, 24))])
 def test_random_program_on_one_thread_and_several(seed):
     check_program(RandomProgram(seed), thread_counts=(1, 3))
 
 
-@pytest.mark.parametrize("level", _LEVELS)
+@pytest.mark.parametrize("level", [*(name for name in _LEVELS if name not in _EMULATED), *thorough(_EMULATED)])
 def test_every_kind_of_kernel_at_each_level(level):
     for graph in (build() for build in EDGE_GRAPHS.values()):
         # The levels that multiply bytes treat floats as their neighbours do.

@@ -36,6 +36,9 @@ Testing the commands and whole processes:
     interrupts             Raises Ctrl-C at a chosen line.
     compiled_model_script  A script that runs on both LiteRT's CompiledModel and ours.
 
+Keeping the suite short:
+    marks                  Leaves a test's long cases to .ci/run.
+
 Programs, run from tests/ as `python -m support.NAME`:
     native_fuzz            Compares native code with NumPy on many random models.
     cross_compile          Compiles models for other systems and CPUs.

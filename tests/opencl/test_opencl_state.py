@@ -145,6 +145,7 @@ def test_a_failed_check_keeps_earlier_changes_to_state_and_makes_no_later_ones()
     interpreter = on_device(main.to_bytes(callees=[zeroing("before", "after")]))
     with pytest.raises(RuntimeError, match=r"GATHER.*out of range"):
         outputs_of(interpreter, [INTS([0, 2])])
+    interpreter.keep_partial_state()
     assert lists_from(interpreter, INTS([1, 0])) == [[2, 2], [6, 5], [1, 1]]
 
 

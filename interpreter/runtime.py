@@ -9,7 +9,8 @@ from typing import Any, Self, get_args
 from ..delegates import choose_backend
 from ..kernels import NodePath, Registry, Rounding
 from ..kernels.errors import NodeError
-from ..schema import Limits, Model, ModelError, default_limits, load_model
+from ..kernels.registry import is_stock
+from ..schema import Limits, Model, ModelError, called_subgraphs, default_limits, load_model
 from ..schema.bundles.sources import Source
 from ..schema.model.values import unpacked_bytes
 from ..system.forks import delay_forks, fork_delayed
@@ -134,10 +135,12 @@ class Runtime:
         """Blocks the state if the run may have changed a part of it. `failed_node` says how far it got, if known."""
         graph = self.graphs[subgraph]
         operators = graph.spec.operators
-        last = len(operators) - 1 if failed_node is None else failed_node
+        stop = last = len(operators) if failed_node is None else failed_node
+        if failed_node is not None:  # a stock kernel makes its checks before it changes anything
+            stop += bool(called_subgraphs(operators[last])) or not is_stock(operators[last], graph.kernels[last])
         # Generated code may compute a variable's next value straight into that variable.
         stores = (k for k, op in enumerate(operators) if op.op == "ASSIGN_VARIABLE" and op.inputs[-1] in graph.writer)
-        reached = [*range(last + 1), *(k for k in stores if graph.writer[operators[k].inputs[-1]] <= last)]
+        reached = [*range(stop), *(k for k in stores if graph.writer[operators[k].inputs[-1]] <= last)]
         reads_variables = any(k in graph.variables for node in reached for k in operators[node].inputs)
         self.has_partial_state |= reads_variables or has_state(self.graphs, subgraph, reached, _HARMLESS_TO_STOP)
 

@@ -1,4 +1,4 @@
-"""A function as text, for people to read. docs/architecture.md explains the notation."""
+"""A function as text, for people to read. docs/compiler.md explains the notation."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -2,8 +2,9 @@
 
 import math
 import mmap
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -59,6 +60,16 @@ class Decoder:
             self._hold(before)
         self._run(self._decode, tokens[-1:], start=len(before))
         return self._logits.array.reshape(-1)
+
+    @contextmanager
+    def sequence(self, draft: bool = True) -> Iterator[SimpleNamespace]:
+        """Gives one answer its `next_logits`. All answers share the one cache, and take turns."""
+
+        def next_logits(tokens: list[int]) -> Array:
+            with self.runtime.lock:
+                return self.next_logits(tokens).copy()
+
+        yield SimpleNamespace(next_logits=next_logits)
 
     def forget(self) -> None:
         """Makes the next prompt start from nothing."""

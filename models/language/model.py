@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,15 +13,20 @@ from ...kernels import Registry, Rounding
 from ...schema import Array, Limits, default_limits
 from ...schema.bundles.language import load_bundle
 from ...schema.bundles.sources import Source
+from ...system.caching import cached_property
 from ...system.garbage import collector_paused
 from ...system.threads import in_background
-from .answer import Answer
+from .answer import Answer, Generation
 from .decoder import Decoder
 from .layout import find_layout
+from .messages import Json, Message, Tool, checked_tools
 from .sampling import Sampler, require_count
 from .steps import Embedder
-from .streaming import TextStream
-from .text import Message, Text
+from .streaming import Splitter
+from .text import Text
+
+if TYPE_CHECKING:
+    from .json_schema import JsonConstraint, Vocabulary
 
 Prompt = str | Sequence[Message] | Sequence[int] | Array
 
@@ -30,7 +35,7 @@ class LanguageModel:
     """Generates text with a .litertlm bundle, a MediaPipe .task bundle, or a bare .tflite model.
 
     `tokenizer` is a tokenizer.json, a SentencePiece model, or a Hugging Face model's folder. The other arguments are
-    those of `Interpreter`. Threads may share one: they take turns, token by token.
+    those of `Interpreter`. Threads may share one model.
     """
 
     def __init__(
@@ -85,24 +90,68 @@ class LanguageModel:
         top_p: float | None = None,
         seed: int | None = None,
         stop: Sequence[str] | None = None,
+        repetition_penalty: float | None = None,
+        thinking: bool | None = None,
+        tools: Sequence[Tool] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        logprobs: int | None = None,
+        draft: bool = True,
     ) -> Answer:
         """Yields a piece for each token of the answer, up to a stop token, a string of `stop`, or `max_tokens`.
 
-        The prompt is a string (one user turn, or with `raw` the text as it is), a list of messages, or token ids. No
-        conversation is kept, but whatever a prompt starts with that was run before is not run again. An answer that
-        fills the cache ends with a RuntimeWarning.
+        The prompt is a string, a list of messages, or token ids. A string is one user turn, or with `raw` the whole
+        text. The model keeps no conversation, so pass all the messages each time. An answer that fills the cache ends
+        with a RuntimeWarning.
+
+        `thinking` sets the template's `enable_thinking`. `tools` declares functions, whose calls come back in
+        `piece.tool_calls` and are never run. `schema` is a JSON Schema that the answer must fit. `logprobs=K` fills in
+        `piece.logprob`, and K `piece.alternatives`. `draft=False` turns drafting off, which changes only the speed.
         """
-        sampler = Sampler(temperature, top_k, top_p, seed)
+        sampler = Sampler(temperature, top_k, top_p, seed, repetition_penalty)
         require_count("max_tokens", max_tokens, least=0)
-        tokens = self._prompt_tokens(prompt, raw)
-        return Answer(
-            tokens,
-            partial(self._next_token, sampler=sampler),
-            stream=self._text_stream(tokens, stop),
-            stop_sequences=self._text.stop_sequences,
+        require_count("logprobs", logprobs, least=0)
+        tokens = self._checked(self.tokenize(prompt, raw, thinking=thinking, tools=tools))
+        if not tokens:
+            raise ValueError("the prompt is empty. Give at least one token.")
+        splitter = self._splitter(tokens, stop, checked_tools(tools), is_json=schema is not None)
+        constraint = None if schema is None else self._constraint(schema)
+        # A schema would not let the model start a thought by itself.
+        must_start_thought = constraint and thinking and splitter.channels and not splitter.open_channel
+        start = splitter.channels[0].start if must_start_thought else ""
+        generation = Generation(
+            prompt=tokens,
+            open_sequence=partial(self._decoder.sequence, draft=draft),
+            text=self._text,
+            sampler=sampler,
+            splitter=splitter,
+            constraint=constraint,
+            opening=self._in_vocabulary(self._text.require_tokenizer().encode(start)) if start else (),
+            suppressed=self._suppressed,
+            logprobs=logprobs,
             max_tokens=max_tokens,
             context_length=self.context_length,
         )
+        return Answer(generation)
+
+    def tokenize(
+        self, prompt: Prompt, raw: bool = False, *, thinking: bool | None = None, tools: Sequence[Tool] | None = None
+    ) -> list[int]:
+        """The token ids that `generate` would read for these arguments. They may be more than the context holds."""
+        if not isinstance(thinking, bool | None):
+            raise ValueError(f"thinking should be True, False or None, and is {thinking!r:.40}")
+        declared = checked_tools(tools)
+        if messages := self._messages_of(prompt, raw):
+            return self._in_vocabulary(self._text.encode_conversation(messages, declared, thinking))
+        if declared or thinking is not None:
+            raise ValueError(
+                "tools and thinking go through the chat template. Give messages, or a string without raw=True, "
+                "to a model that has a template."
+            )
+        return self._in_vocabulary(self._text.encode(prompt, raw)) if isinstance(prompt, str) else self._ids(prompt)
+
+    def detokenize(self, token_ids: Sequence[int] | Array) -> str:
+        """The text of these tokens. Special tokens are given by name."""
+        return self._text.require_tokenizer().decode(self._ids(token_ids))
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """float32[len(token_ids), vocabulary]. Row k scores the token that follows the first k + 1."""
@@ -114,22 +163,12 @@ class LanguageModel:
                 rows[position] = self._decoder.next_logits(tokens[: position + 1])
         return rows
 
-    def _prompt_tokens(self, prompt: Any, raw: bool) -> list[int]:
-        with self._lock:  # the template's process serves one at a time
-            text = self._prompt_text(prompt, raw)
-            tokens = self._checked(prompt if text is None else self._encoded(text))
-        if not tokens:
-            raise ValueError("the prompt is empty. Give at least one token.")
-        return tokens
-
-    def _prompt_text(self, prompt: Any, raw: bool) -> str | None:
-        """What the model is to read, or None if the prompt is token ids."""
+    def _messages_of(self, prompt: Any, raw: bool) -> Sequence[Message] | None:
+        """None if the prompt does not go through the template."""
         if isinstance(prompt, Mapping):
             raise TypeError("messages should come in a list, even if there is only one")
         if isinstance(prompt, str):
-            if raw or not self._text.has_template:
-                return prompt
-            return self._text.render([{"role": "user", "content": prompt}])
+            return [{"role": "user", "content": prompt}] if self._text.has_template and not raw else None
         if not _is_list(prompt):
             raise TypeError(
                 f"the prompt should be a string, a list of messages or a list of token ids, not {type(prompt).__name__}"
@@ -138,10 +177,10 @@ class LanguageModel:
             return None
         if raw:
             raise ValueError("messages need the template, which raw=True skips. Give a string, or leave raw out.")
-        return self._text.render(prompt)
+        return list(prompt)
 
-    def _encoded(self, text: str) -> list[int]:
-        tokens, size = self._text.encode(text), self._decoder.layout.vocabulary_size
+    def _in_vocabulary(self, tokens: list[int]) -> list[int]:
+        size = self._decoder.layout.vocabulary_size
         if (largest := max(tokens, default=0)) >= size:
             raise ValueError(
                 f"the tokenizer gave the id {largest}, and the model's vocabulary has {size} tokens. "
@@ -150,33 +189,53 @@ class LanguageModel:
         return tokens
 
     def _checked(self, token_ids: Any) -> list[int]:
-        if not _is_list(token_ids):
-            raise TypeError(f"token ids should be a list of ints, not {type(token_ids).__name__}")
-        if len(token_ids) > self.context_length:
+        """Token ids that fit in the context."""
+        if _is_list(token_ids) and len(token_ids) > self.context_length:
             raise ValueError(
                 f"the prompt has {len(token_ids)} tokens, and the model's context holds {self.context_length}. "
                 "Shorten it, or export the model with a longer cache."
             )
+        return self._ids(token_ids)
+
+    def _ids(self, token_ids: Any) -> list[int]:
+        if not _is_list(token_ids):
+            raise TypeError(f"token ids should be a list of ints, not {type(token_ids).__name__}")
         size = self._decoder.layout.vocabulary_size
         for token in token_ids:
             if not (isinstance(token, Integral) and 0 <= int(token) < size):
                 raise ValueError(f"token ids should be a flat list of ints from 0 to {size - 1}, not {token!r:.40}")
         return list(map(int, token_ids))
 
-    def _text_stream(self, prompt: list[int], stop: Sequence[str] | None) -> TextStream | None:
-        stops = [stop] if isinstance(stop, str) else list(stop or ())
+    def _splitter(self, prompt: list[int], stop: Sequence[str] | None, tools: list[Json], is_json: bool) -> Splitter:
+        stops = list(stop) if stop is not None and _is_list(stop) else [] if stop is None else [stop]
         if not all(isinstance(each, str) and each for each in stops):
-            raise ValueError(f"stop should be a list of strings that are not empty, and is {stop!r}")
-        tokenizer = self._text.require_tokenizer() if stops else self._text.tokenizer
-        return TextStream(tokenizer, prompt[-1], [*stops, *self._text.stop_strings]) if tokenizer else None
+            raise ValueError(f"stop should be a list of strings that are not empty, and is {stop!r:.80}")
+        if is_json and (stops or tools):
+            raise ValueError("a schema decides the whole answer, so it cannot be combined with stop or tools")
+        if stops:
+            self._text.require_tokenizer()
+        return Splitter(
+            stops=list(map(str, stops)),
+            model_stops=self._text.stop_strings,
+            channels=self._text.channels,
+            open_channel=self._text.open_channel(prompt),
+            syntax=self._text.call_syntax if tools else None,
+            tools=tools,
+            is_json=is_json,
+        )
 
-    def _next_token(self, tokens: list[int], sampler: Sampler) -> int:
-        with self._lock:
-            logits = self._decoder.next_logits(tokens)
-            if self._suppressed:
-                logits = logits.copy()
-                logits[self._suppressed] = -np.inf
-            return sampler.pick(logits)
+    def _constraint(self, schema: Mapping[str, Any]) -> "JsonConstraint":
+        from .json_schema import JsonConstraint  # it imports llguidance
+
+        return JsonConstraint(self._schema_vocabulary, schema)
+
+    @cached_property
+    def _schema_vocabulary(self) -> "Vocabulary":
+        from .json_schema import Vocabulary
+
+        text, size = self._text, self._decoder.layout.vocabulary_size
+        stops = {sequence[-1] for sequence in text.stop_sequences if len(sequence) == 1}
+        return Vocabulary(text.require_tokenizer(), text.special_tokens, size, stops, banned=set(self._suppressed))
 
 
 def _is_list(value: object) -> bool:

@@ -1,6 +1,7 @@
 """Picks the next token from a row of logits."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -8,12 +9,25 @@ import numpy as np
 from ...schema import Array
 
 _FIRST_CANDIDATES = 256
+_LARGEST_PENALTY = 1e6  # so that no logit overflows
 
 
 class Sampler:
-    """Greedy, unless a temperature above 0, `top_k` or `top_p` is given. They apply in that order."""
+    """Takes the likeliest token, unless a temperature above 0, `top_k` or `top_p` is given. They apply in that order."""
 
-    def __init__(self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None) -> None:
+    def __init__(
+        self,
+        temperature: float | None,
+        top_k: int | None,
+        top_p: float | None,
+        seed: int | None,
+        repetition_penalty: float | None = None,
+    ) -> None:
+        penalty = 1.0 if repetition_penalty is None else repetition_penalty
+        if not (isinstance(penalty, Real) and 1 / _LARGEST_PENALTY <= penalty <= _LARGEST_PENALTY):
+            raise ValueError(
+                f"repetition_penalty should be from {1 / _LARGEST_PENALTY:g} to {_LARGEST_PENALTY:g}, and is {penalty!r}"
+            )
         if temperature is not None and not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
             raise ValueError(f"temperature should be a number of at least 0, and is {temperature!r}")
         if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
@@ -22,9 +36,17 @@ class Sampler:
         require_count("seed", seed, least=0)
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None else 1
-        self._temperature = temperature
+        self._temperature, self._penalty = temperature, float(penalty)
         self._top_k, self._top_p = top_k, top_p or 1.0
         self._random = np.random.default_rng(seed) if self._temperature else None
+
+    def penalized(self, logits: Array, made: Sequence[int]) -> Array:
+        """The logits, with those of the tokens that the answer already has made less likely."""
+        if self._penalty == 1 or not made:
+            return logits
+        logits, repeated = logits.copy(), logits[made]
+        logits[made] = np.where(repeated > 0, repeated / self._penalty, repeated * self._penalty)
+        return logits
 
     def pick(self, logits: Array) -> int:
         best = int(logits.argmax())  # a NaN, if there is one
@@ -32,7 +54,7 @@ class Sampler:
             raise RuntimeError(f"the model's logits hold {logits[best]}. Its weights may be damaged: export it again.")
         if self._random is None:
             return best
-        tokens = _largest(logits, self._top_k) if self._top_k else np.arange(logits.size)
+        tokens = largest(logits, self._top_k) if self._top_k else np.arange(logits.size)
         with np.errstate(over="ignore"):
             weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self._temperature)
         if self._top_p < 1:
@@ -47,8 +69,14 @@ def require_count(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} should be an int of at least {least}, and is {value!r}")
 
 
-def _largest(values: Array, count: int) -> Array:
-    """Their indices, largest first. Of equal values the first wins, so that every CPU picks the same."""
+def log_probabilities(logits: Array) -> Array:
+    shifted: Array = logits.astype(np.float64) - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
+
+
+def largest(values: Array, count: int) -> Array:
+    """The indices of the largest values, in order. Of equal values the first wins, so every CPU picks the same."""
     least = np.partition(values, -count)[-count] if count < values.size else -math.inf
     indices = np.flatnonzero(values >= least)
     return indices[np.argsort(-values[indices], kind="stable")[:count]]
@@ -58,7 +86,7 @@ def _nucleus(weights: Array, share: float) -> Array:
     """The fewest indices whose weights reach this sum. Sorting them all would take as long as the model does."""
     count = _FIRST_CANDIDATES
     while True:
-        indices = _largest(weights, count)
+        indices = largest(weights, count)
         totals = weights[indices].cumsum()
         if totals[-1] >= share or count >= weights.size:
             return indices[: totals.searchsorted(share) + 1]

@@ -46,6 +46,7 @@ def _compiled(template: str) -> Any:
     extensions = [loopcontrols, GenerationBlock]
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     jinja.filters["tojson"] = _to_json
+    jinja.tests["sequence"] = lambda value: isinstance(value, list | tuple)  # as in LiteRT-LM; Jinja counts strings too
     helpers = {"raise_exception": _refuse, "strftime_now": lambda form: time.strftime(form)}
     return jinja.from_string(template, {**helpers, "tools": None, "documents": None})
 

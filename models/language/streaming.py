@@ -1,44 +1,124 @@
-"""Turns tokens into text as they come, and finds stop strings in it."""
+"""Turns tokens into text as they come, and sorts that text into the answer, thoughts and tool calls."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from .tokenizers import Tokenizer
+from ...schema.bundles.language import Channel
+from .messages import Json
+from .tokenizers import INCOMPLETE, Tokenizer
+from .tool_calls import CallSyntax, parse_call
 
-_INCOMPLETE = "\ufffd"
 
+class Detokenizer:
+    """A token's text depends on the one before it, and a character can span several, so it decodes a few at a time."""
 
-class TextStream:
-    """A token's text depends on the one before it, and a character can span several, so a window of them is decoded."""
-
-    def __init__(self, tokenizer: Tokenizer, last_of_prompt: int, stops: Sequence[str]) -> None:
-        self._tokenizer, self._stops = tokenizer, stops
+    def __init__(self, tokenizer: Tokenizer, last_of_prompt: int) -> None:
+        self._tokenizer = tokenizer
         self._window: list[int] = []
-        self._context = self._given = 0  # tokens at the window's start that are done with, and characters given out
-        if _INCOMPLETE not in tokenizer.decode([last_of_prompt]):
+        self._context = 0  # how many tokens at the window's start were finished before
+        self._given = 0  # how many characters of the window's text have been returned
+        if INCOMPLETE not in tokenizer.decode([last_of_prompt]):
             self._start_window([last_of_prompt])
-        self.withheld = ""
-        """Text that may yet turn out to begin a stop string."""
-        self.has_stopped = False
 
     def add(self, token: int) -> str:
-        """The text that is now certain to be part of the answer."""
-        text = self.withheld + self._new_text(token)
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.withheld, self.has_stopped = "", True
-            return text[: min(found)]
-        open_ends = (k for k in range(len(text)) if any(stop.startswith(text[k:]) for stop in self._stops))
-        certain = next(open_ends, len(text)) if self._stops else len(text)
-        self.withheld = text[certain:]
-        return text[:certain]
-
-    def _new_text(self, token: int) -> str:
+        """The characters that this token completes."""
         self._window.append(token)
         whole = self._tokenizer.decode(self._window)
-        text = whole.rstrip(_INCOMPLETE)[self._given :]
+        text = whole.rstrip(INCOMPLETE)[self._given :]
         self._given += len(text)
-        if text and not whole.endswith(_INCOMPLETE):
+        if text and not whole.endswith(INCOMPLETE):
             self._start_window(self._window[self._context :])
         return text
 
     def _start_window(self, tokens: list[int]) -> None:
         self._window, self._context, self._given = tokens, len(tokens), len(self._tokenizer.decode(tokens))
+
+
+@dataclass
+class Output:
+    """What some of the model's text turned out to be."""
+
+    text: str = ""
+    thought: str = ""
+    tool_calls: list[Json] = field(default_factory=list)
+
+
+@dataclass
+class Splitter:
+    """Finds markers in text that arrives in pieces. Text that may be the start of a marker is held back."""
+
+    stops: Sequence[str] = ()  # the caller's, which count only in the answer's own text
+    model_stops: Sequence[str] = ()  # these count anywhere
+    channels: Sequence[Channel] = ()
+    syntax: CallSyntax | None = None  # None if no tools were offered
+    tools: Sequence[Json] = ()
+    is_json: bool = False  # whether a schema decides the answer's text, in which nothing is then a marker
+    open_channel: Channel | None = None
+    has_stopped: bool = False
+    _held: str = ""
+    _call: str | None = None  # the text so far of an unfinished tool call, after its start marker
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held) or self._call is not None
+
+    def add(self, text: str) -> Output:
+        output, text = Output(), self._held + text
+        while found := [(at, -len(marker), marker) for marker in self._markers() if (at := text.find(marker)) >= 0]:
+            at, _, marker = min(found)
+            self._write(text[:at], output)
+            text = text[at + len(marker) :]
+            self._pass(marker, output)
+            if self.has_stopped or (self.is_json and not self.open_channel):
+                text = ""  # the schema's text begins with the next token
+        markers = self._markers()
+        first = max(len(text) - max(map(len, markers), default=0), 0)
+        open_ends = (k for k in range(first, len(text)) if any(marker.startswith(text[k:]) for marker in markers))
+        certain = next(open_ends, len(text))
+        self._write(text[:certain], output)
+        self._held = text[certain:]
+        return output
+
+    def finish(self, output: Output) -> None:
+        """Adds what was held back. A tool call that was left unfinished is given as text."""
+        self._write(self._held, output)
+        if self.syntax and self._call is not None:
+            output.text += self.syntax.start + self._call
+        self._held, self._call = "", None
+
+    def _markers(self) -> list[str]:
+        if self.open_channel:
+            return list(filter(None, [self.open_channel.end, *self.model_stops]))
+        if self.syntax and self._call is not None:
+            return [self.syntax.end, *self.model_stops]
+        if self.is_json:
+            return []
+        for_calls = filter(None, [self.syntax.start, self.syntax.response_start]) if self.syntax else ()
+        return [*(channel.start for channel in self.channels), *for_calls, *self.stops, *self.model_stops]
+
+    def _write(self, text: str, output: Output) -> None:
+        if self.open_channel:
+            output.thought += text
+        elif self._call is not None:
+            self._call += text
+        else:
+            output.text += text
+
+    def _pass(self, marker: str, output: Output) -> None:
+        starts = {channel.start: channel for channel in self.channels}
+        if self.open_channel and marker == self.open_channel.end:
+            self.open_channel = None
+        elif self.syntax and self._call is not None and marker == self.syntax.end:
+            if call := parse_call(self._call, self.syntax, self.tools):
+                output.tool_calls.append(call)
+            else:
+                output.text += self.syntax.start + self._call + marker
+            self._call = None
+        elif marker in self.stops or marker in self.model_stops:
+            self.has_stopped = True
+        elif marker in starts:
+            self.open_channel = starts[marker]
+        elif self.syntax and marker == self.syntax.start:
+            self._call = ""
+        else:
+            self.has_stopped = True  # the model is waiting for the results of its calls

@@ -1,9 +1,10 @@
-"""Renders a Jinja chat template, which comes from a stranger, in the process that `sandbox.py` runs."""
+"""Renders a Jinja chat template in the process that `sandbox.py` runs, since a template is untrusted code."""
 
 import json
 import os
 import subprocess
 import sys
+import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,19 +17,29 @@ SECONDS = 5.0
 _WITHOUT = "To go without the template, pass raw=True (--raw)"
 
 
+class TemplateError(ValueError):
+    """The template raised an error on the values that it was given."""
+
+
 class Template:
-    """Its process starts at the first use, and serves until a template fails to answer or this is dropped."""
+    """The process starts at the first use. It ends when the template takes too long, or when this is dropped."""
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._idle: dict[int, _Sandbox] = {}  # by the process that started it, which a fork's child is not
+        # Both go by process id, because a forked child must not use its parent's.
+        self._idle: dict[int, _Sandbox] = {}
+        self._locks: dict[int, threading.Lock] = {}
 
     def render(self, variables: Mapping[str, object], most_characters: int) -> str:
-        """Longer text is cut."""
-        try:
-            request = json.dumps({"template": self._source, "variables": variables, "most_characters": most_characters})
-        except TypeError as error:
-            raise ValueError(f"messages can hold only text, numbers, lists and dicts: {error}") from None
+        """The text is cut after `most_characters`. Threads take turns."""
+        request = json.dumps({"template": self._source, "variables": variables, "most_characters": most_characters})
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            answer = json.loads(self._ask(request))
+        if "error" in answer:
+            raise TemplateError(f"the model's chat template failed: {answer['error']}. {_WITHOUT}.")
+        return str(answer["text"])
+
+    def _ask(self, request: str) -> bytes:
         sandbox = self._idle.pop(os.getpid(), None)
         if sandbox is None or sandbox.has_ended:
             sandbox = _Sandbox()
@@ -38,10 +49,7 @@ class Template:
             sandbox.stop()
             raise
         self._idle[os.getpid()] = sandbox
-        answer = json.loads(line)
-        if "error" in answer:
-            raise ValueError(f"the model's chat template failed: {answer['error']}. {_WITHOUT}.")
-        return str(answer["text"])
+        return line
 
 
 class _Sandbox:

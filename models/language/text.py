@@ -1,20 +1,22 @@
 """A model's conventions for text: its tokenizer, its way of writing a conversation, and its start and stop tokens."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import json
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ...schema.bundles.foreign import listed
-from ...schema.bundles.language import ROLES, Affixes, ChatFormat, Token, TokenizerFile
+from ...schema.bundles.language import Channel, ChatFormat, Token, TokenizerFile
 from ...system.caching import cached_property
-from .tokenizers import TEXT_EXTRA, Tokenizer, load_tokenizer
+from .messages import Json, Message, checked_messages
+from .prompts import PromptWriter
+from .special_tokens import SpecialTokens
+from .tokenizers import TEXT_EXTRA, Tokenizer, bytes_of_tokens, load_tokenizer
+from .tool_calls import call_syntax
 
-if TYPE_CHECKING:
-    from .templates import Template
-
-Message = Mapping[str, Any]
 _USUAL_STOP_TOKENS = ("<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "</s>", "<eos>", "<end_of_turn>")
 _LONGEST_TOKEN = 256  # characters
-_NO_AFFIXES = Affixes("", "")
+_GEMMA_3_TURN = "<start_of_turn>", 105  # LiteRT-LM knows Gemma 3 by this token, in a bundle that states no type
+_USUAL_THOUGHT = Channel("<think>", "</think>")
+_LONGEST_THOUGHT_START = 32  # tokens
 
 
 class Text:
@@ -33,10 +35,15 @@ class Text:
         if self.tokenizer:
             self._add_named_stops(self.tokenizer)
             self._turn_long_stops_into_strings(self.tokenizer)
+            if chat.model_type is None and self.tokenizer.token_named(_GEMMA_3_TURN[0]) == _GEMMA_3_TURN[1]:
+                chat = replace(chat, model_type="gemma3")
+        self.channels, self.call_syntax = chat.thought_channels, call_syntax(chat)
+        self._writer = PromptWriter(chat, self._most_characters)
+        self._stop_lengths = set(map(len, self.stop_sequences))
 
     @property
     def has_template(self) -> bool:
-        return bool(self._chat.template or self._chat.affixes or self._chat.preamble)
+        return self._writer.has_format
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
@@ -48,59 +55,83 @@ class Text:
             return token
         return self.tokenizer.decode(token) if self.tokenizer else " ".join(f"#{number}" for number in token)
 
-    def encode(self, text: str) -> list[int]:
-        """With the start token, once."""
-        tokenizer = self.require_tokenizer()
-        if len(text) > self._most_characters:
-            raise ValueError(
-                f"the prompt has more than {self._most_characters} characters, and the model's context holds "
-                f"{self._context_length} tokens. Shorten it."
-            )
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"the prompt is not valid Unicode, at character {error.start}. Give it as UTF-8."
-            ) from None
-        tokens, start = tokenizer.encode(text), self.start_tokens
-        return tokens if tokens[: len(start)] == start else start + tokens
+    def text_of_token(self, token: int) -> str | None:
+        return bytes_of_tokens(self.tokenizer, [token])[0].decode(errors="replace") if self.tokenizer else None
 
-    def render(self, messages: Sequence[Message]) -> str:
-        """The conversation, up to where the answer begins."""
+    def encode(self, text: str, raw: bool) -> list[int]:
+        """The tokens of a text that gets no template. Only a `raw` one can hold special tokens."""
+        tokenizer = self.require_tokenizer()
+        self._check(text)
+        return self._with_start(tokenizer.encode(text) if raw else self.special_tokens.encode_plain(text))
+
+    def encode_conversation(self, messages: Sequence[Message], tools: list[Json], thinking: bool | None) -> list[int]:
+        """The tokens up to where the answer begins. Only the template's own text can hold special tokens."""
         self.require_tokenizer()
         if not self.has_template:
             raise ValueError(
                 "this model has no chat template, so it cannot take messages. Pass as tokenizer= (--tokenizer) a "
                 "folder that has the template too, such as the exporter's output."
             )
-        for message in messages:
-            _check(message)
-        if self._chat.template:
-            variables = {"messages": list(map(dict, messages)), "add_generation_prompt": True, **self._token_names}
-            return self._template.render(variables, self._most_characters + 1)
-        affixes, turns = self._chat.affixes, [self._chat.preamble]
-        for message in messages:
-            if message["role"] not in ROLES:
-                raise ValueError(f"a message has the role {message['role']!r:.40}, and this model has {listed(ROLES)}")
-            prefix, suffix = affixes.get(message["role"], _NO_AFFIXES)
-            turns += [prefix, message["content"], suffix]
-        return "".join(turns) + affixes.get("assistant", _NO_AFFIXES).prefix
+        variables = {**self._token_names, **({} if thinking is None else {"enable_thinking": thinking})}
+        # An earlier answer keeps its thought markers, which templates look for so as to drop the thought.
+        kept = [marker for channel in (*self.channels, _USUAL_THOUGHT) for marker in channel]
+        try:
+            given = json.dumps([checked_messages(messages), tools], ensure_ascii=False)
+            self._check(given)
+            stand_ins = self.special_tokens.stand_ins(used=given + self._format_text)
+            checked, tools = json.loads(given)
+            checked = [stand_ins.insert(each, kept if each["role"] == "assistant" else ()) for each in checked]
+            prompt = self._writer.write(checked, stand_ins.insert(tools), variables)
+        except (TypeError, RecursionError) as error:
+            raise ValueError(f"messages and tools can hold only text, numbers, lists and dicts: {error}") from None
+        self._check(prompt)
+        if "ensure_ascii" in self._chat.template:
+            prompt = stand_ins.unescape(prompt)
+        return self._with_start(self.special_tokens.encode_prompt(prompt, stand_ins))
+
+    def open_channel(self, prompt: list[int]) -> Channel | None:
+        """Some templates end by starting a thought, so that the answer begins inside it."""
+        if not (self.channels and self.tokenizer):
+            return None
+        end = self.tokenizer.decode(prompt[-_LONGEST_THOUGHT_START:]).rstrip()
+        return next((channel for channel in self.channels if end.endswith(channel.start.rstrip())), None)
+
+    def ends_with_stop(self, tokens: list[int]) -> bool:
+        return any(tuple(tokens[-length:]) in self.stop_sequences for length in self._stop_lengths)
+
+    @cached_property
+    def special_tokens(self) -> SpecialTokens:
+        return SpecialTokens(self.require_tokenizer(), self._format_text)
+
+    @property
+    def _format_text(self) -> str:
+        """All the text that the chat format can write."""
+        chat = self._chat
+        markers = (marker for pair in (*chat.affixes.values(), *self.channels) for marker in pair)
+        named = (token for token in (chat.start_token, *chat.stop_tokens) if isinstance(token, str))
+        return " ".join([chat.template, chat.preamble, *markers, *named, *self.call_syntax])
 
     @property
     def _most_characters(self) -> int:
         return self._context_length * _LONGEST_TOKEN
 
-    @cached_property
-    def _template(self) -> "Template":
-        from .templates import Template  # token ids should not wait for the import of subprocess
+    def _check(self, text: str) -> None:
+        if len(text) > self._most_characters:
+            raise ValueError(
+                f"the prompt has more than {self._most_characters} characters, and the model's context holds "
+                f"{self._context_length} tokens. Shorten it."
+            )
+        require_unicode(text, "the prompt")
 
-        return Template(self._chat.template)
+    def _with_start(self, tokens: list[int]) -> list[int]:
+        start = self.start_tokens
+        return tokens if tokens[: len(start)] == start else start + tokens
 
     @cached_property
     def start_tokens(self) -> list[int]:
         tokenizer, start = self.require_tokenizer(), self._chat.start_token
         if start is None:
-            return tokenizer.start_tokens()
+            return tokenizer.frame()[0]
         if isinstance(start, tuple):
             return list(start)
         return tokenizer.encode(start) if (token := tokenizer.token_named(start)) is None else [token]
@@ -116,7 +147,7 @@ class Text:
         }
 
     def _add_named_stops(self, tokenizer: Tokenizer) -> None:
-        """Exporters give `<|im_end|>` as "<|im_end|>\\n", and again after each mark that may come before it."""
+        """Exporters list `<|im_end|>` as "<|im_end|>\\n", and also with each punctuation mark before it."""
         stated = dict.fromkeys(token for token in self._chat.stop_tokens if isinstance(token, str))
         for text in stated if self._chat.stop_tokens else _USUAL_STOP_TOKENS:
             if (token := tokenizer.token_named(text.strip() or text)) is not None:
@@ -125,16 +156,15 @@ class Text:
                 self.stop_strings.append(text)
 
     def _turn_long_stops_into_strings(self, tokenizer: Tokenizer) -> None:
-        """Text that may begin a stop string is withheld, so their first tokens stay out of the answer too."""
+        """Text that may begin a stop string is held back, which keeps the first tokens out of the answer too."""
         for sequence in sorted(self.stop_sequences):
             if len(sequence) > 1 and (text := tokenizer.decode(sequence)):
                 self.stop_sequences.remove(sequence)
                 self.stop_strings.append(text)
 
 
-def _check(message: object) -> None:
-    if not (isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))):
-        raise ValueError(
-            f"a message should be like {{'role': 'user', 'content': 'Hello'}}, and one is {message!r:.80}. "
-            "Its content is one string: pictures, sound and lists of parts are not supported."
-        )
+def require_unicode(text: str, name: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{name} is not valid Unicode: it has {text[error.start]!a}. Give it as UTF-8.") from None

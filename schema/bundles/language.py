@@ -15,7 +15,7 @@ from ..model.content import digesting_meanwhile
 from ..model.reader import is_model, read_model
 from ..model.records import Model
 from .foreign import listed
-from .litertlm import MAIN_MODEL, SectionKind, is_litertlm, models_by_name, read_sections, short_name
+from .litertlm import MAIN_MODEL, Section, SectionKind, is_litertlm, models_by_name, read_sections, short_name
 from .sources import Source, errors_naming, opened, read_unpacked
 
 EMBEDDERS = {"embeddings": "embedder", "per_layer_embeddings": "per_layer_embedder"}
@@ -25,6 +25,11 @@ Token = str | tuple[int, ...]
 ROLES = ("user", "assistant", "system")
 """In the order of their fields, which is the same in both kinds of bundle."""
 
+_TEXT_ENCODER = "text_encoder"
+_MODEL_TYPES = {2: "gemma3n", 3: "function_gemma", 4: "gemma3", 5: "qwen3", 7: "qwen2p5", 8: "gemma4"}  # by field
+_QWEN_CALL_FIELDS = {"start": 1, "end": 2}
+_GEMMA_CALL_FIELDS = {"start": 5, "end": 6, "quote": 10, "response_start": 12}
+_CALL_FIELDS = {3: _GEMMA_CALL_FIELDS, 5: _QWEN_CALL_FIELDS, 7: _QWEN_CALL_FIELDS, 8: _GEMMA_CALL_FIELDS}
 _BYTES_TO_UNICODE = 1
 _SIZE_BYTES = 8
 _ZIP_MARK_WITHIN = 12  # bytes; MediaPipe pads the front of a .task file
@@ -45,6 +50,13 @@ class Affixes(NamedTuple):
     suffix: str
 
 
+class Channel(NamedTuple):
+    """The markers around a thought. If `end` is empty, the thought lasts to the end of the answer."""
+
+    start: str
+    end: str
+
+
 @record
 class ChatFormat:
     """How a conversation is written for the model, and how an answer ends."""
@@ -56,6 +68,10 @@ class ChatFormat:
     token_names: Mapping[str, str] = field(default_factory=dict)  # the template's variables, such as `eos_token`
     affixes: Mapping[str, Affixes] = field(default_factory=dict)  # by role; older bundles have these instead
     preamble: str = ""  # goes before the first message, with affixes
+    model_type: str | None = "generic"  # LiteRT-LM's `llm_model_type`; None if a .litertlm bundle states none
+    thought_channels: tuple[Channel, ...] = ()
+    call_markers: Mapping[str, str] = field(default_factory=dict)  # those that differ from the model type's usual ones
+    template_writes_calls: bool = False  # whether FunctionGemma's template takes tools and calls as plain JSON values
 
 
 @record
@@ -67,13 +83,51 @@ class LanguageBundle:
     chat: ChatFormat = field(default_factory=ChatFormat)
 
 
+@record
+class EncoderBundle:
+    """A model that turns a text into one vector."""
+
+    model: Model
+    embedders: Mapping[str, Model] = field(default_factory=dict)  # by the input that each computes
+    tokenizer: TokenizerFile | None = None
+    frame: tuple[Token, Token] | None = None  # what goes before and after a text; None leaves it to the tokenizer
+
+
+class EncoderBundleError(ModelError):
+    """A bundle that was opened to generate text can only embed it."""
+
+
 def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
     with opened(source, limits) as (content, path, choice):
-        if not choice and is_litertlm(content):
-            return _from_litertlm(content, limits)
         if not choice and (members := _task_members(content)):
             return _from_task(members, limits)
-        return LanguageBundle(read_unpacked(content, path, choice, limits))
+        if choice or not is_litertlm(content):
+            return LanguageBundle(read_unpacked(content, path, choice, limits))
+        sections = read_sections(content, limits)
+        models = models_by_name(sections)
+        if MAIN_MODEL in models or _TEXT_ENCODER not in models:
+            return _from_litertlm(sections, limits)
+    raise EncoderBundleError(
+        f"this bundle has a text encoder, which makes embeddings and cannot generate text. Use featherlite.Embedder, "
+        f"or open the graph itself as {f'{path}/{_TEXT_ENCODER}'!r}."
+    )
+
+
+def load_encoder(source: Source, limits: Limits) -> EncoderBundle:
+    with opened(source, limits) as (content, path, choice):
+        if choice or not is_litertlm(content):
+            return EncoderBundle(read_unpacked(content, path, choice, limits))
+        sections = read_sections(content, limits)
+        models = models_by_name(sections)
+        if _TEXT_ENCODER not in models:
+            raise ModelError(f"this bundle has no {_TEXT_ENCODER!r} model; it has {listed(list(models)) or 'none'}.")
+        metadata = Message(_first(sections, SectionKind.EMBEDDING_METADATA) or b"")
+        return EncoderBundle(
+            model=read_model(models[_TEXT_ENCODER], limits),
+            embedders=_embedders(models, limits),
+            tokenizer=_tokenizer(sections, limits),
+            frame=(_token(metadata.message(2)), _token(metadata.message(3))),
+        )
 
 
 def is_bundle(source: Source) -> bool:
@@ -100,23 +154,40 @@ def main_model_of(source: str | os.PathLike[str] | bytes, bundle: LanguageBundle
     return bytes(bundle.model.content or b"") if isinstance(source, bytes) else os.path.join(source, MAIN_MODEL)
 
 
-def _from_litertlm(content: memoryview, limits: Limits) -> LanguageBundle:
-    sections = read_sections(content, limits)
-    by_kind = {section.kind: section.content for section in reversed(sections)}
-    tokenizer = None
-    if SectionKind.SENTENCEPIECE in by_kind:
-        tokenizer = TokenizerFile("SentencePiece", by_kind[SectionKind.SENTENCEPIECE])
-    elif SectionKind.ZLIB_TOKENIZER_JSON in by_kind:
-        tokenizer = TokenizerFile("tokenizer.json", _inflated(by_kind[SectionKind.ZLIB_TOKENIZER_JSON], limits))
-    metadata = _read_metadata(by_kind.get(SectionKind.METADATA, b""))
+def _from_litertlm(sections: Sequence[Section], limits: Limits) -> LanguageBundle:
+    stated = _first(sections, SectionKind.METADATA)
+    metadata = Message(stated or b"")
+    type_field = next((number for number in _MODEL_TYPES if metadata.message(6).messages(number)), 0)
+    settings = metadata.message(6).message(type_field)
+    markers = {name: settings.text(number) for name, number in _CALL_FIELDS.get(type_field, {}).items()}
     chat = ChatFormat(
-        start_token=_token(metadata.message(1)) if SectionKind.METADATA in by_kind else None,
+        start_token=None if stated is None else _token(metadata.message(1)),
         stop_tokens=tuple(filter(None, map(_token, metadata.messages(2)))),
         suppressed_tokens=tuple(metadata.message(9).numbers(1)),
         template=metadata.text(7),
         affixes=_affixes(metadata.message(3), prefix_field=1),
+        model_type=_MODEL_TYPES.get(type_field, "generic") if metadata.messages(6) else None,
+        thought_channels=tuple(
+            Channel(channel.text(2), channel.text(3))
+            for channel in metadata.messages(8)
+            if channel.text(2).strip() and (channel.text(1) == "thought" or any(channel.numbers(4)))
+        ),
+        call_markers={name: marker for name, marker in markers.items() if marker},
+        template_writes_calls=any(settings.numbers(13)),
     )
-    return _bundle(models_by_name(sections), tokenizer, chat, limits)
+    return _bundle(models_by_name(sections), _tokenizer(sections, limits), chat, limits)
+
+
+def _first(sections: Sequence[Section], kind: SectionKind) -> memoryview | None:
+    return next((section.content for section in sections if section.kind == kind), None)
+
+
+def _tokenizer(sections: Sequence[Section], limits: Limits) -> TokenizerFile | None:
+    if (content := _first(sections, SectionKind.SENTENCEPIECE)) is not None:
+        return TokenizerFile("SentencePiece", content)
+    if (content := _first(sections, SectionKind.ZLIB_TOKENIZER_JSON)) is not None:
+        return TokenizerFile("tokenizer.json", _inflated(content, limits))
+    return None
 
 
 def _may_be_task(content: memoryview) -> bool:
@@ -174,11 +245,15 @@ def _bundle(
         main = read_model(models[MAIN_MODEL], limits)
     return LanguageBundle(
         model=main,
-        embedders={made: read_model(models[name], limits) for made, name in EMBEDDERS.items() if name in models},
+        embedders=_embedders(models, limits),
         unused_models=tuple(name for name in models if name not in (MAIN_MODEL, *EMBEDDERS.values())),
         tokenizer=tokenizer,
         chat=chat,
     )
+
+
+def _embedders(models: Mapping[str, memoryview], limits: Limits) -> dict[str, Model]:
+    return {made: read_model(models[name], limits) for made, name in EMBEDDERS.items() if name in models}
 
 
 def _token(union: Message) -> Token:

@@ -35,6 +35,7 @@ class SectionKind(IntEnum):
     SENTENCEPIECE = 4
     METADATA = 5
     ZLIB_TOKENIZER_JSON = 6
+    EMBEDDING_METADATA = 8
 
 
 class Section(NamedTuple):

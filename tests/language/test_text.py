@@ -26,11 +26,11 @@ def texts(model, prompt=">", **settings):
 
 def test_each_kind_of_prompt_and_the_start_token_once():
     model = load(saying("ok"))
-    assert model._prompt_tokens("hé", raw=False) == [START, *ids("u:hé"), STOP, *ids(">")]
-    assert model._prompt_tokens(TURNS[:2], raw=False) == [START, *ids("s:S"), STOP, *ids("u:U"), STOP, *ids(">")]
-    assert model._prompt_tokens("{{ 1 }}", raw=False)[3:-2] == ids("{{ 1 }}")
-    assert model._prompt_tokens("hi", raw=True) == model._prompt_tokens("<s>hi", raw=True) == [START, *ids("hi")]
-    assert model._prompt_tokens([9, 8], raw=False) == [9, 8]
+    assert model.tokenize("hé", raw=False) == [START, *ids("u:hé"), STOP, *ids(">")]
+    assert model.tokenize(TURNS[:2], raw=False) == [START, *ids("s:S"), STOP, *ids("u:U"), STOP, *ids(">")]
+    assert model.tokenize("{{ 1 }}", raw=False)[3:-2] == ids("{{ 1 }}")
+    assert model.tokenize("hi", raw=True) == model._prompt_tokens("<s>hi", raw=True) == [START, *ids("hi")]
+    assert model.tokenize([9, 8], raw=False) == [9, 8]
     assert list(model.generate("hello")) == [("o", *ids("o")), ("k", *ids("k"))]
     for prompt, raw, words in (
         (["hi"], False, "a message should be like"),
@@ -105,12 +105,12 @@ def test_a_bare_model_takes_a_tokenizer_file_or_a_folder(tmp_path):
     settings = {"eos_token": {"content": "k"}, "chat_template": [{"name": "default", "template": "1{{ eos_token }}>"}]}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     model = load(scripted("ok"), tokenizer=tmp_path)
-    assert model._prompt_tokens("hi", raw=False) == ids("1k>")
+    assert model.tokenize("hi", raw=False) == ids("1k>")
     assert texts(model) == ["o"]
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [STOP]}))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({**settings, "bos_token": "<s>"}))
     (tmp_path / "chat_template.jinja").write_text("{{ bos_token }}2{{ eos_token }}")
-    assert load(scripted("ok"), tokenizer=tmp_path)._prompt_tokens("hi", raw=False) == [START, *ids("2k")]
+    assert load(scripted("ok"), tokenizer=tmp_path).tokenize("hi", raw=False) == [START, *ids("2k")]
     for content, words in ((b"{", r"tokenizer\.json is damaged, or is neither"), ("{}".encode("utf-16"), "UTF-8")):
         file.write_bytes(content)
         with pytest.raises(ValueError, match=words):
@@ -137,7 +137,7 @@ def test_sentencepiece_with_prefixes_and_suffixes(bundle):
         loaded = load(litertlm({"prefill_decode": model}, metadata, (SectionKind.SENTENCEPIECE, sentencepiece_model())))
     else:
         loaded = load(task(model, sentencepiece_model(), message((6, "<s>"), (5, "</s>"), (17, roles))))
-    assert loaded._prompt_tokens("<b>", raw=False) == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
+    assert loaded.tokenize("<b>", raw=False) == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
     assert "".join(piece.text for piece in loaded.generate("dog")) == " cat é"
     assert loaded._text.tokenizer.decode([START, 319, STOP]) == "<s></s>"
     with pytest.raises(ValueError, match=r"role 'model'.*'assistant'"):
@@ -147,7 +147,7 @@ def test_sentencepiece_with_prefixes_and_suffixes(bundle):
 def test_an_older_task_bundle_that_maps_bytes_to_characters():
     metadata = message((4, START), (7, 1), (8, message((1, "a"), (2, " "), (3, "\n"))))
     model = load(task(scripted("", vocabulary_size=320), sentencepiece_model(), metadata))
-    tokens = model._prompt_tokens("é", raw=False)
+    tokens = model.tokenize("é", raw=False)
     assert tokens == [START, *sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model()).encode("aĠÃ©Ċ")]
     assert model._text.tokenizer.decode(tokens[1:]) == "a é\n"
 

@@ -44,7 +44,7 @@ def step_for_prompt(
     lengths = {step.signature.key: step.length for step in (*layout.prefills.values(), layout.decode)}
     if signature not in lengths:
         raise ValueError(f"signature {signature!r} does not take a prompt; these do: {', '.join(lengths)}")
-    tokens = filler_prompt(model._decoder, None) if prompt is None else model._prompt_tokens(prompt, raw=False)
+    tokens = filler_prompt(model._decoder, None) if prompt is None else model._checked(model.tokenize(prompt))
     return ready_step(model._decoder, tokens, lengths[signature]), len(tokens)
 
 

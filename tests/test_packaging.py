@@ -95,6 +95,7 @@ def test_importing_loads_nothing_heavy():
 def test_the_public_names_are_these():
     assert sorted(featherlite.__all__) == [
         "CompiledModel",
+        "Embedder",
         "Interpreter",
         "Kernel",
         "LanguageModel",

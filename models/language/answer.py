@@ -13,6 +13,7 @@ from .messages import Json
 from .sampling import Sampler, largest, log_probabilities
 from .streaming import Detokenizer, Output, Splitter
 from .text import Text
+from .tokenizers import bytes_of_tokens
 
 if TYPE_CHECKING:
     from .json_schema import JsonConstraint
@@ -21,12 +22,16 @@ Ending = Literal["stop", "max_tokens", "context"]
 CUT_SHORT = "the answer was cut short"
 
 
-class Alternative(NamedTuple):
-    """One of the likeliest tokens at some place in an answer. `text` is None without a tokenizer."""
+class ScoredToken(NamedTuple):
+    """A token that the model could choose at some place in an answer."""
 
-    text: str | None
     token: int
     logprob: float
+    bytes: bytes | None  # its text as UTF-8, which may be a part of a character; None without a tokenizer
+
+    @property
+    def text(self) -> str | None:
+        return None if self.bytes is None else self.bytes.decode(errors="replace")
 
 
 class _TextAndToken(NamedTuple):
@@ -44,10 +49,15 @@ class Piece(_TextAndToken):
     """What the token adds to the model's reasoning."""
     tool_calls: Sequence[Json] = ()
     """The calls that the token completes."""
-    logprob: float | None = None
-    """With `logprobs`, the natural logarithm of the probability that the model gave the token."""
-    alternatives: Sequence[Alternative] = ()
+    scored: ScoredToken | None = None
+    """With `logprobs`, this token in the same form as its alternatives."""
+    alternatives: Sequence[ScoredToken] = ()
     """With `logprobs=K`, the K likeliest tokens at this place, likeliest first."""
+
+    @property
+    def logprob(self) -> float | None:
+        """With `logprobs`, the natural logarithm of the probability that the model gave the token."""
+        return self.scored.logprob if self.scored else None
 
 
 class Answer(Iterator[Piece]):
@@ -165,9 +175,10 @@ class Generation:
         if self.logprobs is None:
             return {}
         scores = log_probabilities(logits)
-        likeliest = largest(scores, self.logprobs).tolist() if self.logprobs else []
-        alternatives = [Alternative(self.text.text_of_token(each), each, float(scores[each])) for each in likeliest]
-        return {"logprob": float(scores[token]), "alternatives": alternatives}
+        tokens = [token, *(largest(scores, self.logprobs).tolist() if self.logprobs else ())]
+        texts = bytes_of_tokens(self.text.tokenizer, tokens) if self.text.tokenizer else [None] * len(tokens)
+        scored, *alternatives = map(ScoredToken, tokens, scores[tokens].tolist(), texts)
+        return {"scored": scored, "alternatives": alternatives}
 
     def _piece(self, token: int, output: Output, scores: Json) -> Piece:
         piece = Piece(output.text if self.text.tokenizer else None, token)

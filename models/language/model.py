@@ -23,7 +23,7 @@ from .messages import Json, Message, Tool, checked_tools
 from .sampling import Sampler, require_count
 from .steps import Embedder
 from .streaming import Splitter
-from .text import Text
+from .text import PromptTooLongError, Text
 
 if TYPE_CHECKING:
     from .json_schema import JsonConstraint, Vocabulary
@@ -191,7 +191,7 @@ class LanguageModel:
     def _checked(self, token_ids: Any) -> list[int]:
         """Token ids that fit in the context."""
         if _is_list(token_ids) and len(token_ids) > self.context_length:
-            raise ValueError(
+            raise PromptTooLongError(
                 f"the prompt has {len(token_ids)} tokens, and the model's context holds {self.context_length}. "
                 "Shorten it, or export the model with a longer cache."
             )

@@ -13,7 +13,7 @@ _LARGEST_PENALTY = 1e6  # so that no logit overflows
 
 
 class Sampler:
-    """Takes the likeliest token, unless a temperature above 0, `top_k` or `top_p` is given. They apply in that order."""
+    """Takes the likeliest token, unless a temperature above 0, `top_k` or `top_p` is given. They apply in order."""
 
     def __init__(
         self,
@@ -25,9 +25,7 @@ class Sampler:
     ) -> None:
         penalty = 1.0 if repetition_penalty is None else repetition_penalty
         if not (isinstance(penalty, Real) and 1 / _LARGEST_PENALTY <= penalty <= _LARGEST_PENALTY):
-            raise ValueError(
-                f"repetition_penalty should be from {1 / _LARGEST_PENALTY:g} to {_LARGEST_PENALTY:g}, and is {penalty!r}"
-            )
+            raise ValueError(f"repetition_penalty should be a positive number, such as 1.1, and is {penalty!r}")
         if temperature is not None and not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
             raise ValueError(f"temperature should be a number of at least 0, and is {temperature!r}")
         if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):

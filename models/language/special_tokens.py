@@ -23,8 +23,8 @@ _NEVER = "(?!)"
 class SpecialTokens:
     """A tokenizer's special tokens, and those of its added tokens that look like markup.
 
-    Gemma's turns and Qwen's tool calls are marked by tokens of the second kind. But Gemma also has tokens for HTML tags,
-    which are ordinary text. So one that looks like an HTML tag counts only if it is in `chat_format`.
+    Gemma's turns and Qwen's tool calls are marked by tokens of the second kind. But Gemma also has tokens for HTML
+    tags, which are ordinary text. So a token that looks like an HTML tag counts only if `chat_format` has it.
     """
 
     def __init__(self, tokenizer: Tokenizer, chat_format: str = "") -> None:

@@ -9,14 +9,18 @@ from ...system.caching import cached_property
 from .messages import Json, Message, checked_messages
 from .prompts import PromptWriter
 from .special_tokens import SpecialTokens
-from .tokenizers import TEXT_EXTRA, Tokenizer, bytes_of_tokens, load_tokenizer
+from .tokenizers import TEXT_EXTRA, Tokenizer, load_tokenizer
 from .tool_calls import call_syntax
 
 _USUAL_STOP_TOKENS = ("<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "</s>", "<eos>", "<end_of_turn>")
-_LONGEST_TOKEN = 256  # characters
+LONGEST_TOKEN = 256  # characters
 _GEMMA_3_TURN = "<start_of_turn>", 105  # LiteRT-LM knows Gemma 3 by this token, in a bundle that states no type
 _USUAL_THOUGHT = Channel("<think>", "</think>")
 _LONGEST_THOUGHT_START = 32  # tokens
+
+
+class PromptTooLongError(ValueError):
+    """A prompt does not fit in the model's context."""
 
 
 class Text:
@@ -54,9 +58,6 @@ class Text:
         if isinstance(token, str):
             return token
         return self.tokenizer.decode(token) if self.tokenizer else " ".join(f"#{number}" for number in token)
-
-    def text_of_token(self, token: int) -> str | None:
-        return bytes_of_tokens(self.tokenizer, [token])[0].decode(errors="replace") if self.tokenizer else None
 
     def encode(self, text: str, raw: bool) -> list[int]:
         """The tokens of a text that gets no template. Only a `raw` one can hold special tokens."""
@@ -113,11 +114,11 @@ class Text:
 
     @property
     def _most_characters(self) -> int:
-        return self._context_length * _LONGEST_TOKEN
+        return self._context_length * LONGEST_TOKEN
 
     def _check(self, text: str) -> None:
         if len(text) > self._most_characters:
-            raise ValueError(
+            raise PromptTooLongError(
                 f"the prompt has more than {self._most_characters} characters, and the model's context holds "
                 f"{self._context_length} tokens. Shorten it."
             )
@@ -130,11 +131,7 @@ class Text:
     @cached_property
     def start_tokens(self) -> list[int]:
         tokenizer, start = self.require_tokenizer(), self._chat.start_token
-        if start is None:
-            return tokenizer.frame()[0]
-        if isinstance(start, tuple):
-            return list(start)
-        return tokenizer.encode(start) if (token := tokenizer.token_named(start)) is None else [token]
+        return tokenizer.frame()[0] if start is None else tokens_of(tokenizer, start)
 
     @cached_property
     def _token_names(self) -> dict[str, str]:
@@ -161,6 +158,13 @@ class Text:
             if len(sequence) > 1 and (text := tokenizer.decode(sequence)):
                 self.stop_sequences.remove(sequence)
                 self.stop_strings.append(text)
+
+
+def tokens_of(tokenizer: Tokenizer, stated: Token) -> list[int]:
+    """The ids of a start or end token, which a bundle gives as ids, as a name, or as any text."""
+    if isinstance(stated, tuple):
+        return list(stated)
+    return tokenizer.encode(stated) if (token := tokenizer.token_named(stated)) is None else [token]
 
 
 def require_unicode(text: str, name: str) -> None:

@@ -11,10 +11,12 @@ from .schema import Limits
 if TYPE_CHECKING:
     from .interpreter.litert.compiled_model import CompiledModel
     from .interpreter.litert.tensor_buffer import TensorBuffer
+    from .models.language.embedding import Embedder
     from .models.language.model import LanguageModel
 else:
     _IMPORTED_ON_USE = {
         "CompiledModel": ".interpreter.litert.compiled_model",
+        "Embedder": ".models.language.embedding",
         "LanguageModel": ".models.language.model",
         "TensorBuffer": ".interpreter.litert.tensor_buffer",
     }
@@ -28,6 +30,7 @@ else:
 
 __all__ = [
     "CompiledModel",
+    "Embedder",
     "Interpreter",
     "Kernel",
     "LanguageModel",

@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 from ..output.plain import explain
-from . import batch, bench, chat, compare, devices, evaluate, inspect, run
+from . import batch, bench, chat, compare, devices, evaluate, inspect, run, serve
 from .terminal import remark
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
     "run": run.command,
     "chat": chat.command,
+    "serve": serve.command,
     "inspect": inspect.command,
     "bench": bench.command,
     "compare": compare.command,

@@ -10,7 +10,8 @@ from typing import Any
 from ...kernels import Rounding
 from ...models.files import File, naming
 from ...models.settings import Settings
-from .generating import Generation, reply_to
+from ...schema.bundles.language import EncoderBundleError
+from .generating import Generation, engine_arguments, reply_to
 from .terminal import counted, milliseconds, remark, say, show_json, table
 
 
@@ -21,6 +22,7 @@ def answer_prompt(
     generation: Generation,
     *,
     raw: bool,
+    logprobs: int | None,
     bench: bool,
     as_json: bool,
     backend: str | None,
@@ -32,11 +34,20 @@ def answer_prompt(
     for name, value in others.items():
         if value != getattr(Settings, name, None):
             raise ValueError(f"--{name.replace('_', '-')} does not apply when a language model answers a prompt")
+    if logprobs is not None and not as_json:
+        raise ValueError("--logprobs are printed only as JSON. Add --json.")
     prompt = _prompt(words, token_ids, generation, raw)
+    engine: dict[str, Any] = {"backend": backend, "threads": threads, "rounding": rounding, "registry": registry}
     started = time.perf_counter()
-    model = generation.load(path, backend, threads, rounding, registry)
+    try:
+        model = generation.load(path, **engine)
+    except EncoderBundleError:
+        if not isinstance(prompt, str) or raw or bench or generation != Generation(tokenizer=generation.tokenizer):
+            raise
+        _show_embedding(path, prompt, generation.tokenizer, as_json, engine)
+        return
     load_ms = (time.perf_counter() - started) * 1000
-    reply = reply_to(model, prompt, generation, raw, is_shown=not as_json)
+    reply = reply_to(model, prompt, generation, raw, logprobs, is_shown=not as_json)
     if as_json:
         show_json({**vars(reply), "load_ms": load_ms})
     elif bench:
@@ -51,6 +62,16 @@ def answer_prompt(
         table(rows, "<<")
     if reply.ending == "interrupt":
         raise KeyboardInterrupt
+
+
+def _show_embedding(path: str, text: str, tokenizer: str | None, as_json: bool, engine: dict[str, Any]) -> None:
+    from ...models.language.embedding import Embedder
+
+    vector = Embedder(path, tokenizer=tokenizer, **engine_arguments(**engine)).embed(text)
+    if as_json:
+        show_json({"embedding": vector.tolist()})
+    else:
+        say(" ".join(map(str, vector)))
 
 
 def _prompt(

@@ -31,6 +31,14 @@ def command(
     as_json: AsJson = False,
     raw: Annotated[bool, Option("--raw", help="Skip the chat template.", rich_help_panel="Generating text")] = False,
     token_ids: TokenIds = None,
+    logprobs: Annotated[
+        int | None,
+        Option(
+            metavar="K",
+            help="With --json, give each token's log probability and its K likeliest alternatives.",
+            rich_help_panel="Generating text",
+        ),
+    ] = None,
     **settings: Any,
 ) -> None:
     """Run a model on pictures, videos, sounds, tables or arrays, and print what it found.
@@ -38,9 +46,9 @@ def command(
     Several files, a folder, or a table's rows are successive frames. A language model takes a prompt in their place.
     """
     generation = Generation.taken_from(settings)
-    is_generating = generation != Generation() or raw or token_ids
+    is_generating = generation != Generation() or raw or token_ids or logprobs is not None
     if is_generating or (settings["signature"] is None and is_bundle(model)):
-        flags: dict[str, Any] = {"raw": raw, "bench": bench, "as_json": as_json, "output": output}
+        flags: dict[str, Any] = {"raw": raw, "logprobs": logprobs, "bench": bench, "as_json": as_json, "output": output}
         answer_prompt(model, inputs or (), cast(list[int] | None, token_ids), generation, **flags, **settings)
         return
     rows: list[object] = []

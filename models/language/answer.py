@@ -116,7 +116,6 @@ class Generation:
     sampler: Sampler
     splitter: Splitter
     constraint: "JsonConstraint | None"
-    opening: Sequence[int]  # tokens that the answer must begin with
     suppressed: list[int]
     logprobs: int | None
     max_tokens: int | None
@@ -156,10 +155,7 @@ class Generation:
         return "context" if len(tokens) > self.context_length else None
 
     def _choose(self, logits: Array, tokens: list[int]) -> int:
-        made = tokens[len(self.prompt) :]
-        if len(made) < len(self.opening):
-            return self.opening[len(made)]
-        logits = self.sampler.penalized(logits, made)
+        logits = self.sampler.penalized(logits, tokens[len(self.prompt) :])
         if self.suppressed:
             logits = logits.copy()
             logits[self.suppressed] = -np.inf

@@ -11,7 +11,7 @@ import numpy as np
 from ...interpreter import GraphHandle, Runner, Runtime, quantization_of
 from ...kernels import Registry, Rounding
 from ...kernels.arithmetic.quantization import dequantize
-from ...schema import Array, Limits, ModelError, Signature, default_limits, dtype_of
+from ...schema import Array, Limits, ModelError, Shape, Signature, default_limits, dtype_of
 from ...schema.bundles.language import EMBEDDERS, ChatFormat, load_encoder
 from ...schema.bundles.sources import Source, errors_naming
 from . import steps
@@ -132,30 +132,23 @@ class _Encoder:
 
     def __init__(self, runtime: Runtime, signature: Signature, lookups: Mapping[str, steps.Embedder]) -> None:
         specs = runtime.model.subgraphs[signature.subgraph].tensors
-        roles = [
-            next((role for pattern, role in _ROLES.items() if re.search(pattern, name.lower())), "")
-            for name in signature.inputs
-        ]
-        indices = list(signature.inputs.values())
+        names = sorted(signature.inputs)
+        roles = list(map(_role_of, names))
         self._has_names = any(roles)
         if not self._has_names:  # as args_0 and args_1
-            roles = list(_ROLES_IN_ORDER[: len(indices)])
-            indices = [signature.inputs[name] for name in sorted(signature.inputs)]
-        self._inputs = {role: (index, specs[index]) for role, index in zip(roles, indices, strict=False) if role}
-        first = self._inputs.get("tokens") or self._inputs.get("embeddings")
-        if not first or len(self._inputs) < len(indices) or (self._inputs.keys() & EMBEDDERS.keys()) - lookups.keys():
+            roles = list(_ROLES_IN_ORDER)
+        indices = {role: signature.inputs[name] for role, name in zip(roles, names, strict=False) if role}
+        self._inputs = {role: (index, specs[index]) for role, index in indices.items()}
+        shape: Shape = ()
+        if "tokens" in indices and specs[indices["tokens"]].type in ("int32", "int64"):
+            shape = specs[indices["tokens"]].shape
+        elif "embeddings" in indices and indices.keys() & EMBEDDERS.keys() <= lookups.keys():
+            shape = specs[indices["embeddings"]].shape[:-1]
+        if len(indices) < len(names) or len(shape) not in (1, 2) or shape[-1] < 2 or min(shape) < 1:
+            found = (f"{name!r} {specs[k].type}{list(specs[k].shape)}" for name, k in signature.inputs.items())
             raise ModelError(
-                f"a text encoder takes token ids, and perhaps a mask and segment ids. This takes {list(signature.inputs)}."
-            )
-        shape = first[1].shape if "tokens" in self._inputs else first[1].shape[:-1]
-        if (
-            len(shape) not in (1, 2)
-            or shape[-1] < 2
-            or min(shape) < 1
-            or ("tokens" in self._inputs and first[1].type not in ("int32", "int64"))
-        ):
-            raise ModelError(
-                f"a text encoder takes integer token ids of a fixed length. This takes {first[1].type}{list(first[1].shape)}."
+                "a text encoder takes token ids of a fixed length, and perhaps a mask and segment ids. "
+                f"This model takes {', '.join(found):.300}."
             )
         self.batch, self.length = (1, *shape)[-2:]
         pooled = [
@@ -196,12 +189,16 @@ class _Encoder:
         """Inputs without names are taken in the usual order. If that is right, the padding's id makes no difference."""
         if self._has_names or "mask" not in self._inputs:
             return
-        usual, other = (self.run([row], each) for each in (padding, padding ^ 1))
+        usual, other = (self.run([row], each) for each in (padding, max(row)))
         if not np.linalg.norm(usual - other) <= _PADDING_TOLERANCE * np.linalg.norm(usual):
             raise ModelError(
                 "this model's inputs have no telling names, and are not token ids, a mask and segment ids in that "
                 "order. Export it with the names input_ids and attention_mask."
             )
+
+
+def _role_of(name: str) -> str:
+    return next((role for pattern, role in _ROLES.items() if re.search(pattern, name.lower())), "")
 
 
 def _encoders_of(runtime: Runtime, lookups: Mapping[str, steps.Embedder]) -> list[_Encoder]:

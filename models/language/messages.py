@@ -48,7 +48,7 @@ def _message(given: object, called: dict[str, str]) -> Json:
         raise ValueError(f"a message should be like {{'role': 'user', 'content': 'Hello'}}, not {given!r:.80}")
     if given["role"] not in _ROLES:
         raise ValueError(f"there is no role {given['role']!r:.40}. Use 'system', 'user', 'assistant' or 'tool'.")
-    message = {key: value for key, value in given.items() if value is not None} | {"role": _ROLES[given["role"]]}
+    message: Json = {key: value for key, value in given.items() if value is not None} | {"role": _ROLES[given["role"]]}
     if calls := message.pop("tool_calls", None):
         if message["role"] != "assistant" or not isinstance(calls, list | tuple):
             raise ValueError("tool_calls should be a list, in a message of the assistant")
@@ -58,7 +58,7 @@ def _message(given: object, called: dict[str, str]) -> Json:
         if not calls:
             raise ValueError("it has no 'content'")
     elif message["role"] == "tool":
-        message["content"] = _tool_parts(message["content"], called.get(str(message.get("tool_call_id"))))
+        message["content"] = _tool_parts(message, called.get(str(message.get("tool_call_id"))))
     else:
         message["content"] = _text_parts(message["content"])
     return message
@@ -84,13 +84,14 @@ def _text_parts(content: Any) -> list[Json]:
     return [text_part(part["text"]) for part in parts]
 
 
-def _tool_parts(content: Any, name: str | None) -> list[Json]:
-    """`name` is that of the function whose call the message refers to, if it refers to one."""
+def _tool_parts(message: Json, called: str | None) -> list[Json]:
+    """`called` is the function whose call the message refers to, if it refers to one."""
+    content, name = message["content"], called or message.get("name")
     parts = content if isinstance(content, list | tuple) and content else [content]
     if all(map(_is_response_part, parts)):
         return [{**part, "type": "tool_response"} for part in parts]
     if isinstance(content, str) or all(map(_is_text_part, parts)):
-        if name is None:
+        if called is None:
             return _text_parts(content)
         content = text_of({"content": _text_parts(content)})
     return [{"type": "tool_response", **({"name": name} if name else {}), "response": content}]

@@ -110,22 +110,19 @@ class LanguageModel:
         sampler = Sampler(temperature, top_k, top_p, seed, repetition_penalty)
         require_count("max_tokens", max_tokens, least=0)
         require_count("logprobs", logprobs, least=0)
-        tokens = self._checked(self.tokenize(prompt, raw, thinking=thinking, tools=tools))
-        if not tokens:
+        tokens, channels = self.tokenize(prompt, raw, thinking=thinking, tools=tools), self._text.channels
+        if schema is not None and thinking and channels and not self._text.open_channel(tokens):
+            # The schema would not let the model start a thought by itself.
+            tokens += self._text.require_tokenizer().encode(channels[0].start)
+        if not self._checked(tokens):
             raise ValueError("the prompt is empty. Give at least one token.")
-        splitter = self._splitter(tokens, stop, checked_tools(tools), is_json=schema is not None)
-        constraint = None if schema is None else self._constraint(schema)
-        # A schema would not let the model start a thought by itself.
-        must_start_thought = constraint and thinking and splitter.channels and not splitter.open_channel
-        start = splitter.channels[0].start if must_start_thought else ""
         generation = Generation(
             prompt=tokens,
             open_sequence=partial(self._decoder.sequence, draft=draft),
             text=self._text,
             sampler=sampler,
-            splitter=splitter,
-            constraint=constraint,
-            opening=self._in_vocabulary(self._text.require_tokenizer().encode(start)) if start else (),
+            splitter=self._splitter(tokens, stop, checked_tools(tools), is_json=schema is not None),
+            constraint=None if schema is None else self._constraint(schema),
             suppressed=self._suppressed,
             logprobs=logprobs,
             max_tokens=max_tokens,

@@ -24,11 +24,11 @@ class Sampler:
         repetition_penalty: float | None = None,
     ) -> None:
         penalty = 1.0 if repetition_penalty is None else repetition_penalty
-        if not (isinstance(penalty, Real) and 1 / _LARGEST_PENALTY <= penalty <= _LARGEST_PENALTY):
+        if not (_is_number(penalty) and 1 / _LARGEST_PENALTY <= penalty <= _LARGEST_PENALTY):
             raise ValueError(f"repetition_penalty should be a positive number, such as 1.1, and is {penalty!r}")
-        if temperature is not None and not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        if temperature is not None and not (_is_number(temperature) and 0 <= temperature < math.inf):
             raise ValueError(f"temperature should be a number of at least 0, and is {temperature!r}")
-        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        if top_p is not None and not (_is_number(top_p) and 0 < top_p <= 1):
             raise ValueError(f"top_p should be above 0 and at most 1, and is {top_p!r}")
         require_count("top_k", top_k, least=1)
         require_count("seed", seed, least=0)
@@ -60,6 +60,10 @@ class Sampler:
             tokens, weights = tokens[nucleus], weights[nucleus]
         totals = weights.cumsum()
         return int(tokens[totals.searchsorted((1 - self._random.random()) * totals[-1])])
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real)
 
 
 def require_count(name: str, value: object, least: int) -> None:

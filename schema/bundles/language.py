@@ -121,7 +121,7 @@ def load_encoder(source: Source, limits: Limits) -> EncoderBundle:
         models = models_by_name(sections)
         if _TEXT_ENCODER not in models:
             raise ModelError(f"this bundle has no {_TEXT_ENCODER!r} model; it has {listed(list(models)) or 'none'}.")
-        metadata = Message(_first(sections, SectionKind.EMBEDDING_METADATA) or b"")
+        metadata = _read_metadata(_first(sections, SectionKind.EMBEDDING_METADATA) or b"")
         return EncoderBundle(
             model=read_model(models[_TEXT_ENCODER], limits),
             embedders=_embedders(models, limits),
@@ -156,8 +156,8 @@ def main_model_of(source: str | os.PathLike[str] | bytes, bundle: LanguageBundle
 
 def _from_litertlm(sections: Sequence[Section], limits: Limits) -> LanguageBundle:
     stated = _first(sections, SectionKind.METADATA)
-    metadata = Message(stated or b"")
-    type_field = next((number for number in _MODEL_TYPES if metadata.message(6).messages(number)), 0)
+    metadata = _read_metadata(stated or b"")
+    type_field = next((number for number in _MODEL_TYPES if number in metadata.message(6)), 0)
     settings = metadata.message(6).message(type_field)
     markers = {name: settings.text(number) for name, number in _CALL_FIELDS.get(type_field, {}).items()}
     chat = ChatFormat(
@@ -166,7 +166,7 @@ def _from_litertlm(sections: Sequence[Section], limits: Limits) -> LanguageBundl
         suppressed_tokens=tuple(metadata.message(9).numbers(1)),
         template=metadata.text(7),
         affixes=_affixes(metadata.message(3), prefix_field=1),
-        model_type=_MODEL_TYPES.get(type_field, "generic") if metadata.messages(6) else None,
+        model_type=_MODEL_TYPES.get(type_field, "generic") if 6 in metadata else None,
         thought_channels=tuple(
             Channel(channel.text(2), channel.text(3))
             for channel in metadata.messages(8)

@@ -120,22 +120,27 @@ METADATA = message((1, message((2, "<s>"))), (2, message((1, message((1, 2))))),
 
 
 def litertlm(
-    models: Mapping[str, bytes], metadata: bytes = METADATA, tokenizer: tuple[SectionKind, bytes] | None = None
+    models: Mapping[str, bytes],
+    metadata: bytes = METADATA,
+    tokenizer: tuple[SectionKind, bytes] | None = None,
+    alignment: int = _SECTION_ALIGNMENT,
 ) -> bytes:
     """`models` go by type, such as "prefill_decode". The default tokenizer is `tokenizer_json`."""
     kind, content = tokenizer or (SectionKind.ZLIB_TOKENIZER_JSON, deflated(tokenizer_json()))
-    sections = [(SectionKind.METADATA, "", metadata), (kind, "", content)]
+    metadata_kind = SectionKind.EMBEDDING_METADATA if "text_encoder" in models else SectionKind.METADATA
+    sections = [(metadata_kind, "", metadata), (kind, "", content)]
     sections += [(SectionKind.MODEL, f"tf_lite_{name}", model) for name, model in models.items()]
     out, objects, body = TableWriter(LAYOUTS), [], b""
     header_end = _HEADER_BYTES_A_SECTION * (len(sections) + 1)
+    body_start = header_end + -header_end % alignment
     for kind, model_type, content in sections:
-        value, begin = out.table("StringValue", value=model_type), header_end + len(body)
+        value, begin = out.table("StringValue", value=model_type), body_start + len(body)
         items = [out.table("KeyValuePair", key="model_type", kind=STRING_VALUE, value=value)] if model_type else None
         objects.append(out.table("SectionObject", items=items, begin=begin, end=begin + len(content), kind=kind))
-        body += content + bytes(-len(content) % _SECTION_ALIGNMENT)
+        body += content + bytes(-len(content) % alignment)
     root = out.table("LiteRTLMMetaData", sections=out.table("SectionMetadata", objects=objects))
     header = PREAMBLE.pack(MAGIC, MAJOR_VERSION, 0, 0, header_end) + out.finish(root, bytes(4))
-    return header.ljust(header_end, b"\0") + body
+    return header.ljust(body_start, b"\0") + body
 
 
 def deflated(content: bytes) -> bytes:

@@ -8,9 +8,22 @@ from featherlite import commands
 from featherlite.models.language.steps import Step
 from featherlite.schema import write_model
 from featherlite.tools.cli import run_model
+from featherlite.tools.cli.generating import Generation
 from fuzzing.language import TinyLanguageModel, embedder, litertlm, tokenizer_json
 from support.commands import cli, save
-from support.language import START, STOP, ids, record_runs, saying, scripted
+from support.language import (
+    PARTS_TEMPLATE,
+    START,
+    STOP,
+    THOUGHT_CHANNEL,
+    TOOL,
+    chat_model,
+    ids,
+    recite,
+    record_runs,
+    saying,
+    scripted,
+)
 from support.tiny_graphs import chain
 
 pytest.importorskip("tokenizers")
@@ -152,3 +165,47 @@ def test_bench_gives_rates_ops_and_memory(with_embedder):
     printed = cli("bench", with_embedder, "--runs", 1, "--warmups", 0).out
     assert all(words in printed for words in ("tokens/s", "prefill_4:", "decode:", "attention", "the cache takes"))
     assert "from 1 to 23" in cli("bench", with_embedder, "--prompt", 24).err
+
+
+@pytest.fixture
+def reciting(monkeypatch):
+    """Makes the commands load a model that gives this answer. Returns its record."""
+
+    def use(text, **settings):
+        model = chat_model((7, PARTS_TEMPLATE), THOUGHT_CHANNEL, **settings)
+        monkeypatch.setattr(Generation, "load", lambda *_, **engine: model)
+        return recite(model, text)
+
+    return use
+
+
+def test_thoughts_go_to_standard_error_and_are_not_fed_back(bundle, reciting, monkeypatch):
+    record = reciting("T</think>A")
+    type_in(monkeypatch, b"1\n2\n")
+    assert cli("chat", bundle, "--thinking") == (0, "A\nA\n", "T\nT\n")
+    assert record.prompts[1] == "user:1</s>assistant:A</s>user:2</s><think>"
+    result = json.loads(cli("run", bundle, "hi", "--thinking", "--json", "--logprobs", 1).out)
+    assert (result["thought"], result["text"], result["logprobs"][0]["alternatives"][0]["text"]) == ("T", "A", "T")
+    assert cli("run", bundle, "hi", "--no-thinking", "--no-draft").status == 0
+    assert record.prompts[-1].endswith("<think></think>")
+
+
+def test_tools_a_schema_and_a_penalty_as_flags(bundle, reciting, monkeypatch, tmp_path):
+    call = '{"name": "get", "arguments": {}}'
+    record = reciting(f"<tool_call>{call}</tool_call>" * 2)
+    tools, schema = save(tmp_path / "t.json", json.dumps([TOOL]).encode()), save(tmp_path / "s.json", b'{"const": 7}')
+    type_in(monkeypatch, b"1\nx\ny\n")
+    assert cli("chat", bundle, "--tools", tools).out == f"{call}\n" * 4
+    assert record.prompts[1].endswith("</tool_call></s>tool:x</s>tool:y</s>")
+    assert cli("run", bundle, "hi", "--schema", schema).out == "7\n"
+    assert "repetition_penalty should be" in cli("run", bundle, "hi", "--repetition-penalty", 0).err
+    assert "Add --json" in cli("run", bundle, "hi", "--logprobs", 1).err
+
+
+def test_chat_drops_the_oldest_turns_when_the_context_is_full(bundle, reciting, monkeypatch):
+    record = reciting("A", context_length=64)
+    type_in(monkeypatch, b"1\n2\n3\n4\n" + b"5" * 70)
+    printed = cli("chat", bundle, "--system", "S")
+    assert printed.out == "A\n" * 4 and printed.err.count("the oldest 1 turn had to be dropped") == 2
+    assert record.prompts[3] == "system:S</s>user:3</s>assistant:A</s>user:4</s>"
+    assert printed.status == 1 and "context holds 64" in printed.err

@@ -26,16 +26,16 @@ def texts(model, prompt=">", **settings):
 
 def test_each_kind_of_prompt_and_the_start_token_once():
     model = load(saying("ok"))
-    assert model.tokenize("hé", raw=False) == [START, *ids("u:hé"), STOP, *ids(">")]
-    assert model.tokenize(TURNS[:2], raw=False) == [START, *ids("s:S"), STOP, *ids("u:U"), STOP, *ids(">")]
-    assert model.tokenize("{{ 1 }}", raw=False)[3:-2] == ids("{{ 1 }}")
-    assert model.tokenize("hi", raw=True) == model._prompt_tokens("<s>hi", raw=True) == [START, *ids("hi")]
-    assert model.tokenize([9, 8], raw=False) == [9, 8]
+    assert model.tokenize("hé") == [START, *ids("u:hé"), STOP, *ids(">")]
+    assert model.tokenize(TURNS[:2]) == [START, *ids("s:S"), STOP, *ids("u:U"), STOP, *ids(">")]
+    assert model.tokenize("{{ 1 }}")[3:-2] == ids("{{ 1 }}")
+    assert model.tokenize("hi", raw=True) == model.tokenize("<s>hi", raw=True) == [START, *ids("hi")]
+    assert model.tokenize([9, 8]) == [9, 8]
     assert list(model.generate("hello")) == [("o", *ids("o")), ("k", *ids("k"))]
     for prompt, raw, words in (
         (["hi"], False, "a message should be like"),
         ([("user", "hi")], False, "a message should be like"),
-        ([{"role": "user", "content": [{"type": "image"}]}], False, "content is one string"),
+        ([{"role": "user", "content": [{"type": "image"}]}], False, "Pictures and sound are not supported"),
         (TURNS, True, "raw=True"),
         ("x" * 100, False, "has 105 tokens.*holds 64"),
         ("x" * 10**6, False, "more than 16384 characters.*holds 64"),
@@ -102,15 +102,16 @@ def test_a_bare_model_takes_a_tokenizer_file_or_a_folder(tmp_path):
     assert [piece.text for piece in model.generate("hi>")] == ["o", "k"]
     with pytest.raises(ValueError, match="no chat template"):
         model.generate(TURNS)
-    settings = {"eos_token": {"content": "k"}, "chat_template": [{"name": "default", "template": "1{{ eos_token }}>"}]}
+    template = "{{ messages[0].content }}{{ eos_token }}>"
+    settings = {"eos_token": {"content": "k"}, "chat_template": [{"name": "default", "template": template}]}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     model = load(scripted("ok"), tokenizer=tmp_path)
-    assert model.tokenize("hi", raw=False) == ids("1k>")
+    assert model.tokenize("hi") == ids("hik>")
     assert texts(model) == ["o"]
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [STOP]}))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({**settings, "bos_token": "<s>"}))
-    (tmp_path / "chat_template.jinja").write_text("{{ bos_token }}2{{ eos_token }}")
-    assert load(scripted("ok"), tokenizer=tmp_path).tokenize("hi", raw=False) == [START, *ids("2k")]
+    (tmp_path / "chat_template.jinja").write_text("{{ bos_token }}{{ messages[0].content }}{{ eos_token }}")
+    assert load(scripted("ok"), tokenizer=tmp_path).tokenize("hi") == [START, *ids("hik")]
     for content, words in ((b"{", r"tokenizer\.json is damaged, or is neither"), ("{}".encode("utf-16"), "UTF-8")):
         file.write_bytes(content)
         with pytest.raises(ValueError, match=words):
@@ -137,7 +138,7 @@ def test_sentencepiece_with_prefixes_and_suffixes(bundle):
         loaded = load(litertlm({"prefill_decode": model}, metadata, (SectionKind.SENTENCEPIECE, sentencepiece_model())))
     else:
         loaded = load(task(model, sentencepiece_model(), message((6, "<s>"), (5, "</s>"), (17, roles))))
-    assert loaded.tokenize("<b>", raw=False) == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
+    assert loaded.tokenize("<b>") == [START, *library.encode("the <b>"), STOP, *library.encode("on")]
     assert "".join(piece.text for piece in loaded.generate("dog")) == " cat é"
     assert loaded._text.tokenizer.decode([START, 319, STOP]) == "<s></s>"
     with pytest.raises(ValueError, match=r"role 'model'.*'assistant'"):
@@ -147,7 +148,7 @@ def test_sentencepiece_with_prefixes_and_suffixes(bundle):
 def test_an_older_task_bundle_that_maps_bytes_to_characters():
     metadata = message((4, START), (7, 1), (8, message((1, "a"), (2, " "), (3, "\n"))))
     model = load(task(scripted("", vocabulary_size=320), sentencepiece_model(), metadata))
-    tokens = model.tokenize("é", raw=False)
+    tokens = model.tokenize("é")
     assert tokens == [START, *sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model()).encode("aĠÃ©Ċ")]
     assert model._text.tokenizer.decode(tokens[1:]) == "a é\n"
 
@@ -156,7 +157,7 @@ def test_an_older_task_bundle_that_maps_bytes_to_characters():
 def test_a_task_bundle_with_a_template_for_the_user_alone_closes_the_answers_too(suffix, end):
     metadata = message((5, "<eos>"), (5, "</s>"), (8, message((2, "me:"), (3, suffix))))
     model = load(task(scripted("", vocabulary_size=320), sentencepiece_model(), metadata))
-    assert model._text.render([*TURNS[1:], TURNS[1]]) == f"me:U{suffix}A{end}me:U{suffix}"
+    assert model.tokenize([*TURNS[1:], TURNS[1]]) == model.tokenize(f"me:U{suffix}A{end}me:U{suffix}", raw=True)
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ def _server(arguments: argparse.Namespace) -> Iterator[tuple[int, int]]:
     with tempfile.TemporaryDirectory() as home:
         environment = dict(os.environ)
         if arguments.peer:
-            environment["HOME"] = home  # it keeps its models and its settings there
+            environment["LITERT_LM_DIR"] = home  # where it keeps its models
             subprocess.run([arguments.peer, "import", arguments.bundle, "m"], env=environment, check=True)
             (settings := Path(home, "config.json")).write_text(
                 json.dumps({"default": {"cpu_thread_count": arguments.threads}})

@@ -163,7 +163,8 @@ class Generation:
             return self.sampler.pick(logits)
         if self.splitter.open_channel:
             return self.sampler.pick(self.constraint.without_stops(logits))
-        token = self.sampler.pick(self.constraint.restrict(logits))
+        end = min(self.context_length + 1, len(self.prompt) + (self.max_tokens or self.context_length))
+        token = self.sampler.pick(self.constraint.restrict(logits, room=end - len(tokens)))
         self.constraint.accept(token)
         return token
 

@@ -192,6 +192,17 @@ def test_with_a_schema_a_thought_is_opened_for_a_model_that_would_do_that_itself
     assert record.prompts == ["hi<think>"]
 
 
+def test_a_model_cannot_go_on_with_digits_or_spaces_for_ever(model):
+    def answer(said, schema, max_tokens=None):
+        recite(model, said)
+        return read(model.generate("hi", max_tokens, schema=schema))[1]
+
+    assert answer("1" * 99, {"type": "integer"}) == "1" * 20
+    assert answer("[" + " " * 99, {"const": [7]}) == "[" + " " * 32 + "7" + " " * 32 + "]"
+    assert answer("[" + " " * 99, {"const": [7]}, max_tokens=5) == "[7]"
+    assert json.loads(answer(json.dumps('"' + "1" * 30), {"type": "string"})) == '"' + "1" * 30
+
+
 def test_json_that_is_cut_short_comes_with_a_warning(model):
     with pytest.warns(RuntimeWarning, match="JSON is incomplete"):
         list(model.generate("hi", 2, schema=SCHEMA))

@@ -91,6 +91,7 @@ def test_a_bundle_with_only_a_text_encoder_embeds_the_prompt_of_run(tmp_path):
         LanguageModel(path)
 
 
+@pytest.mark.thorough
 def test_litert_lm_gives_the_same_vector(tmp_path):
     litert_lm = pytest.importorskip("litert_lm")
     path = save(tmp_path / "m.litertlm", encoder_bundle(alignment=1 << 14))

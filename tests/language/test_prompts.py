@@ -92,6 +92,7 @@ def test_the_prompt_for_each_kind_of_bundle(case):
     assert prompt_of(chat_model(*fields), messages, **settings) == want
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("case", CASES)
 def test_litert_lm_gives_those_prompts(case, tmp_path):
     litert_lm = pytest.importorskip("litert_lm")

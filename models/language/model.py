@@ -211,15 +211,7 @@ class LanguageModel:
             raise ValueError("a schema decides the whole answer, so it cannot be combined with stop or tools")
         if stops:
             self._text.require_tokenizer()
-        return Splitter(
-            stops=list(map(str, stops)),
-            model_stops=self._text.stop_strings,
-            channels=self._text.channels,
-            open_channel=self._text.open_channel(prompt),
-            syntax=self._text.call_syntax if tools else None,
-            tools=tools,
-            is_json=is_json,
-        )
+        return Splitter(self._text, prompt, list(map(str, stops)), tools, is_json)
 
     def _constraint(self, schema: Mapping[str, Any]) -> "JsonConstraint":
         from .json_schema import JsonConstraint  # it imports llguidance

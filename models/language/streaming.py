@@ -1,12 +1,11 @@
 """Turns tokens into text as they come, and sorts that text into the answer, thoughts and tool calls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from ...schema.bundles.language import Channel
 from .messages import Json
+from .text import Text
 from .tokenizers import INCOMPLETE, Tokenizer
-from .tool_calls import CallSyntax, parse_call
+from .tool_calls import parse_call
 
 
 class Detokenizer:
@@ -34,29 +33,25 @@ class Detokenizer:
         self._window, self._context, self._given = tokens, len(tokens), len(self._tokenizer.decode(tokens))
 
 
-@dataclass
 class Output:
     """What some of the model's text turned out to be."""
 
-    text: str = ""
-    thought: str = ""
-    tool_calls: list[Json] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.text = self.thought = ""
+        self.tool_calls: list[Json] = []
 
 
-@dataclass
 class Splitter:
     """Finds markers in text that arrives in pieces. Text that may be the start of a marker is held back."""
 
-    stops: Sequence[str] = ()  # the caller's, which count only in the answer's own text
-    model_stops: Sequence[str] = ()  # these count anywhere
-    channels: Sequence[Channel] = ()
-    syntax: CallSyntax | None = None  # None if no tools were offered
-    tools: Sequence[Json] = ()
-    is_json: bool = False  # whether a schema decides the answer's text, in which nothing is then a marker
-    open_channel: Channel | None = None
-    has_stopped: bool = False
-    _held: str = ""
-    _call: str | None = None  # the text so far of an unfinished tool call, after its start marker
+    def __init__(self, text: Text, prompt: list[int], stops: Sequence[str], tools: list[Json], is_json: bool) -> None:
+        """The caller's `stops` count only in the answer's own text. With `is_json`, nothing in that is a marker."""
+        self._stops, self._model_stops, self._is_json = stops, text.stop_strings, is_json
+        self._syntax, self._tools = text.call_syntax if tools else None, tools
+        self._channels, self.open_channel = text.channels, text.open_channel(prompt)
+        self.has_stopped = False
+        self._held = ""
+        self._call: str | None = None  # the text so far of an unfinished tool call, after its start marker
 
     @property
     def is_holding(self) -> bool:
@@ -69,7 +64,7 @@ class Splitter:
             self._write(text[:at], output)
             text = text[at + len(marker) :]
             self._pass(marker, output)
-            if self.has_stopped or (self.is_json and not self.open_channel):
+            if self.has_stopped or (self._is_json and not self.open_channel):
                 text = ""  # the schema's text begins with the next token
         markers = self._markers()
         first = max(len(text) - max(map(len, markers), default=0), 0)
@@ -82,19 +77,19 @@ class Splitter:
     def finish(self, output: Output) -> None:
         """Adds what was held back. A tool call that was left unfinished is given as text."""
         self._write(self._held, output)
-        if self.syntax and self._call is not None:
-            output.text += self.syntax.start + self._call
+        if self._syntax and self._call is not None:
+            output.text += self._syntax.start + self._call
         self._held, self._call = "", None
 
     def _markers(self) -> list[str]:
         if self.open_channel:
-            return list(filter(None, [self.open_channel.end, *self.model_stops]))
-        if self.syntax and self._call is not None:
-            return [self.syntax.end, *self.model_stops]
-        if self.is_json:
+            return list(filter(None, [self.open_channel.end, *self._model_stops]))
+        if self._syntax and self._call is not None:
+            return [self._syntax.end, *self._model_stops]
+        if self._is_json:
             return []
-        for_calls = filter(None, [self.syntax.start, self.syntax.response_start]) if self.syntax else ()
-        return [*(channel.start for channel in self.channels), *for_calls, *self.stops, *self.model_stops]
+        for_calls = filter(None, [self._syntax.start, self._syntax.response_start]) if self._syntax else ()
+        return [*(channel.start for channel in self._channels), *for_calls, *self._stops, *self._model_stops]
 
     def _write(self, text: str, output: Output) -> None:
         if self.open_channel:
@@ -105,20 +100,20 @@ class Splitter:
             output.text += text
 
     def _pass(self, marker: str, output: Output) -> None:
-        starts = {channel.start: channel for channel in self.channels}
+        starts = {channel.start: channel for channel in self._channels}
         if self.open_channel and marker == self.open_channel.end:
             self.open_channel = None
-        elif self.syntax and self._call is not None and marker == self.syntax.end:
-            if call := parse_call(self._call, self.syntax, self.tools):
+        elif self._syntax and self._call is not None and marker == self._syntax.end:
+            if call := parse_call(self._call, self._syntax, self._tools):
                 output.tool_calls.append(call)
             else:
-                output.text += self.syntax.start + self._call + marker
+                output.text += self._syntax.start + self._call + marker
             self._call = None
-        elif marker in self.stops or marker in self.model_stops:
+        elif marker in self._stops or marker in self._model_stops:
             self.has_stopped = True
         elif marker in starts:
             self.open_channel = starts[marker]
-        elif self.syntax and marker == self.syntax.start:
+        elif self._syntax and marker == self._syntax.start:
             self._call = ""
         else:
             self.has_stopped = True  # the model is waiting for the results of its calls

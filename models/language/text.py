@@ -3,14 +3,17 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ...schema.bundles.language import Channel, ChatFormat, Token, TokenizerFile
 from ...system.caching import cached_property
 from .messages import Json, Message, checked_messages
-from .prompts import PromptWriter
-from .special_tokens import SpecialTokens
 from .tokenizers import TEXT_EXTRA, Tokenizer, load_tokenizer
 from .tool_calls import call_syntax
+
+if TYPE_CHECKING:  # loading a model should not wait for these
+    from .prompts import PromptWriter
+    from .special_tokens import SpecialTokens
 
 _USUAL_STOP_TOKENS = ("<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "</s>", "<eos>", "<end_of_turn>")
 LONGEST_TOKEN = 256  # characters
@@ -40,9 +43,8 @@ class Text:
             self._add_named_stops(self.tokenizer)
             self._turn_long_stops_into_strings(self.tokenizer)
             if chat.model_type is None and self.tokenizer.token_named(_GEMMA_3_TURN[0]) == _GEMMA_3_TURN[1]:
-                chat = replace(chat, model_type="gemma3")
-        self.channels, self.call_syntax = chat.thought_channels, call_syntax(chat)
-        self._writer = PromptWriter(chat, self._most_characters)
+                self._chat = replace(chat, model_type="gemma3")
+        self.channels, self.call_syntax = chat.thought_channels, call_syntax(self._chat)
         self._stop_lengths = set(map(len, self.stop_sequences))
 
     @property
@@ -101,8 +103,16 @@ class Text:
         return any(tuple(tokens[-length:]) in self.stop_sequences for length in self._stop_lengths)
 
     @cached_property
-    def special_tokens(self) -> SpecialTokens:
+    def special_tokens(self) -> "SpecialTokens":
+        from .special_tokens import SpecialTokens
+
         return SpecialTokens(self.require_tokenizer(), self._format_text)
+
+    @cached_property
+    def _writer(self) -> "PromptWriter":
+        from .prompts import PromptWriter
+
+        return PromptWriter(self._chat, self._most_characters)
 
     @property
     def _format_text(self) -> str:

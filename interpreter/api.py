@@ -92,8 +92,8 @@ class Interpreter:
     def allocate_tensors(self) -> None:
         """Checks every node and gives the tensors memory. Call it before `invoke`, and again after a resize.
 
-        Scripts call it before they use any signature. So if the main graph lacks a kernel and some signature does
-        not, the error waits for `invoke`.
+        Scripts call this even if they use only one signature. So if the main graph has an op with no kernel, but some
+        signature can run, the error is put off until `invoke`.
         """
         try:
             self._runtime.require_supported(0)
@@ -109,7 +109,7 @@ class Interpreter:
         try:
             self._main.invoke()
         except RuntimeError:
-            self._runtime.require_supported(0)  # the deeper cause, if allocate_tensors let it pass
+            self._runtime.require_supported(0)  # raises the error that allocate_tensors put off, if there is one
             raise
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
@@ -136,7 +136,7 @@ class Interpreter:
         self._main.resize(input_index, shape_from(tensor_size), strict)
 
     def reset_all_variables(self) -> None:
-        """Returns variable tensors and resource variables to how they began."""
+        """Returns variable tensors and resource variables to their starting values."""
         self._runtime.reset_variables()
 
     def keep_partial_state(self) -> None:

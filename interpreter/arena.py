@@ -1,10 +1,10 @@
 """Lays out blocks in one arena, so that blocks alive at the same time never overlap.
 
 The largest block goes first. Each takes the lowest gap that it fits in, among the blocks already placed whose
-lifetimes meet its own. Those are found through buckets of time, which keeps long graphs close to linear.
+lifetimes overlap its own. We call those its neighbours, and find them quickly by dividing time into buckets.
 
-Two shortcuts keep any graph close to linear, at the cost of some reuse. A block that lives very long gets space of
-its own. A block with very many neighbours goes on top of them, without a search for a gap.
+Two shortcuts keep the planning time close to linear for any graph, at the cost of some reuse. A block that lives very
+long gets space of its own. A block with very many neighbours goes above them all, without a search for a gap.
 """
 
 from collections import defaultdict
@@ -18,11 +18,10 @@ from ..schema import Array
 _TICKS_PER_BUCKET = 16
 _LONGEST_SHARED_LIFE = 1024  # ticks
 _MOST_NEIGHBOURS = 2048
-_MOST_SPARE_BYTES = 64 << 20
 
 
 class Arena:
-    """One segment's memory. It serves plan after plan, as fresh pages cost far more than a small model's run."""
+    """One segment's memory. New plans reuse it, because new pages cost far more than a small model's run."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._charged = budget, 0
@@ -30,14 +29,14 @@ class Arena:
 
     def take(self, size: int) -> Array:
         self._budget.exchange(self._charged, size)
-        self._charged, most_spare = size, min(_MOST_SPARE_BYTES, self._budget.limits.memory_bytes // 16)
-        if self._memory is None or not 0 <= self._memory.size - size <= most_spare:
+        self._charged = size
+        if self._memory is None or not 0 <= self._memory.size - size <= self._budget.spare_bytes:
             self._memory = None  # so that the old and the new are not held at once
             self._memory = aligned_bytes(size)
         return self._memory
 
     def release(self) -> None:
-        """Stops counting it against the limits, until it is taken again."""
+        """Stops counting the memory against the limits, until the next `take`."""
         self._budget.exchange(self._charged, 0)
         self._charged = 0
 

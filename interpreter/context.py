@@ -31,12 +31,12 @@ class Context:
 
 
 class Profile:
-    """Adds up the time of each node during one invoke. A node that calls a graph does not get that graph's time."""
+    """Adds up the time of each node during one invoke. A caller's time leaves out the graphs that it calls."""
 
     def __init__(self) -> None:
         self.seconds: defaultdict[NodePath, float] = defaultdict(float)
         self._callers: NodePath = ()
-        self._timed = 0.0  # all the time so far that some node accounts for, with the cost of timing it
+        self._timed = 0.0  # the seconds given to nodes so far, including the timer's own cost
 
     def time_node(self, node: Node, run: Callable[[], object]) -> None:
         callers, timed_before, started = self._callers, self._timed, time.perf_counter()

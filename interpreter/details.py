@@ -1,4 +1,4 @@
-"""The dictionaries that describe tensors and ops, key for key as LiteRT's."""
+"""The dictionaries that describe tensors and ops, with the same keys as LiteRT's."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -32,7 +32,7 @@ def evaluate(nodes: Sequence[Node]) -> None:
 
 
 def evaluate_into_storage(node: Node) -> None:
-    """For a node whose outputs have no place in an arena."""
+    """Evaluates a node whose outputs have no place in an arena, after giving them their own memory."""
     try:
         for output in node.outputs:
             if not (output.is_dynamic or output.is_constant):
@@ -43,7 +43,11 @@ def evaluate_into_storage(node: Node) -> None:
 
 
 def _evaluate_checked(node: Node) -> None:
-    """Generated code holds each tensor's address, so an array that eval puts in its place is copied there."""
+    """Runs a user's kernel, and checks that it keeps the rules.
+
+    Generated code holds each tensor's address. So if eval replaces an output's array, we copy the values into the old
+    array and put that back.
+    """
     if node.kernel.stateful:
         from .users_kernels import resume_from_copy
 
@@ -95,13 +99,13 @@ def _copy_in(output: Tensor, values: Array) -> None:
     if values.shape != output.shape:
         raise KernelError(
             f"eval gave an output the shape {list(values.shape)}, and prepare gave it {list(output.shape)}. "
-            "In prepare, resize it; or call make_dynamic() if only eval can tell."
+            "Resize it in prepare, or call make_dynamic() there if only eval knows the shape."
         )
     output.array[...] = values
 
 
 def _adds_nothing(returned: object, node: Node) -> bool:
-    """It is a C kernel's "all is well", or what the outputs hold anyway."""
+    """Whether eval's return value can be ignored: it is a success code, as in C, or it equals the outputs."""
     if returned is None or returned is True or (type(returned) is int and returned == 0):
         return True
     each = returned if isinstance(returned, tuple | list) else ()

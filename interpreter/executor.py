@@ -2,9 +2,9 @@
 
     prepare(graph, shapes) -> PreparedGraph     plan(prepared, steps) -> Plan     Instance(plan, arena)
 
-The first two give values. The executor holds all that changes: the shapes in force, the memory, and an instance for
-each segment. Whatever changes a shape first drops the instances, and a new one is added only when it is whole. So
-Ctrl-C can leave a graph unallocated, but never half planned.
+The first two steps return values that do not change. The executor holds everything that does change: the current
+shapes, the memory, and an instance for each segment. A change of shape first drops the instances, and a new instance is
+added only when it is complete. So Ctrl-C can leave a graph unallocated, but never half planned.
 """
 
 from collections import defaultdict
@@ -39,8 +39,8 @@ _LARGEST_CONSTANT_IN_A_KEY = 64
 
 class _Segment(NamedTuple):
     instance: Instance
-    shapes: Shapes | None  # what its plan is kept under
-    dynamic_memory: Sequence[Array]  # the outputs of the dynamic node before it, as it was bound to them
+    shapes: Shapes | None  # the key of its plan among the recent plans
+    dynamic_memory: Sequence[Array]  # the previous dynamic node's output arrays, which the instance reads
 
 
 class Executor:
@@ -51,11 +51,11 @@ class Executor:
         self.context: Context = graph.context
         self.storage = Storage(graph.context.budget)
         self.tensors = list(graph.tensors)
-        """Those of the latest preparation. After a resize they are other objects, so hold indices and not these."""
+        """The latest preparation's tensors. A resize replaces them with new objects, so hold their indices instead."""
         for k in graph.sources:
             self.tensors[k] = graph.tensors[k].with_shape(graph.tensors[k].shape, self.storage)
         self.kept = {*(graph.writer if preserve_all else graph.outputs), *graph.sources}
-        self.only_call: Callable[[], object] | None = None  # does all that `invoke` does untimed, if one call can
+        self.only_call: Callable[[], object] | None = None  # a shortcut for `invoke`, if that is just one call
         self._compiler, self._keeps_plans, self._plans = compiler, keeps_plans, RecentPlans()
         self._carried: Mapping[int, int] = {}
         self._arenas: defaultdict[int, Arena] = defaultdict(partial(Arena, graph.context.budget))  # by segment
@@ -118,7 +118,7 @@ class Executor:
             _reset(self.tensors[k])
 
     def restart_users_kernels(self) -> None:
-        """Each one that has state is replaced by a new instance, which is prepared if the old one was."""
+        """Replaces each of the user's stateful kernels with a new instance, which is prepared if the old one was."""
         kernels, self._nodes = self.context.users_kernels, None
         for key in [key for key, kernel in kernels.items() if key[0] == self.index and kernel.stateful]:
             del kernels[key]
@@ -142,7 +142,7 @@ class Executor:
     def _plan(
         self, shapes: Shapes | None, before: Plan | None, prepare_it: Callable[[], PreparedGraph], is_replan: bool
     ) -> Plan:
-        """`is_replan` says that an invoke is waiting for it."""
+        """Finds a recent plan, or makes a new one. `is_replan` is true if shapes changed during an invoke."""
         if shapes is not None and (found := self._plans.get(shapes, before)):
             return found
         with fork_delayed(), collector_paused():
@@ -161,7 +161,7 @@ class Executor:
                     steps = compile_it()
             new = plan(prepared, steps, liveness)
         if shapes is not None and self._keeps_plans and not is_dumping():
-            self._plans.add(shapes, before, new)
+            self._plans.add(shapes, self.plans, new, self.context.budget.spare_bytes)
         return new
 
     def _bind(self, new: Plan) -> Instance:
@@ -174,7 +174,7 @@ class Executor:
         return instance
 
     def _finish_segment(self, position: int, dynamic: DynamicNode) -> None:
-        """Runs the node that ends it, and plans the next segment if that has other memory to read now."""
+        """Runs the segment's dynamic node. If its outputs have moved, the next segment is planned and bound again."""
         run_dynamic(*dynamic)
         outputs, is_replan = dynamic.node.outputs, position + 1 < len(self._segments)
         memory = [output.array for output in outputs]
@@ -191,7 +191,7 @@ class Executor:
         self._segments.append(_Segment(self._bind(following), shapes, memory))
 
     def _use(self, tensors: Iterable[Tensor]) -> None:
-        """Makes these the current ones. Those that they replace may live on in a kept plan, so they give up memory."""
+        """Makes these tensors current. The old ones release their memory, because a recent plan may still hold them."""
         self._nodes = None
         for new in tensors:
             old, self.tensors[new.index] = self.tensors[new.index], new
@@ -216,19 +216,19 @@ class Executor:
     def _carried_by_copying(self) -> list[int]:
         return [output for output in self._carried if self.tensors[output].has_memory]
 
-    # Changes, other than to a shape, that call for new plans.
+    # Other changes that need new plans.
 
     def forget_plans(self) -> None:
         self._deallocate()
         self._plans = RecentPlans()
 
     def keep(self, tensors: Iterable[int]) -> None:
-        """Plans again, so that these hold their values after every later invoke."""
+        """Plans again, so that these tensors hold their values after every later invoke."""
         self.forget_plans()
         before, self.kept = self.kept, self.kept.union(tensors)
         try:
             self.allocate()
-        except RuntimeError:  # they do not fit in memory, which must not cost the user a working plan
+        except RuntimeError:  # they do not fit in memory, so go back to the plan that worked
             self.forget_plans()
             self.kept = before
             self.allocate()
@@ -259,7 +259,7 @@ class Executor:
         self._use([self.graph.tensors[index]])
 
     def restore_result(self, index: int, values: Array) -> None:
-        """Gives a computed tensor the values that it had in the interpreter that this one is a copy of."""
+        """Gives a computed tensor the values that were saved in a pickle."""
         if index in self.kept and not self.tensors[index].is_constant:
             if not self.tensors[index].has_memory:  # its shape depends on data, or the graph is not allocated
                 self._use([self.tensors[index].with_shape(values.shape, self.storage)])
@@ -315,7 +315,7 @@ class Executor:
 
     @property
     def plans(self) -> list[Plan]:
-        """The plan of each segment that is bound. One after a dynamic node is there only once that node has run."""
+        """The plans of the bound segments. A segment after a dynamic node is bound only once that node has run."""
         return [segment.instance.plan for segment in self._segments]
 
     @property
@@ -325,7 +325,7 @@ class Executor:
 
     @property
     def prepared_nodes(self) -> list[Node]:
-        """Those that will run without being prepared again, unless a shape changes."""
+        """The nodes that will run without being prepared again, unless a shape changes."""
         parts = self._prepared_parts
         return [node for part in parts for node in (*part.nodes, *([part.dynamic.node] if part.dynamic else []))]
 
@@ -342,7 +342,7 @@ class Executor:
         return self._nodes
 
     def backends(self) -> list[tuple[Node, str]]:
-        """The nodes that run, in order, each with its back end. It is a forecast for those not yet reached."""
+        """The nodes that run, in order, each with its back end. After a dynamic node that has not run, it guesses."""
         name, found = self._compiler.backend.name if self._compiler else REFERENCE, []
         for each in self.plans:
             found += [(node, name if step.program else REFERENCE) for step in each.steps for node in step.nodes]
@@ -357,7 +357,7 @@ class Executor:
 
 
 def _with_outputs(shapes: Shapes | None, dynamic: Node) -> Shapes | None:
-    """What the next segment's plan follows from. None if that is too much to keep it under."""
+    """The key of the next segment's plan. It is None if the node made a constant that is too large for a key."""
     constants = [output for output in dynamic.outputs if output.is_constant]
     if shapes is None or any(t.size > _LARGEST_CONSTANT_IN_A_KEY or t.dtype.hasobject for t in constants):
         return None

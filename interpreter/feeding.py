@@ -1,4 +1,4 @@
-"""From what a user passes to what a tensor holds, and what to say when it does not fit."""
+"""Converts a user's values for a tensor, and explains the problem when they do not fit."""
 
 import math
 import warnings
@@ -20,7 +20,7 @@ def label(tensor: Tensor) -> str:
 
 
 def quantization_of(tensor: Tensor) -> Quantization | None:
-    """How an integer tensor stands for real numbers. Converters also leave scales of zero, and scales on floats."""
+    """The tensor's quantization, if it has a real one. Converters also write scales of zero, and scales on floats."""
     quantization = tensor.quantization
     return quantization if quantization and tensor.dtype.kind in "iu" and quantization.scales.any() else None
 

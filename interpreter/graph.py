@@ -14,7 +14,7 @@ from .context import Context
 
 
 class Graph:
-    """What is known of a subgraph before any input's shape is. It never changes, and holds no memory that a run writes.
+    """A subgraph before its input shapes are known. Only its cache changes, and it holds no memory that a run writes.
 
     The sets and tuples below hold tensor indices.
     """
@@ -23,12 +23,12 @@ class Graph:
         self, index: int, spec: schema.Subgraph, context: Context, kernels: Sequence[type[Kernel]] | None = None
     ) -> None:
         self.index, self.spec, self.context = index, spec, context
-        # An unknown op gets a blank kernel, so that the model can be looked at. Allocating refuses it.
+        # An unknown op gets a blank kernel, so that the model can still be inspected. Allocating refuses it.
         self.kernels = kernels or [find_kernel(operator, context.registry) or Kernel for operator in spec.operators]
         self.has_only_stock_kernels = all(map(is_stock, spec.operators, self.kernels))
         unallocated = Storage(context.budget)
         self.tensors = [Tensor(k, tensor, unallocated, index) for k, tensor in enumerate(spec.tensors)]
-        """Each as the file declares it. The constants among them serve every preparation."""
+        """The tensors as the file declares them. Every preparation shares the constants among them."""
         self.folded: dict[int, Tensor] = {}
         """A cache of the tensors that have been computed from the file's constants alone."""
         self.inputs, self.outputs = (tuple(k for k in ends if k >= 0) for ends in (spec.inputs, spec.outputs))
@@ -52,7 +52,7 @@ class Graph:
         return Node(index, operator, tensors, kernel, self.context, self.index)
 
     def with_constant(self, index: int, values: Array) -> Self:
-        """The same graph, but for the values of one constant."""
+        """A copy of the graph in which one constant has new values."""
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), tensors=list(self.tensors), folded={})
         changed.tensors[index] = Tensor(index, replace(self.spec.tensors[index], data=None), subgraph=self.index)
@@ -65,7 +65,7 @@ def has_state(
 ) -> bool:
     """Whether running a graph, or some of its nodes, twice on the same inputs can give different results.
 
-    A node that calls subgraphs is judged by what they hold. Ops in `ignored` are passed over.
+    A node that calls subgraphs has state if they do. Ops in `ignored` do not count.
     """
     if nodes is None and graphs[entry].variables:
         return True

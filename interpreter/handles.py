@@ -1,7 +1,7 @@
 """What a user can do with one graph: set, get, view and resize its tensors, and invoke it.
 
 Intermediate tensors share the arena, or never reach memory at all. To read one, we keep it from then on and run the
-graph again, which is only right if nothing has changed since the last invoke. That is tracked here.
+graph again, which is right only if nothing has changed since the last invoke. The handle keeps track of that.
 """
 
 import operator
@@ -22,7 +22,7 @@ from .details import outward_dtype
 from .feeding import exact_values, fits_signature, label, shape_mismatch
 from .runtime import Runtime
 
-_KEPT_ONE_AT_A_TIME = 3  # whoever reads more is walking the graph, and should not wait for a new plan each time
+_KEPT_ONE_AT_A_TIME = 3  # a user who reads more intermediates probably wants them all, so then we keep them all
 
 
 class PlannedNode(NamedTuple):
@@ -35,9 +35,10 @@ class GraphHandle:
     def __init__(self, runtime: Runtime, subgraph: int) -> None:
         self.runtime, self.executor = runtime, runtime.executors[subgraph]
         self.replaced_constants: set[int] = set()
-        self._is_current = False  # whether another invoke would see what the last one saw
+        self._is_current = False  # whether the inputs are unchanged since the last invoke
         self.has_run = self._is_running = False
-        self._viewed: dict[int, bytes] = {}  # inputs that can change through a view, as the last invoke saw them
+        self._viewed: dict[int, bytes] = {}  # the bytes, at the last invoke, of each input that a user has a view on
+        self._folded_views: dict[int, Array] = {}  # the memory behind users' views on folded results
         self._times_kept = 0
         self._tensors, self._computed = self.executor.tensors, self.executor.graph.writer.keys()
         self._plain_inputs = {t.index for t in self.executor.inputs if is_plain(t) and not t.is_constant}
@@ -48,7 +49,7 @@ class GraphHandle:
         self.runtime.allocate(self.executor)
 
     def invoke(self, call: Callable[[], object] | None = None) -> None:
-        """`call` takes the place of a single run."""
+        """Runs the graph once, or makes `call` instead, which may run it many times."""
         runtime, executor = self.runtime, self.executor
         if runtime.has_partial_state and runtime.is_stateful(executor.index):
             raise RuntimeError(
@@ -71,6 +72,8 @@ class GraphHandle:
         self._is_current = self.has_run = True
         if self._viewed:
             self._viewed = {index: self._tensors[index].array.tobytes() for index in self._viewed}
+        if self._folded_views:
+            self._update_folded_views()
 
     def set(self, index: int, value: ArrayLike) -> None:
         if index in self._plain_inputs and type(value) is ndarray:
@@ -98,17 +101,33 @@ class GraphHandle:
         if self._is_hidden(tensor) and self.executor.is_allocated and not self.has_run:
             self._keep(tensor)
         view = self._memory(tensor.index)
+        tensor = self._tensors[index]  # it may have been prepared again
+        if self.is_folded_result(tensor):  # each plan has its own array for it, so the user views a copy that we update
+            self._update_folded_views()
+            view = self._folded_views.setdefault(tensor.index, view.copy()).view()
         if tensor.is_constant or tensor.dtype.hasobject:
             view.flags.writeable = False  # back ends hold copies of constants, and objects need checking
         elif tensor.index not in self._computed and index not in self._viewed:
             self._viewed[index] = self._tensors[index].array.tobytes()
         return view
 
+    def is_folded_result(self, tensor: Tensor) -> bool:
+        """Whether it was folded into a constant, and is either an output or may differ from one plan to the next."""
+        is_folded = tensor.is_constant and tensor.index in self._computed
+        return is_folded and (not tensor.origin or tensor.index in self.executor.graph.outputs)
+
+    def _update_folded_views(self) -> None:
+        for index, memory in list(self._folded_views.items()):
+            tensor = self._tensors[index]
+            if tensor.shape != memory.shape or self._is_hidden(tensor):
+                del self._folded_views[index]
+            elif tensor.has_memory:
+                memory.view(tensor.dtype)[...] = tensor.array
+
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         tensor = self.tensor(index, RuntimeError)
-        if (
-            shape == tensor.shape or tensor.index in self._computed
-        ):  # scripts resize outputs too; allocate decides those
+        # Some scripts resize outputs too. That is ignored, because preparing sets those shapes.
+        if shape == tensor.shape or tensor.index in self._computed:
             return
         problem = f"Cannot resize {label(tensor)} from {list(tensor.shape)} to {list(shape)}"
         if tensor.is_constant:
@@ -203,12 +222,12 @@ class GraphHandle:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its values go in and out as they are."""
+    """Whether its values can be copied in and out with no conversion or range check."""
     return not (tensor.dtype.hasobject or tensor.type in PACKED_BITS or outward_dtype(tensor) != tensor.dtype)
 
 
 def _note_runs_stopped_by_fork() -> None:
-    """A child has none of its parent's other threads, so their runs never finish there."""
+    """A forked child has none of its parent's other threads, so their runs never finish in the child."""
     for handle in _handles:
         if handle._is_running:
             handle._is_running = False

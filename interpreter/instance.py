@@ -29,7 +29,7 @@ class Instance:
             program.runner() if program else partial(evaluate, step.nodes)
             for step, program in zip(plan.steps, self._programs, strict=True)
         ]
-        """Running the segment is making these calls, in order."""
+        """To run the segment, make these calls in order."""
         for node in plan.numpy_nodes():
             _unpack_constants(node)
 
@@ -53,7 +53,7 @@ class Instance:
                     profile.time_node(node, partial(evaluate, [node]))
 
     def unbind(self) -> None:
-        """Lets go of what only a run needs, because the plan may now be kept unused for a long time."""
+        """Releases the memory that only a run needs, because the plan may now be kept unused for a long time."""
         for tensor, _, _ in self.plan.placements:
             if tensor:
                 tensor.drop_memory()
@@ -63,7 +63,7 @@ class Instance:
 
 
 def _give_memory(plan: Plan, arena: Arena) -> list[Array]:
-    """Gives it to the tensors that the plan's nodes write. Returns each program's scratch."""
+    """Gives memory to the tensors that the plan's nodes write. Returns each program's scratch memory."""
     memory, scratch = arena.take(plan.arena_size), []
     for tensor in plan.outside:
         tensor.own_memory()
@@ -77,7 +77,7 @@ def _give_memory(plan: Plan, arena: Arena) -> list[Array]:
 
 @np.errstate(all="ignore")
 def _unpack_constants(node: Node) -> None:
-    """Doing this now makes allocating take that time and memory, and not the first invoke."""
+    """Unpacks the node's constants while allocating, so that the first invoke is not slow."""
     try:
         for tensor in node.inputs:
             _ = tensor.array

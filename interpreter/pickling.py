@@ -19,7 +19,7 @@ _HANDLE_TYPES = ("resource", "variant")  # a called graph gets these from its ca
 
 class SavedGraph(TypedDict):
     shapes: dict[int, Shape]  # of inputs and variable tensors, by tensor index
-    values: dict[int, Array]  # of those, and of constants that were replaced
+    values: dict[int, Array]  # of the same tensors, and of constants that were replaced
     results: dict[int, Array] | None  # of the computed tensors that can be read; None if they are unknown
     is_allocated: bool
 
@@ -69,7 +69,8 @@ def _saved_graph(handle: GraphHandle) -> SavedGraph:
     executor = handle.executor
     sources = [executor.tensors[k] for k in executor.graph.sources]
     held = filter(_has_values, sources)
-    computed = (executor.tensors[k] for k in executor.kept if k in executor.graph.writer)
+    kept = (executor.tensors[k] for k in executor.kept if k in executor.graph.writer)
+    computed = (tensor for tensor in kept if not tensor.is_constant or handle.is_folded_result(tensor))
     # A called graph may have other shapes in the copy, where it has not been called yet.
     has_results = executor.graph.is_entry and (handle.has_run or executor.index not in handle.runtime.lost_results)
     return SavedGraph(
@@ -81,11 +82,11 @@ def _saved_graph(handle: GraphHandle) -> SavedGraph:
 
 
 def _has_values(tensor: Tensor) -> bool:
-    return tensor.has_memory and not tensor.is_constant and tensor.type not in _HANDLE_TYPES
+    return tensor.has_memory and tensor.type not in _HANDLE_TYPES
 
 
 def upgraded(stored: SavedInterpreter | tuple[Any, ...]) -> SavedInterpreter:
-    """A pickle of any version, in today's form."""
+    """Converts a pickle of any version to the current one."""
     if isinstance(stored, tuple):
         from .snapshot import from_version_1
 

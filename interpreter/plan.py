@@ -1,4 +1,4 @@
-"""Planning: decides who runs each prepared node, and where in the arena each tensor lies."""
+"""Planning: groups the prepared nodes into steps, and decides where each tensor lies in the arena."""
 
 from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import NamedTuple
@@ -11,15 +11,15 @@ from .prepare import PreparedGraph
 MOST_PLANS = 16  # for each graph
 
 Shapes = tuple[Hashable, ...]
-"""What a plan follows from: the shapes of the graph's sources, and of the outputs of each dynamic node before it."""
+"""A plan's key: the shapes of the graph's inputs and variables, and of the outputs of each earlier dynamic node."""
 
 
 class Liveness(NamedTuple):
     """When a graph's tensors are needed, by their indices."""
 
-    last_reader: Mapping[int, int]  # a node's index
+    last_reader: Mapping[int, int]  # the index of the last node that reads each tensor
     kept: Set[int]  # these have memory outside the arena, and hold their values after an invoke
-    carried: Mapping[int, int]  # outputs whose values go into an input, for the next invoke
+    carried: Mapping[int, int]  # from an output to the input that gets its values, for the next invoke
 
     def is_read_after(self, tensor: int, node: Node) -> bool:
         return self.last_reader.get(tensor, -1) > node.index
@@ -29,12 +29,12 @@ class Step(NamedTuple):
     """Nodes that run together: on NumPy, one by one, or as a program that a back end has compiled."""
 
     nodes: Sequence[Node]
-    visible: Sequence[Tensor]  # those of their outputs that have memory
+    visible: Sequence[Tensor]  # the outputs that get memory; the others exist only inside the program
     program: Program | None
 
 
 class Placement(NamedTuple):
-    """Where a block lies in the arena. A program's scratch has no tensor."""
+    """Where a block lies in the arena. `tensor` is None for a program's scratch memory."""
 
     tensor: Tensor | None
     offset: int
@@ -42,7 +42,7 @@ class Placement(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """All that follows from a segment's shapes. It holds no memory that a run writes, so many can be kept."""
+    """How to run a segment with one set of shapes. It holds no memory that a run writes, so many can be kept."""
 
     prepared: PreparedGraph
     steps: Sequence[Step]
@@ -70,7 +70,7 @@ def plan(prepared: PreparedGraph, steps: Sequence[Step], liveness: Liveness) -> 
 def _requests(
     steps: Sequence[Step], last_reader: Mapping[int, int], outside: Set[Tensor]
 ) -> list[tuple[Tensor | None, Block]]:
-    """The size and lifetime of all that goes in the arena. Time ticks once for each program and each node on NumPy."""
+    """The size and lifetime of each block in the arena. Each program, and each node on NumPy, takes one tick."""
     requests: list[tuple[Tensor | None, Block]] = []
     written_at: dict[Tensor, int] = {}
     ticks: dict[int, int] = {}  # by node
@@ -89,23 +89,39 @@ def _requests(
     return requests
 
 
+class _RecentPlan(NamedTuple):
+    plan: Plan
+    before: Plan | None  # the plan of the previous segment
+    constants: Set[Tensor]  # the constants that depend on shapes, and that this entry keeps in memory
+
+
 class RecentPlans:
-    """One graph's latest plans. A plan uses the tensors of the segment before it, so it serves only after that one."""
+    """One graph's latest plans. A plan uses the previous segment's tensors, so it is valid only after that segment."""
 
     def __init__(self) -> None:
-        self._plans: dict[Shapes, tuple[Plan, Plan | None]] = {}  # the least recently used comes first
+        self._plans: dict[Shapes, _RecentPlan] = {}  # the least recently used comes first
 
     def __len__(self) -> int:
         return len(self._plans)
 
     def get(self, shapes: Shapes, before: Plan | None) -> Plan | None:
         found = self._plans.pop(shapes, None)
-        if found is None or found[1] is not before:
+        if found is None or found.before is not before:
             return None
         self._plans[shapes] = found
-        return found[0]
+        return found.plan
 
-    def add(self, shapes: Shapes, before: Plan | None, new: Plan) -> None:
-        self._plans[shapes] = new, before
-        while len(self._plans) > MOST_PLANS:
+    def add(self, shapes: Shapes, earlier: Sequence[Plan], new: Plan, spare_bytes: int) -> None:
+        """Adds the plan that follows the segments in `earlier`, and drops old plans to make room.
+
+        A constant that was folded from shapes, such as a mask, exists once in each plan. The older plans may hold only
+        `spare_bytes` of those.
+        """
+        in_use = {t for each in (*earlier, new) for t in each.prepared.tensors if t.is_constant and not t.origin}
+        self._plans[shapes] = _RecentPlan(new, earlier[-1] if earlier else None, in_use)
+        while len(self._plans) > MOST_PLANS or self._bytes_apart_from(in_use) > spare_bytes:
             del self._plans[next(iter(self._plans))]
+
+    def _bytes_apart_from(self, in_use: Set[Tensor]) -> int:
+        held = {tensor for each in self._plans.values() for tensor in each.constants}
+        return sum(tensor.nbytes for tensor in held - in_use)

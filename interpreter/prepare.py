@@ -1,7 +1,7 @@
 """Preparing: from a graph and the shapes of its inputs to every tensor's shape and every node's parameters.
 
 Each preparation makes its own tensors, nodes and kernels, and changes nothing that an earlier one made. So its result
-can be kept and used again for as long as anyone likes.
+can be kept and used again later.
 
 A node whose inputs are all constant is computed here, once. That is called folding, and it removes most shape
 arithmetic. Preparing stops at a dynamic node, whose output shapes depend on data. The nodes up to there are a segment,
@@ -36,14 +36,14 @@ class DynamicNode(NamedTuple):
 class PreparedGraph(NamedTuple):
     """One segment of a graph, for one set of shapes."""
 
-    tensors: Sequence[Tensor]  # those that it was given, and then those that its nodes write
-    nodes: Sequence[Node]  # those that run at each invoke, in order
-    dynamic: DynamicNode | None  # it runs after them, and ends the segment
+    tensors: Sequence[Tensor]  # the tensors that it was given, and then those that its nodes write
+    nodes: Sequence[Node]  # the nodes that run at each invoke, in order
+    dynamic: DynamicNode | None  # runs after `nodes`, and ends the segment
     folding_allowance: int  # the bytes that are left for later segments
 
 
 class TensorTable(dict[int, Tensor]):
-    """The tensors of one preparation, by index. Those that its own nodes write are new, and the rest are `earlier`."""
+    """The tensors of one preparation, by index. Its nodes' outputs are new, and the rest come from `earlier`."""
 
     def __init__(self, graph: Graph, earlier: Sequence[Tensor], storage: Storage, start: int = 0) -> None:
         self._graph, self._earlier, self._storage, self._start = graph, earlier, storage, start
@@ -86,7 +86,10 @@ def prepare_next(graph: Graph, before: PreparedGraph, tensors: Sequence[Tensor],
 
 @np.errstate(all="ignore")  # kernels do arithmetic on whatever the file holds
 def prepare_nodes(graph: Graph, indices: Iterable[int], table: TensorTable, allowance: int) -> PreparedGraph:
-    """Folded tensors share no memory, so they get only `allowance` bytes. Past that, nodes run at each invoke."""
+    """Prepares nodes in order, up to the first dynamic one.
+
+    Folded tensors cannot share memory, so folding stops after `allowance` bytes. Later nodes then run at each invoke.
+    """
     nodes: list[Node] = []
     for index in indices:
         outputs = graph.spec.operators[index].outputs
@@ -123,7 +126,7 @@ def prepare_node(node: Node) -> bool:
 
 
 def run_dynamic(node: Node, needs_values: bool) -> None:
-    """The node's outputs keep their memory for as long as they keep their shapes."""
+    """Runs a dynamic node. Its outputs keep their memory for as long as they keep their shapes."""
     if needs_values:
         for output in node.outputs:
             output.is_constant = output.is_known = output.is_dynamic = False
@@ -140,7 +143,7 @@ def run_dynamic(node: Node, needs_values: bool) -> None:
 
 
 def _folding_allowance(graph: Graph) -> int:
-    """A file may hold very many called graphs, so those share the part that does not depend on their size."""
+    """The bytes that folding may use. A file may hold very many called graphs, so those share the fixed part."""
     model = graph.context.model
     stored = sum(
         {id(tensor.data): tensor.data.size for tensor in graph.spec.tensors if tensor.data is not None}.values()

@@ -1,4 +1,4 @@
-"""One call from arrays to arrays."""
+"""Implements `run` and `run_many`: sets the inputs, invokes, and reads the outputs, all in one call."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -122,7 +122,7 @@ class Runner:
         return results
 
     def exchange(self, feed: Mapping[int, Array], outputs: Iterable[int]) -> list[Array]:
-        """Resizes the inputs to these values, invokes, and returns copies of the outputs. Tensors go by index."""
+        """Resizes the inputs to these values, invokes, and returns copies of the outputs. The keys are indices."""
         handle = self.handle
         with handle.runtime.lock:
             self.set_inputs(feed)
@@ -172,7 +172,7 @@ def _stacked(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def _positions(tensors: Sequence[Tensor], signature_names: Mapping[str, int]) -> dict[str, int]:
-    """A tensor answers to its own name and to its name in the signature, which wins if they clash."""
+    """Each tensor's position, by its own name and by its name in the signature. The signature wins a clash."""
     by_index = {tensor.index: position for position, tensor in enumerate(tensors)}
     own = {tensor.name: position for position, tensor in enumerate(tensors) if tensor.name}
     return own | {name: by_index[index] for name, index in signature_names.items() if index in by_index}

@@ -23,7 +23,7 @@ from .executor import Executor
 from .graph import Graph, has_state
 from .unsupported import require_supported
 
-# These only read state, or change it in one step that does not depend on the rest of the run.
+# Stopping a run after one of these ops is safe. They only read state, or change it in one independent step.
 _HARMLESS_TO_STOP = frozenset(
     {"READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
     | {"CALL_ONCE"}  # an initializer that was stopped runs again from its start
@@ -47,7 +47,7 @@ class Runtime:
             raise ValueError(f"there is no rounding {rounding!r}; choose from {', '.join(get_args(Rounding))}")
         if not (threads is None or (isinstance(threads, Integral) and int(threads) >= 1)):
             raise ValueError(f"num_threads should be an int of at least 1, and is {threads!r}")
-        if registry:  # now, as a child forked during a first eval's import would hang
+        if registry:  # if the first eval imported this module, a child forked at that moment would hang
             from . import users_kernels  # noqa: F401
         backend, threads = backend or os.environ.get("FEATHERLITE_BACKEND") or "auto", int(threads or 1)
         self.model, self.registry = model, registry
@@ -132,7 +132,7 @@ class Runtime:
         return has_state(self.graphs, subgraph)
 
     def note_stopped_run(self, subgraph: int, failed_node: int | None = None) -> None:
-        """Blocks the state if the run may have changed a part of it. `failed_node` says how far it got, if known."""
+        """Notes whether a stopped run may have changed part of the state. `failed_node` says how far the run got."""
         graph = self.graphs[subgraph]
         operators = graph.spec.operators
         stop = last = len(operators) if failed_node is None else failed_node
@@ -162,7 +162,7 @@ def _load_graphs(context: Context) -> list[Graph]:
 
 
 def _batch_advice(executor: Executor) -> str:
-    """For a graph that failed to prepare. A changed batch often fails far from the input, as some other mismatch."""
+    """Text to add to an error from prepare. A wrong batch size often shows up as a mismatch far from the input."""
     inputs = [tensor for tensor in executor.inputs if len(tensor.spec.shape) == tensor.rank > 1]
     resized = [tensor for tensor in inputs if tensor.shape != tensor.spec.shape]
     if not resized or any(tensor.shape[1:] != tensor.spec.shape[1:] for tensor in resized):

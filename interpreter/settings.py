@@ -42,8 +42,8 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, object]
 
 
 def backend_name(backend: str | None, delegates: Sequence[Delegate] | None, resolver: OpResolverType) -> str | None:
-    """The first that is given of: the name, a delegate, and the reference resolver."""
-    # By name, so that LiteRT's own enum serves too.
+    """The back end that the arguments ask for. `backend` overrides a delegate, which overrides the resolver."""
+    # Members are compared by name, so that LiteRT's own enum works too.
     if not isinstance(resolver, Enum) or resolver.name not in OpResolverType.__members__:
         raise ValueError(f"Unrecognized op resolver type {resolver!r}; pass a member of OpResolverType.")
     if not all(isinstance(delegate, Delegate) for delegate in delegates or ()):

@@ -1,4 +1,4 @@
-"""Finds the ops that have no kernel, and says what to do about them. One blocks only the graphs that can reach it."""
+"""Finds the ops that have no kernel, and says what to do. Such an op blocks only the graphs that can reach it."""
 
 from collections.abc import Iterable
 
@@ -23,14 +23,14 @@ _FILE_OPS = """
 
 
 def unsupported_ops(model: Model, registry: Registry | None = None, entry: int | None = None) -> list[str]:
-    """Those that a run of the subgraph `entry` could meet; with none, those of the whole model."""
+    """The ops with no kernel that the subgraph `entry` can reach. Without `entry`, it covers the whole model."""
     subgraphs = range(len(model.subgraphs)) if entry is None else reachable_subgraphs(model, entry)
     operators = (operator for index in subgraphs for operator in model.subgraphs[index].operators)
     return list(dict.fromkeys(operator.op for operator in operators if find_kernel(operator, registry) is None))
 
 
 def unsupported_by_signature(model: Model, registry: Registry | None) -> dict[str, list[str]]:
-    """By key. The list is empty for a signature that has all its kernels."""
+    """The ops with no kernel, by signature key. The list is empty for a signature that can run."""
     by_entry = {entry: unsupported_ops(model, registry, entry) for entry in {s.subgraph for s in model.signatures}}
     return {signature.key: by_entry[signature.subgraph] for signature in model.signatures}
 
@@ -40,7 +40,7 @@ def supported_signatures(model: Model, registry: Registry | None) -> list[str]:
 
 
 def compiled_for(op: str) -> str | None:
-    """The accelerator, if the op is one that its compiler puts in the place of a model's own ops."""
+    """Names the accelerator whose compiler writes this op, or returns None for an ordinary op."""
     return next((chip for start, chip in _COMPILED_FOR.items() if op.startswith(start)), None)
 
 

@@ -1,4 +1,4 @@
-"""Saves and restores the state of users' own kernels, for pickles. Those of featherlite 0.1 name this module."""
+"""Saves and restores the state of users' own kernels, for pickles. Pickles from featherlite 0.1 name this module."""
 
 import io
 import pickle
@@ -12,7 +12,7 @@ from ..schema import Shape
 
 class SavedKernel(NamedTuple):
     attributes: bytes  # what its `__getstate__` returned, pickled
-    input_shapes: list[Shape] | None  # those that it was prepared for, if it would not have been prepared again
+    input_shapes: list[Shape] | None  # the shapes that it was prepared for, or None if it needed preparing again
     is_plain: bool = True  # in version 1 of the format, `attributes` never came from `__getstate__`
 
 
@@ -26,7 +26,7 @@ def saved_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> dict[Hasha
 
 
 def restore_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> None:
-    """Takes their state from the resources. It stays there too for a node that is yet to be prepared."""
+    """Restores the kernels' state from the resources. If a node is not yet prepared, its entry stays there too."""
     for node in _stateful(nodes, prepared):
         if fields := node.context.resources.get(_key(node)):
             _restore(node, kernel := SavedKernel(*fields))
@@ -35,7 +35,7 @@ def restore_kernels(nodes: Iterable[Node], prepared: Sequence[Node]) -> None:
 
 
 def _stateful(nodes: Iterable[Node], prepared: Sequence[Node]) -> Iterator[Node]:
-    """A kernel may hold the node that it was prepared with, so that one is given if there is one."""
+    """The nodes with a user's stateful kernel. A prepared node is preferred, because its kernel may refer to it."""
     by_index = {node.index: node for node in (*nodes, *prepared)}
     return (node for node in by_index.values() if node.kernel.stateful and not is_stock(node.spec, type(node.kernel)))
 

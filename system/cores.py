@@ -1,4 +1,4 @@
-"""The share of the CPUs that Linux's control groups allow this process, as `docker run --cpus` and Kubernetes set."""
+"""Counts the cores that this process may use, within any Linux cgroup quota such as `docker run --cpus` sets."""
 
 import math
 import os
@@ -10,17 +10,17 @@ _QUOTA_FILES = {"cgroup2": ("cpu.max",), "cgroup": ("cpu.cfs_quota_us", "cpu.cfs
 
 
 def usable_cores() -> int:
-    """How many threads can run all the time. A quota rounds down, as a process that passes it is throttled."""
+    """How many threads can run all the time. A quota rounds down, because exceeding it throttles the process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, int(min(cores, cpu_quota())))
 
 
 @cache
 def cpu_quota(process: str = "/proc/self") -> float:
-    """In cores: the least that any of the process's groups allows. It is infinite if there is none."""
+    """The smallest quota among the process's cgroups, in cores. It is infinite if there is no quota."""
     try:
         return min((_quota_in(folder, names) for folder, names in _group_folders(process)), default=math.inf)
-    except (OSError, ValueError):  # not Linux, or a sandbox with a /proc of its own making
+    except (OSError, ValueError):  # not Linux, or a sandbox with an unusual /proc
         return math.inf
 
 

@@ -1,7 +1,7 @@
 """Makes a fork wait for other threads to finish loading or planning.
 
-That work imports modules, calls LLVM and pauses the cycle collector. A child that began in the middle of it would wait
-for ever on locks whose holder it does not have.
+That work imports modules, calls LLVM and pauses the cycle collector. A child forked in the middle of it would wait
+for ever for locks, because the threads that hold them do not exist in the child.
 """
 
 import os
@@ -12,25 +12,25 @@ from contextlib import contextmanager
 
 _LONGEST_WAIT = 30.0  # seconds; a user's prepare may be waiting for the very thread that forks
 _gate = threading.RLock()
-_busy: dict[object, int] = {}  # the thread that is in each stretch
+_busy: dict[object, int] = {}  # for each open `fork_delayed` block, the thread that is inside it
 
 
 @contextmanager
 def fork_delayed() -> Iterator[None]:
-    stretch, thread = object(), threading.get_ident()
+    block, thread = object(), threading.get_ident()
     try:
         if thread in _busy.copy().values():
-            _busy[stretch] = thread
+            _busy[block] = thread
         else:
             with _gate:
-                _busy[stretch] = thread
+                _busy[block] = thread
         yield
     finally:
-        _busy.pop(stretch, None)
+        _busy.pop(block, None)
 
 
 def delay_forks() -> None:
-    """Call it once, after all that take a lock before a fork have said so: the last to ask is the first to run."""
+    """Installs the fork hooks. Call it once, after other hooks that take locks: Python runs the newest hook first."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_close_gate, after_in_parent=_gate.release, after_in_child=_open_in_child)
 

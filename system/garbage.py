@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Loading and planning would otherwise spend a fifth of their time having the same live objects inspected."""
+    """Without this, the collector takes a fifth of the time of loading and planning, and finds nothing to free."""
     was_enabled = gc.isenabled()
     try:
         gc.disable()

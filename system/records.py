@@ -1,6 +1,6 @@
 """Frozen dataclasses that cost nothing to define.
 
-`dataclass` compiles source code for each class, which for ours would be a third of the time that importing takes.
+`dataclass` compiles source code for each class. For our classes, that would take a third of the import time.
 """
 
 from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields

@@ -15,9 +15,11 @@ _MOST_THREADS = 16
 def map_in_threads(
     function: Callable[[_Item], _Result], items: Sequence[_Item], *, may_interrupt: bool = True
 ) -> list[_Result]:
-    """The caller works too, and does it all where no thread can start, as in Pyodide. No thread outlives the call.
+    """Maps the function over the items, in threads that all end before this call returns.
 
-    Without `may_interrupt`, the caller only waits. Python raises KeyboardInterrupt in the main thread alone, so Ctrl-C
+    The calling thread works too. It does all the work if no thread can start, as in Pyodide.
+
+    If `may_interrupt` is false, it only waits. Python raises KeyboardInterrupt in the main thread alone, so Ctrl-C
     then cannot stop `function` part way. That protects libraries that would be left with a lock held, such as llvmlite.
     """
     waiting, threads = list(reversed(range(len(items)))), []
@@ -59,12 +61,12 @@ def uninterrupted(function: Callable[[], _Result]) -> _Result:
 
 @contextmanager
 def in_background(function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
-    """Starts the function, and gives one that waits for its result. The thread does not outlive the block."""
+    """Runs the function in a thread, and yields a function that waits for the result. The block's end waits too."""
     results: list[_Result] = []
     threads: list[_Thread] = []
 
     def work() -> None:
-        with suppress(Exception):  # the caller does it again, and so raises its error
+        with suppress(Exception):  # `result` then calls the function again, which raises the error there
             results.append(function())
 
     def wait() -> None:
@@ -84,7 +86,7 @@ def in_background(function: Callable[[], _Result]) -> Iterator[Callable[[], _Res
 
 
 class _Thread:
-    """Starts at once. Ctrl-C inside `threading.Thread.start` or `join` can leave a thread that blocks for ever."""
+    """A thread that starts at once. `threading.Thread` can block for ever after Ctrl-C inside `start` or `join`."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._running = _thread.allocate_lock()

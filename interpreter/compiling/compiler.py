@@ -1,4 +1,4 @@
-"""Shares a segment's nodes between a back end and NumPy, and has the back end compile its share."""
+"""Divides a segment's nodes between a back end and NumPy, and has the back end compile its share."""
 
 import sys
 from collections import Counter
@@ -89,7 +89,7 @@ class Compiler:
         return is_worth_inlining(self._context.model)
 
     def _disk_key(self, graph: Graph, nodes: Sequence[Node], liveness: Liveness, shapes: Shapes) -> str | None:
-        """Stands for the whole request. None if that depends on more than the file and the settings."""
+        """The plan's key in the disk cache. None if the plan depends on more than the file and the settings."""
         context = self._context
         has_users_kernels = context.registry and not all(each.has_only_stock_kernels for each in self.graphs)
         if context.model.content is None or context.has_replaced_constants or has_users_kernels:

@@ -1,4 +1,4 @@
-"""Preparations that are compiled or looked at, and never run on NumPy."""
+"""Prepares graphs that never run on NumPy: called graphs to inline, and forecasts for `Interpreter.plan`."""
 
 from collections.abc import Iterator, Sequence, Set
 from functools import cache
@@ -14,8 +14,9 @@ from ..graph import Graph
 from ..prepare import TensorTable, prepare, prepare_nodes
 
 _FOLDING_ALLOWANCE = 2**16  # bytes; a graph may be prepared for each of very many calls
-_ALWAYS_INLINED, _MOST_GROWTH = 20_000, 20  # nodes; and times the file's own
-_DEEPEST = 48  # each branch of a CASE counts, as it nests the next
+_ALWAYS_INLINED = 20_000  # nodes
+_MOST_GROWTH = 20  # inlining may multiply the file's number of nodes by this
+_DEEPEST = 48  # levels of nesting; each branch of a CASE is a level, because the next is nested inside it
 
 
 def is_worth_inlining(model: Model) -> bool:

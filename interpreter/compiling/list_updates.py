@@ -1,7 +1,7 @@
-"""Finds what converters write in loop bodies, where it would make shapes depend on the loop's counter.
+"""Rewrites list updates in loop bodies, so that shapes do not depend on the loop's counter.
 
-"Set item i of a list" arrives as `concatenate(list[:i], item, list[i + 1:])`. The two slices have other sizes at each
-turn, so the body could never be compiled. Those three nodes get kernels that give the same list with fixed shapes.
+"Set item i of a list" arrives as `concatenate(list[:i], item, list[i + 1:])`. The two slices change size at each
+iteration, so the body could never be compiled. Those three nodes get kernels that give the same list with fixed shapes.
 """
 
 from collections import Counter
@@ -18,7 +18,7 @@ _OPS_INVOLVED = (*_RESHAPES, "ADD", "SLICE", "CONCATENATION")
 
 
 def rewrite_list_updates(graph: Graph) -> Graph:
-    """An index outside the list is then an error. A user's own kernel for any of these ops leaves all as it is."""
+    """After this, an index outside the list is an error. Nothing changes if a user has replaced any of these ops."""
     operators, kernels = list(graph.spec.operators), list(graph.kernels)
     if not all(is_stock(op, kernel) for op, kernel in zip(operators, kernels, strict=True) if op.op in _OPS_INVOLVED):
         return graph
@@ -36,7 +36,7 @@ def rewrite_list_updates(graph: Graph) -> Graph:
 class _ListUpdate(NamedTuple):
     head: Operator  # the slice before the item
     tail: Operator
-    items: int  # this and the rest are tensors
+    items: int  # this field and the next two are tensor indices
     item: int
     position: int  # of shape [1]
 

@@ -1,4 +1,4 @@
-"""The interpreter as a running program sees it: where its memory is, and what to raise when one of its checks fails."""
+"""Tells a compiled program where the interpreter's memory is, and which error to raise when a check fails."""
 
 from collections.abc import Hashable, Sequence, Set
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_BYTES = 2**26  # of tensors that are worth computing again for a better me
 
 
 class Places:
-    """`tensors` are the graph's current ones, and `state` has the indices of those that a run changes."""
+    """`tensors` are the graph's current tensors, and `state` has the indices of those that hold state."""
 
     def __init__(self, graph: Graph, graphs: Sequence[Graph], tensors: Sequence[Tensor], state: Set[int]) -> None:
         self._graph, self._graphs, self._state = graph, graphs, state

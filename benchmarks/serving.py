@@ -87,6 +87,8 @@ def _ask(port: int, question: str, leave_after: int | None = None) -> Result:
             if response.status != 200:
                 raise RuntimeError(f"status {response.status}: {response.read()!r}")
             for chunk in (json.loads(line[5:]) for line in response if line.startswith(b"data: {")):
+                if "error" in chunk:
+                    raise RuntimeError(chunk["error"])
                 tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
                 if chunk["choices"] and (text := chunk["choices"][0]["delta"].get("content")):
                     texts.append(text)

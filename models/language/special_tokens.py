@@ -88,8 +88,8 @@ class StandIns:
         free = (each for each in map(chr, range(_FIRST_STAND_IN, sys.maxunicode + 1)) if each not in taken)
         self._stand_ins = dict(zip(sorted(characters), free, strict=False))
         # Every bracket is swapped, since a template may join or cut strings so that a name is formed.
-        brackets = (each for each in _BRACKETS if each in self._stand_ins)
-        self._opening = re.compile(f"{_any_of(brackets)}|(?={_any_of(unbracketed_names)})(?s:.)")
+        self._brackets = {ord(each): self._stand_ins[each] for each in _BRACKETS if each in self._stand_ins}
+        self._other_opening = re.compile(f"(?={_any_of(unbracketed_names)}).", re.DOTALL)
 
     def insert(self, value: Any, kept: Sequence[str] = ()) -> Any:
         """A copy of a JSON value with stand-ins in its strings, except within the markers in `kept`."""
@@ -100,8 +100,11 @@ class StandIns:
         if not isinstance(value, str):
             return value
         spans = re.split(f"({_any_of(kept)})", value) if kept else [value]
-        spans[::2] = (self._opening.sub(lambda found: self._stand_ins[found[0]], span) for span in spans[::2])
+        spans[::2] = map(self._swapped, spans[::2])
         return "".join(spans)
+
+    def _swapped(self, text: str) -> str:
+        return self._other_opening.sub(lambda found: self._stand_ins[found[0]], text).translate(self._brackets)
 
     def unescape(self, text: str) -> str:
         """Undoes what a template's `tojson(ensure_ascii=True)` did to the stand-ins."""

@@ -279,7 +279,11 @@ def test_the_command_refuses_what_it_cannot_serve_safely(client, tmp_path, monke
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends Ctrl-C as a signal")
 def test_the_command_serves_until_ctrl_c_and_prints_no_prompt(tmp_path):
     models = save(tmp_path / "chat.litertlm", saying("Sure.")), f"v={save(tmp_path / 'e.litertlm', encoder_bundle())}"
-    program = "import sys; from featherlite.tools.cli import main; sys.exit(main())"
+    program = (
+        "import signal, sys; from featherlite.tools.cli import main;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"  # a shell's background job would ignore it
+        "sys.exit(main())"
+    )
     command = [sys.executable, "-P", "-c", program, "serve", *models, "--port", "0", "--backend", "reference"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:

@@ -37,9 +37,7 @@ _OPTIONS: OptionTable = {
 def command(
     models: Annotated[
         list[str],
-        Argument(
-            metavar="[NAME=]MODEL...", help="Language models and text encoders. NAME defaults to the file's stem."
-        ),
+        Argument(metavar="MODEL", help="A language model or a text encoder, as PATH or NAME=PATH."),
     ],
     tokenizers: Annotated[
         list[str] | None,

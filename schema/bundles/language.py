@@ -122,11 +122,13 @@ def load_encoder(source: Source, limits: Limits) -> EncoderBundle:
         if _TEXT_ENCODER not in models:
             raise ModelError(f"this bundle has no {_TEXT_ENCODER!r} model; it has {listed(list(models)) or 'none'}.")
         metadata = _read_metadata(_first(sections, SectionKind.EMBEDDING_METADATA) or b"")
+        frame, embedders = (_token(metadata.message(2)), _token(metadata.message(3))), _embedders(models, limits)
         return EncoderBundle(
             model=read_model(models[_TEXT_ENCODER], limits),
-            embedders=_embedders(models, limits),
+            embedders=embedders,
             tokenizer=_tokenizer(sections, limits),
-            frame=(_token(metadata.message(2)), _token(metadata.message(3))),
+            # LiteRT-LM adds only the stated tokens. It needs an embedder, so other bundles follow their tokenizer.
+            frame=frame if any(frame) or embedders else None,
         )
 
 

@@ -11,6 +11,8 @@ from .mutations import mutant, spoil_bytes
 from .protobuf import message
 
 _HEADER_BYTES = 640
+_CHANNEL = message((1, "thought"), (2, "<t>"), (3, "</t>"))
+_METADATA = METADATA + message((6, message((3, message((5, "<c>"), (6, "</c>"))))), (8, _CHANNEL))  # as FunctionGemma
 _unchanged = cache(write_model)
 
 
@@ -41,5 +43,5 @@ def bundle_mutant(rng: Random) -> bytes:
         content = task(models[MAIN_MODEL], None, message((4, 1), (5, "</s>"), (8, message((2, "u:")))))
         return content[:-_HEADER_BYTES] + spoil_bytes(content[-_HEADER_BYTES:], rng)
     packed = deflated(spoiled("tokenizer", tokenizer_json()))
-    content = litertlm(models, spoiled("metadata", METADATA), (SectionKind.ZLIB_TOKENIZER_JSON, packed))
+    content = litertlm(models, spoiled("metadata", _METADATA), (SectionKind.ZLIB_TOKENIZER_JSON, packed))
     return spoiled("whole", spoiled("header", content[:_HEADER_BYTES]) + content[_HEADER_BYTES:])

@@ -5,7 +5,7 @@ import pytest
 
 from featherlite import Embedder, LanguageModel
 from featherlite.interpreter import Runner
-from fuzzing.language import WEIGHTS, tokenizer_json
+from fuzzing.language import WEIGHTS, litertlm, tokenizer_json
 from support.commands import cli, save
 from support.language import START, STOP, encoder, encoder_bundle, ids, saying
 from support.tiny_graphs import chain
@@ -52,6 +52,11 @@ def test_each_text_is_padded_to_the_shortest_signature_that_fits(load, settings,
     assert sorted(lengths) == ([4, 8, 8] if settings == {"batch": 2} else [4, 4, 8, 8, 8])
     assert embedder.embed([]).shape == (0, 8)
     np.testing.assert_allclose(embedder.embed("", normalize=False), WEIGHTS["embedding"][[START, STOP]].sum(0), 1e-6)
+
+
+def test_a_bundle_that_takes_token_ids_and_states_no_start_token_follows_its_tokenizer(load):
+    vector = load(litertlm({"text_encoder": encoder()}, metadata=b"")).embed("a")
+    np.testing.assert_allclose(vector, vector_of([START, *ids("a"), STOP]), atol=1e-6)
 
 
 def test_a_text_that_is_too_long_is_an_error_unless_it_may_be_truncated(load):

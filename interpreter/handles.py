@@ -102,7 +102,8 @@ class GraphHandle:
             self._keep(tensor)
         view = self._memory(tensor.index)
         tensor = self._tensors[index]  # it may have been prepared again
-        if self.is_folded_result(tensor):  # each plan has its own array for it, so the user views a copy that we update
+        # Each plan has its own array for a folded result, so the user gets a view on a copy that we update.
+        if self.is_folded_result(tensor) or self._is_unplanned_output(tensor):
             self._update_folded_views()
             view = self._folded_views.setdefault(tensor.index, view.copy()).view()
         if tensor.is_constant or tensor.dtype.hasobject:
@@ -115,6 +116,12 @@ class GraphHandle:
         """Whether it was folded into a constant, and is either an output or may differ from one plan to the next."""
         is_folded = tensor.is_constant and tensor.index in self._computed
         return is_folded and (not tensor.origin or tensor.index in self.executor.graph.outputs)
+
+    def _is_unplanned_output(self, tensor: Tensor) -> bool:
+        """Whether it is an output, such as one restored from a pickle, that the next run may turn out to fold."""
+        if self.has_run or tensor.index not in self._computed or tensor.index not in self.executor.graph.outputs:
+            return False
+        return not any(tensor in plan.prepared.tensors for plan in self.executor.plans)
 
     def _update_folded_views(self) -> None:
         for index, memory in list(self._folded_views.items()):

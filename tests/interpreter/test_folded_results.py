@@ -29,7 +29,9 @@ def test_a_copy_holds_folded_outputs(backend):
     model.run([1, 0, 1])
     copied = copy.deepcopy(copy.deepcopy(model))
     assert [copied.get_tensor(index).tolist() for index in outputs] == [[3], [2, 1]]
+    view = copied.tensor(outputs[1])()
     assert [values.tolist() for values in copied.run([0, 0, 1])] == [[3], [1, 1]]
+    assert view.tolist() == [1, 1]
 
 
 @pytest.mark.on_numpy("WHERE")

@@ -4,7 +4,8 @@ import numpy as np
 
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.quantization import Bounds
-from .expr import Expr, Operand, apply, clamp, literal, parameter, select
+from ...schema import Array
+from .expr import Expr, Operand, apply, clamp, literal, minimum, parameter, select
 from .float_functions import with_sign_of
 
 
@@ -30,6 +31,18 @@ def rescale(x: Expr, multiplier: Multiplier) -> Expr:
     # A mantissa of one half is common: ADD gives it to the input with the larger scale.
     product = x - (x >> 1) if mantissa == 2**30 else high_mul(x, parameter(mantissa))
     return rounding_shift(product, max(-exponent, 0))
+
+
+def mantissas_and_shifts(multiplier: Multiplier) -> list[Array]:
+    """The last three arguments of `rescale_by`, for each channel."""
+    exponent = multiplier.exponent
+    return [np.where(exponent < 32, multiplier.mantissa, 0), np.clip(exponent, 0, 31), np.maximum(-exponent, 0)]
+
+
+def rescale_by(x: Expr, mantissa: Expr, left: Expr, right: Expr) -> Expr:
+    """As `Multiplier.apply`, with shifts that may differ from one element to the next."""
+    product, rounds = high_mul(x << left, mantissa), minimum(right, 1)
+    return (((product + ((product >> 31) & -rounds)) >> (right - rounds)) + rounds) >> rounds
 
 
 def centred(x: Expr, zero_point: int) -> Expr:

@@ -6,8 +6,8 @@ import numpy as np
 
 from ....kernels.arithmetic.fixed_point import Multiplier
 from ....schema import Array
-from ...ir.expr import RANGES, Expr, apply, clamp, load, minimum, result, with_result
-from ...ir.integers import high_mul
+from ...ir.expr import RANGES, Expr, apply, clamp, load, result, with_result
+from ...ir.integers import mantissas_and_shifts, rescale_by
 from ...ir.memory import Buffer, constant, derived
 from ...ir.operations import Convolve, Filter, MatMul, Scaling
 from ...weights.functions import recipe_function
@@ -43,8 +43,8 @@ def epilogue_of(operation: Convolve | MatMul) -> Expr:
     if scaling is not None:
         table = constant(_rows(scaling, channels=shape[3]))
         rows = [load(table.sliced(0, row, 1).broadcast(shape)) for row in range(3)]
-        # "float64_product" is an op of this back end alone, as a device may lack float64. `formula.py` writes it.
-        scaled = _multiplied(sums, *rows) if isinstance(scaling, Multiplier) else apply("float64_product", sums, *rows)
+        # "float64_product" is an op of this back end alone, as a device may lack float64. `indexing.py` writes it.
+        scaled = rescale_by(sums, *rows) if isinstance(scaling, Multiplier) else apply("float64_product", sums, *rows)
         sums = clamp(scaled, *RANGES["int16"])
     return with_result(operation.expr, sums)
 
@@ -53,17 +53,10 @@ def is_float(operation: Convolve | MatMul) -> bool:
     return (operation.source if isinstance(operation, Convolve) else operation.left).type == "float32"
 
 
-def _multiplied(x: Expr, mantissa: Expr, left: Expr, right: Expr) -> Expr:
-    """As `Multiplier.apply`, with shifts that differ by channel."""
-    product, rounds = high_mul(x << left, mantissa), minimum(right, 1)
-    return (((product + ((product >> 31) & -rounds)) >> (right - rounds)) + rounds) >> rounds
-
-
 def _rows(scaling: Scaling, channels: int) -> Array:
     """Three int32 numbers for each channel."""
     if isinstance(scaling, Multiplier):
-        exponent = scaling.exponent
-        rows = [np.where(exponent < 32, scaling.mantissa, 0), np.clip(exponent, 0, 31), np.maximum(-exponent, 0)]
+        rows = mantissas_and_shifts(scaling)
     else:
         fraction, exponent = np.frexp(np.asarray(scaling))
         mantissa = np.ldexp(fraction, 53).astype(np.int64)

@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from functools import reduce
 
 from ...ir.operations import Computation, Reduce, Update
-from .formula import Formula
+from ...rendering.formula import COMBINE, Formula
+from ...rendering.indexing import Axis, axes_of_map, axes_of_reduce
+from ...rendering.statements import COMPUTED
 from .grid import Span, combine_team, grid, team_size
-from .indexing import Axis, Indexer, axes_of, merged
-from .values import COMPUTED, Value, lanes_for
+from .indexing import Indexer
+from .values import Value, lanes_for
 from .writer import Writer
 
 _START = {
@@ -17,14 +19,12 @@ _START = {
     "int": {"add": "0u", "min": "INT_MAX", "max": "INT_MIN"},
     "long": {"add": "0ul", "min": "LONG_MAX", "max": "LONG_MIN"},
 }
-# A NaN in the second operand loses every comparison, so it never becomes a min or max.
-_COMBINE = {"add": "({0} + {1})", "min": "({1} < {0} ? {1} : {0})", "max": "({1} > {0} ? {1} : {0})"}
 
 
 def write_map(writer: Writer, operation: Computation) -> None:
     """An Update is a Map whose stores are moved on by an offset."""
     formula, out = Formula(operation.expr), operation.out
-    axes = merged(sorted(axes_of(out.shape, [out, *formula.views]), key=lambda axis: -abs(axis.strides[out])))
+    axes = axes_of_map(out, formula.views)
     lanes = lanes_for(axes[-1].size, writer.traits.lanes)
     offset = Formula(operation.offset).at(Indexer(writer, indices={})) if isinstance(operation, Update) else None
     with grid(writer, _spans(axes, lanes)) as point:
@@ -35,16 +35,14 @@ def write_map(writer: Writer, operation: Computation) -> None:
 def write_reduce(writer: Writer, operation: Reduce) -> None:
     """Vectors run along whichever axis is closer in memory: one that is kept, or one that is reduced."""
     term, epilogue, out = Formula(operation.term), Formula(operation.expr), operation.out
-    axes = axes_of(operation.shape, [out, *epilogue.views, *term.views])
-    kept = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size > 1)
-    reduced = merged(axis for axis, size in zip(axes, out.shape, strict=True) if size == 1)
+    kept, reduced = axes_of_reduce(operation, [out, *epilogue.views, *term.views])
     is_across = _distance(reduced[-1], term) < _distance(kept[-1], term)
     most = writer.traits.lanes
     kept_lanes = 1 if is_across else lanes_for(kept[-1].size, most)
     reduced_lanes = lanes_for(math.gcd(reduced[-1].size, most), most) if is_across else 1  # a sum cannot overlap
     spans, loops = _spans(kept, kept_lanes), _spans(reduced, reduced_lanes)
     shared = max(range(len(loops)), key=lambda k: loops[k].points)
-    combine = _COMBINE[operation.combine].format
+    combine = COMBINE[operation.combine].format
     with grid(writer, spans, team_size(writer, spans, loops[shared].points), is_team_adjacent=is_across) as point:
         outer, team = dict(zip(kept, point.starts, strict=True)), point.team
         total = _start(writer, operation, kept_lanes * reduced_lanes)

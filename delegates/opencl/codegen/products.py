@@ -9,11 +9,13 @@ import numpy as np
 from ....kernels.arithmetic.window import WindowAxis
 from ...ir.memory import constant
 from ...ir.operations import Convolve, MatMul
+from ...rendering.formula import Formula
+from ...rendering.indexing import Axis, axes_of, merged
+from ...rendering.statements import STORED
 from .filters import epilogue_of, is_float, packed_weights
-from .formula import Formula
-from .indexing import Axis, Indexer, axes_of, merged
+from .indexing import Indexer
 from .tiles import Sums, choose_tile, tiled
-from .values import STORED, Value, vector_at
+from .values import Value, vector_at
 from .writer import Writer
 
 _WIDEST_TILED_WINDOW = 7  # a depthwise row is unrolled, for every pixel of the tile

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...ir.memory import View
-from .formula import Formula
+from ...rendering.formula import Formula
+from ...rendering.indexing import Axis
 from .grid import Point, Span, combine_team, grid, team_size
-from .indexing import Axis, Indexer
+from .indexing import Indexer
 from .values import Value, lanes_for
 from .writer import Writer
 

@@ -1,34 +1,15 @@
 """Typed pieces of OpenCL C: scalars, and vectors of them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
-STORED = {
-    "bool": "uchar",
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long",
-    "float32": "float",
-    "float64": "double",
-}
-COMPUTED = {"bool": "int", "int32": "int", "int64": "long", "float32": "float", "float64": "double"}
-"""A bool is a mask, 0 or -1, as vector comparisons give."""
+from ...rendering import statements
 
 
 def vector(type: str, lanes: int) -> str:
     return type if lanes == 1 else f"{type}{lanes}"
 
 
-class Value(NamedTuple):
-    code: str  # needs no brackets as an operand
-    type: str  # of one lane, as C names it
-    lanes: int = 1
-
-    def __str__(self) -> str:
-        return self.code
-
+class Value(statements.Value):
     @property
     def c_type(self) -> str:
         return vector(self.type, self.lanes)

@@ -9,8 +9,9 @@ from ...ir.expr import INT32_RANGE
 from ...ir.memory import Buffer
 from ...ir.operations import Computation
 from ...ir.printing import path_text
+from ...rendering.statements import STORED, Statements
 from ..traits import Traits
-from .values import STORED, Value
+from .values import Value
 
 LINE = 64
 """Buffers start on a line of this many bytes, and their offsets count lines, so an arena can exceed 2 GiB."""
@@ -36,7 +37,7 @@ class Launch(NamedTuple):
     team: int  # how many work items should share each piece
 
 
-class Writer:
+class Writer(Statements):
     """`work` is roughly the kernel's number of multiply-adds. If `is_specialized`, sizes are written as literals.
 
     The kernel's checks are added to `failures`, which all kernels of a function share.
@@ -45,25 +46,13 @@ class Writer:
     def __init__(
         self, operation: Computation, traits: Traits, failures: list[Failure], work: int, is_specialized: bool
     ) -> None:
+        super().__init__()
         self.traits, self.work, self.is_specialized = traits, work, is_specialized
         self.items = self.team = 1
         self._node, self._out, self._failures = operation.node, operation.out.buffer, failures
         self._pointers: dict[Buffer, str] = {}
         self._numbers: list[int] = []
         self._sizes: dict[Hashable, str] = {}
-        self._lines: list[str] = []
-        self._depth, self._names = 1, 0
-
-    def line(self, text: str) -> None:
-        self._lines.append("  " * self._depth + text)
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(header + " {")
-        self._depth += 1
-        yield
-        self._depth -= 1
-        self.line("}")
 
     @contextmanager
     def loop(self, stop: str, start: str = "0", step: str = "1", unroll: int = 1) -> Iterator[str]:
@@ -73,15 +62,9 @@ class Writer:
         with self.block(f"for (int {index} = {start}; {index} < {stop}; {index} += {step})"):
             yield index
 
-    def name(self) -> str:
-        self._names += 1
-        return f"v{self._names}"
-
     def let(self, code: str | Value, type: str = "int", lanes: int = 1) -> Value:
         """Declares a variable. A Value brings its own type."""
-        value = code if isinstance(code, Value) else Value(code, type, lanes)
-        self.line(f"{value.c_type} {(name := self.name())} = {value};")
-        return value._replace(code=name)
+        return self.declare(code if isinstance(code, Value) else Value(code, type, lanes))
 
     def number(self, value: int) -> str:
         """An int that is given at run time, so kernels that differ only in it are one."""
@@ -123,7 +106,7 @@ class Writer:
         room = max(self.traits.argument_bytes - _POINTER_BYTES * len(self._pointers), 0) // 4
         parameters += [f"int n{k}" for k in range(len(self._numbers[:room]))]
         start += [f"  const int n{k} = (int){value}L;" for k, value in enumerate(self._numbers) if k >= room]
-        source = "\n".join([f"({', '.join(parameters)}) {{", *start, *self._lines, "}\n"])
+        source = "\n".join([f"({', '.join(parameters)}) {{", *start, *self.lines, "}\n"])
         return Launch(
             source=source, buffers=list(self._pointers), numbers=self._numbers[:room], items=self.items, team=self.team
         )

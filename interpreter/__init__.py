@@ -18,6 +18,7 @@ from .runner import Runner
 from .runtime import Runtime
 from .settings import OpResolverType, load_delegate
 from .unsupported import compiled_for, require_supported, unsupported_by_signature, unsupported_ops
+from .whole_model import lower_whole_model
 
 __all__ = [
     "REFERENCE",
@@ -31,6 +32,7 @@ __all__ = [
     "SignatureRunner",
     "compiled_for",
     "load_delegate",
+    "lower_whole_model",
     "lowest_gap",
     "quantization_of",
     "require_supported",

@@ -6,7 +6,7 @@ import weakref
 from numbers import Integral
 from typing import Any, Self, get_args
 
-from ..delegates import choose_backend
+from ..delegates import Backend, choose_backend
 from ..kernels import NodePath, Registry, Rounding
 from ..kernels.errors import NodeError
 from ..kernels.registry import is_stock
@@ -36,7 +36,7 @@ class Runtime:
     def __init__(
         self,
         model: Model,
-        backend: str | None = None,
+        backend: str | Backend | None = None,
         threads: int | None = None,
         rounding: Rounding = "auto",
         registry: Registry | None = None,
@@ -56,7 +56,8 @@ class Runtime:
         self.lost_results: set[int] = set()  # in a copy, the subgraphs whose computed tensors were not copied
         self.has_partial_state = False  # whether a run that changes state was stopped part way
         self.context = context = Context(model, rounding, registry, limits or default_limits())
-        graphs, chosen = _load_graphs(context), choose_backend(backend, threads, plan_arena)
+        graphs = _load_graphs(context)
+        chosen = backend if hasattr(backend, "supported") else choose_backend(backend, threads, plan_arena)
         self.compiler = Compiler(chosen, graphs, context, preserve_all) if chosen else None
         self.graphs = self.compiler.graphs if self.compiler else graphs
         # A user's kernel may give other shapes each time that it is prepared, so no plan with one can be used again.

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
 from ...kernels import Node
-from ...kernels.callee import Callee
 from ...kernels.parameters import parameters_of
 from ...kernels.parameters.elementwise import ElementwiseParameters, QuantizeParameters
-from ...kernels.parameters.state import BranchParameters, CallOnceParameters, FlexAliasParameters, WhileParameters
+from ...kernels.parameters.state import FlexAliasParameters
 from ..cache import KERNELS, key_of, source_digest
 from ..ir.expr import walk
 from ..ir.operations import computations
 from ..lowering import can_lower, lower
+from ..lowering.whole_graph import callees_of
 from ..protocol import Partition, Planner
 from ..weights import Weights
 from .compiler import compiler_for
@@ -68,7 +68,7 @@ def is_exact_on(traits: Traits, node: Node) -> bool:
 
 
 def _after_inlining(node: Node) -> Iterator[Node]:
-    callees = _callees_of(node)
+    callees = callees_of(node)
     if not callees:
         yield node
     for callee in callees:
@@ -76,17 +76,6 @@ def _after_inlining(node: Node) -> Iterator[Node]:
         assert graph is not None
         for inner in graph.nodes:
             yield from _after_inlining(inner)
-
-
-def _callees_of(node: Node) -> Sequence[Callee]:
-    match parameters_of(node):
-        case WhileParameters(condition=condition, body=body):
-            return condition, body
-        case BranchParameters(branches=branches):
-            return branches
-        case CallOnceParameters(initializer=initializer):
-            return (initializer,)
-    return ()
 
 
 def _tells_denormals_from_zero(node: Node) -> bool:

@@ -1,6 +1,5 @@
 """Typed pieces of source, and the statements of one function."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeVar
@@ -47,7 +46,7 @@ class Value(NamedTuple):
 AnyValue = TypeVar("AnyValue", bound=Value)
 
 
-class Statements(ABC):
+class Statements:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._depth, self._names = 1, 0
@@ -72,6 +71,6 @@ class Statements(ABC):
         self.line(f"{value.c_type} {(name := self.name())} = {value};")
         return value._replace(code=name)
 
-    @abstractmethod
     def size(self, value: int, key: Hashable = None) -> str:
         """A size or a stride. Those with the same key are equal."""
+        return f"({value})" if value < 0 else str(value)

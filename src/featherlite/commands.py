@@ -3,8 +3,9 @@
 from .tools.commands.evaluate import evaluate
 from .tools.commands.bench import bench
 from .tools.commands.compare import compare
+from .tools.commands.compile import compile
 from .tools.commands.inspect import inspect
 from .tools.commands.batch import batch
 from .tools.commands.run import run
 
-__all__ = ["batch", "bench", "compare", "evaluate", "inspect", "run"]
+__all__ = ["batch", "bench", "compare", "compile", "evaluate", "inspect", "run"]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..output.plain import explain
-from . import batch, bench, chat, compare, devices, evaluate, inspect, run, serve
+from . import batch, bench, chat, compare, compile, devices, evaluate, inspect, run, serve
 from .terminal import remark
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
@@ -22,6 +22,7 @@ COMMANDS: Mapping[str, Callable[..., None]] = {
     "compare": compare.command,
     "batch": batch.command,
     "evaluate": evaluate.command,
+    "compile": compile.command,
     "devices": devices.command,
 }
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

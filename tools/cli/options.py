@@ -114,6 +114,10 @@ def with_engine_settings(command: _Command) -> _Command:
     return with_options(table, defaults=Settings)(command)
 
 
+def with_rounding(command: _Command) -> _Command:
+    return with_options({"Running": {"rounding": _OPTIONS["Running"]["rounding"]}}, defaults=Settings)(command)
+
+
 def with_options(table: OptionTable, defaults: type) -> Callable[[_Command], _Command]:
     """Shows Typer fields of the dataclass `defaults` as options, in place of a command's `**settings`."""
     shared = [

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...kernels import Rounding
 from ...models.inputs import Input
 from ...models.predictor import Predictor
 from ...models.session import Port, Session, real_values
@@ -40,10 +41,10 @@ class SelfTest(NamedTuple):
     outputs: list[Vector]
 
 
-def make_self_test(main: Session, given: Sequence[Input]) -> SelfTest:
+def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "micro") -> SelfTest:
     """The invokes run in sequence, from a fresh state. The first one takes the first frame of `given`, if any."""
     key = next((signature.key for signature in main.model.signatures if signature.subgraph == 0), None)
-    session = Session(bytes(main.model.content or b""), replace(main.settings, rounding="micro", signature=key))
+    session = Session(bytes(main.model.content or b""), replace(main.settings, rounding=rounding, signature=key))
     session.notes = main.notes
     if session.signature.subgraph != 0:
         raise ValueError("TensorFlow Lite Micro runs only a model's first subgraph, and that has no signature here")

@@ -77,7 +77,7 @@ class Writer(Statements):
     def size(self, value: int, key: Hashable = None) -> str:
         """A size or stride: a literal if the kernel is specialized. Those with the same key are given once."""
         if self.is_specialized and abs(value) <= INT32_RANGE[1]:
-            return f"({value})" if value < 0 else str(value)
+            return super().size(value)
         if key is None or key not in self._sizes:
             self._sizes[key] = self.number(value)
         return self._sizes[key]

@@ -1,0 +1,33 @@
+"""`featherlite compile`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..commands.compile import compile
+from .options import AsJson, Model, with_rounding
+from .terminal import remark, say, show_json, show_notes, table
+
+
+@with_rounding
+def command(
+    model: Model,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="The C file to write. Its header goes beside it.")
+    ],
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Compile a model to one C file, for a microcontroller. It needs no library and no heap."""
+    report = compile(model, output, **settings)
+    if as_json:
+        return show_json(report)
+    rows = [
+        ("RAM: the arena", report.arena_bytes, report.micro_arena_bytes or "cannot run it"),
+        ("flash: weights and tables", report.constant_bytes, report.file_bytes),
+    ]
+    table(rows, "<>>", header=("bytes", "compiled", "TensorFlow Lite Micro"))
+    say("Both also need a stack, and flash for their code.", "dim")
+    show_notes(report)
+    for path in report.written:
+        remark("wrote", path)

@@ -1,7 +1,7 @@
 """Compiles a whole model to one file of C, for microcontrollers.
 
-Read `passes` and `state`, which rewrite the function; `layers`, `schedule` and `memory`, which decide what runs when
-and where it lies; and `source`, which writes the text with `loops` and `convolutions`. `kernels/` is C that is copied in.
+`source.py` has the steps in order. `state` and `passes` rewrite the function. `layers`, `schedule` and `memory` decide
+what runs when, and where it lies. `loops` and `convolutions` write the text, and the C in `kernels/` is copied in.
 """
 
 from .source import Compiled, compile_to_c

@@ -13,6 +13,12 @@ from .kernel_choice import is_dense_layer, kernel_for, packed_weights, pixels_at
 from .layers import Layer
 from .requantization import activation_of, requantization_of
 
+_FINISH = """\
+static void {}(const Layer *layer, const int32_t *sums, unsigned char *out,
+    int32_t first, int32_t count, int32_t pixels) {{
+  requantize(layer, sums, out, first, count, pixels, {}, {}, {});
+}}"""
+
 
 def write_convolution(file: SourceFile, layer: Layer, operation: Convolve) -> str:
     """Returns the statement that runs step `y`."""
@@ -36,7 +42,7 @@ def write_convolution(file: SourceFile, layer: Layer, operation: Convolve) -> st
         "inputs, outputs, pixels": _sizes(file, source.shape[3], out.shape[3], pixels_at_once(operation)),
         "offsets of input, weights and output; low, high": offsets,
     }
-    lines = [*(f"  {text},  // {about}" for about, text in fields.items()), f"  {packed}, {finish}"]
+    lines = [*(f"  {text},  // {about}" for about, text in fields.items()), f"  {packed},", f"  {finish}"]
     file.definitions.append("\n".join([comment, f"static const Layer {name} = {{", *lines, "};"]))
     if layer.steps == 1 and (rows := out.shape[0] * out.shape[1]) > 1:
         return f"for (int32_t row = 0; row < {rows}; row++) {kernel}(arena, &{name}, row);"
@@ -74,9 +80,8 @@ def _finish(file: SourceFile, name: str, operation: Convolve, biases: Array) -> 
     low, high = int(activation.low + activation.offset), int(activation.high + activation.offset)
     is_per_channel, is_all_of_int8 = len(numbers.shifts) > 1, (low, high) == (-128, 127)
     function = numbers.rounding.lower() + "_per_channel" * is_per_channel + "_clamped" * (not is_all_of_int8)
-    parameters = "const Layer *layer, const int32_t *sums, int32_t first, int32_t count, unsigned char *pixel"
-    call = f"requantize(layer, sums, first, count, pixel, {numbers.rounding}, {is_per_channel:d}, {is_all_of_int8:d})"
-    if (definition := f"static void {function}({parameters}) {{\n  {call};\n}}") not in file.definitions:
+    definition = _FINISH.format(function, numbers.rounding, int(is_per_channel), int(is_all_of_int8))
+    if definition not in file.definitions:
         file.definitions.append(definition)
     multipliers = file.array(f"{name}_multipliers", numbers.multipliers)
     shifts = file.array(f"{name}_shifts", numbers.shifts)

@@ -40,12 +40,14 @@ def workspace_bytes(operation: Convolve, steps: int) -> int:
     if is_dense_layer(operation):
         return 4 * operation.out.size if steps > 1 else _BLOCK_BYTES
     if operation.is_depthwise:
-        return _BLOCK_BYTES + _TAP_BYTES * down.taps * across.taps
+        return _BLOCK_BYTES * pixels_at_once(operation) + _TAP_BYTES * down.taps * across.taps
     return _TILE_BYTES + _column_bytes(operation) * pixels_at_once(operation)
 
 
 def pixels_at_once(operation: Convolve) -> int:
     """Four are a fifth faster than two, but take twice the memory. A row is shared out evenly."""
+    if operation.is_depthwise:
+        return min(operation.out.shape[2], _MOST_PIXELS)
     window_rows = operation.window[0].taps * operation.source.shape[2] * operation.source.shape[3]
     most = min(max(max(_MODEST_COLUMNS, window_rows) // _column_bytes(operation), 2), _MOST_PIXELS)
     width = operation.out.shape[2]

@@ -101,7 +101,7 @@ def in_one_step(operation: Operation) -> Layer:
 
 
 def in_order_of_use(body: Iterable[Operation], wanted: Set[Buffer] | None = None) -> list[Buffer]:
-    """The buffers that a body mentions. Sets of buffers have no fixed order, and the file must be the same each time."""
+    """The buffers that a body mentions. A set has no fixed order, and the file must be the same each time."""
     found: list[Buffer] = []
     for operation in body:
         if isinstance(operation, Computation):

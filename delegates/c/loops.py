@@ -131,7 +131,7 @@ class _Point(Dialect[Value]):
         return Value(f"({a} {operator} {b})", "int")
 
     def special(self, op: str, args: Sequence[Value]) -> Value | None:
-        """Compilers warn of some things that numbers do in branches that are never taken, unless variables hold them."""
+        """A formula may hold a division by zero that it never uses. Compilers warn of that unless it is a variable."""
         first, last = args[0], args[-1]
         if op in ("shl", "shr") and not (last.code.isdigit() and int(last.code) < 32):
             # A count that is too large is undefined in C, even where a `select` throws the result away.

@@ -1,4 +1,4 @@
-"""Plans a body: the order of its steps, and where in the arena each row lies. A row's memory is reused once it is dead."""
+"""Plans a body: the order of its steps, and where each row lies. A row's memory is reused after its last use."""
 
 from collections import Counter
 from collections.abc import Sequence, Set

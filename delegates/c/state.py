@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...schema import Array
 from ..ir.expr import load
-from ..ir.memory import Buffer, View, constant
+from ..ir.memory import Buffer, constant
 from ..ir.operations import (
     Body,
     Computation,
@@ -14,7 +14,6 @@ from ..ir.operations import (
     If,
     Map,
     Update,
-    all_operations,
     buffers_read,
     buffers_written,
     computations,
@@ -22,6 +21,7 @@ from ..ir.operations import (
 )
 from ..lowering.whole_graph import NO_NODE
 from ..passes.uses import Scopes, Uses, can_stop_the_run
+from .layers import in_order_of_use
 
 
 def split_off_reset(function: Function, first_values: Mapping[Buffer, Array]) -> tuple[Function, Function]:
@@ -33,9 +33,10 @@ def split_off_reset(function: Function, first_values: Mapping[Buffer, Array]) ->
         Map(NO_NODE, each.view(), load(constant(values.reshape(each.shape)))) for each, values in first_values.items()
     )
     body = function.body
-    if body and isinstance(first := body[0], If) and first.condition.buffer.place[:1] == ("initialized",):
-        if not any(map(can_stop_the_run, first.otherwise)):
-            reset, body = reset + first.otherwise, body[1:]
+    first = body[0] if body else None
+    is_initializer = isinstance(first, If) and first.condition.buffer.place[:1] == ("initialized",)
+    if is_initializer and isinstance(first, If) and not any(map(can_stop_the_run, first.otherwise)):
+        reset, body = reset + first.otherwise, body[1:]
     invoke = _without_settled_checks(Function(function.name, body), reset)
     read = {buffer for operation in (*reset, *invoke.body) for buffer in buffers_read(operation)}
 
@@ -62,10 +63,7 @@ def _without_settled_checks(invoke: Function, reset: Body) -> Function:
 
 def state_of(body: Body) -> list[Buffer]:
     """In the order of their first use."""
-    views: list[View] = []
-    for each in all_operations(body):
-        views += [*each.sources(), each.out] if isinstance(each, Computation) else [each.condition]
-    return list(dict.fromkeys(view.buffer for view in views if view.buffer.kind == "state"))
+    return [buffer for buffer in in_order_of_use(body) if buffer.kind == "state"]
 
 
 def shift_in_place(reset: Function, invoke: Function) -> tuple[Function, Function]:
@@ -89,11 +87,12 @@ def shift_in_place(reset: Function, invoke: Function) -> tuple[Function, Functio
         if window in homes or not scopes.is_local(window) or uses.writes[window][-1] > written:
             continue
         others = [body[position] for position in uses.writes[window] if position != read]
-        if _is_copy(join, state, window) and _is_copy(keep, window, state) and join.out.offset == 0:
-            if join.out.size == keep.out.size == state.size and all(_writes_after(each, state.size) for each in others):
-                homes[window] = homes[state] = replace(window, kind="state", place=state.place)
-                removed |= {read, written}
-                after.setdefault(uses.reads[window][-1], []).append(keep)
+        are_copies = _is_copy(join, state, window) and _is_copy(keep, window, state)
+        is_at_front = join.out.offset == 0 and join.out.size == keep.out.size == state.size
+        if are_copies and is_at_front and all(_writes_after(each, state.size) for each in others):
+            homes[window] = homes[state] = replace(window, kind="state", place=state.place)
+            removed |= {read, written}
+            after.setdefault(uses.reads[window][-1], []).append(keep)
 
     def at_home(operation: Computation) -> list[Computation]:
         if homes.keys().isdisjoint(buffers_read(operation) | buffers_written(operation)):

@@ -7,7 +7,7 @@ from ...delegates.c import compile_to_c
 from ...interpreter import lower_whole_model
 from ...kernels import Rounding
 from ...models.session import Session
-from ...models.settings import FilePath, Settings
+from ...models.settings import FilePath, Notes, Settings
 from ..micro.compiled import FIRST_LINE, header_text, name_of, source_text
 from ..micro.fit import fit_micro
 from ..micro.vectors import SelfTest, make_self_test
@@ -39,6 +39,7 @@ def compile(model: FilePath | bytes, output: FilePath, rounding: Rounding = "aut
     """
     source, header = _paths(output, model)
     session = Session(model, Settings(rounding=rounding))
+    session.notes = Notes()  # without the signature that a run would choose, as the first subgraph is what is compiled
     whole = lower_whole_model(session.model, rounding)
     compiled, name = compile_to_c(whole), name_of(source)
     test = _self_test(session, rounding)

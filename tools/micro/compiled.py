@@ -10,6 +10,7 @@ import numpy as np
 
 from ...delegates.c import C_TYPES, Compiled, array_text, inert, number_text
 from ...kernels import Tensor
+from ...schema import Array
 from .nodes import scale_and_zero_point, scale_count
 from .vectors import SelfTest, Vector
 
@@ -36,7 +37,8 @@ _SELF_TEST = """
 // interpreter, and otherwise the number of the first invoke that was wrong, counting from 1.
 int {name}_self_test(void *arena);
 """
-_IS_CLOSE = """static int is_close_{type}(const void *output, const {c_type} *expected, int32_t count, float tolerance) {{
+_IS_CLOSE = """\
+static int is_close_{type}(const void *output, const {c_type} *expected, int32_t count, float tolerance) {{
   for (int32_t k = 0; k < count; k++) {{
     const {c_type} a = ((const {c_type} *)output)[k], b = expected[k];
     const float error = (float)a - (float)b;
@@ -75,7 +77,8 @@ def header_text(
 
 def _facts(macro: str, title: str, tensor: Tensor) -> Iterator[str]:
     is_complex = tensor.type == "complex64"
-    yield f"// {title}, {tensor.type}{list(tensor.shape)}{', as real and imaginary parts' * is_complex}: {inert(tensor.name)}"
+    parts = ", as real and imaginary parts" * is_complex
+    yield f"// {title}, {tensor.type}{list(tensor.shape)}{parts}: {inert(tensor.name)}"
     yield f"#define {macro}_TYPE {C_TYPES['float32' if is_complex else tensor.type]}"
     yield f"#define {macro}_RANK {len(tensor.shape)}"
     if tensor.shape:
@@ -137,32 +140,29 @@ def _self_test(name: str, test: SelfTest) -> Iterator[str]:
         yield "#include <math.h>"
     steps, comparisons = [], {}
     for vector in test.inputs:
-        array, count = f"test_inputs{vector.position}", _flat(vector).size // test.invokes
-        yield array_text(array, _flat(vector))
-        steps.append(
-            f"memcpy({name}_input(arena, {vector.position}), {array} + k * {count}, {vector.values[0].nbytes});"
-        )
+        array, values, size = f"test_inputs{vector.position}", _flat(vector), vector.values[0].nbytes
+        yield array_text(array, values)
+        own = f"{array} + k * {values.size // test.invokes}"
+        steps.append(f"memcpy({name}_input(arena, {vector.position}), {own}, {size});")
     steps.append(f"if ({name}_invoke(arena)) wrong = k + 1;")
     for vector in test.outputs:
         array, values = f"test_outputs{vector.position}", _flat(vector)
         yield array_text(array, values)
-        both, type = (
-            f"{name}_output(arena, {vector.position}), {array} + k * {values.size // test.invokes}",
-            values.dtype.name,
-        )
+        type, count = values.dtype.name, values.size // test.invokes
+        both = f"{name}_output(arena, {vector.position}), {array} + k * {count}"
         if vector.tolerance or type == "float32":
             both_nan = "(a != a && b != b) || " * (type == "float32")
             comparisons[type] = _IS_CLOSE.format(type=type, c_type=C_TYPES[type], both_nan=both_nan)
-            tolerance = number_text(vector.tolerance, "float32")
-            steps.append(f"if (!is_close_{type}({both}, {values.size // test.invokes}, {tolerance})) wrong = k + 1;")
+            differs = f"!is_close_{type}({both}, {count}, {number_text(vector.tolerance, 'float32')})"
         else:
-            steps.append(f"if (memcmp({both}, {vector.values[0].nbytes})) wrong = k + 1;")
+            differs = f"memcmp({both}, {vector.values[0].nbytes})"
+        steps.append(f"if ({differs}) wrong = k + 1;")
     yield from comparisons.values()
     reset, loop = f"  {name}_reset(arena);", f"  for (int k = 0; k < {test.invokes} && !wrong; k++) {{"
     body = ["  int wrong = 0;", reset, loop, *(f"    {step}" for step in steps), "  }", reset, "  return wrong;"]
     yield "\n".join([f"int {name}_self_test(void *arena) {{", *body, "}"])
 
 
-def _flat(vector: Vector) -> np.ndarray:
+def _flat(vector: Vector) -> Array:
     values = np.ascontiguousarray(vector.values).reshape(-1)
     return values.view(np.float32) if values.dtype.kind == "c" else values

@@ -7,7 +7,7 @@
 //   weights:  a a' c c' b b' d d', where ' marks the second channel
 
 typedef struct {
-  int32_t sums[4][BLOCK];
+  int32_t sums[4 * BLOCK];
   int32_t starts[4][2];  // what each pixel's sums start from
 } Tile;                  // the columns follow it
 
@@ -47,7 +47,7 @@ MULTIPLY(4)
 HELPER void multiply(const int8_t *weights, Tile *tile, int32_t channels, int32_t depth, int32_t pixels) {
   const int16_t *columns = (const int16_t *)(tile + 1);
   (pixels == 4 ? multiply_4 : pixels == 3 ? multiply_3 : pixels == 2 ? multiply_2 : multiply_1)(
-      weights, tile->starts[0], tile->sums[0], tile->sums[0] + channels, columns + (depth & ~15) * pixels,
+      weights, tile->starts[0], tile->sums, tile->sums + channels, columns + (depth & ~15) * pixels,
       columns + depth * pixels);
 }
 #else
@@ -58,7 +58,8 @@ HELPER void multiply_pixels(const int8_t *weights, Tile *tile, int32_t channels,
 #define START(p) { a[p] = b[p] = (uint32_t)tile->starts[p][0]; }
 #define ADD(p) { a[p] += (uint32_t)(x[2 * p] * w0 + x[2 * p + 1] * w2); \
                  b[p] += (uint32_t)(x[2 * p] * w1 + x[2 * p + 1] * w3); }
-#define STORE(p) { tile->sums[p][channel] = (int32_t)a[p]; tile->sums[p][channel + 1] = (int32_t)b[p]; }
+#define STORE(p) { tile->sums[p * BLOCK + channel] = (int32_t)a[p]; \
+                   tile->sums[p * BLOCK + channel + 1] = (int32_t)b[p]; }
     uint32_t a[4], b[4];
     EACH_PIXEL(START)
     for (; x != end; x += 2 * pixels, weights += 4) {
@@ -82,24 +83,41 @@ SHARED void multiply(const int8_t *weights, Tile *tile, int32_t channels, int32_
 // Where value k of a window goes in its column. `step` is twice the number of pixels.
 HELPER int32_t place_of(int32_t k, int32_t step) { return ((k >> 2) * 2 + (k & 1)) * step + ((k >> 1) & 1); }
 
-// Widens `count` bytes, which is a multiple of four, and at least four.
-HELPER void widen_words(int16_t *to, int32_t step, const int8_t *from, int32_t count, int32_t offset) {
-  const int8_t *end = from + count;
-  do {
+HELPER void widen_four(int16_t *to, const int8_t *from, int32_t step, int32_t offset) {
 #if HAS_DSP
-    const uint32_t word = load_word(from), offsets = in_both_halves(offset);
-    const uint32_t even = even_bytes(word, offsets), odd = odd_bytes(word, offsets);
-    memcpy(to, &even, 4);
-    memcpy(to + step, &odd, 4);
+  const uint32_t word = load_word(from), offsets = in_both_halves(offset);
+  const uint32_t even = even_bytes(word, offsets), odd = odd_bytes(word, offsets);
+  memcpy(to, &even, 4);
+  memcpy(to + step, &odd, 4);
 #else
-    to[0] = (int16_t)(from[0] + offset);
-    to[1] = (int16_t)(from[2] + offset);
-    to[step] = (int16_t)(from[1] + offset);
-    to[step + 1] = (int16_t)(from[3] + offset);
+  to[0] = (int16_t)(from[0] + offset);
+  to[1] = (int16_t)(from[2] + offset);
+  to[step] = (int16_t)(from[1] + offset);
+  to[step + 1] = (int16_t)(from[3] + offset);
 #endif
+}
+
+// Widens `length` bytes for each of `count` pixels. The length is a multiple of four, and neither is zero.
+HELPER void widen_pixels(int16_t *to, const int8_t *from, int32_t step, int32_t length, int32_t offset, const int count,
+                         int32_t pixel_step) {
+  const int8_t *end = from + length;
+  do {
+    widen_four(to, from, step, offset);
+    if (count > 1) widen_four(to + 2, from + pixel_step, step, offset);
+    if (count > 2) widen_four(to + 4, from + 2 * pixel_step, step, offset);
+    if (count > 3) widen_four(to + 6, from + 3 * pixel_step, step, offset);
     to += 2 * step;
-    from += 4;
-  } while (from != end);
+  } while ((from += 4) != end);
+}
+
+SHARED void widen(int16_t *to, const int8_t *from, int32_t step, int32_t length, int32_t offset, int32_t count,
+                  int32_t pixel_step) {
+  switch (count) {
+    case 4: widen_pixels(to, from, 8, length, offset, 4, pixel_step); break;
+    case 3: widen_pixels(to, from, step, length, offset, 3, pixel_step); break;
+    case 2: widen_pixels(to, from, step, length, offset, 2, pixel_step); break;
+    default: widen_pixels(to, from, step, length, offset, 1, pixel_step);
+  }
 }
 
 HELPER void clear_groups(int16_t *to, int32_t step, int32_t first, int32_t stop) {
@@ -119,7 +137,7 @@ HELPER void fill_run(int16_t *to, int32_t step, const unsigned char *source, int
   }
   for (; k < stop && (k & 3); k++) to[place_of(k, step)] = (int16_t)(*from++ + offset);
   const int32_t whole = (stop - k) & ~3;
-  if (whole) widen_words(to + (k >> 1) * step, step, from, whole, offset);
+  if (whole) widen(to + (k >> 1) * step, from, step, whole, offset, 1, 0);
   for (k += whole, from += whole; k < stop; k++) to[place_of(k, step)] = (int16_t)(*from++ + offset);
 }
 
@@ -130,15 +148,21 @@ HELPER int32_t fill_columns(unsigned char *arena, const Layer *layer, int32_t im
   const int32_t inputs = layer->inputs, pixel_step = layer->source.pixel_step, step = 2 * pixels;
   const int32_t run_taps = across->dilation == 1 && pixel_step == inputs << is_int16 ? across->taps : 1;
   const int32_t length = (run_taps * inputs + 3) & ~3;
+  // A run may be filled up with the pixels after it, as their weights are zero, unless an offset is added to those.
+  const int32_t reach = length == run_taps * inputs ? run_taps : (length + inputs - 1) / inputs;
+  const int can_widen = !is_int16 && (reach == run_taps || (pixel_step == inputs && !layer->weight_offset));
   int32_t depth = 0, top = y * down->stride - down->before;
   for (int32_t row = 0; row < down->taps; row++, top += down->dilation) {
     const unsigned char *source = top >= 0 && top < down->inputs ? row_at(arena, &layer->source, image, top) : 0;
     for (int32_t tap = 0; tap < across->taps; tap += run_taps, depth += length) {
-      int32_t left = x * across->stride - across->before + tap * across->dilation;
-      int16_t *column = to + depth * pixels, *end = column + step;
-      for (; column != end; column += 2, left += across->stride) {
-        if (!is_int16 && source && left >= 0 && left + run_taps <= across->inputs && run_taps * inputs == length) {
-          widen_words(column, step, (const int8_t *)source + left * pixel_step, length, layer->input_offset);
+      for (int32_t pixel = 0, count; pixel < pixels; pixel += count) {
+        const int32_t left = (x + pixel) * across->stride - across->before + tap * across->dilation;
+        int16_t *column = to + depth * pixels + 2 * pixel;
+        count = can_widen && source && left >= 0 ? pixels - pixel : 0;
+        while (count && left + (count - 1) * across->stride + reach > across->inputs) count--;
+        if (count) {
+          widen(column, (const int8_t *)source + left * pixel_step, step, length, layer->input_offset, count,
+                across->stride * pixel_step);
           continue;
         }
         const int32_t first = left < 0 ? -left : 0;
@@ -149,6 +173,7 @@ HELPER int32_t fill_columns(unsigned char *arena, const Layer *layer, int32_t im
         } else {
           clear_groups(column, step, 0, length >> 2);
         }
+        count = 1;
       }
     }
   }
@@ -173,9 +198,7 @@ HELPER void convolve_row(unsigned char *arena, const Layer *layer, int32_t row, 
     for (int32_t first = 0; first < layer->outputs; first += BLOCK) {
       const int32_t count = layer->outputs - first < BLOCK ? layer->outputs - first : BLOCK;
       multiply((const int8_t *)layer->weights + first * depth, tile, count, depth, pixels);
-      for (int32_t pixel = 0; pixel < pixels; pixel++) {
-        layer->finish(layer, tile->sums[pixel], first, count, out + (x + pixel) * layer->out.pixel_step);
-      }
+      layer->finish(layer, tile->sums, out + x * layer->out.pixel_step, first, count, pixels);
     }
   }
 }

@@ -54,15 +54,16 @@ SHARED void dense(unsigned char *arena, const Layer *layer, int32_t part) {
   int32_t *sums = (int32_t *)(void *)(arena + layer->workspace.start);
   for (int32_t first = 0; first < outputs; first += BLOCK, sums += parts > 1 ? BLOCK : 0) {
     const int32_t count = outputs - first < BLOCK ? outputs - first : BLOCK;
-    int32_t k = 0;
-    for (; k + 4 <= count; k += 4, weights += 4 * depth) {
-      if (part == 0) sums[k] = sums[k + 1] = sums[k + 2] = sums[k + 3] = 0;
-      add_to_four(x, weights, depth, sums + k);
+    for (int32_t k = 0, width; k < count; k += width, weights += width * depth) {
+      width = count - k < 4 ? 1 : 4;
+      if (width == 4) {
+        if (part == 0) sums[k] = sums[k + 1] = sums[k + 2] = sums[k + 3] = 0;
+        add_to_four(x, weights, depth, sums + k);
+      } else {
+        if (part == 0) sums[k] = 0;
+        add_to_one(x, weights, depth, sums + k);
+      }
     }
-    for (; k < count; k++, weights += depth) {
-      if (part == 0) sums[k] = 0;
-      add_to_one(x, weights, depth, sums + k);
-    }
-    if (part == parts - 1) layer->finish(layer, sums, first, count, arena + layer->out.start);
+    if (part == parts - 1) layer->finish(layer, sums, arena + layer->out.start, first, count, 1);
   }
 }

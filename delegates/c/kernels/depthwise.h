@@ -14,16 +14,16 @@ typedef struct {
   "sxtab16 r11, lr, r9\n sxtab16 r9, lr, r9, ror #8\n"                               \
   "smlabb r4, r10, r11, r4\n smlabb r5, r8, r9, r5\n smlatt r6, r10, r11, r6\n smlatt r7, r8, r9, r7\n"
 
-// Sums four channels at a time. The taps up to `middle` go three at a time.
 typedef struct {
-  const Tap *taps, *middle, *end;
-  int32_t *sums, *sums_end;
+  const Tap *taps, *middle, *end;  // those up to `middle` go three at a time
   uint32_t input_offsets, weight_offsets;
 } Window;
 
-ASSEMBLY void sum_window(IN_ASSEMBLY uintptr_t source, IN_ASSEMBLY const int8_t *weights,
-                         IN_ASSEMBLY const Window *window) {
-  __asm__("push {r4-r11, lr}\n ldm r2, {r4-r8, r12, lr}\n push {r4-r8}\n"
+// Sums `count` channels of one pixel, four at a time.
+ASSEMBLY void sum_window(IN_ASSEMBLY uintptr_t source, IN_ASSEMBLY const int8_t *weights, IN_ASSEMBLY int32_t *sums,
+                         IN_ASSEMBLY int32_t count, IN_ASSEMBLY const Window *window) {
+  __asm__("push {r4-r11, lr}\n add r8, r2, r3, lsl #2\n mov r7, r2\n"
+          "ldr r2, [sp, #36]\n ldm r2, {r4-r6, r12, lr}\n push {r4-r8}\n"
           "1: ldrd r2, r3, [sp]\n movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n cmp r2, r3\n beq 3f\n"
           "2:\n" TAP TAP TAP "cmp r2, r3\n bne 2b\n"
           "3: ldr r3, [sp, #8]\n cmp r2, r3\n beq 5f\n"
@@ -34,55 +34,61 @@ ASSEMBLY void sum_window(IN_ASSEMBLY uintptr_t source, IN_ASSEMBLY const int8_t 
 }
 #endif
 
+HELPER Tap *list_taps(unsigned char *arena, const Layer *layer, int32_t image, Taps down, Taps across, Tap *tap) {
+  for (int32_t i = down.first; i < down.stop; i++) {
+    const unsigned char *source = row_at(arena, &layer->source, image, down.start + i * layer->down.dilation);
+    for (int32_t j = across.first; j < across.stop; j++, tap++) {
+      tap->source = (int32_t)(source - arena) + j * layer->across.dilation * layer->source.pixel_step;
+      tap->weights = (i * layer->across.taps + j) * layer->outputs;
+    }
+  }
+  return tap;
+}
+
 HELPER void depthwise_row(unsigned char *arena, const Layer *layer, int32_t row, const int is_int16) {
   const int32_t image = row / layer->down.outputs, y = row % layer->down.outputs;
-  const int32_t channels = layer->outputs, pixel_step = layer->source.pixel_step;
+  const Axis *axis = &layer->across;
+  const int32_t channels = layer->outputs, step = axis->stride * layer->source.pixel_step;
+  const int32_t last_inside = axis->inputs - 1 - (axis->taps - 1) * axis->dilation;  // of a window's left edge
   int32_t *sums = (int32_t *)(void *)row_at(arena, &layer->workspace, 0, y);
-  Tap *taps = (Tap *)(sums + BLOCK), *end = taps;
+  Tap *taps = (Tap *)(sums + layer->pixels * BLOCK), *end = taps;
   unsigned char *out = row_at(arena, &layer->out, image, y);
   const Taps down = taps_inside(&layer->down, y);
-  int32_t listed_first = 0, listed_stop = 0;
+  for (int32_t x = 0, pixels, was_inside = 0; x < axis->outputs; x += pixels) {
+    const Taps across = taps_inside(axis, x);
+    const int is_inside = across.start >= 0 && across.start <= last_inside;
+    if (!(is_inside && was_inside)) end = list_taps(arena, layer, image, down, across, taps);
+    was_inside = is_inside;
+    pixels = is_inside ? layer->pixels : 1;
+    while (pixels > 1 && (x + pixels > axis->outputs || across.start + (pixels - 1) * axis->stride > last_inside)) pixels--;
 #if HAS_DSP
-  Window window = {taps, taps, taps, sums, sums, in_both_halves(layer->input_offset),
-                   in_both_halves(layer->weight_offset)};
+    const Window window = {taps, end - (end - taps) % 3, end, in_both_halves(layer->input_offset),
+                           in_both_halves(layer->weight_offset)};
 #endif
-  for (int32_t x = 0; x < layer->across.outputs; x++, out += layer->out.pixel_step) {
-    const Taps across = taps_inside(&layer->across, x);
-    if (across.first != listed_first || across.stop != listed_stop) {
-      listed_first = across.first, listed_stop = across.stop, end = taps;
-      for (int32_t i = down.first; i < down.stop; i++) {
-        const unsigned char *source = row_at(arena, &layer->source, image, down.start + i * layer->down.dilation);
-        for (int32_t j = across.first; j < across.stop; j++, end++) {
-          end->source = (int32_t)(source - arena) + j * layer->across.dilation * pixel_step;
-          end->weights = (i * layer->across.taps + j) * channels;
-        }
-      }
-#if HAS_DSP
-      window.middle = end - (end - taps) % 3, window.end = end;
-#endif
-    }
-    const int32_t left = across.start * pixel_step;
     for (int32_t first = 0; first < channels; first += BLOCK) {
       const int32_t count = channels - first < BLOCK ? channels - first : BLOCK;
+      const int32_t left = across.start * layer->source.pixel_step + (first << is_int16);
       const int8_t *weights = (const int8_t *)layer->weights + first;
       int32_t k = 0;
 #if HAS_DSP
-      if (!is_int16 && count >= 4) {
-        window.sums_end = sums + (k = count & ~3);
-        sum_window((uintptr_t)arena + (uintptr_t)(left + first), weights, &window);
+      if (!is_int16 && (k = count & ~3)) {
+        for (int32_t p = 0; p < pixels; p++) {
+          sum_window((uintptr_t)arena + (uintptr_t)(left + p * step), weights, sums + p * BLOCK, k, &window);
+        }
       }
 #endif
       for (; k < count; k++) {
-        const int32_t start = left + ((first + k) << is_int16);
-        uint32_t sum = 0;
-        for (const Tap *tap = taps; tap != end; tap++) {
-          const void *at = arena + (start + tap->source);
-          const int32_t value = is_int16 ? *(const int16_t *)at : *(const int8_t *)at + layer->input_offset;
-          sum += (uint32_t)(value * (weights[tap->weights + k] + layer->weight_offset));
+        for (int32_t p = 0; p < pixels; p++) {
+          uint32_t sum = 0;
+          for (const Tap *tap = taps; tap != end; tap++) {
+            const void *at = arena + (left + p * step + (k << is_int16) + tap->source);
+            const int32_t value = is_int16 ? *(const int16_t *)at : *(const int8_t *)at + layer->input_offset;
+            sum += (uint32_t)(value * (weights[tap->weights + k] + layer->weight_offset));
+          }
+          sums[p * BLOCK + k] = (int32_t)sum;
         }
-        sums[k] = (int32_t)sum;
       }
-      layer->finish(layer, sums, first, count, out);
+      layer->finish(layer, sums, out + x * layer->out.pixel_step, first, count, pixels);
     }
   }
 }

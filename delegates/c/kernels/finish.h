@@ -1,9 +1,14 @@
 // ---- From sums to outputs ----
 
-HELPER void store_sums(const Layer *layer, const int32_t *sums, int32_t first, int32_t count, unsigned char *pixel) {
+HELPER int32_t wrapping_add(int32_t a, int32_t b) { return (int32_t)((uint32_t)a + (uint32_t)b); }
+
+SHARED void store_sums(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
+                       int32_t pixels) {
   const int32_t *biases = (const int32_t *)layer->biases + first;
-  int32_t *out = (int32_t *)(void *)pixel + first;
-  for (int32_t k = 0; k < count; k++) out[k] = (int32_t)((uint32_t)sums[k] + (uint32_t)biases[k]);
+  for (int32_t p = 0; p < pixels; p++) {
+    int32_t *pixel = (int32_t *)(void *)(out + p * layer->out.pixel_step) + first;
+    for (int32_t k = 0; k < count; k++) pixel[k] = wrapping_add(sums[p * BLOCK + k], biases[k]);
+  }
 }
 
 // How a sum is scaled. It is multiplied by a fraction from 1/2 to 1, and then shifted right with rounding.
@@ -38,25 +43,34 @@ HELPER unsigned char to_byte(int32_t halves, int32_t low, int32_t high, const in
 #endif
 }
 
-// The last three arguments are constants, so each use of this becomes a loop with no tests in it.
-HELPER void requantize(const Layer *layer, const int32_t *sums, int32_t first, int32_t count, unsigned char *pixel,
-                       const int rounding, const int is_per_channel, const int is_all_of_int8) {
-  const int32_t *biases = (const int32_t *)layer->biases + first;
+// The last four arguments are constants, so each use of this becomes a loop with no tests in it.
+HELPER void requantize_pixels(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
+                              const int pixels, const int rounding, const int is_per_channel, const int is_all_of_int8) {
+  const int32_t *biases = (const int32_t *)layer->biases + first, *end = sums + count;
   const int32_t *multipliers = layer->multipliers + (is_per_channel ? first : 0);
   const uint8_t *shifts = layer->shifts + (is_per_channel ? first : 0);
-  const int32_t multiplier = *multipliers, shift = *shifts;
   const int32_t offset = 2 * layer->output_offset + 1, low = layer->low, high = layer->high;
-  unsigned char *out = pixel + first;
-#define ONE_OUTPUT                                                                                            \
-  *out++ = to_byte(scale((int32_t)((uint32_t)*sums++ + (uint32_t)*biases++),                                  \
-                         is_per_channel ? *multipliers++ : multiplier, is_per_channel ? *shifts++ : shift,    \
-                         rounding) + offset, low, high, is_all_of_int8)
-  for (; count >= 4; count -= 4) {
-    ONE_OUTPUT;
-    ONE_OUTPUT;
-    ONE_OUTPUT;
-    ONE_OUTPUT;
+  const int32_t step = layer->out.pixel_step;
+  int32_t multiplier = *multipliers, shift = *shifts;
+  out += first;
+  do {
+    const int32_t bias = *biases++;
+    if (is_per_channel) multiplier = *multipliers++, shift = *shifts++;
+#define OUTPUT(p) \
+  to_byte(scale(wrapping_add(sums[p * BLOCK], bias), multiplier, shift, rounding) + offset, low, high, is_all_of_int8)
+    if (pixels > 3) out[3 * step] = OUTPUT(3);
+    if (pixels > 2) out[2 * step] = OUTPUT(2);
+    if (pixels > 1) out[step] = OUTPUT(1);
+    *out++ = OUTPUT(0);
+  } while (++sums != end);
+}
+
+HELPER void requantize(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
+                       int32_t pixels, const int rounding, const int is_per_channel, const int is_all_of_int8) {
+  switch (pixels) {
+    case 4: requantize_pixels(layer, sums, out, first, count, 4, rounding, is_per_channel, is_all_of_int8); break;
+    case 3: requantize_pixels(layer, sums, out, first, count, 3, rounding, is_per_channel, is_all_of_int8); break;
+    case 2: requantize_pixels(layer, sums, out, first, count, 2, rounding, is_per_channel, is_all_of_int8); break;
+    default: requantize_pixels(layer, sums, out, first, count, 1, rounding, is_per_channel, is_all_of_int8);
   }
-  for (; count > 0; count--) ONE_OUTPUT;
-#undef ONE_OUTPUT
 }

@@ -23,13 +23,14 @@ struct Layer {
   Size pixels;           // how many are computed together
   Size input_offset, weight_offset, output_offset, low, high;
   const void *weights, *biases;
-  // Adds the biases to `count` sums from channel `first` on, scales them, and stores them in their pixel.
-  void (*finish)(const Layer *layer, const int32_t *sums, int32_t first, int32_t count, unsigned char *pixel);
+  // Adds the biases to the sums, scales them and stores them. There are `count` for each pixel, from channel `first` on.
+  void (*finish)(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
+                 int32_t pixels);
   const int32_t *multipliers;
   const uint8_t *shifts;
 };
 
-// Kernels sum this many channels before they call `finish`.
+// Kernels sum this many channels, for up to four pixels, before they call `finish`. Each pixel has this many sums.
 #define BLOCK 16
 
 HELPER unsigned char *row_at(unsigned char *arena, const Rows *rows, int32_t image, int32_t y) {

@@ -70,6 +70,7 @@ def _for_a_kernel(operation: Computation) -> Iterator[Computation]:
         yield operation
         return
     node, source = operation.node, operation.source
+    assert source.type != "int16" or operation.zero_point == 0  # the kernels have no room to take one off
     if source.type == "uint8" or source.buffer.constant:
         shift = 128 * (source.type == "uint8")
         copy = scratch("int8" if shift else source.type, source.shape)

@@ -5,21 +5,25 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..commands.compile import compile
-from .options import AsJson, Model, with_rounding
+from .options import AsJson, Inputs, Model, with_rounding_and_inputs
 from .terminal import remark, say, show_json, show_notes, table
 
 
-@with_rounding
+@with_rounding_and_inputs
 def command(
     model: Model,
     output: Annotated[
         str, Option("--output", "-o", metavar="FILE", help="The C file to write. Its header goes beside it.")
     ],
+    inputs: Inputs = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Compile a model to one C file, for a microcontroller. It needs no library and no heap."""
-    report = compile(model, output, **settings)
+    """Compile a model to one C file, for a microcontroller. It needs no library and no heap.
+
+    The self-test in it starts with INPUT, if you give one.
+    """
+    report = compile(model, output, *inputs or (), **settings)
     if as_json:
         return show_json(report)
     rows = [

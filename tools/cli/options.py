@@ -114,8 +114,9 @@ def with_engine_settings(command: _Command) -> _Command:
     return with_options(table, defaults=Settings)(command)
 
 
-def with_rounding(command: _Command) -> _Command:
-    return with_options({"Running": {"rounding": _OPTIONS["Running"]["rounding"]}}, defaults=Settings)(command)
+def with_rounding_and_inputs(command: _Command) -> _Command:
+    table = {"Running": {"rounding": _OPTIONS["Running"]["rounding"]}, "Reading inputs": _OPTIONS["Reading inputs"]}
+    return with_options(table, defaults=Settings)(command)
 
 
 def with_options(table: OptionTable, defaults: type) -> Callable[[_Command], _Command]:

@@ -1,11 +1,13 @@
 """`compile`: a model as one file of C, with its header."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...delegates.c import compile_to_c
 from ...interpreter import lower_whole_model
-from ...kernels import Rounding
+from ...models.inputs import Input
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
 from ..micro.compiled import FIRST_LINE, header_text, name_of, source_text
@@ -32,17 +34,21 @@ class Compilation:
     warnings: list[str]
 
 
-def compile(model: FilePath | bytes, output: FilePath, rounding: Rounding = "auto") -> Compilation:
+def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **settings: Any) -> Compilation:
     """Writes the model as C99 that needs no library and no heap, to `output` and a header beside it.
 
-    A model that cannot be compiled raises a ValueError that names the node and the reason, and nothing is written.
+    The self-test's first invoke takes `inputs`. If the model cannot be compiled, a ValueError names the node and the
+    reason, and nothing is written.
     """
-    source, header = _paths(output, model)
-    session = Session(model, Settings(rounding=rounding))
+    if settings.get("signature") is not None or settings.get("registry") is not None:
+        raise ValueError("compile takes no signature and no registry: it compiles the first subgraph's built-in ops")
+    source, header = _paths(output, [model, *inputs, settings.get("features")])
+    session = Session(model, Settings(**settings))
     session.notes = Notes()  # without the signature that a run would choose, as the first subgraph is what is compiled
+    rounding = session.settings.rounding
     whole = lower_whole_model(session.model, rounding)
     compiled, name = compile_to_c(whole), name_of(source)
-    test = _self_test(session, rounding)
+    test = _self_test(session, inputs)
     _note_fixed_choices(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
     texts = {
@@ -64,7 +70,7 @@ def compile(model: FilePath | bytes, output: FilePath, rounding: Rounding = "aut
     )
 
 
-def _paths(output: FilePath, model: FilePath | bytes) -> tuple[Path, Path]:
+def _paths(output: FilePath, being_read: Sequence[object]) -> tuple[Path, Path]:
     source = Path(output)
     if source.suffix.lower() not in _SUFFIXES:
         raise ValueError(
@@ -72,7 +78,7 @@ def _paths(output: FilePath, model: FilePath | bytes) -> tuple[Path, Path]:
         )
     paths = source, source.with_suffix(".h")
     for path in paths:
-        check_destination(path, [model])
+        check_destination(path, being_read)
         if path.exists() and not (path.is_file() and path.read_bytes().startswith(FIRST_LINE.encode())):
             raise ValueError(
                 f"{path} exists, and `featherlite compile` did not write it. Move it, or choose another --output."
@@ -80,10 +86,13 @@ def _paths(output: FilePath, model: FilePath | bytes) -> tuple[Path, Path]:
     return paths
 
 
-def _self_test(session: Session, rounding: Rounding) -> SelfTest | None:
+def _self_test(session: Session, inputs: Sequence[Input]) -> SelfTest | None:
+    """Unless the user gave an input for it, a model that cannot be tested is still written."""
     try:
-        return make_self_test(session, [], rounding)
+        return make_self_test(session, inputs, session.settings.rounding)
     except (RuntimeError, ValueError) as error:
+        if inputs:
+            raise
         session.notes.warn(f"no self-test was written, as the model failed on generated inputs: {explain(error)}")
         return None
 

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ PRINTED = {
 def test_an_example(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert PRINTED[name] in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_example_that_compiles_to_c(capsys):
+    runpy.run_path(str(ROOT / "examples" / "compile_to_c.py"), run_name="__main__")
+    assert "The C program says: class 3, with a score of 1.00" in capsys.readouterr().out
 
 
 def test_the_readmes_one_op_test():

@@ -5,8 +5,8 @@ holds a few rows in every layer, which in a deep network can be more than one wh
 into groups that run one after another, wherever that lowers the peak.
 """
 
+import math
 from collections.abc import Iterator, Sequence, Set
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..ir.memory import Buffer
 from ..passes.uses import can_stop_the_run
 from .layers import Layer, row_size
 
-_SEARCH_BUDGET = 300_000  # steps that may be put in order, in all the trials together
+_SEARCH_BUDGET = 300_000  # steps that may be put in order, in all the groups that are tried
 _MOST_PIECES_OF_AN_INPUT = 256
 
 
@@ -43,21 +43,17 @@ class Schedule(NamedTuple):
 def schedule(layers: Sequence[Layer], split: Set[Buffer], own: Sequence[Buffer]) -> Schedule:
     """`own` has the buffers that this body must find memory for."""
     graph = _Dependencies(layers, split, own)
-    cuts: list[int] = []
-    best = graph.order(cuts)
-    trials = _SEARCH_BUDGET // max(len(best), 1)
-    while trials > 0:
-        in_use = graph.bytes_in_use(best)
-        worth_trying = graph.cuts_near(best, int(in_use.argmax()), int(in_use.max()))
-        worth_trying = worth_trying[:: max(-(-len(worth_trying) // max(trials // 2, 1)), 1)]
-        trials -= len(worth_trying)
-        peaks = {cut: graph.bytes_in_use(graph.order([*cuts, cut])).max() for cut in worth_trying}
-        if not peaks or min(peaks.values()) >= in_use.max():
-            break
-        cuts.append(min(peaks, key=peaks.__getitem__))
-        best = graph.order(cuts)
-    first, last = graph.lifetimes(best)
-    return Schedule([graph.steps[k] for k in best], graph.pieces, first, last)
+    total = len(graph.steps)
+    # For each possible cut, the lowest peak of the steps before it, and their order.
+    best: dict[int, tuple[int, list[int]]] = {0: (0, [])}
+    for stop in [*graph.possible_cuts(), total]:
+        groups = {start: graph.order(start, stop) for start in best}
+        peaks = {start: max(best[start][0], graph.peak(start, order)) for start, order in groups.items()}
+        start = min(peaks, key=peaks.__getitem__)
+        best[stop] = peaks[start], best[start][1] + groups[start]
+    order = best[total][1]
+    first, last = graph.lifetimes(order)
+    return Schedule([graph.steps[k] for k in order], graph.pieces, first, last)
 
 
 class _Dependencies:
@@ -65,7 +61,6 @@ class _Dependencies:
 
     def __init__(self, layers: Sequence[Layer], split: Set[Buffer], own: Sequence[Buffer]) -> None:
         self.steps = [Step(layer, number) for layer in layers for number in range(layer.steps)]
-        self._starts = np.cumsum([0, *(layer.steps for layer in layers)]).tolist()
         self._lengths = {buffer: _piece_length(buffer, split) for buffer in own}
         self.pieces = [piece for buffer in own for piece in _pieces_of(buffer, self._lengths[buffer])]
         numbers = {(buffer, start // size): k for k, (buffer, start, size) in enumerate(self.pieces)}
@@ -93,7 +88,6 @@ class _Dependencies:
         self._is_input, self._is_output = (
             np.array([piece.buffer.kind == kind for piece in self.pieces], bool) for kind in ("input", "output")
         )
-        self._unfused = self.bytes_in_use(range(len(self.steps)))
 
     def _touched(self, step: Step) -> Iterator[tuple[tuple[Buffer, int], bool]]:
         """Each piece, as its buffer and its number there, and whether the step writes it."""
@@ -104,20 +98,17 @@ class _Dependencies:
                 for number in range((low + index * stride) // length, (high + index * stride) // length + 1):
                     yield (buffer, number), access.is_write
 
-    def order(self, cuts: Sequence[int]) -> list[int]:
-        """`cuts` has the numbers of the layers that start a new group."""
-        order: list[int] = []
-        is_done = [False] * len(self.steps)
-        for start, stop in pairwise([0, *(self._starts[cut] for cut in sorted(cuts)), len(self.steps)]):
-            for goal in self._goals(start, stop):
-                waiting = [(goal, iter(self._needs[goal]))]
-                while waiting and not is_done[goal]:
-                    if (need := next((k for k in waiting[-1][1] if not is_done[k]), None)) is not None:
-                        waiting.append((need, iter(self._needs[need])))
-                    else:
-                        order.append(waiting.pop()[0])
-                        is_done[order[-1]] = True
-        return order
+    def order(self, start: int, stop: int) -> list[int]:
+        """Of the steps of one group. Those before it are done."""
+        order: dict[int, None] = {}
+        for goal in self._goals(start, stop):
+            waiting = [(goal, iter(self._needs[goal]))]
+            while goal not in order:
+                if (need := next((k for k in waiting[-1][1] if k >= start and k not in order), None)) is not None:
+                    waiting.append((need, iter(self._needs[need])))
+                else:
+                    order[waiting.pop()[0]] = None
+        return list(order)
 
     def _goals(self, start: int, stop: int) -> list[int]:
         """The steps of the layers that no other layer of the group waits for. Those layers advance together."""
@@ -131,7 +122,7 @@ class _Dependencies:
 
         return sorted(range(start, stop), key=progress)
 
-    def lifetimes(self, order: Sequence[int]) -> tuple[Array, Array]:
+    def lifetimes(self, order: Sequence[int] | Array) -> tuple[Array, Array]:
         times = np.argsort(order)[self._step]
         first, last = np.full(len(self.pieces), len(order)), np.zeros(len(self.pieces), np.intp)
         np.minimum.at(first, self._piece, times)
@@ -139,20 +130,23 @@ class _Dependencies:
         first[self._is_input], last[self._is_output] = 0, len(order)
         return first, np.maximum(first, last)
 
-    def bytes_in_use(self, order: Sequence[int]) -> Array:
-        """At each step."""
+    def peak(self, start: int, group: Sequence[int]) -> int:
+        """The most bytes in use while a group runs in this order."""
+        order = np.arange(len(self.steps))
+        order[start : start + len(group)] = group
         (first, last), changes = self.lifetimes(order), np.zeros(len(order) + 2, np.int64)
         np.add.at(changes, first, self._sizes)
         np.add.at(changes, last + 1, -self._sizes)
-        return changes.cumsum()[:-1]
+        return int(changes.cumsum()[start : start + len(group)].max(initial=0))
 
-    def cuts_near(self, order: Sequence[int], peak_time: int, peak: int) -> list[int]:
-        """Those between layers that are under way at the peak, where less than the peak would have to be kept."""
-        times = np.argsort(order)
-        spans = enumerate(pairwise(self._starts))
-        busy = [layer for layer, (start, stop) in spans if times[start] <= peak_time <= times[stop - 1]]
-        between = range(min(busy, default=0) + 1, max(busy, default=0) + 1)
-        return [layer for layer in between if self._unfused[self._starts[layer]] < peak]
+    def possible_cuts(self) -> list[int]:
+        """The first steps of layers that have several. If they are too many, the smallest of each stretch is tried."""
+        cuts = [k for k, step in enumerate(self.steps) if k and step.number == 0 and step.layer.steps > 1]
+        # The groups between n cuts have about n * n / 6 times all the steps.
+        most = math.isqrt(6 * _SEARCH_BUDGET // max(len(self.steps), 1))
+        first, last = self.lifetimes(range(len(self.steps)))
+        stretches = np.array_split(np.array(cuts), min(most, len(cuts))) if cuts and most else []
+        return [min(each.tolist(), key=lambda k: self._sizes[(first < k) & (k <= last)].sum()) for each in stretches]
 
 
 def _piece_length(buffer: Buffer, split: Set[Buffer]) -> int:

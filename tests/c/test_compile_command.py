@@ -1,0 +1,125 @@
+"""`featherlite compile`: what it prints, writes and refuses."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from featherlite import commands
+from support.builder import GraphBuilder, spec
+from support.commands import DEMO, STAR, cli, running_total
+from support.compiled_c import STRICT, WARNINGS, shell
+from support.programs import ints, program
+
+needs_gcc = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("g++")), reason="needs gcc and g++")
+SELF_TEST = """#include <stdio.h>
+#include "{file}.h"
+static unsigned char arena[{macro}_ARENA_BYTES] __attribute__((aligned(16)));
+int main(void) {{ printf("%d", {name}_self_test(arena)); return 0; }}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def self_test(file="model", name="model", compiler=("gcc", *STRICT)):
+    Path("main.c").write_text(SELF_TEST.format(file=file, name=name, macro=name.upper()))
+    shell(*compiler, "main.c", f"{file}.c", "-lm", "-o", "program")
+    return int(shell("./program"))
+
+
+def one_op(op="ABS", type="float32", name=""):
+    g = GraphBuilder(spec(type, 4, name=name))
+    return g.to_bytes(g.op(op, 0, out=spec(type, 4, name=name)))
+
+
+@needs_gcc
+def test_the_demo_model_beside_tensorflow_lite_micro_and_its_self_test():
+    printed = cli("compile", DEMO, STAR, "-o", "model.c")
+    header, source = Path("model.h").read_text(), Path("model.c").read_text()
+    arena = re.search(r"#define MODEL_ARENA_BYTES (\d+)", header)[1]
+    theirs = commands.inspect(DEMO, target="micro").micro.cmsis_nn_bytes
+    assert printed.status == 0 and ["RAM:", "the", "arena", arena, str(theirs)] in printed.words
+    assert "#define MODEL_INPUT0_SHAPE {1, 32, 32, 3}" in header and "#define MODEL_INPUT0_TYPE int8_t" in header
+    assert "// Node 1, CONV_2D" in source and "math.h" not in source
+    assert self_test() == 0
+    Path("model.c").write_text(re.sub(r"(node1_conv_2d_shifts\[\d+\] = \{)[^}]*", r"\g<1>1", source))
+    assert self_test() > 0
+
+
+@needs_gcc
+def test_a_stateful_float_model_builds_as_cpp_under_its_files_name():
+    report = commands.compile(running_total(), "2 sums.c")
+    assert report.name == "model_2_sums" and report.state_bytes > 0
+    assert self_test("2 sums", report.name, ["g++", "-x", "c++", "-std=c++11", *WARNINGS]) == 0
+
+
+@needs_gcc
+@pytest.mark.parametrize("name", ['*/ #error "x" /*', "a\n#error x\r#error y", "??/", "back\\", "é\u202e\0%s{0}"])
+def test_names_from_the_model_stay_text(name):
+    commands.compile(one_op(name=name), "model.c", backend="reference")
+    assert json.loads(re.search(r"// Input 0, .*?: (.*)", Path("model.h").read_text("ascii"))[1]) == name
+    shell("gcc", *STRICT, "-fsyntax-only", "-include", "model.h", "model.c")
+
+
+def test_the_same_model_gives_the_same_files_and_may_replace_them():
+    commands.compile(running_total(), "model.c", backend="reference")
+    first = Path("model.c").read_text()
+    commands.compile(running_total(), "model.c", backend="reference")
+    assert Path("model.c").read_text() == first
+
+
+@pytest.mark.parametrize("own", ["model.c", "model.h"])
+def test_a_file_of_the_users_is_never_replaced(own):
+    Path(own).write_text("// mine\n")
+    printed = cli("compile", DEMO, "-o", "model.c")
+    assert printed.status == 1 and f"{own} exists" in printed.err
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [(own, "// mine\n")]
+
+
+def data_dependent():
+    g = GraphBuilder(spec("bool", 4))
+    return g.to_bytes(g.op("WHERE", 0, out="int64"))
+
+
+def calling_an_op_on_float16():
+    def callee(g, x):
+        return [g.op("CAST", g.op("CAST", x, out="float16"), out="float32")]
+
+    return program(lambda g, x: g.call(callee, x), spec("float32", 4))
+
+
+@pytest.mark.parametrize(
+    ("model", "problem"),
+    [
+        (data_dependent, r"node 0 \(WHERE.*depends on the data"),
+        (calling_an_op_on_float16, r"node 0 \(STABLEHLO_COMPOSITE.*it calls .*CAST.* is float16"),
+        (lambda: GraphBuilder(spec("string", 1, name="words")).to_bytes(0), "'words' is string"),
+    ],
+)
+def test_a_refusal_names_the_node_and_the_reason_and_writes_nothing(model, problem):
+    Path("m.tflite").write_bytes(model())
+    printed = cli("compile", "m.tflite", "-o", "model.c")
+    assert printed.status == 1 and re.search(problem, " ".join(printed.err.split())), printed.err
+    assert [path.name for path in Path().iterdir()] == ["m.tflite"]
+
+
+def test_wrong_arguments():
+    with pytest.raises(ValueError, match=r"such as model\.c"):
+        commands.compile(one_op(), "model.h")
+    with pytest.raises(ValueError, match="no signature"):
+        commands.compile(one_op(), "model.c", signature="other")
+
+
+def test_a_model_that_fails_on_made_up_inputs_needs_a_real_one_for_its_self_test():
+    g = GraphBuilder(spec("int32", 8, name="index"))
+    content = g.to_bytes(g.op("GATHER", ints(5, 6, 7), g.op("SUB", 0, ints(100), out="int32"), out="int32"))
+    report = commands.compile(content, "model.c", backend="reference")
+    assert "no self-test" in report.warnings[0] and "self_test" not in Path("model.h").read_text()
+    commands.compile(content, "model.c", np.full(8, 101, np.int32), backend="reference")
+    assert "model_self_test" in Path("model.h").read_text()

@@ -57,7 +57,7 @@ class Runtime:
         self.has_partial_state = False  # whether a run that changes state was stopped part way
         self.context = context = Context(model, rounding, registry, limits or default_limits())
         graphs = _load_graphs(context)
-        chosen = backend if hasattr(backend, "supported") else choose_backend(backend, threads, plan_arena)
+        chosen = choose_backend(backend, threads, plan_arena) if isinstance(backend, str) else backend
         self.compiler = Compiler(chosen, graphs, context, preserve_all) if chosen else None
         self.graphs = self.compiler.graphs if self.compiler else graphs
         # A user's kernel may give other shapes each time that it is prepared, so no plan with one can be used again.

@@ -48,6 +48,7 @@ class Builder:
         self.destinations = {tensor: _memory_of(tensor, "output") for tensor in visible}
         self.tabled: dict[Tensor, Tabled] = {}
         self.padded: dict[Tensor, Padded] = {}
+        self.saves_memory = False  # whether RAM and flash matter more than time, as on a microcontroller
         self._context, self._carried = context, carried
         self._views: dict[Tensor, View] = {}
         self._states: dict[Place, View] = {}

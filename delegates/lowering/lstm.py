@@ -25,7 +25,7 @@ _INT16 = RANGES["int16"]
 
 class Cell(Protocol):
     def input_sums(self, rows: View) -> View:
-        """The inputs times their weights, for all time steps at once. The gates lie side by side."""
+        """The inputs times their weights, for any number of time steps. The gates lie side by side."""
 
     def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         """The new output, and the new cell state."""
@@ -173,22 +173,24 @@ def _run_layer(builder: Builder, data: Tensor, layer: LstmLayer, out: View, is_b
     lstm, scaling = layer
     arithmetic: Cell = IntegerCell(builder, lstm, scaling, data.zero_point) if scaling else RealCell(builder, lstm)
     *leading, depth = data.shape
-    sums = arithmetic.input_sums(builder.reshaped(builder.view(data), (1, 1, math.prod(leading), depth)))
-    sums = builder.reshaped(sums, (*leading, sums.shape[3]))
-    sums, out = _by_time(sums, lstm.time_major), _by_time(out, lstm.time_major)
+    rows = builder.view(data)
+    if not builder.saves_memory:  # one product for all the time steps is faster, but all of its sums must be kept
+        sums = arithmetic.input_sums(builder.reshaped(rows, (1, 1, math.prod(leading), depth)))
+        rows = builder.reshaped(sums, (*leading, sums.shape[3]))
+    rows, out = _by_time(rows, lstm.time_major), _by_time(out, lstm.time_major)
     _, steps, batch, _ = out.shape
     if is_backward:
-        sums, out = (view.sliced(1, steps - 1, steps, -1) for view in (sums, out))
+        rows, out = (view.sliced(1, steps - 1, steps, -1) for view in (rows, out))
     states = [
         builder.reshaped(builder.variable(tensor), (1, 1, batch, tensor.size // batch))
         for tensor in (lstm.output_state, lstm.cell_state)
     ]
     hidden, cell = map(builder.copy, states)
     with builder.counted_loop(steps) as step:
-        first_sums = sums.sliced(1, 0, 1)
-        offset = broadcast_scalar(step, first_sums.shape) * parameter(sums.strides[1])
-        own_sums = builder.compute(load(first_sums, offset), first_sums.shape)
-        value, updated = arithmetic.step(own_sums, hidden, cell)
+        first = rows.sliced(1, 0, 1)
+        offset = broadcast_scalar(step, first.shape) * parameter(rows.strides[1])
+        own = builder.compute(load(first, offset), first.shape, rows.type)
+        value, updated = arithmetic.step(arithmetic.input_sums(own) if builder.saves_memory else own, hidden, cell)
         builder.write(hidden, load(builder.compute(value, hidden.shape, hidden.type)))
         builder.write(cell, load(updated))
         builder.update(out.sliced(1, 0, 1), step * parameter(out.strides[1]), load(hidden))

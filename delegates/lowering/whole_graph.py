@@ -51,6 +51,7 @@ def lower_whole_graph(
             raise ValueError(f"the model cannot be compiled: its input {tensor.name!r} also gets values from within")
 
     builder = Builder(context, set(outputs), carried={})
+    builder.saves_memory = True
     given = [builder.view(tensor).buffer for tensor in inputs]
     lower_nodes(builder, nodes)
     builder.path = NO_NODE

@@ -1,6 +1,7 @@
 // What firmware does with a compiled model. Here the camera is the standard input, which gives 32 x 32 RGB pixels.
 // compile_to_c.py writes shapes.h and shapes.c, and builds and runs this.
 
+#include <math.h>
 #include <stdio.h>
 
 #include "shapes.h"
@@ -11,10 +12,11 @@ int main(void) {
   if (shapes_self_test(arena) != 0) return 1;
   shapes_reset(arena);
 
-  // The model takes pixels from 0 to 1, quantized as the header says.
+  // This model takes pixels from -1 to 1. The header says how they are quantized.
   SHAPES_INPUT0_TYPE *pixels = shapes_input(arena, 0);
   for (int k = 0; k < SHAPES_INPUT0_BYTES; k++) {
-    pixels[k] = (int)(getchar() / 255.0f / SHAPES_INPUT0_SCALE + 0.5f) + SHAPES_INPUT0_ZERO_POINT;
+    const long steps = lroundf((getchar() / 127.5f - 1) / SHAPES_INPUT0_SCALE) + SHAPES_INPUT0_ZERO_POINT;
+    pixels[k] = (int8_t)(steps < -128 ? -128 : steps > 127 ? 127 : steps);
   }
   if (shapes_invoke(arena) != 0) return 1;
 

@@ -17,6 +17,7 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"The arena takes {report.arena_bytes} bytes, and TensorFlow Lite Micro's takes {report.micro_arena_bytes}.")
 
     program = Path(folder, "program")
-    subprocess.run(["cc", "-I", folder, EXAMPLES / "compile_to_c.c", report.written[0], "-o", program], check=True)
+    sources = [EXAMPLES / "compile_to_c.c", report.written[0]]
+    subprocess.run(["cc", "-I", folder, *sources, "-lm", "-o", program], check=True)
     pixels = Image.open(MODELS / "star.png").convert("RGB").resize((32, 32)).tobytes()
     print(subprocess.run([program], input=pixels, stdout=subprocess.PIPE, check=True).stdout.decode())

@@ -7,11 +7,13 @@ import pytest
 
 from featherlite.delegates.c.requantization import Activation, requantization_of
 from featherlite.kernels.arithmetic.fixed_point import Multiplier, round_half_away
+from featherlite.testing import SingleOpModel, TensorData
 from support.builder import GraphBuilder, constant, spec
 from support.compiled_c import EMULATOR, case_of_graph, case_of_model, check, write
 from support.edge_graphs import convolved, start
 from support.oracle import random_values
 from support.programs import ints, program
+from support.recurrent_cases import add_lstm_weights
 from support.traced_graphs import TracedGraph, integers, quantization
 from support.traced_graphs import constant as traced_constant
 
@@ -85,6 +87,22 @@ def test_a_deep_network_is_cut_where_that_saves_memory(tmp_path):
 def test_a_streaming_layer_shifts_its_state_in_place():
     (compiled,) = check(streaming_case(), flags=QUICK)
     assert compiled.state_bytes == 6 * 8 and not compiled.failures
+
+
+def test_an_integer_lstm_carries_its_state_and_keeps_the_sums_of_one_time_step():
+    rng, steps, depth, cells = np.random.default_rng(0), 40, 7, 8
+    m = SingleOpModel("UNIDIRECTIONAL_SEQUENCE_LSTM", fused_activation_function="TANH")
+    m.add_input(TensorData("int8", [2, steps, depth], scale=0.03, zero_point=9))
+    add_lstm_weights(m, rng, "int8", depth, cells, 0, coupled=False, peephole=False, integer=True)
+    hidden = {"scale": 0.007, "zero_point": -11}
+    m.add_variable_input(TensorData("int8", [2, cells], **hidden))
+    m.add_variable_input(TensorData("int16", [2, cells], scale=2.0**-11))
+    for _ in range(5):
+        m.add_intermediate(TensorData("int16", **hidden))
+    m.add_output(TensorData("int8", **hidden))
+    rounds = [[random_values(rng, "int8", (2, steps, depth))] for _ in range(3)]
+    (compiled,) = check(case_of_model(m.to_bytes(), rounds), flags=QUICK)
+    assert compiled.arena_bytes < 2 * steps * 4 * cells
 
 
 def test_loops_branches_and_a_failed_check():

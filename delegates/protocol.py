@@ -35,6 +35,7 @@ class Partition(NamedTuple):
     visible: Set[Tensor]  # of the tensors that the nodes write, only these have memory and must hold their values
     shapes_vary: bool = False  # whether the same nodes will probably come again with other sizes
     carried: Mapping[Tensor, Tensor] = {}  # outputs whose values go into the memory of an input, for the next run
+    steps: int = 1  # how many runs one call does; see `passes/lockstep.py`
 
 
 class Memory(Protocol):
@@ -100,6 +101,10 @@ class Backend(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def has_lockstep(self) -> bool:
+        """Whether it can compile a partition of several steps."""
 
     def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
         """Whether it can run each of these prepared nodes."""

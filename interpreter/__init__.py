@@ -8,6 +8,7 @@ The names below are all that `models/` and `tools/` may use.
 
 from .api import Interpreter, SignatureRunner
 from .arena import lowest_gap
+from .compiling import Lockstep
 from .context import Profile
 from .evaluate import REFERENCE
 from .executor import Executor
@@ -25,6 +26,7 @@ __all__ = [
     "Executor",
     "GraphHandle",
     "Interpreter",
+    "Lockstep",
     "OpResolverType",
     "Profile",
     "Runner",

@@ -26,7 +26,7 @@ from ..schema import Array, Shape, called_subgraphs
 from ..system.forks import fork_delayed
 from ..system.garbage import collector_paused
 from .arena import Arena
-from .compiling import Compiler
+from .compiling import Compiler, Lockstep
 from .context import Context
 from .evaluate import REFERENCE
 from .graph import Graph
@@ -251,6 +251,20 @@ class Executor:
         self._deallocate()
         for index, array in arrays.items():
             self.tensors[index].adopt_memory(array)
+
+    @property
+    def is_one_lockstep_program(self) -> bool:
+        """Whether the allocated graph is one program, of a back end that can compile several steps at once."""
+        compiler = self._compiler
+        return bool(compiler and compiler.backend.has_lockstep and self.only_call and self.plans[0].steps[0].program)
+
+    def lockstep(self, count: int) -> Lockstep | None:
+        """For an allocated graph whose only state is carried."""
+        if not (self._compiler and self.is_one_lockstep_program):
+            return None
+        liveness, shapes = Liveness(self.graph.last_reader, self.kept, self._carried), self._segments[0].shapes
+        with fork_delayed(), collector_paused():
+            return self._compiler.lockstep(self.graph, self.plans[0].steps[0], self.tensors, liveness, shapes, count)
 
     def replace_constant(self, index: int, values: Array) -> None:
         self.forget_plans()

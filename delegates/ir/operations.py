@@ -35,6 +35,8 @@ class Computation:
     expr: Expr
     # True if it takes so little time that sharing code with other sizes beats specializing the code.
     is_minor: bool = field(default=False, kw_only=True)
+    # A row's bits must not depend on how many rows there are, so that a language model's prefill and decode agree.
+    is_repeatable: bool = field(default=False, kw_only=True)
 
     formula_fields: ClassVar[tuple[str, ...]] = ("expr",)
     operand_fields: ClassVar[tuple[str, ...]] = ()

@@ -111,6 +111,13 @@ def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters,
     if channels == 1 or not _has_few_taps(parameters):  # then each channel has an ordinary convolution
         return _by_group(builder, node, parameters, weights, groups=channels)
     data, window = _data_and_window(builder, parameters)
+    shape, (down, across) = node.output.shape, window
+    is_along_tokens = down.taps == down.outputs == across.dilation == 1 and not across.is_padded
+    if builder.is_repeatable and data.shape[:2] == (1, 1) and is_along_tokens:
+        # A dynamic-range op would quantize a whole prompt at once. Each token gets a scale of its own, as in decoding.
+        step, shape = data.strides[2], (across.outputs, 1, 1, shape[3])
+        data = data.restrided((across.outputs, 1, across.taps, channels), (across.stride * step, 0, *data.strides[2:]))
+        window = down, replace(across, size=across.taps, outputs=1)
     source = source_of(builder, parameters, data, scale_axes=(1, 2, 3))
     values = source.values
     if (multiplier := parameters.units // channels) > 1:
@@ -120,7 +127,7 @@ def _by_channel(builder: Builder, node: Node, parameters: ConvolutionParameters,
     def fill(out: View) -> None:
         convolve(builder, parameters, out, source, window, weights, is_depthwise=True)
 
-    builder.output(node.output, node.output.shape, fill)
+    builder.output(node.output, shape, fill)
 
 
 def _accepts_transposed(node: Node, parameters: ConvolutionParameters) -> bool:

@@ -8,7 +8,7 @@ from ...kernels.parameters import Parameters, parameters_of
 from ...kernels.parameters.movement import JoinParameters
 from ..ir.expr import RANGES
 from ..ir.memory import TYPE_NAMES, View, scratch
-from ..ir.operations import Function
+from ..ir.operations import Function, computations
 from ..protocol import Partition
 from .builder import Builder
 
@@ -75,6 +75,8 @@ def lower(partition: Partition) -> Function:
     builder.read_carried()
     builder.path = ()
     lower_nodes(builder, partition.nodes)
+    for operation in computations(builder.operations) if builder.is_repeatable else ():
+        operation.is_repeatable = True
     return Function(f"subgraph{first.subgraph}_nodes{first.index}to{last.index}", tuple(builder.operations))
 
 

@@ -28,6 +28,7 @@ class Level(NamedTuple):
 
 class NativeBackend:
     name = "native"
+    has_lockstep = True
 
     def __init__(self, level: Level, threads: int, planner: Planner) -> None:
         self.level, self._planner = level, planner
@@ -71,7 +72,7 @@ class NativeBackend:
         from .targets import LEVELS
 
         target = LEVELS[self.level.name]
-        return make_plan(lower(partition), target, self._threads, partition.shapes_vary, self._planner, takes_shortcuts)
+        return make_plan(lower(partition), target, self._threads, partition, self._planner, takes_shortcuts)
 
     def _key(self, key: str | None, kind: str) -> str | None:
         return key_of(kind, key, self.level.identity, str(self._threads)) if key and not is_dumping() else None

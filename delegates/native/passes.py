@@ -208,7 +208,7 @@ def _in_whole_lines(operation: Attend, target: Target) -> list[Attend]:
     if rows < line and rows % target.lanes <= target.lanes // 2:
         line = target.lanes
     whole = rows - rows % line
-    if 0 < whole < min(rows, _MOST_LINES_TO_SPLIT * line):
+    if not operation.is_repeatable and 0 < whole < min(rows, _MOST_LINES_TO_SPLIT * line):
         rest = _for_queries(operation, whole, rows - whole)
         if has_attention_kernel(rest):
             return [_for_queries(operation, 0, whole), *_in_whole_lines(rest, target)]

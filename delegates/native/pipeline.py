@@ -14,8 +14,9 @@ from ..passes.expansion import expand_softmax, widen_blocks
 from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.lines import fold_into_lines
+from ..passes.lockstep import run_in_lockstep
 from ..passes.winograd import use_winograd
-from ..protocol import Planner
+from ..protocol import Partition, Planner
 from .compiler import compiler_for, module_text
 from .launch import Launch
 from .linking import kernels_of, link
@@ -30,13 +31,14 @@ from .select.tiled import has_few_weights
 from .targets import Target
 
 
-def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True) -> dict[str, Pass]:
+def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, steps: int = 1) -> dict[str, Pass]:
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
         "attention": partial(find_attention, has_kernel=has_attention_kernel),
         "softmax": expand_softmax,
         "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),
+        "lockstep": partial(run_in_lockstep, steps=steps),
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
         "operands": partial(convert_operands, target=target),
         "long_rows": pad_long_rows,
@@ -52,10 +54,11 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True) 
 
 
 def make_plan(
-    function: Function, target: Target, threads: int, shapes_vary: bool, planner: Planner, takes_shortcuts: bool
+    function: Function, target: Target, threads: int, partition: Partition, planner: Planner, takes_shortcuts: bool
 ) -> Plan:
     dump = Dump(function.name if takes_shortcuts else f"{function.name}_without_shortcuts")
-    function = run_passes(function, passes_for(target, shapes_vary, takes_shortcuts), dump)
+    shapes_vary = partition.shapes_vary
+    function = run_passes(function, passes_for(target, shapes_vary, takes_shortcuts, partition.steps), dump)
     operations = list(computations(function.body))
     weights_stay_cached = has_few_weights(operations)
     launches: dict[Operation, Launch] = {

@@ -28,6 +28,7 @@ class OpenCLBackend:
     """One interpreter's back end. It caches built kernels on disk but not plans, so it ignores `key`."""
 
     name = "opencl"
+    has_lockstep = False
 
     def __init__(self, device: Device, planner: Planner) -> None:
         self._device, self._planner = device, planner

@@ -82,6 +82,7 @@ class _Search:
             elif softmax and (second := _rebatched(step, batch)) and _weighs_values(second, scores, first.out):
                 keys, values = first.right.transposed((0, 1, 3, 2)), second.right
                 attend = Attend(softmax.node, second.out, second.expr, first.left, keys, values, score=score)
+                attend.is_repeatable = softmax.is_repeatable
                 return (positions, attend) if self._can_wait(positions) else None
             else:
                 break

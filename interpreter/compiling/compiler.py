@@ -16,9 +16,10 @@ from ...kernels.node import InlinedGraph
 from ...schema import Array, content_digest
 from ...system.caching import cached_property
 from ..context import Context
-from ..graph import Graph
+from ..graph import Graph, has_state
 from ..plan import MOST_PLANS, Liveness, Shapes, Step, on_numpy
 from ..prepare import PreparedGraph, TensorTable, prepare_nodes
+from .lockstep import Lockstep
 from .places import Places
 
 # Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
@@ -69,6 +70,21 @@ class Compiler:
             own_key = key and f"{key}, nodes {own[0].index} to {own[-1].index}"
             steps.append(Step(own, visible, self.backend.compile(partition, self.weights, own_key)))
         return steps
+
+    @np.errstate(all="ignore")
+    def lockstep(
+        self, graph: Graph, step: Step, tensors: Sequence[Tensor], liveness: Liveness, shapes: Shapes | None, count: int
+    ) -> Lockstep | None:
+        """Compiles `count` runs of a step that is the whole graph."""
+        if has_state(self.graphs, graph.index):
+            return None
+        key = None if shapes is None else self._disk_key(graph, step.nodes, liveness, shapes)
+        carried = _carried_in_place(step.nodes, tensors, liveness)
+        partition = Partition(step.nodes, set(step.visible), graph.shapes_vary, carried, count)
+        program = self.backend.compile(partition, self.weights, key and f"{key}, {count} steps")
+        state = {tensor.index for pair in carried.items() for tensor in pair}
+        others = (tensors[index] for index in liveness.kept - state)
+        return Lockstep(program, count, others, self.places(graph, tensors, state))
 
     def places(self, graph: Graph, tensors: Sequence[Tensor], state: Set[int]) -> Places:
         return Places(graph, self.graphs, tensors, state)

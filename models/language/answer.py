@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 
 from ...schema import Array
 from ...system.records import record
+from .decoder import TokenSequence
 from .messages import Json
 from .sampling import Sampler, largest, log_probabilities
 from .streaming import Detokenizer, Output, Splitter
@@ -111,7 +111,7 @@ class Generation:
     """Everything that one answer is made from."""
 
     prompt: list[int]
-    open_sequence: Callable[[], AbstractContextManager[Any]]  # gives the answer a cache, with `next_logits`
+    open_sequence: Callable[[], TokenSequence]
     text: Text
     sampler: Sampler
     splitter: Splitter
@@ -134,6 +134,8 @@ class Generation:
                 if self.text.ends_with_stop(tokens):
                     ending = "stop"
                     break
+                if self._ending(tokens) is None:  # so that another answer's step can compute our next logits too
+                    sequence.expect(tokens)
                 scores = self._scores(logits, token)
                 if waiting:
                     yield self._piece(*waiting)

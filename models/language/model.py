@@ -71,7 +71,6 @@ class LanguageModel:
                 self._decoder = Decoder(runtime_for(bundle.model), layout, embedders)
                 self._decoder.prepare_for_prompts()
                 self._text = loaded_text()
-        self._lock = self._decoder.runtime.lock
         self._suppressed = [token for token in chat.suppressed_tokens if token < layout.vocabulary_size]
 
     @property
@@ -152,13 +151,7 @@ class LanguageModel:
 
     def logits(self, token_ids: Sequence[int] | Array) -> Array:
         """float32[len(token_ids), vocabulary]. Row k scores the token that follows the first k + 1."""
-        tokens = self._checked(token_ids)
-        rows = np.empty((len(tokens), self._decoder.layout.vocabulary_size), np.float32)
-        with self._lock:
-            self._decoder.forget()
-            for position in range(len(tokens)):
-                rows[position] = self._decoder.next_logits(tokens[: position + 1])
-        return rows
+        return self._decoder.all_logits(self._checked(token_ids))
 
     def _messages_of(self, prompt: Any, raw: bool) -> Sequence[Message] | None:
         """None if the prompt does not go through the template."""

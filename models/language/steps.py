@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ...interpreter import Runtime
+from ...interpreter import Lockstep, Runtime
 from ...schema import Array, ModelError
 from ...schema.bundles.language import EMBEDDERS
 from ...system.caching import cached_property
@@ -88,6 +89,14 @@ State = Mapping[str, Array]
 """The arrays of one cache, by the names that the signatures give them."""
 
 
+class Slot(NamedTuple):
+    """One token to decode, and where."""
+
+    state: State
+    token: int
+    position: int
+
+
 class Step:
     """One signature. Making a step compiles it."""
 
@@ -107,6 +116,12 @@ class Step:
                 )
         self._feeder = Feeder(layout, {index: tensors[index].array for index in layout.inputs.values()}, embedders)
 
+    @property
+    def may_match_decode(self) -> bool:
+        """Whether a token's bits should not depend on the step's length. Experts sum in an order that does."""
+        executor = self.executor
+        return executor.is_one_lockstep_program and all(n.op != "moe" for n in executor.plans[0].steps[0].nodes)
+
     def use(self, state: State) -> None:
         """Later runs read and change this cache."""
         if state is not self._state:
@@ -122,3 +137,33 @@ class Step:
     def logits(self) -> Array:
         """Those of decode. The next run overwrites them."""
         return self.executor.tensors[self.layout.signature.outputs["logits"]].array.reshape(-1)
+
+    def decode(self, slot: Slot) -> Array:
+        self.use(slot.state)
+        self.feed([slot.token], slot.position)
+        self.executor.invoke()
+        return self.logits
+
+
+class WideStep:
+    """Decodes several tokens in one pass over the weights."""
+
+    def __init__(self, lockstep: Lockstep, layout: StepLayout, embedders: Mapping[str, Embedder]) -> None:
+        self._lockstep, self._inputs = lockstep, layout.signature.inputs
+        logits = lockstep.arrays[layout.signature.outputs["logits"]]
+        self.width, self._logits = len(logits), logits.reshape(len(logits), -1)
+        rows = ({index: lockstep.arrays[index][k, ...] for index in layout.inputs.values()} for k in range(self.width))
+        self._feeders = [Feeder(layout, arrays, embedders) for arrays in rows]
+
+    @classmethod
+    def of(cls, decode: Step, width: int, embedders: Mapping[str, Embedder]) -> Self | None:
+        lockstep = decode.executor.lockstep(width)
+        return cls(lockstep, decode.layout, embedders) if lockstep else None
+
+    def decode(self, slots: Sequence[Slot]) -> Array:
+        """A row of logits for each slot. The next run overwrites them."""
+        for feeder, slot in zip(self._feeders, slots, strict=True):
+            feeder.feed([slot.token], slot.position)
+        states = [slot.state for slot in slots]
+        self._lockstep.run(states, lambda: [{self._inputs[name]: each[name] for name in each} for each in states])
+        return self._logits

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 from featherlite import Interpreter, LanguageModel, Limits
-from featherlite.models.language.decoder import cheapest_lengths
+from featherlite.models.language.cache import cheapest_lengths
 from featherlite.schema import write_model
 from fuzzing.language import TinyLanguageModel, embedder, litertlm
 from support.interrupts import lines_of
@@ -74,10 +75,10 @@ def test_the_cache_is_one_piece_of_memory_that_native_code_changes_in_place():
     assert sorted(decoder.steps) == [1, 4, 16]
     for length, step in decoder.steps.items():
         signature = decoder.layout.prefills.get(length, decoder.layout.decode).signature
-        for name, array in decoder.state.items():
+        for name, array in decoder.caches[-1].state.items():
             assert step.executor.tensors[signature.inputs[name]].array is array
             assert not step.executor.tensors[signature.outputs[name]].has_memory
-    assert decoder.state["kv_cache_k_0"][0, 0].any(1).tolist() == [True] * 4 + [False] * 20
+    assert decoder.caches[-1].state["kv_cache_k_0"][0, 0].any(1).tolist() == [True] * 4 + [False] * 20
 
 
 def test_only_the_signatures_that_are_needed_are_prepared():
@@ -85,11 +86,13 @@ def test_only_the_signatures_that_are_needed_are_prepared():
 
 
 def test_a_further_turn_runs_only_what_is_new(monkeypatch):
-    model, runs = load("plain"), record_runs(monkeypatch)
+    model, runs = load("plain", "native"), record_runs(monkeypatch)
+    for length in (4, 12):  # these show that both prefills give the same bits as decode
+        list(model.generate(TOKENS[length : 2 * length], max_tokens=1))
     answer = [piece.token for piece in model.generate(TOKENS[:9], max_tokens=3)]
     runs.clear()
     next(model.generate([*TOKENS[:9], *answer, 5, 6, 7]))
-    assert runs == [(4, 11, [answer[-1], 5, 6]), (1, 14, [7])]
+    assert runs == [(4, 11, [answer[-1], 5, 6, 7]), (1, 14, [7])]
 
 
 def test_recurrent_state_goes_back_to_the_last_prompt(monkeypatch):
@@ -125,6 +128,7 @@ def test_answers_may_be_read_in_turns():
     assert list(in_turns) == list(zip(*alone, strict=True))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["plain", "recurrent with padding"])
 def test_ctrl_c_at_any_line_leaves_the_model_right(name):
     model = load(name, "native")
@@ -138,7 +142,7 @@ def test_ctrl_c_at_any_line_leaves_the_model_right(name):
 
     settle(), action(), settle()
     lines = lines_of(action)
-    positions = [k for k, line in enumerate(lines) if "decoder.py" in line or "steps.py" in line]
+    positions = [k for k, line in enumerate(lines) if re.search(r"language.(decoder|steps|cache)\.py", line)]
     assert len(positions) > 50
     for position in positions:
         settle()

@@ -92,7 +92,7 @@ def recite(model, text, on_token=lambda: None):
 
         record.running.append(draft)
         try:
-            yield SimpleNamespace(next_logits=next_logits)
+            yield SimpleNamespace(next_logits=next_logits, expect=lambda tokens: None)
         finally:
             record.running.pop()
 

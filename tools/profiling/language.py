@@ -6,7 +6,8 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from ...delegates.timing import seconds_for
-from ...models.language.decoder import Decoder, cheapest_lengths
+from ...models.language.cache import cheapest_lengths
+from ...models.language.decoder import Decoder
 from ...models.language.steps import Step
 from ...models.settings import FilePath, Settings
 from .node_times import NodeTime, time_nodes
@@ -54,6 +55,7 @@ def ready_step(decoder: Decoder, tokens: list[int], length: int = 1) -> Step:
     decoder.forget()
     if before:
         decoder.next_logits(before)
+    step.use(decoder.caches[-1].state)
     step.feed(tokens[-length:], len(before))
     return step
 
@@ -81,7 +83,7 @@ def time_language_model(
         if len(tokens) == layout.context_length:
             del tokens[length:]
         tokens.append(prompt[-1])
-        decoder.next_logits(tokens)
+        sequence.next_logits(tokens)
 
     prefill()  # this one may compile
     prefill_seconds = median(seconds_for(prefill) for _ in range(_PREFILL_RUNS))
@@ -90,8 +92,10 @@ def time_language_model(
     if longest > 1:
         own, called = time_nodes(decoder.step(longest), _PREFILL_RUNS)
         prefill_nodes = own + called
-        prefill()  # profiling ran it again on the cache
-    latency = measure(decode, runs, warmups, progress)
+        decoder.forget()  # profiling ran it again on the cache
+    with decoder.sequence(draft=False) as sequence:
+        sequence.next_logits(tokens)
+        latency = measure(decode, runs, warmups, progress)
     rates = LanguageBench(
         prompt_tokens=length,
         prefill_ms=prefill_seconds * 1000,
@@ -99,7 +103,7 @@ def time_language_model(
         decode_tokens_per_second=1000 / latency.p50_ms,
         prefill_signature=layout.prefills[longest].signature.key if longest > 1 else None,
         prefill_nodes=prefill_nodes,
-        cache_bytes=sum(array.nbytes for array in decoder.state.values()),
+        cache_bytes=decoder.caches[-1].nbytes,
         peak_memory_bytes=_peak_memory(),
     )
     return rates, latency

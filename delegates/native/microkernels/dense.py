@@ -95,6 +95,7 @@ class DenseSpec(_RunsSpec):
     fetch: Fetch = "never"
     has_weight_offset: bool = False  # the weights are too low by one of the sizes, so the inputs are summed as well
     has_gaps: bool = False  # as in `Filter`
+    sums_in_order: bool = False  # so that a tile of any size gives the same bits
 
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
         if self.fetch != "next block":
@@ -144,6 +145,7 @@ class DenseSpec(_RunsSpec):
         sets = min(
             -(-_SUMS_IN_FLIGHT // (pixels * tile.block.registers)), loads * storage.steps_per_load // _SHORT_SUM + 1
         )
+        sets = 1 if self.sums_in_order else sets
 
         def factors_at(pointer: Value, register: int) -> Iterable[Value]:
             if self.depth_step is None:

@@ -24,13 +24,15 @@ _KEYS_AND_VALUES = 2, 3  # among a launch's views; all queries share them
 def has_attention_kernel(operation: Attend) -> bool:
     """Whether to use an attention kernel. With few queries and odd sizes, plain products are faster."""
     a, b, rows, _ = operation.out.shape
+    if operation.is_repeatable:
+        return a * b * rows <= _MOST_LINES * _WIDEST_REGISTER and _lanes_for_few(operation, _WIDEST_REGISTER) >= 4
     if rows >= _WIDEST_REGISTER:
         return a * b * rows <= _MOST_LINES * _WIDEST_REGISTER
     return a * b * rows <= _MOST_LINES and _lanes_for_few(operation, _WIDEST_REGISTER) >= 4
 
 
 def has_many_queries(operation: Attend, target: Target) -> bool:
-    return operation.out.shape[2] >= target.lanes
+    return operation.out.shape[2] >= target.lanes and not operation.is_repeatable
 
 
 def most_queries_in_a_line(target: Target) -> int:

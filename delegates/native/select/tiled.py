@@ -138,6 +138,8 @@ class _Convolution:
             block = self.amx_block or dense_tiling(target, _USUAL_WIDTH, shape).registers
         tiling = dense_tiling(target, self.width, shape, block)
         spec, weights = self._dense_spec(storage, tiling)
+        if self.is_float and self.operation.is_repeatable:
+            spec = replace(spec, sums_in_order=True)
         is_one_tile = self.operation.out.size // self.channels <= tiling.pixels[0]
         if not is_one_tile and weights.nbytes > _DISTANT_WEIGHTS:
             spec = replace(spec, fetch="next block")
@@ -224,6 +226,7 @@ def product_launch(operation: MatMul, target: Target) -> Launch:
         runs=Runs(count_per_row=1, length=left.shape[3], step=0),
         storage=WeightFormat(left.type, left.type),
         depth_step=right.strides[2] * item,
+        sums_in_order=operation.is_repeatable and left.type == "float32",
     )
     constants = channel_constants(
         derived(filled, "int32", (1,), value=0), operation.scaling, spec, target, registers, block

@@ -14,6 +14,7 @@ class _OnlyPreparing:
     """Called graphs are prepared for inlining only if there is a back end. This one leaves every node to NumPy."""
 
     name = "none"
+    has_lockstep = False
 
     def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
         return [False] * len(nodes)

@@ -1,27 +1,36 @@
-"""From a user's files to answers: feeds a model, carries its state along, and decodes what comes out."""
+"""Streams a user's files through a model: it reads a block of frames, runs them, and hands on their answers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from ..schema import Array
-from ..system.caching import cached_property
+from .description import Description, describe
 from .files import File
-from .inputs import Feed, Frame, FrameSet, Input
-from .inputs.fitting import to_stored
-from .inputs.implied import completed
-from .inputs.matching import likely_state
+from .inputs import Input
+from .inputs.blocks import BLOCK_BYTES
+from .inputs.feed import Blocks, Progress, lined_up, main_block, random_blocks, read_blocks, with_rate
+from .inputs.fitting import converted, zeros
+from .inputs.kinds import Kind
 from .inputs.pictures import View
 from .inputs.reading import Reader
-from .inputs.second_guess import warn_if_presets_differ
+from .inputs.sources import Matcher, Source
 from .inputs.text import Tokenizer
-from .labels import Labels, packed_labels, read_labels
+from .labels import Labels
 from .session import Port, Session, real_values
-from .tasks import MisfitError, Summaries, Task, choose_task
-from .tasks.answers import Class, Finding
+from .settings import Preset
+from .tasks import MisfitError, Summaries, Task
+from .tasks.answers import Finding
+from .tasks.vectors import Embeddings
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_LONGEST_RUN = 0.05  # seconds; blocks stop growing there, so that a slow model's answers still come as they are made
 
 
 @dataclass(frozen=True)
@@ -35,123 +44,196 @@ class Prediction:
     _task: Task = field(repr=False)
     _view: View | None = field(repr=False)
 
-    def draw(self) -> Image.Image:
-        """The input picture, with the boxes, mask or keypoints on it, or the picture that the model made."""
-        values = [self.outputs[port.name] for port in self._task.outputs]
-        return self._task.draw(values, self._view) if self._view else self._task.draw_alone(values)
+    def draw(self) -> "Image":
+        """The input picture with the boxes, mask or keypoints on it, or the picture that the model made."""
+        from .tasks.drawing import Canvas, Image
+
+        task, view, values = self._task, self._view, [self.outputs[port.name] for port in self._task.outputs]
+        if (pixels := task.made_picture(values, view)) is not None:
+            return Image.fromarray(pixels)
+        if view is None or view.still is None:
+            raise ValueError("there is nothing to draw on, as the input is not a picture")
+        canvas = Canvas(view.still().picture())
+        task.draw(canvas, self.found, values, view)
+        return canvas.picture
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The outputs for a block of frames. They are decoded only when `predictions` is called."""
+
+    sources: Sequence[str]
+    outputs: dict[str, Array]  # real numbers by name, with a first axis that counts the frames
+    task: Task
+    views: Sequence[View]
+    embeddings: list[tuple[str, Array]]  # the first ones of the whole run, which later ones are compared with
+    most_found: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, frames: slice) -> "Answers":
+        outputs = {name: values[frames] for name, values in self.outputs.items()}
+        return replace(self, sources=self.sources[frames], outputs=outputs, views=self.views[frames])
+
+    def predictions(self) -> Iterator[Prediction]:
+        """If the values contradict a task that the user did not ask for, they get a summary."""
+        task, values = self.task, [self.outputs[port.name] for port in self.task.outputs]
+        views: Sequence[View | None] = self.views or [None] * len(self)
+        try:
+            found = task.decode_many(values, views)
+        except MisfitError as error:
+            if task.settings.task:
+                raise
+            if len(self) > 1:
+                yield from chain.from_iterable(self[k : k + 1].predictions() for k in range(len(self)))
+                return
+            task.session.notes.warn(f"this is only a summary: {error}")
+            task = Summaries(task.session, task.outputs, None)
+            found = task.decode_many(values, views)
+        for k, source in enumerate(self.sources):
+            outputs = {name: stacked[k, ...] for name, stacked in self.outputs.items()}
+            own = task.compared(source, values[0][k], self.embeddings) if isinstance(task, Embeddings) else found[k]
+            yield Prediction(source, task.name, own[: self.most_found], outputs, task, views[k])
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The user's inputs, matched to the model's. Nothing has been read from them yet."""
+
+    description: Description
+    sources: Mapping[Port, Sequence[Source]]
+    kinds: Mapping[Port, Mapping[Kind, File | None]]  # the kinds of source that each input gets, with a file of each
 
 
 class Predictor:
-    def __init__(self, session: Session, labels: Labels | None = None) -> None:
+    def __init__(self, session: Session, labels: Labels | None = None, preset: Preset | None = None) -> None:
+        """`labels` stand in for --labels. `preset` is used where nothing says how pixels are scaled."""
         session.require_supported()
-        session.find_output_shapes()
-        self.session, self._given_labels = session, labels
-        self._tasks: dict[frozenset[Port], Task] = {}
-        self._likely_state = frozenset(likely_state(session.inputs, session.outputs).values())
-        self._tokenizer, self._has_checked_guess = Tokenizer(session), False
-
-    @cached_property
-    def labels(self) -> Labels | None:
-        if self._given_labels is None and (path := self.session.settings.labels) is not None:
-            return read_labels(File.read(path))
-        return self._given_labels or packed_labels(self.session, self.session.outputs)
-
-    @property
-    def usual_task(self) -> Task:
-        """That of a model fed through its main input."""
-        return self._task(self._likely_state)
-
-    @cached_property
-    def reader(self) -> Reader:
-        outputs = [port for port in self.session.outputs if port not in self._likely_state]
-        task = choose_task(self.session, outputs, labels=None)
-        return Reader(self.session, task.resize, task.preset, task.padding, task.takes_earlier_mask)
+        self.session, self.labels, self._preset, self._tokenizer = session, labels, preset, Tokenizer(session)
+        self._descriptions: dict[frozenset[Port], Description] = {}
+        self._readers: dict[Port, Reader] = {}
+        self.description = self._describe(frozenset())
 
     def feed(self, inputs: Sequence[Input]) -> Feed:
-        return Feed(self.reader, completed(inputs, self.session, self._tokenizer))
+        """Matches the user's inputs to the model's."""
+        state = {port: form.state for port, form in self.description.inputs.items() if form.state}
+        matcher = Matcher(self.session, self._tokenizer, state)
+        sources = matcher.sources(inputs)
+        description = self._describe(frozenset(state).intersection(sources))
+        kinds = {port: matcher.kinds(port, own) for port, own in sources.items()}
+        for port, form in description.inputs.items():
+            if form.sound and form.sound.rate_input in sources and "sound" in kinds.get(port, {}):
+                description = description.with_input(port, sound=form.sound.told(sources[form.sound.rate_input][0]))
+        return Feed(description, sources, kinds)
+
+    def blocks(self, feed: Feed, progress: Progress | None = None, for_answers: bool = True) -> Iterator[Blocks]:
+        """Asks for whatever is missing, and then reads the inputs. With no input, it gives seeded random data.
+
+        Damaged metadata is only a warning where no answer depends on it.
+        """
+        session, description = self.session, feed.description
+        unfed = [port for port, form in description.inputs.items() if port not in feed.sources and not form.state]
+        if feed.sources:
+            (description if for_answers else replace(description, damage=())).require(feed.kinds)
+        for damage in description.damage:
+            session.notes.warn(damage.problem)
+        for port, output in description.state.items():
+            session.notes.assume(f"input {port.name!r} is state: it starts at zero, then takes {output.name!r}")
+        if not feed.sources:
+            return iter([random_blocks(session, unfed)])
+        streams = {
+            port: read_blocks(self._reader(description, port), feed.sources[port], progress)
+            for port in session.inputs
+            if port in feed.sources
+        }
+        return (with_rate(blocks, unfed[0], session) if unfed else blocks for blocks in lined_up(streams))
+
+    def frames(self, inputs: Sequence[Input]) -> Iterator[tuple[Blocks, list[Array]]]:
+        """For tools that run the model themselves: each frame, and the stored values of every input. State is zero."""
+        for blocks in self.blocks(self.feed(inputs), for_answers=False):
+            for k in range(len(main_block(blocks))):
+                frame = {port: block[k : k + 1] for port, block in blocks.items()}
+                yield frame, [frame[p].values[0, ...] if p in frame else zeros(p) for p in self.session.inputs]
+
+    def first_frame(self, inputs: Sequence[Input]) -> tuple[Blocks, list[Array]]:
+        frames = self.frames(inputs)
+        first = next(frames)
+        if next(frames, None):
+            self.session.notes.assume(f"only the first frame is used: {main_block(first[0]).sources[0]}")
+        return first
 
     def first_values(self, inputs: Sequence[Input]) -> list[Array]:
-        """Stored values for one run, for tools that need no more."""
-        return self.first_frames(inputs)[1]
-
-    def first_frames(self, inputs: Sequence[Input]) -> tuple[FrameSet, list[Array]]:
-        """The frames of the first run, and the stored values for every input."""
-        feed = self.feed(inputs)
-        frame_sets = iter(feed)
-        first = next(frame_sets)
-        if next(frame_sets, None):
-            self.session.notes.assume(f"only the first frame is used: {first.main.source}")
-        return first, feed.values(first)
+        return self.first_frame(inputs)[1]
 
     def predict(self, inputs: Sequence[Input]) -> Iterator[Prediction]:
-        """Starts from fresh state, and carries it from each frame to the next."""
-        session, feed = self.session, self.feed(inputs)
-        task = self._task(frozenset(feed.state.values()))
+        for answers in self.answers(self.feed(inputs)):
+            yield from answers.predictions()
+
+    def answers(self, feed: Feed, progress: Progress | None = None) -> Iterator[Answers]:
+        return self.run(feed.description, self.blocks(feed, progress))
+
+    def run(self, description: Description, stream: Iterable[Blocks], reset: bool = False) -> Iterator[Answers]:
+        """Starts from fresh state, and carries it from each frame to the next unless `reset` or --reset is set."""
+        session, task, feedback = self.session, description.task.value, description.state
+        reset, has_state = reset or session.settings.reset, session.is_stateful or bool(feedback)
+        if description.labels and description.labels.source == "metadata" and task.has_classes:
+            session.notes.assume(f"labels from {description.labels.value.source}, packed in the model")
         if session.settings.labels is not None and not task.has_classes:
-            session.notes.warn("the labels were not used, as the outputs do not look like classes (--task)")
+            session.notes.warn("the labels were not used, as the outputs are not known to be classes (--task)")
         state: dict[Port, Array] = {}
-        has_memory = session.is_stateful
-        for count, frames in enumerate(feed):
-            if has_memory and (count == 0 or session.settings.reset):
-                session.runtime.reset_variables()
-            if task.name == "classes" and frames.main.view and not has_memory and not feed.state:
-                self._check_guess_once(task, feed, frames)
-            stored = dict(zip(session.outputs, session.run(feed.values(frames, state)), strict=True))
-            real = {port: real_values(port.tensor, values) for port, values in stored.items()}
-            if not session.settings.reset:
-                state = {port: to_stored(real[output], port) for port, output in feed.state.items()}
-                if count == 1 and (has_memory or state):
+        done, step, embeddings = 0, 1, list[tuple[str, Array]]()
+        for blocks in stream:
+            main, start = main_block(blocks), 0
+            while start < len(main):
+                if session.is_stateful and (reset or not done):
+                    session.runtime.reset_variables()
+                if reset or not done:
+                    state = {port: zeros(port)[None] for port in feedback}
+                elif has_state:
                     session.notes.assume("the model's state carries over from frame to frame (--reset clears it)")
-            self._warn_of_nan(real)
-            for source, outputs in _by_sample(frames.main, real):
-                used, found = self._decode(task, [outputs[port.name] for port in task.outputs], frames.main.view)
-                yield Prediction(source, used.name, found, outputs, used, frames.main.view)
+                frames, started = slice(start, start + step), time.perf_counter()
+                given = [blocks[port].values[frames] if port in blocks else state[port] for port in session.inputs]
+                stored = dict(zip(session.outputs, session.run_many(given), strict=True))
+                state = {port: converted(stored[out][0, ...], out, port)[None] for port, out in feedback.items()}
+                outputs = {port.name: self._real(port, values) for port, values in stored.items()}
+                answers = Answers(main.sources[frames], outputs, task, main.views[frames], embeddings)
+                start, done = start + len(answers), done + len(answers)
+                if not (feedback or (reset and has_state) or session.shapes_depend_on_data):
+                    most = 4 * BLOCK_BYTES * len(answers) // max(1, sum(values.nbytes for values in outputs.values()))
+                    is_quick = time.perf_counter() - started < _LONGEST_RUN * len(answers) / step
+                    step = max(1, min(most, 4 * step if is_quick or done == 1 else step))
+                yield self._by_sample(answers, main.row_sources)
 
-    def _decode(self, task: Task, values: list[Array], view: View | None) -> tuple[Task, Sequence[Finding]]:
-        """Where the values contradict a task that the user did not ask for, they get a summary."""
-        try:
-            return task, task.decode(values, view)
-        except MisfitError as error:
-            if self.session.settings.task:
-                raise
-            self.session.notes.warn(f"this is only a summary: {error}")
-        summaries = Summaries(self.session, task.outputs, self.labels)
-        return summaries, summaries.decode(values, view)
+    def _real(self, port: Port, stored: Array) -> Array:
+        if port.quantization and port.quantization.scales.size > 1:
+            return np.stack([real_values(port.tensor, frame) for frame in stored])  # its axis is that of one frame
+        real = real_values(port.tensor, stored)
+        if real.dtype.kind in "fc" and np.isnan(real).any():
+            self.session.notes.warn(f"output {port.name!r} holds NaN: check the input's values, type and scaling")
+        return real
 
-    def _check_guess_once(self, task: Task, feed: Feed, frames: FrameSet) -> None:
-        port = next(port for port, frame in frames.by_port.items() if frame is frames.main)
+    def _by_sample(self, answers: Answers, row_sources: Sequence[str]) -> Answers:
+        """Splits a batch, if every output has a row for each sample. A picture's batch holds only copies of it."""
+        picture = answers.task.picture_input or next(iter(self.session.inputs), None) if answers.views else None
+        rows = picture.shape[0] if picture and len(picture.shape) == 4 else len(row_sources)
+        if rows < 2 or any(values.shape[1:2] != (rows,) for values in answers.outputs.values()):
+            return answers
+        if answers.views:
+            return replace(answers, outputs={name: values[:, :1] for name, values in answers.outputs.items()})
+        outputs = {name: values[0, :, None] for name, values in answers.outputs.items()}
+        return replace(answers, sources=row_sources, outputs=outputs)
 
-        def top_class(values: Array) -> tuple[int, str]:
-            others = FrameSet({**frames.by_port, port: replace(frames.main, values=values)})
-            stored = self.session.run(feed.values(others))[0]
-            scores = real_values(task.outputs[0].tensor, stored)[: 1 if stored.ndim > 1 else None]
-            best = task.decode([scores], None)[0]
-            assert isinstance(best, Class)
-            return best.number, f"{best.label or f'#{best.number}'} {best.score:.3g}"
+    def _describe(self, not_state: frozenset[Port]) -> Description:
+        if not_state not in self._descriptions:
+            description = describe(self.session, self.labels, not_state)
+            self._descriptions[not_state] = description.with_preset(self._preset) if self._preset else description
+        return self._descriptions[not_state]
 
-        if not self._has_checked_guess:
-            self._has_checked_guess = True
-            with suppress(MisfitError):
-                warn_if_presets_differ(self.session, port, frames.main.values, task.preset, top_class)
-
-    def _task(self, state: frozenset[Port]) -> Task:
-        if state not in self._tasks:
-            outputs = [port for port in self.session.outputs if port not in state]
-            self._tasks[state] = choose_task(self.session, outputs, self.labels)
-        return self._tasks[state]
-
-    def _warn_of_nan(self, outputs: dict[Port, Array]) -> None:
-        for port, values in outputs.items():
-            if values.dtype.kind in "fc" and np.isnan(values).any():
-                self.session.notes.warn(f"output {port.name!r} holds NaN: check the input's values, type and scaling")
-
-
-def _by_sample(frame: Frame, outputs: dict[Port, Array]) -> Iterator[tuple[str, dict[str, Array]]]:
-    """Splits a batch, if every output has a row for each sample. A picture's batch holds only copies of it."""
-    rows = len(frame.values) if frame.view and frame.values.ndim == 4 else frame.samples
-    if rows < 2 or any(values.shape[:1] != (rows,) for values in outputs.values()):
-        yield frame.source, {port.name: values for port, values in outputs.items()}
-        return
-    for row in range(frame.samples):
-        source = f"{frame.source}, row {row + 1}" if frame.samples > 1 else frame.source
-        yield source, {port.name: values[row : row + 1] for port, values in outputs.items()}
+    def _reader(self, description: Description, port: Port) -> Reader:
+        """A reader is kept, since a worker reads many files in the same way."""
+        form = description.inputs[port]
+        if port not in self._readers or self._readers[port].form is not form:
+            carries_state = self.session.is_stateful or bool(description.state)
+            self._readers[port] = Reader(form, self._tokenizer, carries_state)
+        return self._readers[port]

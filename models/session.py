@@ -1,7 +1,7 @@
 """One signature of one model, with its inputs and outputs under the names that a person knows them by."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,7 @@ from ..system.caching import cached_property
 from .settings import FilePath, Notes, Settings
 
 _TRIAL_SIZE = 64
+_MOVES_VALUES = ("CONCATENATION", "TRANSPOSE")
 _KEEPS_MEANING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
@@ -29,7 +30,7 @@ class Port:
     executor: Executor
     index: int  # of its tensor
     metadata: TensorMetadata
-    found_shape: Shape = ()  # for an output whose shape the file leaves out
+    found_shape: Shape = ()  # of an output, where the file leaves it out or it depends on the size of the input
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.tensor.type}{list(self.signature)})"
@@ -40,8 +41,8 @@ class Port:
 
     @property
     def shape(self) -> Shape:
-        """Before any resizing."""
-        return self.tensor.spec.shape or self.found_shape
+        """The shape before any input was resized."""
+        return self.found_shape or self.tensor.spec.shape
 
     @property
     def signature(self) -> Shape:
@@ -51,7 +52,7 @@ class Port:
 
     @property
     def trial_shape(self) -> Shape:
-        """For when no input says. Files store free axes as 1, which is too small for a network that halves them."""
+        """A shape to use until an input gives one. Files store a free axis as 1, which a network cannot halve."""
         axes = enumerate(zip(self.shape, self.signature, strict=True))
         return tuple(_TRIAL_SIZE if axis and (stored, free) == (1, -1) else stored for axis, (stored, free) in axes)
 
@@ -79,8 +80,9 @@ class Session:
             registry=settings.registry,
         )
         self.settings, self.notes = settings, Notes()
-        self.progress: Callable[[int, int], None] = lambda done, total: None
-        """Is told how many frames of the inputs have been read, and of how many."""
+        self.metadata_is_damaged = self._has_output_shapes = False
+        self.last_frame: tuple[list[Array], list[Array]] = [], []
+        """The inputs and outputs of the last frame that `run_many` ran."""
         self.model = self.runtime.model
         self.signature = self._choose_signature(self.model.signatures)
         self._runner = Runner(GraphHandle(self.runtime, self.signature.subgraph), self.signature)
@@ -93,23 +95,23 @@ class Session:
         for port in self.inputs:
             self._runner.handle.resize(port.index, port.trial_shape)
         self.load_ms = (time.perf_counter() - started) * 1000
-        """Reading the model, and then preparing and compiling it for each shape so far."""
+        """The time spent on reading the model, and on preparing and compiling it for each shape so far."""
 
     @cached_property
     def export(self) -> UltralyticsExport | None:
-        return read_export(self.model)
+        return None if self.settings.ignore_metadata else read_export(self.model)
 
-    @property
+    @cached_property
     def is_stateful(self) -> bool:
         """Whether one run leaves something behind for the next."""
         return self.runtime.is_stateful(self.executor.index)
 
     def backends(self) -> dict[int, str]:
-        """By node index, without the nodes that became constants. Those that no run has reached are prepared anew."""
+        """The back end of each node, by its index. Nodes that became constants are left out."""
         return {node.index: backend for node, backend in self.executor.backends()}
 
     def require_supported(self) -> None:
-        """For refusing a model before its inputs are read. Allocating has to wait for their shapes."""
+        """Refuses a model that cannot run, without waiting for the shapes of its inputs."""
         self.runtime.require_supported(self.executor.index)
 
     def allocate(self) -> None:
@@ -117,12 +119,19 @@ class Session:
             self.load_ms += seconds_for(self._runner.handle.allocate) * 1000
 
     def find_output_shapes(self) -> None:
-        """Older converters leave them out of the file. They follow from the inputs' shapes, where those are fixed."""
-        if all(port.shape for port in self.outputs) or any(-1 in port.signature[1:] for port in self.inputs):
+        """Older converters leave the shapes out of the file. Others store 1 for a side that follows the input's."""
+        if self._has_output_shapes or all(port.shape and -1 not in port.signature[1:] for port in self.outputs):
             return
-        with suppress(RuntimeError):  # it may run on the shapes that the user gives
-            self.allocate()
-            self.outputs = [replace(port, found_shape=port.tensor.shape) for port in self.outputs]
+        self._has_output_shapes = True
+        if shapes := self.output_shapes({port: port.trial_shape for port in self.inputs}):
+            self.outputs = [replace(port, found_shape=shape) for port, shape in zip(self.outputs, shapes, strict=True)]
+
+    def output_shapes(self, input_shapes: Mapping[Port, Shape]) -> list[Shape] | None:
+        """Prepares the graph without compiling it. None if it refuses these shapes, and empty if data decides."""
+        resized = {port.index: shape for port, shape in input_shapes.items()}
+        with suppress(RuntimeError, ValueError):
+            return self.executor.output_shapes([resized.get(t.index, t.shape) for t in self.executor.inputs]) or []
+        return None
 
     def feed(self, inputs: Sequence[Array]) -> None:
         self._runner.set_inputs(self._allocated_for(inputs))
@@ -132,10 +141,28 @@ class Session:
         self._runner.handle.invoke()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """From stored values to stored values."""
+        """Runs one frame. The values on both sides are as the tensors store them."""
         results = self._runner.exchange(self._allocated_for(inputs), [port.index for port in self.outputs])
         # The interpreter hands out float8 as raw bytes.
         return [values.view(port.tensor.dtype) for port, values in zip(self.outputs, results, strict=True)]
+
+    def run_many(self, inputs: Sequence[Array]) -> list[Array]:
+        """Runs several frames, which lie along an extra first axis. The outputs must keep their shapes."""
+        last = [values[-1, ...] for values in inputs]
+        if not inputs or len(inputs[0]) == 1:
+            results = [values[None] for values in self.run(last)]
+        else:
+            fed = self._allocated_for(last)
+            feed = {port.index: values for port, values in zip(self.inputs, inputs, strict=True) if port.index in fed}
+            stacked = self._runner.exchange_many(feed, [port.index for port in self.outputs])
+            results = [values.view(port.tensor.dtype) for port, values in zip(self.outputs, stacked, strict=True)]
+        self.last_frame = last, [values[-1, ...] for values in results]
+        return results
+
+    @property
+    def shapes_depend_on_data(self) -> bool:
+        """This is known only once the model is allocated."""
+        return any(plan.prepared.dynamic for plan in self.executor.plans)
 
     def origin(self, port: Port) -> tuple[Node | None, Tensor]:
         """The node that computed an output, and what it wrote, looking through changes of type and shape."""
@@ -149,6 +176,23 @@ class Session:
                 return node, tensor
             tensor = node.inputs[0]
         return None, tensor
+
+    def joined_parts(self, port: Port) -> Iterator[Node]:
+        """The nodes that computed the parts of an output, looking through the ops that only join or move values."""
+        waiting, seen = [port.tensor], set[int]()
+        while waiting:
+            node, _ = self.origin_of(waiting.pop())
+            if node and node.index not in seen:
+                seen.add(node.index)
+                if node.op in _MOVES_VALUES:
+                    waiting += node.inputs if node.op == "CONCATENATION" else node.inputs[:1]
+                else:
+                    yield node
+
+    def constant_operands(self, node: Node) -> list[Array]:
+        """The real values of a node's constant inputs, including those that are stored in a narrower type."""
+        tensors = (self.origin_of(tensor)[1] for tensor in node.inputs if tensor)
+        return [real_values(tensor, tensor.array) for tensor in tensors if tensor.is_constant and tensor.size]
 
     def last_op(self, port: Port) -> str:
         node, _ = self.origin(port)
@@ -165,9 +209,9 @@ class Session:
 
     def _read_metadata(self) -> Metadata:
         try:
-            return read_metadata(self.model)
+            return Metadata() if self.settings.ignore_metadata else read_metadata(self.model)
         except ModelError:
-            self.notes.warn("the model's metadata is damaged, and was left out")
+            self.metadata_is_damaged = True
             return Metadata()
 
     def _choose_signature(self, offered: Sequence[Signature]) -> Signature:

@@ -1,10 +1,10 @@
-"""Every choice that a user can make about a run. The fields are the command line's options."""
+"""The choices that a user can make about a run, and how the commands report where each fact came from."""
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Generic, Literal, TypeVar, get_args
 
 from ..kernels import Registry, Rounding
 from ..kernels.registry_file import FileRegistry
@@ -13,15 +13,33 @@ FilePath = str | os.PathLike[str]
 Preset = Literal["raw", "unit", "signed", "imagenet", "caffe"]
 Resize = Literal["stretch", "crop", "letterbox"]
 TaskName = Literal[
-    "classes", "ssd", "anchors", "face", "palm", "body",
-    "yolov5", "yolov8", "yolo-end2end", "yolo-segment", "yolo-pose", "yolo-obb",
-    "mask", "pose", "landmarks", "heatmaps", "picture", "depth", "summary",
+    "classes", "embedding", "ssd", "anchors", "face", "palm", "body",
+    "yolov5", "yolov8", "yolox", "yolo-end2end", "yolo-segment", "yolo-pose", "yolo-obb",
+    "mask", "pose", "landmarks", "heatmaps", "centroids", "picture", "depth", "summary",
 ]  # fmt: skip
+Source = Literal["flag", "metadata", "quantization", "graph", "convention"]
+_Value = TypeVar("_Value", covariant=True)
+
+
+class MissingOptionError(ValueError):
+    """The right answer depends on something that only the user knows. The message names the options to add."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
+
+@dataclass(frozen=True)
+class Fact(Generic[_Value]):
+    """One item of a model's description."""
+
+    value: _Value
+    source: Source
+    reason: str  # the source in more detail, such as "--preset unit"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """None leaves the choice to the model's metadata, or else to a guess that is noted."""
+    """The fields are the command line's options. None leaves the choice to the model's description."""
 
     backend: str | None = None
     threads: int = 1
@@ -33,6 +51,7 @@ class Settings:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     resize: Resize | None = None
+    white_level: float | None = None
     sample_rate: int | None = None
     features: FilePath | bytes | None = None
     hop: float | None = None
@@ -40,17 +59,27 @@ class Settings:
     dtype: str | None = None
     skip_rows: int | None = None
     vocabulary: FilePath | bytes | None = None
+    truncate: bool = False
+    state: Sequence[str] | Mapping[str, str] | None = None  # "INPUT=OUTPUT" pairs
+    ignore_metadata: bool = False
     reset: bool = False
 
     task: TaskName | None = None
     labels: FilePath | None = None
     top: int = 5
     threshold: float | None = None
+    output_preset: Preset | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.registry, str | os.PathLike):
             object.__setattr__(self, "registry", FileRegistry.read(self.registry))
-        for name, choices in (("preset", Preset), ("resize", Resize), ("task", TaskName)):
+        if isinstance(self.state, Mapping):
+            object.__setattr__(self, "state", [f"{name}={output}" for name, output in self.state.items()])
+        if self.state is not None:
+            object.__setattr__(
+                self, "state", sorted([self.state] if isinstance(self.state, str) else self.state) or None
+            )
+        for name, choices in (("preset", Preset), ("output_preset", Preset), ("resize", Resize), ("task", TaskName)):
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise ValueError(f"there is no {name} {value!r}; choose from {', '.join(get_args(choices))}")
         for name in ("threads", "top", "sample_rate"):
@@ -62,6 +91,8 @@ class Settings:
             raise ValueError(f"--threshold is a score from 0 to 1, not {self.threshold:g}")
         if self.hop is not None and (self.features is None or not 0 < self.hop < math.inf):
             raise ValueError("--hop is a positive number of milliseconds, and goes with --features")
+        if self.white_level is not None and not 0 < self.white_level < math.inf:
+            raise ValueError(f"--white-level must be above 0, not {self.white_level:g}")
         if self.preset and (self.mean is not None or self.std is not None):
             raise ValueError("give either --preset, or --mean and --std, not both")
 
@@ -72,7 +103,7 @@ class Settings:
 
 @dataclass
 class Notes:
-    """What was assumed, and what looks wrong. Each is kept once, however many frames say it."""
+    """Which facts and conventions were used, and what looks wrong. A note that is made again is kept only once."""
 
     assumed: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)

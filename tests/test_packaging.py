@@ -87,7 +87,7 @@ def test_without_ml_dtypes_only_its_types_are_refused(monkeypatch):
 def test_importing_loads_nothing_heavy():
     program = "import sys, featherlite, featherlite.testing; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=True).stdout
-    heavy = {"llvmlite", "PIL", "typer", "rich", "ml_dtypes", "pyopencl", "ai_edge_litert", "featherlite.models"}
+    heavy = {"llvmlite", "PIL", "rich", "ml_dtypes", "pyopencl", "ai_edge_litert", "featherlite.models"}
     assert "numpy" in modules.split()
     assert not heavy & set(modules.split())
 

@@ -1,6 +1,9 @@
-"""From a user's pictures, sounds, tables and arrays to a model's input tensors."""
+"""Reads a user's pictures, videos, sounds, tables, arrays and text into blocks of a model's input values.
 
-from .feed import Feed, FrameSet, Input
-from .frame import Frame
+`sources` decides which input each argument is for. `reading` turns one source into blocks, and `feed` lines up the
+blocks of all the inputs.
+"""
 
-__all__ = ["Feed", "Frame", "FrameSet", "Input"]
+from .sources import Input
+
+__all__ = ["Input"]

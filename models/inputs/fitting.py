@@ -9,8 +9,11 @@ import numpy as np
 
 from ...kernels.arithmetic.quantization import integer_range, quantized_steps
 from ...schema import Array, Shape
-from ..session import Port
+from ..session import Port, Session, real_values
 from ..settings import Notes
+
+_KEEP_THE_ORDER = ("QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+_MIX_ROWS = ("BATCH_MATMUL", "CUMSUM", "GATHER", "REVERSE_V2", "STRIDED_SLICE", "WHILE")
 
 
 def split_frames(values: Array, port: Port, notes: Notes) -> Array:
@@ -39,7 +42,7 @@ def _matches(shape: Shape, signature: Shape) -> bool:
 
 
 def _strides(shape: Shape) -> set[int]:
-    """How many values lie in a row, a plane and so on, short of the whole."""
+    """How many values there are in a row, in a plane and so on, but not in the whole array."""
     return {1, *accumulate(reversed(shape[1:]), mul)}
 
 
@@ -52,8 +55,58 @@ def _hint(shape: Shape, size: int) -> str:
     return f" A sample has {size} values, and each row has {shape[1]}.{extra}"
 
 
+def takes_one_row_at_a_time(port: Port, session: Session) -> bool:
+    """Whether an input's free first axis counts separate samples. In a table it might count the steps of a sequence."""
+    if len(port.shape) < 2 or port.signature[0] != -1 or port.shape[0] != 1 or -1 in port.signature[1:]:
+        return False
+    if len(port.shape) > 2:
+        return all(output.signature[:1] == (-1,) or output.shape[:1] == (1,) for output in session.outputs)
+    follows = {port.index}
+    for node in session.executor.nodes:
+        if node.op != "SHAPE" and any(tensor and tensor.index in follows for tensor in node.inputs):
+            shapes = [(tensor.spec.shape[:1], (tensor.spec.shape_signature or ())[:1]) for tensor in node.outputs]
+            if node.op in _MIX_ROWS or any(shape != ((1,), (-1,)) for shape in shapes):
+                return False
+            follows.update(tensor.index for tensor in node.outputs)
+    return True
+
+
+def note_flattening(given: Shape, port: Port, session: Session) -> None:
+    """Says how a table of features went into a flat input, because its rows and columns may be the wrong way round."""
+    size, rows = math.prod(port.shape), _long_axes(given)
+    if len(_long_axes(port.signature)) != 1 or -1 in port.signature[1:] or len(rows) < 2 or rows[-1] >= size:
+        return
+    while math.prod(rows[1:]) >= size:
+        rows = rows[1:]  # that axis counts frames
+    if size % math.prod(rows[1:]):
+        return
+    rows = (size // math.prod(rows[1:]), *rows[1:])
+    done = f"values of shape {list(rows)} were flattened row by row, for input {port}"
+    inner = _unflattened(port, session)
+    if inner is None or inner == rows:
+        session.notes.assume(done)
+    else:
+        advice = "Transpose them." if inner == rows[::-1] else "Check their order."
+        session.notes.warn(f"{done}, but the model reshapes them to {list(inner)}. {advice}")
+
+
+def _long_axes(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size > 1)
+
+
+def _unflattened(port: Port, session: Session) -> Shape | None:
+    """The shape that the model gives its input before it computes anything, without the axes of size 1."""
+    tensor = port.tensor
+    for node in session.executor.nodes:
+        if node.op in _KEEP_THE_ORDER and node.outputs and node.inputs[:1] == (tensor,):
+            tensor = node.outputs[0]
+            if len(shape := _long_axes(tensor.spec.shape)) > 1:
+                return shape
+    return None
+
+
 def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
-    """Real numbers in the input's own type. With `notes`, says how they were quantized and warns of what was lost."""
+    """Real numbers in the input's own type. With `notes`, it warns of values that are lost."""
     tensor, notes = port.tensor, notes or Notes()
     if tensor.type == "string":
         items = [item if isinstance(item, bytes) else str(item).encode() for item in values.flat]
@@ -66,17 +119,12 @@ def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
     if values.dtype.kind == "f" and np.isnan(values).any():
         notes.warn(f"the values for input {port.name!r} include NaN")
     if port.quantization:
-        scale, zero_point = port.quantization.scales[0], port.quantization.zero_points[0]
-        notes.assume(
-            f"the values are real numbers, quantized for {port.name!r} with scale {scale:.6g} and zero point "
-            f"{zero_point}; if they are quantized already, pass --dtype {tensor.type}"
-        )
         return _quantized(values, port, notes)
     return exactly(values, tensor.dtype)
 
 
 def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats may be rounded; integers may not."""
+    """Converts values to a type. Floats may be rounded, but a value that an integer type cannot hold is an error."""
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
     if dtype.kind in "biu" and (lost := converted != values).any():
@@ -102,14 +150,20 @@ def _is_number(item: object) -> bool:
     return True
 
 
+def converted(stored: Array, source: Port, target: Port) -> Array:
+    """The same real numbers, as another tensor stores them."""
+    is_alike = all(getattr(source.tensor, k) == getattr(target.tensor, k) for k in ("type", "scale", "zero_point"))
+    return stored if is_alike else to_stored(real_values(source.tensor, stored), target)
+
+
 def zeros(port: Port) -> Array:
     if port.tensor.dtype.hasobject:
         return np.full(port.shape, b"", object)
     return to_stored(np.zeros(port.shape, np.float32), port)
 
 
-def random_values(port: Port, rng: np.random.Generator) -> Array:
-    """Any stored value for small or quantized integers; 0 or 1 for wider ones, which are often indices."""
+def random_values(port: Port, rng: "np.random.Generator") -> Array:
+    """Small or quantized integers take any value. Wider ones are often indices, so they take 0 or 1."""
     dtype, shape = port.tensor.dtype, port.trial_shape
     if dtype.hasobject:
         return np.full(shape, b"", object)

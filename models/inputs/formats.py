@@ -1,57 +1,114 @@
-"""Tells a file's format from its first bytes, for when its name does not."""
+"""The description of one input: how it takes each kind of file, and what the user must still say."""
 
-import re
+from dataclasses import dataclass, replace
 
-from ..files import File
+from ...system.caching import cached_property
+from ..files import File, naming
+from ..session import Port, Session
+from ..settings import Fact
+from .blocks import Values
+from .features import Preprocessor
+from .fitting import takes_one_row_at_a_time
+from .pictures import PictureFormat, is_made_for_pictures
+from .scaling import presets_for
+from .sound import opened_sound, rate_input, window_length
 
-_READABLE = {
-    ".jpg": rb"\xff\xd8\xff[\xc0-\xef\xfe]\x00|\xff\xd8\xff\xdb|\xff\xd8\xff\xe1..(Exif|http)",
-    ".png": rb"\x89PNG\r\n",
-    ".gif": rb"GIF8[79]a",
-    ".bmp": rb"BM....\0{4}....[\x0c\x28\x38\x6c\x7c]\0{3}",
-    ".tif": rb"II\*\0\x08\0\0\0|MM\0\*",
-    ".webp": rb"RIFF....WEBP",
-    ".avif": rb"....ftypavi[fs]",
-    ".heic": rb"....ftyp(hei[cx]|mif1)",
-    ".wav": rb"RIFF....WAVE",
-    ".flac": rb"fLaC",
-    ".ogg": rb"OggS\0",
-    ".mp3": rb"ID3[\x02-\x04]\0",
-    ".m4a": rb"....ftypM4A",
-    ".mp4": rb"....ftyp",
-    ".mkv": rb"\x1a\x45\xdf\xa3",
-    ".avi": rb"RIFF....AVI ",
-    ".npy": rb"\x93NUMPY",
-    ".npz": rb"PK\x03\x04.{26}[^\0/]{1,200}\.npy",
-}
-_SAVE_AN_ARRAY = "Save its values with numpy.save, or as CSV."
-_UNREADABLE = {
-    rb"PK\x03\x04": "a zip archive, such as a spreadsheet or a PyTorch file. " + _SAVE_AN_ARRAY,
-    rb"\xd0\xcf\x11\xe0\xa1\xb1": "an Office file, such as an old spreadsheet. Save it as CSV.",
-    rb"\x1f\x8b\x08[\0\x08]": "compressed with gzip. Unpack it first.",
-    rb"\x80[\x04\x05]\x95|\x80[\x02\x03]cnumpy": "a Python pickle, and loading one runs code. " + _SAVE_AN_ARRAY,
-    rb"\x89HDF\r\n": "an HDF5 file. " + _SAVE_AN_ARRAY,
-    rb"MATLAB \d": "a MATLAB file. " + _SAVE_AN_ARRAY,
-    rb"PAR1\x15": "a Parquet file. " + _SAVE_AN_ARRAY,
-    rb"%PDF-": "a PDF. Save its pages as PNG.",
-    rb"....TFL3": "a model, and not an input. Only the first argument is a model.",
-    rb"\xff\xfe([\t\n\r -~]\0){6}|\xfe\xff(\0[\t\n\r -~]){6}": "UTF-16 text. Save it again as UTF-8.",
-}
-_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f\x7f]")
+_FEWEST_USUAL_SAMPLES = 4000  # a shorter input often takes a flattened spectrogram
 
 
-def suffix_by_content(start: bytes) -> str | None:
-    """The suffix that a file with these first bytes should have, if it is of a format that can be read."""
-    return next((suffix for suffix, signature in _READABLE.items() if re.match(signature, start, re.DOTALL)), None)
+@dataclass(frozen=True)
+class SoundFormat:
+    """`rate` and `hop` are None if nothing says."""
+
+    rate: Fact[int] | None
+    rate_input: Port | None  # the model is told the rate through this input, so it can take the file's own
+    needs_one_second: bool  # its spectrogram counts in samples, so it follows only a rate that it was made for
+    preprocessor: Preprocessor | None
+    hop: Fact[int] | None  # in samples, for the preprocessor
+
+    @classmethod
+    def of(cls, session: Session, port: Port, preprocessor: Preprocessor | None) -> "SoundFormat":
+        settings, rate, hop = session.settings, None, None
+        stated = (
+            [port.metadata, *(each.metadata for each in preprocessor.session.inputs)]
+            if preprocessor
+            else [port.metadata]
+        )
+        if settings.sample_rate:
+            rate = Fact(settings.sample_rate, "flag", "--sample-rate")
+        elif found := next((metadata.sample_rate for metadata in stated if metadata.sample_rate), 0):
+            rate = Fact(found, "metadata", "from the model's metadata")
+        if settings.hop is not None and rate:
+            hop = Fact(round(settings.hop * rate.value / 1000), "flag", "--hop")
+            if hop.value < 1:
+                raise ValueError(f"--hop is in milliseconds, and {settings.hop:g} is less than one sample")
+        elif preprocessor:
+            hop = preprocessor.own_hop()
+        told = None if preprocessor else rate_input(session)
+        has_spectrogram = bool(told) and any(node.op == "AudioSpectrogram" for node in session.executor.nodes)
+        return cls(rate, told, has_spectrogram, preprocessor, hop)
+
+    def told(self, given: object) -> "SoundFormat":
+        """A number that the user gives to the input for the rate counts as --sample-rate."""
+        rate = int(given.whole().max(initial=0)) if isinstance(given, Values) else 0
+        is_overridden = rate <= 0 or (self.rate and self.rate.source == "flag")
+        return self if is_overridden else replace(self, rate=Fact(rate, "flag", "the rate that the model is told"))
+
+    def rate_for(self, own_rate: int, port: Port) -> Fact[int] | None:
+        """The rate at which a sound goes in."""
+        if self.rate or not self.rate_input or (self.needs_one_second and window_length(port) != own_rate):
+            return self.rate
+        return Fact(own_rate, "graph", f"its own rate, which input {self.rate_input.name!r} is told")
 
 
-def refuse_foreign(file: File) -> None:
-    for signature, description in _UNREADABLE.items():
-        if re.match(signature, file.content, re.DOTALL):
-            raise ValueError(f"it is {description}")
+@dataclass(frozen=True)
+class InputFormat:
+    """Every input takes numbers. `picture` and `sound` are None if it cannot take those."""
 
+    session: Session
+    port: Port
+    picture: PictureFormat | None
+    sound: SoundFormat | None
+    state: Fact[Port] | None  # the output that becomes this input's next value
 
-def is_text(file: File) -> bool:
-    if not file.content or _CONTROL_BYTE.search(file.content):
-        return False
-    return "\N{REPLACEMENT CHARACTER}" not in file.content.decode(errors="replace")
+    @cached_property
+    def takes_one_row_at_a_time(self) -> bool:
+        return takes_one_row_at_a_time(self.port, self.session)
+
+    def picture_questions(self) -> list[str]:
+        if self.picture is None or self.picture.scaling:
+            return []
+        presets = presets_for(self.picture.layout.channels)
+        return [
+            f"the model does not say how the pixels of input {self.port.name!r} are scaled. Add one of "
+            f"{', '.join(f'--preset {name}' for name in presets)}; or give --mean and --std."
+        ]
+
+    def sound_questions(self, file: File) -> list[str]:
+        port, sound, settings = self.port, self.sound, self.session.settings
+        if sound is None and self.picture and self.picture.layout.channels > 1 and is_made_for_pictures(port):
+            return []  # no option would help, so reading the file gives the error
+        if sound and sound.rate and (sound.hop or not sound.preprocessor):
+            return []
+        with naming(file.name), opened_sound(file) as opened:
+            own_rate = opened.rate
+        example = (
+            f"{file.name} is at {own_rate} Hz; if the model was trained at that rate, add --sample-rate {own_rate}"
+        )
+        if sound is None:
+            return [
+                f"input {port} takes spectrogram features, and not the samples of a sound. Name the model that "
+                f"computes them with --features PREPROCESSOR, and add --hop MS and --sample-rate HZ ({file.name} is at "
+                f"{own_rate} Hz). Or compute the features as in training, and pass them as .npy or CSV."
+            ]
+        questions = []
+        if not sound.rate_for(own_rate, port):
+            questions.append(f"the model does not say its sample rate. Add --sample-rate HZ: {example}.")
+            if not sound.preprocessor and 0 < (window_length(port) or 0) < _FEWEST_USUAL_SAMPLES:
+                questions[0] += f" If input {port} takes spectrogram features, also add --features and --hop."
+        if sound.preprocessor and not sound.hop and settings.hop is None:
+            questions.append(
+                f"the preprocessor does not say how far its window of {sound.preprocessor.window} samples moves each "
+                "time. Add --hop MS with the value used in training, such as --hop 20 or --hop 10."
+            )
+        return questions

@@ -1,156 +1,283 @@
-"""From one file or array to the frames of one input."""
+"""Reads one source into blocks of frames for one input."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from ...schema import Array
 from ...system.caching import cached_property
 from ..files import File, naming
-from ..session import Port, Session
-from ..settings import Notes, Preset, Resize
-from .arrays import from_json, named_dtype, read_json_lines, read_numpy, reshaped
-from .features import Preprocessor, in_whole_frames
-from .fitting import exactly, split_frames, to_stored
-from .flattening import note_flattening
-from .formats import suffix_by_content
-from .frame import Frame
-from .number_files import is_stated_raw, read_numbers
-from .picture_files import picture_stills
-from .pictures import LETTERBOX_GREY, Layout, Still, fit_picture, input_size, is_picture, layout_of
-from .scaling import choose_scaling
-from .sound import is_sound, sound_windows
-from .video import is_video, video_stills
+from ..settings import MissingOptionError, Notes
+from .arrays import CONTAINER_SUFFIXES, named_arrays, named_dtype, read_numbers, reshaped
+from .blocks import Block, Names, Part, Values, joined
+from .features import feature_blocks
+from .fitting import exactly, note_flattening, split_frames, to_stored
+from .formats import InputFormat
+from .kinds import kind_of
+from .pictures import COLOURS, PictureFormat, Size, Still, fit_picture
+from .sound import opened_sound, sample_blocks
+from .sources import Sentence, Source, part_for
+from .text import Tokenizer
 
-CONTAINER_SUFFIXES = (".npz", ".json", ".jsonl", ".ndjson")
-"""Of the files that may name the inputs that their parts are for."""
 _DONE = {"stretch": "stretched", "crop": "cropped", "letterbox": "letterboxed"}
+_LARGEST_FREE_SIDE = 1024
+_FREE_SIDE_STEP = 32  # networks commonly halve their input five times
 
 
-@dataclass(frozen=True)
-class Values:
-    """An array that needs no more reading."""
-
-    name: str
-    array: Array
-
-
-@dataclass(frozen=True)
 class Reader:
-    """The fields after `session` are what is usual for the model's task."""
+    def __init__(self, form: InputFormat, tokenizer: Tokenizer, carries_state: bool) -> None:
+        self.form, self._session, self._port = form, form.session, form.port
+        self._tokenizer, self._carries_state = tokenizer, carries_state
+        self._input_sizes: dict[Size, Size] = {}  # by the size of the picture
 
-    session: Session
-    resize: Resize = "stretch"
-    preset: Preset | None = None
-    padding: int = LETTERBOX_GREY  # the level of a letterbox's bars
-    takes_earlier_mask: bool = False
+    def blocks(self, source: Source, latest: list[Still]) -> Iterator[Block]:
+        """`latest` keeps the last picture in memory, for as long as any answer of this run is kept."""
+        port, settings, notes = self._port, self._session.settings, self._session.notes
+        with naming(source.name):
+            if isinstance(source, File) and port.tensor.type != "string":
+                kind = kind_of(source, settings)
+                if kind in ("picture", "video"):
+                    yield from self._pictures(source, kind == "video", latest)
+                    return
+            elif isinstance(source, Values) and source.are_pictures:
+                yield from self._pixel_arrays(source)
+                return
+            if settings.has_scaling:
+                notes.warn("--preset, --mean and --std scale pictures only; other inputs go in as they are")
+            if isinstance(source, File) and port.tensor.type != "string" and kind == "sound":
+                yield from self._sound(source)
+            else:
+                yield from self._numbers(self._values(source))
+
+    # Pictures.
 
     @cached_property
-    def _preprocessor(self) -> Preprocessor:
-        return Preprocessor(self.session)
+    def _picture(self) -> PictureFormat:
+        if (form := self.form.picture) is None:
+            raise ValueError(f"it is a picture or a video, and input {self._port} does not have the shape of a picture")
+        if form.scaling is None:
+            raise MissingOptionError(*self.form.picture_questions())
+        if not form.scaling.value.fits(channels := form.layout.channels):
+            advice = f"give one value or {channels}, and no std of zero"
+            raise ValueError(f"{form.scaling.value} does not suit input {self._port}: {advice}")
+        return form
 
-    def _sound(self, file: File, port: Port) -> Iterator[Frame]:
-        if self.session.settings.features is not None:
-            yield from self._preprocessor.frames(file, port)
-            return
-        for time, window in sound_windows(file, self.session, port):
-            yield Frame(f"{file.name}, {time}", to_stored(window, port), real=window)
+    def _pictures(self, file: File, is_video: bool, latest: list[Still]) -> Iterator[Block]:
+        if is_video:
+            from .video import video_stills
 
-    def frames(self, source: File | Values | Path, port: Port) -> Iterator[Frame]:
-        """A path is that of a video, which is not read whole."""
-        name, notes = str(source) if isinstance(source, Path) else source.name, self.session.notes
-        with naming(name):
-            if isinstance(source, Path):
-                yield from self._pictures(name, video_stills(source, notes), port)
-                return
-            if isinstance(source, File) and port.tensor.type != "string":
-                kind = self._telling_name(source)
-                if is_picture(kind) or is_video(kind):
-                    stills = video_stills(source, notes) if is_video(kind) else picture_stills(source, notes)
-                    yield from self._pictures(name, stills, port)
-                    return
-            settings = self.session.settings
-            if settings.preset or settings.mean is not None or settings.std is not None:
-                self.session.notes.warn(
-                    "--preset, --mean and --std scale pictures only; other inputs go in as they are"
-                )
-            if isinstance(source, File) and is_sound(self._telling_name(source)):
-                yield from self._sound(source, port)
-            else:
-                yield from self._numbers(source, port)
+            stills = partial(video_stills, file, self._session.notes)
+        else:
+            from .picture_files import picture_stills
 
-    def _telling_name(self, file: File) -> str:
-        """Its name, with the suffix that its content calls for if its own tells nothing."""
-        is_told = is_picture(file.name) or is_sound(file.name) or is_video(file.name)
-        if is_told or is_stated_raw(file, self.session.settings):
-            return file.name
-        return f"file{suffix_by_content(file.content) or file.suffix}"
+            stills = partial(picture_stills, file, self._session.settings.white_level)
+        form, replay = self._picture, _Replay(file, stills, latest)
+        for number, still in enumerate(stills()):
+            pixels, view = fit_picture(still, size := self._input_size(still.size), form)
+            again = partial(replay.still, number, weakref.ref(still))
+            view = view._replace(still=again, timing=still.timing, input_size=size)
+            source = file.name if still.file_frames == 1 else f"{file.name}, frame {number + 1}"
+            latest[:] = [still]
+            yield replace(self._scaled(pixels[None], [source], still.file_frames), views=[view], keeps_alive=still)
 
-    def _pictures(self, name: str, stills: Iterator[Still], port: Port) -> Iterator[Frame]:
-        if (layout := layout_of(port)) is None:
-            raise ValueError(f"it is a picture or a video, and input {port} does not have the shape of a picture")
-        for number, still in enumerate(stills, 1):
-            source = name if still.file_frames == 1 else f"{name}, frame {number}"
-            yield self._picture(source, still, layout, port)
+    def _pixel_arrays(self, source: Values) -> Iterator[Block]:
+        form, done = self._picture, 0
+        for values, _ in source.parts():
+            pixels = values.reshape(*values.shape[:3], -1)
+            size = self._input_size((pixels.shape[2], pixels.shape[1]))
+            groups: Iterable[Array] = [pixels]
+            if pixels.shape[1:] != (size[1], size[0], form.layout.channels):
+                from .picture_files import Decoded
 
-    def _picture(self, source: str, still: Still, layout: Layout, port: Port) -> Frame:
-        settings, notes = self.session.settings, self.session.notes
-        picture, resize = still.picture, settings.resize or self.resize
-        width, height = input_size(layout, picture, tuple(settings.shape or ()))
-        pixels, view = fit_picture(picture, (width, height), layout.channels, resize, self.padding)
-        if self.takes_earlier_mask and layout.channels == 4 and pixels[..., 3].min() == 255:
+                groups = (fit_picture(Decoded.of(each), size, form)[0][None] for each in pixels)
+            for group in groups:
+                numbers, done = np.arange(done, done + len(group)), done + len(group)
+                yield self._scaled(group, Names(lambda k: f"{source.name}, frame {k + 1}", numbers), source.rows)
+
+    def _input_size(self, own: Size) -> Size:
+        """Free sides follow --shape, or else the picture. If the model refuses that, they become multiples of 32."""
+        form, chosen = self._picture, self._session.settings.shape
+        layout = form.layout
+
+        def where_free(width: int, height: int) -> Size:
+            return layout.width if layout.width > 0 else width, layout.height if layout.height > 0 else height
+
+        if min(layout.height, layout.width) > 0:
+            return where_free(0, 0)
+        if chosen:
+            if len(chosen) != 2 or min(chosen) < 1:
+                raise ValueError("for a picture, --shape is a height and a width, such as 256,320")
+            return where_free(chosen[1], chosen[0])
+        if own not in self._input_sizes:
+            shrink = 1 if form.keeps_size else min(1, _LARGEST_FREE_SIDE / max(own))
+            size = where_free(*(max(1, round(side * shrink)) for side in own))
+            shape = layout.arrange(np.empty((1, size[1], size[0], layout.channels), np.uint8)).shape[1:]
+            if self._session.output_shapes({self._port: shape}) is None:
+                size = where_free(*(max(1, round(side / _FREE_SIDE_STEP)) * _FREE_SIDE_STEP for side in size))
+            self._input_sizes[own] = size
+        return self._input_sizes[own]
+
+    def _scaled(self, pixels: Array, sources: "list[str] | Names", file_frames: int) -> Block:
+        """`pixels` are [frames, height, width, channels]."""
+        form, port, notes = self._picture, self._port, self._session.notes
+        assert form.scaling
+        layout, scaling, (_, height, width, _) = form.layout, form.scaling.value, pixels.shape
+        if form.has_mask_channel and pixels[..., 3].min() == 255:
             notes.assume("the input's fourth channel is for an earlier mask, and is left empty")
             pixels = pixels * np.array([1, 1, 1, 0], np.uint8)
-        scaling, origin = choose_scaling(self.session, port, layout, self.preset)
-        colours = {1: "grey", 3: "RGB", 4: "RGBA"}[layout.channels]
-        notes.assume(f"pictures are {_DONE[resize]} to {width}x{height} {colours}, {layout.order}")
-        notes.assume(f"pixels are scaled by {scaling} ({origin})")
-        real, losses = layout.arrange(scaling.apply(pixels)), Notes()
-        if port.tensor.dtype.kind in "iu" and not port.quantization and (real != np.rint(real)).any():
-            raise ValueError(f"input {port} takes whole pixel values. Leave out --preset, --mean and --std.")
-        values = to_stored(real, port, losses)
-        notes.warnings |= losses.warnings
+        colours = COLOURS[layout.channels]
+        notes.assume(f"pictures are {_DONE[form.resize.value]} to {width}x{height} {colours}, {layout.order}")
+        if form.scaling.reason:  # a scaling that is only being tried has none
+            notes.assume(f"pixels are scaled by {scaling} ({form.scaling.reason})")
+        if self._levels is None:
+            values = layout.arrange(to_stored(scaling.apply(pixels), port, notes))
+        else:
+            values = layout.arrange(self._levels.take(pixels[..., ::-1] if scaling.is_bgr else pixels))
         if "N" in layout.order and port.shape[0] > 1:
             notes.assume(f"the picture is repeated, to fill a batch of {port.shape[0]}")
-            values = np.repeat(values, port.shape[0], axis=0)
-        return Frame(source, values, replace(view, timing=still.timing), file_frames=still.file_frames, real=real)
+            values = np.repeat(values, port.shape[0], axis=1)
+        return Block(values, sources, (), file_frames, lambda: layout.arrange(scaling.apply(pixels[:1]))[0])
 
-    def _numbers(self, source: File | Values, port: Port) -> Iterator[Frame]:
-        settings, notes = self.session.settings, self.session.notes
-        values = source.array if isinstance(source, Values) else self._array(source, port)
-        values = values if settings.shape else in_whole_frames(values, port, self.session)
-        if settings.dtype and values.dtype.kind in "biuf":
-            values = exactly(values, named_dtype(settings.dtype))
-        values = reshaped(values, settings.shape)
-        frames = split_frames(values, port, notes)
-        note_flattening(values.shape, port, self.session)
-        is_stored = values.dtype == port.tensor.dtype and values.dtype.kind in "iu"
-        stored = frames if is_stored else to_stored(frames, port, notes)
-        is_batch = len(port.shape) > 1 and port.shape[0] == 1
-        for number in range(len(stored)):
-            frame, real = stored[number, ...], None if is_stored else frames[number, ...]
-            name = f"{source.name}, frame {number + 1}" if len(stored) > 1 else source.name
-            yield Frame(name, frame, samples=len(frame) if is_batch else 1, file_frames=len(stored), real=real)
+    @cached_property
+    def _levels(self) -> Array | None:
+        """The stored value for each of the 256 levels of a pixel. None if the channels differ, or some are clipped."""
+        assert self._picture.scaling
+        real, losses = self._picture.scaling.value.apply(np.arange(256, dtype=np.uint8)[:, None]), Notes()
+        if self._port.tensor.dtype.kind in "iu" and not self._port.quantization and (real != np.rint(real)).any():
+            raise ValueError(f"input {self._port} takes whole pixel values. Leave out --preset, --mean and --std.")
+        levels = to_stored(real[:, 0], self._port, losses)
+        return None if losses.warnings or (real != real[:, :1]).any() else levels
 
-    def _array(self, file: File, port: Port) -> Array:
-        if port.tensor.type == "string" and file.suffix != ".npy":
-            return np.array(file.content, object)
-        return read_numbers(file, port, self.session.settings, self.session.notes)
+    # Sound.
+
+    def _sound(self, file: File) -> Iterator[Block]:
+        form, port, session = self.form.sound, self._port, self._session
+        with opened_sound(file) as sound:
+            rate = form.rate_for(sound.rate, port) if form else None
+            if form and rate and not form.preprocessor:
+                yield from sample_blocks(file.name, sound, rate, port, session.notes)
+            elif form and rate and form.preprocessor and form.hop:
+                yield from feature_blocks(file.name, sound, rate, form.hop, form.preprocessor, port, session)
+            elif questions := self.form.sound_questions(file):
+                raise MissingOptionError("\n".join(questions))
+            else:
+                raise ValueError(f"it is a sound, and input {port} takes a picture")
+
+    # Numbers and text.
+
+    def _values(self, source: Source) -> Values:
+        if isinstance(source, Values):
+            return source
+        text = source.text if isinstance(source, Sentence) else self._tokenizer.text_in(source)
+        if text is not None and self._port in self._tokenizer.ports:
+            return Values.of(source.name, self._tokenizer.encode(text)[self._port])
+        assert isinstance(source, File)
+        if source.suffix in CONTAINER_SUFFIXES:
+            arrays = named_arrays(source, source.suffix)
+            return [*arrays.values()][part_for(self._port, [*arrays], "it")]
+        if self._port.tensor.type == "string" and source.suffix != ".npy":
+            return Values.of(source.name, np.array(source.content, object))
+        return read_numbers(source, self._port, self._session.settings, self._session.notes)
+
+    def _numbers(self, source: Values) -> Iterator[Block]:
+        port, settings, notes, done = self._port, self._session.settings, self._session.notes, 0
+        for (values, lines), is_whole_file in self._in_whole_frames(source):
+            if settings.dtype and values.dtype.kind in "biuf":
+                values = exactly(values, named_dtype(settings.dtype))
+            real = split_frames(values, port, notes)
+            if not done:
+                note_flattening(values.shape, port, self._session)
+            is_batch = len(port.shape) > 1 and port.shape[0] == 1 < real.shape[1]
+            if is_batch and self.form.takes_one_row_at_a_time:
+                real, is_batch = real.reshape(-1, 1, *real.shape[2:]), False
+            count = real.shape[1] if is_batch else len(real)
+            names = _names(source.name, lines, done, count, is_whole_file)
+            total = count if is_whole_file else source.rows * count // len(values)
+            is_stored = values.dtype == port.tensor.dtype and values.dtype.kind in "iu"
+            stored = real if is_stored else to_stored(real, port, notes)
+            if port.quantization and not is_stored:
+                tensor = port.tensor
+                notes.assume(
+                    f"the values are real numbers, quantized for {port.name!r} with scale {tensor.scale:.6g} and zero "
+                    f"point {tensor.zero_point}; if they are quantized already, add --dtype {tensor.type}"
+                )
+            first_real = None if is_stored else partial(real.__getitem__, (0, ...))
+            if is_batch:
+                yield Block(stored, [source.name], (), 1, first_real, row_sources=names)
+            else:
+                yield Block(stored, names, (), total, first_real)
+            done += count
+
+    def _in_whole_frames(self, source: Values) -> Iterator[tuple[Part, bool]]:
+        """Regroups the parts of an array so that no frame is split. Each comes with whether it is the whole array."""
+        port, shape, parts = self._port, self._session.settings.shape, iter(source.parts())
+        held = [part for part in (next(parts, Part(np.empty(0))), next(parts, None)) if part]
+        size, row = math.prod(port.shape), math.prod(held[0].values.shape[1:])
+        is_fixed = -1 not in port.signature or self.form.takes_one_row_at_a_time
+        if len(held) == 1 or shape or not (is_fixed and row and size and size % row == 0):
+            whole = joined([*held, *parts])
+            yield (Part(reshaped(whole.values, shape)) if shape else self._without_spare_rows(whole)), True
+            return
+        rest, step, done = list[Part](), size // row, 0
+        for part in chain(held, parts):
+            rest.append(part)
+            if (count := sum(len(each.values) for each in rest)) >= step:
+                values, lines = joined(rest)
+                end = count - count % step
+                yield Part(values[:end], None if lines is None else lines[:end]), source.rows == step == end
+                rest, done = [Part(values[end:], None if lines is None else lines[end:])] * (end < count), done + end
+        if spare := sum(len(each.values) for each in rest):
+            if not (self._carries_state and done):
+                raise ValueError(f"input {port} takes {step} rows at a time, and {spare} of its rows are left over")
+            self._note_spare_rows(step, spare, done + spare)
+
+    def _without_spare_rows(self, part: Part) -> Part:
+        """A model that streams a few rows at a time may be given a table that does not fill its last frame."""
+        frame, table = ([size for size in shape if size > 1] for shape in (self._port.shape, part.values.shape))
+        is_table = len(frame) == len(table) == 2 and frame[1] == table[1] and -1 not in self._port.signature[1:]
+        if not (is_table and self._carries_state and table[0] > frame[0] and (spare := table[0] % frame[0])):
+            return part
+        self._note_spare_rows(frame[0], spare, table[0])
+        lines = part.lines[:-spare] if part.lines is not None and len(part.lines) == table[0] else None
+        return Part(part.values.reshape(table)[:-spare], lines)
+
+    def _note_spare_rows(self, step: int, spare: int, rows: int) -> None:
+        self._session.notes.assume(f"the model takes {step} rows at a time, so the last {spare} of {rows} go unused")
 
 
-def unpack(file: File) -> list[tuple[str | None, File | Values]]:
-    """What a file holds, with the name of the input that each part is for. Only .npz and JSON give names."""
-    with naming(file.name):
-        if file.suffix not in CONTAINER_SUFFIXES:
-            return [(None, file)]
-        if file.suffix == ".npz":
-            content = read_numpy(file)
-        else:
-            content = file.json() if file.suffix == ".json" else read_json_lines(file.text())
-        if not isinstance(content, dict):
-            return [(None, Values(file.name, from_json(content)))]
-        if not content:
-            raise ValueError("it holds no arrays")
-        return [(name, Values(file.name, from_json(value))) for name, value in content.items()]
+def _names(name: str, lines: Array | None, done: int, count: int, is_whole_file: bool) -> "list[str] | Names":
+    """A frame from a text file is named by its lines, as in t.csv:4. Any other is named by its number."""
+    if lines is not None and len(lines) == count:
+        return Names(lambda line: f"{name}:{line}", lines)
+    if count == 1 and is_whole_file:
+        return [name]
+    if lines is not None and len(lines) % count == 0:
+        return Names(lambda ends: f"{name}:{ends[0]}-{ends[1]}", lines.reshape(count, -1)[:, [0, -1]])
+    return Names(lambda number: f"{name}, frame {number}", np.arange(done + 1, done + count + 1))
+
+
+class _Replay:
+    """Answers do not keep their pictures, which would fill the memory. To draw one later, this decodes it again."""
+
+    def __init__(self, file: File, stills: Callable[[], Iterator[Still]], latest: list[Still]) -> None:
+        self._file, self._stills, self._latest, self._version = file, stills, latest, file.version()
+        self._rest: Iterator[tuple[int, Still]] = iter(())
+        self._position = math.inf
+
+    def still(self, number: int, held: Callable[[], Still | None]) -> Still:
+        if still := held():
+            return still
+        with naming(self._file.name):
+            if self._file.version() != self._version:
+                raise ValueError("it has changed since the model ran on it, so the answer cannot be drawn")
+            if number <= self._position:
+                self._rest = enumerate(self._stills())
+            self._position, still = next(pair for pair in self._rest if pair[0] == number)
+            if number + 1 == still.file_frames:
+                self._rest = iter(())  # which frees the file and its decoder
+            return still

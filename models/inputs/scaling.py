@@ -1,18 +1,18 @@
 """From pixels of 0 to 255 to the numbers that a model was trained on."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.arithmetic.quantization import integer_range
 from ...schema import Array
-from ..session import Port, Session, real_values
-from ..settings import Preset
-from .pictures import Layout
+from ..session import Port, Session
+from ..settings import Fact, Preset
+
+_KEEPS_PIXELS = ("CAST", "TRANSPOSE", "RESHAPE", "EXPAND_DIMS")
 
 
-@dataclass(frozen=True)
-class Scaling:
+class Scaling(NamedTuple):
     """(pixel - mean) / std, with one value or one for each channel."""
 
     mean: tuple[float, ...]
@@ -24,8 +24,8 @@ class Scaling:
         return f"mean {mean}, std {std}" + (", in BGR order" if self.is_bgr else "")
 
     def fits(self, channels: int) -> bool:
-        is_sound = np.isfinite([*self.mean, *self.std]).all() and all(self.std)
-        return bool(is_sound) and {len(self.mean), len(self.std)} <= {1, channels}
+        is_valid = np.isfinite([*self.mean, *self.std]).all() and all(self.std)
+        return bool(is_valid) and {len(self.mean), len(self.std)} <= {1, channels}
 
     def apply(self, pixels: Array) -> Array:
         ordered = pixels[..., ::-1] if self.is_bgr else pixels
@@ -54,79 +54,65 @@ PRESETS: dict[Preset, Scaling] = {
 }
 
 
-def choose_scaling(session: Session, port: Port, layout: Layout, usual: Preset | None) -> tuple[Scaling, str]:
-    """The scaling, and where it came from. `usual` is what models of this task are trained with, if that is known."""
-    if known := _known_scaling(session, port, layout):
-        return known
-    guess = _guess(layout, usual)
-    return PRESETS[guess], f"a guess: preset {guess}; if the answer looks wrong, try another --preset"
+def presets_for(channels: int) -> list[Preset]:
+    return [name for name, scaling in PRESETS.items() if scaling.fits(channels)]
 
 
-def guessed_preset(session: Session, port: Port, layout: Layout, usual: Preset | None) -> Preset | None:
-    """None where the scaling is not a guess."""
-    return None if _known_scaling(session, port, layout) else _guess(layout, usual)
-
-
-def _guess(layout: Layout, usual: Preset | None) -> Preset:
-    return usual or ("unit" if layout.channels != 3 else "imagenet" if "CHW" in layout.order else "signed")
-
-
-def _known_scaling(session: Session, port: Port, layout: Layout) -> tuple[Scaling, str] | None:
+def find_scaling(session: Session, port: Port, channels: int, of_family: Preset | None) -> Fact[Scaling] | None:
+    """None if nothing says. `of_family` is the scaling that all models of this one's family are trained with."""
     settings = session.settings
+    if settings.preset:
+        return Fact(PRESETS[settings.preset], "flag", f"--preset {settings.preset}")
     if settings.has_scaling:
-        given = Scaling(_numbers(settings.mean, 0), _numbers(settings.std, 1))
-        scaling = PRESETS[settings.preset] if settings.preset else given
-        if not scaling.fits(layout.channels):
-            raise ValueError(
-                f"{scaling} does not suit input {port}: give one value or {layout.channels}, and no std of zero"
-            )
-        return scaling, f"preset {settings.preset}" if settings.preset else "as given"
+        return Fact(Scaling(_numbers(settings.mean, 0), _numbers(settings.std, 1)), "flag", "--mean and --std")
     stated = PRESETS["unit"] if session.export else Scaling(port.metadata.mean, port.metadata.std)
     if port.quantization:
-        return _for_quantized(port, layout, stated)
+        return _for_quantized(port, channels, stated)
     if port.tensor.dtype.kind in "iu":
-        return Scaling((128 * (port.tensor.type == "int8"),), (1,)), "from the input's type"
-    if stated.fits(layout.channels):
-        return stated, "from the model's metadata"
+        return Fact(Scaling((128 * (port.tensor.type == "int8"),), (1,)), "graph", "from the input's type")
+    if stated.fits(channels):
+        return Fact(stated, "metadata", "from the model's metadata")
     if _scales_pixels_itself(session, port):
-        return PRESETS["raw"], "as the model scales them itself"
-    return None
+        return Fact(PRESETS["raw"], "graph", "the model scales them itself")
+    return (
+        Fact(PRESETS[of_family], "graph", f"preset {of_family}, as for all models of its kind") if of_family else None
+    )
 
 
 def _numbers(given: object, default: float) -> tuple[float, ...]:
     return tuple(np.array(default if given is None else given, float).ravel().tolist())
 
 
-def _for_quantized(port: Port, layout: Layout, stated: Scaling) -> tuple[Scaling, str]:
-    """Calibration left the range of the training data in the input's quantization."""
+def _for_quantized(port: Port, channels: int, stated: Scaling) -> Fact[Scaling]:
+    """When the model was quantized, the range of its training data became the range of this input."""
     assert port.quantization
     scale, zero_point = float(port.quantization.scales[0]), int(port.quantization.zero_points[0])
     low, high = (scale * (end - zero_point) for end in integer_range(port.tensor.type))
-    whole_range = Scaling((-255 * low / (high - low),), (255 / (high - low),))
 
     def gap(scaling: Scaling) -> float:
         return float(np.abs(scaling.span() - (low, high)).max() / (high - low))
 
-    # Within a step or two of the whole range, rounding would only disturb pixels that can go in unchanged. Far beyond
-    # it, the metadata speaks of the stored integers, and not of the numbers they stand for.
-    if stated.fits(layout.channels) and gap(stated) < 1:
+    # If the metadata is within two steps of the whole range, the pixels go in unchanged, which avoids rounding them.
+    # If it is far outside the range, it describes the stored integers, and not the real numbers that they stand for.
+    if stated.fits(channels) and gap(stated) < 1:
         is_whole_range = gap(stated) < 2 / 255 and len({*stated.mean}) == len({*stated.std}) == 1
         if not is_whole_range:
-            return stated, "from the model's metadata"
+            return Fact(stated, "metadata", "from the model's metadata")
     for name in ("imagenet", "caffe"):
-        if layout.channels == 3 and gap(PRESETS[name]) < 0.01:
-            return PRESETS[name], f"preset {name}, from the input's quantization"
-    return whole_range, "from the input's quantization"
+        if channels == 3 and gap(PRESETS[name]) < 0.01:
+            return Fact(PRESETS[name], "quantization", f"preset {name}, from the input's quantization")
+    whole_range = Scaling((-255 * low / (high - low),), (255 / (high - low),))
+    return Fact(whole_range, "quantization", "from the input's quantization")
 
 
 def _scales_pixels_itself(session: Session, port: Port) -> bool:
-    """Keras applications often start by dividing by 255, or by taking away a mean near 127."""
-    first = next((node for node in session.executor.nodes if port.tensor in node.inputs), None)
-    if first is None or first.op not in ("MUL", "DIV", "ADD", "SUB"):
-        return False
-    widened = [
-        node.input(0) for node in session.executor.nodes if node.op == "DEQUANTIZE" and node.output in first.inputs
-    ]
-    constants = [tensor for tensor in (*first.inputs, *widened) if tensor.is_constant and tensor.size]
-    sizes = [np.abs(real_values(tensor, tensor.array)).max() for tensor in constants]
-    return any(size < 1 / 50 if first.op == "MUL" else size > 50 for size in sizes)
+    """Keras applications often start by dividing by 255, or by subtracting a mean near 127."""
+    tensor = port.tensor
+    for node in session.executor.nodes:
+        if tensor in node.inputs and node.op in _KEEPS_PIXELS and node.outputs:
+            tensor = node.outputs[0]
+        elif tensor in node.inputs:
+            is_arithmetic = node.op in ("MUL", "DIV", "ADD", "SUB")
+            sizes = [np.abs(values).max() for values in session.constant_operands(node)] if is_arithmetic else []
+            return any(size < 1 / 50 if node.op == "MUL" else size > 50 for size in sizes)
+    return False

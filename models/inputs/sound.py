@@ -1,116 +1,148 @@
-"""Sound files, resampled, mixed down and cut into the windows that a model takes."""
+"""Decodes a sound a chunk at a time, mixes it down, resamples it and cuts it into windows."""
 
-import io
 import math
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...schema import Array
 from ..files import File
 from ..session import Port, Session
+from ..settings import Fact, Notes
+from .blocks import Block, Names
+from .fitting import to_stored
+from .kinds import suffix_by_content
 
-_SUFFIXES = ".wav .wave .flac .ogg .oga .opus .mp3 .m4a .aac .aif .aiff .au .caf .w64"
-_USUAL_RATE = 16000
-_FEWEST_SAMPLES = 4000  # anything shorter is more likely a flattened spectrogram
-_SOUNDS_LIKE_SAMPLES = re.compile("audio|wav|pcm|sound|speech", re.IGNORECASE)
-_SOUNDS_LIKE_FEATURES = re.compile("spec|mel|mfcc|feat|fft|mag|embed", re.IGNORECASE)
-_SPECTROGRAM_OPS = ("AudioSpectrogram", "RFFT2D")
-
-
-def is_sound(name: str) -> bool:
-    return Path(name).suffix.lower() in _SUFFIXES.split()
+_CHUNK = 1 << 17  # samples
+_ONLY_FOR_FFMPEG = (".m4a", ".aac")
 
 
-def rate_of(session: Session, port: Port) -> int:
-    return session.settings.sample_rate or port.metadata.sample_rate or _USUAL_RATE
+class Sound(NamedTuple):
+    rate: int
+    channels: int
+    length: int  # in samples, or 0 if the file does not say
+    chunks: Iterator[Array]  # [samples, channels], from -1 to 1
 
 
-def rate_input(session: Session) -> tuple[Port, Port] | None:
-    """A model's input for sound and its input for the sample rate, if it has one that holds a single integer."""
-    rates = [port for port in session.inputs if port.tensor.type in ("int32", "int64") and {*port.signature} <= {1}]
-    others = [port for port in session.inputs if port not in rates]
-    return (others[0], rates[0]) if len(rates) == 1 and others else None
+@contextmanager
+def opened_sound(file: File) -> Iterator[Sound]:
+    if file.suffix in _ONLY_FOR_FFMPEG or suffix_by_content(file.start()) in (".m4a", ".mp4"):
+        from .video import opened_by_pyav, require_pyav
 
-
-def sound_windows(file: File, session: Session, port: Port) -> Iterator[tuple[str, Array]]:
-    """Each window in the input's shape, from -1 to 1 unless the input is plain integers, with its time."""
-    stated_rate = session.settings.sample_rate or port.metadata.sample_rate
-    window = _window_length(port, takes_samples=bool(stated_rate) or _shows_signs_of_samples(session, port))
-    samples, rate = read_samples(file, session, port)
-    shape = [-1 if window < 0 and axis == _time_axis(port) else size for axis, size in enumerate(port.shape)]
-    window = samples.size if window < 0 else window
-    if samples.size % window:
-        session.notes.assume(f"windows of {window} samples; the last is padded with silence")
-    for start in range(0, samples.size, window):
-        part = samples[start : start + window]
-        time = f"{start / rate:.2f} to {(start + part.size) / rate:.2f} s"
-        yield time, np.pad(part, (0, window - part.size)).reshape(shape)
-
-
-def read_samples(file: File, session: Session, port: Port) -> tuple[Array, int]:
-    """The whole sound as this input hears it, and its rate."""
-    stated_rate = session.settings.sample_rate or port.metadata.sample_rate
-    rate = rate_of(session, port)
-    samples, original = _decode(file, rate)
-    if port.tensor.dtype.kind == "i" and not port.quantization:
-        limits = np.iinfo(port.tensor.dtype)
-        samples = np.clip(np.rint(samples.astype(float) * -float(limits.min)), limits.min, limits.max)
-    origin = "as given" if session.settings.sample_rate else "from the model's metadata"
-    origin = origin if stated_rate else "a guess: the model does not say; set it with --sample-rate"
-    session.notes.assume(f"sound at {original} goes in as mono at {rate} Hz ({origin})")
-    return samples, rate
-
-
-def _time_axis(port: Port) -> int:
-    """The last free axis."""
-    return max(axis for axis, size in enumerate(port.signature) if size < 0)
-
-
-def _shows_signs_of_samples(session: Session, port: Port) -> bool:
-    """It is named for sound, or the model takes the rate too, or computes its own spectrogram."""
-    if _SOUNDS_LIKE_FEATURES.search(port.name):
-        return False
-    is_named = _SOUNDS_LIKE_SAMPLES.search(port.name)
-    return bool(is_named or rate_input(session)) or any(node.op in _SPECTROGRAM_OPS for node in session.executor.nodes)
-
-
-def _window_length(port: Port, takes_samples: bool) -> int:
-    """-1 for an input that takes any length."""
-    long_axes = [size for size in port.signature if size > 1]
-    if not long_axes and -1 in port.signature and (len(port.shape) == 1 or _time_axis(port) > 0):
-        return -1
-    if len(long_axes) == 1 and (takes_samples or long_axes[0] >= _FEWEST_SAMPLES):
-        return math.prod(port.shape)
-    if len(long_axes) > 2 and long_axes[-1] == 3:
-        raise ValueError(f"it is a sound, and input {port} takes a picture")
-    if len(long_axes) == 1:
-        raise ValueError(
-            f"input {port} is short for sound, so it may be one that takes spectrogram features: name the model "
-            "that computes them with --features, or pass them as .npy or CSV. If it takes samples, give their rate "
-            "with --sample-rate."
-        )
-    raise ValueError(
-        f"input {port} does not take sound samples: a sound model of this shape takes spectrogram features. "
-        "Name the model that computes them with --features, or compute them as its training did and pass them as "
-        ".npy or CSV."
-    )
-
-
-def _decode(file: File, rate: int) -> tuple[Array, str]:
+        with opened_by_pyav(file, "sound") as container:
+            if not container.streams.audio or (audio := container.streams.audio[0]).codec_context is None:
+                raise ValueError("it has no sound that PyAV can decode")
+            to_floats = require_pyav().AudioResampler("fltp", rate=audio.rate, frame_size=_CHUNK)
+            decoded = chain(container.decode(audio), [None])  # None asks for the samples that are still held
+            frames = (part for frame in decoded for part in to_floats.resample(frame))
+            length = (container.duration or 0) * audio.rate // 1_000_000
+            yield Sound(audio.rate, audio.channels, length, (frame.to_ndarray().T for frame in frames))
+        return
     try:
         import soundfile
-        import soxr
     except ImportError as error:
         raise RuntimeError("reading sound needs the `audio` extra: pip install soundfile soxr") from error
     try:
-        channels, original_rate = soundfile.read(io.BytesIO(file.content), dtype="float32", always_2d=True)
+        with file.open() as stream, soundfile.SoundFile(stream) as sound:
+            sound.seekable = lambda: False  # or else it seeks after each read, which makes an MP3 click
+
+            def chunks() -> Iterator[Array]:
+                while len(chunk := sound.read(_CHUNK, "float32", always_2d=True)):
+                    yield chunk
+
+            yield Sound(sound.samplerate, sound.channels, sound.frames, chunks())
     except soundfile.LibsndfileError as error:
         raise ValueError(f"the sound cannot be read ({error.error_string}) Convert it to WAV or FLAC.") from error
-    mono = channels.mean(axis=1)
-    samples = mono if original_rate == rate else soxr.resample(mono, original_rate, rate)
-    if not samples.size:
+
+
+def mono_chunks(sound: Sound, rate: Fact[int], notes: Notes) -> Iterator[Array]:
+    channels = f" in {sound.channels} channels" if sound.channels > 1 else ""
+    notes.assume(f"sound at {sound.rate} Hz{channels} goes in as mono at {rate.value} Hz ({rate.reason})")
+    resampler, is_empty = None, True
+    if sound.rate != rate.value:
+        import soxr
+
+        resampler = soxr.ResampleStream(sound.rate, rate.value, 1)
+    for chunk in sound.chunks:
+        mono = np.asarray(sum(chunk.T[1:], chunk[:, 0]) / np.float32(chunk.shape[1]))
+        is_empty = False
+        yield resampler.resample_chunk(mono) if resampler else mono
+    if is_empty:
         raise ValueError("it holds no sound")
-    return samples, f"{original_rate} Hz{f' in {channels.shape[1]} channels' * (channels.shape[1] > 1)}"
+    if resampler:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def as_samples(windows: Array, port: Port) -> Array:
+    """An input of plain integers takes their whole range, and any other takes -1 to 1."""
+    if port.tensor.dtype.kind == "i" and not port.quantization:
+        limits = np.iinfo(port.tensor.dtype)
+        windows = np.clip(np.rint(windows.astype(float) * -float(limits.min)), limits.min, limits.max)
+    return to_stored(windows, port)
+
+
+class Windows:
+    """Cuts a stream of samples into windows of `length`, which start `hop` samples apart."""
+
+    def __init__(self, length: int, hop: int) -> None:
+        self._length, self._hop, self._to_skip = length, hop, 0
+        self.rest: Array = np.zeros(0, np.float32)
+        self.count = 0
+
+    def add(self, samples: Array) -> Array:
+        """Returns the windows that these samples complete, as [windows, length]."""
+        held = np.concatenate([self.rest, samples[self._to_skip :]])
+        self._to_skip = max(0, self._to_skip - len(samples))
+        if len(held) < self._length:
+            self.rest = held
+            return np.zeros((0, self._length), np.float32)
+        windows: Array = sliding_window_view(held, self._length)[:: self._hop]
+        used = len(windows) * self._hop
+        self.rest, self._to_skip, self.count = held[used:], max(0, used - len(held)), self.count + len(windows)
+        return windows
+
+    def add_silence(self) -> Array:
+        """Completes one more window."""
+        return self.add(np.zeros(self._to_skip + self._length - len(self.rest), np.float32))
+
+
+def window_length(port: Port) -> int | None:
+    """How many samples an input takes: -1 for any number, and None if it is not a single row of numbers."""
+    long_axes = [size for size in port.signature if size > 1]
+    free_axes = [axis for axis, size in enumerate(port.signature) if size < 0]
+    if port.tensor.dtype.kind not in "fiuV":
+        return None
+    if not long_axes and free_axes and (len(port.shape) == 1 or free_axes[-1] > 0):
+        return -1
+    return math.prod(port.shape) if len(long_axes) == 1 and free_axes in ([], [0]) else None
+
+
+def rate_input(session: Session) -> Port | None:
+    """A model that takes sound may have a second input for its rate, which holds one integer."""
+    rates = [port for port in session.inputs if port.tensor.type in ("int32", "int64") and {*port.signature} <= {1}]
+    return rates[0] if len(rates) == 1 and any(map(window_length, session.inputs)) else None
+
+
+def sample_blocks(name: str, sound: Sound, rate: Fact[int], port: Port, notes: Notes) -> Iterator[Block]:
+    """For an input that takes the samples themselves. The windows are laid end to end."""
+    chunks, length, shape = mono_chunks(sound, rate, notes), window_length(port) or 0, list(port.shape)
+    if length < 0:
+        chunks = iter([whole := np.concatenate(list(chunks))])
+        length = shape[max(axis for axis, size in enumerate(port.signature) if size < 0)] = max(1, len(whole))
+    windows, total = Windows(length, length), math.ceil(sound.length * rate.value / sound.rate / length)
+
+    def block(values: Array, heard: int) -> Block:
+        def name_of(start: int) -> str:
+            return f"{name}, {start / rate.value:.2f} to {(start + heard) / rate.value:.2f} s"
+
+        real, starts = values.reshape(-1, *shape), np.arange(windows.count - len(values), windows.count) * length
+        return Block(as_samples(real, port), Names(name_of, starts), (), total, lambda: real[0], rate.value)
+
+    yield from (block(values, length) for values in map(windows.add, chunks) if len(values))
+    if (heard := len(windows.rest)) or not windows.count:
+        notes.assume(f"windows of {length} samples; the last is padded with silence")
+        yield block(windows.add_silence(), heard)

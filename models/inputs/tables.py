@@ -1,99 +1,181 @@
-"""Numbers from CSV, as spreadsheets and people write it."""
+"""Reads the numbers of a CSV file a part at a time, as spreadsheets and people write them."""
 
 import re
-from textwrap import shorten
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
 from ...schema import Array
-from ..rows import Row, read_rows
-from ..settings import Notes
+from ..files import File
+from ..settings import MissingOptionError, Notes
+from .blocks import Part
+from .rows import Row, delimiter_of, read_rows
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MISSING = r"n/?a|#[\w/]+[!?]?|null|none|nil|missing|<na>|[-\N{EN DASH}\N{EM DASH}?.]+|true|false"
 _BAD_VALUE = re.compile(rf"{_MISSING}|[^\w]*\d[\W\d]*", re.IGNORECASE)  # such as NA, 5%, $3 or (12)
-_SKIP_ADVICE = "If it is a header, pass --skip-rows {}."
+_HEAD_ROWS = 200  # the header is looked for in these
 
 
-def read_table(text: str, notes: Notes, skip_rows: int | None = None) -> Array:
-    """[rows, columns]. Unless `skip_rows` counts their lines, titles and headers are the leading rows of words."""
-    every_row = read_rows(text.replace("\N{MINUS SIGN}", "-"), ";\t|, ", skipped_lines=skip_rows or 0)
-    rows = every_row if skip_rows is not None else _below_the_header(every_row, notes)
+def line_chunks(file: File, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """Lists of lines, each with the number of its first line. The first list has at least a few lines."""
+    first, held = 1, list[str]()
+    for lines in file.lines():
+        if first <= skipped:
+            first, lines = first + len(lines[: skipped + 1 - first]), lines[skipped + 1 - first :]
+        held += lines
+        if len(held) >= 8:
+            yield first, held
+            first, held = first + len(held), []
+    if held:
+        yield first, held
+
+
+def read_table(file: File, notes: Notes, skip_rows: int | None) -> Iterator[Part]:
+    """Parts of shape [rows, columns]. Unless `skip_rows` counts their lines, the leading rows of words are left out."""
+    chunks = line_chunks(file, skip_rows or 0)
+    first, lines = next(chunks, (1, []))
+    delimiter = delimiter_of(lines, ";\t|, ")
+    head = list(
+        islice(read_rows([_plain_signs(line) for line in lines[: 10 * _HEAD_ROWS]], delimiter, first), _HEAD_ROWS)
+    )
+    rows, has_header = (head, True) if skip_rows is not None else _below_the_header(head, notes)
     if not rows:
         raise ValueError("it holds no row of numbers")
-    for row in rows:
-        _check_row(row, rows[0])
-    _check_decimal_marks(rows)
-    values = np.array([[float(cell.replace(",", ".")) for cell in row.cells] for row in rows])
-    if skip_rows is None and len(rows) == len(every_row) and _starts_with_an_axis(values):
-        advice = _SKIP_ADVICE.format(rows[0].line)
-        notes.warn(f"line {rows[0].line} was run as a sample, though it rises or falls unlike the others. {advice}")
-    return values
+    parser = NumberParser(delimiter, rows[0])
+    parts = (parser.parse(*chunk) for chunk in chain([(rows[0].line, lines[rows[0].line - first :])], chunks))
+    top = next(parts)
+    if not has_header:
+        refuse_numbered_header(top)
+    yield from (part for part in chain([top], parts) if len(part.values))
 
 
-def _below_the_header(every_row: list[Row], notes: Notes) -> list[Row]:
-    """A faulty sample that holds no plain number is kept, so that its fault is reported."""
-    start = next((k for k, row in enumerate(every_row) if any(map(_NUMBER.fullmatch, row.cells))), None)
+def refuse_numbered_header(top: Part) -> None:
+    if top.lines is not None and _looks_like_a_header(top.values):
+        raise may_be_a_header(top.lines[0])
+
+
+def may_be_a_header(line: int) -> MissingOptionError:
+    return MissingOptionError(
+        f"line {line} counts up or down, unlike the lines below it, so it may be a header. If it is, add "
+        f"--skip-rows {line}. If it is a sample, add --skip-rows {line - 1}."
+    )
+
+
+def _plain_signs(text: str) -> str:
+    return text.replace("\N{MINUS SIGN}", "-")
+
+
+class NumberParser:
+    """Parses the lines below the header. With `columns`, only those are read, and the others may hold anything."""
+
+    def __init__(self, delimiter: str, first: Row, columns: Sequence[int] | None = None) -> None:
+        self._delimiter, self._first, self._columns = delimiter, first, columns
+        self._has_points = False
+        self._first_comma: tuple[int, str] | None = None  # the first number with a decimal comma, and its line
+
+    def parse(self, first_line: int, lines: list[str]) -> Part:
+        return self._parse_plain(first_line, lines) or self._parse_cells(first_line, lines)
+
+    def _parse_plain(self, first_line: int, lines: list[str]) -> Part | None:
+        """NumPy is much faster, but takes only lines of plain numbers, and cannot say what is wrong with others."""
+        text = "".join(lines)
+        if "." in text and (self._first_comma or (self._columns and not self._has_points)):
+            return None
+        if self._first_comma and self._delimiter != ",":
+            lines = [line.replace(",", ".") for line in lines]
+        try:
+            with warnings.catch_warnings(action="ignore"):  # it warns if all the lines are empty
+                delimiter = None if self._delimiter == " " else self._delimiter
+                values = np.loadtxt(lines, float, None, delimiter, usecols=self._columns, ndmin=2, quotechar='"')
+        except ValueError:
+            return None
+        if values.shape != (len(lines), len(self._columns or self._first.cells)):
+            return None
+        self._has_points |= "." in text
+        return Part(values, np.arange(first_line, first_line + len(lines)))
+
+    def _parse_cells(self, first_line: int, lines: list[str]) -> Part:
+        rows = list(read_rows(list(map(_plain_signs, lines)), self._delimiter, first_line))
+        columns = self._columns or range(len(self._first.cells))
+        for row in rows:
+            self._check(row)
+        cells = [(row.line, row.cells[k]) for row in rows for k in columns]
+        self._check_decimal_marks(cells)
+        values = np.array([float(cell.replace(",", ".")) for _, cell in cells]).reshape(-1, len(columns))
+        return Part(values, np.array([row.line for row in rows], int))
+
+    def _check(self, row: Row) -> None:
+        first = self._first
+        for k in self._columns or range(len(row.cells)):
+            if not _NUMBER.fullmatch(cell := row.cells[k]):
+                found = f"is {cell[:40]!r}, not a plain number" if cell else "is empty"
+                advice = f" If it is a header, add --skip-rows {row.line}." if row.line == first.line else ""
+                raise ValueError(
+                    f"line {row.line}, column {k + 1} {found}. Below the header, keep only the model's inputs.{advice}"
+                )
+        if len(row.cells) != len(first.cells):
+            raise ValueError(
+                f"line {row.line} has {len(row.cells)} values, and line {first.line} has {len(first.cells)}. "
+                "Look for a missing value, or a comma inside a number."
+            )
+
+    def _check_decimal_marks(self, cells: list[tuple[int, str]]) -> None:
+        """A comma inside a number is its decimal mark, unless it might be grouping thousands."""
+        commas = [(line, cell) for line, cell in cells if "," in cell]
+        is_unclear = not self._first_comma and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)
+        self._first_comma = self._first_comma or next(iter(commas), None)
+        self._has_points |= any("." in cell for _, cell in cells)
+        if self._first_comma and (self._has_points or is_unclear):
+            line, cell = self._first_comma
+            raise ValueError(
+                f"line {line} has {cell!r}, where the comma could mark decimals or thousands. "
+                "Write the numbers with a decimal point, and no thousands separator."
+            )
+
+
+def _below_the_header(head: list[Row], notes: Notes) -> tuple[list[Row], bool]:
+    """The rows of samples, and whether a header was found. A faulty sample is kept, so that its fault is reported."""
+    start = next((k for k, row in enumerate(head) if any(map(_NUMBER.fullmatch, row.cells))), None)
     if start is None:
-        return []
-    width = len(every_row[start].cells)
+        return [], False
+    width = len(head[start].cells)
     header: list[Row] = []
-    for k, row in enumerate(every_row[:start]):
+    for k, row in enumerate(head[:start]):
         is_bad = [bool(_BAD_VALUE.fullmatch(cell)) for cell in row.cells if cell]
         has_units = all(re.match(r"[-+]?\.?\d", cell) for cell in row.cells)  # "5 kg", or in a header "400 nm"
         if (any(is_bad) or has_units) if header else (all(is_bad) and len(row.cells) == width):
-            return every_row[k:]
+            return head[k:], True
         if header or len(row.cells) == width:
             header = [*header, row] if header and row.line == header[-1].line + 1 else [row]  # a gap ends a title
     if len(header) > 1 and width > 1:
         notes.warn(f"lines {header[0].line} to {header[-1].line} were left out as a header. Is one of them a sample?")
-    start += _counts_the_columns(every_row[start:])
-    if start:
-        names = ", ".join(every_row[start - 1].cells)
-        notes.assume(f"the header is not data, and the columns go in as they stand: {shorten(names, 80)}")
-    return every_row[start:]
+    is_from_pandas = _is_from_pandas(head[start:])
+    if start := start + is_from_pandas:
+        names = ", ".join(head[start - 1].cells)
+        notes.assume(f"the header is not data, and the columns go in as they stand: {names[:80]}")
+    return head[start:], is_from_pandas or bool(header and header[-1].line + 1 == head[start].line)
 
 
-def _starts_with_an_axis(values: Array) -> bool:
-    """Such as the wavelengths above spectra: they go steadily one way, and lie outside the values below them."""
-    if len(values) < 2 or values.shape[1] < 3 or not np.isfinite(values).all():
+def _is_from_pandas(rows: list[Row]) -> bool:
+    """pandas names columns 0, 1, 2 and so on, and writes every float with a decimal mark or an exponent."""
+    first, are_floats = rows[0].cells, (re.search("[.,e]", cell) for row in rows[1:] for cell in row.cells)
+    return len(first) > 1 and len(rows) > 1 and first == list(map(str, range(len(first)))) and all(are_floats)
+
+
+@np.errstate(all="ignore")
+def _looks_like_a_header(values: Array) -> bool:
+    """Whether the first row looks like column numbers or wavelengths, and the others do not."""
+    if len(values) < 2 or values.shape[1] < 2:
         return False
-    first, rest, steps = values[0], values[1:], np.diff(values)
-    is_steady = np.abs(np.sign(steps).sum(axis=1)) == steps.shape[1]
-    is_apart = first.min() > 2 * np.abs(rest).max()
-    return bool(is_steady[0] and (is_apart or (values.shape[1] >= 8 and not is_steady[1:].any())))
-
-
-def _counts_the_columns(rows: list[Row]) -> bool:
-    """pandas names columns 0, 1, 2 and so on."""
-    first = rows[0].cells
-    has_fractions = any("." in cell or "," in cell for row in rows[1:] for cell in row.cells)
-    return len(first) > 1 and first == list(map(str, range(len(first)))) and has_fractions
-
-
-def _check_row(row: Row, first: Row) -> None:
-    for column, cell in enumerate(row.cells, 1):
-        if not _NUMBER.fullmatch(cell):
-            found = f"is {cell[:40]!r}, not a plain number" if cell else "is empty"
-            advice = f" {_SKIP_ADVICE.format(row.line)}" if row is first else ""
-            raise ValueError(
-                f"line {row.line}, column {column} {found}. Below the header, keep only the model's inputs.{advice}"
-            )
-    if len(row.cells) != len(first.cells):
-        raise ValueError(
-            f"line {row.line} has {len(row.cells)} values, and line {first.line} has {len(first.cells)}. "
-            "Look for a missing value, or a comma inside a number."
-        )
-
-
-def _check_decimal_marks(rows: list[Row]) -> None:
-    """A comma inside a number is its decimal mark, unless it might be grouping thousands."""
-    commas = [(row.line, cell) for row in rows for cell in row.cells if "," in cell]
-    has_points = any("." in cell for row in rows for cell in row.cells)
-    if commas and (has_points or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)):
-        line, cell = commas[0]
-        raise ValueError(
-            f"line {line} has {cell!r}, where the comma could mark decimals or thousands. "
-            "Write the numbers with a decimal point, and no thousands separator."
-        )
+    if values.shape[1] == 2:  # any two numbers are in equal steps
+        is_counting = (values[:, 0] == 0) & (values[:, 1] == 1)
+        return bool(is_counting[0] and is_counting[1:].mean() < 0.5)
+    steps = np.diff(values)
+    is_steady = (steps.min(axis=1) > 0) | (steps.max(axis=1) < 0)
+    is_even = (steps[:, 0] > 0) & (np.ptp(steps, axis=1) <= 1e-3 * steps[:, 0])
+    is_apart = values[0].min() > 2 * np.abs(values[1:]).max() or (values.shape[1] >= 8 and not is_steady[1:].any())
+    return bool((is_even[0] and is_even[1:].mean() < 0.5) or (is_steady[0] and is_apart))

@@ -12,35 +12,43 @@ from ...schema.metadata.standard import packed_file
 from ...system.caching import cached_property
 from ..files import File, naming
 from ..session import Port, Session
+from ..settings import Fact, MissingOptionError
 
 _USUAL_DELIMITER = r"[^\w\']+"
-# One character or class, perhaps repeated. Any more could take exponential time in Python's `re`.
+# This allows one character or class, perhaps repeated. A richer pattern could take exponential time in `re`.
 _SIMPLE_PATTERN = re.compile(r"(\[(\\.|[^]\\])+\]|\\.|[^\\()|*+?{}])\+?")
 _NUMBERED_WORD = re.compile(r"([^ \t]+)[ \t]+(\d{1,9})")
 _IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ceaf\U0002f800-\U0002fa1f]")
 _LONGEST_WORD = 100
+_ROW_OF_NUMBERS = re.compile(r"[-+]?\d[-+.,;eE\d\s]*")
 _ROLES = {"mask": re.compile("mask", re.IGNORECASE), "segments": re.compile("segment|type", re.IGNORECASE)}
 
 
 class Tokenizer:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._ports = [port for port in session.inputs if port.tensor.dtype.kind in "if" and len(port.shape) in (1, 2)]
+        self.ports = [port for port in session.inputs if port.tensor.dtype.kind in "if" and len(port.shape) in (1, 2)]
         stated = (session.metadata.tokenizer, *(port.metadata.tokenizer for port in session.inputs))
         self._stated = next(filter(None, stated), None)
 
     @property
-    def is_known(self) -> bool:
-        return self._stated is not None or self._session.settings.vocabulary is not None
+    def vocabulary(self) -> Fact[str] | None:
+        """The name of the vocabulary, or None if the model cannot take text."""
+        if (given := self._session.settings.vocabulary) is not None:
+            return Fact("given" if isinstance(given, bytes) else str(given), "flag", "--vocabulary")
+        return Fact(self._stated.file, "metadata", "packed in the model") if self._stated else None
 
-    @property
-    def could_take_tokens(self) -> bool:
-        return any(port.tensor.type in ("int32", "int64") and port.trial_shape[-1] > 1 for port in self._ports)
+    def text_in(self, file: File) -> str | None:
+        """The text of a .txt file, unless it is a table of token numbers or the model takes no text."""
+        if file.suffix != ".txt" or not self.vocabulary:
+            return None
+        text = file.text()
+        return None if _ROW_OF_NUMBERS.fullmatch(text.strip().rpartition("\n")[2]) else text
 
     def encode(self, text: str) -> dict[Port, Array]:
         """The token numbers and, for a model of BERT's kind, its mask and its segments."""
-        roles = {_role(port): port for port in self._ports}
-        if "ids" not in roles or len(roles) < len(self._ports):
+        roles = {_role(port): port for port in self.ports}
+        if "ids" not in roles or len(roles) < len(self.ports):
             raise ValueError("text needs a model with one input of token numbers, and perhaps a mask and segments")
         start, body, end, padding = self._encoder(unicodedata.normalize("NFC", text))
         if not body:
@@ -48,7 +56,11 @@ class Tokenizer:
         length = roles["ids"].signature[-1]
         room = len(body) if length < 0 else max(0, length - len(start) - len(end))
         if len(body) > room:
-            self._session.notes.warn(f"a text is too long for the model, so only its first {room} tokens were used")
+            if not self._session.settings.truncate:
+                raise MissingOptionError(
+                    f"the text has {len(body)} tokens, and the model takes {room}. To cut it short, add --truncate."
+                )
+            self._session.notes.assume(f"only the first {room} tokens of a longer text are used (--truncate)")
         ids = [*start, *body[:room], *end]
         spare = max(0, length - len(ids))
         rows = {"ids": ids + [padding] * spare, "mask": [1] * len(ids) + [0] * spare}
@@ -60,13 +72,12 @@ class Tokenizer:
         given = self._session.settings.vocabulary
         if given is not None:
             return File("the vocabulary", given) if isinstance(given, bytes) else File.read(given)
-        if self._stated is None:
-            raise ValueError("the model has no vocabulary in its metadata. To give it text, add --vocabulary FILE.")
+        assert self._stated
         return File(self._stated.file, packed_file(self._session.model, self._stated.file))
 
     @cached_property
     def _encoder(self) -> Callable[[str], tuple[list[int], list[int], list[int], int]]:
-        """Gives the tokens that start a text, its own, those that end it, and the one that pads it."""
+        """A function that gives the opening tokens, the tokens of a text, the closing ones, and the one that pads."""
         file, stated, notes = self._file, self._stated, self._session.notes
         with naming(file.name):
             if stated and stated.kind == "SentencePiece":
@@ -134,7 +145,7 @@ def _bert_words(text: str, is_uncased: bool) -> list[str]:
 
 
 def _word_pieces(word: str, numbers: dict[str, int]) -> list[int]:
-    """The longest known start, again and again."""
+    """Takes the longest known piece from the start of the word, until nothing is left."""
     pieces: list[int] = []
     while word:
         starts = ("##" * bool(pieces) + word[:end] for end in range(len(word), 0, -1))

@@ -1,80 +1,101 @@
-"""The frames of a video, decoded one at a time through PyAV."""
+"""Decodes videos, and the sound formats that only FFmpeg knows, through PyAV."""
 
-import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
-from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any
 
-from PIL import Image
+import numpy as np
 
+from ...schema import Array
 from ..files import File
 from ..settings import Notes
-from .pictures import Still, Timing
+from .pictures import Box, Size, Still, Timing
 
 if TYPE_CHECKING:
     from av import VideoFrame
     from av.container import InputContainer
+    from PIL.Image import Image
 
-_SUFFIXES = ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .mts .m2ts .ts .wmv .flv .3gp .ogv .h264 .h265 .mjpeg .y4m"
 # FFmpeg also knows playlists, which would make it open other files and addresses.
-_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe"
+_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
 USUAL_RATE = Fraction(25)
 
 
-def is_video(name: str) -> bool:
-    return Path(name).suffix.lower() in _SUFFIXES.split()
-
-
-def require_pyav() -> ModuleType:
+def require_pyav(purpose: str = "video") -> ModuleType:
     try:
         import av
     except ImportError as error:
-        raise RuntimeError("video needs the `video` extra: pip install av") from error
+        raise RuntimeError(f"{purpose} needs the `video` extra: pip install av") from error
     return av
 
 
-def video_stills(source: File | Path, notes: Notes) -> Iterator[Still]:
-    """A path is read as the frames are needed, so memory does not grow with the video's length."""
-    av = require_pyav()
+@contextmanager
+def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
+    av = require_pyav(f"reading this {what}")
     try:
-        with _opened(source) as file, av.open(file, container_options={"format_whitelist": _CONTAINERS}) as container:
-            yield from _decoded(container, notes)
+        with file.open() as stream, av.open(stream, container_options={"format_whitelist": _CONTAINERS}) as container:
+            yield container
     except (av.FFmpegError, OSError) as error:
         reason = error.strerror or error
-        raise ValueError(f"the video cannot be read ({reason}). It may be damaged or cut short.") from error
+        raise ValueError(f"the {what} cannot be read ({reason}). It may be damaged or cut short.") from error
 
 
-def _opened(source: File | Path) -> BinaryIO:
-    return io.BytesIO(source.content) if isinstance(source, File) else source.open("rb")
+class _VideoStill(Still):
+    """It is scaled while it is converted to RGB, so a full-size picture is made only to be drawn on."""
+
+    def __init__(self, frame: "VideoFrame", pixel_shape: Fraction | None, scalers: tuple[Any, Any]) -> None:
+        self._frame, self._scalers = frame, scalers
+        # Phones and editors store a matrix that turns or mirrors the frame: (x, y) goes to (ax + cy, bx + dy).
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        self._is_on_its_side = abs(b) > abs(a)
+        self._steps = [-1 if sign < 0 else 1 for sign in ((b, c) if self._is_on_its_side else (d, a))]
+        width = round(frame.width * pixel_shape) if pixel_shape and 1 / 4 <= pixel_shape <= 4 else frame.width
+        self.size = (frame.height, width) if self._is_on_its_side else (width, frame.height)
+
+    def resized(self, size: Size, box: Box | None, channels: int) -> Array:
+        left, top, right, bottom = box or (0, 0, *self.size)
+        whole = round(self.size[0] * size[0] / (right - left)), round(self.size[1] * size[1] / (bottom - top))
+        x, y = (whole[0] - size[0]) // 2, (whole[1] - size[1]) // 2  # a box is always in the middle
+        pixels = self._upright(whole, {1: "gray", 3: "rgb24", 4: "rgba"}[channels], self._scalers[0])
+        return pixels[y : y + size[1], x : x + size[0]].reshape(size[1], size[0], channels)
+
+    def picture(self) -> "Image":
+        from PIL import Image
+
+        return Image.fromarray(self._upright(self.size, "rgb24", self._scalers[1]))
+
+    def _upright(self, size: Size, format: str, scaler: Any) -> Array:
+        width, height = size[::-1] if self._is_on_its_side else size
+        pixels: Array = scaler.reformat(self._frame, width, height, format, interpolation="AREA").to_ndarray()
+        return (pixels.swapaxes(0, 1) if self._is_on_its_side else pixels)[:: self._steps[0], :: self._steps[1]]
 
 
-def _decoded(container: "InputContainer", notes: Notes) -> Iterator[Still]:
-    stream = container.streams.best("video")
-    if stream is None or stream.codec_context is None:
-        raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
-    video = next(each for each in container.streams.video if each.index == stream.index)
-    rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
-    count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
-    packets = number = 0
-    for packet in container.demux(video):
-        packets += packet.size > 0
-        for frame in packet.decode():
-            seconds = (
-                Fraction(number) / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
-            )
-            start = seconds if start is None else start
-            number += 1
-            yield Still(_upright(frame, video.sample_aspect_ratio), count, Timing(seconds - start, rate))
-    if not number:
-        raise ValueError("it holds no frames")
-    if packets < video.frames:
-        notes.warn(f"the video should have {video.frames} frames, and has only {packets}. It may be cut short.")
+def video_stills(file: File, notes: Notes) -> Iterator[Still]:
+    with opened_by_pyav(file, "video") as container:
+        from av.video.reformatter import VideoReformatter
 
-
-def _upright(frame: "VideoFrame", pixel_shape: Fraction | None) -> Image.Image:
-    """As a player shows it. Phones store a turn to make, and some cameras' pixels are not square."""
-    width = round(frame.width * pixel_shape) if pixel_shape and 1 / 4 <= pixel_shape <= 4 else frame.width
-    picture = Image.fromarray(frame.reformat(width, frame.height, "rgb24").to_ndarray())
-    return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+        best = container.streams.best("video")
+        if best is None or best.codec_context is None:
+            raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
+        video = next(each for each in container.streams.video if each.index == best.index)
+        video.thread_type = "AUTO"  # FFmpeg decodes the next frames on its own threads
+        rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
+        count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
+        scalers = VideoReformatter(), VideoReformatter()  # each keeps the filters for one size
+        packets = number = 0
+        for packet in container.demux(video):
+            packets += packet.size > 0
+            for frame in packet.decode():
+                seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
+                start = seconds if start is None else start
+                number += 1
+                still = _VideoStill(frame, video.sample_aspect_ratio, scalers)
+                still.file_frames, still.timing = count, Timing(seconds - start, rate)
+                yield still
+        if not number:
+            raise ValueError("it holds no frames")
+        if packets < video.frames:
+            notes.warn(f"the video should have {video.frames} frames, and has only {packets}. It may be cut short.")

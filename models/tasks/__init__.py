@@ -1,45 +1,44 @@
-"""What a model's outputs mean: classes, boxes, masks, points or pictures, and failing those a summary."""
+"""What a model's outputs mean: classes, an embedding, boxes, masks, points or a picture. Others get a summary."""
 
 from collections.abc import Sequence
 
 from ..labels import Labels
 from ..session import Port, Session
-from ..settings import TaskName
+from ..settings import Fact, TaskName
 from .anchors import Anchors, Bodies, Faces, Palms
-from .classes import Classes
-from .heatmaps import Heatmaps
-from .landmarks import Landmarks
-from .masks import Masks
+from .grids import Centroids, Heatmaps, Masks
+from .landmarks import Landmarks, Poses
 from .pictures import Depth, Pictures
-from .poses import Poses
 from .ssd import Ssd
 from .summary import Summaries
 from .task import MisfitError, Task
-from .yolo import YoloEndToEnd, YoloV5, YoloV8
+from .vectors import Classes, Embeddings
+from .yolo import YoloEndToEnd, YoloV5, YoloV8, YoloX
 from .yolo_extras import YoloOriented, YoloPose, YoloSegment
 
 __all__ = ["MisfitError", "Summaries", "Task", "choose_task"]
 
-# The surest signs come first.
+# The tasks with the firmest evidence come first.
 _TASKS: dict[TaskName, type[Task]] = {
     task.name: task
     for task in (
         *(Ssd, Anchors, Faces, Palms, Bodies),
-        *(YoloSegment, YoloPose, YoloOriented, YoloEndToEnd, YoloV8, YoloV5),
-        *(Poses, Landmarks, Heatmaps, Pictures, Depth, Masks, Classes),
+        *(YoloSegment, YoloPose, YoloOriented, YoloEndToEnd, YoloX, YoloV8, YoloV5),
+        *(Poses, Landmarks, Pictures, Depth, Masks, Heatmaps, Centroids, Classes, Embeddings),
         Summaries,
     )
 }
 
 
-def choose_task(session: Session, outputs: Sequence[Port], labels: Labels | None) -> Task:
-    """The task that the settings name, or else the model itself, or else the first whose signs the model shows."""
+def choose_task(session: Session, outputs: Sequence[Port], labels: Labels | None) -> Fact[Task]:
+    """The task that --task names, or else the one that the model's metadata names, or else one that is evident."""
     if name := session.settings.task:
-        return _TASKS[name](session, outputs, labels)
+        return Fact(_TASKS[name](session, outputs, labels), "flag", "--task")
     tasks = [kind(session, outputs, labels) for kind in _TASKS.values()]
-    if export := session.export:
-        named = [task for task in tasks if task.exported_as == export.task]
-        return next((task for task in named if task.is_likely()), named[-1] if named else tasks[-1])
-    if likely := next((task for task in tasks if task.is_likely()), None):
-        return likely
-    return Summaries(session, outputs, labels, choices=[task.name for task in tasks if task.is_possible()])
+    if (export := session.export) and (named := [task for task in tasks if task.exported_as == export.task]):
+        task = next((task for task in named if task.is_evident()), named[-1])
+        return Fact(task, "metadata", "from Ultralytics' metadata")
+    if not export and (evident := next((task for task in tasks if task.is_evident()), None)):
+        return Fact(evident, *evident.evidence)
+    summaries = Summaries(session, outputs, labels, choices=[task.name for task in tasks if task.is_possible()])
+    return Fact(summaries, "convention", "they get a summary" + f"; try {summaries.to_try}" * bool(summaries.to_try))

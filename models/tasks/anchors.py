@@ -11,13 +11,13 @@ from ...schema import Array, ModelError
 from ...schema.metadata import anchor_table
 from ...schema.metadata.anchor_table import AnchorTable
 from ...system.caching import cached_property
-from ..inputs.pictures import View
+from ..inputs.pictures import Letterbox, View
 from ..settings import Preset
 from .answers import Detection
-from .calibration import Calibration
+from .calibration import sigmoid
 from .detector import Detector, corners_of, is_crowded, suppress
 from .skeletons import Skeleton
-from .task import MisfitError, sigmoid
+from .task import MisfitError
 
 _MOST_OVERLAP = 0.3
 # For each of MediaPipe's networks, how many anchors each cell has, by the stride of its grid.
@@ -25,24 +25,24 @@ _GRIDS = ({8: 2, 16: 6}, {16: 2, 32: 6}, {4: 1}, {8: 2, 16: 2, 32: 6})
 
 
 class Anchors(Detector):
-    """The metadata has the table. A row of offsets is y, x, height and width, and then y and x for each keypoint."""
+    """The metadata has the anchors. A row of offsets is y, x, height and width, then y and x for each keypoint."""
 
-    name = "anchors"
+    name, evidence = "anchors", ("metadata", "from its table of anchors")
 
     @cached_property
     def _table(self) -> AnchorTable:
-        if not self.is_likely():
+        if not self.is_evident():
             raise self.misfit("an anchor table in the model's metadata")
         try:
             return anchor_table.read_anchor_table(self.session.metadata)
         except ModelError as error:
-            raise MisfitError(str(error)) from error
+            raise MisfitError(f"the model's table of anchors cannot be used: {error}") from error
 
-    @cached_property
-    def _calibration(self) -> Calibration | None:
-        return Calibration.stated(self.session, self.outputs)
+    def check_metadata(self) -> None:
+        super().check_metadata()
+        _ = self.is_evident() and self._table
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         return anchor_table.KEY in self.session.metadata.custom and len(self.outputs) == 2
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Detection]:
@@ -54,8 +54,8 @@ class Anchors(Detector):
         corners, points = _place(pairs, table)
         numbers, scores = by_class.argmax(axis=1), by_class.max(axis=1)
         scores = sigmoid(scores) if table.has_logits else scores
-        if self._calibration:
-            scores = self._calibration.apply(scores, numbers, self.session.notes)
+        if self.calibration:
+            scores = self.calibration.apply(scores, numbers, self.session.notes)
         found = []
         for rank, (k, *_) in enumerate(suppress(self.ranked(scores, corners), corners, numbers * 0, _MOST_OVERLAP)):
             one = self.detection(int(numbers[k]), by_class.shape[1], scores[k], corners[k], view)
@@ -74,11 +74,11 @@ class Anchors(Detector):
 class _Blaze(Detector):
     """A row of offsets is x, y, width and height, and then x and y for each keypoint, all in the input's pixels."""
 
-    usual_threshold, padding = 0.5, 0
+    usual_threshold, letterbox = 0.5, Letterbox(level=0)
     thing: ClassVar[str]
     joints: ClassVar[tuple[str, ...]]
     usual_resize = "letterbox"
-    usual_preset: ClassVar[Preset] = "signed"
+    preset: ClassVar[Preset] = "signed"
 
     @cached_property
     def _table(self) -> AnchorTable | None:
@@ -93,7 +93,7 @@ class _Blaze(Detector):
                 return AnchorTable(anchors, (layout.width, layout.height) * 2, range(4, shapes[1][1], 2))
         return None
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         return self._table is not None
 
     def skeleton(self, number: int, count: int) -> Skeleton:
@@ -124,7 +124,7 @@ class Faces(_Blaze):
 class Palms(_Blaze):
     name, thing = "palm", "palm"
     joints = ("wrist", "index MCP", "middle MCP", "ring MCP", "pinky MCP", "thumb CMC", "thumb MCP")
-    usual_preset = "unit"
+    preset = "unit"
 
 
 class Bodies(_Blaze):
@@ -135,7 +135,7 @@ class Bodies(_Blaze):
 
 
 def _grid(across: int, down: int, each: int) -> Array:
-    """`each` anchors as large as the input, at the centre of every cell."""
+    """The centre of every cell has `each` anchors, which are as large as the input."""
     y, x, _ = np.indices((down, across, each)).reshape(3, -1) + 0.5
     return np.stack([x / across, y / down, np.ones_like(x), np.ones_like(x)], axis=1)
 

@@ -16,6 +16,26 @@ class Detection(Class):
 
 
 @dataclass(frozen=True)
+class Centroid(Class):
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Similarity:
+    source: str  # of an earlier frame
+    cosine: float
+
+
+@dataclass(frozen=True)
+class Embedding:
+    length: int
+    norm: float
+    similarities: tuple[Similarity, ...]
+    values: list[float]
+
+
+@dataclass(frozen=True)
 class Segment:
     number: int
     label: str | None
@@ -48,7 +68,7 @@ class MaskDetection(Detection):
 
 @dataclass(frozen=True)
 class RotatedDetection(Detection):
-    """`box` is the upright one around it."""
+    """Its `box` is the upright box around it."""
 
     corners: tuple[tuple[float, float], ...]  # x and y, in order around it; they may lie outside the picture
     angle: float  # degrees clockwise
@@ -75,6 +95,7 @@ class Summary:
     mean: float | None
     argmax: int | None  # the flat position of `max`
     values: list[float | str] | None  # flat, for a small output
+    largest: list[int] | None  # for a longer vector, the positions of its largest values, the largest first
 
 
-Finding = Class | Segment | Keypoint | Picture | Summary
+Finding = Class | Embedding | Segment | Keypoint | Picture | Summary

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ...schema.metadata.standard import ScoreCalibration, packed_file
 from ..files import File
 from ..session import Port, Session
 from ..settings import Notes
-from .task import sigmoid
 
 _TINY = 1e-16  # keeps logarithms finite
 _TRANSFORMS = (
@@ -22,8 +21,11 @@ _TRANSFORMS = (
 _NO_SIGMOID = [0, 0, 0, math.inf]  # every score is below its lowest, and so gets the default
 
 
-@dataclass(frozen=True)
-class Calibration:
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(float))))
+
+
+class Calibration(NamedTuple):
     metadata: ScoreCalibration
     sigmoids: Array  # by class: scale, slope, offset, and the lowest score that is calibrated
 
@@ -38,8 +40,7 @@ class Calibration:
             lines = File(metadata.file, packed_file(session.model, metadata.file)).text().splitlines()
             return cls(metadata, np.array([*map(_sigmoid_of, lines), _NO_SIGMOID], float))
         except ValueError as error:
-            session.notes.warn(f"the scores are raw, as the model's score calibration cannot be used: {error}")
-            return None
+            raise ValueError(f"the model's score calibration cannot be used: {error}") from error
 
     def apply(self, scores: Array, numbers: Array, notes: Notes) -> Array:
         """`numbers` are the classes that the scores are for."""

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Detection, Keypoint, KeypointDetection, RotatedDetection
-from .drawing import Canvas
 from .skeletons import Skeleton
 from .task import Task, locate, rounded
+
+if TYPE_CHECKING:
+    from .drawing import Canvas
 
 MOST_DETECTIONS = 300
 
@@ -26,7 +28,7 @@ class Detector(Task):
         return Detection(number, self.label(number, classes), rounded(score), box)
 
     def skeleton(self, number: int, count: int) -> Skeleton:
-        """That of a class with `count` keypoints."""
+        """The skeleton of a class that has `count` keypoints."""
         return Skeleton.numbered(count)
 
     def with_keypoints(self, found: Detection, rank: int, points: Array, view: View | None) -> KeypointDetection:
@@ -37,10 +39,7 @@ class Detector(Task):
         )
         return KeypointDetection(**vars(found), keypoints=tuple(keypoints))
 
-    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
-        return self.draw_boxes(Canvas(view.picture), self.decode(values, view))
-
-    def draw_boxes(self, canvas: Canvas, detections: Sequence[Detection]) -> Image.Image:
+    def draw(self, canvas: "Canvas", detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
         for found in reversed(detections):  # the best ends up on top
             caption = f"{found.label or f'class {found.number}'}: {found.score:.0%}"
             if isinstance(found, RotatedDetection):
@@ -50,7 +49,6 @@ class Detector(Task):
             if isinstance(found, KeypointDetection):
                 seen = [point for point in found.keypoints if point.score >= self.threshold]
                 self.skeleton(found.number, len(found.keypoints)).draw(canvas, seen, found.number)
-        return canvas.picture
 
     def ranked(self, scores: Array, boxes: Array) -> Array:
         """The positions of the candidates that pass the threshold, best first."""
@@ -64,7 +62,7 @@ def is_crowded(scores: Array, threshold: float) -> bool:
 
 
 def corners_of(boxes: Array) -> Array:
-    """From centres and sizes."""
+    """Converts centres and sizes to left, top, right and bottom."""
     with np.errstate(all="ignore"):
         return np.hstack([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2])
 

@@ -1,12 +1,16 @@
-"""Marks on a copy of the user's picture, in proportion to its size."""
+"""Draws marks on a picture, in proportion to its size."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ...schema import Array
 
+__all__ = ["Canvas", "Image"]
+
+_font = lru_cache(maxsize=8)(ImageFont.load_default)
 _Point = tuple[float, float]
 _COLOURS = np.frombuffer(
     bytes.fromhex("00e5ff ff5c8a ffd400 ff8a3d 7cff4f c58cff 4f9dff ff6bf0 2ee6a8 ffb3a1 d7ff8a b8c4ff"), np.uint8
@@ -19,11 +23,11 @@ class Canvas:
     """`number` picks a colour, so that a class looks the same in every picture."""
 
     def __init__(self, picture: Image.Image) -> None:
-        self.picture = picture.convert("RGB")
+        self.picture = picture
         self._pen = ImageDraw.Draw(self.picture)
         self._width = max(1, round(max(picture.size) / 300))
         self._text_size = max(10, round(max(picture.size) / 40))
-        self._font = ImageFont.load_default(self._text_size)
+        self._font = _font(self._text_size)
 
     def box(self, corners: tuple[float, float, float, float], caption: str, number: int) -> None:
         (left, right), (top, bottom) = sorted(corners[::2]), sorted(corners[1::2])
@@ -44,6 +48,10 @@ class Canvas:
         radius, rim = (self._width * 0.5 + 1, None) if is_mesh else (2 * self._width + 1, "black")
         for x, y in points.values():
             self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), rim)
+
+    def dot(self, point: _Point, caption: str, number: int) -> None:
+        self.skeleton({0: point}, (), number)
+        self._caption((point[0] + 3 * self._width + 2, point[1] - self._text_size * 1.3), caption, number)
 
     def tint(self, mask: Array) -> None:
         """Colours each pixel by its class, except for the background, class 0."""

@@ -1,22 +1,27 @@
-"""MediaPipe's landmark models, which take a crop around one face, eye, hand or body."""
+"""Keypoints that a model gives as coordinates: MoveNet's poses, and MediaPipe's landmarks."""
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from ...schema import Array
 from ...system.caching import cached_property
-from ..inputs.pictures import View
-from .answers import Landmark
+from ..inputs.pictures import Letterbox, View
+from .answers import Keypoint, Landmark
+from .calibration import sigmoid
 from .face_mesh import refine
-from .skeletons import BLAZE_POSE, HAND, Skeleton, draw_people
-from .task import Task, locate, rounded, sigmoid
+from .skeletons import BLAZE_POSE, COCO, HAND, Skeleton
+from .task import Task, locate, rounded
 
+if TYPE_CHECKING:
+    from .drawing import Canvas
+
+_POINTS_AND_BOX = 3 * len(COCO.joints) + 5
 _CONTOUR, _IRIS = 71, 5
 _EYE = Skeleton((*(f"contour {k}" for k in range(_CONTOUR)), "iris centre", *(f"iris {k}" for k in range(1, _IRIS))))
-# Each kind by the sizes of the outputs that it must have: the points, and mostly a score for the thing being there.
+# A model is known by the sizes of its outputs: the points and, for most, a score that says if the thing is there.
 _KINDS: dict[tuple[int, ...], tuple[str, Skeleton]] = {
     (1404, 1, 160, 142, 142, 10, 10): ("face with attention", Skeleton.numbered(478)),
     (1404, 1): ("face", Skeleton.numbered(468)),
@@ -27,27 +32,60 @@ _KINDS: dict[tuple[int, ...], tuple[str, Skeleton]] = {
 }
 
 
+class Poses(Task):
+    """MoveNet gives y, x and a score for each joint. With several people, each also has a box and a score."""
+
+    name, usual_resize, preset = "pose", "letterbox", "raw"
+    has_classes = False
+
+    def is_evident(self) -> bool:
+        shape = self.outputs[0].shape if len(self.outputs) == 1 and self.layout else ()
+        return shape[-2:] == (len(COCO.joints), 3) or shape == (1, 6, _POINTS_AND_BOX)
+
+    def decode(self, values: Sequence[Array], view: View | None) -> list[Keypoint]:
+        shape = values[0].shape if values else ()
+        if shape[-1:] == (_POINTS_AND_BOX,):
+            rows = values[0].reshape(-1, _POINTS_AND_BOX)
+            people = rows[rows[:, -1] >= self.threshold, : 3 * len(COCO.joints)]
+        elif shape[-2:] == (len(COCO.joints), 3):
+            people = values[0]
+        else:
+            raise self.misfit("a first output of [1, 1, 17, 3] or [1, 6, 56]")
+        return [
+            Keypoint(person, joint, rounded(score), *locate(view, x, y))
+            for person, points in enumerate(people.reshape(-1, len(COCO.joints), 3))
+            for joint, (y, x, score) in zip(COCO.joints, points, strict=True)
+            if score >= self.threshold
+        ]
+
+    def draw(self, canvas: "Canvas", found: Sequence[Keypoint], values: Sequence[Array], view: View) -> None:
+        COCO.draw_people(canvas, found)
+
+
 class Landmarks(Task):
-    """A point is x, y and z in the input's pixels. A body's also have logits for being visible and being in frame."""
+    """These models take a crop around one face, eye, hand or body. A point is x, y and z in the input's pixels.
+
+    The points of a body also have logits for being visible and for being in the frame.
+    """
 
     name = "landmarks"
-    usual_threshold, padding = 0.5, 0
+    usual_threshold, letterbox = 0.5, Letterbox(level=0)
     has_classes = False
     usual_resize = "letterbox"
-    usual_preset = "unit"
+    preset = "unit"
 
     @cached_property
     def _kind(self) -> tuple[str, Skeleton] | None:
         sizes = [math.prod(port.shape) for port in self.outputs] if self.layout else []
         return next((kind for needed, kind in _KINDS.items() if set(needed) <= set(sizes)), None)
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         return self._kind is not None
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Landmark]:
         if self._kind is None:
             raise self.misfit("the outputs of one of MediaPipe's face, iris, hand or pose landmark models")
-        (kind, skeleton), (width, height) = self._kind, self.input_size
+        (kind, skeleton), (width, height) = self._kind, self.input_size(view)
         self.session.notes.assume(f"the picture is cropped to one upright {kind.split()[0]}, as such models need")
         # Where outputs have one size, converters number them in MediaPipe's order, whatever order the file has.
         named = sorted(zip(self.outputs, values, strict=True), key=lambda pair: pair[0].tensor.name)
@@ -68,10 +106,9 @@ class Landmarks(Task):
             if score >= self.threshold
         ]
 
-    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
-        points = self.decode(values, view)
+    def draw(self, canvas: "Canvas", found: Sequence[Landmark], values: Sequence[Array], view: View) -> None:
         assert self._kind
-        return draw_people(view.picture, points, self._kind[1])
+        self._kind[1].draw_people(canvas, found)
 
 
 def _points(kind: str, by_size: dict[int, list[Array]]) -> Array:

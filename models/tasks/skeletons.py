@@ -1,19 +1,18 @@
 """The names of keypoints, in the order that models give them, and which are drawn joined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
-
-from PIL import Image
+from typing import TYPE_CHECKING, NamedTuple
 
 from .answers import Keypoint
-from .drawing import Canvas
+
+if TYPE_CHECKING:
+    from .drawing import Canvas
 
 _SIDES = ("left", "right")
 
 
-@dataclass(frozen=True)
-class Skeleton:
+class Skeleton(NamedTuple):
     joints: tuple[str, ...]
     chains: Sequence[Sequence[str]] = ()  # each joint is joined to the next
 
@@ -21,17 +20,14 @@ class Skeleton:
     def numbered(cls, count: int) -> "Skeleton":
         return cls(tuple(f"point {number}" for number in range(count)))
 
-    def draw(self, canvas: Canvas, points: Sequence[Keypoint], number: int) -> None:
+    def draw(self, canvas: "Canvas", points: Sequence[Keypoint], number: int) -> None:
         order = {joint: position for position, joint in enumerate(self.joints)}
         bones = [(order[start], order[end]) for chain in self.chains for start, end in pairwise(chain)]
         canvas.skeleton({order[point.label]: (point.x, point.y) for point in points}, bones, number)
 
-
-def draw_people(picture: Image.Image, points: Sequence[Keypoint], skeleton: Skeleton) -> Image.Image:
-    canvas = Canvas(picture)
-    for person, own in groupby(points, lambda point: point.person):
-        skeleton.draw(canvas, list(own), person)
-    return canvas.picture
+    def draw_people(self, canvas: "Canvas", points: Sequence[Keypoint]) -> None:
+        for person, own in groupby(points, lambda point: point.person):
+            self.draw(canvas, list(own), person)
 
 
 def _pairs(*joints: str) -> list[str]:

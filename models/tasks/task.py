@@ -1,20 +1,20 @@
 """What every task has in common."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-from PIL import Image
-
-from ...schema import Array
+from ...schema import Array, Shape
 from ...system.caching import cached_property
-from ..inputs.pictures import LETTERBOX_GREY, Layout, View, layout_of
+from ..inputs.pictures import Layout, Letterbox, View, is_made_for_pictures, layout_of
 from ..labels import Labels
 from ..session import Port, Session
-from ..settings import Preset, Resize, TaskName
+from ..settings import Preset, Resize, Source, TaskName
 from .answers import Finding
+from .calibration import Calibration
 
-_SMALLEST_SIDE = 16
+if TYPE_CHECKING:
+    from .drawing import Canvas
 
 
 class MisfitError(ValueError):
@@ -22,14 +22,15 @@ class MisfitError(ValueError):
 
 
 class Task:
-    """`outputs` are those that are not state. Their values arrive as real numbers, for one sample."""
+    """One meaning that a model's outputs can have. `outputs` are those that are not state."""
 
     name: ClassVar[TaskName]
     exported_as: ClassVar[str | None] = None  # what Ultralytics' metadata calls it
+    evidence: ClassVar[tuple[Source, str]] = "graph", "from the structure of the outputs"
     usual_resize: ClassVar[Resize] = "stretch"
-    usual_preset: ClassVar[Preset | None] = None
     usual_threshold: ClassVar[float] = 0.25
-    padding: ClassVar[int] = LETTERBOX_GREY
+    preset: ClassVar[Preset | None] = None  # only for a family whose models are all trained with one scaling
+    letterbox: ClassVar[Letterbox] = Letterbox()
     has_classes: ClassVar[bool] = True
     is_worth_drawing: ClassVar[bool] = True  # so that the command line suggests it
 
@@ -39,63 +40,82 @@ class Task:
         self.threshold = self.usual_threshold if self.settings.threshold is None else self.settings.threshold
         self._names: dict[int, Mapping[int, str]] = {}
 
-    @property
-    def resize(self) -> Resize:
-        """How such models are given their pictures."""
-        return self.usual_resize
+    # What a task says about the model, before any input is read.
 
-    @property
-    def preset(self) -> Preset | None:
-        """How such models' pixels are scaled, if that is known."""
-        return self.usual_preset
-
-    @property
-    def takes_earlier_mask(self) -> bool:
-        """Whether the input's fourth channel is for a mask, and not for opacity."""
-        return False
-
-    def is_likely(self) -> bool:
-        """Whether the model looks made for this task."""
+    def is_evident(self) -> bool:
+        """Whether the metadata or the graph leaves no doubt that the model is for this task."""
         return False
 
     def is_possible(self) -> bool:
-        """Whether the task is worth naming to the user, when none is likely."""
+        """Whether the task is worth suggesting, when none is evident."""
         return False
+
+    @property
+    def resize(self) -> Resize:
+        return self.usual_resize
+
+    @property
+    def class_count(self) -> int | None:
+        """None if the task has no classes, or only a run can tell."""
+        return None
+
+    def check_labels(self) -> None:
+        """Raises ValueError if the labels do not fit the classes."""
+        if self.labels and (count := self.class_count):
+            self.label(0, count)
+
+    def check_metadata(self) -> None:
+        """Raises ValueError if a part of the metadata that this task needs is damaged."""
+        if self.has_classes:
+            Calibration.stated(self.session, self.outputs)
+
+    # What it makes of the outputs, which arrive as real numbers.
 
     def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Finding]:
         raise NotImplementedError
 
-    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
-        raise ValueError(f"the task is {self.name}, so there is nothing to draw. Save the arrays as .npz instead.")
+    def decode_many(self, values: Sequence[Array], views: Sequence[View | None]) -> Sequence[Sequence[Finding]]:
+        """The values have an extra first axis, which counts the frames."""
+        return [self.decode([stacked[k, ...] for stacked in values], view) for k, view in enumerate(views)]
 
-    def draw_alone(self, values: Sequence[Array]) -> Image.Image:
-        """For when the input was not a picture."""
-        raise ValueError("there is nothing to draw on, as the input is not a picture")
+    def made_picture(self, values: Sequence[Array], view: View | None) -> Array | None:
+        """The pixels of a picture that the model made. None if its answer is drawn on the input."""
+        return None
+
+    def draw(self, canvas: "Canvas", found: Sequence[Any], values: Sequence[Array], view: View) -> None:
+        raise NotImplementedError
+
+    # What tasks share.
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """None if it is damaged, which `check_metadata` reports."""
+        with suppress(ValueError):
+            return Calibration.stated(self.session, self.outputs)
+        return None
 
     @cached_property
     def picture_input(self) -> Port | None:
-        """The first input that is plainly a picture."""
-        for port in self.session.inputs:
-            layout = layout_of(port)
-            if (
-                layout
-                and "C" in layout.order
-                and not any(0 < s < _SMALLEST_SIDE for s in (layout.height, layout.width))
-            ):
-                return port
-        return None
+        return next(filter(is_made_for_pictures, self.session.inputs), None)
 
-    @property
+    @cached_property
     def layout(self) -> Layout | None:
         return layout_of(self.picture_input) if self.picture_input else None
 
-    @property
-    def input_size(self) -> tuple[int, int]:
-        """The width and height of the picture that went in last."""
-        if not self.picture_input or not self.layout:
+    def input_size(self, view: View | None) -> tuple[int, int]:
+        """The width and height of the picture that the model saw."""
+        if not self.picture_input:
             raise self.misfit("a model that takes a picture")
-        shape = self.picture_input.tensor.shape
-        height, width = shape[-2:] if "CHW" in self.layout.order else shape[-3:-1]
+        return view.input_size if view and view.input_size else self._sides(self.picture_input.tensor.shape)
+
+    @property
+    def trial_size(self) -> tuple[int, int]:
+        """The width and height of the picture that the shapes of `outputs` are for."""
+        assert self.picture_input
+        return self._sides(self.picture_input.trial_shape)
+
+    def _sides(self, shape: Shape) -> tuple[int, int]:
+        height, width = shape[-2:] if self.layout and "CHW" in self.layout.order else shape[-3:-1]
         return width, height
 
     def label(self, number: int, classes: int) -> str | None:
@@ -116,10 +136,6 @@ def locate(view: View | None, x: float, y: float, is_clipped: bool = True) -> tu
     return (round(x, 1), round(y, 1)) if view else (round(x, 4), round(y, 4))
 
 
-def sigmoid(logits: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(float))))
-
-
 def rounded(value: float) -> float:
-    """To the digits that float32 holds, so that 0.9 is not printed as 0.8999999761581421."""
+    """Rounds to the digits that float32 holds, so that 0.9 is not printed as 0.8999999761581421."""
     return float(f"{value:.7g}")

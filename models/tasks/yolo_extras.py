@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
 from .detector import MOST_DETECTIONS
-from .drawing import Canvas
 from .maps import on_picture
 from .skeletons import COCO, Skeleton
 from .task import locate, rounded
 from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
 
+if TYPE_CHECKING:
+    from .drawing import Canvas
+
+_LARGEST_MEASURED_SIDE = 1024  # a mask's share of a larger picture is measured at this size
 _FARTHEST_FRACTION = 4  # a keypoint beyond this is in pixels
 _MOST_ROTATED = 3000  # each is compared with all that are better
 
@@ -37,7 +40,7 @@ class YoloPose(Yolo):
     def _joins_keypoints(self) -> bool:
         return len(self.joined_widths) == 3 and self.joined_widths[2] % 3 == 0
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         return self._joins_keypoints() and self.joined_widths[2] == 3 * len(COCO.joints)
 
     def is_possible(self) -> bool:
@@ -53,10 +56,10 @@ class YoloPose(Yolo):
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[KeypointDetection]:
         found = []
-        for rank, (one, extras) in enumerate(self.detections(self.candidates(values), view)):
+        for rank, (one, extras) in enumerate(self.detections(self.candidates(values, view), view)):
             points = extras.reshape(self._keypoint_shape)
             # Some exports give boxes as fractions, and keypoints as pixels.
-            places = self.in_fractions(points[:, :2], are_pixels=bool((points[:, :2] > _FARTHEST_FRACTION).any()))
+            places = self.in_fractions(points[:, :2], view, are_pixels=bool((points[:, :2] > _FARTHEST_FRACTION).any()))
             found.append(self.with_keypoints(one, rank, np.hstack([places, points[:, 2:]]), view))
         return found
 
@@ -66,7 +69,7 @@ class YoloOriented(Yolo):
     usual_extras = 1  # the angle, in radians
     selects_corners = False
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         return self.joined_widths[2:] == [1]
 
     def is_possible(self) -> bool:
@@ -74,8 +77,8 @@ class YoloOriented(Yolo):
         return is_raw or self.is_selected(self.head_shape)
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[RotatedDetection]:
-        fractions, numbers, scores, angles, classes, is_selected = self.candidates(values)
-        size = np.array(self.input_size)
+        fractions, numbers, scores, angles, classes, is_selected = self.candidates(values, view)
+        size = np.array(self.input_size(view))
         boxes = np.hstack([fractions * np.tile(size, 2), angles])  # angles hold only in square pixels
         ranked = self.ranked(scores, boxes)[:_MOST_ROTATED]
         found = []
@@ -129,36 +132,47 @@ class YoloSegment(Yolo):
     def extra_columns(self) -> int:
         return next((port.shape[self._channel_axis] for port in self.outputs if len(port.shape) == 4), 0)
 
-    def is_likely(self) -> bool:
+    def is_evident(self) -> bool:
         if sorted(len(port.shape) for port in self.outputs) != [3, 4] or self.layout is None:
             return False
         is_raw = self.anchors_per_cell == 1 and min(self.head_shape[1:]) > 4 + self.extra_columns
         return is_raw or self.is_selected(self.head_shape)
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[MaskDetection]:
+        if not self.extra_columns:
+            raise self.misfit("an output of boxes, and one of mask prototypes such as [1, 160, 160, 32]")
+        scale: tuple[float, float]
+        if view:
+            shrink = min(1, _LARGEST_MEASURED_SIDE / max(view.size))
+            size = max(1, round(view.size[0] * shrink)), max(1, round(view.size[1] * shrink))
+            left, top, width, height = (shrink * side for side in view[1:5])
+            seen, scale = View(size, left, top, width, height), (shrink, shrink)
+        else:
+            seen = View(scale := self.input_size(None), 0, 0, *self.input_size(None))
         return [
-            MaskDetection(**vars(found), share=rounded(inside.sum() / math.prod(size)))
-            for found, size, _, inside in self._masks(values, view)
+            MaskDetection(**vars(found), share=rounded(inside.sum() / math.prod(seen.size)))
+            for found, _, inside in self._masks(values, view, seen, scale)
         ]
 
-    def draw(self, values: Sequence[Array], view: View) -> Image.Image:
-        canvas, masks = Canvas(view.picture), list(self._masks(values, view))
-        colours = np.zeros(view.picture.size[::-1], np.int32)
-        for rank, (_, _, region, inside) in reversed(list(enumerate(masks, 1))):
+    def draw(self, canvas: "Canvas", detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
+        colours = np.zeros(view.size[::-1], np.int32)
+        for rank, (_, region, inside) in reversed(list(enumerate(self._masks(values, view, view, (1, 1)), 1))):
             colours[region][inside] = rank
         canvas.tint(colours)
-        return self.draw_boxes(canvas, [found for found, *_ in masks])
+        super().draw(canvas, detections, values, view)
 
     def _masks(
-        self, values: Sequence[Array], view: View | None
-    ) -> Iterator[tuple[Detection, tuple[int, int], tuple[slice, slice], Array]]:
-        """Each detection, the picture's size, the rows and columns of its box, and which pixels there are its own."""
+        self, values: Sequence[Array], view: View | None, seen: View, scale: tuple[float, float]
+    ) -> Iterator[tuple[Detection, tuple[slice, slice], Array]]:
+        """Each detection, the rows and columns of its box in `seen`, and which pixels there belong to it.
+
+        `scale` converts the positions of a detection to the pixels of `seen`.
+        """
         prototypes = next((np.moveaxis(a, self._channel_axis, 3)[0] for a in values if a.ndim == 4), None)
-        if prototypes is None or not 0 < prototypes.shape[2] == self.extra_columns:
-            raise self.misfit("an output of boxes, and one of mask prototypes such as [1, 160, 160, 32]")
-        seen = view or View(Image.new("1", self.input_size), 0, 0, *self.input_size)
-        for found, weights in self.detections(self.candidates(values), view):
-            box = found.box if view else (*seen.point(*found.box[:2]), *seen.point(*found.box[2:]))
-            left, top, right, bottom = map(round, box)
+        assert prototypes is not None
+        for found, weights in self.detections(self.candidates(values, view), view):
+            left, top, right, bottom = (
+                np.rint(np.multiply(found.box, scale * 2)).clip(0, seen.size * 2).astype(int).tolist()
+            )
             logits = on_picture(prototypes.astype(np.float32) @ weights, seen, (left, top, right, bottom))
-            yield found, seen.picture.size, (slice(top, bottom), slice(left, right)), logits > 0
+            yield found, (slice(top, bottom), slice(left, right)), logits > 0

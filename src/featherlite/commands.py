@@ -1,5 +1,6 @@
 """The command line's commands as functions. Keywords are its options, and results hold what `--json` prints."""
 
+from .models.settings import MissingOptionError
 from .tools.commands.evaluate import evaluate
 from .tools.commands.bench import bench
 from .tools.commands.compare import compare
@@ -8,4 +9,4 @@ from .tools.commands.inspect import inspect
 from .tools.commands.batch import batch
 from .tools.commands.run import run
 
-__all__ = ["batch", "bench", "compare", "compile", "evaluate", "inspect", "run"]
+__all__ = ["MissingOptionError", "batch", "bench", "compare", "compile", "evaluate", "inspect", "run"]

@@ -82,7 +82,7 @@ def _answering(input_shape: tuple[int, ...], *shapes: tuple[int, ...], input_typ
 
 
 def _picture(format: str, frames: int = 1, dtype: str = "uint8") -> dict[str, bytes]:
-    first, *rest = (Image.fromarray(np.arange(k, k + 48, dtype=dtype).reshape(6, 8)) for k in range(frames))
+    first, *rest = (Image.fromarray(~np.arange(k, k + 48, dtype=dtype).reshape(6, 8)) for k in range(frames))
     first.save(file := io.BytesIO(), format, save_all=bool(rest), append_images=rest)
     return {INPUT_STEM + format: file.getvalue()}
 

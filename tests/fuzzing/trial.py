@@ -81,7 +81,9 @@ class Trial:
         """As `featherlite run` does, which takes its limits from the environment."""
         limits = f"tensor_bytes={LIMITS.tensor_bytes},memory_bytes={LIMITS.memory_bytes}"
         with patch.dict(os.environ, FEATHERLITE_LIMITS=limits), warnings.catch_warnings(action="ignore"):
-            predictor = Predictor(Session(self._content, Settings(backend=self._backend)))
+            predictor = Predictor(
+                Session(self._content, Settings(backend=self._backend, sample_rate=16000)), preset="unit"
+            )
             for prediction in islice(predictor.predict([file]), _MOST_FRAMES):
                 to_json(plain(prediction))
                 self.reached = "decoded"

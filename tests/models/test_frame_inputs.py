@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -9,11 +10,12 @@ import pytest
 from PIL import Image, TiffImagePlugin
 
 from featherlite.commands import batch, run
+from featherlite.models.inputs.pictures import Still
 from support.builder import GraphBuilder, spec
 from support.commands import DEMO, STAR, answering, cli, mirror, save
 
 PIXELS = mirror((1, 2, 2, 3), "uint8")
-MASK = answering(np.ones((1, 8, 8, 1)), op="LOGISTIC")
+MASK = answering(np.ones((1, 32, 32, 1)), op="LOGISTIC")
 LEVELS = [20, 120, 220]
 
 
@@ -32,13 +34,13 @@ def av():
 
 @pytest.fixture
 def film(av, tmp_path):
-    def write(pictures, name="clip.mp4", ticks=None, turn=0, **options):
+    def write(pictures, name="clip.mp4", ticks=None, turn=0, flips=(), **options):
         """Ten ticks make a second."""
         with av.open(str(tmp_path / name), "w", options=options) as container:
             stream = container.add_stream("libx264", 10, {"crf": "8", "preset": "ultrafast"})
             stream.width, stream.height = pictures[0].size
-            if turn:
-                stream.set_display_rotation(turn)
+            if turn or flips:
+                stream.set_display_rotation(turn, **dict.fromkeys(flips, True))
             for number, picture in enumerate(pictures):
                 frame = av.VideoFrame.from_image(picture)
                 frame.pts, frame.time_base = ticks[number] if ticks else number, Fraction(1, 10)
@@ -130,15 +132,47 @@ def test_a_video_is_frames_and_tells_its_progress(film, name):
     assert (told, result.warnings) == ([(1, 3), (2, 3), (3, 3)], [])
 
 
-def test_a_phones_video_is_turned_upright(av, film):
+@pytest.mark.parametrize("turn", [0, 90, 180, -90])
+@pytest.mark.parametrize("flips", [(), ("hflip",), ("vflip",)])
+def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(av, film, turn, flips):
     if not hasattr(av.VideoStream, "set_display_rotation"):
         pytest.skip("this PyAV cannot write a rotation")
-    upright = np.zeros((32, 16, 3), np.uint8)
-    upright[:16] = 250
-    clip = film([Image.fromarray(np.rot90(upright))], turn=-90)
-    np.testing.assert_allclose(
-        run(mirror((1, 32, 16, 3), "uint8"), clip).predictions[0].outputs["y"][0], upright, atol=4
-    )
+    stored = np.kron([[20, 90], [160, 230]], np.ones((8, 16)))[..., None].repeat(3, axis=2).astype(np.uint8)
+    shown = np.flip(np.rot90(stored, turn // 90), [{"hflip": 1, "vflip": 0}[flip] for flip in flips])
+    clip = film([Image.fromarray(stored)], turn=turn, flips=flips)
+    [prediction] = run(mirror((1, *shown.shape), "uint8"), clip, backend="reference").predictions
+    np.testing.assert_allclose(prediction.outputs["y"][0], shown, atol=6)
+    np.testing.assert_allclose(prediction._view.still().picture(), shown, atol=6)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "letterbox"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_frame_is_fitted_as_the_same_picture_would_be(film, tmp_path, resize, channels):
+    ramp = np.add.outer(np.arange(64), np.arange(128))[..., None].repeat(3, axis=2).astype(np.uint8)
+    inputs = film([Image.fromarray(ramp)]), save(tmp_path / "a.png", Image.fromarray(ramp))
+    frame, still = run(mirror((1, 16, 16, channels), "uint8"), *inputs, resize=resize, backend="reference").predictions
+    np.testing.assert_allclose(frame.outputs["y"], still.outputs["y"], atol=4)
+
+
+def test_kept_answers_hold_no_pictures_and_can_still_be_drawn_in_any_order(film, tmp_path):
+    clip = film([grey(3 * number, (96, 64)) for number in range(70)])
+    gc.collect()
+    before = sum(isinstance(each, Still) for each in gc.get_objects())
+    predictions = run(answering([[1, 0]]), clip, task="classes", backend="reference").predictions
+    assert sum(isinstance(each, Still) for each in gc.get_objects()) - before <= 1
+    order = [5, 40, 2, 69]
+    assert [predictions[k].draw().getpixel((90, 60))[0] for k in order] == pytest.approx([3 * k for k in order], abs=3)
+    clip.write_bytes(b"another film")
+    with pytest.raises(ValueError, match="has changed since the model ran on it"):
+        predictions[0].draw()
+
+
+def test_the_files_before_a_bad_one_get_their_answers(shots):
+    save(shots / "f3.png", "not a picture")
+    heard = []
+    with pytest.raises(ValueError, match=r"f3\.png: it is not a picture"):
+        run(PIXELS, shots, each=heard.append)
+    assert [os.path.basename(each.source) for each in heard] == ["f1.png", "f2.png"]
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.webm", "out.mkv" if os.name == "nt" else "at:noon.mkv"])

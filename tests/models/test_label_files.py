@@ -1,16 +1,15 @@
 import io
-import json
 import zipfile
 
 import numpy as np
 import pytest
 
 from featherlite.commands import inspect, run
+from featherlite.models.settings import MissingOptionError
 from featherlite.schema import Model, load_model, write_model
 from featherlite.schema.metadata import standard as metadata
 from featherlite.schema.metadata.standard import Metadata, TensorMetadata, read_metadata, write_with_metadata
-from support.builder import GraphBuilder, spec
-from support.commands import answering, save
+from support.commands import STAR, answering, mirror, save
 
 LABEL_MAP = r"""# item { id: 9 }
 item { id: 1, name: 'cat' keypoints { id: 7 label: "ear" } }
@@ -113,18 +112,16 @@ def test_imagenet_labels_are_aligned_on_the_background_class(tmp_path, labels, s
     assert any("background" in note for note in result.assumed)
 
 
-@pytest.mark.parametrize(("text", "wanted"), [("a\nb", ["a", "b", None]), ("a\nb\nc\nd", ["a", "b", "c"])])
-def test_any_other_mismatch_is_a_warning(tmp_path, text, wanted):
-    result = run(classifier(3), labels=save(tmp_path / "a.txt", text))
-    assert names(result) == wanted
-    assert "labels for 3 classes" in result.warnings[0]
+@pytest.mark.parametrize("text", ["a\nb", "a\nb\nc\nd", "0: a\n1: b", "0: a\n1: b\n7: c"])
+def test_labels_that_do_not_fit_the_classes_are_an_error_before_any_input_is_read(tmp_path, text):
+    with pytest.raises(ValueError, match=r"3 classes. Give one label for each class"):
+        run(classifier(3), "missing.png", labels=save(tmp_path / "a.txt", text))
 
 
 @pytest.mark.parametrize("first", [",cat", "zero,cat", "O,cat"])
 def test_a_first_label_that_lost_its_number_is_not_taken_for_a_header_in_silence(tmp_path, first):
-    result = run(classifier(3), labels=save(tmp_path / "a.csv", f"{first}\n1,dog\n2,cow"))
-    assert names(result) == [None, "dog", "cow"]
-    assert f"names 2 of 3 classes, and {first!r} was taken for its header" in result.warnings[0]
+    with pytest.raises(ValueError, match=f"names 2 of 3 classes, and {first!r} was taken for its header"):
+        run(classifier(3), labels=save(tmp_path / "a.csv", f"{first}\n1,dog\n2,cow"))
 
 
 @pytest.mark.parametrize(
@@ -152,12 +149,26 @@ def test_a_column_of_numbers_with_a_stray_word_is_not_taken_for_the_names(tmp_pa
         run(classifier(3), labels=save(tmp_path / "a.csv", f"cat,{stray}\ndog,1\ncow,2"))
 
 
-def test_numbers_that_might_be_part_of_the_names_are_noted_with_a_way_to_keep_them(tmp_path):
-    fingers = ["1 finger", "2 fingers", "3 fingers"]
-    result = run(classifier(3), labels=save(tmp_path / "a.txt", "\n".join(fingers)))
-    assert names(result) == ["finger", "fingers", "fingers"]
-    assert any('To keep them, write the labels as a JSON list: ["1 finger", ...]' in note for note in result.assumed)
-    assert names(run(classifier(3), labels=save(tmp_path / "a.txt", json.dumps(fingers)))) == fingers
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["1 star", "2 stars", "3 stars"],
+        ["1 finger", "2 fingers"],
+        ["2 euro", "1 euro", "50 cent", "20 cent"],
+        ["1 litre", "20 grams", "5 metres"],
+        ["size 1", "size 2", "other 3"],
+    ],
+    ids=range(5),
+)
+def test_numbers_stay_in_the_names_unless_they_count_the_classes_and_leave_distinct_names(tmp_path, lines):
+    result = run(classifier(len(lines)), labels=save(tmp_path / "a.txt", "\n".join(lines)))
+    assert (names(result), result.warnings) == (lines, [])
+
+
+def test_numbering_allows_a_few_repeated_names(tmp_path):
+    wanted = ["crane", "crane", *(f"bird {letter}" for letter in "abcdefghijklmnopqr")]
+    text = "\n".join(f"{number} {name}" for number, name in enumerate(wanted))
+    assert names(run(classifier(20), labels=save(tmp_path / "a.txt", text), top=20)) == wanted
 
 
 def with_zip(model, content, compression=zipfile.ZIP_DEFLATED):
@@ -176,9 +187,8 @@ def test_an_appended_zip_gives_labels_unless_a_file_does(tmp_path):
 def test_a_packed_file_is_unpacked_only_up_to_a_bound(monkeypatch):
     monkeypatch.setattr(metadata, "LARGEST_PACKED_FILE", 1000)
     for model in (with_zip(classifier(2), "a" * 5000), with_zip(classifier(2), "a\nb", zipfile.ZIP_BZIP2)):
-        result = run(model)
-        assert names(result) == [None, None]
-        assert "must be stored or deflated, and at most" in result.warnings[0]
+        with pytest.raises(MissingOptionError, match=r"must be stored or deflated, and at most.*--labels"):
+            run(model, STAR)
 
 
 def test_metadata_is_read_back_and_names_the_label_file():
@@ -192,9 +202,10 @@ def test_metadata_is_read_back_and_names_the_label_file():
     assert names(run(model)) == ["p", "q"]
 
 
-def test_damaged_metadata_is_only_a_warning():
-    net = GraphBuilder()
-    model = Model(
-        (net.graph(net.add(spec("float32", 1, name="x"))),), metadata={"TFLITE_METADATA": np.full(8, 255, np.uint8)}
-    )
-    assert inspect(write_model(model)).warnings == ["the model's metadata is damaged, and was left out"]
+def test_damaged_metadata_is_an_error_where_an_answer_depends_on_it():
+    damaged = {"TFLITE_METADATA": np.full(8, 255, np.uint8)}
+    model = write_model(Model(load_model(mirror((1, 1))).subgraphs, metadata=damaged))
+    with pytest.raises(MissingOptionError, match=r"metadata is damaged. To run without it, add --ignore-metadata"):
+        run(model, "7")
+    assert run(model, "7", ignore_metadata=True).predictions[0].found[0].values == [7]
+    assert inspect(model).warnings == run(model).warnings == ["the model's metadata is damaged"]

@@ -95,10 +95,12 @@ def test_an_anchor_table_in_the_metadata_places_the_boxes(wide, classes):
     assert boxes(predict(model, wide)) == [(1, 0.8, (128, 80, 192, 112))]
 
 
-@pytest.mark.parametrize(("table", "rows"), [(TABLE[:40], 2), (TABLE, 3)], ids=["cut short", "too few anchors"])
-def test_an_anchor_table_that_cannot_be_used_leaves_a_summary(wide, table, rows):
-    result = run(giving(np.zeros((1, rows, 4)), np.zeros((1, rows, 2)), custom={"DETECTOR_METADATA": table}), wide)
-    assert result.predictions[0].task == "summary" and "only a summary" in result.warnings[0]
+def test_an_anchor_table_that_cannot_be_used_gives_no_boxes(wide):
+    outputs = np.zeros((1, 3, 4)), np.zeros((1, 3, 2))
+    result = run(giving(*outputs, custom={"DETECTOR_METADATA": TABLE}), wide)
+    assert result.predictions[0].task == "summary" and "each of the 2 anchors" in result.warnings[0]
+    with pytest.raises(ValueError, match=r"table of anchors cannot be used.*--ignore-metadata"):
+        run(giving(*outputs, custom={"DETECTOR_METADATA": TABLE[:40]}), wide)
 
 
 def points(count, *row):

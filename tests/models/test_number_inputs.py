@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.commands import run
+from featherlite.models.settings import MissingOptionError
 from featherlite.schema import Model, Signature, write_model
 from support.builder import GraphBuilder, spec
 from support.commands import mirror, running_total, save
@@ -30,7 +31,7 @@ def frames(model, *inputs, output="y", **settings):
         "\n1.5,-2,300,,\n,,\n\n0.25,5,6,,\n\n",
         "1.5\t\N{MINUS SIGN}2\t3e2\n.25\t+5\t6.\n",
         "# saved by numpy\n 1.5   -2  300\n0.25    5    6\n",
-        "0,1,2\n1.5,-2,300\n0.25,5,6\n",
+        "0,1,2\n1.5,-2.0,300.0\n0.25,5.0,6.0\n",
     ],
 )
 def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
@@ -60,7 +61,7 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
         ("t.csv", "1,2,3\n4,5\n", "line 2 has 2 values, and line 1 has 3"),
         ("t.csv", "1,234;2;3\n", "decimals or thousands"),
         ("t.csv", "1,5;2.000;3\n", "decimals or thousands"),
-        ("t.csv", "0,1,2,3\n1,1,2,3\n2,1,2,3\n", "Is one column a label or an index"),
+        ("t.csv", "0,7,2,3\n1,1,2,3\n2,1,2,3\n", "Is one column a label or an index"),
         ("t.csv", "1,2\n3,4\n5,6\n", "Rows and columns may be swapped"),
         ("t.csv", "1,2,3,4,5,6\n", "each row has 6"),
         ("t.csv", "a,b,c\n", "no row of numbers"),
@@ -92,13 +93,27 @@ def test_a_second_row_of_words_is_left_out_with_a_warning(tmp_path):
     assert "lines 1 to 2 were left out" in warning
 
 
-def test_a_header_of_numbers_is_warned_of_and_can_be_skipped(tmp_path):
-    model, spectra = mirror((1, 3)), save(tmp_path / "t.csv", "400,410,420\n0.5,0.25,1\n")
-    assert "--skip-rows 1" in run(model, spectra).warnings[0]
-    assert frames(model, spectra, skip_rows=1) == [[0.5, 0.25, 1]]
-    assert run(model, spectra, skip_rows=0).warnings == []
-    assert frames(model, save(tmp_path / "t.csv", "0,1,2\n0.5,1,2"), skip_rows=0) == [[0, 1, 2], [0.5, 1, 2]]
-    assert frames(model, save(tmp_path / "t.csv", "400nm,410nm,420nm\n1,2,3")) == [[1, 2, 3]]
+@pytest.mark.parametrize("header", ["0,1,2", "400,500,600", "0.1,0.2,0.3", "900,410,400"])
+@pytest.mark.parametrize("title", ["", "Readings\n"])
+def test_a_first_row_that_may_be_a_header_of_numbers_needs_skip_rows(tmp_path, header, title):
+    model, line = mirror((1, 3)), 1 + bool(title)
+    table = save(tmp_path / "t.csv", f"{title}{header}\n5,3,9\n1,2,3\n7,7,1\n")
+    with pytest.raises(MissingOptionError, match=f"--skip-rows {line}. If it is a sample, add --skip-rows {line - 1}"):
+        run(model, table)
+    assert frames(model, table, skip_rows=line) == [[5, 3, 9], [1, 2, 3], [7, 7, 1]]
+    assert len(frames(model, table, skip_rows=line - 1)) == 4
+
+
+@pytest.mark.parametrize("text", ["1,2,3\n4,5,6\n", "a,b,c\n1,2,3\n5,3,9\n", "400nm,410nm,420nm\n1,2,3\n5,3,9\n"])
+def test_a_row_that_counts_up_is_a_sample_below_a_header_or_among_its_like(tmp_path, text):
+    assert frames(mirror((1, 3)), save(tmp_path / "t.csv", text))[0] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (-1, 2)])
+@pytest.mark.parametrize(("name", "text"), [("t.csv", "a,b\n1,2\n,\n5,3\n"), ("t.jsonl", "\n[1,2]\n\n[5,3]\n")])
+def test_each_answer_is_named_by_its_line(tmp_path, name, text, shape):
+    path = save(tmp_path / name, text)
+    assert [each.source for each in run(mirror(shape), path).predictions] == [f"{path}:2", f"{path}:4"]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +222,7 @@ def test_inputs_go_by_position_or_by_any_of_their_names(tmp_path):
         assert frames(model, *inputs) == [4]
     assert frames(model, {"a": np.array([5, 6, 7]), "b": np.array(1)}) == [4, 5, 6]
     for inputs, cause in [
-        (["5"], "nothing was given for input 'b'"),
+        (["5"], "Nothing was given for b."),
         (["c=5"], "no input 'c'; it has 'a', 'b'"),
         (["1", "2", "3"], "3 files cannot be shared"),
         (["a=[1,2]", "b=[1,2,3]"], "'b' has more frames"),
@@ -230,15 +245,6 @@ def test_a_signature_is_chosen_by_its_key():
 def test_variables_carry_over_from_frame_to_frame_unless_reset():
     assert frames(running_total(), "1", "2", "4", output="total") == [1, 3, 7]
     assert frames(running_total(), "1", "2", "4", output="total", reset=True) == [1, 2, 4]
-
-
-def test_state_inputs_start_at_zero_and_take_their_outputs():
-    net, steps = GraphBuilder(), {"scale": 1, "zero": 100}
-    state, x = net.add(spec("uint8", 1, 1, **steps, name="state_in")), net.add(spec("uint8", 1, 1, **steps, name="x"))
-    total = net.op("ADD", state, x, out=spec("uint8", 1, 1, **steps, name="state_out"))
-    model = net.to_bytes(total, net.op("DEQUANTIZE", total, out=spec("float32", 1, 1, name="y")))
-    assert frames(model, "[[1],[2],[4]]") == [1, 3, 7]
-    assert [found.output for found in run(model, "1").predictions[0].found] == ["y"]
 
 
 def test_no_input_means_the_same_random_data_each_time():

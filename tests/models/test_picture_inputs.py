@@ -4,8 +4,10 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from featherlite.commands import run
+from featherlite.models.settings import MissingOptionError
 from support.builder import GraphBuilder, spec
 from support.commands import mirror, save
 
@@ -57,21 +59,51 @@ def deep_colour_png(level):
 
 
 @pytest.mark.parametrize(
-    ("name", "picture", "warning"),
+    ("name", "picture"),
     [
-        ("a.png", Image.new("I;16", (4, 4), 4095), "a small part of its 16-bit range"),
-        ("a.png", deep_colour_png(4095), "a small part of its 16-bit range"),
-        ("a.tif", Image.new("F", (4, 4), 4095), "outside 0 to 255, which were clipped"),
-        ("a.tif", Image.new("I", (4, 4), -1000), "outside 0 to 65535, which were clipped"),
-        ("a.png", Image.new("I;16", (4, 4), 40000), ""),
-        ("a.png", deep_colour_png(40000), ""),
-        ("a.png", Image.new("L", (4, 4), 15), ""),
+        ("a.png", Image.new("I;16", (4, 4), 1638)),
+        ("a.png", deep_colour_png(1638)),
+        ("a.tif", Image.new("F", (4, 4), 1638)),
     ],
-    ids=range(7),
+    ids=range(3),
 )
-def test_a_picture_that_does_not_fill_or_fit_its_range_is_warned_of(tmp_path, name, picture, warning):
-    warnings = run(mirror((1, 2, 2, 3), "uint8"), save(tmp_path / name, picture)).warnings
-    assert warning in warnings[0] if warning else warnings == []
+def test_a_deep_picture_that_does_not_fill_its_range_needs_its_white_level(tmp_path, name, picture):
+    model, path = mirror((1, 2, 2, 3), "uint8"), save(tmp_path / name, picture)
+    with pytest.raises(MissingOptionError, match="If it has 12 bits, add --white-level 4095"):
+        run(model, path)
+    assert (fed(model, path, white_level=4095) == 102).all()
+    assert (fed(model, path, white_level=65535) == 6).all()
+
+
+def test_a_deep_picture_that_fills_its_range_needs_nothing_and_one_below_zero_is_refused(tmp_path):
+    model = mirror((1, 2, 2, 3), "uint8")
+    assert (fed(model, save(tmp_path / "a.png", deep_colour_png(156 * 257))) == 156).all()
+    with pytest.raises(ValueError, match="values down to -1000"):
+        run(model, save(tmp_path / "a.tif", Image.new("I", (4, 4), -1000)))
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "letterbox"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_decoded_small_and_gives_what_its_full_picture_would(
+    tmp_path, monkeypatch, resize, orientation
+):
+    ramp, exif = np.add.outer(np.arange(400) / 4, np.arange(601) / 4).astype(np.uint8), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(ramp).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    model, upright = mirror((1, 16, 16, 3), "uint8"), np.rot90(ramp, -1) if orientation == 6 else ramp
+    wanted = fed(model, save(tmp_path / "a.png", Image.fromarray(upright)), resize=resize)
+    decoded, load = [], JpegImageFile.load
+    monkeypatch.setattr(JpegImageFile, "load", lambda picture: decoded.append(max(picture.size)) or load(picture))
+    np.testing.assert_allclose(fed(model, tmp_path / "a.jpg", resize=resize), wanted, atol=2)
+    assert set(decoded) == {76}
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+@pytest.mark.filterwarnings("error")
+def test_a_picture_beyond_pillows_warning_size_runs_quietly(tmp_path, monkeypatch, name):
+    path = save(tmp_path / name, Image.new("L", (40, 40), 77))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert (fed(mirror((1, 2, 2, 3), "uint8"), path) == 77).all()
 
 
 def test_a_phone_photo_is_turned_upright(tmp_path):
@@ -101,12 +133,12 @@ def test_one_channel_gets_grey(orange, shape):
 @pytest.mark.parametrize(
     ("settings", "metadata", "colour", "origin"),
     [
-        ({}, {}, [1, -0.2, -1], "a guess"),
+        ({"preset": "signed"}, {}, [1, -0.2, -1], "preset signed"),
         ({"preset": "unit"}, {}, [1, 0.4, 0], "preset unit"),
         ({"preset": "imagenet"}, {}, IMAGENET_ORANGE, "preset imagenet"),
         ({"preset": "caffe"}, {}, [-103.939, 102 - 116.779, 255 - 123.68], "BGR"),
         ({}, {"mean": (2,), "std": (1, 2, 4)}, [253, 50, -0.5], "metadata"),
-        ({"mean": [55, 2, 0], "std": [100]}, {"mean": (2,), "std": (4,)}, [2, 1, 0], "as given"),
+        ({"mean": [55, 2, 0], "std": [100]}, {"mean": (2,), "std": (4,)}, [2, 1, 0], "--mean and --std"),
     ],
 )
 def test_float_pixels_are_scaled_and_the_choice_is_told(orange, settings, metadata, colour, origin):
@@ -151,8 +183,8 @@ def test_resizing_crops_or_pads(tmp_path):
 
 
 def test_free_sides_follow_the_picture_or_the_option(tmp_path):
-    path, model = save(tmp_path / "a.png", Image.new("RGB", (100, 60))), mirror((-1, -1, -1, 3))
-    assert fed(model, path).shape == (1, 64, 96, 3)
+    path, model = save(tmp_path / "a.png", Image.new("RGB", (100, 60))), mirror((-1, -1, -1, 3), "uint8")
+    assert fed(model, path).shape == (1, 60, 100, 3)
     assert fed(model, path, shape=(20, 30)).shape == (1, 20, 30, 3)
 
 
@@ -162,7 +194,7 @@ def test_a_fixed_batch_is_filled_with_copies_and_answered_once(orange):
 
 
 def test_refusals_name_the_file_and_the_cause(tmp_path, orange):
-    model = mirror((1, 2, 2, 3))
+    model = mirror((1, 2, 2, 3), mean=(0,), std=(1,))
     with pytest.raises(ValueError, match=r"page\.jpg: it is not a picture"):
         run(model, save(tmp_path / "page.jpg", "<html>"))
     with pytest.raises(ValueError, match=r"cut\.png: the picture cannot be read"):
@@ -172,3 +204,11 @@ def test_refusals_name_the_file_and_the_cause(tmp_path, orange):
     for wrong in ({"std": [0]}, {"mean": [1, 2]}):
         with pytest.raises(ValueError, match="one value or 3, and no std of zero"):
             run(model, orange, **wrong)
+
+
+def test_free_sides_become_multiples_of_32_if_the_model_refuses_the_pictures_own(tmp_path):
+    net, free = GraphBuilder(), spec("uint8", 1, -1, -1, 3)
+    blocks = net.op("SPACE_TO_DEPTH", free, out=spec("uint8", 1, -1, -1, 192), block_size=8)
+    model = net.to_bytes(net.op("DEPTH_TO_SPACE", blocks, out=spec("uint8", 1, -1, -1, 3, name="y"), block_size=8))
+    paths = [save(tmp_path / f"{k}.png", Image.new("RGB", size)) for k, size in enumerate([(100, 60), (104, 56)])]
+    assert [each.outputs["y"].shape for each in run(model, *paths).predictions] == [(1, 64, 96, 3), (1, 56, 104, 3)]

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from featherlite.commands import run
+from featherlite.models.settings import MissingOptionError
 from support.builder import GraphBuilder, spec
 from support.commands import mirror, save
 
 soundfile = pytest.importorskip("soundfile", reason="the audio extra is not installed")
-pytest.importorskip("soxr", reason="the audio extra is not installed")
+soxr = pytest.importorskip("soxr", reason="the audio extra is not installed")
 
 
 def tone(rate, seconds=1.0):
@@ -16,7 +17,7 @@ def tone(rate, seconds=1.0):
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
 @pytest.mark.parametrize(
     ("rate", "metadata", "settings"),
-    [(16000, {}, {}), (8000, {"sample_rate": 8000}, {}), (22050, {}, {"sample_rate": 22050})],
+    [(8000, {"sample_rate": 8000}, {}), (22050, {}, {"sample_rate": 22050})],
 )
 def test_sound_is_mixed_down_and_resampled(tmp_path, name, rate, metadata, settings):
     soundfile.write(tmp_path / name, np.stack([1.5 * tone(44100), 0.5 * tone(44100)], axis=1), 44100)
@@ -32,7 +33,7 @@ def second(tmp_path):
 
 
 def test_a_long_sound_is_cut_into_windows_and_the_last_is_padded(second):
-    first, last = run(mirror((-1, 12000, 1), "int16"), second).predictions
+    first, last = run(mirror((-1, 12000, 1), "int16"), second, sample_rate=16000).predictions
     assert last.source.endswith("0.75 to 1.00 s")
     heard = np.concatenate([first.outputs["y"], last.outputs["y"]], axis=None)
     assert (heard == np.pad(np.int16(tone(16000) * 32768), (0, 8000))).all()
@@ -40,7 +41,7 @@ def test_a_long_sound_is_cut_into_windows_and_the_last_is_padded(second):
 
 @pytest.mark.parametrize("shape", [(-1,), (1, -1), (-1, -1, 1)])
 def test_a_free_length_takes_the_whole_sound(second, shape):
-    [prediction] = run(mirror(shape), second).predictions
+    [prediction] = run(mirror(shape), second, sample_rate=16000).predictions
     assert prediction.outputs["y"].size == 16000
 
 
@@ -54,17 +55,34 @@ def test_a_stated_rate_allows_short_windows(second):
     assert len(run(mirror((1, 500)), second, sample_rate=16000).predictions) == 32
 
 
-def named(name, shape):
-    net = GraphBuilder()
-    return net.to_bytes(net.op("NEG", spec("float32", *shape, name=name), out=spec("float32", *shape, name="y")))
+@pytest.mark.parametrize("shape", [(1, 43844, 1), (1, 320), (-1,)])
+def test_a_rate_that_nothing_states_is_asked_for_with_the_files_own(tmp_path, shape):
+    soundfile.write(tmp_path / "a.wav", tone(22050), 22050)
+    with pytest.raises(MissingOptionError, match=r"is at 22050 Hz.*add --sample-rate 22050"):
+        run(mirror(shape), tmp_path / "a.wav")
 
 
-def test_a_short_input_that_is_named_for_sound_takes_it_at_an_assumed_rate(second):
-    result = run(named("input_audio", (1, 320)), second)
-    assert len(result.predictions) == 50
-    assert any("at 16000 Hz (a guess" in note for note in result.assumed)
-    with pytest.raises(ValueError, match="takes spectrogram features"):
-        run(named("audio_features", (1, 320)), second)
+@pytest.mark.parametrize("name", ["a.wav", "a.mp3"])
+def test_a_sound_is_the_same_whatever_the_size_of_its_chunks(tmp_path, monkeypatch, name):
+    if name[2:].upper() not in soundfile.available_formats():
+        pytest.skip("this libsndfile cannot write it")
+    soundfile.write(tmp_path / name, tone(44100), 44100)
+    wanted = soxr.resample(soundfile.read(tmp_path / name, dtype="float32")[0], 44100, 16000)
+    monkeypatch.setattr("featherlite.models.inputs.sound._CHUNK", 3001)
+    heard = [each.outputs["y"] for each in run(mirror((1, 500)), tmp_path / name, sample_rate=16000).predictions]
+    np.testing.assert_allclose(np.concatenate(heard, axis=None)[: len(wanted)], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a.m4a", "a.aac"])
+def test_a_phones_recording_is_read(tmp_path, name):
+    av = pytest.importorskip("av")
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream("aac", 44100, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(np.float32([tone(44100), tone(44100)]), "fltp", "stereo")
+        frame.rate = 44100
+        container.mux([*stream.encode(frame), *stream.encode()])
+    heard = run(mirror((1, 16000)), tmp_path / name, sample_rate=16000).predictions[0].outputs["y"][0]
+    assert (np.abs(np.fft.rfft(heard)).argmax(), heard.std()) == (440, pytest.approx(0.35, abs=0.03))
 
 
 @pytest.mark.parametrize(("settings", "rate"), [({}, 16000), ({"sample_rate": 8000}, 8000)])
@@ -75,9 +93,20 @@ def test_an_input_for_the_sample_rate_gets_it(second, settings, rate):
     result = run(model, second, second, **settings)
     assert [prediction.outputs["y"].item() for prediction in result.predictions] == [-rate, -rate]
     assert f"input 'rate' is the sample rate, and gets {rate}" in result.assumed
-    assert run(model, second, "rate=44100").predictions[0].outputs["y"] == -44100
+    told = run(model, second, "rate=32000").predictions
+    assert [each.outputs["y"].item() for each in told] == [-32000, -32000]  # one second is now two windows
 
 
 def test_what_is_not_sound_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"a\.wav: the sound cannot be read"):
         run(mirror((1, 16000)), save(tmp_path / "a.wav", "<html>"))
+
+
+def test_a_spectrogram_that_counts_in_samples_takes_no_other_rate_without_the_flag(tmp_path, second):
+    net = GraphBuilder(spec("int32", 1, name="rate"))
+    options = {"window_size": 480, "stride": 160, "magnitude_squared": True}
+    model = net.to_bytes(net.op("AudioSpectrogram", spec("float32", 16000, 1), **options))
+    soundfile.write(tmp_path / "b.wav", tone(44100), 44100)
+    assert len(run(model, second).predictions) == 1
+    with pytest.raises(MissingOptionError, match="--sample-rate"):
+        run(model, tmp_path / "b.wav")

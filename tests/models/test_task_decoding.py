@@ -8,12 +8,12 @@ from featherlite.commands import run
 from featherlite.models.settings import TaskName
 from featherlite.schema.metadata.standard import ScoreCalibration, TensorMetadata
 from support.answers import BLACK, boxes, described, giving, predict
-from support.builder import GraphBuilder, spec
-from support.commands import answering, mirror
+from support.builder import GraphBuilder, constant, spec
+from support.commands import answering, cli, mirror, save
 
 
 def test_classes_are_ranked_and_ties_go_to_the_lower_number(wide):
-    prediction = predict(answering([[0.1, 0.4, 0.1, 0.4]]), wide, top=3)
+    prediction = predict(answering([[0.1, 0.4, 0.1, 0.4]]), wide, top=3, task="classes")
     assert [(found.number, found.score) for found in prediction.found] == [(1, 0.4), (3, 0.4), (0, 0.1)]
     assert np.asarray(prediction.draw())[:40, :60].any()  # the ranking, in a corner
 
@@ -35,7 +35,7 @@ def test_a_small_tensor_is_not_taken_for_a_picture():
 def ssd(order, files=None, **stated):
     """Two anchors, whose boxes come out unchanged. `order` is how the file lists the op's outputs."""
     net = GraphBuilder()
-    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
+    net.add(spec("uint8", 1, 64, 64, 3, name="picture"))
     anchors = [[0.5, 0.25, 0.5, 0.25], [0.5, 0.75, 0.25, 0.25]]
     inputs = [
         net.add(np.float32(values)) for values in (np.zeros((1, 2, 4)), [[[0, 0.3, 0.1], [0, 0.1, 0.9]]], anchors)
@@ -81,8 +81,8 @@ def test_yolo_boxes_are_suppressed_by_class_and_taken_out_of_the_letterbox(wide,
 
 def segmenter(kind):
     """Marks the top left quarter of its input with the last class."""
-    scores = np.zeros((1, 8, 8, 4))
-    scores[0, :4, :4, 3] = 5
+    scores = np.zeros((1, 32, 32, 4))
+    scores[0, :16, :16, 3] = 5
     if kind == "channels first":
         return answering(scores.transpose(0, 3, 1, 2), picture=(1, 3, 64, 64))
     if kind == "one score":
@@ -90,9 +90,9 @@ def segmenter(kind):
     if kind == "scores":
         return answering(scores)
     net = GraphBuilder()
-    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
+    net.add(spec("uint8", 1, 64, 64, 3, name="picture"))
     inputs = [net.add(np.float32(scores)), net.add(np.int32(3))]
-    return net.to_bytes(net.op("ARG_MAX", *inputs, out=spec("int64", 1, 8, 8, name="mask"), output_type="int64"))
+    return net.to_bytes(net.op("ARG_MAX", *inputs, out=spec("int64", 1, 32, 32, name="mask"), output_type="int64"))
 
 
 @pytest.mark.parametrize("kind", ["scores", "channels first", "one score", "classes"])
@@ -142,7 +142,7 @@ def test_a_few_plain_numbers_are_listed_and_not_ranked(wide, values):
 
 def test_a_linear_head_of_a_few_numbers_is_listed_whatever_their_values(wide):
     net = GraphBuilder()
-    net.add(spec("float32", 1, 64, 64, 3, name="picture"))
+    net.add(spec("uint8", 1, 64, 64, 3, name="picture"))
     head = net.op(
         "FULLY_CONNECTED", np.float32([[1]]), np.float32([[0.25], [0.75]]), out=spec("float32", 1, 2, name="y")
     )
@@ -150,18 +150,89 @@ def test_a_linear_head_of_a_few_numbers_is_listed_whatever_their_values(wide):
     assert result.predictions[0].found[0].values == [0.25, 0.75] and "--task classes" in result.warnings[0]
 
 
-def test_presets_that_give_different_classes_are_named(wide):
+@pytest.mark.parametrize("op", ["SOFTMAX", "LOGISTIC"])
+def test_a_vector_is_classes_if_it_comes_from_a_softmax_or_a_logistic(wide, op):
+    options = {"beta": 1.0} if op == "SOFTMAX" else {}
+    net = GraphBuilder(spec("uint8", 1, 64, 64, 3))
+    model = net.to_bytes(net.op(op, np.float32([[1, 3, 2]]), out=spec("float32", 1, 3), **options))
+    assert [found.number for found in predict(model, wide).found] == [1, 2, 0]
+
+
+def test_any_other_vector_gets_a_summary_with_its_largest_positions(wide, tmp_path):
+    logits = np.zeros((1, 1000))
+    logits[0, [285, 281, 7]] = 9, 8, 7
+    printed = cli("run", save(tmp_path / "m", giving(logits)), wide, "--top", 3)
+    assert printed.out.rstrip().endswith("largest at 285, 281, 7")
+    assert "Try --task classes or --task embedding." in printed.err
+
+
+def test_embeddings_have_a_length_a_norm_and_their_similarities(tmp_path):
     net = GraphBuilder()
-    mean = net.op(
-        "MEAN", spec("float32", 1, 16, 16, 3, name="x"), np.int32([1, 2]), out=spec("float32", 1, 3, name="mean")
+    copy = net.op("ABS", spec("float32", 1, 2), out=spec("float32", 1, 2))
+    model = save(tmp_path / "m", described(net, [copy], name="ImageEmbedder"))
+    first, second, third = (each.found[0] for each in run(model, "[3,4]", "[8,6]", "[0,2]").predictions)
+    assert (first.length, first.norm, first.values, first.similarities) == (2, 5, [3, 4], ())
+    assert [(each.source, each.cosine) for each in third.similarities] == [("[3,4]", 0.8), ("[8,6]", 0.6)]
+    assert cli("run", model, "[3,4]", "[8,6]").words[-1] == ["0.9600", "cosine", "similarity", "with", "[3,4]"]
+    assert len(run(model, np.ones((99, 2))).predictions[-1].found[0].similarities) == 16 and second.norm == 10
+
+
+def test_a_normalized_vector_is_an_embedding():
+    net = GraphBuilder()
+    assert (
+        predict(net.to_bytes(net.op("L2_NORMALIZATION", spec("float32", 1, 4), out=spec("float32", 1, 4)))).task
+        == "embedding"
     )
-    model = net.to_bytes(net.op("SOFTMAX", mean, out=spec("float32", 1, 3, name="y"), beta=1.0))
-    result = run(model, wide)  # black, so that the class is the channel from which least is taken
-    [warning] = result.warnings
-    assert "signed is only a guess" in warning and "signed: #0" in warning and "imagenet: #2" in warning
-    np.testing.assert_allclose(result.predictions[0].outputs["y"], 1 / 3, rtol=1e-6)
-    assert not run(model, wide, preset="signed").warnings
-    assert not run(answering([[0.1, 0.9]]), wide).warnings
+
+
+def yolox(picture="uint8"):
+    """Boxes come from convolutions, and scores from logistics. One cell of the second grid finds class 1."""
+    net, grids = GraphBuilder(spec(picture, 1, 64, 64, 3)), []
+    for side in (8, 4, 2):
+        boxes, logits = np.zeros((1, side, side, 4), np.float32), np.full((1, side, side, 3), -20, np.float32)
+        if side == 4:
+            boxes[0, 1, 2], logits[0, 1, 2] = (0.5, 0.25, np.log(2), np.log(0.5)), (20, -20, 0)
+        same = np.eye(4, dtype=np.float32).reshape(4, 1, 1, 4)
+        parts = (
+            net.op("CONV_2D", boxes, same, np.zeros(4, np.float32), stride_w=1, stride_h=1),
+            net.op("LOGISTIC", logits),
+        )
+        grids.append(net.op("RESHAPE", net.op("CONCATENATION", *parts, axis=3), np.int32([1, -1, 7])))
+    return net.to_bytes(net.op("CONCATENATION", *grids, out=spec("float32", 1, CELLS, 7), axis=1))
+
+
+def test_yolox_rows_are_offsets_and_logarithms_on_grids_with_the_picture_in_the_corner(wide):
+    prediction = predict(yolox(), wide)
+    assert (prediction.task, boxes(prediction)) == ("yolox", [(1, 0.5, (96, 64, 224, 96))])
+    with pytest.raises(ValueError, match="--preset raw"):
+        run(yolox("float32"), wide)
+    notes = [" ".join(run(yolox("float32"), wide, preset=preset).assumed) for preset in ("raw", "imagenet")]
+    assert ["in BGR order" in text for text in notes] == [True, False]
+
+
+def test_a_row_for_each_cell_is_not_taken_for_yolov8(wide):
+    [warning] = run(giving(np.zeros((1, CELLS, 9))), wide).warnings
+    assert "Try --task yolox or --task yolov8 or --task yolov5." in warning
+
+
+def test_scores_that_the_graph_multiplies_by_100_are_percentages(wide):
+    rows = np.zeros((1, 3 * CELLS, 6), np.float32)
+    rows[0, 0] = 32, 32, 16, 8, 0.9, 0.5
+    net = GraphBuilder(spec("uint8", 1, 64, 64, 3))
+    parts = net.op("ABS", rows[..., :4]), net.op("MUL", rows[..., 4:], np.float32(100))
+    result = run(net.to_bytes(net.op("CONCATENATION", *parts, out=spec("float32", *rows.shape), axis=2)), wide)
+    assert boxes(result.predictions[0]) == [(0, 0.45, (96, 48, 160, 80))]
+    assert "the model's scores run to 100, so they are divided by 100" in result.assumed
+    [warning] = run(giving(rows * (1, 1, 1, 1, 100, 100)), wide).warnings
+    assert "run to 100" in warning and "pose" not in warning
+
+
+@pytest.mark.parametrize("is_dequantized", [False, True])
+def test_a_step_too_coarse_for_a_score_is_named(wide, is_dequantized):
+    net, head = GraphBuilder(spec("uint8", 1, 64, 64, 3)), spec("int8", 1, 6, CELLS, scale=1.3)
+    result = net.op("RELU", constant(np.zeros(head.shape, np.int8), scale=1.3), out=head)
+    result = net.op("DEQUANTIZE", result, out=spec("float32", *head.shape)) if is_dequantized else result
+    assert "a step of 1.3, which cannot hold a score" in run(net.to_bytes(result), wide).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -175,9 +246,10 @@ def test_classes_are_ranked_by_their_calibrated_scores(transform, first):
     assert "scores are calibrated by sigmoids.csv, packed in the model" in result.assumed
 
 
-@pytest.mark.parametrize(("sigmoids", "wanted"), [(b"1,0,0\n0.2,0,0", [(0, 0.5)]), (b"1,0", [(1, 0.9), (0, 0.3)])])
-def test_a_detectors_scores_are_calibrated_before_the_threshold_or_else_said_to_be_raw(wide, sigmoids, wanted):
+def test_a_detectors_scores_are_calibrated_before_the_threshold_and_a_damaged_calibration_is_an_error(wide):
     stated = (TensorMetadata(),) * 2 + (TensorMetadata(calibration=ScoreCalibration("s.csv")),)
-    result = run(ssd(range(4), {"s.csv": sigmoids}, outputs=stated), wide)
-    assert [box[:2] for box in boxes(result.predictions[0])] == wanted
-    assert any("the scores are raw" in warning for warning in result.warnings) == (len(wanted) == 2)
+    sound, damaged = (ssd(range(4), {"s.csv": text}, outputs=stated) for text in (b"1,0,0\n0.2,0,0", b"1,0"))
+    assert [box[:2] for box in boxes(predict(sound, wide))] == [(0, 0.5)]
+    with pytest.raises(ValueError, match=r"calibration cannot be used.*--ignore-metadata"):
+        run(damaged, wide)
+    assert [box[:2] for box in boxes(predict(damaged, wide, ignore_metadata=True))] == [(1, 0.9), (0, 0.3)]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.commands import batch, run
+from featherlite.models.settings import MissingOptionError
 from featherlite.schema.metadata.standard import TensorMetadata, TokenizerMetadata
 from support.answers import described, predict
 from support.builder import GraphBuilder, spec
@@ -43,7 +44,9 @@ def test_words_are_split_lowered_padded_and_cut():
     assert ids(model, "film") == [1, 4, 0, 0, 0, 0]
     assert ids(model, "a\u0300 film") == ids(model, "\xe0 film") == [1, 4, 0, 0, 0, 0]
     assert ids(model, "[5,4,3,2,1,0]") == [5, 4, 3, 2, 1, 0]
-    assert "only its first 5 tokens" in run(model, "a " * 9).warnings[0]
+    with pytest.raises(MissingOptionError, match=r"9 tokens, and the model takes 5. To cut it short, add --truncate"):
+        run(model, "a " * 9)
+    assert ids(model, "a " * 9, truncate=True) == [1, 3, 3, 3, 3, 3]
     assert "means nothing" in run(model, "quel navet").warnings[0]
 
 
@@ -61,8 +64,9 @@ def test_a_pattern_that_could_run_for_ever_is_refused():
 
 
 def test_a_model_without_a_vocabulary_asks_for_one(tmp_path):
-    with pytest.raises(ValueError, match="add --vocabulary FILE"):
-        run(IDS, "a film")
+    for model, text in ((IDS, "a film"), (IDS, "wonderful"), (IDS, "any good?"), (mirror((1, 6)), "a film")):
+        with pytest.raises(MissingOptionError, match=r"add --vocabulary FILE.*add --tokenizer"):
+            run(model, text)
     saved = save(tmp_path / "words.txt", "\ufeff" + WORDS.replace("\n", "\r\n"))
     assert ids(IDS, "a film", vocabulary=saved) == [1, 3, 4, 0, 0, 0]
     with pytest.raises(ValueError, match="line 2 is not a word and its number"):
@@ -103,3 +107,9 @@ def test_a_string_input_takes_a_sentence_as_it_is():
     net = GraphBuilder()
     model = net.to_bytes(net.add(spec("string", 1, name="text")))
     assert predict(model, "A film, 2=3").outputs["text"].tolist() == [b"A film, 2=3"]
+
+
+def test_a_folder_of_texts_is_frames(tmp_path):
+    for number, text in enumerate(["a film", "wonderful"]):
+        save(tmp_path / f"{number}.txt", text)
+    assert [each.outputs["y"][0, 1] for each in run(splitting_at(" "), tmp_path).predictions] == [3, 5]

@@ -27,7 +27,7 @@ def in_units(fractions, picture):
 def joined(head, widths):
     """As Ultralytics' graphs end, and without metadata."""
     net = GraphBuilder()
-    net.add(spec("float32", *NCHW, name="picture"))
+    net.add(spec("uint8", *NCHW, name="picture"))
     parts = [net.add(np.float32(part)) for part in np.split(head, np.cumsum(widths)[:-1], axis=1)]
     return net.to_bytes(net.op("CONCATENATION", *parts, out=spec("float32", *head.shape, name="head"), axis=1))
 
@@ -77,10 +77,10 @@ def test_a_head_that_nothing_explains_gets_a_summary_and_its_choices(wide, colum
     assert predict(joined(head, [4, columns - 4]), wide).task == "yolov8"
 
 
-@pytest.mark.parametrize("score", [0.9, 40])
-def test_columns_that_are_not_scores_give_no_boxes(wide, score):
+@pytest.mark.parametrize(("score", "reason"), [(0.9, "hold something else"), (-40, "run from -40")])
+def test_columns_that_are_not_scores_give_no_boxes(wide, score, reason):
     result = run(giving(np.full((1, 9, CELLS), score)), wide)
-    assert result.predictions[0].task == "summary" and "hold something else" in result.warnings[0]
+    assert result.predictions[0].task == "summary" and reason in result.warnings[0]
 
 
 @pytest.mark.parametrize("picture", [NCHW, NHWC])

@@ -30,7 +30,7 @@ def described(net, results, files=None, **metadata):
 def giving(*arrays, picture=NHWC, type="float32", names=(), **metadata):
     """Takes a picture, and always answers these arrays."""
     net, results = GraphBuilder(), []
-    net.add(spec("float32", *picture, name="picture"))
+    net.add(spec("uint8", *picture, name="picture"))
     for position, array in enumerate(arrays):
         result = spec(type, *np.shape(array), name=names[position] if names else f"out{position}")
         results.append(net.op("NEG", np.asarray(np.negative(array), type), out=result))

@@ -38,7 +38,7 @@ def mirror(shape, type="float32", quantization=None, **metadata):
 
 def answering(values, picture=(1, 64, 64, 3), op="ABS", **metadata):
     """Takes a picture, and always answers `op` of these values."""
-    g = GraphBuilder(spec("float32", *picture, name="picture"))
+    g = GraphBuilder(spec("uint8", *picture, name="picture"))
     answer = g.op(op, np.float32(values), out=spec("float32", *np.shape(values), name="answer"))
     return _with_metadata(g.graph(answer), **metadata)
 

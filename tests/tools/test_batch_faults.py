@@ -56,7 +56,7 @@ def test_a_worker_that_is_killed_from_outside_costs_no_row(tmp_path):
 def test_a_pool_may_be_wider_than_windows_can_wait_on(tmp_path):
     with local_pool(Job(MODEL, Settings(), None), 62) as pool:
         assert pool.width() == 62
-        assert pool.submit(save(tmp_path / "x.json", "4"))().predictions[0]["found"][0]["values"] == [4]
+        assert pool.submit([save(tmp_path / "x.json", "4")])()[0].predictions[0]["found"][0]["values"] == [4]
 
 
 @pytest.mark.parametrize("source", ["in", os.path.join("in", "*.json"), os.path.join("in", "**")])

@@ -124,6 +124,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("text", "problem"),
     [
         ("1,0,0,0\n0,1,0,1\n", "cannot tell which column"),
+        ("0,1,2,3\n1,0,0,dog\n0,1,0,dog\n", "--skip-rows 1"),
         ("a,b,c,label\n1,x,0,0\n", "line 2, column 2 is 'x'"),
         ("a,b,c,label\n1,0,0,0\n1,0,0,\n1,0,0,0\n", "line 3 has 3 values"),
         ("a,b,label\n1,0,0\n", "each row has 2 values besides its class"),
@@ -157,10 +158,11 @@ def test_the_column_can_be_named(tmp_path):
     assert [evaluate(PETS, path, label_column=k, **ON_NUMPY).accuracy for k in "14"] == [1, 0.5]
 
 
-def test_a_bad_sample_is_listed_and_not_counted(tmp_path):
+def test_a_bad_sample_is_listed_and_counts_as_wrong(tmp_path):
     save(folders(tmp_path, ["tabby", "dog", "fish"]) / "dog" / "notes.txt", "walk at six")
     printed = cli("evaluate", save(tmp_path / ".m.tflite", PETS), tmp_path, "--backend", "reference")
-    assert (printed.status, "top-1 60.00%" in printed.out) == (3, True)
+    assert printed.status == 3
+    assert "top-1 50.00%, top-5 83.33%, on 6 samples (1 failed; top-1 60.00% on the others)" in printed.out
     assert ["#2", "fish", "2", "50.0%", "1", ".", "1"] in printed.words
     assert "1 of 6 samples did not run" in printed.err
     assert "notes.txt" in printed.err
@@ -190,3 +192,10 @@ def test_one_score_is_two_classes_and_a_sample_of_many_frames_gets_its_highest(t
     assert evaluate(detector, tmp_path / "d.npz", **ON_NUMPY).confusion == [[1, 0], [0, 1]]
     with pytest.raises(ValueError, match="or one from a LOGISTIC"):
         evaluate(running_total(), tmp_path / "d.npz")
+
+
+def test_a_row_of_an_array_whose_scores_are_nan_counts_as_wrong(tmp_path):
+    np.savez(tmp_path / "d.npz", x=np.float32([[1, 0, 0], [np.nan, 0, 0]]), y=[0, 0])
+    result = evaluate(PETS, tmp_path / "d.npz", **ON_NUMPY)
+    assert (result.accuracy, result.accuracy_without_failures, result.classes[0].recall) == (0.5, 1, 0.5)
+    assert [failure.sample for failure in result.failures] == ["d.npz[1]"]

@@ -72,7 +72,7 @@ def test_bench_makes_one_prediction_ten_warm_ups_and_ten_runs():
 
 def test_each_of_several_frames_has_a_heading(tmp_path):
     printed = cli("run", save(tmp_path / "m", mirror((1, 2))), save(tmp_path / "t.csv", "1,2\n3,4"))
-    assert [line[-2:] for line in printed.words] == [["frame", "1:"], ["1", "2"], ["frame", "2:"], ["3", "4"]]
+    assert [line[-1][-8:] for line in printed.words] == ["t.csv:1:", "2", "t.csv:2:", "4"]
 
 
 def test_arrays_are_saved_with_frames_stacked(tmp_path):
@@ -88,7 +88,7 @@ def test_arrays_are_saved_with_frames_stacked(tmp_path):
 
 
 def test_drawings_are_numbered_when_there_are_several_and_never_replace_an_input(tmp_path):
-    model = save(tmp_path / "m", answering(np.ones((1, 8, 8, 1)), op="LOGISTIC"))
+    model = save(tmp_path / "m", answering(np.ones((1, 32, 32, 1)), op="LOGISTIC"))
     save(tmp_path / "in.png", Image.new("RGB", (90, 60)))
     cli("run", model, "in.png", "-o", "one.png")
     cli("run", model, "in.png", "in.png", "-o", "two.png")
@@ -109,10 +109,14 @@ def test_labels_stay_text_in_the_terminal(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["run"], 2, "Missing argument"),
-        (["walk", DEMO], 2, "No such command"),
+        (["run"], 2, "required: MODEL"),
+        (["walk", DEMO], 2, "no command 'walk'"),
         (["run", DEMO, "--backend", "gpu"], 2, "'opencl'"),
         (["run", DEMO, "--mean", "a,b"], 2, "not a list of numbers"),
+        (["run", DEMO, "--top", "1.5"], 2, "'1.5' is not a whole number"),
+        (["run", DEMO, "--to", 1], 2, "unrecognized arguments: --to"),
+        (["run", DEMO, "--preset", "plain"], 2, "invalid choice"),
+        (["run", DEMO, "--max-tokens", -1], 2, "at least 0"),
         (["run", "nowhere.tflite"], 1, "cannot open nowhere.tflite"),
         (["run", STAR], 1, "star.png"),
         (["run", DEMO, "nowhere.png"], 1, "cannot open nowhere.png"),
@@ -147,5 +151,25 @@ def test_help_lists_the_commands_and_their_options():
 
 
 def test_the_functions_load_no_command_line_library():
-    program = "import sys, featherlite.commands; sys.exit(bool({'typer', 'rich', 'distributed'} & set(sys.modules)))"
+    program = "import sys, featherlite.commands; sys.exit(bool({'argparse', 'rich', 'distributed'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_options_may_come_anywhere_and_values_may_start_with_a_dash(tmp_path):
+    model = save(tmp_path / "m", mirror((1, 1)))
+    save(tmp_path / "--odd.csv", "7")
+    printed = cli("--top", 1, model, "-1.5", "--mean", "-1,-2", "2", "--", "--odd.csv", entry=run_model)
+    assert [line[-1] for line in printed.words[1::2]] == ["-1.5", "2", "7"]
+
+
+def test_a_table_is_run_without_importing_the_libraries_for_pictures_and_terminals(tmp_path):
+    arguments = [
+        "run",
+        save(tmp_path / "m", mirror((1, 1))),
+        save(tmp_path / "t.csv", "1\n2"),
+        "--backend",
+        "reference",
+    ]
+    check = "sys.exit(main(sys.argv[1:]) or ' '.join({'PIL', 'rich', 'sqlite3'} & set(sys.modules)) or 0)"
+    program = f"import sys; from featherlite.tools.cli import main; {check}"
+    assert subprocess.run([sys.executable, "-c", program, *arguments], check=False).returncode == 0

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """`featherlite`. Returns the exit status."""
-    from .app import COMMANDS, execute  # not at the top, since batch's worker processes import this module again
+    from .app import execute  # not at the top, because batch's worker processes import this module again
 
-    return execute("featherlite", COMMANDS, arguments)
+    return execute("featherlite", None, arguments)
 
 
 def run_model(arguments: Sequence[str] | None = None) -> int:
     """`run-model`, the short form of `featherlite run`."""
-    from .app import COMMANDS, execute
+    from .app import execute
 
-    return execute("run-model", {"run": COMMANDS["run"]}, arguments)
+    return execute("run-model", "run", arguments)

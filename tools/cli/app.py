@@ -1,66 +1,74 @@
-"""Puts the commands together, and turns every failure into one line and an exit status."""
+"""Chooses the command, and turns every failure into a message and an exit status."""
 
-import importlib.metadata
 import io
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
-import typer
-
+from ...models.settings import MissingOptionError
 from ..output.plain import explain
-from . import batch, bench, chat, compare, compile, devices, evaluate, inspect, run, serve
-from .terminal import remark
+from .parser import Exit, Parser, UsageError
+from .terminal import remark, say, table
 
-COMMANDS: Mapping[str, Callable[..., None]] = {
-    "run": run.command,
-    "chat": chat.command,
-    "serve": serve.command,
-    "inspect": inspect.command,
-    "bench": bench.command,
-    "compare": compare.command,
-    "batch": batch.command,
-    "evaluate": evaluate.command,
-    "compile": compile.command,
-    "devices": devices.command,
-}
-_HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+COMMANDS = ("run", "chat", "serve", "inspect", "bench", "compare", "batch", "evaluate", "compile", "devices")
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 
 
-def execute(program: str, commands: Mapping[str, Callable[..., None]], arguments: Sequence[str] | None) -> int:
+def execute(program: str, name: str | None, arguments: Sequence[str] | None) -> int:
+    """If `name` is None, the first argument names the command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding
-    app = typer.Typer(add_completion=False, context_settings=_HELP_OPTIONS)
-    for name, command in commands.items():
-        app.command(name, context_settings=_HELP_OPTIONS)(command)
-    if len(commands) > 1:
-        app.callback()(_overview)
-    given = list(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        # Left to find the arguments itself, Typer expands wildcards on Windows.
-        return int(typer.main.get_command(app)(arguments if given else ["--help"], program, standalone_mode=False) or 0)
-    except typer.TyperException as error:
-        subcommand = f" {given[0]}" if len(commands) > 1 and given[0] in commands else ""
-        remark("error", f"{error.format_message()} (see `{program}{subcommand} --help`)")
+        if name is None and words[0] in COMMANDS:
+            name, program, words = words[0], f"{program} {words[0]}", words[1:]
+        if name is None:
+            _without_a_command(words[0])
+        else:
+            command = _command(name)
+            command(**Parser(program, command).parse(words))
+        sys.stdout.flush()
+    except Exit as stop:
+        return stop.status
+    except SystemExit as stop:  # argparse has printed the help
+        return int(stop.code or 0)
+    except UsageError as error:
+        remark("error", f"{error} (see `{program} --help`)")
         return _MISUSED
-    except (typer.Abort, KeyboardInterrupt):
+    except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
     except Exception as error:
         if os.environ.get("FEATHERLITE_TRACEBACK"):
             raise
-        remark("error", explain(error))
-        return _FAILED
+        is_question = isinstance(error, MissingOptionError)
+        for line in str(error).split("\n") if is_question else [explain(error)]:
+            remark("" if line.startswith("  ") else "error", line)
+        return _MISUSED if is_question else _FAILED
+    return 0
 
 
-def _print_version(is_wanted: bool) -> None:
-    if is_wanted:
-        print(f"featherlite {importlib.metadata.version('featherlite')}")
-        raise typer.Exit
+def _command(name: str) -> Callable[..., None]:
+    """Only the command that is used is imported, so that it starts sooner."""
+    command: Callable[..., None] = import_module(f"{__package__}.{name}").command
+    return command
 
 
-def _overview(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Run .tflite models on your own files, and see inside them."""
+def _without_a_command(word: str) -> None:
+    if word == "--version":
+        from importlib.metadata import version
+
+        say(f"featherlite {version('featherlite')}")
+    elif word in ("-h", "--help"):
+        print(
+            "usage: featherlite COMMAND [OPTIONS] ...\n\nRun .tflite models on your own files, and see inside them.\n"
+        )
+        table([("", name, (_command(name).__doc__ or "").partition("\n")[0]) for name in COMMANDS], "<<<")
+        print(
+            "\n`featherlite COMMAND --help` lists a command's options, and `featherlite --version` prints the version."
+        )
+    else:
+        raise UsageError(f"there is no command {word!r}; choose from {', '.join(COMMANDS)}")

@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
-
 from ..commands.batch import batch
 from ..jobs.job import MAX_FILE_MIB
 from .options import AsJson, Model, with_settings
+from .parser import Argument, Exit, Option
 from .terminal import counted, progress_bar, remark, say, show_json, show_notes
 
 _SOME_FAILED = 3  # the exit status

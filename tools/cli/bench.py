@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from typer import Option
-
 from ..commands.bench import Benchmark, bench
 from ..profiling.language import LanguageBench
 from ..profiling.node_times import NodeTime
 from ..profiling.timing import Latency
 from .options import AsJson, Inputs, Model, with_settings
+from .parser import Option
 from .terminal import counted, milliseconds, progress_bar, say, show_json, show_notes, size, table
 
 _SLOWEST_SHOWN = 5

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
-
 from ...models.files import File, naming
 from ..output.plain import explain
 from .generating import Generation, reply_to, with_generation
 from .options import with_engine_settings
+from .parser import Argument
 from .terminal import counted, remark
 
 if TYPE_CHECKING:

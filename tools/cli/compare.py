@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from typer import Exit, Option
-
 from ..commands.compare import Comparison, Difference, compare
 from ..comparing.layer_losses import LayerLoss
 from .options import AsJson, Inputs, Model, with_settings
+from .parser import Exit, Option
 from .terminal import progress_bar, say, show_json, show_notes, table
 
 _DIVERGING_SHOWN = 10

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from typer import Option
-
 from ..commands.compile import compile
 from .options import AsJson, Inputs, Model, with_rounding_and_inputs
+from .parser import Option
 from .terminal import remark, say, show_json, show_notes, table
 
 

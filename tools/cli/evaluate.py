@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
-
 from ...models.tasks.answers import Class
 from ..commands.evaluate import Evaluation, Other, evaluate
 from .options import AsJson, Model, with_settings
+from .parser import Argument, Exit, Option
 from .terminal import counted, progress_bar, remark, say, show_json, show_notes, table
 
 _SOME_FAILED = 3  # the exit status
@@ -30,14 +29,16 @@ def command(
     label_column: Annotated[
         str | None, Option(metavar="NAME", help="A table's column of classes, by its heading or its number from 1.")
     ] = None,
-    workers: Annotated[int | None, Option(help="How many processes to use. Default: up to one for each core.")] = None,
+    workers: Annotated[
+        int | None, Option(help="How many processes or threads to use. Default: up to one for each core.")
+    ] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Measure how often a classifier is right, and show where it goes wrong.
 
-    A sample that cannot be run is listed and not counted, and makes the exit status 3.
+    A sample that cannot be run is listed, counts as wrong, and makes the exit status 3.
     """
     with progress_bar("evaluating") as progress:
         result = evaluate(
@@ -60,9 +61,10 @@ def command(
 
 
 def _show(result: Evaluation) -> None:
-    say(
-        f"top-1 {result.accuracy:.2%}, top-5 {result.top5_accuracy:.2%}, on {counted(result.samples, 'sample')}", "bold"
-    )
+    headline = f"top-1 {result.accuracy:.2%}, top-5 {result.top5_accuracy:.2%}, on {counted(result.samples, 'sample')}"
+    if failed := len(result.failures):
+        headline += f" ({failed} failed; top-1 {result.accuracy_without_failures:.2%} on the others)"
+    say(headline, "bold")
     say()
     _show_classes(result)
     if result.mistakes:

@@ -3,18 +3,17 @@
 from collections import defaultdict
 from typing import Annotated, Any, Literal
 
-from typer import Exit, Option
-
 from ..commands.inspect import Inspection, PortReport, inspect
 from ..commands.inspect_language import LanguageReport
 from .micro import show_micro
 from .options import AsJson, Inputs, Model, with_settings
+from .parser import Exit, Option
 from .terminal import amount, remark, say, show_json, show_notes, size, table
 
 _NOT_FOR_MICRO = 3  # the exit status
 
 
-@with_settings()
+@with_settings(decoding=True)
 def command(
     model: Model,
     inputs: Inputs = None,
@@ -58,6 +57,10 @@ def _show(report: Inspection, html: str | None) -> None:
         ports = [row for row in ports if row[1] not in report.language.state]
     table(ports, "<<<<")
     say()
+    if not report.language:
+        items = [(k.subject, k.name, k.value or "unknown", k.source or "", k.reason) for k in report.description]
+        table(items, "<<<<<", header=("how run reads it", "", "", "source", ""))
+        say()
     ops = [
         (
             op.op,
@@ -77,9 +80,7 @@ def _show(report: Inspection, html: str | None) -> None:
 
 def _facts(report: Inspection) -> list[tuple[str, str]]:
     state = ["stateful: one run affects the next"] * report.stateful
-    state += [
-        f"input {name!r} looks like state, from output {source!r}" for name, source in report.state_inputs.items()
-    ]
+    state += [f"input {name!r} is state, from output {source!r}" for name, source in report.state_inputs.items()]
     signatures = [
         f"{key}({', '.join(names['inputs'])}) -> {', '.join(names['outputs'])}"
         for key, names in report.signatures.items()

@@ -1,14 +1,14 @@
 """The arguments and options that several commands share."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Annotated, Any, TypeVar, get_args
 
-from typer import Argument, BadParameter, Option
-
 from ...delegates import BACKENDS, is_backend
 from ...kernels import Rounding
 from ...models.settings import Preset, Resize, Settings, TaskName
+from .parser import Argument, Option
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -18,7 +18,6 @@ Inputs = Annotated[
     Argument(
         metavar="INPUT",
         help="Pictures, videos, sounds, tables, arrays or a folder; NAME=FILE picks an input. Default: random data.",
-        show_default=False,
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
@@ -29,25 +28,25 @@ def _list_of(kind: Callable[[str], float], example: str) -> dict[str, Any]:
         try:
             return [kind(part) for part in text.strip("[]()").replace("x", ",").split(",")]
         except ValueError:
-            raise BadParameter(f"{text!r} is not a list of numbers such as {example}.") from None
+            raise ArgumentTypeError(f"{text!r} is not a list of numbers such as {example}.") from None
 
     return {"parser": parse, "metavar": "N,N,..."}
 
 
 TokenIds = Annotated[
     object,
-    Option("--tokens", help="A prompt of token ids.", rich_help_panel="Generating text", **_list_of(int, "1,504,87")),
+    Option("--tokens", help="A prompt of token ids.", group="Generating text", **_list_of(int, "1,504,87")),
 ]
 
 
 def _backend(name: str) -> str:
     if not is_backend(name):
-        raise BadParameter(f"{name!r} is not one of {', '.join(map(repr, BACKENDS))}, or 'opencl:' and a device.")
+        raise ArgumentTypeError(f"{name!r} is not one of {', '.join(map(repr, BACKENDS))}, or 'opencl:' and a device.")
     return name
 
 
 OptionTable = dict[str, dict[str, tuple[Any, str, dict[str, Any]]]]
-"""By panel and name: each option's type, its help, and more arguments for Typer."""
+"""By group and name: each option's type, its help, and more arguments for `Option`."""
 _OPTIONS: OptionTable = {
     "Running": {
         "backend": (
@@ -70,9 +69,10 @@ _OPTIONS: OptionTable = {
         "mean": (object, "Subtracted from pixels of 0..255: one value, or one a channel.", _list_of(float, "127.5")),
         "std": (object, "Pixels are then divided by this.", _list_of(float, "58.4,57.1,57.4")),
         "resize": (Resize | None, "How a picture is fitted. Default: what is usual for the task.", {}),
+        "white_level": (float | None, "The value of white in a 16-bit or float picture, such as 4095.", {}),
         "sample_rate": (
             int | None,
-            "The rate that the model hears at. Default: its metadata, or 16000.",
+            "The sample rate that the model was trained at. Default: its metadata.",
             {"metavar": "HZ"},
         ),
         "features": (
@@ -80,7 +80,7 @@ _OPTIONS: OptionTable = {
             "A model that turns each window of a sound into a row of features for this one.",
             {"metavar": "PREPROCESSOR"},
         ),
-        "hop": (float | None, "How far the preprocessor's window moves each time. Default: 20.", {"metavar": "MS"}),
+        "hop": (float | None, "How far the preprocessor's window moves each time.", {"metavar": "MS"}),
         "shape": (
             object,
             "A raw file's shape, or the height and width for a model that takes any.",
@@ -89,23 +89,39 @@ _OPTIONS: OptionTable = {
         "dtype": (str | None, "The type of a raw file's or a table's values, such as float32.", {"metavar": "TYPE"}),
         "skip_rows": (int | None, "Lines above a table's data. Default: those with no number.", {"metavar": "N"}),
         "vocabulary": (str | None, "A text model's words, if they are not in its metadata.", {"metavar": "FILE"}),
+        "truncate": (bool, "Leave out the end of a text that is longer than the model takes.", {}),
+        "state": (
+            list[str] | None,
+            "An input that starts at zero, and then takes this output of the frame before. Repeat it for more.",
+            {"metavar": "INPUT=OUTPUT"},
+        ),
+        "ignore_metadata": (bool, "Run as if the model had no metadata and no packed files.", {}),
     },
     "Reading outputs": {
         "labels": (str | None, "Class names, as text, CSV, JSON or YAML. Default: the model's.", {"metavar": "FILE"}),
         "task": (
             TaskName | None,
-            f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: judged from the model.",
+            f"What the outputs mean: {', '.join(get_args(TaskName))}. Default: what the model shows.",
             {"metavar": "NAME"},
         ),
         "top": (int, "How many classes to list.", {}),
-        "threshold": (float | None, "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's.", {}),
+        "threshold": (
+            float | None,
+            "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's and centroids.",
+            {},
+        ),
+        "output_preset": (
+            Preset | None,
+            "The range of a picture that the model makes. Default: the input's.",
+            {"metavar": "NAME"},
+        ),
         "reset": (bool, "Clear the model's state before each frame.", {}),
     },
 }
 
 
 def with_settings(decoding: bool = False) -> Callable[[_Command], _Command]:
-    table = {panel: options for panel, options in _OPTIONS.items() if decoding or panel != "Reading outputs"}
+    table = {group: options for group, options in _OPTIONS.items() if decoding or group != "Reading outputs"}
     return with_options(table, defaults=Settings)
 
 
@@ -120,22 +136,21 @@ def with_rounding_and_inputs(command: _Command) -> _Command:
 
 
 def with_options(table: OptionTable, defaults: type) -> Callable[[_Command], _Command]:
-    """Shows Typer fields of the dataclass `defaults` as options, in place of a command's `**settings`."""
+    """Offers fields of the dataclass `defaults` as options, in place of a command's `**settings`."""
     shared = [
         Parameter(
             name,
             Parameter.KEYWORD_ONLY,
             default=getattr(defaults, name),
-            annotation=Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel, **more)],
+            annotation=Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text, group=group, **more)],
         )
-        for panel, options in table.items()
+        for group, options in table.items()
         for name, (kind, text, more) in options.items()
     ]
 
     def extend(command: _Command) -> _Command:
         own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "settings"]
         vars(command)["__signature__"] = signature(command).replace(parameters=[*own, *shared])
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
         return command
 
     return extend

@@ -1,21 +1,27 @@
 """`featherlite run`, and `run-model`."""
 
+import json
+import shutil
 import sys
+from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, cast
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, Any, cast
 
-from typer import Option
-
-from ...models.predictor import Prediction
+from ...models.predictor import Answers
+from ...models.settings import Settings
 from ...schema.bundles.language import is_bundle
-from ..commands.run import QuickBench, run
-from ..output.plain import plain
-from ..output.video_writer import SUFFIXES as VIDEOS
-from .findings import tabulate
+from ..commands.run import QuickBench, Run, run_in_blocks
+from ..output.plain import to_json
+from ..output.saving import ARRAYS, VIDEOS
+from .findings import Printer
 from .generating import Generation, with_generation
 from .options import AsJson, Inputs, Model, TokenIds, with_settings
-from .prompt import answer_prompt
-from .terminal import counted, milliseconds, progress_bar, remark, say, show_json, show_notes, table
+from .parser import Option
+from .terminal import counted, milliseconds, progress_bar, remark, say, show_notes, table
+
+_MOST_PRINTED_OF_SAVED = 100  # frames
+_MOST_JSON_IN_MEMORY = 1 << 22
 
 
 @with_generation
@@ -29,14 +35,14 @@ def command(
     ] = None,
     bench: Annotated[bool, Option("--bench", help="Also print the load time, and the mean of 10 warm runs.")] = False,
     as_json: AsJson = False,
-    raw: Annotated[bool, Option("--raw", help="Skip the chat template.", rich_help_panel="Generating text")] = False,
+    raw: Annotated[bool, Option("--raw", help="Skip the chat template.", group="Generating text")] = False,
     token_ids: TokenIds = None,
     logprobs: Annotated[
         int | None,
         Option(
             metavar="K",
             help="With --json, give each token's log probability and its K likeliest alternatives.",
-            rich_help_panel="Generating text",
+            group="Generating text",
         ),
     ] = None,
     **settings: Any,
@@ -48,63 +54,59 @@ def command(
     generation = Generation.taken_from(settings)
     is_generating = generation != Generation() or raw or token_ids or logprobs is not None
     if is_generating or (settings["signature"] is None and is_bundle(model)):
+        from .prompt import answer_prompt
+
         flags: dict[str, Any] = {"raw": raw, "logprobs": logprobs, "bench": bench, "as_json": as_json, "output": output}
         answer_prompt(model, inputs or (), cast(list[int] | None, token_ids), generation, **flags, **settings)
         return
-    rows: list[object] = []
-    printer = _Printer()
-    each = (lambda prediction: rows.append(plain(prediction))) if as_json else printer.add
-    # A terminal shows the answers or the progress bar, as the one would scroll the other away.
-    shows_answers = sys.stdout.isatty() and not as_json
-    if shows_answers and output and output.lower().endswith(VIDEOS):
-        shows_answers, each = False, lambda prediction: None
+    job = model, inputs or (), Settings(**settings)
+    if as_json:
+        # The answers wait in a file, so that a run that fails prints no JSON and a long one takes little memory.
+        with SpooledTemporaryFile(_MOST_JSON_IN_MEMORY, "w+") as rows:
+            with progress_bar("frames") as progress:
+                result = run_in_blocks(*job, lambda answers: _write_json(answers, rows), output, bench, progress)
+            _show_json(result, rows)
+        return
+    # A terminal shows either the answers or the progress bar, because the one would scroll the other away.
+    name, is_terminal = (output or "").lower(), sys.stdout.isatty()
+    if is_terminal and name.endswith(VIDEOS):
+        printer = Printer(most=0)
+    else:
+        printer = Printer(_MOST_PRINTED_OF_SAVED) if name.endswith(ARRAYS) else Printer()
     try:
-        with progress_bar("frames", is_wanted=not shows_answers) as progress:
-            result = run(model, *inputs or (), output=output, bench=bench, each=each, progress=progress, **settings)
+        with progress_bar("frames", is_wanted=not is_terminal or not printer.most) as progress:
+            result = run_in_blocks(*job, lambda answers: printer.add(answers, bool(output)), output, bench, progress)
     finally:
         printer.flush()
-    if as_json:
-        show_json(plain(replace(result, predictions=[])) | {"predictions": rows})
-        return
+    if printer.count > printer.most > 0:
+        say(f"and {counted(printer.count - printer.most, 'more frame')}, in {output}")
     if result.bench:
         _show_bench(result.bench)
     show_notes(result)
     for path in result.written:
         remark("wrote", path)
-    if printer.could_draw and not output:
-        remark("hint", "add --output result.png to see this drawn")
+    if printer.hint:
+        remark("hint", printer.hint)
 
 
-class _Printer:
-    """Holds back the first prediction, as only one of several needs its source for a heading."""
+def _write_json(answers: Answers, rows: IO[str]) -> None:
+    """Each prediction takes one line."""
+    encode, lines = json.JSONEncoder(allow_nan=False, default=vars).encode, []
+    for prediction in answers.predictions():
+        line = None
+        with suppress(ValueError):  # it holds NaN or infinity, which the slower way writes as null
+            line = encode({"source": prediction.source, "task": prediction.task, "found": prediction.found})
+        lines.append(f",\n    {line or to_json(prediction)}")
+    rows.write("".join(lines))
 
-    def __init__(self) -> None:
-        self._count = 0
-        self._first: Prediction | None = None
-        self.could_draw = False
 
-    def add(self, prediction: Prediction) -> None:
-        self._count += 1
-        self.could_draw |= prediction._task.is_worth_drawing and prediction._view is not None
-        self.flush()
-        if self._count == 1:
-            self._first = prediction
-        else:
-            self._show(prediction)
-
-    def flush(self) -> None:
-        if self._first:
-            self._show(self._first)
-        self._first = None
-
-    def _show(self, prediction: Prediction) -> None:
-        if self._count > 1:
-            say(f"{prediction.source}:", "bold")
-        if prediction.found:
-            rows, align = tabulate(prediction.found)
-            table([("", *row) if self._count > 1 else row for row in rows], "<" * (self._count > 1) + align)
-        else:
-            say("  " * (self._count > 1) + f"nothing scores {prediction._task.threshold:g} or more (--threshold)")
+def _show_json(result: Run, rows: IO[str]) -> None:
+    start, _, end = to_json(replace(result, predictions=[]), indent=2).partition("[]")
+    rows.seek(0)
+    rows.read(1)  # the first comma
+    sys.stdout.write(f"{start}[")
+    shutil.copyfileobj(rows, sys.stdout)
+    print(f"\n  ]{end}")
 
 
 def _show_bench(bench: QuickBench) -> None:

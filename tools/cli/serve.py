@@ -7,13 +7,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
 from ...schema import ModelError
 from ...schema.bundles.language import is_bundle
 from ..serving.settings import KEY_VARIABLE, ServerSettings
 from .generating import engine_arguments
 from .options import OptionTable, with_engine_settings, with_options
+from .parser import Argument, Option
 from .terminal import remark, spinner
 
 if TYPE_CHECKING:

@@ -1,29 +1,23 @@
 """`batch`: lists the files, leaves out those whose row is up to date, and writes a row for each of the others."""
 
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ...models.files import File
 from ...models.predictor import Predictor
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
 from ...system.cores import usable_cores
-from ..jobs.job import MAX_FILE_MIB, Job, Outcome, sha256_of_file
-from ..jobs.pools import Pending, Pool, cluster_pool, local_pool
+from ..jobs.job import MAX_FILE_MIB, Job, check_workers, sha256_of_file, typical_feed
+from ..jobs.pools import cluster_pool, gather_notes, in_order, local_pool
 from ..jobs.results import ANSWERS_VERSION, Results, Row
 from ..jobs.worklist import Worklist, find_files
 from ..output.saving import check_destination
 from ..profiling.timing import Progress
-
-_FILES_IN_FLIGHT = 4  # for each worker, so that none waits while a row is written
-_FILES_BETWEEN_RECOUNTS = 64
-_MOST_NOTES = 20  # some notes quote a file's size or rate, so every file could add one
 
 
 @dataclass(frozen=True)
@@ -60,13 +54,15 @@ def batch(
     session = Session(model, Settings(**settings))
     if not any(-1 in port.signature[1:] for port in session.inputs):
         session.allocate()  # a model that cannot run is one error, and not one for each file
-    job = replace(Job.of(Predictor(session)), max_file_mib=max_file_mib)
+    job = replace(Job.of(predictor := Predictor(session)), max_file_mib=max_file_mib)
     ours: list[object] = [model, session.settings.labels, session.settings.vocabulary, session.settings.features]
     check_destination(output, ours)
     results = Results(Path(output), job)
     with closing(Worklist()) as todo, ExitStack() as opened:
         todo.add(_list_files(sources, results, ours=[output, *ours]))
         files = len(todo)
+        if feed := typical_feed(predictor, (path for _, path in todo)):
+            feed.description.require(feed.kinds)
         opened.enter_context(results.locked())
         errors, migrated = _resume(results, todo, session.notes)
         resumed = files - len(todo)
@@ -127,27 +123,3 @@ def _list_files(sources: Sequence[FilePath], results: Results, ours: list[object
         for path in chain([first], paths):
             if (name := results.name_of(path)) not in passed_over:
                 yield name, results.stored_name(name), path
-
-
-def check_workers(workers: int | None, cluster: str | None) -> None:
-    if workers is not None and (workers < 1 or cluster):
-        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
-
-
-def in_order(pool: Pool, todo: Iterable[tuple[str, File | str]]) -> Iterator[tuple[str, Outcome]]:
-    """Runs the files, and yields their outcomes in the order of `todo`."""
-    waiting: deque[tuple[str, Pending]] = deque()
-    for count, (name, path) in enumerate(todo):
-        if count % _FILES_BETWEEN_RECOUNTS == 0:
-            most = _FILES_IN_FLIGHT * max(1, pool.width())
-        waiting.append((name, pool.submit(path)))
-        while len(waiting) > most:
-            oldest, wait = waiting.popleft()
-            yield oldest, wait()
-    yield from ((name, wait()) for name, wait in waiting)
-
-
-def gather_notes(notes: Notes, more: Notes) -> None:
-    for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
-        if len(kept) < _MOST_NOTES:
-            kept |= new

@@ -67,7 +67,7 @@ def bench(
         return _bench_language_model(model, chosen, prompt, runs, warmups, progress)
     if prompt is not None:
         raise ValueError("--prompt is for a language model, without inputs or --signature")
-    values = Predictor(session).first_values(inputs)
+    values = Predictor(session, preset="unit").first_values(inputs)  # the time does not depend on the scaling
     session.feed(values)
     latency = measure(session.invoke, runs, warmups, progress)
     nodes, called_nodes = time_nodes(session, min(runs, _MOST_PROFILED_RUNS))

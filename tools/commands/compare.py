@@ -14,7 +14,7 @@ from ...kernels import Node, Rounding, Tensor
 from ...kernels.arithmetic.linear import HybridArithmetic
 from ...models.files import File, naming
 from ...models.inputs import Input
-from ...models.inputs.arrays import read_numpy
+from ...models.inputs.arrays import named_arrays
 from ...models.predictor import Predictor
 from ...models.session import Session, real_values
 from ...models.settings import FilePath, Settings
@@ -160,12 +160,12 @@ def _external_values(session: Session, values: list[Array], other: str) -> dict[
         return {tensors[k]: (tensors[k], array) for k, array in litert_tensors(session, values, other).items()}
     file = File.read(other)
     with naming(other):
-        saved = read_numpy(file)
+        saved = {name: values.whole() for name, values in named_arrays(file, ".npz").items() if name}
     known = (
         {str(t.index): t for t in tensors} | {t.name: t for t in tensors} | {p.name: p.tensor for p in session.outputs}
     )
     found = {}
-    for name, array in saved.items() if isinstance(saved, dict) else ():
+    for name, array in saved.items():
         if name in known and array.size == known[name].size and array.dtype.kind in "biufc":
             found[known[name]] = known[name], array
         else:

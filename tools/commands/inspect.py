@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...interpreter import unsupported_by_signature, unsupported_ops
+from ...models.description import Description, describe
 from ...models.inputs import Input
-from ...models.inputs.matching import find_input, likely_state
+from ...models.inputs.sources import find_port
 from ...models.language.layout import can_generate_alone, decode_signature, is_language_model
 from ...models.predictor import Predictor
 from ...models.session import Port, Session
@@ -25,6 +26,7 @@ from ..output.saving import check_destination
 from ..page import Run, render_page
 from ..profiling.costs import multiply_adds
 from ..profiling.language import step_for_prompt
+from .inspect_description import Item, list_items
 from .inspect_language import LanguageReport, describe_language_model
 
 
@@ -73,6 +75,7 @@ class Inspection:
     unsupported_by_signature: dict[str, list[str]] = field(default_factory=dict)  # empty for one that can run
     micro: MicroFit | None = None  # for the target "micro"
     written: list[str] = field(default_factory=list)  # the C source and its header
+    description: list[Item] = field(default_factory=list)  # how `run` reads the inputs and the outputs
 
 
 def inspect(
@@ -109,7 +112,9 @@ def inspect(
     is_step = bool(html and (prompt or (can_generate and not inputs and settings.get("signature") is None)))
     if is_step and not bundle:
         session = Session(model, _settings(LanguageBundle(session.model), settings))
-    language = _language(session, bundle)
+    language, description = _language(session, bundle), describe(session)
+    for damage in description.damage:
+        session.notes.warn(damage.problem)
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")
@@ -125,7 +130,7 @@ def inspect(
         run, problem = None, explain(error)
     if html is not None:
         title = "model" if isinstance(model, bytes) else Path(model).name
-        page = render_page(title, replace(_describe(session, problem), language=language), session, run)
+        page = render_page(title, replace(_describe(session, description, problem), language=language), session, run)
         Path(html).write_text(page, encoding="utf-8")
     elif not problem and (late := session.executor.plans[-1].prepared.dynamic):
         session.notes.assume(
@@ -136,7 +141,7 @@ def inspect(
     if fit:
         _note_limits_of_micro(session)
     written = write_sources(output, session, fit, inputs) if fit and output is not None else []
-    report = replace(_describe(session, problem), language=language, micro=fit, written=written)
+    report = replace(_describe(session, description, problem), language=language, micro=fit, written=written)
     if bundle:
         report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
     return report
@@ -154,7 +159,7 @@ def _language(session: Session, bundle: LanguageBundle | None) -> LanguageReport
 def _prompt(inputs: Sequence[Input], session: Session) -> str | list[int] | None:
     """Words or token ids for a language model, unless they name files or the signature's own inputs."""
     words = [given for given in inputs if isinstance(given, str) and not os.path.isfile(given)]
-    is_named = any("=" in word and find_input(word.partition("=")[0], session.inputs) for word in words)
+    is_named = any("=" in word and find_port(word.partition("=")[0], session.inputs) for word in words)
     if not words or len(words) < len(inputs) or is_named or not is_language_model(session.model):
         return None
     text = " ".join(words)
@@ -162,8 +167,8 @@ def _prompt(inputs: Sequence[Input], session: Session) -> str | list[int] | None
 
 
 def _first_run(session: Session, inputs: Sequence[Input]) -> Run:
-    frames, values = Predictor(session).first_frames(inputs)
-    real = {port.tensor.index: frame.real for port, frame in frames.by_port.items()}
+    blocks, values = Predictor(session).first_frame(inputs)
+    real = {port.tensor.index: block.first_real() for port, block in blocks.items() if block.first_real}
     return Run(session, session.invoke, values, is_random=not inputs, real=real)
 
 
@@ -203,10 +208,9 @@ def _settings(bundle: LanguageBundle | None, given: dict[str, Any]) -> Settings:
     return replace(settings, signature=decode.key) if decode else settings
 
 
-def _describe(session: Session, problem: str | None) -> Inspection:
+def _describe(session: Session, description: Description, problem: str | None) -> Inspection:
     model, ops = session.model, _count_ops(session)
     texts = {name: getattr(session.metadata, name) for name in ("name", "description", "version", "author", "license")}
-    state = likely_state(session.inputs, session.outputs)
     return Inspection(
         file_bytes=len(model.content or b""),
         weight_bytes=weight_bytes(model),
@@ -219,7 +223,7 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         inputs=_describe_ports(session.inputs),
         outputs=_describe_ports(session.outputs),
         stateful=session.is_stateful,
-        state_inputs={port.name: output.name for port, output in state.items()},
+        state_inputs={port.name: output.name for port, output in description.state.items()},
         metadata={name: text for name, text in (texts | {"converter": model.description}).items() if text},
         packed_files=packed_names(model),
         ops=ops,
@@ -229,6 +233,7 @@ def _describe(session: Session, problem: str | None) -> Inspection:
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
         unsupported_by_signature=unsupported_by_signature(model, session.settings.registry),
+        description=list(list_items(description)),
     )
 
 

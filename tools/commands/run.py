@@ -1,19 +1,18 @@
 """`run`: from a user's files to answers."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...models.inputs import Input
-from ...models.language.layout import is_language_model
-from ...models.predictor import Prediction, Predictor
+from ...models.inputs.feed import Progress
+from ...models.predictor import Answers, Prediction, Predictor
 from ...models.session import Session, real_values
 from ...models.settings import FilePath, Settings
 from ...models.tasks.summary import summarize
 from ..output.saving import Saver
-from ..profiling.timing import Progress, measure
+from .preset_trials import agreed_answers, presets_to_try
 
 _WARMUPS = _RUNS = 10
 
@@ -50,42 +49,65 @@ def run(
 ) -> Run:
     """Runs a model on files or arrays, and decodes its outputs.
 
-    `output` saves a drawing, a video or the arrays. `bench` also times the model. If `each` is given, predictions go to
-    it as they come and are not kept, so a long stream takes constant memory. `progress` is told of the frames read.
+    `output` saves a drawing, a video or the arrays. `bench` also times the model. If `each` is given, it gets the
+    predictions as they come and they are not kept, so a long input takes constant memory. `progress` is called with
+    the number of frames that have been read, and about how many there are.
     """
-    session = Session(model, Settings(**settings))
-    if is_language_model(session.model):
-        _refuse_prompts(inputs)
-    session.progress = progress or session.progress
-    sources = [
-        model,
-        *(item for given in inputs for item in (given.values() if isinstance(given, Mapping) else [given])),
-    ]
-    saver = None if output is None else Saver(output, len(session.outputs), sources)
     predictions: list[Prediction] = []
-    with closing(saver) if saver else nullcontext():
-        for prediction in Predictor(session).predict(inputs):
+
+    def take(answers: Answers) -> None:
+        for prediction in answers.predictions():
             (each or predictions.append)(prediction)
-            if saver:
-                saver.add(prediction)
-    written = saver.finish() if saver else []
+
+    return replace(
+        run_in_blocks(model, inputs, Settings(**settings), take, output, bench, progress), predictions=predictions
+    )
+
+
+def run_in_blocks(
+    model: FilePath | bytes,
+    inputs: Sequence[Input],
+    settings: Settings,
+    take: Callable[[Answers], None],
+    output: FilePath | None = None,
+    bench: bool = False,
+    progress: Progress | None = None,
+) -> Run:
+    """As `run`, but `take` gets the answers a block at a time, and decodes only those that it needs."""
+    session = Session(model, settings)
+    given = [item for each in inputs for item in (each.values() if isinstance(each, Mapping) else [each])]
+    saver = None if output is None else Saver(output, len(session.outputs), [model, *given])
+    with closing(saver) if saver else nullcontext():
+        for block in _answers(Predictor(session), inputs, progress, needs_scores=bool(saver and not saver.draws)):
+            for answers in (block[k : k + 1] for k in range(len(block))) if saver and saver.draws else [block]:
+                take(answers)
+                if saver:
+                    saver.add(answers)
+        written = saver.finish() if saver else []
     timing = _quick_bench(session) if bench else None
-    return Run(predictions, timing, written, list(session.notes.assumed), list(session.notes.warnings))
+    return Run([], timing, written, list(session.notes.assumed), list(session.notes.warnings))
 
 
-def _refuse_prompts(inputs: Sequence[Input]) -> None:
-    for given in inputs:
-        if isinstance(given, str) and not any(map(os.path.exists, (given, given.partition("=")[2]))):
-            raise ValueError(
-                f"there is no file {given!r}. If that is a prompt for this language model, add --tokenizer with its "
-                "tokenizer's file or folder; from Python, use featherlite.LanguageModel."
-            )
+def _answers(
+    predictor: Predictor, inputs: Sequence[Input], progress: Progress | None, needs_scores: bool
+) -> Iterator[Answers]:
+    """A classifier whose pixel scaling is unknown can still answer, if every preset gives the same class."""
+    feed = predictor.feed(inputs)
+    if feed.description.task.value.name == "classes" and not needs_scores and (presets := presets_to_try(feed)):
+        return agreed_answers(predictor, inputs, presets, progress)
+    return predictor.answers(feed, progress)
 
 
 def _quick_bench(session: Session) -> QuickBench:
-    """On the last frame, which the inputs still hold."""
-    summaries = [summarize(port, real_values(port.tensor, port.tensor.array)) for port in session.outputs[:1]]
-    largest, position = (summaries[0].max, summaries[0].argmax) if summaries else (None, None)
+    """Times the model on the last frame."""
+    from ..profiling.timing import measure
+
+    inputs, outputs = session.last_frame
+    first = (
+        summarize(session.outputs[0], real_values(session.outputs[0].tensor, outputs[0])[None])[0] if outputs else None
+    )
+    largest, position = (first.max, first.argmax) if first else (None, None)
+    session.feed(inputs)
     mean_ms = measure(session.invoke, _RUNS, _WARMUPS).mean_ms
     backends = sorted(set(session.backends().values()))
     return QuickBench(largest, position, session.load_ms, mean_ms, _RUNS, _WARMUPS, session.settings.threads, backends)

@@ -75,9 +75,9 @@ def rank_layers(left: Session, right: Session, inputs: Sequence[Input], progress
 
     sums = {tensor: _ErrorSums(tensor) for tensor in layers}
     leader, follower = leader_first(left, right)
-    feed, count = Predictor(leader).feed(inputs), 0
-    for count, frames in enumerate(feed, 1):
-        given = {leader: feed.values(frames)}
+    count = 0
+    for count, (_, frame) in enumerate(Predictor(leader).frames(inputs), 1):
+        given = {leader: frame}
         given[follower] = converted_for(follower, leader, given[leader])
         exact.run(given[exact])
         now = {tensor: exact.executor.tensors[tensor.index] for tensor in known}  # a new shape brings new tensors

@@ -1,17 +1,15 @@
 """Two conversions of one network, such as a float model and its quantized form."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ...kernels import Node, Tensor
-from ...models.inputs import Frame, Input
-from ...models.inputs.fitting import to_stored
-from ...models.inputs.reading import Reader
+from ...models.inputs import Input
+from ...models.inputs.feed import Blocks
+from ...models.inputs.fitting import converted
 from ...models.predictor import Predictor
-from ...models.session import Port, Session, real_values
+from ...models.session import Session
 from ...schema import Array
 
 ROUNDING_NOISE = 1e-5  # the most that rounding leaves in a tensor that should be zero
@@ -41,25 +39,15 @@ def run_pair(left: Session, right: Session, inputs: Sequence[Input]) -> dict[Ses
 
 
 def converted_for(follower: Session, leader: Session, values: Sequence[Array]) -> list[Array]:
-    return list(map(_converted, values, leader.inputs, follower.inputs))
+    return list(map(converted, values, leader.inputs, follower.inputs))
 
 
-def _converted(stored: Array, source: Port, target: Port) -> Array:
-    names = "type", "scale", "zero_point"
-    is_alike = all(getattr(source.tensor, name) == getattr(target.tensor, name) for name in names)
-    return stored if is_alike else to_stored(real_values(source.tensor, stored), target)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FollowerReader(Reader):
-    """Gives the follower the real numbers that the leader reads from a file."""
-
-    leader: Reader
-
-    def frames(self, source: Any, port: Port) -> Iterator[Frame]:
-        leader_port = self.leader.session.inputs[self.session.inputs.index(port)]
-        for frame in self.leader.frames(source, leader_port):
-            yield replace(frame, values=_converted(frame.values, leader_port, port))
+def blocks_for(follower: Session, leader: Session, blocks: Blocks) -> Blocks:
+    """The frames that the leader read, as the follower's inputs store them."""
+    pairs = ((ours, theirs) for ours, theirs in zip(leader.inputs, follower.inputs, strict=True) if ours in blocks)
+    return {
+        theirs: replace(blocks[ours], values=converted(blocks[ours].values, ours, theirs)) for ours, theirs in pairs
+    }
 
 
 def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:
@@ -68,6 +56,8 @@ def match_tensors(left: Session, right: Session) -> dict[Tensor, Tensor]:
     Outputs are paired by name or position. Other tensors are paired by name if their op and shape agree too, and
     otherwise by lining up the two op lists.
     """
+    from difflib import SequenceMatcher
+
     ours, theirs = _computed(left), _computed(right)
     lined_up = SequenceMatcher(None, [*ours.values()], [*theirs.values()], autojunk=False).get_matching_blocks()
     our_tensors, their_tensors = list(ours), list(theirs)

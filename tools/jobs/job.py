@@ -3,6 +3,9 @@
 import hashlib
 import os
 import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,12 +14,13 @@ from ...kernels.registry_file import FileRegistry
 from ...models.files import File
 from ...models.inputs.features import Preprocessor
 from ...models.labels import Labels
-from ...models.predictor import Predictor
+from ...models.predictor import Feed, Predictor
 from ...models.session import Session
 from ...models.settings import Notes, Settings
 from ..output.plain import explain, plain, to_json
 
 MAX_FILE_MIB = 256
+_EXAMPLES = 8
 
 _CANNOT_CHANGE_THE_ANSWER = ("backend", "threads")
 _COUNTED_BY_CONTENT = ("registry", "labels", "vocabulary", "features")
@@ -30,6 +34,7 @@ class Outcome:
     error: str | None
     notes: Notes
     sha256: str | None = None  # of the content that was run
+    seconds: float = 0  # how long it took, if it succeeded
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,10 @@ class Job:
     @classmethod
     def of(cls, predictor: Predictor) -> "Job":
         session, settings = predictor.session, portable_settings(predictor.session)
-        if settings.threshold == predictor.usual_task.usual_threshold:
+        if settings.threshold == predictor.description.task.value.usual_threshold:
             settings = replace(settings, threshold=None)
-        return cls(bytes(session.model.content or b""), settings, predictor.labels)
+        labels = predictor.description.labels
+        return cls(bytes(session.model.content or b""), settings, labels.value if labels else None)
 
     def predictor(self) -> Predictor:
         return Predictor(Session(self.model, self.settings), self.labels)
@@ -53,7 +59,7 @@ class Job:
         """The settings that can change an answer and differ from their defaults. A file is given by its digest."""
         settings, defaults = self.settings, Settings()
         left_out = {name: getattr(defaults, name) for name in (*_CANNOT_CHANGE_THE_ANSWER, *_COUNTED_BY_CONTENT)}
-        values = plain(replace(settings, **left_out))
+        values = plain(vars(settings) | left_out)
         given = {name: values[name] for name, default in plain(defaults).items() if values[name] != default}
         kernels = settings.registry.source if isinstance(settings.registry, FileRegistry) else None
         files = {"registry": kernels, "vocabulary": settings.vocabulary, "features": settings.features}
@@ -97,10 +103,30 @@ def portable_settings(session: Session) -> Settings:
     """The settings with the content of files in place of their paths, since a worker may be on another machine."""
     settings = session.settings
     if settings.features is not None:
-        settings = replace(settings, features=Preprocessor(session).content)
+        settings = replace(settings, features=bytes(Preprocessor(settings).session.model.content or b""))
     if not isinstance(settings.vocabulary, bytes | None):
         settings = replace(settings, vocabulary=File.read(settings.vocabulary).content)
     return settings
+
+
+def check_workers(workers: int | None, cluster: str | None) -> None:
+    if workers is not None and (workers < 1 or cluster):
+        raise ValueError("--workers must be at least 1, and does not go with --cluster, which has its own")
+
+
+def typical_feed(predictor: Predictor, paths: Iterable[str]) -> Feed | None:
+    """Matches a file with the commonest suffix. A job asks only what that needs, so a stray file cannot stop it."""
+    counts, examples = Counter[str](), dict[str, list[File]]()
+    for file in map(File, paths):
+        counts[file.suffix] += 1
+        if counts[file.suffix] <= _EXAMPLES:
+            examples.setdefault(file.suffix, []).append(file)
+    for file in examples[counts.most_common(1)[0][0]] if counts else ():
+        with suppress(ValueError):  # a faulty file gets its own error when it is run
+            feed = predictor.feed([file])
+            feed.description.questions(feed.kinds)
+            return feed
+    return None
 
 
 class Worker:
@@ -119,10 +145,11 @@ class Worker:
         """`file` may be a path. An error in the file becomes its outcome, and an error in the job is raised."""
         predictor = self.load()
         notes = predictor.session.notes = Notes()
-        sha256 = None
+        sha256, started = None, time.perf_counter()
         try:
             file = self._job.read(file)
             sha256 = _sha256(file.content)
-            return Outcome([plain(prediction) for prediction in predictor.predict([file])], None, notes, sha256)
+            predictions = list(map(plain, predictor.predict([file])))
+            return Outcome(predictions, None, notes, sha256, time.perf_counter() - started)
         except Exception as error:  # whatever one file does to a decoder, the other files still run
             return Outcome([], explain(error), notes, sha256)

@@ -5,11 +5,13 @@ import re
 import signal
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from multiprocessing import Pipe
 from typing import Any
 
@@ -17,19 +19,25 @@ from ...models.files import File
 from ...models.settings import Notes
 from .job import Job, Outcome, Worker
 
-Pending = Callable[[], Outcome]
-"""Waits for a file's outcome."""
+Files = Sequence[File | str]  # or their paths
+Pending = Callable[[], list[Outcome]]
+"""Waits for the outcomes of some files."""
 
 _workers: dict[str, Worker] = {}  # the workers in this process, by a name that is new for each batch
 _LOCAL = "local"  # the name in a worker process, which serves only one batch
 _ATTEMPTS = 2  # the first crash may not be the file's fault: the system kills any large process when memory runs out
 _CONNECT_SECONDS = 10
+_GROUPS_IN_FLIGHT = 4  # for each worker, so that none waits while a row is written
+_GROUPS_BETWEEN_RECOUNTS = 64
+_LARGEST_GROUP, _SECONDS_FOR_A_GROUP = 32, 0.05
+_MOST_NOTES = 20  # some notes quote a file's size or rate, so every file could add one
 
 
 @dataclass(frozen=True)
 class Pool:
-    submit: Callable[[File | str], Pending]  # takes a file, or its path
+    submit: Callable[[Files], Pending]
     width: Callable[[], int]  # how many files it can run at once, just now
+    largest_group: int = 1  # how many files it may be given together
 
 
 @contextmanager
@@ -37,12 +45,12 @@ def local_pool(job: Job, workers: int, isolate: bool = False) -> Iterator[Pool]:
     """A single worker runs in this process, unless `isolate` is set so that the job can survive its crash."""
     if workers == 1 and not isolate:
         worker = Worker(job)
-        yield Pool(lambda path: partial(worker.run, path), lambda: 1)
+        yield Pool(lambda files: lambda: list(map(worker.run, files)), lambda: 1)
         return
     processes = _Processes(job)
     with ThreadPoolExecutor(workers) as threads:
         try:
-            yield Pool(lambda path: threads.submit(processes.run, path).result, lambda: workers)
+            yield Pool(lambda files: threads.submit(processes.run, files).result, lambda: workers, _LARGEST_GROUP)
         finally:
             processes.close()
 
@@ -56,17 +64,19 @@ class _Processes:
         self._lock, self._is_closed = threading.Lock(), False
         self._worker_end, self._parent_end = Pipe(duplex=False)  # see `_exit_with_parent`
 
-    def run(self, file: File | str) -> Outcome:
+    def run(self, files: Files) -> list[Outcome]:
         thread = threading.get_ident()
         for _ in range(_ATTEMPTS):
             executor = self._executors.get(thread) or self._start(thread)
             try:
-                outcome: Outcome = executor.submit(_run, _LOCAL, file).result()
-                return outcome
+                outcomes: list[Outcome] = executor.submit(_run, _LOCAL, files).result()
+                return outcomes
             except BrokenExecutor as error:
                 del self._executors[thread]
                 cause = _cause_of_death(error)
-        return Outcome([], f"{_ATTEMPTS} workers died while running this file ({cause})", Notes())
+            if len(files) > 1:
+                return [outcome for file in files for outcome in self.run([file])]
+        return [Outcome([], f"{_ATTEMPTS} workers died while running this file ({cause})", Notes())]
 
     def _start(self, thread: int) -> Any:
         import loky  # unlike multiprocessing, it neither forks nor runs the user's script again
@@ -117,8 +127,8 @@ def _load(name: str) -> None:
     _workers[name].load()
 
 
-def _run(name: str, file: File | str) -> Outcome:
-    return _workers[name].run(file)
+def _run(name: str, files: Files) -> list[Outcome]:
+    return list(map(_workers[name].run, files))
 
 
 @contextmanager
@@ -162,17 +172,46 @@ def _remove_worker(name: str, worker: object) -> None:
     _workers.pop(name, None)
 
 
-def _submit(client: Any, name: str, job: Job, killed: type[Exception], path: File | str) -> Pending:
+def _submit(client: Any, name: str, job: Job, killed: type[Exception], files: Files) -> Pending:
+    [path] = files
     try:
-        future = client.submit(partial(_run, name, job.read(path)), key=f"featherlite-{uuid.uuid4().hex}")
+        future = client.submit(partial(_run, name, [job.read(path)]), key=f"featherlite-{uuid.uuid4().hex}")
     except ValueError as error:
-        return partial(Outcome, [], str(error), Notes())
+        return partial(list, [Outcome([], str(error), Notes())])
 
-    def wait() -> Outcome:
+    def wait() -> list[Outcome]:
         try:
-            outcome: Outcome = future.result()
+            outcomes: list[Outcome] = future.result()
         except killed:
-            return Outcome([], "several workers died while running this file", Notes())
-        return outcome
+            return [Outcome([], "several workers died while running this file", Notes())]
+        return outcomes
 
     return wait
+
+
+def in_order(pool: Pool, todo: Iterable[tuple[str, File | str]]) -> Iterator[tuple[str, Outcome]]:
+    """Runs the files, and yields their outcomes in the order of `todo`.
+
+    Sending a small file to a process takes longer than running it, so files that prove quick are sent in groups.
+    """
+    waiting: deque[tuple[tuple[str, ...], Pending]] = deque()
+    rest, size, sent = iter(todo), 1, 0
+    while (group := list(islice(rest, size))) or waiting:
+        if group:
+            if sent % _GROUPS_BETWEEN_RECOUNTS == 0:
+                most = _GROUPS_IN_FLIGHT * max(1, pool.width())
+            names, files = zip(*group, strict=True)
+            waiting.append((names, pool.submit(files)))
+            sent += 1
+        while len(waiting) > (most if group else 0):
+            names, wait = waiting.popleft()
+            outcomes = wait()
+            seconds = sum(outcome.seconds for outcome in outcomes) / len(outcomes) or _SECONDS_FOR_A_GROUP
+            size = max(1, min(pool.largest_group, size + 1, int(_SECONDS_FOR_A_GROUP / seconds)))
+            yield from zip(names, outcomes, strict=True)
+
+
+def gather_notes(notes: Notes, more: Notes) -> None:
+    for kept, new in ((notes.assumed, more.assumed), (notes.warnings, more.warnings)):
+        if len(kept) < _MOST_NOTES:
+            kept |= new

@@ -10,11 +10,12 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...system.caching import cached_property
-from ..output.plain import printable, to_json
+from ..output.plain import printable
 from . import format1
 from .job import Job, Outcome
 
@@ -47,14 +48,20 @@ class Results:
         self._path, self._is_csv = path, path.suffix.lower() == ".csv"
         self._job, self._job_id = job, job.id()
         self._folder = path.parent.resolve()
+        self._name_of_folder = lru_cache(maxsize=64)(self._resolve)  # files come a folder at a time
         self._target = target = path.resolve()  # a link to the results stays a link when they are rewritten
         self._lock_path = target.with_name(f".{target.name}.lock")
         self._draft_path = target.with_name(f".{target.name}.new")
 
     def name_of(self, path: str) -> str:
         """A file's name, which is the same from any working directory. It is relative if under the results' folder."""
-        absolute = Path(path).parent.resolve() / Path(path).name
-        return (absolute.relative_to(self._folder) if absolute.is_relative_to(self._folder) else absolute).as_posix()
+        folder, name = os.path.split(path.rstrip("/") or path)
+        return self._name_of_folder(folder) + name
+
+    def _resolve(self, folder: str) -> str:
+        absolute = Path(folder).resolve()
+        name = (absolute.relative_to(self._folder) if absolute.is_relative_to(self._folder) else absolute).as_posix()
+        return "" if name == "." else name.removesuffix("/") + "/"
 
     def stored_name(self, name: str) -> str:
         """How a row spells this name."""
@@ -114,10 +121,10 @@ class Results:
         row: dict[str, Any] = {"format": FORMAT, "job": self._job_id, "file": name, "error": outcome.error}
         origin = {"answers_version": ANSWERS_VERSION, "sha256": outcome.sha256}
         if not self._is_csv:
-            return to_json(row | {"predictions": outcome.predictions} | origin).encode() + b"\n"
+            return json.dumps(row | {"predictions": outcome.predictions} | origin).encode() + b"\n"
         best: dict[str, Any] = next((found for each in outcome.predictions[:1] for found in each["found"]), {})
         row |= {key: best.get(key) for key in ("label", "number", "score")}
-        row |= {"file": _spell_control_characters(name), "predictions": to_json(outcome.predictions)} | origin
+        row |= {"file": _spell_control_characters(name), "predictions": json.dumps(outcome.predictions)} | origin
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerow(_cell(v) if isinstance(v, str) else v for v in row.values())
         return text.getvalue().encode()

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from ...models.inputs.folders import is_clutter
+from ...models.files import is_clutter
 from ...models.settings import FilePath
 
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any
 
 # Control characters, line separators, marks that turn the text's direction, and bytes that were not valid text.
@@ -12,13 +13,21 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 def plain(value: Any) -> Any:
     """Converts to JSON's types. A dataclass keeps the fields that its repr shows. NaN and infinity become None."""
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, (list, tuple)):
+        return list(map(plain, value))
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    kind: Any = type(value)
+    return {name: plain(getattr(value, name)) for name in _shown_fields(kind)} if is_dataclass(value) else value
+
+
+@cache
+def _shown_fields(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.repr]
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -1,21 +1,29 @@
 """Writes what `run` found: pictures or a video with the answer drawn on, or the output arrays."""
 
 import os
+import shutil
 import zipfile
 from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from ...models.inputs.folders import files_of
-from ...models.predictor import Prediction
+from ...models.files import files_of
+from ...models.predictor import Answers
 from ...models.settings import FilePath
 from ...schema import Array
-from .video_writer import SUFFIXES as VIDEOS
-from .video_writer import VideoWriter
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
-_ARRAYS = (".npy", ".npz")
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from .video_writer import VideoWriter
+
+PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
+VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
+ARRAYS = (".npy", ".npz")
+_MOST_BYTES_IN_MEMORY = 1 << 22  # of each output; more go to a temporary file
 
 
 def check_destination(path: FilePath, sources: Iterable[object]) -> None:
@@ -50,59 +58,90 @@ class Saver:
     def __init__(self, path: FilePath, output_count: int, sources: Sequence[object]) -> None:
         self._path, self._being_read = Path(path), _identities(sources)
         self._suffix = self._path.suffix.lower()
-        if self._suffix not in (known := (*_PICTURES, *VIDEOS, *_ARRAYS)):
+        if self._suffix not in (known := (*PICTURES, *VIDEOS, *ARRAYS)):
             raise ValueError(f"--output must end in one of {', '.join(known)}; for JSON, use --json")
         if self._suffix == ".npy" and output_count != 1:
             raise ValueError(f"the model has {output_count} outputs, and .npy holds one array. Use .npz.")
         _check_target(self._path, self._being_read)
-        self._video = VideoWriter(self._path) if self._suffix in VIDEOS else None
-        self._arrays: dict[str, list[Array]] = {}
-        self._waiting: Prediction | None = None  # its name depends on whether another follows
+        self.draws = self._suffix not in ARRAYS
+        self._video: VideoWriter | None = None
+        if self._suffix in VIDEOS:
+            from . import video_writer
+
+            self._video = video_writer.VideoWriter(self._path)
+        self._stacks: dict[str, _Stack] = {}
+        self._waiting: Image | None = None  # its name depends on whether another picture follows
         self._written: list[str] = []
 
-    def add(self, prediction: Prediction) -> None:
-        if self._video:
-            self._video.add(prediction.draw(), prediction._view.timing if prediction._view else None)
-            return
-        if self._suffix in _ARRAYS:
-            for name, values in prediction.outputs.items():
-                self._arrays.setdefault(name, []).append(values.astype(bytes) if values.dtype.hasobject else values)
-            return
-        self._draw(is_numbered=True)
-        self._waiting = prediction
+    def add(self, answers: Answers) -> None:
+        for name, frames in () if self.draws else answers.outputs.items():
+            if name not in self._stacks:
+                self._stacks[name] = _Stack(name, frames, self._path.parent)
+            self._stacks[name].add(frames)
+        for prediction in answers.predictions() if self.draws else ():
+            if self._video:
+                self._video.add(prediction.draw(), prediction._view.timing if prediction._view else None)
+            else:
+                self._save_picture(is_numbered=True)
+                self._waiting = prediction.draw()
 
     def close(self) -> None:
-        """Keeps a video's frames so far, even if the run did not finish."""
-        if self._video:
-            self._video.close()
+        """A video keeps its frames so far, even if the run did not finish."""
+        for each in (self._video, *self._stacks.values()):
+            if each:
+                each.close()
 
     def finish(self) -> list[str]:
-        """The files that were written."""
-        if self._video:
-            return [str(self._path)]
-        if self._suffix in _PICTURES:
-            self._draw(is_numbered=bool(self._written))
+        """Returns the files that were written."""
+        if self._suffix in PICTURES:
+            self._save_picture(is_numbered=bool(self._written))
             return self._written
-        arrays = {name: _stacked(name, frames) for name, frames in self._arrays.items()}
         if self._suffix == ".npy":
             with self._path.open("wb") as file:
-                np.save(file, next(iter(arrays.values())))
-        else:
-            with zipfile.ZipFile(self._path, "w") as archive:  # numpy.savez would take some names for its own arguments
-                for name, values in arrays.items():
+                next(iter(self._stacks.values())).write(file)
+        elif self._suffix == ".npz":
+            with zipfile.ZipFile(self._path, "w") as archive:
+                for name, stack in self._stacks.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, values)
+                        stack.write(member)
         return [str(self._path)]
 
-    def _draw(self, is_numbered: bool) -> None:
+    def _save_picture(self, is_numbered: bool) -> None:
         if self._waiting:
             path = self._path.with_stem(f"{self._path.stem}-{len(self._written) + 1:04}") if is_numbered else self._path
             _check_target(path, self._being_read)
-            self._waiting.draw().save(path)
+            self._waiting.save(path)
             self._written.append(str(path))
 
 
-def _stacked(name: str, frames: list[Array]) -> Array:
-    if len({frame.shape for frame in frames}) > 1:
-        raise ValueError(f"output {name!r} changes shape between frames, so they cannot be stacked. Run one at a time.")
-    return np.stack(frames) if len(frames) > 1 else frames[0]
+class _Stack:
+    """The frames of one output. A .npy file starts with their number, so they wait in a temporary file."""
+
+    def __init__(self, name: str, first: Array, folder: Path) -> None:
+        self._name, self._shape, self._dtype, self._count = name, first.shape[1:], first.dtype, 0
+        self._file = SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=str(folder))  # noqa: SIM115
+        self._strings: list[Array] = []  # these stay in memory, since the longest decides the width of them all
+
+    def add(self, frames: Array) -> None:
+        if frames.shape[1:] != self._shape:
+            raise ValueError(
+                f"output {self._name!r} changes shape between frames, so they cannot be stacked. Run one at a time."
+            )
+        self._count += len(frames)
+        if self._dtype.hasobject:
+            self._strings.append(frames.astype(bytes))
+        else:
+            self._file.write(frames.tobytes())
+
+    def write(self, file: IO[bytes]) -> None:
+        shape = (self._count, *self._shape) if self._count > 1 else self._shape
+        if self._strings:
+            np.save(file, np.concatenate(self._strings).reshape(shape))
+            return
+        header = {"descr": np.lib.format.dtype_to_descr(self._dtype), "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, file)
+
+    def close(self) -> None:
+        self._file.close()

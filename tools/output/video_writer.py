@@ -4,12 +4,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from ...models.inputs.pictures import Timing
 from ...models.inputs.video import USUAL_RATE, require_pyav
 
-SUFFIXES = (".mp4", ".mov", ".mkv", ".webm")
 _TICK = Fraction(1, 90_000)  # of a second, as in MPEG
 _BT_601 = 6  # FFmpeg's number for the colours that it converts to. Unless told, players take a large video for BT.709.
 _OPTIONS = {".webm": {"crf": "30", "b": "0", "cpu-used": "5"}}
@@ -35,7 +35,7 @@ class VideoWriter:
             self._offset = self._end - timing.seconds
         self._last = self._offset + timing.seconds
         self._end = self._last + 1 / timing.rate
-        frame = self._av.VideoFrame.from_image(self._fitted(picture.convert("RGB")))
+        frame = self._av.VideoFrame.from_ndarray(np.asarray(self._fitted(picture)), format="rgb24")
         frame.pts, frame.time_base = round(self._last / _TICK), _TICK
         self._container.mux(self._stream.encode(frame))
 
@@ -53,9 +53,13 @@ class VideoWriter:
         self._stream = self._container.add_stream(self._container.default_video_codec, rate, options)
         self._stream.width, self._stream.height = (side + side % 2 for side in size)  # colour comes in 2x2 blocks
         self._stream.pix_fmt, self._stream.codec_context.colorspace = "yuv420p", _BT_601
+        self._stream.thread_type = "AUTO"  # it encodes on its own threads while the model runs
         self._stream.time_base = self._stream.codec_context.time_base = _TICK
 
     def _fitted(self, picture: Image.Image) -> Image.Image:
         size = self._stream.width, self._stream.height
+        picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+        if picture.size == size:
+            return picture
         is_close = all(0 <= ours - theirs <= 1 for ours, theirs in zip(size, picture.size, strict=True))
         return picture.crop((0, 0, *size)) if is_close else ImageOps.pad(picture, size)

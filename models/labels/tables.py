@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .rows import Row, read_rows
+from ..inputs.rows import Row, delimiter_of, read_rows
 
 NAME_HEADING = re.compile(r"[\w ]{0,20}?[ _]?names?|(class[ _]?)?labels?|class(es)?|category|species", re.IGNORECASE)
 _NUMBER_HEADING = re.compile(
@@ -16,22 +16,23 @@ _WHOLE = re.compile(r"\d{1,9}([.,]0+)?|\d(\.\d{1,20})?e\+0\d", re.IGNORECASE)  #
 _NO_NUMBER = re.compile(r"nan|n/?a|null|inf|#\w.*", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _UNUSED = ("", "???")
+_PLACEHOLDER = re.compile(r"|\?+|n/?a|none|unused|unknown|reserved", re.IGNORECASE)
 _LONGEST_NUMBERED_LINE = 1000
 
 
 class Names(NamedTuple):
     by_number: dict[int, str]
-    is_numbered: bool  # by the file itself, and not by counting its lines
-    doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
-    doubtful_header: str = ""  # one with no word that is known from headers, which might be a label with no number
+    is_numbered: bool  # whether the file gives the numbers, or else they come from counting its lines
+    whole_lines: tuple[str, ...] = ()  # for lines such as "1 cat", whose numbers might be part of the names
+    doubtful_header: str = ""  # a header with none of the usual words, which might be a label that lost its number
 
 
-def numbered(pairs: Iterable[tuple[int, str]], doubtful_line: str = "") -> Names:
+def numbered(pairs: Iterable[tuple[int, str]], whole_lines: Sequence[str] = ()) -> Names:
     names: dict[int, str] = {}
     for number, name in pairs:
         if names.setdefault(number, name) != name:
             raise ValueError(f"class {number} is both {names[number][:40]!r} and {name[:40]!r}. Give it one name.")
-    return Names(names, True, doubtful_line)
+    return Names(names, True, tuple(whole_lines))
 
 
 def counted(names: Iterable[str]) -> Names:
@@ -65,22 +66,28 @@ def _number_first(lines: Sequence[str]) -> Names | None:
         return None
     if matches[0][2] != " ":
         return numbered(pairs)
-    return numbered(pairs, doubtful_line=lines[0]) if len(dict(pairs)) == len(pairs) else None
+    return numbered(pairs, lines) if len(dict(pairs)) == len(pairs) and _stay_distinct(pairs) else None
+
+
+def _stay_distinct(pairs: Sequence[tuple[int, str]]) -> bool:
+    """Without their numbers, "1 star" and "2 stars" are one name. A few may repeat: ImageNet has two cranes."""
+    names = [name.casefold().removesuffix("s") for _, name in pairs if not _PLACEHOLDER.fullmatch(name)]
+    return len(set(names)) >= 0.9 * len(names)
 
 
 def _number_last(lines: Sequence[str]) -> Names | None:
     """Names may end with a number too: "Grade 1" and "Grade 2"."""
     matches = [match for line in lines if (match := _NUMBER_LAST.fullmatch(line))]
     pairs = [(int(match[3]), _unquoted(match[1])) for match in matches]
-    if len(pairs) < max(2, len(lines)) or len({name for _, name in pairs}) < len(pairs):
+    if len(pairs) < max(2, len(lines)) or not _stay_distinct(pairs):
         return None
     if matches[0][2] != " ":
         return numbered(pairs) if min(pairs)[0] <= 1 else None
-    return numbered(pairs, doubtful_line=lines[0]) if _counts_up([number for number, _ in pairs]) else None
+    return numbered(pairs, lines) if _counts_up([number for number, _ in pairs]) else None
 
 
 def _counts_up(numbers: Sequence[int]) -> bool:
-    """From 0 or 1, in any order."""
+    """Whether they count from 0 or 1 with no gap, in any order."""
     return min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers)))
 
 
@@ -90,7 +97,8 @@ def _unquoted(name: str) -> str:
 
 
 def from_table(text: str) -> Names:
-    headings, rows = _split_header(read_rows(text, ";\t|,"))
+    lines = re.split(r"\r\n?|\n", text)
+    headings, rows = _split_header(list(read_rows(lines, delimiter_of(lines, ";\t|,"))))
     if len(rows) == 1 and not headings and not _WHOLE.fullmatch(rows[0].cells[0]):
         return counted(rows[0].cells)
     if not rows:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..schema.metadata.standard import packed_file, packed_names
-from .files import File, naming
-from .label_documents import from_document, parse_label_map, parse_literal, parse_yaml
-from .label_tables import NAME_HEADING, Names, from_lines, from_table
-from .session import Port, Session
-from .settings import Notes
+from ...schema.metadata.standard import packed_file, packed_names
+from ..files import File, naming
+from ..session import Session
+from ..settings import Notes
+from .documents import from_document, parse_label_map, parse_literal, parse_yaml
+from .tables import NAME_HEADING, Names, from_lines, from_table
 
 _BACKGROUND = re.compile(r"|\?\?\?|_*background_*|dummy", re.IGNORECASE)
 _IMAGENET_CLASSES = 1000
@@ -17,23 +17,20 @@ _IMAGENET_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Labels:
+    """The fields after `source` are those of `Names`."""
+
     source: str
     names: Mapping[int, str]
-    is_numbered: bool  # by the file itself, and not by counting its lines
-    doubtful_line: str = ""  # one whose number was taken for numbering, and might be part of its name
-    doubtful_header: str = ""  # one that might be a label with no number
+    is_numbered: bool
+    whole_lines: tuple[str, ...] = ()
+    doubtful_header: str = ""
 
     def for_classes(self, count: int, notes: Notes) -> Mapping[int, str]:
-        """The names, lined up with a model that has `count` classes."""
+        """The names, lined up with a model that has `count` classes. It is an error if they do not fit."""
         names, size = self.names, max(self.names) + 1
         written = [name for name in names.values() if name]
-        if self.doubtful_line:
-            notes.assume(
-                f"the numbers in {self.source} are class numbers, and not part of the names. To keep them, write "
-                f'the labels as a JSON list: ["{self.doubtful_line[:40]}", ...]'
-            )
         if self.doubtful_header and len(names) < count:
-            notes.warn(
+            raise ValueError(
                 f"{self.source} names {len(names)} of {count} classes, and {self.doubtful_header[:40]!r} was taken for "
                 "its header. If that is a label, give it its class number."
             )
@@ -45,6 +42,8 @@ class Labels:
         if size == count + 1 and 0 not in names:
             notes.assume(f"{self.source} counts from 1, and the model from 0")
             return _shifted(names, -1)
+        if len(self.whole_lines) == count:
+            return dict(enumerate(self.whole_lines))  # the numbers do not count the classes, so they are in the names
         if size == count + 1 and not self.is_numbered and NAME_HEADING.fullmatch(names[0]):
             notes.assume(f"{mismatch}, so its first line is a heading")
             return _shifted(names, -1)
@@ -54,8 +53,9 @@ class Labels:
         if size == count - 1 == _IMAGENET_CLASSES:
             notes.assume(f"{mismatch}, so class 0 is the background")
             return {0: "background", **_shifted(names, 1)}
-        notes.warn(f"{mismatch}, so the names may be wrong")
-        return names
+        if self.is_numbered:
+            mismatch = f"{self.source} numbers its labels {min(names)} to {size - 1}, and there are {count} classes"
+        raise ValueError(f"{mismatch}. Give one label for each class, with ??? for a class that has no name.")
 
 
 def read_labels(file: File) -> Labels:
@@ -67,7 +67,7 @@ def read_labels(file: File) -> Labels:
 
 
 def _read_names(file: File) -> Names:
-    """The content tells the format where it can, as many are saved as .txt."""
+    """The content decides the format where it can, because label files of every kind are saved as .txt."""
     text = file.text()
     if file.suffix == ".json":
         return from_document(file.json())
@@ -81,21 +81,17 @@ def _read_names(file: File) -> Names:
     return from_table(text) if file.suffix in (".csv", ".tsv") else from_lines(text)
 
 
-def packed_labels(session: Session, outputs: list[Port]) -> Labels | None:
-    """The label file that the metadata names or, without that, the one packed file that looks the part."""
-    names = [port.metadata.label_file for port in outputs if port.metadata.label_file]
+def packed_labels(session: Session) -> Labels | None:
+    """The label file that the metadata names, or else a packed file that is named like one, or the only text file."""
+    if session.settings.ignore_metadata:
+        return None
+    names = [port.metadata.label_file for port in session.outputs if port.metadata.label_file]
     packed = [name for name in packed_names(session.model) if name.lower().endswith((".txt", ".json", ".csv"))]
-    names += [name for name in packed if re.search("label|class|meta", name, re.IGNORECASE)]
-    names += [name for name in packed if len(packed) == 1 and not re.search("vocab|readme|licen", name, re.IGNORECASE)]
-    if not names:
-        return None
-    try:
-        labels = read_labels(File(names[0], packed_file(session.model, names[0])))
-    except ValueError as error:
-        session.notes.warn(f"the model's own labels were left out: {error}")
-        return None
-    session.notes.assume(f"labels from {names[0]}, packed in the model")
-    return labels
+    pattern = "label|class|names|categor" + "|meta" * bool(session.export)
+    names += [name for name in packed if re.search(pattern, name, re.IGNORECASE)]
+    if len(packed) == 1 and re.fullmatch(r"(?!.*(vocab|readme|licen|meta|calib)).*\.txt", packed[0], re.IGNORECASE):
+        names += packed
+    return read_labels(File(names[0], packed_file(session.model, names[0]))) if names else None
 
 
 def _shifted(names: Mapping[int, str], by: int) -> dict[int, str]:

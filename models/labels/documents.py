@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from .label_tables import Names, counted, numbered
+from .tables import Names, counted, numbered
 
 _LIST_KEYS = ("names", "id2label", "labels", "classes", "class_names", "categories", "label2id", "class_to_idx")
 _NAME_KEYS = ("display_name", "name", "label")
@@ -13,7 +13,7 @@ _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[^\s{}:
 
 
 def from_document(value: Any) -> Names:
-    """From the lists and dictionaries that any of these formats gives."""
+    """Finds the names in the lists and dictionaries that these formats are parsed into."""
     if isinstance(value, dict):
         value = next((value[key] for key in _LIST_KEYS if isinstance(value.get(key), dict | list)), value)
     if isinstance(value, list | tuple):

@@ -1,7 +1,7 @@
 """The back ends, which are faster ways to run prepared nodes. llvmlite and pyopencl load only when needed."""
 
 import warnings
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -67,6 +67,6 @@ def _require_pyopencl() -> None:
         ) from error
 
 
-@cache
+@lru_cache
 def _warn_once(message: str) -> None:
     warnings.warn(f"featherlite: {message}", RuntimeWarning, stacklevel=2)

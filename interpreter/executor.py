@@ -146,23 +146,25 @@ class Executor:
         if shapes is not None and (found := self._plans.get(shapes, before)):
             return found
         with fork_delayed(), collector_paused():
-            prepared, liveness = prepare_it(), Liveness(self.graph.last_reader, self.kept, self._carried)
-            steps = on_numpy(prepared.nodes)
-            if self._compiler:
-                compile_it = partial(
-                    self._compiler.steps, self.graph, prepared, self.tensors, liveness, shapes, is_replan
-                )
-                try:
-                    steps = compile_it()
-                except KernelError:  # the weights of other plans may have left no room
-                    if not self._plans:
-                        raise
-                    self._plans = RecentPlans()
-                    steps = compile_it()
-            new = plan(prepared, steps, liveness)
+            compiler, liveness = self._compiler, Liveness(self.graph.last_reader, self.kept, self._carried)
+            outlined = compiler and compiler.plan_from_outline(self.graph, self.tensors, self.storage, liveness, shapes)
+            new = outlined or self._new_plan(prepare_it(), liveness, shapes, is_replan)
         if shapes is not None and self._keeps_plans and not is_dumping():
             self._plans.add(shapes, self.plans, new, self.context.budget.spare_bytes)
         return new
+
+    def _new_plan(self, prepared: PreparedGraph, liveness: Liveness, shapes: Shapes | None, is_replan: bool) -> Plan:
+        if not self._compiler:
+            return plan(prepared, on_numpy(prepared.nodes), liveness)
+        compile_it = partial(self._compiler.steps, self.graph, prepared, self.tensors, liveness, shapes, is_replan)
+        try:
+            steps = compile_it()
+        except KernelError:  # the weights of other plans may have left no room
+            if not self._plans:
+                raise
+            self._plans = RecentPlans()
+            steps = compile_it()
+        return plan(prepared, steps, liveness)
 
     def _bind(self, new: Plan) -> Instance:
         state = {*self.graph.variables, *self._carried.values()}

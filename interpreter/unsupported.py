@@ -25,7 +25,7 @@ _FILE_OPS = """
 def unsupported_ops(model: Model, registry: Registry | None = None, entry: int | None = None) -> list[str]:
     """The ops with no kernel that the subgraph `entry` can reach. Without `entry`, it covers the whole model."""
     subgraphs = range(len(model.subgraphs)) if entry is None else reachable_subgraphs(model, entry)
-    operators = (operator for index in subgraphs for operator in model.subgraphs[index].operators)
+    operators = {(op.op, op.is_custom): op for index in subgraphs for op in model.subgraphs[index].operators}.values()
     return list(dict.fromkeys(operator.op for operator in operators if find_kernel(operator, registry) is None))
 
 

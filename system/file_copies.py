@@ -3,6 +3,8 @@
 People deploy a model by copying it over the old one. If we mapped the file itself, that would change the weights under
 a running model, or end the process. So a large file is copied to a temporary file that has no name, and that is mapped.
 Its pages take up memory only while they are in use, and the system deletes it when the process ends.
+
+A language model's copy is also kept in the disk cache. Comparing it with the file is quicker than copying and hashing.
 """
 
 import errno
@@ -11,17 +13,26 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from hashlib import sha256
+from io import BufferedReader
+from threading import Lock
 from typing import IO
 from weakref import WeakValueDictionary
 
+from .disk_cache import LARGE_FILES, SMALLEST_LARGE_FILE, key_of
+from .threads import map_in_threads
+
 _SMALLEST_MAPPED = 1 << 20  # bytes; a mapping holds a file descriptor, which a small file is not worth
-_CHUNK = 1 << 18  # small enough to stay in the CPU's cache between the read and the write
+PIECE = 1 << 21  # bytes that are copied and hashed at once; every model's digest depends on this size
+_COMPARED = 1 << 17  # bytes at once; few enough to stay in the CPU's cache between the read and the comparison
 _ATTEMPTS = 3
 _FICLONE = 0x40049409
 
 
 class MappedCopy(mmap.mmap):
-    """A read-only mapping of a temporary file that no other program can open."""
+    """A read-only mapping of a file that nothing changes."""
+
+    piece_digests = b""  # the SHA-256 of each piece, if they passed through this process
 
     def release_pages(self, start: int, size: int) -> None:
         """Lets the system take back this part's memory. If the part is needed again, it is read from the file."""
@@ -32,11 +43,11 @@ class MappedCopy(mmap.mmap):
 _in_use: WeakValueDictionary[tuple[int, int, int], MappedCopy] = WeakValueDictionary()  # by device, inode and size
 
 
-def private_copy(file: IO[bytes]) -> memoryview:
-    """All the bytes of a regular file, as they were at one moment."""
+def private_copy(file: BufferedReader, is_cached: bool = False) -> memoryview:
+    """All the bytes of a regular file, as they were at one moment. With `is_cached`, the disk cache may keep them."""
     for _ in range(_ATTEMPTS):
         before = os.fstat(file.fileno())
-        content = _copy(file, before)
+        content = _copy(file, before, is_cached and before.st_size >= SMALLEST_LARGE_FILE)
         if _version(os.fstat(file.fileno())) == _version(before):
             return memoryview(content)
     raise OSError(errno.EBUSY, "another program is writing this file. Load it again when that has finished.")
@@ -46,17 +57,23 @@ def _version(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _copy(file: IO[bytes], status: os.stat_result) -> bytes | MappedCopy:
+def _copy(file: BufferedReader, status: os.stat_result, is_cached: bool) -> bytes | MappedCopy:
     if status.st_size >= _SMALLEST_MAPPED:
         key = status.st_dev, status.st_ino, status.st_size
         if (earlier := _in_use.get(key)) is not None and _has_same_bytes(file, earlier):
             return earlier
+        cache_key = key_of("copy", os.path.realpath(file.name))
+        found = LARGE_FILES.read_mapped(cache_key, status.st_size, MappedCopy) if is_cached else None
+        if found and _has_same_bytes(file, found[0]):
+            _in_use[key], found[0].piece_digests = found
+            return found[0]
         # With no room in a temporary folder, the copy goes in memory. A file that has become empty cannot be mapped.
         with suppress(OSError, ValueError), _temporary_file() as temporary:
-            if not _clone(file, temporary):
-                temporary.writelines(_chunks(file))
-                temporary.flush()
-            copy = _in_use[key] = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
+            digests = b"" if _clone(file, temporary) else _copy_and_hash(file, temporary, status.st_size)
+            copy = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
+            copy.piece_digests, _in_use[key] = digests, copy
+            if is_cached and digests:
+                LARGE_FILES.write_mapped(cache_key, _chunks(temporary), len(copy), digests)
             return copy
     file.seek(0)
     return file.read()
@@ -72,20 +89,38 @@ def _clone(file: IO[bytes], copy: IO[bytes]) -> bool:
     return False
 
 
+def _copy_and_hash(file: IO[bytes], copy: IO[bytes], size: int) -> bytes:
+    """Compiling needs the file's digest. It costs little here, where one thread hashes while another copies."""
+    pieces, lock = enumerate(_chunks(file)), Lock()
+
+    def next_piece(_: int) -> tuple[int, bytes]:
+        with lock:
+            number, piece = next(pieces, (size, b""))  # the file may have become shorter
+            copy.write(piece)
+        return number, sha256(piece).digest()
+
+    digests = sorted(map_in_threads(next_piece, range(0, size, PIECE)))
+    copy.flush()
+    return b"".join(digest for number, digest in digests if number < size)
+
+
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
-    while chunk := file.read(_CHUNK):
+    while chunk := file.read(PIECE):
         yield chunk
 
 
-def _has_same_bytes(file: IO[bytes], copy: MappedCopy) -> bool:
+def _has_same_bytes(file: BufferedReader, copy: MappedCopy) -> bool:
     """A file's times cannot tell this: they move in coarse steps, and `cp -p` sets them."""
-    position = 0
-    for chunk in _chunks(file):
-        if chunk != copy[position : position + len(chunk)]:
+    file.seek(0)
+    piece, position = bytearray(_COMPARED), 0
+    while size := file.readinto(piece):
+        del piece[size:]
+        if piece != memoryview(copy)[position : position + size]:
             return False
-        copy.release_pages(position, len(chunk))
-        position += len(chunk)
+        position += size
+        if position % PIECE < size or position == len(copy):
+            copy.release_pages(start := max(position - PIECE, 0), position - start)
     return position == len(copy)
 
 

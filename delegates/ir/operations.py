@@ -158,7 +158,9 @@ class Softmax(Computation):
 
 @dataclass(eq=False, slots=True)
 class Attend(Computation):
-    """`result` is the mean of the values, weighted by the softmax of each query's scores. All is float32.
+    """`result` is the mean of the values, weighted by the softmax of each query's scores.
+
+    All is float32, except that the keys and values of a repeatable one may be int8, less their zero points.
 
     Views are [a, b, rows, channels], where a and b are batch axes. `queries` and `out` have a row for each query, and
     `keys` and `values` for each key. The formula is only `result`.
@@ -168,6 +170,7 @@ class Attend(Computation):
     keys: View
     values: View
     score: Expr  # of a `result` that is one query times one key; its loads are [a, b, queries, keys]
+    zero_points: tuple[int, int] = field(default=(0, 0), kw_only=True)  # of the keys, and of the values
     # int32 [a, b, queries, 1]: the first key, and the one after the last, that can have any weight.
     first_visible: View | None = None
     stop_visible: View | None = None

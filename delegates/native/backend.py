@@ -8,8 +8,9 @@ import numpy as np
 
 from ...kernels import Node
 from ...system.cores import usable_cores
+from ...system.disk_cache import key_of
 from ...system.forks import fork_delayed
-from ..cache import PLANS, key_of
+from ..cache import PLANS
 from ..dump import is_dumping
 from ..ir.memory import largest_literal
 from ..protocol import Partition, Planner

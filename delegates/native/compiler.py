@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+from ...system.disk_cache import key_of
 from ...system.forks import fork_delayed
 from ...system.threads import map_in_threads, uninterrupted
-from ..cache import KERNELS, key_of, source_digest
+from ..cache import KERNELS, source_digest
 from .driver import RunSpec, ServeSpec
 from .host import Machine, load_llvm, machine_for
 from .microkernels.emitter import Spec

@@ -12,8 +12,9 @@ from itertools import takewhile
 
 import numpy as np
 
+from ...system.disk_cache import key_of
 from ...system.threads import uninterrupted
-from ..cache import KERNELS, key_of, source_digest
+from ..cache import KERNELS, source_digest
 from .backend import Level, NativeBackend
 from .executable import Executable, may_use_amx
 

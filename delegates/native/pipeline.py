@@ -15,6 +15,7 @@ from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.lines import fold_into_lines
 from ..passes.lockstep import run_in_lockstep
+from ..passes.repeats import remove_repeats
 from ..passes.winograd import use_winograd
 from ..protocol import Partition, Planner
 from .compiler import compiler_for, module_text
@@ -35,6 +36,7 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, 
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
+        "repeats": remove_repeats,
         "attention": partial(find_attention, has_kernel=has_attention_kernel),
         "softmax": expand_softmax,
         "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),

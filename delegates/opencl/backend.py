@@ -7,7 +7,8 @@ from ...kernels import Node
 from ...kernels.parameters import parameters_of
 from ...kernels.parameters.elementwise import ElementwiseParameters, QuantizeParameters
 from ...kernels.parameters.state import FlexAliasParameters
-from ..cache import KERNELS, key_of, source_digest
+from ...system.disk_cache import key_of
+from ..cache import KERNELS, source_digest
 from ..ir.expr import walk
 from ..ir.operations import computations
 from ..lowering import can_lower, lower

@@ -10,7 +10,8 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..cache import KERNELS, key_of
+from ...system.disk_cache import key_of
+from ..cache import KERNELS
 from .codegen.prelude import prelude
 from .devices import ELSEWHERE, Device, explained
 from .traits import Traits

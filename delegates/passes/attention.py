@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -28,9 +28,11 @@ from ..ir.operations import (
     overwritten_buffers,
     rewrite_bodies,
 )
+from .cleanup import remove_dead_code
 from .uses import Scopes, Uses, has_position_in
 
 _HIDDEN_BY = 1e8  # a mask this far below its row's highest leaves an exponential of zero, for any sane score
+_HIDDEN_IN_A_CACHE_BY = 5e3  # language models are exported with masks of -10,000, and what those hide is stale
 _LOWEST = float(np.finfo(np.float32).min)
 _FEWEST_KEYS_TO_SKIP = 64
 _LONGEST_SCORE_FORMULA = 48  # in parts
@@ -41,7 +43,17 @@ def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> 
         return function
     scopes, overwritten, fusions = Scopes(function), overwritten_buffers(function), list(function.fusions)
     function = rewrite_bodies(function, lambda body: _Search(body, scopes, overwritten).run(has_kernel, fusions))
-    return function._replace(fusions=tuple(fusions))
+    function = function._replace(fusions=tuple(fusions))
+    attends = (each for each in all_operations(function.body) if isinstance(each, Attend))
+    reads_int8 = any("int8" in (each.keys.type, each.values.type) for each in attends)
+    return remove_dead_code(function) if reads_int8 else function
+
+
+class _Quantized(NamedTuple):
+    node: NodePath  # which dequantizes it
+    view: View
+    scale: Expr
+    zero_point: int
 
 
 class _Search:
@@ -64,7 +76,8 @@ class _Search:
             if position not in replaced:
                 yield operation
             elif finished := replaced[position]:
-                yield from self._with_visible_keys(finished)
+                attend, after = self._on_int8(finished, position, fusions) if finished.is_repeatable else (finished, [])
+                yield from (*self._with_visible_keys(attend), *after)
 
     def _match(self, start: int, batch: Shape) -> tuple[list[int], Attend] | None:
         """Follows the scores from a first product, reader by reader. Returns the positions that the Attend replaces."""
@@ -107,6 +120,39 @@ class _Search:
         keys = original(attend.keys.transposed(swap)).transposed(swap)
         return positions, replace(attend, queries=original(attend.queries), keys=keys, values=original(attend.values))
 
+    def _on_int8(self, attend: Attend, position: int, fusions: list[Fusion]) -> tuple[Attend, list[Map]]:
+        """Reads an int8 cache where it lies, so hidden keys are never dequantized. The scales move to the sums."""
+        keys, values = (self._dequantized_from(view, position) for view in (attend.keys, attend.values))
+        new, after = attend, list[Map]()
+        if keys:
+            score = rewrite(attend.score, lambda part: part * keys.scale if part.op == "result" else part)
+            new = replace(new, keys=keys.view, score=score, zero_points=(keys.zero_point, 0))
+        if values:
+            means, zero_points = scratch("float32", attend.out.shape), (new.zero_points[0], values.zero_point)
+            new = replace(new, values=values.view, out=means, zero_points=zero_points)
+            after.append(Map(attend.node, attend.out, load(means) * values.scale))
+        fusions += [(each.node, attend.node) for each in (keys, values) if each]
+        return new, after
+
+    def _dequantized_from(self, view: View, position: int) -> _Quantized | None:
+        """None unless the view is on a dequantized tensor whose int8 values are still there at this position."""
+        writers = self._uses.writes[view.buffer]
+        step = self._body[writers[0]] if len(writers) == 1 and writers[0] < position else None
+        if not (isinstance(step, Map) and step.out.is_whole and step.expr.op == "mul"):
+            return None
+        steps, scale = step.expr.args
+        if steps.op != "convert" or not scale.is_number:
+            return None
+        stored, zero_point = steps.args[0], 0
+        if stored.op == "add" and stored.args[1].is_number:
+            stored, zero_point = stored.args[0], -stored.args[1].value
+        if stored.op != "load" or stored.args or stored.value.type != "int8" or not stored.value.is_whole:
+            return None
+        is_changed = has_position_in(self._uses.writes[stored.value.buffer], writers[0], position)
+        return (
+            None if is_changed else _Quantized(step.node, view._replace(buffer=stored.value.buffer), scale, zero_point)
+        )
+
     def _only_reader(self, written: View) -> int | None:
         buffer = written.buffer
         is_private = written.is_whole and self._scopes.is_local(buffer) and len(self._uses.writes[buffer]) == 1
@@ -137,8 +183,9 @@ class _Search:
         mask, bindings = maximum(rewrite(attend.score, of_zero), _LOWEST), Bindings()
         key = bindings.flatten(mask), *bindings.views, *(number.value for number in bindings.parameters)
         if key not in self._visible or any(view.buffer in self._overwritten for view in views):
+            gap = _HIDDEN_IN_A_CACHE_BY if attend.is_repeatable else _HIDDEN_BY
             first, stop = self._visible[key] = scratch("int32", (*shape[:3], 1)), scratch("int32", (*shape[:3], 1))
-            yield from _visible_keys(attend.node, mask, shape, first, stop)
+            yield from _visible_keys(attend.node, mask, shape, first, stop, gap)
         first, stop = (view.broadcast((*attend.out.shape[:3], 1)) for view in self._visible[key])
         yield replace(attend, first_visible=first, stop_visible=stop)
 
@@ -206,14 +253,16 @@ def _masks_by_offset(score: Expr) -> bool:
     return True
 
 
-def _visible_keys(node: NodePath, mask: Expr, shape: tuple[int, ...], first: View, stop: View) -> Iterator[Reduce]:
+def _visible_keys(
+    node: NodePath, mask: Expr, shape: tuple[int, ...], first: View, stop: View, gap: float
+) -> Iterator[Reduce]:
     """Writes each query's first visible key, and the one after its last.
 
     A key is hidden only if its mask is far below the row's highest. A fully masked row sees all keys, as in the model.
     """
     highest, count = scratch("float32", first.shape), parameter(shape[3])
     yield Reduce(node, highest, result("float32"), combine="max", shape=shape, term=mask)
-    is_hidden = mask - minimum(load(highest.broadcast(shape)), -_LOWEST) < -_HIDDEN_BY
+    is_hidden = mask - minimum(load(highest.broadcast(shape)), -_LOWEST) < -gap
     position = load(constant(np.arange(shape[3], dtype=np.int32)).broadcast(shape))
     or_count, or_zero = select(is_hidden, count, position), select(is_hidden, literal(0, "int32"), position)
     yield Reduce(node, first, result("int32"), combine="min", shape=shape, term=or_count)

@@ -1,5 +1,6 @@
 """Turns recipes into memory. Each constant is made once for the process, and is freed with the last plan using it."""
 
+import json
 import os
 import threading
 from collections import defaultdict
@@ -15,9 +16,12 @@ from ...schema import Array, Limits, Model, content_digest
 from ...schema.limits import limit_message
 from ...schema.model.content import release_pages
 from ...system.caching import cached_property
+from ...system.disk_cache import SMALLEST_LARGE_FILE, key_of
 from ...system.threads import map_in_threads
+from ..cache import source_digest
 from ..ir.memory import Constant
 from .functions import RECIPE_FUNCTIONS
+from .stored import read_packed, write_packed
 
 _LARGE = 2**17  # bytes
 _made: WeakValueDictionary[tuple[object, Constant], Array] = WeakValueDictionary()  # by file and recipe
@@ -32,6 +36,7 @@ class Weights:
     def __init__(self, model: Model, limits: Limits, tensor_values: Callable[[int, int], Array]) -> None:
         self._model, self._limits, self._tensor_values = model, limits, tensor_values
         self._in_use: WeakValueDictionary[Constant, Array] = WeakValueDictionary()
+        self.keeps_on_disk = False  # set only where every constant follows from the file alone
         self._most_in_use = 0  # some may have been freed since they were counted
 
     @property
@@ -77,7 +82,25 @@ class Weights:
     def _shared(self, constants: list[Constant]) -> dict[Constant, Array]:
         """Returns the shared arrays for these constants, and makes those that the process does not have yet."""
         found = {constant: _made.get((self.file_identity, constant)) for constant in constants}
-        blanks = _allocate([constant for constant, array in found.items() if array is None])
+        missing = [constant for constant, array in found.items() if array is None]
+        starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in missing), initial=0))
+        key = self._disk_key(missing) if self.keeps_on_disk and starts[-1] >= SMALLEST_LARGE_FILE else None
+        stored = read_packed(key, starts[-1]) if key else None
+        # In one piece of memory, so that the system can give it large pages, which are quicker to fill and to read.
+        memory = aligned_bytes(starts[-1]) if stored is None else stored
+        blanks = {each: _typed(memory[at : at + each.nbytes], each) for each, at in zip(missing, starts, strict=False)}
+        if stored is not None:
+            _made.update({(self.file_identity, constant): array for constant, array in blanks.items()})
+        else:
+            self._make(blanks)
+            if key:
+                write_packed(key, memory)
+        return {constant: blanks[constant] if array is None else array for constant, array in found.items()}
+
+    def _disk_key(self, constants: list[Constant]) -> str:
+        return key_of("weights", source_digest(), repr(self.file_identity), json.dumps(constants, default=bytes.hex))
+
+    def _make(self, blanks: dict[Constant, Array]) -> None:
         sources = {constant: list(_sources(constant)) for constant in blanks}
 
         def make(constants: list[Constant]) -> None:
@@ -101,7 +124,6 @@ class Weights:
         map_in_threads(make, list(by_large_source.values()))
         for constant in small + last:
             make([constant])
-        return {constant: blanks[constant] if array is None else array for constant, array in found.items()}
 
     def _fill(self, out: Array, constant: Constant) -> None:
         if constant.function not in RECIPE_FUNCTIONS:
@@ -129,15 +151,6 @@ def _sources(constant: Constant) -> Iterator[Constant]:
     for source in constant.inputs:
         yield source
         yield from _sources(source)
-
-
-def _allocate(constants: list[Constant]) -> dict[Constant, Array]:
-    """Allocates all the arrays in one block, so that the system can use huge pages, which are faster."""
-    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in constants), initial=0))
-    memory = aligned_bytes(starts[-1])
-    return {
-        each: _typed(memory[start : start + each.nbytes], each) for each, start in zip(constants, starts, strict=False)
-    }
 
 
 def _typed(memory: Array, constant: Constant) -> Array:

@@ -17,9 +17,10 @@ from ...schema import Array, content_digest
 from ...system.caching import cached_property
 from ..context import Context
 from ..graph import Graph, has_state
-from ..plan import MOST_PLANS, Liveness, Shapes, Step, on_numpy
+from ..plan import MOST_PLANS, Liveness, Plan, Shapes, Step, on_numpy, plan
 from ..prepare import PreparedGraph, TensorTable, prepare_nodes
 from .lockstep import Lockstep
+from .outlines import Outline
 from .places import Places
 
 # Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
@@ -69,7 +70,38 @@ class Compiler:
             partition = Partition(own, set(visible), graph.shapes_vary or keeps_changing, carried)
             own_key = key and f"{key}, nodes {own[0].index} to {own[-1].index}"
             steps.append(Step(own, visible, self.backend.compile(partition, self.weights, own_key)))
+            is_whole = len(own) == len(nodes) and not prepared.dynamic
+            if own_key and is_whole and (request := self._outline_request(graph, liveness, shapes)):
+                written = {t.index: t.shape for t in (*visible, *carried)}
+                if liveness.kept == {*graph.sources, *written}:  # so none of the outputs was folded
+                    pairs = [(output.index, given.index) for output, given in carried.items()]
+                    Outline(own_key, list(written.items()), pairs).write(request)
         return steps
+
+    def plan_from_outline(
+        self, graph: Graph, tensors: list[Tensor], storage: Storage, liveness: Liveness, shapes: Shapes | None
+    ) -> Plan | None:
+        """The plan of a whole graph, with no node prepared. None unless an earlier process left an outline of it."""
+        request = self._outline_request(graph, liveness, shapes)
+        self.weights.keeps_on_disk = request is not None
+        if not (outline := request and Outline.read(request)):
+            return None
+        prepared = outline.prepared(graph, tensors, storage)
+        by_index = {tensor.index: tensor for tensor in prepared.tensors}
+        carried = {by_index[output]: by_index[given] for output, given in outline.carried}
+        visible = [by_index[k] for k, _ in outline.outputs if by_index[k] not in carried]
+        partition = Partition(prepared.nodes, set(visible), graph.shapes_vary, carried)
+        with np.errstate(all="ignore"):
+            step = Step(prepared.nodes, visible, self.backend.compile(partition, self.weights, outline.program_key))
+        return plan(prepared, [step._replace(nodes=())], liveness)._replace(steps=[step])
+
+    def _outline_request(self, graph: Graph, liveness: Liveness, shapes: Shapes | None) -> str | None:
+        """Only for graphs that carry state, as no user reads their inner tensors. A device may refuse other nodes."""
+        if not liveness.carried or self.backend.name != "native":
+            return None
+        is_plain = liveness.kept == {*graph.sources, *graph.outputs}
+        is_first_segment = shapes is not None and len(shapes) == len(graph.sources)
+        return self._disk_key(graph, (), liveness, shapes or ()) if is_plain and is_first_segment else None
 
     @np.errstate(all="ignore")
     def lockstep(
@@ -78,8 +110,9 @@ class Compiler:
         """Compiles `count` runs of a step that is the whole graph."""
         if has_state(self.graphs, graph.index):
             return None
-        key = None if shapes is None else self._disk_key(graph, step.nodes, liveness, shapes)
-        carried = _carried_in_place(step.nodes, tensors, liveness)
+        key = None if shapes is None else self._disk_key(graph, (), liveness, shapes)  # the nodes may be unprepared
+        outputs = (tensors[k] for k in liveness.carried if not tensors[k].is_constant)
+        carried = {output: tensors[liveness.carried[output.index]] for output in outputs if output not in step.visible}
         partition = Partition(step.nodes, set(step.visible), graph.shapes_vary, carried, count)
         program = self.backend.compile(partition, self.weights, key and f"{key}, {count} steps")
         state = {tensor.index for pair in carried.items() for tensor in pair}

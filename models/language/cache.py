@@ -85,11 +85,7 @@ class Cache:
 
     def entries_at(self, position: int) -> bytes:
         """The keys and values of one position."""
-        length = self._layout.context_length
-        axes = (
-            (array, axis) for array in self.state.values() for axis, size in enumerate(array.shape) if size == length
-        )
-        return b"".join(array.take(position, axis).tobytes() for array, axis in axes)
+        return b"".join(self.state[name].take(position, axis).tobytes() for name, axis in self._layout.axes.items())
 
 
 def common_length(first: list[int], second: list[int]) -> int:
@@ -102,10 +98,10 @@ def common_length(first: list[int], second: list[int]) -> int:
 def plan_prefills(layout: Layout, tokens: list[int], start: int, stop: int, lengths: Sequence[int]) -> list[Prefill]:
     """The runs of these signatures that should take the least time for some positions. The others are decoded.
 
-    Padding would enter recurrent state, unless the graph knows a padding token. A real one of those is decoded.
+    Padding would enter recurrent state, unless the graph leaves it out. A real padding token is decoded.
     """
     padding = {layout.prefills[length].padding_token for length in lengths}
-    may_pad = not layout.recurrent or all(each is not None and 0 <= each < layout.vocabulary_size for each in padding)
+    may_pad = not layout.recurrent or all(layout.prefills[length].skips_padding for length in lengths)
     runs = []
     while start < stop:
         end = next((k for k in range(start, stop) if tokens[k] in padding), stop) if layout.recurrent else stop

@@ -1,11 +1,16 @@
-"""Finds what each input and output of a language model's signatures is for, by the names that exporters give them."""
+"""Finds what each input and output of a language model's signatures is for.
+
+A bundle's metadata names the state and its axes. Without that, they follow from the names that exporters give them.
+"""
 
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from ...schema import Model, ModelError, Shape, Signature, TensorSpec, decode_values
+from ...schema import Model, ModelError, Shape, Signature, Subgraph, TensorSpec, decode_values
+from ...schema.bundles.executor import ExecutorMetadata
 from ...schema.bundles.foreign import listed
 from ...schema.bundles.language import EMBEDDERS
 
@@ -13,28 +18,41 @@ _ROLES = {
     **dict.fromkeys(("tokens", "token_ids"), "tokens"),
     **dict.fromkeys(("input_pos", "positions"), "positions"),
     **dict.fromkeys(("mask", "attn_mask"), "mask"),
+    **dict.fromkeys(("local_mask", "attn_mask_local", "local_attn_mask"), "local_mask"),
     "param_tensor": "span",
     **{name: name for name in EMBEDDERS},
 }
-_INTEGERS, FLOATS = ("int32", "int64"), ("float32", "float16")
+INTEGERS, FLOATS = ("int32", "int64"), ("float32", "float16")
 _KEYS_OR_VALUES = re.compile(r"(kv_cache_[kv]|[kv]_cache)_\d+")
+_NO_METADATA = ExecutorMetadata()
 SPAN_NUMBERS = 3  # the first position, and the end twice
+
+
+class Window(NamedTuple):
+    """What a local mask shows. Position p lies in column p % `ring`. Any further columns are the run's own tokens."""
+
+    size: int  # how many positions a token sees, with its own
+    ring: int
 
 
 class StepLayout(NamedTuple):
     """One signature, which takes a fixed number of tokens."""
 
-    signature: Signature
+    signature: Signature  # in which each state has one name, the same as in `Layout.state`
     length: int
     inputs: Mapping[str, int]  # tensors by role, without the state
     padding_token: int | None  # the graph leaves this token out of its recurrent state
+    window: Window | None = None
+    compares_positions: bool = False  # the graph takes a position that does not rise for padding
+    skips_padding: bool = False  # whether padding stays out of the recurrent state, in any of the ways there are
 
 
 class Layout(NamedTuple):
     decode: StepLayout
     prefills: Mapping[int, StepLayout]  # by length
     state: Mapping[str, TensorSpec]
-    recurrent: tuple[str, ...]  # state that sums up the past, where a cache has a place for each position
+    axes: Mapping[str, int]  # for the keys and values among the state, the axis that positions run along
+    recurrent: tuple[str, ...]  # state that cannot be cut back to an earlier position: sums of the past, and rings
     context_length: int
     vocabulary_size: int
 
@@ -51,43 +69,77 @@ def can_generate_alone(model: Model) -> bool:
         return False
 
 
-def find_layout(model: Model) -> Layout:
-    signature = decode_signature(model)
+def find_layout(
+    model: Model, metadata: ExecutorMetadata = _NO_METADATA, axes: Mapping[str, int] | None = None
+) -> Layout:
+    """Give `axes` if they are already known."""
+    signature = decode_signature(model, metadata)
     if signature is None:
         keys = listed([signature.key for signature in model.signatures]) or "none"
         raise ModelError(
             "this is not a language model with a cache: it needs a signature 'decode' that takes 'input_pos' and "
             f"gives 'logits', and its signatures are {keys}. Run it with featherlite.Interpreter."
         )
-    state, context_length = _state(model, signature), _context_length(model, signature)
-    decode = _step(model, signature, context_length)
+    if not metadata.is_causal:
+        raise ModelError("this model's tokens attend to later ones too, so it cannot generate text token by token")
+    state, axes = _state(model, signature), axes or _sequence_axes(model, signature, metadata)
+    context_length = _context_length(model, signature, axes)
+    local = {buffer.decode_names[0] for buffer in metadata.state if buffer.is_local}
+    lengths = {name: state[name].shape[axis] for name, axis in axes.items()}
+    rings = {name: length for name, length in lengths.items() if name in local or length != context_length}
+    recurrent = tuple(name for name in state if name in rings or name not in axes)
+
+    def step(signature: Signature) -> StepLayout:
+        found = _step(model, signature, context_length)
+        token = found.padding_token
+        # The ops that write a ring are told where the tokens end, and those that write other state are not.
+        is_told = "span" in found.inputs and len(rings) == len(recurrent)
+        return found._replace(
+            window=_window(model, found, metadata.window, {*rings.values()} or {context_length}),
+            skips_padding=is_told
+            or found.compares_positions
+            or (token is not None and 0 <= token < _last(logits.shape)),
+        )
+
     logits = model.subgraphs[signature.subgraph].tensors[signature.outputs["logits"]]
+    decode = step(signature)
     if decode.length != 1 or logits.type not in FLOATS or not 0 < math.prod(logits.shape) == _last(logits.shape):
         raise ModelError(f"signature {signature.key!r} should take one token, and give one row of float logits")
-    prefills = [
-        _step(model, other, context_length)
-        for other in model.signatures
-        if other.key.startswith("prefill") and _forms(_state(model, other)) == _forms(state)
-    ]
-    caches = {name for name, spec in state.items() if _KEYS_OR_VALUES.fullmatch(name) and context_length in spec.shape}
+    others = (_with_state_names(other, metadata) for other in model.signatures if other.key.startswith("prefill"))
+    prefills = [step(other) for other in others if _forms(_state(model, other)) == _forms(state)]
+    longest = min([context_length, *rings.values()])  # a longer run would write some places of a ring twice
     return Layout(
         decode=decode,
-        prefills={step.length: step for step in prefills if 1 < step.length <= context_length},
+        prefills={step.length: step for step in prefills if 1 < step.length <= longest},
         state=state,
-        recurrent=tuple(name for name in state if name not in caches),
+        axes=axes,
+        recurrent=recurrent,
         context_length=context_length,
         vocabulary_size=logits.shape[-1],
     )
 
 
-def decode_signature(model: Model) -> Signature | None:
-    """An export with several cache lengths has one for each. This takes the longest."""
+def decode_signature(model: Model, metadata: ExecutorMetadata = _NO_METADATA) -> Signature | None:
+    """An export with several cache lengths has one for each. This takes the one with the largest state."""
     found = [
-        signature
+        _with_state_names(signature, metadata)
         for signature in model.signatures
         if signature.key.startswith("decode") and "logits" in signature.outputs and "positions" in _roles(signature)
     ]
-    return max(found, key=lambda signature: _context_length(model, signature), default=None)
+    return max(found, key=lambda each: sum(math.prod(t.shape) for t in _state(model, each).values()), default=None)
+
+
+def _with_state_names(signature: Signature, metadata: ExecutorMetadata) -> Signature:
+    """A state may have four names. It goes by the one that it has as an input of decode."""
+    inputs, outputs = {}, {}
+    for buffer in metadata.state:
+        taken, given = buffer.decode_names if signature.key.startswith("decode") else buffer.prefill_names
+        inputs[taken] = outputs[given] = buffer.decode_names[0] or taken
+    return replace(
+        signature,
+        inputs={inputs.get(name, name): index for name, index in signature.inputs.items()},
+        outputs={outputs.get(name, name): index for name, index in signature.outputs.items()},
+    )
 
 
 def _roles(signature: Signature) -> dict[str, int]:
@@ -108,12 +160,35 @@ def _last(shape: Shape) -> int:
     return shape[-1] if shape else 0
 
 
-def _context_length(model: Model, signature: Signature) -> int:
-    """Older exports make their own mask, and their caches are [1, positions, heads, depth]."""
+def _sequence_axes(model: Model, decode: Signature, metadata: ExecutorMetadata) -> dict[str, int]:
+    graph, state, mask = model.subgraphs[decode.subgraph], _state(model, decode), _roles(decode).get("mask")
+    stated = {buffer.decode_names[0]: buffer.sequence_axis for buffer in metadata.state}
+    updates = {
+        op.inputs[0]: op.inputs[1] for op in graph.operators if op.op == "DYNAMIC_UPDATE_SLICE" and op.inputs[1:]
+    }
+    axes = {}
+    for name, spec in state.items():
+        if (axis := stated.get(name)) is not None:
+            if axis >= len(spec.shape):
+                raise ModelError(f"the bundle's metadata gives {name!r} the axis {axis}, and it is {list(spec.shape)}")
+            axes[name] = axis
+        elif _KEYS_OR_VALUES.fullmatch(name):
+            update = graph.tensors[updates.get(decode.inputs[name], decode.inputs[name])].shape
+            # Decode writes one position, so its update is shorter than the cache along that axis alone.
+            found = [k for k, (whole, part) in enumerate(zip(spec.shape, update, strict=False)) if whole != part]
+            if len(found) != 1 and mask is not None:
+                found = [k for k, size in enumerate(spec.shape) if size == _last(graph.tensors[mask].shape)]
+            elif len(found) != 1:
+                found = [1][: len(spec.shape) > 1]  # older exports are [1, positions, heads, depth]
+            axes |= dict.fromkeys([name], found[0]) if found else {}
+    return axes
+
+
+def _context_length(model: Model, signature: Signature, axes: Mapping[str, int]) -> int:
+    tensors = model.subgraphs[signature.subgraph].tensors
     if (mask := _roles(signature).get("mask")) is not None:
-        return _last(model.subgraphs[signature.subgraph].tensors[mask].shape)
-    caches = (spec for name, spec in _state(model, signature).items() if _KEYS_OR_VALUES.fullmatch(name))
-    return max((_last(spec.shape[:2]) for spec in caches), default=0)
+        return _last(tensors[mask].shape)
+    return max((tensors[signature.inputs[name]].shape[axis] for name, axis in axes.items()), default=0)
 
 
 def _step(model: Model, signature: Signature, context_length: int) -> StepLayout:
@@ -132,7 +207,13 @@ def _step(model: Model, signature: Signature, context_length: int) -> StepLayout
             raise ModelError(f"{problem} leaves the size of {name!r} open. Export it with fixed lengths.")
         if spec.data is not None or not _suits(_ROLES.get(name), spec, length, context_length):
             raise ModelError(f"{problem} has the input {name!r} as {spec.type}{list(spec.shape)}, which cannot be fed")
-    return StepLayout(signature, length, inputs, _padding_token(model, signature.subgraph, inputs.get("tokens")))
+    return StepLayout(
+        signature,
+        length,
+        inputs,
+        _padding_token(graph, inputs.get("tokens")),
+        compares_positions=_compares_positions(graph, inputs["positions"]),
+    )
 
 
 def _suits(role: str | None, spec: TensorSpec, length: int, context_length: int) -> bool:
@@ -141,24 +222,43 @@ def _suits(role: str | None, spec: TensorSpec, length: int, context_length: int)
         case _ if not size:
             return False
         case None:
-            return spec.type in (*FLOATS, *_INTEGERS, "int16", "int8")
+            return spec.type in (*FLOATS, *INTEGERS, "int16", "int8")
         case "tokens" | "positions":
-            return spec.type in _INTEGERS and size == length
+            return spec.type in INTEGERS and size == length
         case "mask":
             return spec.type in (*FLOATS, "bool") and size == length * context_length
+        case "local_mask":
+            return spec.type in (*FLOATS, "bool") and size == length * _last(spec.shape)
         case "span":
-            return spec.type in _INTEGERS and size >= SPAN_NUMBERS
+            return spec.type in INTEGERS and size >= SPAN_NUMBERS
     return spec.type in FLOATS and spec.shape[:2] == (1, length)
 
 
-def _padding_token(model: Model, subgraph: int, tokens: int | None) -> int | None:
+def _window(model: Model, step: StepLayout, size: int, rings: set[int]) -> Window | None:
+    if "local_mask" not in step.inputs:
+        return None
+    problem = f"signature {step.signature.key!r} takes a local mask"
+    if not size:
+        raise ModelError(f"{problem}, whose window only a .litertlm bundle's metadata states. Give the whole bundle.")
+    width, ring = _last(model.subgraphs[step.signature.subgraph].tensors[step.inputs["local_mask"]].shape), min(rings)
+    if len(rings) > 1 or width not in (ring, ring + step.length):
+        raise ModelError(f"{problem} of {width} columns, which does not suit local caches of {sorted(rings)} positions")
+    return Window(size, ring)
+
+
+def _padding_token(graph: Subgraph, tokens: int | None) -> int | None:
     """Exports tell padding from the prompt by comparing the tokens with one id."""
-    graph = model.subgraphs[subgraph]
     comparisons = (op.inputs for op in graph.operators if op.op == "NOT_EQUAL" and tokens in op.inputs)
     others = (graph.tensors[index] for inputs in comparisons for index in inputs if index not in (tokens, -1))
     ids = {
         int(decode_values(spec).item())
         for spec in others
-        if spec.data is not None and spec.type in _INTEGERS and math.prod(spec.shape) == 1
+        if spec.data is not None and spec.type in INTEGERS and math.prod(spec.shape) == 1
     }
     return ids.pop() if len(ids) == 1 else None
+
+
+def _compares_positions(graph: Subgraph, positions: int) -> bool:
+    """Exports that take embeddings have no tokens to compare. They compare each position with the one before it."""
+    slices = {k for op in graph.operators if op.op == "SLICE" and op.inputs[:1] == (positions,) for k in op.outputs}
+    return bool(slices) and any(op.op == "GREATER" and slices.issuperset(op.inputs) for op in graph.operators)

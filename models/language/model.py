@@ -1,7 +1,8 @@
 """`LanguageModel`: prompts in, and pieces of an answer out."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -11,19 +12,20 @@ import numpy as np
 from ...interpreter import Runtime
 from ...kernels import Registry, Rounding
 from ...schema import Array, Limits, default_limits
-from ...schema.bundles.language import load_bundle
+from ...schema.bundles.language import TokenizerFile, load_bundle
 from ...schema.bundles.sources import Source
 from ...system.caching import cached_property
 from ...system.garbage import collector_paused
 from ...system.threads import in_background
 from .answer import Answer, Generation
 from .decoder import Decoder
-from .layout import find_layout
 from .messages import Json, Message, Tool, checked_tools
+from .placeholders import sized_model
 from .sampling import Sampler, require_count
 from .steps import Embedder
 from .streaming import Splitter
 from .text import PromptTooLongError, Text
+from .tokenizers import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     from .json_schema import JsonConstraint, Vocabulary
@@ -34,8 +36,8 @@ Prompt = str | Sequence[Message] | Sequence[int] | Array
 class LanguageModel:
     """Generates text with a .litertlm bundle, a MediaPipe .task bundle, or a bare .tflite model.
 
-    `tokenizer` is a tokenizer.json, a SentencePiece model, or a Hugging Face model's folder. The other arguments are
-    those of `Interpreter`. Threads may share one model.
+    `tokenizer` is a tokenizer.json, a SentencePiece model, or a Hugging Face model's folder. `context_length` is the
+    most tokens of a prompt and its answer. The other arguments are those of `Interpreter`. Threads may share one model.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class LanguageModel:
         model_path: Source,
         *,
         tokenizer: str | os.PathLike[str] | None = None,
+        context_length: int | None = None,
         num_threads: int | None = None,
         backend: str | None = None,
         rounding: Rounding = "auto",
@@ -58,25 +61,31 @@ class LanguageModel:
             registry=registry,
             limits=limits,
         )
-        with collector_paused():
-            bundle = load_bundle(model_path, limits)
-            layout = find_layout(bundle.model)
+        with collector_paused(), ExitStack() as threads:
+            loading: list[Callable[[], Tokenizer]] = []
+
+            def start_loading(file: TokenizerFile) -> None:  # it takes longer than all the rest of a warm load
+                loading.append(threads.enter_context(in_background(partial(load_tokenizer, file))))
+
+            bundle = load_bundle(model_path, limits, is_cached=True, on_tokenizer=None if tokenizer else start_loading)
+            model, layout, self._context_length = sized_model(bundle.model, bundle.executor, context_length)
             tokenizer_file, chat = bundle.tokenizer, bundle.chat
             if tokenizer is not None:
                 from .tokenizer_files import read_tokenizer
 
                 tokenizer_file, chat = read_tokenizer(tokenizer, chat)
-            with in_background(partial(Text, tokenizer_file, chat, layout.context_length)) as loaded_text:
-                embedders = {name: Embedder(runtime_for(model)) for name, model in bundle.embedders.items()}
-                self._decoder = Decoder(runtime_for(bundle.model), layout, embedders)
-                self._decoder.prepare_for_prompts()
-                self._text = loaded_text()
+            if tokenizer_file and not loading:
+                start_loading(tokenizer_file)
+            embedders = {name: Embedder(runtime_for(each)) for name, each in bundle.embedders.items()}
+            self._decoder = Decoder(runtime_for(model), layout, embedders)
+            self._decoder.prepare_for_prompts()
+            self._text = Text(tokenizer_file, chat, self._context_length, load=lambda _: loading[0]())
         self._suppressed = [token for token in chat.suppressed_tokens if token < layout.vocabulary_size]
 
     @property
     def context_length(self) -> int:
         """How many tokens the cache holds: a prompt and its answer together."""
-        return self._decoder.layout.context_length
+        return self._context_length
 
     def generate(
         self,
@@ -183,7 +192,7 @@ class LanguageModel:
         if _is_list(token_ids) and len(token_ids) > self.context_length:
             raise PromptTooLongError(
                 f"the prompt has {len(token_ids)} tokens, and the model's context holds {self.context_length}. "
-                "Shorten it, or export the model with a longer cache."
+                "Shorten it, or raise context_length, for which the model may have to be exported again."
             )
         return self._ids(token_ids)
 

@@ -1,6 +1,5 @@
 """Feeds and runs one signature of a language model, on state that stays where it is."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -9,11 +8,8 @@ import numpy as np
 from ...interpreter import Lockstep, Runtime
 from ...schema import Array, ModelError
 from ...schema.bundles.language import EMBEDDERS
-from ...system.caching import cached_property
 from .layout import FLOATS, SPAN_NUMBERS, StepLayout
-
-# What a mask holds for a position that is seen, and for one that is hidden. Back ends skip those of -1e9 or less.
-_MASK_VALUES = {"bool": (True, False), "float32": (0.0, -1e30), "float16": (0.0, -math.inf)}
+from .masks import CausalMask, LocalMask
 
 
 class Embedder:
@@ -50,13 +46,17 @@ class Embedder:
 
 
 class Feeder:
-    """Writes tokens, their positions and their mask into a signature's inputs, which are given by tensor index."""
+    """Writes tokens, their positions and their masks into a signature's inputs, which are given by tensor index."""
 
     def __init__(self, layout: StepLayout, arrays: Mapping[int, Array], embedders: Mapping[str, Embedder]) -> None:
         self._layout, self.length = layout, layout.length
         flat = {role: arrays[index].reshape(-1) for role, index in layout.inputs.items()}
         self._tokens, self._positions, self._span = flat.get("tokens"), flat["positions"], flat.get("span")
-        self._mask = flat["mask"].reshape(self.length, -1) if "mask" in flat else None
+        self._masks: list[CausalMask | LocalMask] = []
+        if "mask" in flat:
+            self._masks.append(CausalMask(flat["mask"].reshape(self.length, -1)))
+        if layout.window:
+            self._masks.append(LocalMask(flat["local_mask"].reshape(self.length, -1), layout.window))
         self._embedded = [(embedders[name], flat[name].reshape(self.length, -1)) for name in EMBEDDERS if name in flat]
         self._offsets = np.arange(self.length, dtype=self._positions.dtype)
 
@@ -69,20 +69,12 @@ class Feeder:
         for embedder, rows in self._embedded:
             embedder.embed(tokens, rows)
         np.add(self._offsets, start, out=self._positions)
+        if self._layout.compares_positions:
+            self._positions[count:] = 0
         if self._span is not None:
             self._span[:SPAN_NUMBERS] = start, start + count, start + count
-        if self._mask is not None:
-            (seen, hidden), triangle = self._mask_values
-            self._mask[:, :start] = seen
-            self._mask[:, start : start + self.length] = triangle
-            self._mask[:, start + self.length :] = hidden
-
-    @cached_property
-    def _mask_values(self) -> tuple[tuple[float, float], Array]:
-        """Seen and hidden, and the part of the mask in which the new tokens look at one another."""
-        assert self._mask is not None
-        values = _MASK_VALUES[self._mask.dtype.name]
-        return values, np.where(np.tri(self.length, dtype=bool), *values).astype(self._mask.dtype)
+        for mask in self._masks:
+            mask.feed(start)
 
 
 State = Mapping[str, Array]

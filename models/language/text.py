@@ -1,7 +1,7 @@
 """A model's conventions for text: its tokenizer, its way of writing a conversation, and its start and stop tokens."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,12 +29,18 @@ class PromptTooLongError(ValueError):
 class Text:
     """Token ids need no tokenizer, so its absence is an error only once text is asked for."""
 
-    def __init__(self, file: TokenizerFile | None, chat: ChatFormat, context_length: int) -> None:
+    def __init__(
+        self,
+        file: TokenizerFile | None,
+        chat: ChatFormat,
+        context_length: int,
+        load: Callable[[TokenizerFile], Tokenizer] = load_tokenizer,
+    ) -> None:
         self._chat, self._context_length = chat, context_length
         self._lack = "this model came without a tokenizer. Pass tokenizer= (--tokenizer), or give token ids"
         self.tokenizer: Tokenizer | None = None
         try:
-            self.tokenizer = load_tokenizer(file) if file else None
+            self.tokenizer = load(file) if file else None
         except ImportError:
             self._lack = f"this model's tokenizer needs {TEXT_EXTRA}"
         self.stop_sequences = {token for token in chat.stop_tokens if isinstance(token, tuple)}

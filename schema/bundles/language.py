@@ -2,8 +2,8 @@
 
 import os
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, replace
 from io import BytesIO
 from typing import Literal, NamedTuple
 
@@ -11,9 +11,9 @@ from ...system.records import record
 from ..encoding.protobuf import Message
 from ..errors import ModelError, damaged
 from ..limits import Limits, require_room_to_unpack
-from ..model.content import digesting_meanwhile
 from ..model.reader import is_model, read_model
 from ..model.records import Model
+from .executor import ExecutorMetadata, read_executor_metadata
 from .foreign import listed
 from .litertlm import MAIN_MODEL, Section, SectionKind, is_litertlm, models_by_name, read_sections, short_name
 from .sources import Source, errors_naming, opened, read_unpacked
@@ -81,6 +81,7 @@ class LanguageBundle:
     unused_models: tuple[str, ...] = ()  # such as an image encoder
     tokenizer: TokenizerFile | None = None
     chat: ChatFormat = field(default_factory=ChatFormat)
+    executor: ExecutorMetadata = field(default_factory=ExecutorMetadata)
 
 
 @record
@@ -97,8 +98,14 @@ class EncoderBundleError(ModelError):
     """A bundle that was opened to generate text can only embed it."""
 
 
-def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
-    with opened(source, limits) as (content, path, choice):
+def load_bundle(
+    source: Source, limits: Limits, is_cached: bool = False, on_tokenizer: Callable[[TokenizerFile], None] | None = None
+) -> LanguageBundle:
+    """With `is_cached`, the disk cache keeps a copy of the file, which makes the next load quicker.
+
+    `on_tokenizer` gets a .litertlm bundle's tokenizer before the models are read, so that it can load meanwhile.
+    """
+    with opened(source, limits, is_cached) as (content, path, choice):
         if not choice and (members := _task_members(content)):
             return _from_task(members, limits)
         if choice or not is_litertlm(content):
@@ -106,7 +113,9 @@ def load_bundle(source: Source, limits: Limits) -> LanguageBundle:
         sections = read_sections(content, limits)
         models = models_by_name(sections)
         if MAIN_MODEL in models or _TEXT_ENCODER not in models:
-            return _from_litertlm(sections, limits)
+            if (tokenizer := _tokenizer(sections, limits)) and on_tokenizer:
+                on_tokenizer(tokenizer)
+            return _from_litertlm(sections, tokenizer, limits)
     raise EncoderBundleError(
         f"this bundle has a text encoder, which makes embeddings and cannot generate text. Use featherlite.Embedder, "
         f"or open the graph itself as {f'{path}/{_TEXT_ENCODER}'!r}."
@@ -156,7 +165,7 @@ def main_model_of(source: str | os.PathLike[str] | bytes, bundle: LanguageBundle
     return bytes(bundle.model.content or b"") if isinstance(source, bytes) else os.path.join(source, MAIN_MODEL)
 
 
-def _from_litertlm(sections: Sequence[Section], limits: Limits) -> LanguageBundle:
+def _from_litertlm(sections: Sequence[Section], tokenizer: TokenizerFile | None, limits: Limits) -> LanguageBundle:
     stated = _first(sections, SectionKind.METADATA)
     metadata = _read_metadata(stated or b"")
     type_field = next((number for number in _MODEL_TYPES if number in metadata.message(6)), 0)
@@ -177,7 +186,8 @@ def _from_litertlm(sections: Sequence[Section], limits: Limits) -> LanguageBundl
         call_markers={name: marker for name, marker in markers.items() if marker},
         template_writes_calls=any(settings.numbers(13)),
     )
-    return _bundle(models_by_name(sections), _tokenizer(sections, limits), chat, limits)
+    executor = read_executor_metadata(Message(_first(sections, SectionKind.EXECUTOR_METADATA) or b""), metadata)
+    return replace(_bundle(models_by_name(sections), tokenizer, chat, limits), executor=executor)
 
 
 def _first(sections: Sequence[Section], kind: SectionKind) -> memoryview | None:
@@ -243,10 +253,8 @@ def _bundle(
             f"this bundle has no {MAIN_MODEL!r} model, which is the one that generates text on a CPU; it has "
             f"{listed(list(models)) or 'none'}. Use a bundle that was exported for the CPU."
         )
-    with digesting_meanwhile(models[MAIN_MODEL]):
-        main = read_model(models[MAIN_MODEL], limits)
     return LanguageBundle(
-        model=main,
+        model=read_model(models[MAIN_MODEL], limits),
         embedders=_embedders(models, limits),
         unused_models=tuple(name for name in models if name not in (MAIN_MODEL, *EMBEDDERS.values())),
         tokenizer=tokenizer,

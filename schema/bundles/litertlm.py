@@ -36,6 +36,7 @@ class SectionKind(IntEnum):
     METADATA = 5
     ZLIB_TOKENIZER_JSON = 6
     EMBEDDING_METADATA = 8
+    EXECUTOR_METADATA = 9
 
 
 class Section(NamedTuple):

@@ -32,7 +32,7 @@ def load_model(source: Source, limits: Limits | None = None) -> Model:
 
 
 @contextmanager
-def opened(source: Source, limits: Limits) -> Iterator[tuple[memoryview, str, str]]:
+def opened(source: Source, limits: Limits, is_cached: bool = False) -> Iterator[tuple[memoryview, str, str]]:
     """Yields a file's content, its path, and any path inside the bundle.
 
     Errors in the `with` block get the file's name.
@@ -42,7 +42,7 @@ def opened(source: Source, limits: Limits) -> Iterator[tuple[memoryview, str, st
             yield memoryview(bytes(source)), "BUNDLE_PATH", ""
         else:
             file, choice = _split_at_bundle(Path(source))
-            yield _content_of(file, limits), str(file), choice
+            yield _content_of(file, limits, is_cached), str(file), choice
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def _split_at_bundle(path: Path) -> tuple[Path, str]:
     return (bundle, path.relative_to(bundle).as_posix()) if bundle else (path, "")
 
 
-def _content_of(path: Path, limits: Limits) -> memoryview:
+def _content_of(path: Path, limits: Limits, is_cached: bool) -> memoryview:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         from .foreign import describe_folder
@@ -80,7 +80,7 @@ def _content_of(path: Path, limits: Limits) -> memoryview:
             return _read_pipe(file, limits)
         head = memoryview(file.read(_HEAD_BYTES))
         # A file of another kind may be huge, and its first bytes are enough to say what it is.
-        return private_copy(file) if _may_hold_a_model(head) else head
+        return private_copy(file, is_cached) if _may_hold_a_model(head) else head
 
 
 def _read_pipe(pipe: IO[bytes], limits: Limits) -> memoryview:

@@ -1,24 +1,27 @@
 """The bytes that a model was read from: their digest, and a constant's place in them."""
 
 import weakref
-from contextlib import AbstractContextManager, nullcontext
 from hashlib import sha256
 
 import numpy as np
 
-from ...system.file_copies import MappedCopy
-from ...system.threads import in_background, map_in_threads
+from ...system.file_copies import PIECE, MappedCopy
+from ...system.threads import map_in_threads
 from ..types import Array
 from .records import Model
 from .writer import write_model
 
-_PIECE = 1 << 21  # every digest depends on this size
 _LARGE_FILE = 1 << 24
 _digests: weakref.WeakKeyDictionary[Model | MappedCopy, bytes] = weakref.WeakKeyDictionary()
 
 
 def content_digest(model: Model) -> bytes:
-    """32 bytes that identify `model.content`, or for a model built in memory, the file that it would be written as."""
+    """32 bytes that identify a model: by its file and any changes, or by the file that it would be written as."""
+    digest = _digest_as_read(model)
+    return sha256(digest + model.changes.encode()).digest() if model.changes else digest
+
+
+def _digest_as_read(model: Model) -> bytes:
     content = model.content
     if content is not None and isinstance(file := content.obj, MappedCopy):
         if len(content) == len(file):
@@ -28,14 +31,6 @@ def content_digest(model: Model) -> bytes:
     if model not in _digests:
         _digests[model] = _hash(memoryview(write_model(model)) if content is None else content)
     return _digests[model]
-
-
-def digesting_meanwhile(content: memoryview) -> AbstractContextManager[object]:
-    """While the `with` block runs, idle cores compute a large file's digest, which the compiler will need."""
-    file = content.obj
-    if isinstance(file, MappedCopy) and len(file) > _LARGE_FILE:
-        return in_background(lambda: _file_digest(file))
-    return nullcontext()
 
 
 def file_offset(model: Model, values: Array | None) -> int | None:
@@ -55,7 +50,7 @@ def release_pages(model: Model, values: Array) -> None:
 
 def _file_digest(file: MappedCopy) -> bytes:
     if file not in _digests:
-        _digests[file] = _hash(memoryview(file))
+        _digests[file] = sha256(file.piece_digests).digest() if file.piece_digests else _hash(memoryview(file))
     return _digests[file]
 
 
@@ -71,10 +66,10 @@ def _hash(content: memoryview) -> bytes:
     """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
 
     def digest_at(start: int) -> bytes:
-        piece = content[start : start + _PIECE]
+        piece = content[start : start + PIECE]
         found = sha256(piece).digest()
         if isinstance(content.obj, MappedCopy) and len(content) > _LARGE_FILE:
             content.obj.release_pages(start, len(piece))
         return found
 
-    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), _PIECE)))).digest()
+    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), PIECE)))).digest()

@@ -109,6 +109,7 @@ class Model:
     metadata: Mapping[str, Array] = field(default_factory=dict)
     description: str = ""
     content: memoryview | None = None  # the whole file, when the model was read from one
+    changes: str = ""  # names all that has been changed since, so that it is never taken for the model in `content`
 
 
 def called_subgraphs(operator: Operator) -> list[int]:

@@ -124,11 +124,13 @@ def litertlm(
     metadata: bytes = METADATA,
     tokenizer: tuple[SectionKind, bytes] | None = None,
     alignment: int = _SECTION_ALIGNMENT,
+    executor: bytes = b"",
 ) -> bytes:
     """`models` go by type, such as "prefill_decode". The default tokenizer is `tokenizer_json`."""
     kind, content = tokenizer or (SectionKind.ZLIB_TOKENIZER_JSON, deflated(tokenizer_json()))
     metadata_kind = SectionKind.EMBEDDING_METADATA if "text_encoder" in models else SectionKind.METADATA
     sections = [(metadata_kind, "", metadata), (kind, "", content)]
+    sections += [(SectionKind.EXECUTOR_METADATA, "", executor)] if executor else []
     sections += [(SectionKind.MODEL, f"tf_lite_{name}", model) for name, model in models.items()]
     out, objects, body = TableWriter(LAYOUTS), [], b""
     header_end = _HEADER_BYTES_A_SECTION * (len(sections) + 1)

@@ -18,7 +18,6 @@ from unittest.mock import patch
 import numpy as np
 
 import featherlite
-from featherlite.delegates.cache import DIRECTORY_VARIABLE
 from featherlite.delegates.native.instance import NativeInstance
 from featherlite.interpreter import Executor, Interpreter
 from featherlite.kernels import Tensor
@@ -31,6 +30,7 @@ from featherlite.models.settings import Settings
 from featherlite.schema import Array, Limits
 from featherlite.schema.bundles.language import is_bundle
 from featherlite.schema.metadata.standard import packed_file, packed_names
+from featherlite.system.disk_cache import DIRECTORY_VARIABLE
 from featherlite.tools.output.plain import plain, to_json
 
 from .jobs import INPUT_STEM

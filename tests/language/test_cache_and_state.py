@@ -191,11 +191,11 @@ def test_the_cache_counts_against_the_limits():
 def test_models_that_cannot_be_driven_say_why():
     model = PLAIN.model()
     *prefills, decode = model.signatures
-    inputs = {"local_mask" if name == "mask" else name: index for name, index in decode.inputs.items()}
+    inputs = {"audio_mask" if name == "mask" else name: index for name, index in decode.inputs.items()}
     for content, words in (
         (chain(), "not a language model"),
         (write_model(VARIANTS["embedder"].model()), "without its embedder"),
-        (write_model(replace(model, signatures=(*prefills, replace(decode, inputs=inputs)))), "'local_mask'"),
+        (write_model(replace(model, signatures=(*prefills, replace(decode, inputs=inputs)))), "'audio_mask'"),
         (litertlm({"vision_encoder": chain()}), "no 'prefill_decode'.*'vision_encoder'"),
     ):
         with pytest.raises(ValueError, match=words):

@@ -3,13 +3,15 @@ import shutil
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from featherlite.delegates import cache
-from featherlite.delegates.cache import KERNELS, Cache, key_of
+from featherlite.delegates.cache import KERNELS
 from featherlite.delegates.native import compiler
 from featherlite.delegates.native.targets import PLAIN, Target
+from featherlite.system.disk_cache import Cache, key_of
 from support.child import output_of
 
 KEY, OTHER_KEY = key_of("one"), key_of("another")
@@ -88,6 +90,14 @@ def test_a_failed_write_keeps_the_old_entry(folder, monkeypatch):
     monkeypatch.setattr(os, "replace", full)
     KERNELS.write(KEY, b"new")
     assert KERNELS.read(KEY) == b"old"
+    assert len(_files(folder)) == 1
+
+
+def test_a_write_leaves_half_of_the_free_space(folder, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    KERNELS.write(KEY, bytes(400))
+    KERNELS.write(OTHER_KEY, bytes(500))
+    assert [KERNELS.read(KEY), KERNELS.read(OTHER_KEY)] == [bytes(400), None]
 
 
 def test_the_size_is_bounded_and_what_is_in_use_stays(folder):
@@ -108,7 +118,7 @@ def test_a_second_process_compiles_only_what_was_damaged(folder):
     """A level's self-check leaves kernels that are never read again, so the one to damage is found in the plan."""
     assert int(output_of(_COUNT_COMPILES)) > 1
     plans = b"".join(path.read_bytes() for path in _files(folder / "plans"))
-    used = [path for path in _files(folder / "code") if path.read_bytes()[32:] in plans]
+    used = [path for path in _files(folder / "code") if path.read_bytes()[:-32] in plans]
     largest = max(used, key=lambda path: path.stat().st_size)
     shutil.rmtree(folder / "plans")
     assert output_of(_COUNT_COMPILES) == "0"

@@ -7,8 +7,9 @@ import zlib
 import numpy as np
 import pytest
 
-from featherlite.delegates.cache import KERNELS, Cache
+from featherlite.delegates.cache import KERNELS
 from featherlite.delegates.weights import Weights
+from featherlite.system.disk_cache import Cache
 from support.builder import GraphBuilder, spec
 from support.opencl import BARE_GPU, assert_matches_reference, first_device, loaded, outputs_of, pretend, spy
 from support.tiny_graphs import chain

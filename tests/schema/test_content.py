@@ -71,7 +71,8 @@ def test_a_model_built_in_memory_has_its_files_digest():
     assert content_digest(built[0]) == content_digest(load_model(chain(1))) != content_digest(built[1])
 
 
-def test_hashing_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
+def test_hashing_a_clone_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
+    monkeypatch.setattr(file_copies, "_clone", lambda _, copy: copy.write(LARGE) and not copy.flush())
     calls, sha256 = [], hashlib.sha256
     monkeypatch.setattr(content, "sha256", lambda data: calls.append(len(data)) or sha256(data))
     model = load_model(path)
@@ -109,8 +110,8 @@ def test_a_file_that_changes_while_it_is_copied_is_read_again_or_refused(path, m
 
     def interrupted_by_a_writer(file):
         for position, chunk in enumerate(chunks(file)):
-            if position == 8 and left:
-                flip(path, 1 << 20)  # a part that has been copied already
+            if position == 1 and left:
+                flip(path, (1 << 20) + len(left))  # a part that has been copied already
                 os.utime(path, (0, left.pop()))
             yield chunk
 

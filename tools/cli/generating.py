@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ...models.language.answer import Answer, Piece
     from ...models.language.model import LanguageModel, Prompt
 
+CONTEXT_LENGTH_HELP = "The most tokens of a prompt and its answer together. Default: what the model states."
 _OPTIONS: OptionTable = {
     "Generating text": {
         "system": (str | None, "A system message, to go before the conversation.", {"metavar": "TEXT"}),
@@ -33,6 +34,7 @@ _OPTIONS: OptionTable = {
         "schema": (str | None, "A JSON Schema that the answer must fit.", {"metavar": "FILE"}),
         "tools": (str | None, "A JSON list of functions. Calls are printed, and never run.", {"metavar": "FILE"}),
         "no_draft": (bool, "Turn drafting off. The answer stays the same.", {}),
+        "context_length": (int | None, CONTEXT_LENGTH_HELP, {"min": 1}),
         "tokenizer": (
             str | None,
             "For a bare .tflite: tokenizer.json, a SentencePiece model, or a Hugging Face model's folder.",
@@ -57,6 +59,7 @@ class Generation:
     schema: str | None = None
     tools: str | None = None
     no_draft: bool = False
+    context_length: int | None = None
     tokenizer: str | None = None
 
     @classmethod
@@ -70,7 +73,9 @@ class Generation:
         from ...models.language.model import LanguageModel
 
         with spinner("loading the model"):
-            return LanguageModel(path, tokenizer=self.tokenizer, **engine_arguments(**engine))
+            return LanguageModel(
+                path, tokenizer=self.tokenizer, context_length=self.context_length, **engine_arguments(**engine)
+            )
 
     @cached_property
     def for_template(self) -> dict[str, Any]:

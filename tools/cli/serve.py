@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ...schema import ModelError
 from ...schema.bundles.language import is_bundle
 from ..serving.settings import KEY_VARIABLE, ServerSettings
-from .generating import engine_arguments
+from .generating import CONTEXT_LENGTH_HELP, engine_arguments
 from .options import OptionTable, with_engine_settings, with_options
 from .parser import Argument, Option
 from .terminal import remark, spinner
@@ -42,6 +42,7 @@ def command(
         list[str] | None,
         Option("--tokenizer", metavar="[NAME=]PATH", help="The tokenizer of the model NAME, or of a bare .tflite."),
     ] = None,
+    context_length: Annotated[int | None, Option(min=1, help=CONTEXT_LENGTH_HELP)] = None,
     **settings: Any,
 ) -> None:
     """Serve language models and text encoders over HTTP, with OpenAI's API."""
@@ -58,7 +59,10 @@ def command(
     engine = engine_arguments(**settings)
     with listen(serving) as listener:  # first, so that a port that is in use is reported at once
         with spinner("loading"):
-            loaded = {name: _load(path, tokenizer=tokenizer_of.get(name), **engine) for name, path in paths.items()}
+            loaded = {
+                name: _load(path, context_length, tokenizer=tokenizer_of.get(name), **engine)
+                for name, path in paths.items()
+            }
         host = f"[{serving.host}]" if ":" in serving.host else serving.host
         remark("note", f"serving {', '.join(loaded)} at http://{host}:{listener.getsockname()[1]}/v1")
         warnings.filterwarnings("ignore", CUT_SHORT)  # the client gets the finish_reason "length"
@@ -89,12 +93,12 @@ def _tokenizers_by_name(tokenizers: Sequence[str], paths: dict[str, str]) -> dic
     return by_name
 
 
-def _load(path: str, **arguments: Any) -> "LanguageModel | Embedder":
+def _load(path: str, context_length: int | None, **arguments: Any) -> "LanguageModel | Embedder":
     from ...models.language.embedding import Embedder
     from ...models.language.model import LanguageModel
 
     try:
-        model = LanguageModel(path, **arguments)
+        model = LanguageModel(path, context_length=context_length, **arguments)
     except ModelError as as_language_model:
         try:
             return Embedder(path, **arguments)

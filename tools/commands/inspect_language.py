@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...models.language.layout import find_layout
+from ...models.language.placeholders import sized_model
 from ...models.language.text import Text
 from ...schema import dtype_of
 from ...schema.bundles.language import LanguageBundle
@@ -26,13 +26,13 @@ class LanguageReport:
 
 
 def describe_language_model(bundle: LanguageBundle) -> LanguageReport:
-    layout = find_layout(bundle.model)
+    _, layout, context_length = sized_model(bundle.model, bundle.executor)
     sizes = {name: math.prod(spec.shape) * dtype_of(spec.type).itemsize for name, spec in layout.state.items()}
     recurrent_bytes = sum(sizes[name] for name in layout.recurrent)
-    text = Text(bundle.tokenizer, bundle.chat, layout.context_length)
+    text = Text(bundle.tokenizer, bundle.chat, context_length)
     start = tuple(text.start_tokens) if text.tokenizer else bundle.chat.start_token
     return LanguageReport(
-        context_length=layout.context_length,
+        context_length=context_length,
         vocabulary_size=layout.vocabulary_size,
         signatures={step.signature.key: step.length for step in (*layout.prefills.values(), layout.decode)},
         state=list(layout.state),

@@ -2,7 +2,7 @@
 
 Lanes run along whichever axis of the keys and values is contiguous. The keys come in blocks of one register. A last
 block that would run past the end is moved back, and its repeated keys get a weight of zero. Their values are masked
-too, because zero times infinity would be NaN.
+too, because zero times infinity would be NaN. Keys and values of int8 become floats as they are loaded.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...ir.memory import ITEM_SIZE
 from ..llvm import Function, Value, across_lanes, lane_totals
 from ..targets import Target
 from .attention import FLOAT, LOWEST, AttentionSpec, Line, exponential
@@ -22,6 +23,7 @@ class FewQueriesSpec(AttentionSpec):
     """The workspace holds the scores, and then their exponentials, as [block, query, lane]."""
 
     repeats_keys: bool  # whether the last block is moved back
+    zero_points: tuple[int, int]  # of the keys, and of the values
 
     def generate(self, target: Target) -> Function:
         emitter = Emitter(target)
@@ -42,6 +44,7 @@ class _Writer:
         self.spec, self.emitter, self.f, self.line = spec, emitter, emitter.f, line
         self.lanes, self.rows, self.size = spec.lanes, range(spec.rows), spec.lanes * FLOAT
         self.zero = self.f.constant(0, "float", spec.lanes)
+        self.key_size, self.value_size = ITEM_SIZE[spec.keys.type], ITEM_SIZE[spec.values.type]
         self.most_sums = emitter.target.registers // 2
 
     def write(self) -> None:
@@ -55,7 +58,7 @@ class _Writer:
                 block.carried[row] += shares
         totals = [across_lanes(total, Value.__add__) for total in block.carried]
         reciprocals = [total.like(1).binary("fdiv", total) for total in totals]
-        if self.spec.values.column_step == FLOAT:
+        if self.spec.values.column_step == self.value_size:
             self._weigh_by_channel(reciprocals)
         else:
             self._weigh_by_key(reciprocals)
@@ -64,7 +67,8 @@ class _Writer:
         spec, scorer = self.spec, self.spec.scorer(self.emitter, is_by_query=False)
         with self._each_block([self.zero.like(LOWEST)] * len(self.rows)) as block:
             keys = self.line.keys.at(block.key * spec.keys.row_step)
-            products = self._products_by_depth(keys) if spec.keys.column_step == FLOAT else self._products_by_key(keys)
+            is_by_depth = spec.keys.column_step == self.key_size
+            products = self._products_by_depth(keys) if is_by_depth else self._products_by_key(keys)
             is_new = self._is_new(block)
             for row, product in zip(self.rows, products, strict=True):
                 scores = is_new.select(
@@ -78,19 +82,17 @@ class _Writer:
         """The block's keys stay in the fastest cache from one query to the next."""
         products = []
         for row in self.rows:
-            with self.f.loop(self.spec.depth * FLOAT, [self.zero] * self.lanes, self.size) as depth:
-                query = self.line.queries.at(depth.index).load("float", self.lanes, row * self.spec.queries.row_step)
-                own = (
-                    keys.at(depth.index).load("float", self.lanes, k * self.spec.keys.row_step)
-                    for k in range(self.lanes)
-                )
+            with self.f.loop(self.spec.depth, [self.zero] * self.lanes, self.lanes) as depth:
+                queries, part = self.line.queries.at(depth.index * FLOAT), keys.at(depth.index * self.key_size)
+                query = queries.load("float", self.lanes, row * self.spec.queries.row_step)
+                own = (self._keys(part, k * self.spec.keys.row_step) for k in range(self.lanes))
                 depth.carried = [query.intrinsic("fmuladd", *pair) for pair in zip(own, depth.carried, strict=True)]
             products.append(lane_totals(depth.carried))
         return products
 
     def _products_by_key(self, keys: Value) -> list[Value]:
         with self.f.loop(self.spec.depth, [self.zero] * len(self.rows)) as depth:
-            vector = keys.at(depth.index * self.spec.keys.column_step).load("float", self.lanes)
+            vector = self._keys(keys.at(depth.index * self.spec.keys.column_step))
             queries = self.line.queries.at(depth.index * FLOAT)
             factors = (
                 queries.load("float", offset=row * self.spec.queries.row_step).splat(self.lanes) for row in self.rows
@@ -101,20 +103,20 @@ class _Writer:
     def _weigh_by_channel(self, reciprocals: list[Value]) -> None:
         spec, key_step = self.spec, self.spec.values.row_step
         registers = self._tile(spec.channels // self.lanes)
-        with self.f.loop(spec.channels * FLOAT, step=registers * self.size) as tiles:
+        with self.f.loop(spec.channels, step=registers * self.lanes) as tiles:
             with self._each_block([self.zero] * (len(self.rows) * registers)) as block:
                 count = self.f.constant(self.lanes, "i64") - block.repeated if spec.repeats_keys else self.lanes
                 with self.f.loop(count, block.carried) as keys:
                     lane = keys.index + block.repeated if spec.repeats_keys else keys.index
-                    values = self.line.values.at(tiles.index).at((block.key + lane) * key_step)
-                    vectors = [values.load("float", self.lanes, k * self.size) for k in range(registers)]
+                    values = self.line.values.at(tiles.index * self.value_size).at((block.key + lane) * key_step)
+                    vectors = [self._values(values, k * self.lanes * self.value_size) for k in range(registers)]
                     shares = block.scores.at(lane * FLOAT)
                     factors = [shares.load("float", offset=row * self.size).splat(self.lanes) for row in self.rows]
                     keys.carried = _with_products(keys.carried, factors, vectors)
                 block.carried[:] = keys.carried
             for position, total in enumerate(block.carried):
                 row, k = divmod(position, registers)
-                self.line.out.at(tiles.index).store(
+                self.line.out.at(tiles.index * FLOAT).store(
                     total * reciprocals[row].splat(self.lanes), row * spec.out.row_step + k * self.size
                 )
 
@@ -123,8 +125,8 @@ class _Writer:
         count = self._tile(spec.channels)
         with self.f.loop(spec.channels, step=count) as tiles:
             with self._each_block([self.zero] * (len(self.rows) * count)) as block:
-                values = self.line.values.at(tiles.index * channel_step).at(block.key * FLOAT)
-                vectors = [values.load("float", self.lanes, k * channel_step) for k in range(count)]
+                values = self.line.values.at(tiles.index * channel_step).at(block.key * self.value_size)
+                vectors = [self._values(values, k * channel_step) for k in range(count)]
                 if spec.repeats_keys:
                     is_new = self._is_new(block)
                     vectors = [is_new.select(vector, 0) for vector in vectors]
@@ -136,6 +138,17 @@ class _Writer:
                 row, k = divmod(position, count)
                 mean = across_lanes(total, Value.__add__) * reciprocals[row]
                 self.line.out.at(tiles.index * FLOAT).store(mean, row * spec.out.row_step + k * FLOAT)
+
+    def _keys(self, address: Value, offset: int = 0) -> Value:
+        return self._floats(address, offset, self.spec.keys.type, self.spec.zero_points[0])
+
+    def _values(self, address: Value, offset: int) -> Value:
+        return self._floats(address, offset, self.spec.values.type, self.spec.zero_points[1])
+
+    def _floats(self, address: Value, offset: int, type: str, zero_point: int) -> Value:
+        if type == "float32":
+            return address.load("float", self.lanes, offset)
+        return (address.load("i8", self.lanes, offset).resized("i32") - zero_point).as_float()
 
     def _is_new(self, block: _Block) -> Value:
         return self.f.counting(self.lanes).compare("sge", block.repeated.resized("i32").splat(self.lanes))

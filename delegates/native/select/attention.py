@@ -69,7 +69,7 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         many = ManyQueriesSpec(**vars(layout), tile=_balanced_size(keys, most=most_keys))
         spec, workspace_bytes = many, many.workspace_bytes
     else:
-        spec = FewQueriesSpec(**vars(layout), repeats_keys=keys % layout.lanes > 0)
+        spec = FewQueriesSpec(**vars(layout), repeats_keys=keys % layout.lanes > 0, zero_points=operation.zero_points)
         workspace_bytes = (keys + layout.lanes) * layout.rows * FLOAT
     views = [operation.out, *operation.operands(), *bindings.views]
     offsets = _line_offsets(views, spec.rows)

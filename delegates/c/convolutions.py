@@ -20,8 +20,8 @@ static void {}(const Layer *layer, const int32_t *sums, unsigned char *out,
 }}"""
 
 
-def write_convolution(file: SourceFile, layer: Layer, operation: Convolve) -> str:
-    """Returns the statement that runs step `y`."""
+def write_convolution(file: SourceFile, layer: Layer, operation: Convolve, step: str) -> str:
+    """Returns the statement that runs one step, whose number is in the variable `step`."""
     (name, comment), (kernel, needed) = file.name_for(operation.node), kernel_for(operation)
     file.kernel_files |= dict.fromkeys(needed)
     source, (down, across), out = operation.source, operation.window, operation.out
@@ -46,7 +46,7 @@ def write_convolution(file: SourceFile, layer: Layer, operation: Convolve) -> st
     file.definitions.append("\n".join([comment, f"static const Layer {name} = {{", *lines, "};"]))
     if layer.steps == 1 and (rows := out.shape[0] * out.shape[1]) > 1:
         return f"for (int32_t row = 0; row < {rows}; row++) {kernel}(arena, &{name}, row);"
-    return f"{kernel}(arena, &{name}, {'y' if layer.steps > 1 else 0});"
+    return f"{kernel}(arena, &{name}, {step if layer.steps > 1 else 0});"
 
 
 def _sizes(file: SourceFile, *sizes: int) -> str:

@@ -145,8 +145,8 @@ class _Point(Dialect[Value]):
         return None
 
 
-def write_loops(file: SourceFile, layer: Layer, operation: Computation) -> str:
-    """Returns the statement that runs step `y`."""
+def write_loops(file: SourceFile, layer: Layer, operation: Computation, step: str) -> str:
+    """Returns the statement that runs one step, whose number is in the variable `step`."""
     name, comment = file.name_for(operation.node)
     moves: dict[View, int] = {}
     if (axis := layer.axis) is not None:
@@ -165,7 +165,7 @@ def write_loops(file: SourceFile, layer: Layer, operation: Computation) -> str:
     if is_stepped and not re.search(r"\by\b", "".join(body)):  # every row may lie in the same place
         body.append("  (void)y;")
     file.definitions.append("\n".join([comment, header, *body, "}"]))
-    call = f"{name}(arena{', y' * is_stepped})"
+    call = f"{name}(arena, {step})" if is_stepped else f"{name}(arena)"
     return f"TRY({call});" if can_fail else f"{call};"
 
 

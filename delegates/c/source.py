@@ -92,39 +92,40 @@ class _Calls(Statements):
         self._file.add_offsets(plan.offsets, base)
         for steps in _groups(plan.steps):
             layers = list(dict.fromkeys(step.layer for step in steps))
+            row = self.name("row")
             if len(layers) > 1:
-                self._add_interleaved(plan, layers, steps)
+                self._add_interleaved(plan, layers, steps, row)
             elif len(steps) > 1:
-                with self.block(f"for (int32_t y = 0; y < {len(steps)}; y++)"):
-                    self._add_step(plan, layers[0])
+                with self.block(f"for (int32_t {row} = 0; {row} < {len(steps)}; {row}++)"):
+                    self._add_step(plan, layers[0], row)
             else:
-                self._add_step(plan, layers[0])
+                self._add_step(plan, layers[0], row)
 
-    def _add_interleaved(self, plan: BodyPlan, layers: Sequence[Layer], steps: Sequence[Step]) -> None:
-        numbers = {layer: number for number, layer in enumerate(layers)}
+    def _add_interleaved(self, plan: BodyPlan, layers: Sequence[Layer], steps: Sequence[Step], row: str) -> None:
+        numbers, turn = {layer: number for number, layer in enumerate(layers)}, self.name("turn")
         pairs = np.array([(numbers[step.layer], step.number) for step in steps])
         order = self._file.array("order", pairs.astype(np.uint8 if pairs.max() < 256 else np.uint16))
-        self.line(f"// These layers take turns. {order} has each turn's layer, and then the row that it computes.")
-        with self.block(f"for (int32_t turn = 0; turn < {len(steps)}; turn++)"):
-            self.line(f"const int32_t y = {order}[2 * turn + 1];")
-            with self.block(f"switch ({order}[2 * turn])"):
+        self.line(f"// These layers take turns. `{order}` has each turn's layer, and then the row that it computes.")
+        with self.block(f"for (int32_t {turn} = 0; {turn} < {len(steps)}; {turn}++)"):
+            self.line(f"const int32_t {row} = {order}[2 * {turn} + 1];")
+            with self.block(f"switch ({order}[2 * {turn}])"):
                 for layer, number in numbers.items():
                     if isinstance(layer.operation, Computation):
-                        self.line(f"case {number}: {self._call(layer, layer.operation)} break;")
+                        self.line(f"case {number}: {self._call(layer, layer.operation, row)} break;")
                         continue
                     with self.block(f"case {number}:"):
-                        self._add_step(plan, layer)
+                        self._add_step(plan, layer, row)
                         self.line("break;")
 
-    def _call(self, layer: Layer, operation: Computation) -> str:
+    def _call(self, layer: Layer, operation: Computation, row: str) -> str:
         if isinstance(operation, Convolve):
-            return write_convolution(self._file, layer, operation)
-        return write_loops(self._file, layer, operation)
+            return write_convolution(self._file, layer, operation, row)
+        return write_loops(self._file, layer, operation, row)
 
-    def _add_step(self, plan: BodyPlan, layer: Layer) -> None:
+    def _add_step(self, plan: BodyPlan, layer: Layer, row: str) -> None:
         operation = layer.operation
         if isinstance(operation, Computation):
-            return self.line(self._call(layer, operation))
+            return self.line(self._call(layer, operation, row))
         assert layer.workspace
         (first, second), (base,) = plan.inner[layer], self._file.offsets[layer.workspace.buffer]
         if operation.condition.buffer.constant:

@@ -40,6 +40,16 @@ def network(type="int8", rounding="litert", size=(21, 11)):
     return graph.returning(mean, dense(graph, last, rng, 7) if type == "int8" else last)
 
 
+def sixteen_bits():
+    """Both kernels that read int16, with channels left over."""
+    graph, x, rng = start("int16", (1, 5, 7, 6), quantization(1e-4))
+    for op, shape, axis in [("DEPTHWISE_CONV_2D", (1, 3, 3, 6), 3), ("CONV_2D", (5, 3, 3, 6), 0)]:
+        weights = traced_constant(random_values(rng, "int8", shape), quantization([1e-3] * shape[axis], axis=axis))
+        bias = traced_constant(rng.integers(-999, 999, shape[axis]), dtype=np.int64)
+        x = graph.op(op, [x, weights, bias], x, padding="SAME", stride_h=1, stride_w=1)
+    return graph.returning(x)
+
+
 def streaming(g, rows):
     """Keeps the latest five rows, and convolves them with the new one."""
     past = spec("int8", 1, 5, 1, 8, scale=0.5, zero=-3)
@@ -61,13 +71,13 @@ def test_a_network_gives_the_same_bits_in_each_rounding():
     check(*(case_of_graph(network(rounding=rounding)) for rounding in ("litert", "micro", "legacy")), flags=QUICK)
 
 
-def test_unsigned_and_float_networks():
-    check(case_of_graph(network("uint8")), case_of_graph(network("float32")), flags=QUICK)
+def test_networks_of_other_types():
+    check(*map(case_of_graph, [network("uint8"), network("float32"), sixteen_bits()]), flags=QUICK)
 
 
 @pytest.mark.skipif(not (EMULATOR.exists() and shutil.which("qemu-system-arm")), reason="needs the Cortex-M4 emulator")
 def test_the_assembly_on_an_emulated_cortex_m4():
-    check(case_of_graph(network()), on_device=True)
+    check(case_of_graph(network()), case_of_graph(sixteen_bits()), on_device=True)
 
 
 def test_rows_flow_through_layers_and_take_less_memory_than_one_image(tmp_path):

@@ -8,11 +8,14 @@ typedef struct {
 } Tap;
 
 #if HAS_DSP
-#define TAP                                                                          \
-  "ldrd r8, r9, [r2], #8\n ldr r8, [r0, r8]\n ldr r9, [r1, r9]\n"                    \
-  "sxtab16 r10, r12, r8\n sxtab16 r8, r12, r8, ror #8\n"                             \
-  "sxtab16 r11, lr, r9\n sxtab16 r9, lr, r9, ror #8\n"                               \
+// Each of these adds one tap to the sums of four channels.
+#define WEIGHTS_OF_TAP "ldrd r8, r9, [r2], #8\n ldr r9, [r1, r9]\n sxtab16 r11, lr, r9\n sxtab16 r9, lr, r9, ror #8\n"
+#define TAP_OF_8_BITS                                                                                 \
+  WEIGHTS_OF_TAP "ldr r8, [r0, r8]\n sxtab16 r10, r12, r8\n sxtab16 r8, r12, r8, ror #8\n"            \
   "smlabb r4, r10, r11, r4\n smlabb r5, r8, r9, r5\n smlatt r6, r10, r11, r6\n smlatt r7, r8, r9, r7\n"
+#define TAP_OF_16_BITS                                                                                \
+  WEIGHTS_OF_TAP "add r8, r0\n ldr r10, [r8]\n ldr r8, [r8, #4]\n"                                    \
+  "smlabb r4, r10, r11, r4\n smlatb r5, r10, r9, r5\n smlabt r6, r8, r11, r6\n smlatt r7, r8, r9, r7\n"
 
 typedef struct {
   const Tap *taps, *middle, *end;  // those up to `middle` go three at a time
@@ -20,18 +23,22 @@ typedef struct {
 } Window;
 
 // Sums `count` channels of one pixel, four at a time.
-ASSEMBLY void sum_window(IN_ASSEMBLY uintptr_t source, IN_ASSEMBLY const int8_t *weights, IN_ASSEMBLY int32_t *sums,
-                         IN_ASSEMBLY int32_t count, IN_ASSEMBLY const Window *window) {
-  __asm__("push {r4-r11, lr}\n add r8, r2, r3, lsl #2\n mov r7, r2\n"
-          "ldr r2, [sp, #36]\n ldm r2, {r4-r6, r12, lr}\n push {r4-r8}\n"
-          "1: ldrd r2, r3, [sp]\n movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n cmp r2, r3\n beq 3f\n"
-          "2:\n" TAP TAP TAP "cmp r2, r3\n bne 2b\n"
-          "3: ldr r3, [sp, #8]\n cmp r2, r3\n beq 5f\n"
-          "4:\n" TAP "cmp r2, r3\n bne 4b\n"
-          "5: ldrd r2, r3, [sp, #12]\n stm r2!, {r4-r7}\n str r2, [sp, #12]\n"
-          "adds r0, #4\n adds r1, #4\n cmp r2, r3\n bne 1b\n"
-          "add sp, #20\n pop {r4-r11, pc}\n");
-}
+#define SUM_WINDOW(bits)                                                                                          \
+  ASSEMBLY void sum_window_##bits(IN_ASSEMBLY uintptr_t source, IN_ASSEMBLY const int8_t *weights,                \
+                                  IN_ASSEMBLY int32_t *sums, IN_ASSEMBLY int32_t count,                           \
+                                  IN_ASSEMBLY const Window *window) {                                             \
+    __asm__("push {r4-r11, lr}\n add r8, r2, r3, lsl #2\n mov r7, r2\n"                                           \
+            "ldr r2, [sp, #36]\n ldm r2, {r4-r6, r12, lr}\n push {r4-r8}\n"                                       \
+            "1: ldrd r2, r3, [sp]\n movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n cmp r2, r3\n beq 3f\n" \
+            "2:\n .rept 3\n" TAP_OF_##bits##_BITS ".endr\n cmp r2, r3\n bne 2b\n"                                 \
+            "3: ldr r3, [sp, #8]\n cmp r2, r3\n beq 5f\n"                                                         \
+            "4:\n" TAP_OF_##bits##_BITS "cmp r2, r3\n bne 4b\n"                                                   \
+            "5: ldrd r2, r3, [sp, #12]\n stm r2!, {r4-r7}\n str r2, [sp, #12]\n"                                  \
+            "adds r0, #" #bits " / 2\n adds r1, #4\n cmp r2, r3\n bne 1b\n"                                       \
+            "add sp, #20\n pop {r4-r11, pc}\n");                                                                  \
+  }
+SUM_WINDOW(8)
+SUM_WINDOW(16)
 #endif
 
 HELPER Tap *list_taps(unsigned char *arena, const Layer *layer, int32_t image, Taps down, Taps across, Tap *tap) {
@@ -60,7 +67,8 @@ HELPER void depthwise_row(unsigned char *arena, const Layer *layer, int32_t row,
     if (!(is_inside && was_inside)) end = list_taps(arena, layer, image, down, across, taps);
     was_inside = is_inside;
     pixels = is_inside ? layer->pixels : 1;
-    while (pixels > 1 && (x + pixels > axis->outputs || across.start + (pixels - 1) * axis->stride > last_inside)) pixels--;
+    if (pixels > axis->outputs - x) pixels = axis->outputs - x;
+    while (pixels > 1 && across.start + (pixels - 1) * axis->stride > last_inside) pixels--;
 #if HAS_DSP
     const Window window = {taps, end - (end - taps) % 3, end, in_both_halves(layer->input_offset),
                            in_both_halves(layer->weight_offset)};
@@ -71,9 +79,10 @@ HELPER void depthwise_row(unsigned char *arena, const Layer *layer, int32_t row,
       const int8_t *weights = (const int8_t *)layer->weights + first;
       int32_t k = 0;
 #if HAS_DSP
-      if (!is_int16 && (k = count & ~3)) {
+      if ((k = count & ~3) != 0) {
         for (int32_t p = 0; p < pixels; p++) {
-          sum_window((uintptr_t)arena + (uintptr_t)(left + p * step), weights, sums + p * BLOCK, k, &window);
+          const uintptr_t source = (uintptr_t)arena + (uintptr_t)(left + p * step);
+          (is_int16 ? sum_window_16 : sum_window_8)(source, weights, sums + p * BLOCK, k, &window);
         }
       }
 #endif

@@ -17,6 +17,7 @@ from ..output.plain import explain
 from ..output.saving import check_destination
 
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
+_MOST_FILE_BYTES = 64 << 20  # its source would be five times as large
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
     session = Session(model, Settings(**settings))
     session.notes = Notes()  # without the signature that a run would choose, as the first subgraph is what is compiled
     rounding = session.settings.rounding
+    if (file_bytes := len(session.model.content or b"")) > _MOST_FILE_BYTES:
+        raise ValueError(f"the model has {file_bytes} bytes, and compile takes at most {_MOST_FILE_BYTES >> 20} MiB")
     whole = lower_whole_model(session.model, rounding)
     compiled, name = compile_to_c(whole), name_of(source)
     test = _self_test(session, inputs)
@@ -64,7 +67,7 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
         state_bytes=compiled.state_bytes,
         constant_bytes=compiled.constant_bytes,
         micro_arena_bytes=micro_arena_bytes,
-        file_bytes=len(session.model.content or b""),
+        file_bytes=file_bytes,
         assumed=list(session.notes.assumed),
         warnings=list(session.notes.warnings),
     )

@@ -145,7 +145,7 @@ def _steps(name: str, test: SelfTest) -> Iterator[str]:
     yield '    if (interpreter.Invoke() != 0) return "Invoke failed";'
     for position, _, values, tolerance in test.outputs:
         if values.size:
-            type = "uint8_t" if not tolerance else "float" if values.dtype.kind == "f" else f"{values.dtype}_t"
+            type = "uint8_t" if not tolerance else "float" if values.dtype.kind in "fc" else f"{values.dtype}_t"
             both = f"interpreter.output({position})->data.raw, {name}_outputs_{position}[k], {values[0].nbytes}"
             yield f"    if (!{name}_is_close<{type}>({both}, {np.float32(tolerance):e}f)) {{"
             yield f'      return "output {position} is wrong";\n    }}'

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import Rounding
+from ...kernels import Node, Rounding
 from ...models.inputs import Input
 from ...models.predictor import Predictor
 from ...models.session import Port, Session, real_values
@@ -24,6 +24,7 @@ _MOST_STATEFUL_INVOKES = 100  # a streaming model has to fill its state before a
 _MOST_TRIALS, _MOST_TRIALS_WITHOUT_GAIN, _MOST_MULTIPLY_ADDS = 3000, 300, 3 * 10**10
 _STEEP_LOGITS = 1.5  # up to this size, a small change in a logit changes the score
 _FLOAT_TOLERANCE = 1e-3  # as a share of the output's largest value
+_DYNAMIC_RANGE_TOLERANCE = 0.05  # there, a last bit can move a quantized input by a whole step
 
 
 class Vector(NamedTuple):
@@ -76,11 +77,17 @@ def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "
 
 def _tolerance(session: Session, port: Port, values: Array) -> float:
     """Float arithmetic differs in its last bits between devices, which can also move a quantized result by a step."""
-    if port.tensor.type == "float32":
-        return _FLOAT_TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0))
-    nodes = (node for graph in session.runtime.executors for node in graph.nodes)
+    nodes = [node for graph in session.runtime.executors for node in graph.nodes]
+    if port.tensor.dtype.kind in "fc":
+        share = _DYNAMIC_RANGE_TOLERANCE if any(map(_quantizes_its_input, nodes)) else _FLOAT_TOLERANCE
+        return share * float(np.abs(values[np.isfinite(values)]).max(initial=0))
     has_floats = any(tensor.type == "float32" for node in nodes for tensor in node.outputs)
     return float(has_floats and port.quantization is not None)
+
+
+def _quantizes_its_input(node: Node) -> bool:
+    has_floats = any(tensor.type == "float32" and not tensor.is_constant for tensor in node.inputs)
+    return has_floats and any(tensor.is_constant and tensor.quantization for tensor in node.inputs)
 
 
 class _Search:

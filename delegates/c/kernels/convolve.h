@@ -1,7 +1,7 @@
 // ---- Integer convolution ----
 //
-// The windows of up to four pixels are widened to 16 bits, into `columns`. These are then multiplied with the weights of
-// two channels at a time. Both are in the order that the loop reads them. Each four values a, b, c, d of a window are
+// The windows of up to four pixels are widened to 16 bits, into `columns`. These are then multiplied with the weights
+// of two channels at a time. Both are in the order that the loop reads them. Four values a, b, c, d of a window are
 //
 //   columns:  a c for each pixel, then b d for each pixel
 //   weights:  a a' c c' b b' d d', where ' marks the second channel

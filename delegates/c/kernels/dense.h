@@ -5,7 +5,8 @@
 
 #if HAS_DSP
 #define FOUR_WEIGHTS(w, sum) \
-  "sxtb16 lr, " #w "\n sxtb16 " #w ", " #w ", ror #8\n smlad " #sum ", r3, lr, " #sum "\n smlad " #sum ", r12, " #w ", " #sum "\n"
+  "sxtb16 lr, " #w "\n sxtb16 " #w ", " #w ", ror #8\n" \
+  "smlad " #sum ", r3, lr, " #sum "\n smlad " #sum ", r12, " #w ", " #sum "\n"
 #define FOUR_INPUTS                                                                      \
   "ldr r12, [r0], #4\n sxtb16 r3, r12\n sxtb16 r12, r12, ror #8\n ldm r1!, {r8-r11}\n"   \
   FOUR_WEIGHTS(r8, r4) FOUR_WEIGHTS(r9, r5) FOUR_WEIGHTS(r10, r6) FOUR_WEIGHTS(r11, r7)

@@ -45,7 +45,8 @@ HELPER unsigned char to_byte(int32_t halves, int32_t low, int32_t high, const in
 
 // The last four arguments are constants, so each use of this becomes a loop with no tests in it.
 HELPER void requantize_pixels(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
-                              const int pixels, const int rounding, const int is_per_channel, const int is_all_of_int8) {
+                              const int pixels, const int rounding, const int is_per_channel,
+                              const int is_all_of_int8) {
   const int32_t *biases = (const int32_t *)layer->biases + first, *end = sums + count;
   const int32_t *multipliers = layer->multipliers + (is_per_channel ? first : 0);
   const uint8_t *shifts = layer->shifts + (is_per_channel ? first : 0);

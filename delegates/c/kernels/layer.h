@@ -23,7 +23,7 @@ struct Layer {
   Size pixels;           // how many are computed together
   Size input_offset, weight_offset, output_offset, low, high;
   const void *weights, *biases;
-  // Adds the biases to the sums, scales them and stores them. There are `count` for each pixel, from channel `first` on.
+  // Adds the biases to the sums, scales them and stores them. Each pixel has `count`, from channel `first` on.
   void (*finish)(const Layer *layer, const int32_t *sums, unsigned char *out, int32_t first, int32_t count,
                  int32_t pixels);
   const int32_t *multipliers;

@@ -116,6 +116,11 @@ def test_wrong_arguments():
         commands.compile(one_op(), "model.c", signature="other")
 
 
+def test_a_file_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="at most 64 MiB"):
+        commands.compile(one_op() + bytes(64 << 20), "model.c", backend="reference")
+
+
 def test_a_model_that_fails_on_made_up_inputs_needs_a_real_one_for_its_self_test():
     g = GraphBuilder(spec("int32", 8, name="index"))
     content = g.to_bytes(g.op("GATHER", ints(5, 6, 7), g.op("SUB", 0, ints(100), out="int32"), out="int32"))

@@ -75,6 +75,7 @@ def test_networks_of_other_types():
     check(*map(case_of_graph, [network("uint8"), network("float32"), sixteen_bits()]), flags=QUICK)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not (EMULATOR.exists() and shutil.which("qemu-system-arm")), reason="needs the Cortex-M4 emulator")
 def test_the_assembly_on_an_emulated_cortex_m4():
     check(case_of_graph(network()), case_of_graph(sixteen_bits()), on_device=True)

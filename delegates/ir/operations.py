@@ -126,6 +126,7 @@ class Convolve(Computation):
     filter: Filter
     zero_point: int = 0
     is_depthwise: bool = False
+    is_winograd: bool = False  # whether the back end should use Winograd's method; see `passes/winograd.py`
 
     operand_fields = ("source",)
 

@@ -79,13 +79,20 @@ class Launch:
     batch: int = 1
     height: int = 1
     cycles: float = 0  # a rough estimate, for all rows
+    rows_at_once: int = 1  # a call with fewer rows takes longer for each
     split: Split | None = None
     workspace: Buffer | None = None  # one of the inputs, of which each task gets its own
+    callees: tuple[Spec, ...] = ()  # kernels that this one calls; their addresses follow its sizes
 
     @property
     def operands(self) -> list[Operand]:
         """In the order of the kernel's slots."""
         return [self.out, *self.inputs]
+
+    @property
+    def data(self) -> list[Buffer]:
+        """The computed memory that it reads and writes, apart from its workspace."""
+        return [each.buffer for each in self.operands if not each.buffer.constant and each.buffer is not self.workspace]
 
     @property
     def rows(self) -> int:

@@ -52,7 +52,8 @@ def kernels_of(schedule: Schedule) -> list[Spec]:
     """All the code that the schedule needs, in the order that `link` lays it out."""
     is_threaded = any(isinstance(item, Phase) and len(item.tasks) > 1 for item in schedule.items)
     drivers: list[Spec] = [RunSpec(), ServeSpec()] if is_threaded else [RunSpec()]
-    return list(dict.fromkeys([*drivers, *(table.launch.spec for table in schedule.tables)]))
+    kernels = (spec for table in schedule.tables for spec in (table.launch.spec, *table.launch.callees))
+    return list(dict.fromkeys([*drivers, *kernels]))
 
 
 def link(schedule: Schedule, code: Mapping[Spec, bytes], target: Target, planner: Planner) -> Plan:
@@ -172,7 +173,8 @@ class _Linker:
         for launch in self._launches:
             tables = [self._constant(of_values(self._target.table_bytes(each))) for each in launch.bindings.tables]
             addresses[launch] = start + WORD * len(words)
-            words += pack_words(launch.sizes, launch.bindings.parameters, tables, self._flags(launch))
+            sizes = [*launch.sizes, *(_address(CODE, self._kernels[spec]) for spec in launch.callees)]
+            words += pack_words(sizes, launch.bindings.parameters, tables, self._flags(launch))
         return words, addresses
 
     def _row_tables(self, start: int) -> tuple[Array, dict[RowTable, range]]:

@@ -169,6 +169,32 @@ def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
 
 
 @recipe_function
+def winograd_weights(
+    out: Array, weights: Array, *, vector: int, is_paired: bool, zero_point: int, point: float
+) -> None:
+    """[block, step, tap, register, lane], where a lane holds one step's weights for one output channel.
+
+    The kernel moves the last `vector` of input channels back to end with the pixel. Those that it repeats get zeros.
+    The tap in row y and column x is multiplied by `point` to the power y + x.
+    """
+    blocks, steps, taps, registers, lanes, per_lane = out.shape
+    channels = _lane_channels(len(weights), blocks * registers, lanes, registers, is_paired).reshape(blocks, -1)
+    depth, lane_type = weights.shape[3], f"i{per_lane * out.itemsize}"
+    whole, padded = depth - depth % vector, np.zeros((registers * lanes, taps, steps * per_lane), out.dtype)
+    powers = np.repeat(point ** np.indices(weights.shape[1:3]).sum(axis=0), out[0, 0, 0].size).astype(out.dtype)
+    for block, own in zip(out, channels, strict=True):
+        values = _rows(weights, own).reshape(len(own), taps, depth)
+        values = values.astype(out.dtype) - zero_point if zero_point else values
+        padded[..., :whole] = values[..., :whole]
+        if whole < depth:
+            padded[..., 2 * whole + vector - depth : whole + vector] = values[..., whole:]
+        moved = padded.view(lane_type).reshape(registers, lanes, taps, steps).transpose(3, 2, 0, 1)
+        block.view(lane_type)[..., 0] = moved
+        if point != 1:
+            block.reshape(steps, -1)[...] *= powers
+
+
+@recipe_function
 def narrow_weights(out: Array, weights: Array, *, runs: int) -> None:
     """[step, channel, lane], where the lanes run along the window."""
     _, channels, lanes = out.shape

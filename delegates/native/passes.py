@@ -24,6 +24,7 @@ from ..ir.operations import (
     rewrite_bodies,
     rewrite_computations,
 )
+from .launch import row_length
 from .packing import LANE_BYTES
 from .select.attention import has_attention_kernel, has_many_queries, most_queries_in_a_line
 from .select.storage import with_narrow_weights
@@ -75,6 +76,8 @@ def convert_operands(function: Function, target: Target) -> Function:
 
 def _converted_convolution(operation: Convolve, target: Target, copies: SharedCopies) -> Convolve:
     node, source = operation.node, operation.source
+    if operation.is_winograd:  # its kernel widens bytes itself
+        return operation if _lies_in_rows(source) else replace(operation, source=copies.of(node, source))
     if source.type == "float32":
         operation = with_narrow_weights(operation)
         return operation if _is_readable(operation) else replace(operation, source=copies.of(node, source))
@@ -128,6 +131,11 @@ def _is_readable(operation: Convolve) -> bool:
     if any(axis.is_padded for axis in operation.window):
         return source.has_whole_rows
     return _has_columns(source) and source.strides[2] >= 0
+
+
+def _lies_in_rows(image: View) -> bool:
+    """Whether its channels are adjacent, and a row of padding as long as its buffer's rows can stand for its own."""
+    return _has_columns(image) and 0 <= image.strides[2] * image.shape[2] <= row_length(image.buffer)
 
 
 def _in_pairs(node: NodePath, matrix: View, zero_point: int, converted: list[Operation]) -> View:

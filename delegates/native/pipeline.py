@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate
 
 from ..dump import Dump
-from ..ir.operations import Function, Operation, computations
+from ..ir.operations import Convolve, Function, Operation, computations
 from ..ir.printing import constant_text, path_text, place_text
 from ..passes import Pass, run_passes
 from ..passes.attention import find_attention
@@ -29,10 +29,14 @@ from .select import select_launch, wants_epilogue
 from .select.attention import has_attention_kernel
 from .select.storage import has_blockwise_kernel
 from .select.tiled import has_few_weights
+from .select.winograd import suits_winograd
 from .targets import Target
 
 
 def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, steps: int = 1) -> dict[str, Pass]:
+    def is_faster(operation: Convolve) -> bool:
+        return not shapes_vary and suits_winograd(operation, target)  # each new width would need new code
+
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
         "copies": remove_copies,
@@ -42,14 +46,13 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, 
         "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "lockstep": partial(run_in_lockstep, steps=steps),
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
+        "winograd": partial(use_winograd, is_faster=is_faster, takes_shortcuts=takes_shortcuts),
         "operands": partial(convert_operands, target=target),
         "long_rows": pad_long_rows,
         "fusion": partial(fuse, wants_epilogue=partial(wants_epilogue, target=target)),
         "attention_operands": partial(convert_attention_operands, target=target),
     }
     if not shapes_vary:  # these would make each new size slow to plan
-        if takes_shortcuts:
-            passes["winograd"] = use_winograd
         passes["join_rows"] = partial(join_rows, lanes=target.lanes)
         passes["lines"] = fold_into_lines
     return passes

@@ -84,12 +84,6 @@ def weight_sums(out: Array, weights: Array, block_scales: Array | None = None, *
 
 
 @recipe_function
-def mixed_rows(out: Array, weights: Array, *, factors: tuple[float, ...]) -> None:
-    """A filter's rows, each times its factor, added into one row."""
-    out[:, 0] = sum(weights[:, row] * np.float64(factor) for row, factor in enumerate(factors) if factor)
-
-
-@recipe_function
 def filled(out: Array, *, value: float) -> None:
     out[...] = value
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from featherlite.delegates.ir.expr import call, literal, load, result
-from featherlite.delegates.ir.memory import constant
+from featherlite.delegates.ir.memory import Buffer, constant
 from featherlite.delegates.ir.operations import (
     Attend,
     Convolve,
@@ -191,18 +191,16 @@ def test_attention_is_one_operation_unless_its_middle_is_needed(shares_are_an_ou
     assert_becomes(partial(find_attention, has_kernel=lambda _: True), body, body if shares_are_an_output else [attend])
 
 
-@pytest.mark.parametrize(("channels", "share"), [(32, 0.5), (4, 1)])
-def test_winograd_halves_the_multiplies_where_there_are_enough_channels(channels, share):
-    axis = WindowAxis(size=8, taps=3, stride=1, dilation=1, before=1, outputs=8)
-    x, y = (floats(kind, 1, 8, 8, channels) for kind in ("input", "output"))
-    filter = Filter(constant(np.ones((channels, 3, 3, channels), np.float32)))
-    whole = Convolve(NODE, y, result("float32"), source=x, window=(axis, axis), filter=filter)
-
-    def multiplies(operations):
-        dense = (each for each in operations if isinstance(each, Convolve) and not each.is_depthwise)
-        return sum(each.out.size * each.filter.weights.size for each in dense)
-
-    assert multiplies(after(use_winograd, whole)) == share * multiplies([whole])
+@pytest.mark.parametrize("takes_shortcuts", [False, True])
+@pytest.mark.parametrize(("type", "sum_type"), [("float32", "float32"), ("int8", "int32")])
+def test_winograd_is_a_guarded_shortcut_for_floats_only(type, sum_type, takes_shortcuts):
+    axis, shape = WindowAxis(size=8, taps=3, stride=1, dilation=1, before=1, outputs=8), (1, 8, 8, 4)
+    x, y = Buffer(type, shape, "input", ("x",)).view(), Buffer(sum_type, shape, "output", ("y",)).view()
+    filter = Filter(constant(np.ones((4, 3, 3, 4), type)))
+    whole = Convolve(NODE, y, result(sum_type), source=x, window=(axis, axis), filter=filter)
+    *guard, marked = after(partial(use_winograd, is_faster=lambda _: True, takes_shortcuts=takes_shortcuts), whole)
+    assert marked.is_winograd == (type == "int8" or takes_shortcuts)
+    assert any(each.can_fail() for each in guard) == (type == "float32" and takes_shortcuts)
 
 
 def test_values_for_each_channel_are_repeated_along_a_row():

@@ -32,5 +32,5 @@ def test_a_group_for_each_channel_runs_as_a_depthwise_convolution(type, multipli
 @pytest.mark.parametrize("type", ["float32", "int8"])
 def test_weights_large_enough_to_be_prefetched(type):
     with noting_launches() as launches:
-        assert_native_convolution_is_right(type, (1, 3, 7, 150), (203, 3, 3, 150))
+        assert_native_convolution_is_right(type, (1, 3, 7, 150), (203, 3, 4, 150))
     assert any(getattr(launch.spec, "fetch", "never") != "never" for launch, _ in launches)

@@ -9,10 +9,8 @@ import pytest
 from featherlite import Interpreter
 from featherlite.delegates.native.backend import NativeBackend
 from featherlite.delegates.native.instance import NativeInstance
-from featherlite.delegates.passes import winograd as winograd_pass
-from featherlite.delegates.passes.winograd import guarded
 from support.marks import thorough
-from support.native_runs import RUNNABLE, native, without_stored_plans
+from support.native_runs import RUNNABLE, native, winograd_wherever_possible, without_stored_plans
 from support.opencl import first_device, spy
 from support.oracle import litert
 from support.random_models import attention_layers, compute_layers, sequence_layers
@@ -22,6 +20,12 @@ from support.traced_graphs import TracedGraph, constant, feed, integers, variabl
 
 BAD_VALUES = [np.nan, np.inf, -np.inf, 1e6, -3.4e38]
 _TOLERANCE = 1e-4  # of the largest clean value, or of 1
+
+
+@pytest.fixture(autouse=True)
+def _small_images_get_winograd():
+    with winograd_wherever_possible():
+        yield
 
 
 def with_bad_value(graph, value, position=None):
@@ -189,7 +193,9 @@ def _assert_same(ours, reference, inputs):
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
-@pytest.mark.parametrize("region", [np.s_[:, :2], np.s_[:, :9], np.s_[:, 3:], np.s_[:, -1], np.s_[:, 0]], ids=str)
+@pytest.mark.parametrize(
+    "region", [np.s_[:, :2], np.s_[:, :9], np.s_[:, 3:], np.s_[:, -1], np.s_[:, 0], np.s_[:, :, 5:]], ids=str
+)
 def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, scale):
     graph, image = _one_convolution(), _noise() * np.float32(scale)
     image[region] = -9999 * scale
@@ -199,9 +205,22 @@ def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, sc
     np.testing.assert_allclose(got[fits_in_buffer], wanted[fits_in_buffer], rtol=0, atol=1e-5 * scale)
 
 
+def test_the_largest_outlier_that_passes_the_guard_hardly_moves_its_neighbours(monkeypatch):
+    ours, image = native(_one_convolution()), _noise()
+    made = spy(monkeypatch, NativeInstance, "_without_shortcuts")
+    image /= np.linalg.norm(image, axis=3, keepdims=True)
+    (clean,) = feed(ours, [image])
+    for y, x in np.ndindex(4, 4):
+        changed = image.copy()
+        changed[0, 4 + y, 4 + x] *= 250  # the limit is 128 times the norm of four pixels
+        errors = np.abs(feed(ours, [changed])[0] - clean)
+        errors[0, 3 + y : 6 + y, 3 + x : 6 + x] = 0
+        assert 0 < errors.max() < _TOLERANCE * np.abs(clean).max()
+    assert not made
+
+
 @pytest.mark.parametrize("side", [np.s_[:, :, :4], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1, -1]], ids=str)
-def test_a_guard_can_reach_along_both_axes(side, monkeypatch):
-    monkeypatch.setattr(winograd_pass, "guarded", lambda whole, parts, reach: guarded(whole, parts, reach=(2, 2)))
+def test_the_guard_reaches_along_both_axes(side, monkeypatch):
     made, image = spy(monkeypatch, NativeInstance, "_without_shortcuts"), _noise()
     with without_stored_plans():
         feed(ours := native(_one_convolution()), [image])

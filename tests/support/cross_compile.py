@@ -172,8 +172,8 @@ def check(specs, platform):
     try:
         texts = decoded(tuple(compiled(specs, platform)), platform.architecture, platform.level)
         for spec, text in zip(specs, texts, strict=True):
-            is_driver = type(spec).__name__ in ("RunSpec", "ServeSpec")
-            assert is_driver or not re.search(r"^(call|blr?) ", text, re.MULTILINE), f"{spec} calls something"
+            calls_kernels = type(spec).__name__ in ("RunSpec", "ServeSpec", "WinogradSpec")
+            assert calls_kernels or not re.search(r"^(call|blr?) ", text, re.MULTILINE), f"{spec} calls something"
             assert not re.search(r"\b[wx]18\b", text), f"{spec} uses a register that macOS and Windows keep"
             assert not re.search(r"\[rsp-", text), f"{spec} keeps data where Windows may overwrite it"
             assert max(stack_steps(text)) <= PAGE, f"{spec} steps over a page of the stack"

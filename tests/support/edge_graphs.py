@@ -115,7 +115,8 @@ def worth_threads():
 
 EDGE_GRAPHS = {
     "float convolution": partial(_convolution, "float32", 51, 33),
-    "winograd convolution": partial(_convolution, "float32", 19, 17, size=(11, 5)),
+    "winograd convolution": partial(_convolution, "float32", 51, 45, size=(14, 11)),
+    "int8 winograd convolution": partial(_convolution, "int8", 51, 61, size=(14, 11)),
     "column convolution": partial(_convolution, "int8", 19, 17, size=(23, 1), taps=1),
     "one-pixel convolution": partial(_convolution, "int8", 201, 333, size=(1, 1), taps=1),
     "narrow convolution": partial(_convolution, "float32", 3, 19),

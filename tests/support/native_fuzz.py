@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from itertools import product
 
 from support.guard_pages import guarding
-from support.native_runs import RUNNABLE, check, check_on_opencl
+from support.native_runs import RUNNABLE, check, check_on_opencl, winograd_wherever_possible
 from support.random_models.graphs import random_graph
 from support.random_models.kernel_graphs import random_kernel_graph
 from support.random_models.programs import RandomProgram, check_program
@@ -26,6 +26,7 @@ def _arguments():
     parser.add_argument("--level", choices=RUNNABLE, nargs="+", default=[None], help="by default, an interpreter's own")
     parser.add_argument("--guard", choices=["start", "end", "none"], nargs="+", default=["none"], help=_GUARD_HELP)
     parser.add_argument("--edges", action="store_true", help="also run the graphs of edge cases")
+    parser.add_argument("--winograd", action="store_true", help="use Winograd's method even where it does not pay")
     parser.add_argument("--opencl", action="store_true", help="check the OpenCL back end instead, on all but programs")
     parser.add_argument("--verbose", action="store_true", help="name each graph first, to find one that crashes")
     return parser.parse_args()
@@ -64,7 +65,8 @@ def main():
         if arguments.verbose:
             print(name, flush=True)
         try:
-            _check(case, arguments)
+            with winograd_wherever_possible() if arguments.winograd else nullcontext():
+                _check(case, arguments)
         except Exception:
             print(f"{name} FAILED\n{traceback.format_exc(limit=-4)}", flush=True)
             failed.append(name)

@@ -12,6 +12,7 @@ from featherlite.delegates.native import backend, host, levels, pipeline, target
 from featherlite.delegates.native.executable import may_use_amx
 from featherlite.delegates.native.schedule import Phase
 from featherlite.delegates.native.schedule import chunks as chunks
+from featherlite.delegates.native.select import winograd
 from featherlite.delegates.native.targets import LEVELS, Target
 from featherlite.delegates.native.targets.x86 import X86
 from support.emulated_amx import EmulatedAmx
@@ -99,6 +100,13 @@ def with_tasks_reversed(is_wanted):
 
     small_chunks = mock.patch.object(chunks, "_CYCLES_WORTH_A_CHUNK", -math.inf)
     with without_stored_plans(), small_chunks, mock.patch.object(pipeline, "link", link_reversed):
+        yield
+
+
+@contextmanager
+def winograd_wherever_possible():
+    """Convolutions get Winograd's method even where they are too small for it to pay."""
+    with without_stored_plans(), mock.patch.object(winograd, "_LEAST_GAIN", 0):
         yield
 
 

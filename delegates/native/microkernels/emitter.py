@@ -86,6 +86,17 @@ class Emitter:
         with self.f.loop(self.rows) as loop:
             yield self.first_line.at(loop.index * (slots * WORD))
 
+    def line_of(self, slots: Sequence[Value]) -> Value:
+        """A line of a table, on the stack."""
+        line = self.f.stack_memory(len(slots) * WORD)
+        for index, pointer in enumerate(slots):
+            line.store(pointer, index * WORD)
+        return line
+
+    def call(self, size: int, slots: Sequence[Value], rows: Value) -> None:
+        """Calls the kernel whose address is this size (see `Launch.callees`), with the same words and these slots."""
+        self.f.line(f"call void {self._word(size, _SIZE, 'ptr').name}({self._words}, {self.line_of(slots)}, {rows})")
+
     def _word(self, index: int, column: int, kind: str) -> Value:
         return self._words.load(kind, offset=(index * COLUMNS + column) * WORD)
 

@@ -6,7 +6,7 @@ The sums of one tile and block stay in registers. They are then scaled, put thro
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -111,6 +111,8 @@ class TiledSpec:
     epilogue: Epilogue
     weights_step: int  # in bytes, from block to block
 
+    fewest_registers_at_once: ClassVar[int] = 1  # in the epilogue
+
     def accumulate(self, tile: Tile) -> Sums:
         raise NotImplementedError
 
@@ -192,8 +194,8 @@ class TiledSpec:
             for k, (type, step, has_channels) in enumerate(self.epilogue.operands)
         ]
         # A long formula is one chain of dependent instructions, so several registers go through it side by side.
-        most = 2 if self.epilogue.is_paired else block.emitter.target.registers // 8 if self.epilogue.is_costly else 1
-        first = 0
+        most = block.emitter.target.registers // 8 if self.epilogue.is_costly else self.fewest_registers_at_once
+        most, first = 2 if self.epilogue.is_paired else most, 0
         while first < sums.registers:
             unit = min(most, power_of_two_at_most(sums.registers - first))
             self._finish_unit(block, pointers, sums, range(first, first + unit))

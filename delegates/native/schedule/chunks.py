@@ -83,6 +83,6 @@ def is_best_in_pieces(launch: Launch, threads: int) -> bool:
         return False
     moving = (operand.buffer for operand, step in zip(launch.operands, launch.split.steps, strict=True) if step)
     weight_bytes = sum(buffer.nbytes for buffer in moving if buffer.constant)
-    data_bytes = sum(operand.buffer.nbytes for operand in launch.operands if not operand.buffer.constant)
+    data_bytes = sum(buffer.nbytes for buffer in launch.data)
     busy_share = launch.rows / (launch.rows + -launch.rows % threads)
     return busy_share < _LEAST_BUSY or weight_bytes >= max(_WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA * data_bytes)

@@ -29,14 +29,15 @@ class Bands(NamedTuple):
 
 def bands_by_chunk(group: Group, most_threads: int) -> list[Bands]:
     launches = [member.launch for member in group.members]
-    touched = {each.buffer for launch in launches for each in launch.operands if not each.buffer.constant}
+    touched = {buffer for launch in launches for buffer in launch.data}
     work = Work(
         units=max(member.launch.rows for member in group.members if member.output not in group.private),
         cycles=sum(launch.cycles for launch in launches),
         data_bytes=sum(buffer.nbytes for buffer in touched),
         weight_bytes=sum(member.weight_bytes for member in group.members),
     )
-    threads, all_bands = work.threads(most_threads), work.bands()
+    limits = [-(-launch.rows // launch.rows_at_once) for launch in launches if launch.rows_at_once > 1]
+    threads, all_bands = work.threads(most_threads), min([work.bands(), *limits])
     if threads == all_bands == 1:
         return [in_one_band(group)]
     equal, chunks = [_bands(group, chunk, all_bands) for chunk in equal_chunks(threads)], work.chunks(threads)

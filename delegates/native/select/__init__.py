@@ -7,6 +7,7 @@ from ..targets import Target
 from .attention import attention_launch
 from .loops import loops_launch
 from .tiled import convolution_launch, may_get_amx, product_launch
+from .winograd import winograd_launch
 
 _LONGEST_EPILOGUE = 12  # a formula is repeated for every register of a tile, so a longer one runs as its own Map
 _LONGEST_LOOPED_EPILOGUE = 24  # a float one can be a loop instead
@@ -14,6 +15,8 @@ _COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 
 
 def select_launch(operation: Computation, target: Target, shapes_vary: bool, weights_stay_cached: bool) -> Launch:
+    if isinstance(operation, Convolve) and operation.is_winograd:
+        return winograd_launch(operation, target)
     if isinstance(operation, Convolve):
         return convolution_launch(operation, target, shapes_vary, weights_stay_cached)
     if isinstance(operation, MatMul):

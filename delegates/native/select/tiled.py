@@ -178,7 +178,7 @@ class _Convolution:
 
     def _launch(self, spec: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
         operation = self.operation
-        constants = channel_constants(self._bias(), operation.filter.scaling, spec, self.target, registers, block)
+        constants = channel_constants(bias_of(operation), operation.filter.scaling, spec, self.target, registers, block)
         whole = Operand.of_whole(constant(weights), height=operation.out.shape[1])
         return tiled_launch(
             operation,
@@ -192,16 +192,6 @@ class _Convolution:
             weight_offset=weight_offset(operation.filter, spec.storage) if isinstance(spec, DenseSpec) else 0,
         )
 
-    def _bias(self) -> Constant:
-        filter, shape = self.operation.filter, (self.channels,)
-        type, given = "float32" if self.is_float or filter.block_scales else "int32", filter.bias
-        bias = derived(filled, type, shape, value=0) if given is None else as_type(given.as_constant(), type)
-        if zero_point := self.operation.zero_point:
-            excess = filter.weight_zero_point * (filter.weights.size // self.channels)
-            sums = weight_sums_of(filter)
-            bias = derived(packing.bias_less_zero_point, type, shape, bias, sums, zero_point=zero_point, excess=excess)
-        return bias
-
     def _windows(self) -> Operand:
         (down, across), pixel = self.operation.window, self.pixel
         border = Border(left=max(across.before, 0) * pixel, right=across.after * pixel, fill=self.operation.zero_point)
@@ -211,6 +201,18 @@ class _Convolution:
             border=border if down.is_padded or across.is_padded else None,
             shift=-across.before * pixel,
         )
+
+
+def bias_of(operation: Convolve) -> Constant:
+    """What each channel's sum starts from. It makes up for the source's zero point, which kernels do not subtract."""
+    filter, shape = operation.filter, operation.out.shape[3:]
+    type, given = "float32" if operation.source.type == "float32" or filter.block_scales else "int32", filter.bias
+    bias = derived(filled, type, shape, value=0) if given is None else as_type(given.as_constant(), type)
+    if zero_point := operation.zero_point:
+        excess = filter.weight_zero_point * (filter.weights.size // shape[0])
+        sums = weight_sums_of(filter)
+        bias = derived(packing.bias_less_zero_point, type, shape, bias, sums, zero_point=zero_point, excess=excess)
+    return bias
 
 
 def product_launch(operation: MatMul, target: Target) -> Launch:

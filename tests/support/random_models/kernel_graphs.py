@@ -15,6 +15,7 @@ from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
 from featherlite.delegates.native.microkernels.loops import LoopsSpec, TransposingSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
+from featherlite.delegates.native.microkernels.winograd import WinogradSpec
 from support.random_models import attention_layers, compute_layers, move_layers
 from support.random_models.graphs import RandomGraph
 from support.random_models.weights import SIGNED, Form, block_weights, random_steps, weighted
@@ -318,10 +319,21 @@ def depthwise_pixel_groups(g):
     return g.op("ADD", [y, x], y) if y.shape == x.shape and g.chance(0.4) else y
 
 
-def thin_winograd(g):
-    x = _start(g, "float32", [g.pick([1, 1, 2]), g.pick([4, 7, 8, 11, 13, 14]), g.between(12, 20), g.between(16, 24)])
-    _expect(g, "a filter one row tall", DenseSpec, lambda kernel, _: kernel.source.rows == 1)
-    return _unstrided(g, "CONV_2D", x, (g.between(16, 24), 3, g.between(3, 5), x.shape[3]), 0)
+def winograd(g):
+    """With pixels and channels enough at every level. Integers are direct where the CPU multiplies bytes far faster."""
+    g.most_elements, type = 2**20, g.pick(["float32", "float32", "int8", "uint8"])
+    x = _start(g, type, [g.pick([1, 1, 2]), g.between(16, 26), g.between(16, 30), g.between(50, 150)])
+    form = Form(g.pick(["float32", "float16", "int8"]) if type == "float32" else type, has_zero_points=type == "uint8")
+    is_float = form.type.startswith("float")
+    g.expected["Winograd's method"] = lambda launch, level: (
+        isinstance(launch.spec, WinogradSpec) or (not is_float and level.byte_input_type)
+    )
+    if g.chance(0.3):
+        x = g.op("PAD", [x, integers([[0, 0], *([g.between(0, 2), g.between(0, 2)] for _ in "hw"), [0, 0]])], x)
+    options = {"padding": g.pick(["SAME", "VALID"]) if len(g.steps) == 0 else "VALID", "stride_h": 1, "stride_w": 1}
+    form, units = form._replace(is_dequantized=form.type == "float16"), g.pick([x.shape[3], g.between(50, 100)])
+    y = weighted(g, "CONV_2D", x, (units, 3, 3, x.shape[3]), 0, form, **options)
+    return g.op("ADD", [y, x], y) if y.shape == x.shape and g.chance(0.7) else y
 
 
 def long_row(g):
@@ -360,12 +372,12 @@ def deep_byte_products(g):
     return weighted(g, "CONV_2D", x, (units, *taps, x.shape[3]), 0, form, **options)
 
 
-_THIN_LAYERS = [pixel_groups, depthwise_pixel_groups, thin_winograd]
+_IMAGE_LAYERS = [pixel_groups, depthwise_pixel_groups, winograd]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
-SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, deep_byte_products, *_THIN_LAYERS]
+SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, deep_byte_products, *_IMAGE_LAYERS]
 _NEEDING_STEADY_SHAPES = [many_queries, few_queries, attention_in_a_loop, attention_in_a_batch, long_list_of_rows]
-_NEEDING_STEADY_SHAPES += [transposing, channel_statistics, long_row, *_THIN_LAYERS]
+_NEEDING_STEADY_SHAPES += [transposing, channel_statistics, long_row, *_IMAGE_LAYERS]
 
 
 def random_kernel_graph(seed):
@@ -379,6 +391,7 @@ def random_kernel_graph(seed):
         sixteen_bits,
         unsigned_bytes,
         deep_byte_products,
+        winograd,
     )
     g.is_trunk = False
     while result is None:

@@ -162,7 +162,7 @@ def _from_text(file: File, start: bytes, port: Port, settings: Settings, notes: 
         from ...schema.encoding.c_arrays import holds_c_array, read_c_array
 
         if holds_c_array(text):
-            if (values := read_c_array(file.text())).dtype != np.uint8:
+            if (values := read_c_array(file.text().replace("\r", "\n"))).dtype != np.uint8:
                 return Values.of(file.name, values)
             if suffix := suffix_by_content(values.tobytes()):
                 raise ValueError(f"its C array holds a whole {suffix} file. Pass that file instead.")

@@ -15,6 +15,7 @@ from .rows import Row, delimiter_of, read_rows
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WITH_A_POINT = re.compile(r"(?<!\d)\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MISSING = r"n/?a|#[\w/]+[!?]?|null|none|nil|missing|<na>|[-\N{EN DASH}\N{EM DASH}?.]+|true|false"
 _BAD_VALUE = re.compile(rf"{_MISSING}|[^\w]*\d[\W\d]*", re.IGNORECASE)  # such as NA, 5%, $3 or (12)
 _HEAD_ROWS = 200  # the header is looked for in these
@@ -78,6 +79,8 @@ class NumberParser:
         self._first_comma: tuple[int, str] | None = None  # the first number with a decimal comma, and its line
 
     def parse(self, first_line: int, lines: list[str]) -> Part:
+        if self._delimiter == ";" and not self._has_points:
+            _refuse_thousands_points(first_line, lines)
         return self._parse_plain(first_line, lines) or self._parse_cells(first_line, lines)
 
     def _parse_plain(self, first_line: int, lines: list[str]) -> Part | None:
@@ -135,6 +138,17 @@ class NumberParser:
                 f"line {line} has {cell!r}, where the comma could mark decimals or thousands. "
                 "Write the numbers with a decimal point, and no thousands separator."
             )
+
+
+def _refuse_thousands_points(first_line: int, lines: list[str]) -> None:
+    """Where tables have semicolons, a point may group thousands, so 1.200 is unclear if every point is like it."""
+    points = ((line, match[0]) for line, text in enumerate(lines, first_line) for match in _WITH_A_POINT.finditer(text))
+    first = next(points, None)
+    if first and all(_MAYBE_THOUSANDS.fullmatch(cell.replace(".", ",")) for _, cell in chain([first], points)):
+        raise ValueError(
+            f"line {first[0]} has {first[1]!r}, where the point could mark decimals or thousands. "
+            "Save the table with commas between its cells, and no thousands separator."
+        )
 
 
 def _below_the_header(head: list[Row], notes: Notes) -> tuple[list[Row], bool]:

@@ -1,5 +1,6 @@
 """Class names from lines of text and from CSV, with or without their numbers."""
 
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -97,7 +98,7 @@ def _unquoted(name: str) -> str:
 
 
 def from_table(text: str) -> Names:
-    lines = re.split(r"\r\n?|\n", text)
+    lines = io.StringIO(text, newline=None).readlines()
     headings, rows = _split_header(list(read_rows(lines, delimiter_of(lines, ";\t|,"))))
     if len(rows) == 1 and not headings and not _WHOLE.fullmatch(rows[0].cells[0]):
         return counted(rows[0].cells)

@@ -165,6 +165,11 @@ def test_numbers_stay_in_the_names_unless_they_count_the_classes_and_leave_disti
     assert (names(result), result.warnings) == (lines, [])
 
 
+def test_a_line_break_in_a_quoted_name_is_kept(tmp_path):
+    labels = save(tmp_path / "a.csv", 'id,name\r\n0,"big\r\ndog"\r\n1,cat')
+    assert names(run(classifier(2), labels=labels)) == ["big\ndog", "cat"]
+
+
 def test_numbering_allows_a_few_repeated_names(tmp_path):
     wanted = ["crane", "crane", *(f"bird {letter}" for letter in "abcdefghijklmnopqr")]
     text = "\n".join(f"{number} {name}" for number, name in enumerate(wanted))

@@ -59,6 +59,7 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
         ("t.pkl", pickle.dumps([1, 2, 3]), "a Python pickle"),
         ("t.csv", "1,2,x\n1,2,3\n", "line 1, column 3 is 'x'"),
         ("t.csv", "1,2,3\n4,5\n", "line 2 has 2 values, and line 1 has 3"),
+        ("t.csv", "5;3;9\n1.200;7;2\n", "line 2 has '1.200', where the point could mark decimals or thousands"),
         ("t.csv", "1,234;2;3\n", "decimals or thousands"),
         ("t.csv", "1,5;2.000;3\n", "decimals or thousands"),
         ("t.csv", "0,7,2,3\n1,1,2,3\n2,1,2,3\n", "Is one column a label or an index"),
@@ -123,6 +124,8 @@ def test_each_answer_is_named_by_its_line(tmp_path, name, text, shape):
         ("t.ndjson", '{"x": [1.5, -2, 300]}\n{"x": [0.25, 5, 6]}'),
         ("t.log", "[1.5, -2, 300]\n[0.25, 5, 6]\n"),
         ("t.txt", "[[1.5, -2, 300],\n [0.25, 5, 6]]"),
+        ("t.csv", "1.500;-2;300\n0.250;5;6\n"),
+        ("t.h", "// old line ends\rfloat a[2][3] = {1.5, -2, 300, .25, 5, 6};"),
         ("t", "1.5 -2 300\n0.25 5 6\n"),
         (
             "t.h",

@@ -153,6 +153,11 @@ def test_the_devices_rounding_warns_of_a_model_that_the_device_refuses(tmp_path)
     assert "TensorFlow Lite Micro refuses this model: GELU" in warning
 
 
+def test_two_spellings_of_an_accent_are_one_class(tmp_path):
+    path = save(tmp_path / "data.csv", "0.5,0,ant\n0,0.5,caf\xe9\n0,0.5,cafe\u0301\n")
+    assert evaluate(mirror((1, 2)), path, **ON_NUMPY).confusion == [[1, 0], [0, 2]]
+
+
 def test_the_column_can_be_named(tmp_path):
     path = save(tmp_path / "data.csv", "1,0,1,0\n0,1,0,0\n")
     assert [evaluate(PETS, path, label_column=k, **ON_NUMPY).accuracy for k in "14"] == [1, 0.5]

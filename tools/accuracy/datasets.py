@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +39,10 @@ class Dataset:
         """`given` is each sample's class, as the data writes it."""
         if not names:
             raise ValueError("it holds no samples")
-        numbers, matching = model.match(set(given), what)
+        spelled = {name: unicodedata.normalize("NFC", name) for name in set(given)}  # macOS stores accents apart
+        numbers, matching = model.match(set(spelled.values()), what)
         class_names = {number: name for name, number in sorted(numbers.items()) if not name[:1].isdecimal()}
-        return cls(names, np.array([numbers[name] for name in given]), arrays, matching, class_names)
+        return cls(names, np.array([numbers[spelled[name]] for name in given]), arrays, matching, class_names)
 
     def __iter__(self) -> Iterator[tuple[str, File | str]]:
         """Each sample as a file or a path, which a worker can run."""

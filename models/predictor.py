@@ -200,7 +200,7 @@ class Predictor:
                 answers = Answers(main.sources[frames], outputs, task, main.views[frames], embeddings)
                 start, done = start + len(answers), done + len(answers)
                 if not (feedback or (reset and has_state) or session.shapes_depend_on_data):
-                    most = 4 * BLOCK_BYTES * len(answers) // max(1, sum(values.nbytes for values in outputs.values()))
+                    most = 4 * BLOCK_BYTES * len(answers) // max(1, sum(k.nbytes for k in (*given, *outputs.values())))
                     is_quick = time.perf_counter() - started < _LONGEST_RUN * len(answers) / step
                     step = max(1, min(most, 4 * step if is_quick or done == 1 else step))
                 yield self._by_sample(answers, main.row_sources)

@@ -9,6 +9,7 @@ from PIL import Image
 from demo_model.shapes import LABELS
 from featherlite import Interpreter
 from featherlite.commands import evaluate
+from support.answers import described, export
 from support.builder import GraphBuilder, spec
 from support.commands import DEMO, cli, mirror, running_total, save
 from train_demo_model import held_out
@@ -156,6 +157,17 @@ def test_the_devices_rounding_warns_of_a_model_that_the_device_refuses(tmp_path)
 def test_two_spellings_of_an_accent_are_one_class(tmp_path):
     path = save(tmp_path / "data.csv", "0.5,0,ant\n0,0.5,caf\xe9\n0,0.5,cafe\u0301\n")
     assert evaluate(mirror((1, 2)), path, **ON_NUMPY).confusion == [[1, 0], [0, 2]]
+
+
+def test_pictures_are_fitted_as_run_fits_them(tmp_path):
+    net = GraphBuilder()
+    colour = net.op("MEAN", spec("float32", 1, 16, 16, 3), np.int32([1, 2]), out=spec("float32", 1, 3))
+    model = described(net, [colour], export("classify", ["red", "green", "blue"]))  # Ultralytics crops
+    pixels = np.tile(np.uint8([255, 0, 0]), (16, 64, 1))
+    pixels[:, 24:40] = 0, 255, 0
+    (tmp_path / "green").mkdir()
+    save(tmp_path / "green" / "a.png", Image.fromarray(pixels))
+    assert evaluate(model, tmp_path, **ON_NUMPY).accuracy == 1
 
 
 def test_the_column_can_be_named(tmp_path):

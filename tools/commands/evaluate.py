@@ -110,7 +110,7 @@ def evaluate(
     `cluster` are as for `batch`, but the samples of one array are shared among threads, and not processes.
     """
     check_workers(workers, cluster)
-    chosen = Settings(**{**settings, "task": "summary"})
+    chosen = Settings(**{**settings, "task": "classes"})
     is_table = os.fspath(data).lower().endswith((".npz", ".csv", ".tsv", ".txt"))
     threads = max(chosen.threads, workers or usable_cores()) if is_table and not cluster else chosen.threads
     sessions, other_name = _open_models(model, replace(chosen, threads=threads, labels=None), against)

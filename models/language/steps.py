@@ -112,7 +112,7 @@ class Step:
     def may_match_decode(self) -> bool:
         """Whether a token's bits should not depend on the step's length. Experts sum in an order that does."""
         executor = self.executor
-        return executor.is_one_lockstep_program and all(n.op != "moe" for n in executor.plans[0].steps[0].nodes)
+        return executor.is_one_lockstep_program and all(each.op != "moe" for each in executor.spec.operators)
 
     def use(self, state: State) -> None:
         """Later runs read and change this cache."""

@@ -13,7 +13,7 @@ from featherlite.interpreter.compiling import outlines
 from featherlite.system import file_copies
 from support.exports import HEAD, Export
 
-EXPORT = Export(prefill_lengths=())
+EXPORT = Export(prefill_lengths=(4,))
 TOKENS = [9, 200, 31, 77, 12]
 WANT = EXPORT.expected_logits(TOKENS)
 
@@ -64,7 +64,9 @@ def test_a_warm_start_copies_packs_and_prepares_nothing(path, monkeypatch):
 
 def test_an_outline_whose_plan_is_gone_still_gives_the_model(path, monkeypatch):
     read = outlines.Outline.read
-    monkeypatch.setattr(outlines.Outline, "read", lambda request: read(request)._replace(program_key="gone"))
+    monkeypatch.setattr(
+        outlines.Outline, "read", lambda request: read(request)._replace(program_key=f"{request} is gone")
+    )
     assert_logits(load(path))
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...schema.bundles.hub import local_path
 from ...schema.bundles.language import ChatFormat, TokenizerFile
 from ..files import File, naming
 from ..settings import FilePath
@@ -14,7 +15,7 @@ _TEMPLATE_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 def read_tokenizer(path: FilePath, chat: ChatFormat) -> tuple[TokenizerFile, ChatFormat]:
     """A folder also supplies the template and the stop tokens, where the model's own file has none."""
-    folder = Path(path)
+    folder = Path(path := local_path(path))
     if not folder.is_dir():
         return _tokenizer(File.read(path)), chat
     found = [folder / name for name in _TOKENIZER_NAMES if (folder / name).is_file()]

@@ -15,6 +15,7 @@ from ..model.reader import is_model, read_model
 from ..model.records import Model
 from .executor import ExecutorMetadata, read_executor_metadata
 from .foreign import listed
+from .hub import local_path
 from .litertlm import MAIN_MODEL, Section, SectionKind, is_litertlm, models_by_name, read_sections, short_name
 from .sources import Source, errors_naming, opened, read_unpacked
 
@@ -146,7 +147,7 @@ def is_bundle(source: Source) -> bool:
 
     A pipe gives False, since reading would consume it.
     """
-    if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
+    if isinstance(source, str | os.PathLike) and not os.path.isfile(source := local_path(source)):
         return False
     with (
         errors_naming(source),

@@ -13,6 +13,7 @@ from ..errors import ModelError
 from ..limits import Limits, default_limits, limit_message
 from ..model.reader import is_model, read_model
 from ..model.records import Model
+from .hub import local_path
 from .litertlm import is_litertlm
 
 _HEAD_BYTES = 4096
@@ -37,11 +38,12 @@ def opened(source: Source, limits: Limits, is_cached: bool = False) -> Iterator[
 
     Errors in the `with` block get the file's name.
     """
+    local = local_path(source) if isinstance(source, str) else source
     with errors_naming(source):
-        if isinstance(source, bytes | bytearray | memoryview):
-            yield memoryview(bytes(source)), "BUNDLE_PATH", ""
+        if isinstance(local, bytes | bytearray | memoryview):
+            yield memoryview(bytes(local)), "BUNDLE_PATH", ""
         else:
-            file, choice = _split_at_bundle(Path(source))
+            file, choice = _split_at_bundle(Path(local))
             yield _content_of(file, limits, is_cached), str(file), choice
 
 

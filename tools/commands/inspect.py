@@ -17,6 +17,7 @@ from ...models.predictor import Predictor
 from ...models.session import Port, Session
 from ...models.settings import FilePath, Settings
 from ...schema import Model, Shape, default_limits
+from ...schema.bundles.hub import local_path
 from ...schema.bundles.language import LanguageBundle, is_bundle, load_bundle, main_model_of
 from ...schema.metadata.standard import packed_names
 from ..micro.fit import MicroFit, fit_micro
@@ -143,7 +144,8 @@ def inspect(
     written = write_sources(output, session, fit, inputs) if fit and output is not None else []
     report = replace(_describe(session, description, problem), language=language, micro=fit, written=written)
     if bundle:
-        report = replace(report, file_bytes=len(model) if isinstance(model, bytes) else Path(model).stat().st_size)
+        file_bytes = len(model) if isinstance(model, bytes) else Path(local_path(model)).stat().st_size
+        report = replace(report, file_bytes=file_bytes)
     return report
 
 

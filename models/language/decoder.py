@@ -156,12 +156,14 @@ class Decoder:
         with self.runtime.lock:
             if leader.logits() is not None:  # another thread's step has computed them
                 return
-            tokens, cache = leader.tokens, self._cache_for(leader, may_take=True)
+            # A sequence that another thread closes from here on must keep its cache until this step is over.
+            sequences = self._sequences()
+            tokens, cache = leader.tokens, self._cache_for(leader, sequences, may_take=True)
             assert cache
             if prefill := self._next_prefill(leader, cache, tokens):
                 self._prefill(leader, cache, prefill, tokens)
             else:
-                self._decode(self._gather(_Work(leader, cache, tokens[len(cache.tokens) :], 0)))
+                self._decode(self._gather(_Work(leader, cache, tokens[len(cache.tokens) :], 0), sequences))
 
     def _sequences(self) -> list[TokenSequence]:
         return [sequence for reference in list(self.open_sequences.values()) if (sequence := reference())]
@@ -176,11 +178,11 @@ class Decoder:
         ):
             time.sleep(_NAP)
 
-    def _cache_for(self, sequence: TokenSequence, may_take: bool) -> Cache | None:
-        """With `may_take`, it takes another open sequence's cache if the memory limit allows no more."""
+    def _cache_for(self, sequence: TokenSequence, sequences: list[TokenSequence], may_take: bool) -> Cache | None:
+        """With `may_take`, it takes the cache of one of the open `sequences` if the memory limit allows no more."""
         if sequence.cache:
             return sequence.cache
-        owners = {other.cache: other for other in self._sequences() if other.cache}
+        owners = {other.cache: other for other in sequences if other.cache}
         idle = [cache for cache in self.caches if cache not in owners]
         for cache in idle[:-_MOST_IDLE_CACHES]:
             self._drop(cache)
@@ -251,14 +253,15 @@ class Decoder:
             self._inexact_lengths.add(length)
         self._exact_lengths = {*self._exact_lengths, length} - self._inexact_lengths
 
-    def _gather(self, first: _Work) -> list[_Work]:
+    def _gather(self, first: _Work, sequences: list[TokenSequence]) -> list[_Work]:
         """A token for each sequence that is ready to decode, and more for some while the step has room."""
         works = [first]
-        for other in sorted(self._sequences(), key=lambda sequence: sequence.served_at):
+        for other in sorted(sequences, key=lambda sequence: sequence.served_at):
             tokens = other.tokens
             if other is first.sequence or not tokens or other.logits() is not None or len(works) == _WIDE:
                 continue
-            if (cache := self._cache_for(other, may_take=False)) and not self._next_prefill(other, cache, tokens):
+            cache = self._cache_for(other, sequences, may_take=False)
+            if cache and not self._next_prefill(other, cache, tokens):
                 works.append(_Work(other, cache, tokens[len(cache.tokens) :], 0))
         room = _WIDE if len(works) > _NARROW else _NARROW if len(works) > 1 else None
         if room and not self._wide_step(room):

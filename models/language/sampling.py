@@ -1,6 +1,7 @@
 """Picks the next token from a row of logits."""
 
 import math
+import sys
 from collections.abc import Sequence
 from numbers import Integral, Real
 
@@ -26,7 +27,7 @@ class Sampler:
         penalty = 1.0 if repetition_penalty is None else repetition_penalty
         if not (_is_number(penalty) and 1 / _LARGEST_PENALTY <= penalty <= _LARGEST_PENALTY):
             raise ValueError(f"repetition_penalty should be a positive number, such as 1.1, and is {penalty!r}")
-        if temperature is not None and not (_is_number(temperature) and 0 <= temperature < math.inf):
+        if temperature is not None and not (_is_number(temperature) and 0 <= temperature <= sys.float_info.max):
             raise ValueError(f"temperature should be a number of at least 0, and is {temperature!r}")
         if top_p is not None and not (_is_number(top_p) and 0 < top_p <= 1):
             raise ValueError(f"top_p should be above 0 and at most 1, and is {top_p!r}")

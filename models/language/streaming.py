@@ -46,7 +46,8 @@ class Splitter:
 
     def __init__(self, text: Text, prompt: list[int], stops: Sequence[str], tools: list[Json], is_json: bool) -> None:
         """The caller's `stops` count only in the answer's own text. With `is_json`, nothing in that is a marker."""
-        self._stops, self._model_stops, self._is_json = stops, text.stop_strings, is_json
+        self._stops, self._is_json = stops, is_json
+        self._model_stops = [] if is_json else text.stop_strings  # a thought must not end an answer before its JSON
         self._syntax, self._tools = text.call_syntax if tools else None, tools
         self._channels, self.open_channel = text.channels, text.open_channel(prompt)
         self.has_stopped = False

@@ -185,6 +185,13 @@ def test_a_schema_follows_a_thought_and_markers_in_its_strings_are_text(model):
     assert read(model.generate("hi", schema={"const": "<think></s>"})) == ("", '"<think></s>"', [])
 
 
+def test_a_stop_string_of_the_model_does_not_end_the_thought_before_a_schema():
+    model = chat_model((7, PARTS_TEMPLATE), THOUGHT_CHANNEL, (2, message((2, "User:"))))
+    recite(model, "User: asks</think>12")
+    assert read(model.generate("hi", thinking=True)) == ("", "", [])
+    assert read(model.generate("hi", schema={"type": "integer"}, thinking=True)) == ("User: asks", "12", [])
+
+
 def test_with_a_schema_a_thought_is_opened_for_a_model_that_would_do_that_itself():
     model = chat_model((7, "{{ messages[0].content }}"), THOUGHT_CHANNEL)
     record = recite(model, "a</think>1")

@@ -112,6 +112,26 @@ def test_threads_are_decoded_together_and_do_not_change(monkeypatch):
     assert max(widths) >= 2
 
 
+def test_an_answer_that_ends_while_a_step_is_gathered_keeps_its_cache_for_that_step(monkeypatch):
+    model, prompts = load("plain"), [TOKENS[:1], TOKENS[10:11]]
+    wanted = load("plain").logits(prompts[1])[0]
+    leaving, leader, newcomer = (model._decoder.sequence().__enter__() for _ in range(3))
+    leaving.next_logits(TOKENS[20:21]), leader.next_logits(prompts[0])
+    leaving.expect(TOKENS[20:22]), newcomer.expect(prompts[1])
+    monkeypatch.setattr(newcomer, "logits", leaving.__exit__)  # as its own thread might, at that very moment
+    leader.next_logits(TOKENS[:2])
+    monkeypatch.undo()
+    assert newcomer.logits().tobytes() == wanted.tobytes()
+
+
+def test_logits_take_several_tokens_in_a_step(monkeypatch):
+    model, widths = load("plain"), record_widths(monkeypatch)
+    rows, runs = model.logits(TOKENS[:17]), record_runs(monkeypatch)
+    widths.clear()
+    assert model.logits(TOKENS[:18])[:16].tobytes() == rows[:16].tobytes()
+    assert widths[:2] == [8, 8] and len(runs) < 8
+
+
 @pytest.mark.parametrize("name", ["plain", "recurrent with padding"])
 def test_answers_share_one_cache_if_the_memory_limit_allows_no_more(name):
     needed = load(name, "reference")
@@ -152,6 +172,19 @@ def test_drafting_changes_only_the_number_of_steps(settings, monkeypatch):
         steps.clear(), widths.clear()
         assert answer(model, TOKENS[:2], 20, **settings) == plain
         assert widths and (len(steps + widths) < 12) == is_quicker
+
+
+@pytest.mark.filterwarnings("ignore:the answer was cut short")
+def test_a_draft_may_run_past_max_tokens_or_the_end_of_the_context(monkeypatch):
+    model = load("plain")
+    prompt = TOKENS[: model.context_length - 10]
+    plain = answer(model, prompt, None, draft=False)
+    whole = [*prompt, *(token for token, _ in plain), *TOKENS]
+    monkeypatch.setattr(decoder, "propose", lambda tokens, most: (whole[len(tokens) :][:most], 16))
+    widths = record_widths(monkeypatch)
+    for count in (3, None, 9):
+        assert answer(model, prompt, count) == plain[:count]
+    assert len(plain) == 11 and max(widths) == 8
 
 
 def test_a_draft_is_what_followed_the_longest_earlier_match():

@@ -41,7 +41,14 @@ def test_a_wide_nucleus_is_found_whole():
 
 
 @pytest.mark.parametrize(
-    "setting", [{"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_k": 1.5}, {"top_p": 0}, {"seed": -1}]
+    "setting",
+    [
+        *({"temperature": each} for each in (-1, np.nan, np.inf, 10**400)),
+        {"top_k": 0},
+        {"top_k": 1.5},
+        {"top_p": 0},
+        {"seed": -1},
+    ],
 )
 def test_a_wrong_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):

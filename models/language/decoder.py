@@ -27,9 +27,10 @@ from .steps import Embedder, Slot, Step, WideStep
 _TYPICAL_PROMPT = 128
 _NARROW, _WIDE = 4, 8  # the tokens in a step that decodes several
 _CACHES_WITHOUT_OVERLAP, _MOST_IDLE_CACHES = 4, 8
-_TOKENS_WORTH_A_CACHE = 64
-_SHORTEST_MATCH = {_NARROW: 4, _WIDE: 16}  # for a draft that is worth a step of this width
-_MATCH_WORTH_COMPILING = 10
+_TOKENS_WORTH_A_CACHE = 64  # an idle cache that would lose no more tokens than this is overwritten
+# A draft is checked only if this many of the text's last tokens were found earlier, since a wider step takes longer.
+_SHORTEST_MATCH = {_NARROW: 4, _WIDE: 16}  # by the step's width
+_MATCH_WORTH_COMPILING = 10  # while no step for several tokens has been compiled
 _SHORTEST_WAIT, _NAP = 0.002, 0.00005  # seconds
 
 
@@ -45,7 +46,7 @@ class TokenSequence:
 
     def __init__(self, decoder: "Decoder", draft: bool, future: list[int]) -> None:
         self._decoder, self.may_draft = decoder, draft
-        self.future = future  # tokens that it is known to go on with
+        self.future = future  # all of its tokens, if they are known in advance
         self.prompt: list[int] = []
         self.prefills: list[Prefill] = []
         self.tokens: list[int] = []  # the logits after these are wanted
@@ -65,7 +66,7 @@ class TokenSequence:
         self._decoder.open_sequences.pop(id(self), None)
 
     def expect(self, tokens: list[int]) -> None:
-        """Says which tokens `next_logits` will be given, so that a step for another sequence can take them along."""
+        """Says which tokens `next_logits` will be given, so that another sequence's step can decode them too."""
         if not self.prompt or tokens[: len(self.prompt)] != self.prompt:
             layout, self.tokens = self._decoder.layout, []
             self.prefills = plan_prefills(layout, tokens, 0, len(tokens) - 1, list(layout.prefills))
@@ -73,7 +74,7 @@ class TokenSequence:
         self.tokens, self.is_choosing = list(tokens), False
 
     def next_logits(self, tokens: list[int]) -> Array:
-        """For the token after these. The first call's tokens are the prompt. Do not change the array."""
+        """The logits for the token after these. The first call's tokens are the prompt. Do not change the array."""
         self.expect(tokens)
         try:
             self.thread, self.is_waiting = threading.get_ident(), True
@@ -85,7 +86,7 @@ class TokenSequence:
         return logits
 
     def logits(self) -> Array | None:
-        """Those that are wanted, if they have been computed."""
+        """The logits after `tokens`, or None if they have not been computed yet."""
         (known, rows), tokens = self.computed, self.tokens
         after = len(known) - len(tokens)
         return rows[-1 - after] if 0 <= after < len(rows) and known[: len(tokens)] == tokens else None
@@ -101,7 +102,7 @@ class _Work(NamedTuple):
 
 
 class Decoder:
-    """It is safe to use from several threads. A signature is compiled when it is first needed."""
+    """Owns a model's caches and steps. Threads may share it. A signature is compiled when it is first needed."""
 
     def __init__(self, runtime: Runtime, layout: Layout, embedders: Mapping[str, Embedder]) -> None:
         self.runtime, self.layout, self._embedders = runtime, layout, embedders
@@ -161,6 +162,7 @@ class Decoder:
             tokens, cache = leader.tokens, self._cache_for(leader, sequences, may_take=True)
             assert cache
             if prefill := self._next_prefill(leader, cache, tokens):
+                self._prepare_step(prefill.length, cache, sequences)
                 self._prefill(leader, cache, prefill, tokens)
             else:
                 self._decode(self._gather(_Work(leader, cache, tokens[len(cache.tokens) :], 0), sequences))
@@ -211,6 +213,20 @@ class Decoder:
     def _drop(self, cache: Cache) -> None:
         self.caches = [other for other in self.caches if other is not cache]
         self.runtime.context.budget.exchange(cache.nbytes, 0)
+
+    def _prepare_step(self, length: int, needed: Cache, sequences: list[TokenSequence]) -> None:
+        """Other caches may have taken the memory that a signature needs, so they are dropped until it fits."""
+        while length not in self.steps:
+            try:
+                self.step(length)
+            except RuntimeError:
+                owners = {each.cache: each for each in sequences}
+                others = [cache for cache in self.caches if cache is not needed]
+                if not others:
+                    raise
+                self._drop(dropped := min(others, key=owners.__contains__))  # an idle one, if there is any
+                if dropped in owners:
+                    owners[dropped].cache = None
 
     def _next_prefill(self, sequence: TokenSequence, cache: Cache, tokens: list[int]) -> Prefill | None:
         """Cuts the cache back to what it can keep of all but the last token. None means that decoding comes next."""
@@ -274,7 +290,10 @@ class Decoder:
         return gathered
 
     def _extended(self, work: _Work, most: int | None) -> _Work:
-        """Up to `most` tokens, which may end in a draft. With None, the sequence is alone, and may choose a width."""
+        """Adds a draft to the work, and cuts it to `most` tokens.
+
+        If `most` is None, the sequence has the step to itself, and a longer match gets a wider step.
+        """
         sequence, cache, known, _ = work
         held = len(cache.tokens)
         following, match_length = sequence.future[held + len(known) :][:_WIDE], len(sequence.future)
@@ -314,7 +333,10 @@ class Decoder:
                 sequence.computed = _Computed(list(cache.tokens), own[wanted - 1 :])
 
     def _run_wide(self, step: WideStep, slots: list[Slot]) -> Array:
-        """Unused slots repeat the last one, which writes the same keys again. Recurrent state would change twice."""
+        """Unused slots repeat the last one, which only writes the same keys again.
+
+        Recurrent state would change twice, so with such a model they use a spare cache.
+        """
         padding = Slot(self._padding_cache.state, 0, 0) if self._padding_cache else slots[-1]
         return step.decode(slots + [padding] * (step.width - len(slots)))[: len(slots)].copy()
 

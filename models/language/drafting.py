@@ -19,5 +19,5 @@ def propose(tokens: list[int], most: int) -> Draft:
         found = text.rfind(text[-length * size :], 0, -size) if len(tokens) > length else -1
         if found >= 0 and found % size == 0:
             earlier = tokens[found // size + length :][:most]
-            return Draft((earlier * most)[:most], length)  # a match near the end means that the text goes in circles
+            return Draft((earlier * most)[:most], length)  # a match near the end means that the text repeats
     return Draft([], 0)

@@ -192,8 +192,8 @@ class _Encoder:
         usual, other = (self.run([row], each) for each in (padding, max(row)))
         if not np.linalg.norm(usual - other) <= _PADDING_TOLERANCE * np.linalg.norm(usual):
             raise ModelError(
-                "this model's inputs have no telling names, and are not token ids, a mask and segment ids in that "
-                "order. Export it with the names input_ids and attention_mask."
+                "the names of this model's inputs do not say what they hold, and they are not token ids, a mask and "
+                "segment ids in that order. Export it with the names input_ids and attention_mask."
             )
 
 

@@ -97,7 +97,7 @@ class JsonConstraint:
         return np.where(allowed[: logits.size], logits, -np.inf)
 
     def without_stops(self, logits: Array) -> Array:
-        """For a thought, during which the answer must not end, since its JSON has yet to begin."""
+        """A copy in which no stop token is possible. It is for a thought, since the JSON must still follow."""
         logits = logits.copy()
         logits[self._stops] = -np.inf
         return logits

@@ -40,7 +40,7 @@ class Sampler:
         self._random = np.random.default_rng(seed) if self._temperature else None
 
     def penalized(self, logits: Array, made: Sequence[int]) -> Array:
-        """The logits, with those of the tokens that the answer already has made less likely."""
+        """The logits after the repetition penalty. `made` has the answer's tokens so far."""
         if self._penalty == 1 or not made:
             return logits
         logits, repeated = logits.copy(), logits[made]

@@ -144,6 +144,19 @@ def test_answers_share_one_cache_if_the_memory_limit_allows_no_more(name):
     assert len(model._decoder.caches) == 1
 
 
+def test_caches_give_way_to_a_signature_that_needs_their_memory():
+    alone = load("plain", "reference")
+    budget, cache_bytes = alone._decoder.runtime.context.budget, alone._decoder.caches[0].nbytes
+    loaded, short = budget.used, answer(alone, TOKENS[:1])
+    wanted = answer(alone, TOKENS[:5])
+    assert budget.used > loaded  # that prompt needs another signature
+    model = load("plain", "reference", limits=Limits(memory_bytes=budget.used + cache_bytes - 1))
+    with model.generate(TOKENS[:1], 5, logprobs=0) as other:
+        pieces = [next(other)]
+        assert answer(model, TOKENS[:5]) == wanted
+        assert [(piece.token, piece.logprob) for piece in [*pieces, *other]] == short
+
+
 def test_a_finished_conversation_keeps_its_cache_for_its_next_turn(monkeypatch):
     monkeypatch.setattr(decoder, "_TOKENS_WORTH_A_CACHE", 4)
     model = load("plain")

@@ -32,7 +32,7 @@ _COS_SERIES = (2.443315711809948e-5, -1.388731625493765e-3, 4.166664568298827e-2
 _TURNS_PER_RADIAN = (0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410, 0x7F9458EA)
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The coefficients run from the highest power down."""
     total = literal(coefficients[0], x.type)
     for coefficient in coefficients[1:]:
@@ -52,7 +52,7 @@ def _split_exp(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _small_exp(r: Expr) -> Expr:
-    return _polynomial(r, (*_EXP_SERIES, 1.0, 1.0))
+    return polynomial(r, (*_EXP_SERIES, 1.0, 1.0))
 
 
 def _power_of_two(biased: Expr) -> Expr:
@@ -75,7 +75,7 @@ def _exp_of_negative(x: Expr) -> Expr:
 def _expm1_of_negative(x: Expr) -> Expr:
     bits, r = _split_exp(maximum(x, -88.0))
     scale = _power_of_two(bits)
-    return fma(fma(r * r, _polynomial(r, _EXP_SERIES), r), scale, scale - 1.0)
+    return fma(fma(r * r, polynomial(r, _EXP_SERIES), r), scale, scale - 1.0)
 
 
 def _logistic(x: Expr) -> Expr:
@@ -93,13 +93,13 @@ def _exp2_of_negative(x: Expr) -> Expr:
     x = maximum(x, -float(_BIAS))
     shifted = x + (_ROUNDER + _BIAS)
     r = x - (shifted - (_ROUNDER + _BIAS))
-    return _polynomial(r, (*_EXP2_SERIES, 1.0)) * _power_of_two(shifted.bits_as("int32"))
+    return polynomial(r, (*_EXP2_SERIES, 1.0)) * _power_of_two(shifted.bits_as("int32"))
 
 
 def _gelu(x: Expr) -> Expr:
     """relu(x) - |x| * tail(|x|), to within 10^-7. By 11 the tail is zero."""
     size = minimum(abs(x), 11.0)
-    tail = _exp2_of_negative(_polynomial(size, (*_TAIL_SERIES, -1.0)))
+    tail = _exp2_of_negative(polynomial(size, (*_TAIL_SERIES, -1.0)))
     return fma(-maximum(-x, size), tail, maximum(x, 0.0))  # so that minus infinity gives NaN, as in LiteRT
 
 
@@ -110,7 +110,7 @@ def _log(x: Expr) -> Expr:
     m = (bits - (exponent << 23)).bits_as("float32")
     n = select(is_tiny, exponent - 23, exponent).to("float32")
     s = (m - 1.0) / (m + 1.0)  # log(m) = 2 * atanh(s)
-    value = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, s * _polynomial(s * s, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0))))
+    value = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, s * polynomial(s * s, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0))))
     special = select(x.equals(0.0), literal(-math.inf, x.type), select(x < 0.0, literal(math.nan, x.type), x))
     return select((x > 0.0) & (x < math.inf), value, special)
 
@@ -152,8 +152,8 @@ def _shifted_sine(size: Expr, quarter_turns: int) -> Expr:
     """sin(size + quarter_turns * pi / 2), for size >= 0."""
     n, r = _split_angle(size)
     n, square = n + quarter_turns, r * r
-    sine = fma(_polynomial(square, _SIN_SERIES) * square, r, r)
-    value = select((n & 1).equals(0), sine, _polynomial(square, (*_COS_SERIES, -0.5, 1.0)))
+    sine = fma(polynomial(square, _SIN_SERIES) * square, r, r)
+    value = select((n & 1).equals(0), sine, polynomial(square, (*_COS_SERIES, -0.5, 1.0)))
     return select(size < math.inf, _times_sign_of(value, n << 30), math.nan)
 
 

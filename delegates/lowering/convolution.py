@@ -14,6 +14,7 @@ from ...kernels.parameters.weighted import ConvolutionParameters
 from ..ir.expr import literal, load, parameter
 from ..ir.memory import View, scratch
 from .builder import Builder, broadcast
+from .matmul import has_computed_filter, multiply_by_computed_filter
 from .movement import pad
 from .pooling import has_small_padding
 from .rules import rule
@@ -33,6 +34,7 @@ _MOST_PARTS = 64  # groups, or phases of a transposed convolution: each is an op
 _MOST_ROWS = 256
 _MOST_ROW_READS = 2**21
 _MOST_DEPTHWISE_TAPS = 128  # they are unrolled
+_MOST_PATCH_VALUES = 2**23  # in the copy of every window that a computed filter needs
 _MOST_3D_TAPS = 16  # along an axis. The input is copied once for each tap in depth.
 
 
@@ -74,6 +76,30 @@ def _lower_conv_2d(builder: Builder, node: Node, parameters: ConvolutionParamete
     if _is_depthwise(node, parameters):
         return _by_channel(builder, node, parameters, weights)
     _by_group(builder, node, parameters, weights, groups=parameters.groups)
+
+
+def _accepts_computed_filter(node: Node, parameters: ConvolutionParameters) -> bool:
+    is_plain = parameters.kind == "dense" and parameters.groups == 1 and len(parameters.window) == 2
+    if not (is_plain and parameters.data.type == "float32" and has_computed_filter(parameters)):
+        return False
+    patch_values = node.output.size * parameters.weights.size // parameters.units**2
+    return has_small_padding(parameters.window) and patch_values <= _MOST_PATCH_VALUES
+
+
+@rule(ConvolutionParameters, _accepts_computed_filter)
+def _lower_with_computed_filter(builder: Builder, node: Node, parameters: ConvolutionParameters) -> None:
+    """A filter that is not constant cannot be packed, so each window is copied into a row of a matrix product."""
+    data, (down, across) = builder.view(parameters.data), parameters.window
+    batch, _, _, channels = data.shape
+    padded = scratch(data.type, (batch, *(axis.before + axis.size + axis.after for axis in (down, across)), channels))
+    pad(builder, data, padded, (0, down.before, across.before, 0), literal(0, data.type))
+    image, row, pixel, channel = padded.strides
+    windows = padded.restrided(
+        (batch, down.outputs, across.outputs, down.taps, across.taps, channels),
+        (image, row * down.stride, pixel * across.stride, row * down.dilation, pixel * across.dilation, channel),
+    )
+    patches = builder.reshaped(windows, (math.prod(windows.shape[:3]), math.prod(windows.shape[3:])))
+    multiply_by_computed_filter(builder, node, parameters, patches)
 
 
 def _by_group(builder: Builder, node: Node, parameters: ConvolutionParameters, weights: View, groups: int) -> None:

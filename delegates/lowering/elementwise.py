@@ -1,6 +1,7 @@
 """Elementwise ops. A chain of them from one 8-bit tensor to another becomes one lookup table."""
 
 import math
+from functools import reduce
 from typing import get_args
 
 import numpy as np
@@ -8,12 +9,36 @@ import numpy as np
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.checks import EIGHT_BIT
-from ...kernels.parameters.elementwise import ElementwiseParameters, PowerParameters, SelectParameters
+from ...kernels.parameters.elementwise import (
+    BitcastParameters,
+    BucketizeParameters,
+    ElementwiseParameters,
+    PowerParameters,
+    Rule,
+    SelectParameters,
+)
 from ...schema import Array, Shape
-from ..ir.expr import Expr, call, check, clamp, literal, load, loads_in, parameter, select, sqrt, table, with_views
-from .builder import Builder, Tabled, broadcast
+from ..ir.expr import (
+    Expr,
+    call,
+    check,
+    clamp,
+    literal,
+    load,
+    loads_in,
+    minimum,
+    parameter,
+    select,
+    sqrt,
+    table,
+    with_views,
+)
+from ..ir.memory import View, constant
+from .binary_functions import float_power
+from .builder import Builder, Tabled, broadcast, looked_up, positions
 from .formulas import AnyElementwise, Formula, formula_of, linear_sum
-from .rules import rule
+from .rules import VALUE_TYPES, rule
+from .tracing import Traced, traced, wrapped
 
 _MOST_INPUTS = 16
 _WORTH_A_SEARCH = 2**12  # elements
@@ -40,7 +65,29 @@ def _accepts(node: Node, parameters: AnyElementwise) -> bool:
     varying = {tensor for tensor in node.inputs if not tensor.is_constant}
     is_bytewise = len(varying) == 1 and all(tensor.type in EIGHT_BIT for tensor in (*varying, node.output))
     is_table = is_bytewise and _can_tabulate(node, parameters)
-    return len(node.inputs) <= _MOST_INPUTS and (is_table or formula_of(node, parameters) is not None)
+    has_arithmetic = formula_of(node, parameters) or _shared_rule(node, parameters)
+    return len(node.inputs) <= _MOST_INPUTS and bool(is_table or has_arithmetic)
+
+
+def _shared_rule(node: Node, parameters: AnyElementwise) -> Rule | None:
+    """The kernel's own arithmetic, if it runs on stand-ins."""
+    if not isinstance(parameters, ElementwiseParameters):
+        return None
+    if any(tensor.type not in VALUE_TYPES for tensor in (*node.inputs, node.output)):
+        return None
+    if parameters.quantized:
+        return parameters.quantized if len(node.inputs) > 1 or node.input(0).type == "int16" else None
+    return parameters.shared_formula
+
+
+def _traced_value(builder: Builder, node: Node, parameters: AnyElementwise) -> Expr:
+    shared, shape = _shared_rule(node, parameters), node.output.shape
+    assert shared is not None and isinstance(parameters, ElementwiseParameters)
+    inputs = [_operand(builder, tensor, tensor.shape, shape) for tensor in node.inputs]
+    value = traced(shared, *(Traced(builder, x, shape) for x in inputs)).stored_as(node.output.type)
+    if parameters.kind == "div":
+        value = check(value, ~inputs[1].equals(parameter(node.input(1).zero_point)), "the divisor holds a zero")
+    return value
 
 
 def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise) -> None:
@@ -49,15 +96,15 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
         builder.tabled[node.output] = tabled
     if tabled and node.output.type in EIGHT_BIT:
         value = _lookup(load(tabled.source), tabled.entries, tabled.source.type)
-    else:
-        formula = _fast_sum(node, parameters) or formula_of(node, parameters)
-        assert formula is not None
+    elif formula := _fast_sum(node, parameters) or formula_of(node, parameters):
         shapes = [tensor.shape for tensor in node.inputs]
         if isinstance(parameters, SelectParameters):
             shapes[0] = parameters.condition_shape
         value = formula(
             *(_operand(builder, tensor, own, shape) for tensor, own in zip(node.inputs, shapes, strict=True))
         )
+    else:
+        value = _traced_value(builder, node, parameters)
     if (lowest := _lowest_input(parameters)) is not None:
         failure = "the quantized input holds a negative value, which has no square root"
         data = node.input(0)
@@ -154,13 +201,60 @@ def is_small_exponent(exponent: float) -> bool:
     return abs(exponent) <= _LARGEST_EXPONENT
 
 
-def _accepts_power(node: Node, parameters: PowerParameters) -> bool:
-    exponent = parameters.exponent
-    return exponent is not None and is_small_exponent(exponent) and (node.output.type == "float32" or exponent >= 0)
+def _integer_power(x: Expr, exponent: Expr) -> Expr:
+    """Squares and multiplies, for each of the 31 bits of an int32 that is not negative."""
+    value = literal(1, x.type)
+    for bit in range(31):
+        value *= select((exponent & (1 << bit)).equals(0), literal(1, x.type), x)
+        x *= x
+    return check(value, exponent >= 0, "an integer exponent is negative")
 
 
-@rule(PowerParameters, _accepts_power)
+@rule(PowerParameters, lambda node, _: node.output.type in ("float32", "int32"))
 def _lower_power(builder: Builder, node: Node, parameters: PowerParameters) -> None:
-    assert parameters.exponent is not None
-    base = load(builder.view(node.input(0)).broadcast(node.output.shape))
-    builder.write(builder.destination(node.output), power(base, parameters.exponent))
+    base, exponents = (broadcast(builder.view(tensor), node.output.shape) for tensor in node.inputs)
+    exponent, is_float = parameters.exponent, base.type == "float32"
+    if exponent is not None and is_small_exponent(exponent) and (is_float or exponent >= 0):
+        value = power(base, exponent)
+    else:
+        value = (float_power if is_float else _integer_power)(base, exponents)
+    builder.write(builder.destination(node.output), value)
+
+
+@rule(BucketizeParameters, lambda node, _: node.input(0).type in VALUE_TYPES)
+def _lower_bucketize(builder: Builder, node: Node, parameters: BucketizeParameters) -> None:
+    """A binary search, in boundaries that are padded to one less than a power of two."""
+    x, count = load(builder.view(node.input(0))).to("float32"), len(parameters.boundaries)
+    padding = (1 << count.bit_length()) - 1 - count
+    bucket = literal(0, "int32")
+    if count:
+        boundaries = constant(np.pad(parameters.boundaries, (0, padding), constant_values=np.inf))
+        for step in (1 << bit for bit in reversed(range(count.bit_length()))):
+            is_below = x < looked_up(boundaries, bucket + (step - 1), node.output.shape)
+            bucket = select(is_below, bucket, bucket + step)
+    builder.write(builder.destination(node.output), minimum(bucket, parameter(count)))
+
+
+def _accepts_bitcast(node: Node, parameters: BitcastParameters) -> bool:
+    return all(tensor.type in VALUE_TYPES and tensor.type != "bool" for tensor in (node.input(0), node.output))
+
+
+@rule(BitcastParameters, _accepts_bitcast)
+def _lower_bitcast(builder: Builder, node: Node, parameters: BitcastParameters) -> None:
+    """The parts of a wider value are in little-endian order."""
+    data, out = builder.view(node.input(0)), builder.destination(node.output)
+    old, new = parameters
+    wide, last = "int64" if max(old, new) == 64 else "int32", len(data.shape) - 1
+
+    def bits_of(view: View) -> Expr:
+        return (load(view).bits_as("int32") if view.type == "float32" else load(view)).to(wide)
+
+    if old == new:
+        bits = bits_of(data)
+    elif old > new:
+        bits = bits_of(data.with_axis(last + 1).broadcast(out.shape)) >> (positions(last + 1, out.shape) * new).to(wide)
+    else:
+        parts = (builder.reshaped(data.sliced(last, k, 1), out.shape) for k in range(new // old))
+        bits = reduce(Expr.__or__, ((bits_of(part) & (2**old - 1)) << (k * old) for k, part in enumerate(parts)))
+    bits = bits if new == 64 else wrapped(bits, out.type)
+    builder.write(out, bits.bits_as(out.type) if out.type == "float32" else bits)

@@ -13,6 +13,7 @@ from ...kernels.arithmetic import binary
 from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.arithmetic.fixed_point import INT32_MAX, Multiplier
 from ...kernels.arithmetic.quantization import InputScaling, OutputScaling
+from ...kernels.arithmetic.unary import Rescaled
 from ...kernels.parameters.elementwise import (
     DequantizeParameters,
     ElementwiseKind,
@@ -22,7 +23,9 @@ from ...kernels.parameters.elementwise import (
 )
 from ..ir.expr import RANGES, Expr, call, check, clamp, fma, literal, maximum, minimum, parameter, select, sqrt
 from ..ir.integers import centred, quantized, rescale, round_half_away
+from .binary_functions import atan2, float_floor_division, float_floor_remainder
 from .rules import VALUE_TYPES
+from .tracing import wrapped
 
 Formula = Callable[..., Expr]
 """A function from the values of an op's inputs to the value of its output."""
@@ -79,12 +82,14 @@ _ON_FLOATS: _Table = _ON_WIDE_NUMBERS | {
     "sign": lambda _, x: select(x > 0.0, literal(1, x.type), select(x < 0.0, literal(-1, x.type), abs(x))),
     "ceil": lambda _, x: -call("floor", -x),
     "round": lambda _, x: call("round", x),
+    "atan2": lambda _, y, x: atan2(y, x),
+    "floor_div": lambda _, a, b: float_floor_division(a, b),
+    "floor_mod": lambda _, a, b: float_floor_remainder(a, b),
 }
 _ON_BOOLS: _Table = {
     "logical_not": lambda _, x: ~x,
     "logical_and": lambda _, a, b: a & b,
     "logical_or": lambda _, a, b: a | b,
-    "bitwise_xor": lambda _, a, b: a ^ b,
     "equal": lambda _, a, b: ~(a ^ b),
     "not_equal": lambda _, a, b: a ^ b,
 }
@@ -123,11 +128,13 @@ def _prelu(arithmetic: binary.QuantizedPrelu, raw: Expr, alpha: Expr) -> Expr:
     )
 
 
-_QUANTIZED: dict[type, Formula] = {  # each takes the quantized arithmetic, and then the inputs
+# The commonest rules are written out here, in forms that fuse well. Each takes the rule, and then the inputs.
+_QUANTIZED: dict[type, Formula] = {
     binary.QuantizedSum: _sum,
     binary.QuantizedProduct: _product,
     binary.QuantizedSquaredDifference: _squared_difference,
     binary.QuantizedPrelu: _prelu,
+    Rescaled: lambda arithmetic, x: to_output(arithmetic.output, centred(x, arithmetic.input_zero_point)),
 }
 
 
@@ -147,7 +154,6 @@ def _floor_division(a: Expr, b: Expr) -> Expr:
 _ON_WIDE_INTEGERS: _Table = _ON_WIDE_NUMBERS | {
     "div": lambda parameters, a, b: clamp(_truncating_division(a, b), *parameters.bounds),
     "sign": lambda _, x: minimum(maximum(x, -1), 1),
-    "bitwise_xor": lambda _, a, b: a ^ b,
     "floor_div": lambda _, a, b: _floor_division(a, b),
     "floor_mod": lambda _, a, b: a - _floor_division(a, b) * b,
 }
@@ -162,14 +168,16 @@ def _saturated(x: Expr, type: str) -> Expr:
     return select(x < limit, maximum(select(x < limit, x, 0), -limit).to(type), limit - 1)
 
 
-def _cast(source: str, target: str) -> Formula | None:
+def _cast(source: str, target: str) -> Formula:
     if source == target:
         return lambda x: x
     if target == "bool":
         return lambda x: ~x.equals(0)
     if source == "float32":
-        return partial(_saturated, type=target) if target in _LIMITS else None
-    return (lambda x: x.to(target)) if target == "float32" or target in _LIMITS else None
+        if target in RANGES:
+            return lambda x: clamp(_saturated(x, "int32"), *RANGES[target])
+        return partial(_saturated, type=target)
+    return partial(wrapped, type=target) if target in RANGES else lambda x: x.to(target)
 
 
 def _quantize(node: Node, parameters: QuantizeParameters) -> Formula | None:
@@ -198,12 +206,9 @@ def _function(node: Node, parameters: ElementwiseParameters) -> Formula | None:
     if arithmetic is None:
         found = _BY_TYPE[input_type].get(kind) if kind else None
         return partial(found, parameters) if found else None
-    # Products of int16s can outgrow the 32 bits that formulas have.
-    found = (
-        _QUANTIZED.get(type(arithmetic))
-        if input_type != "int16" or isinstance(arithmetic, binary.QuantizedSum)
-        else None
-    )
+    if input_type == "int16" and isinstance(arithmetic, binary.QuantizedPrelu):
+        return None  # it may have zero points, and then its products outgrow 32 bits
+    found = _QUANTIZED.get(type(arithmetic))
     return partial(found, arithmetic) if found else None
 
 

@@ -10,11 +10,13 @@ from ...kernels.parameters.movement import (
     EmbeddingParameters,
     GatherNdParameters,
     GatherParameters,
+    GatherWindowsParameters,
+    IndexedWindows,
     OneHotParameters,
     UpdateSliceParameters,
 )
 from ...kernels.parameters.state import SetItemParameters, UnusedParameters
-from ...schema import Array
+from ...schema import Array, Shape
 from ..ir.expr import Expr, as_index, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant
 from ..weights.filters import packed_form
@@ -49,6 +51,29 @@ def _lower_gather_nd(builder: Builder, node: Node, parameters: GatherNdParameter
     offsets = (checked_offset(load(view), data.shape[k], data.strides[k]) for k, view in enumerate(coordinates))
     rows = data.restrided(shape, (0,) * len(picked) + inner)
     builder.write(builder.destination(node.output), load(rows, reduce(Expr.__add__, offsets)))
+
+
+def window_starts(indices: View, windows: IndexedWindows, shape: Shape) -> list[Expr]:
+    """For each axis of the operand, where each window starts, not yet clamped. `shape` is the packed tensor's."""
+    if windows.vector_axis == len(indices.shape):
+        indices = indices.with_axis(windows.vector_axis)
+    batch = (stride for axis, stride in enumerate(indices.strides) if axis != windows.vector_axis)
+    strides = [0 if axis in windows.window_axes.values() else next(batch) for axis in range(len(shape))]
+    starts = [literal(0, "int32")] * len(windows.sizes)
+    for k, axis in enumerate(windows.start_axes):
+        starts[axis] = as_index(load(indices.restrided(shape, strides, k * indices.strides[windows.vector_axis])))
+    return starts
+
+
+@rule(GatherWindowsParameters, _accepts_gather)
+def _lower_gather_windows(builder: Builder, node: Node, parameters: GatherWindowsParameters) -> None:
+    (data, indices), windows, shape = map(builder.view, node.inputs), parameters.windows, node.output.shape
+    offset, strides = literal(0, "int32"), [0] * len(shape)
+    for axis, start in enumerate(window_starts(indices, windows, shape)):
+        offset += clamp(start, 0, data.shape[axis] - windows.sizes[axis]) * parameter(data.strides[axis])
+        if axis in windows.window_axes:
+            strides[windows.window_axes[axis]] = data.strides[axis]
+    builder.write(builder.destination(node.output), load(data.restrided(shape, strides), offset))
 
 
 def _accepts_lookup(node: Node, parameters: EmbeddingParameters) -> bool:

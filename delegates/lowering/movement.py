@@ -7,17 +7,19 @@ from ...kernels import Node
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.movement import (
     BlockBatchParameters,
+    DiagonalParameters,
     FillParameters,
     JoinParameters,
     MirrorPadParameters,
     PadParameters,
     ReshapeParameters,
+    SpreadParameters,
     ViewParameters,
 )
 from ...schema import Shape
-from ..ir.expr import Expr, load, parameter, table
+from ..ir.expr import Expr, literal, load, parameter, select, table
 from ..ir.memory import View, scratch
-from .builder import Builder, Padded, Tabled, broadcast
+from .builder import Builder, Padded, Tabled, broadcast, positions
 from .rules import VALUE_TYPES, is_repeat, part_views, rule
 
 
@@ -91,6 +93,31 @@ def _lower_pad(builder: Builder, node: Node, parameters: PadParameters) -> None:
     is_zero = value is None or (value.is_constant and value.array.item() == parameters.zero)
     if is_zero and len(before) == 4 and not any((*parameters.paddings[0], *parameters.paddings[3])):
         builder.padded[node.output] = Padded(source, (before[1], before[2]))
+
+
+def _part(view: View, slices: Sequence[slice]) -> View:
+    for axis, part in enumerate(slices):
+        picked = range(view.shape[axis])[part]
+        view = view.sliced(axis, picked.start, len(picked), picked.step)
+    return view
+
+
+@rule(SpreadParameters, _moves_plain_values)
+def _lower_spread(builder: Builder, node: Node, parameters: SpreadParameters) -> None:
+    out = builder.destination(node.output)
+    builder.write(out, broadcast(builder.reshaped(builder.view(node.inputs[-1]), ()), out.shape))
+    if (source := _part(builder.view(node.input(0)), parameters.source)).size:
+        builder.write(_part(out, parameters.target), load(source))
+
+
+@rule(DiagonalParameters, _moves_plain_values)
+def _lower_diagonal(builder: Builder, node: Node, parameters: DiagonalParameters) -> None:
+    diagonals = builder.view(node.inputs[-1])
+    shape, rows, columns = node.output.shape, node.output.rank - 2, node.output.rank - 1
+    on = broadcast(diagonals.with_axis(columns if shape[rows] <= shape[columns] else rows), shape)
+    off = load(builder.view(node.input(0))) if parameters.has_matrices else literal(0, on.type)
+    is_on = positions(rows, shape).equals(positions(columns, shape))
+    builder.write(builder.destination(node.output), select(is_on, on, off))
 
 
 def rearrange(builder: Builder, node: Node, move: Callable[[View, View], None]) -> None:

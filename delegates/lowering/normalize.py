@@ -1,11 +1,10 @@
-"""SOFTMAX on floats and integers, and L2_NORMALIZATION, LOCAL_RESPONSE_NORMALIZATION and LOG_SOFTMAX on floats."""
+"""SOFTMAX, LOG_SOFTMAX, L2_NORMALIZATION and LOCAL_RESPONSE_NORMALIZATION."""
 
 import numpy as np
 
 from ...kernels import Node
-from ...kernels.arithmetic.fixed_point import INT32_MAX, INT32_MIN
+from ...kernels.arithmetic.fixed_point import INT32_MAX
 from ...kernels.arithmetic.transcendental import FORTY_EIGHT_SEVENTEENTHS, THIRTY_TWO_SEVENTEENTHS
-from ...kernels.checks import EIGHT_BIT
 from ...kernels.parameters import Parameters
 from ...kernels.parameters.reduce import (
     SUM_BITS,
@@ -14,22 +13,36 @@ from ...kernels.parameters.reduce import (
     LogSoftmaxParameters,
     SoftmaxParameters,
 )
-from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, apply, call, clamp, literal, load, maximum, minimum, parameter, result, select, sqrt
-from ..ir.integers import high_mul, rescale, rounding_shift
-from ..ir.memory import View, constant, scratch
+from ..ir.integers import high_mul, rounding_shift
+from ..ir.memory import constant, scratch
 from ..ir.operations import Softmax
 from .builder import Builder, broadcast, looked_up
 from .elementwise import is_small_exponent, power
 from .movement import pad
 from .rules import rule
+from .tracing import Traced, traced, write_traced
 
-_LONGEST_INTEGER_ROW = INT32_MAX >> SUM_BITS
-_LONGEST_INT16_ROW = 2**15
+_LONGEST_INT32_ROW = INT32_MAX >> SUM_BITS
+_OnRows = SoftmaxParameters | LogSoftmaxParameters | L2NormalizationParameters
 
 
 def _is_float(node: Node, parameters: Parameters) -> bool:
     return node.output.type == "float32"
+
+
+def _is_quantized(node: Node, parameters: _OnRows) -> bool:
+    return parameters.quantized is not None
+
+
+def _lower_quantized_rows(builder: Builder, node: Node, parameters: _OnRows) -> None:
+    assert parameters.quantized is not None
+    values = traced(parameters.quantized, Traced.of(builder, builder.view(node.input(0))))
+    write_traced(builder, builder.destination(node.output), values)
+
+
+rule(LogSoftmaxParameters, _is_quantized)(_lower_quantized_rows)
+rule(L2NormalizationParameters, _is_quantized)(_lower_quantized_rows)
 
 
 @rule(L2NormalizationParameters, _is_float)
@@ -66,13 +79,10 @@ def _lower_local_response_normalization(builder: Builder, node: Node, parameters
     )
 
 
-def _accepts_softmax(node: Node, parameters: SoftmaxParameters) -> bool:
-    data = node.input(0)
-    if data.type == "float32":
-        return parameters.beta >= 0
-    if data.type == "int16":
-        return data.shape[-1] <= _LONGEST_INT16_ROW
-    return data.type in EIGHT_BIT and data.shape[-1] <= _LONGEST_INTEGER_ROW
+@rule(SoftmaxParameters, lambda node, parameters: _is_float(node, parameters) and parameters.beta >= 0)
+def _lower_float_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
+    data, out = builder.view(node.input(0)), builder.destination(node.output)
+    builder.operations.append(Softmax(builder.path, out, result("float32"), source=data, beta=parameters.beta))
 
 
 def _reciprocal(total: Expr) -> Expr:
@@ -84,17 +94,14 @@ def _reciprocal(total: Expr) -> Expr:
     return select(estimate < 2**30, estimate << 1, INT32_MAX)
 
 
-@rule(SoftmaxParameters, _accepts_softmax)
-def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
+@rule(SoftmaxParameters, _is_quantized)
+def _lower_quantized_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) -> None:
+    """Most classifiers end in short rows of 8 bits, so those have a form of their own, which stays within int32."""
+    if parameters.exponentials is None or node.output.shape[-1] > _LONGEST_INT32_ROW:
+        return _lower_quantized_rows(builder, node, parameters)
     data, out = builder.view(node.input(0)), builder.destination(node.output)
     shape, last = data.shape, [len(data.shape) - 1]
-    if data.type == "float32":
-        return builder.operations.append(
-            Softmax(builder.path, out, result("float32"), source=data, beta=parameters.beta)
-        )
     largest = broadcast(builder.reduce("max", load(data), shape, last), shape)
-    if parameters.exponentials is None:
-        return _on_16_bits(builder, parameters, load(data) - largest, out)
     by_distance = constant(parameters.exponentials.astype(np.int32))
     # `& 255` changes nothing, unless another thread writes the input while it is being read.
     exponentials = load(builder.compute(looked_up(by_distance, (largest - load(data)) & 255, shape), shape))
@@ -104,26 +111,3 @@ def _lower_softmax(builder: Builder, node: Node, parameters: SoftmaxParameters) 
     steps = ((shares >> minimum(whole_bits + (30 - 8 * out.buffer.item_size), 31)) + 1) >> 1
     low, high = RANGES[out.type]
     builder.write(out, clamp(steps + low, low, high))
-
-
-def _on_16_bits(builder: Builder, parameters: SoftmaxParameters, below: Expr, out: View) -> None:
-    _, _, multiplier, exp_table, reciprocal_table = parameters
-    assert multiplier is not None and exp_table is not None and reciprocal_table is not None
-    shape, furthest = out.shape, parameter(INT32_MIN >> max(int(multiplier.exponent), 0))
-    positions = clamp(rescale(maximum(below, furthest), multiplier) + 32767, *RANGES["int16"])
-    exponentials = load(builder.compute(_interpolated(exp_table, positions, shape), shape))
-    totals = builder.reduce("add", exponentials, shape, axes=[len(shape) - 1])
-    fractions = (((load(totals) << (apply("clz", load(totals)) - 1)) >> 13) + 1) >> 1
-    fractions = clamp(fractions + (-(2**16) - 2**15), *RANGES["int16"])
-    reciprocals = builder.compute(_interpolated(reciprocal_table, fractions, totals.shape), totals.shape)
-    shares = (
-        ((exponentials * broadcast(reciprocals, shape)) >> (30 - apply("clz", broadcast(totals, shape)))) + 1
-    ) >> 1
-    builder.write(out, clamp(shares, 0, RANGES["int16"][1]))
-
-
-def _interpolated(table: Array, values: Expr, shape: Shape) -> Expr:
-    """As `lookup16`, in a table that never falls or rises by more than an int16."""
-    entries, piece = constant(table), (values >> 7) + len(table) // 2
-    start = looked_up(entries, piece, shape)
-    return start + (((looked_up(entries, piece + 1, shape) - start) * (values & 127) + 64) >> 7)

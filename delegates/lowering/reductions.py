@@ -13,7 +13,7 @@ from ..ir.integers import centred
 from ..ir.memory import View
 from .builder import Builder, broadcast, positions
 from .formulas import to_output
-from .rules import rule
+from .rules import VALUE_TYPES, rule
 
 _NUMBERS = ("float32", "int64", "int32", *RANGES)
 _POSITION_BITS = 23  # what is left of an int32 beside a byte of either sign
@@ -46,11 +46,12 @@ def _lower_sum(builder: Builder, node: Node, parameters: SumParameters) -> None:
     _finish(builder, node, totals, value)
 
 
-@rule(ExtremeParameters, lambda node, _: node.output.type in _NUMBERS)
+@rule(ExtremeParameters, lambda node, _: node.output.type in VALUE_TYPES)
 def _lower_extreme(builder: Builder, node: Node, parameters: ExtremeParameters) -> None:
     data, finds_largest = builder.view(node.input(0)), parameters.finds_largest
-    extremes = builder.reduce("max" if finds_largest else "min", load(data), data.shape, parameters.axes)
-    value = load(extremes)
+    term = load(data).to("int32") if data.type == "bool" else load(data)
+    extremes = builder.reduce("max" if finds_largest else "min", term, data.shape, parameters.axes)
+    value = load(extremes) > 0 if data.type == "bool" else load(extremes)
     if data.type == "float32" and len(parameters.axes) < len(data.shape):
         value = (maximum if finds_largest else minimum)(value, parameter(parameters.initial, "float32"))
     elif data.type == "float32":  # the search starts from a value, so a tensor of nothing but NaN gives NaN

@@ -11,7 +11,7 @@ from ...system.disk_cache import key_of
 from ..cache import KERNELS, source_digest
 from ..ir.expr import walk
 from ..ir.operations import computations
-from ..lowering import can_lower, lower
+from ..lowering import can_lower, loop_length, lower
 from ..lowering.whole_graph import callees_of
 from ..protocol import Partition, Planner
 from ..weights import Weights
@@ -23,6 +23,8 @@ from .program import OpenCLProgram
 from .traits import Traits
 
 _PASSED = b"passed"
+_ROUNDING = ("floor", "ceil", "floor_div", "floor_mod")
+_LONGEST_LOOP = 16  # of a scatter or the like. The host waits for the device in each turn, so NumPy is faster beyond.
 
 
 class OpenCLBackend:
@@ -38,7 +40,9 @@ class OpenCLBackend:
             self._workspace = Workspace(self._compiler.context)
 
     def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
-        return [can_lower(node) and is_exact_on(self._device.traits, node) for node in nodes]
+        return [
+            can_lower(node) and _has_no_long_loop(node) and is_exact_on(self._device.traits, node) for node in nodes
+        ]
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> OpenCLProgram:
         plan = make_plan(lower(partition), self._device.traits, self._planner, shapes_vary=partition.shapes_vary)
@@ -69,6 +73,10 @@ def is_exact_on(traits: Traits, node: Node) -> bool:
     return traits.has_float64 or not _needs_float64(node)
 
 
+def _has_no_long_loop(node: Node) -> bool:
+    return all(loop_length(inner) <= _LONGEST_LOOP for inner in _after_inlining(node))
+
+
 def _after_inlining(node: Node) -> Iterator[Node]:
     callees = callees_of(node)
     if not callees:
@@ -87,7 +95,7 @@ def _tells_denormals_from_zero(node: Node) -> bool:
         return _tells_denormals_from_zero(parameters.builtin)
     if isinstance(parameters, QuantizeParameters) or all(tensor.type != "float32" for tensor in node.inputs):
         return False
-    rounds_one_way = isinstance(parameters, ElementwiseParameters) and parameters.kind in ("floor", "ceil")
+    rounds_one_way = isinstance(parameters, ElementwiseParameters) and parameters.kind in _ROUNDING
     return rounds_one_way or any(tensor.type != "float32" for tensor in node.outputs)
 
 

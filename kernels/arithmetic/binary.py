@@ -7,7 +7,8 @@ from ...system.records import record
 from ..tensor import Tensor
 from .fixed_point import Multiplier, high_mul, high_mul16, rounding_shift, saturating_shift
 from .quantization import Bounds, InputScaling, OutputScaling, clamp
-from .transcendental import bit_length, one_over_one_plus
+from .stand_ins import bit_length
+from .transcendental import one_over_one_plus
 
 
 def common_scale(first: Tensor, second: Tensor, left_shift: int) -> tuple[InputScaling, InputScaling, float]:

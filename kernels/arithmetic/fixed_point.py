@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from ...schema import Array
 from ...system.records import record
+from .stand_ins import as_array
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
@@ -12,33 +13,33 @@ INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 def round_half_away(x: ArrayLike) -> Array:
     """C's round(), in the type of `x`. NumPy's own rounds halves to even."""
     whole = np.trunc(x)
-    return np.asarray(whole + np.trunc((x - whole) * 2))
+    return as_array(whole + np.trunc((x - whole) * 2))
 
 
 def wrap32(x: ArrayLike) -> Array:
     """What an int32 register would hold."""
-    return np.asarray(x).astype(np.int32).astype(np.int64)
+    return as_array(x).astype(np.int32).astype(np.int64)
 
 
 def high_mul(a: ArrayLike, b: ArrayLike) -> Array:
     """The product of two Q31 numbers, with ties rounded up."""
-    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
+    return as_array(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
 
 
 def high_mul16(a: ArrayLike, b: ArrayLike) -> Array:
     """The product of two Q15 numbers, with ties rounded up."""
-    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15, 2**15 - 1))
+    return as_array(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15, 2**15 - 1))
 
 
 def rounding_shift(x: ArrayLike, bits: ArrayLike) -> Array:
     """x / 2**bits, with ties rounded away from zero."""
-    value, count = np.asarray(x, np.int64), np.asarray(bits, np.int64)
-    return np.asarray((value + ((1 << count) >> 1) - ((value < 0) & (count > 0))) >> count)
+    value, count = as_array(x, np.int64), as_array(bits, np.int64)
+    return as_array((value + ((1 << count) >> 1) - ((value < 0) & (count > 0))) >> count)
 
 
 def saturating_shift(x: ArrayLike, bits: ArrayLike) -> Array:
     """x * 2**bits, kept inside int32."""
-    return np.asarray(np.clip(np.asarray(x, np.int64) << np.asarray(bits, np.int64), INT32_MIN, INT32_MAX))
+    return as_array(np.clip(as_array(x, np.int64) << as_array(bits, np.int64), INT32_MIN, INT32_MAX))
 
 
 @record
@@ -50,7 +51,7 @@ class Multiplier:
 
     @classmethod
     def of(cls, real: ArrayLike) -> "Multiplier":
-        fraction, exponent = np.frexp(np.asarray(real, np.float64))
+        fraction, exponent = np.frexp(as_array(real, np.float64))
         mantissa = round_half_away(fraction * 2**31).astype(np.int64)
         overflows = mantissa == 2**31
         exponent = exponent.astype(np.int64) + overflows
@@ -60,12 +61,12 @@ class Multiplier:
     @property
     def mantissa16(self) -> Array:
         """The mantissa cut to 15 bits."""
-        return np.asarray(np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1))
+        return as_array(np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1))
 
     @property
     def real(self) -> Array:
         """The number itself, which float64 holds exactly."""
-        return np.asarray(self.mantissa * 2.0 ** (self.exponent - 31))
+        return as_array(self.mantissa * 2.0 ** (self.exponent - 31))
 
     def apply(self, x: ArrayLike, *, ties_up: bool = False) -> Array:
         """Scales int32 values. This rounds twice: after the product, and after the shift.
@@ -73,10 +74,10 @@ class Multiplier:
         The shift rounds ties away from zero; with `ties_up`, as LiteRT's fast matrix product does.
         """
         left, right = np.maximum(self.exponent, 0), np.maximum(-self.exponent, 0)
-        product = high_mul(wrap32(np.asarray(x, np.int64) << left) if left.any() else x, self.mantissa)
-        return np.asarray((product + (1 << right >> 1)) >> right) if ties_up else rounding_shift(product, right)
+        product = high_mul(wrap32(as_array(x, np.int64) << left) if left.any() else x, self.mantissa)
+        return as_array((product + (1 << right >> 1)) >> right) if ties_up else rounding_shift(product, right)
 
     def apply_wide(self, x: ArrayLike) -> Array:
         """Scales int64 accumulators, with one rounding and a 15-bit mantissa."""
         bits = 15 - self.exponent
-        return np.asarray((np.asarray(x, np.int64) * self.mantissa16 + (1 << (bits - 1))) >> bits)
+        return as_array((as_array(x, np.int64) * self.mantissa16 + (1 << (bits - 1))) >> bits)

@@ -60,7 +60,11 @@ class IntegerArithmetic:
         for band in bands(*out_rows.shape):
             # A float that is too large for the accumulator would not wrap as an integer does.
             totals = sum_rows[band].astype(np.int64).astype(self.accumulator, copy=False) + offsets
-            store_clamped(self._requantized(totals) + self.output_zero_point, self.bounds, out_rows[band])
+            store_clamped(self.steps(totals), self.bounds, out_rows[band])
+
+    def steps(self, totals: Array) -> Array:
+        """The output before it is clamped, from sums that include their bias."""
+        return self._requantized(totals) + self.output_zero_point
 
     def _requantized(self, total: Array) -> Array:
         match self.requantization:

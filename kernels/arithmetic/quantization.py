@@ -12,6 +12,7 @@ from ...system.records import record
 from ..checks import require
 from ..tensor import Tensor
 from .fixed_point import Multiplier, round_half_away
+from .stand_ins import as_array
 
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
 
@@ -106,11 +107,11 @@ def power_of_two(scale: float) -> int | None:
 
 def shifted(multiplier: Multiplier, bits: int) -> Multiplier:
     """The multiplier times 2**bits."""
-    return Multiplier(multiplier.mantissa, np.asarray(multiplier.exponent + bits))
+    return Multiplier(multiplier.mantissa, as_array(multiplier.exponent + bits))
 
 
 def clamp(values: ArrayLike, bounds: Bounds) -> Array:
-    return np.asarray(np.minimum(np.maximum(values, bounds.low), bounds.high))
+    return as_array(np.minimum(np.maximum(values, bounds.low), bounds.high))
 
 
 @record

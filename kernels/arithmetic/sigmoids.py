@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...schema import Array
 from .fixed_point import INT32_MAX, Multiplier, high_mul16, round_half_away, rounding_shift, saturating_shift
+from .stand_ins import as_array, entries_at
 from .transcendental import exp_of_negative, one_over_one_plus, two_over_one_plus
 
 # LiteRT's table lies one above the rounded curve at these entries.
@@ -52,23 +53,23 @@ def logistic16(values: ArrayLike, multiplier: int = Q12_MULTIPLIER, shift: int =
     """By default the input has scale 2**-12. The result is int64."""
     x = _rescaled(values, multiplier, shift)
     y = _interpolate(np.abs(x), fraction_bits=9, ceiling=32767 << 10)
-    return np.asarray(np.where(x >= 0, y + 512, 2**25 - y + 511) >> 10)
+    return as_array(np.where(x >= 0, y + 512, 2**25 - y + 511) >> 10)
 
 
 def tanh16(values: ArrayLike, multiplier: int = Q12_MULTIPLIER, shift: int = 0) -> Array:
     """As `logistic16`, through tanh(x) = 2 * logistic(2x) - 1."""
     x = _rescaled(values, multiplier, shift)
     y = _interpolate(np.abs(x), fraction_bits=8, ceiling=65535 << 8)
-    return np.asarray(np.where(x >= 0, y - 2**23 + 128, 2**23 - y + 127) >> 8)
+    return as_array(np.where(x >= 0, y - 2**23 + 128, 2**23 - y + 127) >> 8)
 
 
 def _rescaled(values: ArrayLike, multiplier: int, shift: int) -> Array:
-    return np.asarray((np.asarray(values, np.int64) * multiplier + (1 << shift >> 1)) >> shift)
+    return as_array((as_array(values, np.int64) * multiplier + (1 << shift >> 1)) >> shift)
 
 
 def _interpolate(x: Array, fraction_bits: int, ceiling: int) -> Array:
     index, fraction = x >> fraction_bits, x & ((1 << fraction_bits) - 1)
-    left, right = CURVE.take(index, mode="clip"), CURVE.take(index + 1, mode="clip")
+    left, right = entries_at(CURVE, index), entries_at(CURVE, index + 1)
     return np.where(index >= 255, ceiling, (left << fraction_bits) + fraction * (right - left))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from ...schema import Array
 from .fixed_point import round_half_away
 from .indexing import map_in_chunks
+from .stand_ins import as_array, entries_at
 
 RealFunction = Callable[[Array], Array]
 _PIECES = 512
@@ -64,8 +65,8 @@ def table16(
 def lookup16(table: Array, values: Array) -> Array:
     """Interpolates in a `table16`, for integers in the range of int16. The result is int16."""
     piece = _PIECES // 2 + (values >> 7)
-    rise = np.diff(table)[piece].astype(np.int32)  # the difference wraps in int16, as LiteRT's does
-    return np.asarray(table[piece] + ((rise * (values & 127) + 64) >> 7)).astype(np.int16)
+    rise = entries_at(np.diff(table), piece).astype(np.int32)  # the difference wraps in int16, as LiteRT's does
+    return as_array(entries_at(table, piece) + ((rise * (values & 127) + 64) >> 7), np.int16)
 
 
 def _correctly_rounded(function: RealFunction, x: Array) -> Array:

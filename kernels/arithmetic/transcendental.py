@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...schema import Array
 from .fixed_point import INT32_MAX, Multiplier, high_mul, rounding_shift, saturating_shift
+from .stand_ins import as_array, bit_length
 
 _ONE_THIRD = 715827883  # with 31 fraction bits, as are the next two
 _EXP_OF_MINUS_AN_EIGHTH = 1895147668
@@ -21,7 +22,7 @@ _HALF_SQRT_2 = 1518500250  # with 31 fraction bits
 
 def exp_of_negative(x: ArrayLike, fraction_bits: int) -> Array:
     """exp(x) with 31 fraction bits, for x <= 0 with `fraction_bits`."""
-    value = np.asarray(x, np.int64)
+    value = as_array(x, np.int64)
     quarter = 1 << (fraction_bits - 2)
     rest = value % quarter - quarter
     result = _exp_within_a_quarter(rest << (31 - fraction_bits))
@@ -42,7 +43,7 @@ def _exp_within_a_quarter(x: Array) -> Array:
 
 def two_over_one_plus(x: ArrayLike) -> Array:
     """2 / (1 + x) with 29 fraction bits, for 0 <= x < 1 with 31: three steps of Newton's method."""
-    half_sum = (np.asarray(x, np.int64) + 2**31) >> 1
+    half_sum = (as_array(x, np.int64) + 2**31) >> 1
     estimate = FORTY_EIGHT_SEVENTEENTHS + high_mul(half_sum, -THIRTY_TWO_SEVENTEENTHS)
     for _ in range(3):
         estimate = estimate + saturating_shift(high_mul(estimate, 2**29 - high_mul(half_sum, estimate)), 2)
@@ -54,15 +55,10 @@ def one_over_one_plus(x: ArrayLike) -> Array:
     return saturating_shift(two_over_one_plus(x), 1)
 
 
-def bit_length(x: ArrayLike) -> Array:
-    """How many bits each integer in [0, 2**53) needs."""
-    return np.asarray(np.frexp(np.asarray(x, np.float64))[1], np.int64)
-
-
 def leading_one_at(x: Array, position: int) -> Array:
     """Shifts each positive integer, either way, until its highest bit is at this position."""
     shift = position + 1 - bit_length(x)
-    return np.asarray((x << np.maximum(shift, 0)) >> np.maximum(-shift, 0))
+    return as_array((x << np.maximum(shift, 0)) >> np.maximum(-shift, 0))
 
 
 def log_of_at_least_one(x: Array, fraction_bits: int) -> Array:
@@ -95,7 +91,7 @@ def inverse_sqrt(values: Array) -> Multiplier:
     value = np.clip(values, 1, INT32_MAX)
     pairs = (31 - bit_length(value)) // 2 - 1  # of bits, to bring the value into [2**27, 2**29)
     half = rounding_shift((value << (2 * pairs + 2)) >> 3, 1)
-    estimate = np.full_like(half, 2**28)  # 1, with 28 fraction bits
+    estimate = as_array(2**28)  # 1, with 28 fraction bits
     for _ in range(5):  # Newton's method: x = 1.5 x - value / 2 * x**3
         cube = saturating_shift(high_mul(high_mul(estimate, estimate), estimate), 6)
         estimate = saturating_shift(high_mul(3 * 2**27, estimate) - high_mul(half, cube), 3)

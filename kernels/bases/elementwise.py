@@ -10,6 +10,7 @@ import numpy as np
 from ...schema import Array, Shape
 from ...system.caching import cached_property
 from ..arithmetic.indexing import map_in_chunks
+from ..arithmetic.stand_ins import as_array
 from ..checks import FLOATS, INTEGERS, QUANTIZED, require, require_quantized, require_same_type, require_type
 from ..errors import KernelError
 from ..node import Node
@@ -64,6 +65,8 @@ class Elementwise(DescribedKernel):
     """The types that `formula` takes."""
     quantized_types: ClassVar[Types] = ()
     """The types that have a quantized rule. Other integers go to `formula` raw, whatever their scales."""
+    has_shared_formula: ClassVar[bool] = False
+    """Whether `formula` also runs on the stand-ins of arithmetic/stand_ins.py, so that it needs no `kind`."""
 
     quantized: Rule | None = None
     """The prepared arithmetic, if this node is quantized."""
@@ -115,7 +118,8 @@ class Elementwise(DescribedKernel):
     def common_parameters(self) -> ElementwiseParameters:
         """Builds a new record each time. It refers to the kernel, so storing it would make a reference cycle."""
         refuses_values = type(self).check_values is not Elementwise.check_values
-        return ElementwiseParameters(self.kind, self.compute, self.quantized, refuses_values)
+        formula = self.formula if self.has_shared_formula else None
+        return ElementwiseParameters(self.kind, self.compute, self.quantized, refuses_values, shared_formula=formula)
 
     def _needs_rule(self, node: Node) -> bool:
         type_name = node.input(0).type
@@ -164,4 +168,4 @@ class Function(Elementwise):
         builtin(*ops.split())(type(ops.split()[0].title(), (cls,), body))
 
     def formula(self, *arrays: Array) -> Array:
-        return np.asarray(self.function(*arrays))
+        return as_array(self.function(*arrays))

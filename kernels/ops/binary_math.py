@@ -6,6 +6,7 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.binary import truncating_divide
+from ..arithmetic.stand_ins import as_array
 from ..bases.elementwise import REALS, Elementwise, Function, Types
 from ..checks import COMPLEX, FLOATS, INTEGERS, require
 from ..node import Node
@@ -99,10 +100,11 @@ class RightShift(Elementwise):
 
     arity = 2
     types = INTEGERS
+    has_shared_formula = True
 
     def formula(self, *arrays: Array) -> Array:
         values, counts = arrays
-        return np.asarray(values >> np.clip(counts, 0, 8 * values.itemsize - 1))
+        return as_array(values >> np.clip(counts, 0, 8 * self.dtype.itemsize - 1))
 
 
 Division.define(
@@ -111,20 +113,23 @@ Division.define(
     "The remainder of FLOOR_DIV, which has the divisor's sign. A zero integer divisor is an error.",
     kind="floor_mod",
 )
-Function.define("ATAN2", np.arctan2, "The angle of the point (x, y) in radians, given y and then x.", arity=2)
+Function.define(
+    "ATAN2", np.arctan2, "The angle of the point (x, y) in radians, given y and then x.", arity=2, kind="atan2"
+)
 Function.define(
     "BITWISE_XOR",
     np.bitwise_xor,
     "The exclusive or of each bit, with broadcasting.",
     arity=2,
     types=(*INTEGERS, "bool"),
-    kind="bitwise_xor",
+    has_shared_formula=True,
 )
 
 
 class Binary(Function):
     arity = 2
     types: ClassVar[Types] = (*REALS, *COMPLEX, "bool")
+    has_shared_formula = True
 
 
 @builtin("STABLEHLO_CLAMP")
@@ -133,15 +138,18 @@ class Clamp(Elementwise):
 
     arity = 3
     types = REALS
+    has_shared_formula = True
 
     def formula(self, *arrays: Array) -> Array:
         low, values, high = arrays
-        return np.asarray(np.minimum(np.maximum(values, low), high))
+        return as_array(np.minimum(np.maximum(values, low), high))
 
 
 @builtin("STABLEHLO_COMPARE")
 class Compare(Elementwise):
     """Compares two tensors in the way that `comparison_direction` names."""
+
+    has_shared_formula = True
 
     def check_types(self, node: Node) -> None:
         check_comparison(node, (*REALS, "bool"))
@@ -151,7 +159,7 @@ class Compare(Elementwise):
         self.function = _DIRECTIONS[node.options.comparison_direction.rpartition("_")[2]]
 
     def formula(self, *arrays: Array) -> Array:
-        return np.asarray(self.function(*arrays))
+        return as_array(self.function(*arrays))
 
 
 Binary.define("STABLEHLO_ADD", np.add, "Adds two tensors.")

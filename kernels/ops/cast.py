@@ -7,8 +7,9 @@ from ...schema.types import PACKED_BITS
 from ..arithmetic.quantization import integer_range
 from ..bases.elementwise import REALS, Elementwise
 from ..checks import COMPLEX, require, require_type
-from ..node import Kernel, Node
-from ..parameters import Parameters
+from ..node import Node
+from ..parameters import ParameterizedKernel, Parameters
+from ..parameters.elementwise import BitcastParameters
 from ..parameters.spectra import ComplexPartParameters
 from ..registry import builtin
 
@@ -50,7 +51,7 @@ class Cast(Elementwise):
 
 
 @builtin("BITCAST")
-class Bitcast(Kernel):
+class Bitcast(ParameterizedKernel[BitcastParameters]):
     """Reads a tensor's bytes as another type. A narrower type adds a last axis, and a wider type removes one."""
 
     def prepare(self, node: Node) -> None:
@@ -58,6 +59,7 @@ class Bitcast(Kernel):
         for tensor in (data, node.output):
             require(not tensor.dtype.hasobject and tensor.type not in PACKED_BITS, f"cannot bitcast {tensor.type}")
         old, new = data.dtype.itemsize, node.output.dtype.itemsize
+        self.parameters = BitcastParameters(8 * old, 8 * new)
         if old >= new:
             node.output.resize(data.shape if old == new else (*data.shape, old // new))
             return

@@ -23,7 +23,7 @@ from ..checks import (
 )
 from ..node import Kernel, Node
 from ..parameters import ParameterizedKernel
-from ..parameters.movement import FillParameters, OneHotParameters
+from ..parameters.movement import DiagonalParameters, FillParameters, OneHotParameters
 from ..registry import builtin
 
 
@@ -112,13 +112,14 @@ def _set_diagonals(matrices: Array, diagonals: Array) -> None:
 
 
 @builtin("MATRIX_DIAG")
-class MatrixDiag(Kernel):
+class MatrixDiag(ParameterizedKernel[DiagonalParameters]):
     """Turns each vector along the last axis into a diagonal matrix."""
 
     def prepare(self, node: Node) -> None:
         (diagonals,) = node.expect_inputs(1)
         require_same_type(diagonals, node.output)
         require_rank_at_least(diagonals, 1)
+        self.parameters = DiagonalParameters(has_matrices=False)
         node.output.resize((*diagonals.shape, diagonals.shape[-1]))
 
     def eval(self, node: Node) -> None:
@@ -127,7 +128,7 @@ class MatrixDiag(Kernel):
 
 
 @builtin("MATRIX_SET_DIAG")
-class MatrixSetDiag(Kernel):
+class MatrixSetDiag(ParameterizedKernel[DiagonalParameters]):
     """Replaces the main diagonal of each matrix."""
 
     def prepare(self, node: Node) -> None:
@@ -135,6 +136,7 @@ class MatrixSetDiag(Kernel):
         require_same_type(matrices, diagonals, node.output)
         require_rank_at_least(matrices, 2)
         require_shape(diagonals, (*matrices.shape[:-2], min(matrices.shape[-2:])), "the diagonal")
+        self.parameters = DiagonalParameters(has_matrices=True)
         node.output.resize(matrices.shape)
 
     def eval(self, node: Node) -> None:

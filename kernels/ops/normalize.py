@@ -1,5 +1,7 @@
 """L2_NORMALIZATION and LOCAL_RESPONSE_NORMALIZATION, both along the last axis."""
 
+from functools import partial
+
 import numpy as np
 
 from ...schema import Array
@@ -11,6 +13,7 @@ from ..node import Node
 from ..parameters import ParameterizedKernel
 from ..parameters.reduce import L2NormalizationParameters, LocalResponseParameters
 from ..registry import builtin
+from ..tensor import Tensor
 
 
 def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:
@@ -19,6 +22,14 @@ def _prepare_rows(node: Node, types: tuple[str, ...]) -> None:
     require_same_type(data, node.output)
     require(data.rank >= 1, "the input is a scalar, and needs an axis to normalize along")
     node.output.resize(data.shape)
+
+
+def _unit_rows(data: Tensor, output: Tensor, raw: Array) -> Array:
+    steps = raw - data.zero_point
+    inverse = inverse_sqrt(np.square(steps).sum(-1, keepdims=True))
+    # int8 and uint8 multiply by the output's 128 steps at different points, so they round differently.
+    unit = inverse.apply(steps << 7) if data.type == "uint8" else shifted(inverse, 7).apply(steps)
+    return clamp(unit + output.zero_point, type_bounds(output))
 
 
 @builtin("L2_NORMALIZATION")
@@ -33,16 +44,13 @@ class L2Normalization(ParameterizedKernel[L2NormalizationParameters]):
             middle = 128 if output.type == "uint8" else 0
             is_unit_range = (output.scale, output.zero_point) == (1 / 128, middle)
             require(is_unit_range, f"the output needs scale 1/128 and zero point {middle}")
-        self.parameters = L2NormalizationParameters()
+        rule = partial(_unit_rows, node.input(0), output) if output.type in EIGHT_BIT else None
+        self.parameters = L2NormalizationParameters(rule)
 
     def eval(self, node: Node) -> None:
         data, output = node.input(0), node.output
-        if data.type in EIGHT_BIT:
-            steps = data.array.astype(np.int64) - data.zero_point
-            inverse = inverse_sqrt(np.square(steps).sum(-1, keepdims=True))
-            # int8 and uint8 multiply by the output's 128 steps at different points, so they round differently.
-            unit = inverse.apply(steps << 7) if data.type == "uint8" else shifted(inverse, 7).apply(steps)
-            output.array[...] = clamp(unit + output.zero_point, type_bounds(output))
+        if self.parameters.quantized:
+            output.array[...] = self.parameters.quantized(data.array.astype(np.int64))
         else:
             x = widened(data.array)
             output.array[...] = x / np.maximum(

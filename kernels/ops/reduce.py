@@ -8,13 +8,13 @@ import numpy as np
 
 from ...schema import Array
 from ..arithmetic.binary import truncating_divide
-from ..arithmetic.fixed_point import Multiplier, wrap32
+from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.quantization import OutputScaling, type_bounds
 from ..bases.elementwise import REALS, is_quantized, widened
 from ..checks import COMPLEX, INDICES, INTEGERS, require, require_same_type, require_type, resolve_axis
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel
-from ..parameters.reduce import ExtremeParameters, QuantizedTotal, SumParameters
+from ..parameters.reduce import ExtremeParameters, ProductParameters, QuantizedFactors, QuantizedTotal, SumParameters
 from ..registry import builtin
 
 
@@ -87,33 +87,36 @@ class Mean(Sum):
 
 
 @builtin("REDUCE_PROD")
-class Product(Reduction):
+class Product(Reduction, DescribedKernel):
     """Multiplies the values along the listed axes."""
 
     def prepare(self, node: Node) -> None:
         super().prepare(node)
         data, output = node.input(0), node.output
+        self.quantized: QuantizedFactors | None = None
         if self.is_quantized:  # each factor takes an equal share of the rescaling, so that no partial product overflows
             share = data.scale / output.scale ** (1 / self.count) if self.count else 1 / output.scale
-            self.input_zero_point, self.output = data.zero_point, OutputScaling.of(share, output)
-            require(self.output.multiplier.exponent < 15, "the output's scale is too small for the input's")
+            self.quantized = QuantizedFactors(data.zero_point, OutputScaling.of(share, output))
+            require(self.quantized.output.multiplier.exponent < 15, "the output's scale is too small for the input's")
 
     def reduce(self, data: Array) -> Any:
-        if not self.is_quantized:
+        if self.quantized is None:
             return data.prod(self.axes)
         kept = [size for axis, size in enumerate(data.shape) if axis not in self.axes]
-        factors = np.moveaxis(data, self.axes, range(len(self.axes))).reshape(self.count, *kept)
-        factors = factors.astype(np.int64) - self.input_zero_point
-        product = factors[0] if self.count else np.ones(kept, np.int64)
-        for factor in factors[1:] if data.size else ():  # every step rounds, so the order matters
-            product = wrap32(self.output.multiplier.apply_wide(product * factor))
-        return self.output.finish(wrap32(self.output.multiplier.apply_wide(product)))
+        factors = np.moveaxis(data, self.axes, range(len(self.axes))).reshape(self.count, *kept).astype(np.int64)
+        product = self.quantized.first(factors[0]) if self.count else np.ones(kept, np.int64)
+        for factor in factors[1:] if data.size else ():
+            product = self.quantized.times(product, factor)
+        return self.quantized.finish(product)
+
+    def describe(self, node: Node) -> ProductParameters:
+        return ProductParameters(self.axes, self.quantized)
 
 
 class Extreme(Reduction, DescribedKernel):
     """NaN is ignored. The search starts from `initial`, which is the type's lowest or highest finite value."""
 
-    types = (*REALS, "bool")
+    types: ClassVar[tuple[str, ...]] = (*REALS, "bool")
     initial: float
     pick: ClassVar[np.ufunc]
     initial_end: ClassVar[int]
@@ -157,20 +160,14 @@ class ReduceMin(Extreme):
 
 
 @builtin("REDUCE_ANY")
-class ReduceAny(Reduction):
+class ReduceAny(ReduceMax):
     """Whether any value along the listed axes is true."""
 
     types = ("bool",)
 
-    def reduce(self, data: Array) -> Any:
-        return data.any(self.axes)
-
 
 @builtin("REDUCE_ALL")
-class ReduceAll(Reduction):
+class ReduceAll(ReduceMin):
     """Whether every value along the listed axes is true."""
 
     types = ("bool",)
-
-    def reduce(self, data: Array) -> Any:
-        return data.all(self.axes)

@@ -18,9 +18,15 @@ from ..checks import (
     require_single,
     require_type,
 )
-from ..node import Kernel, Node
+from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.movement import UpdateSliceParameters
+from ..parameters.movement import (
+    ScatterNdParameters,
+    SegmentParameters,
+    SparseToDenseParameters,
+    SpreadParameters,
+    UpdateSliceParameters,
+)
 from ..registry import builtin
 from ..tensor import Tensor
 
@@ -28,7 +34,7 @@ _TYPES = ("float32", "float16", "float64", *INTEGERS)
 
 
 @builtin("SCATTER_ND")
-class ScatterNd(Kernel):
+class ScatterNd(ParameterizedKernel[ScatterNdParameters]):
     """Adds values or slices into a tensor of zeros, at their coordinates along the leading axes."""
 
     def prepare(self, node: Node) -> None:
@@ -36,21 +42,22 @@ class ScatterNd(Kernel):
         require_type(indices, INTEGERS, "the index tensor")
         require_rank_at_least(indices, 1, "the index tensor")
         require_same_type(updates, node.output)
-        shape, self.depth = known_ints(sizes, "the shape"), indices.shape[-1]
-        require(self.depth <= len(shape), f"each index has {self.depth} coordinates, and the shape is {list(shape)}")
-        require_shape(updates, indices.shape[:-1] + shape[self.depth :], "the update tensor")
+        shape, depth = known_ints(sizes, "the shape"), indices.shape[-1]
+        require(depth <= len(shape), f"each index has {depth} coordinates, and the shape is {list(shape)}")
+        require_shape(updates, indices.shape[:-1] + shape[depth:], "the update tensor")
+        self.parameters = ScatterNdParameters(depth)
         node.output.resize(shape)
 
     def eval(self, node: Node) -> None:
-        output = node.output
-        leading = output.shape[: self.depth]
-        rows = output.array.reshape(math.prod(leading), *output.shape[self.depth :])
+        output, depth = node.output, self.parameters.depth
+        leading = output.shape[:depth]
+        rows = output.array.reshape(math.prod(leading), *output.shape[depth:])
         rows[...] = blank(output)
         np.add.at(rows, flat_positions(node.input(0).array, leading), node.input(1).array)
 
 
 @builtin("SPARSE_TO_DENSE")
-class SparseToDense(Kernel):
+class SparseToDense(ParameterizedKernel[SparseToDenseParameters]):
     """Makes a tensor that holds given values at given coordinates, and a default elsewhere."""
 
     def prepare(self, node: Node) -> None:
@@ -59,17 +66,20 @@ class SparseToDense(Kernel):
         require_same_type(values, default, node.output)
         require_single(default, "the default")
         require(indices.rank <= 2, f"the indices are {indices}, and should have rank 2 or less")
-        self.count, depth = indices.shape if indices.rank == 2 else (indices.size, 1)
+        count, depth = indices.shape if indices.rank == 2 else (indices.size, 1)
         require_shape(sizes, (depth,), "the list of sizes")
         if values.rank:
-            require_shape(values, (self.count,), "the value tensor")
+            require_shape(values, (count,), "the value tensor")
+        self.parameters = SparseToDenseParameters(count)
         node.output.resize(known_ints(sizes, "the list of sizes"))
 
     def eval(self, node: Node) -> None:
         indices, _, values, default = (tensor.array for tensor in node.inputs)
         output = node.output
         output.array[...] = default.reshape(())
-        output.array.reshape(-1)[flat_positions(indices.reshape(self.count, output.rank), output.shape)] = values
+        output.array.reshape(-1)[flat_positions(indices.reshape(self.parameters.points, output.rank), output.shape)] = (
+            values
+        )
 
 
 @builtin("DYNAMIC_UPDATE_SLICE")
@@ -95,7 +105,7 @@ class DynamicUpdateSlice(ParameterizedKernel[UpdateSliceParameters]):
 
 
 @builtin("DILATE")
-class Dilate(Kernel):
+class Dilate(ParameterizedKernel[SpreadParameters]):
     """Spreads a tensor's values apart along each axis, and fills the gaps with a given value."""
 
     def prepare(self, node: Node) -> None:
@@ -103,16 +113,17 @@ class Dilate(Kernel):
         require_same_type(data, filler, node.output)
         require_single(filler, "the padding value")
         require_shape(factors, (data.rank,), "the list of dilations")
-        self.steps = known_ints(factors, "the list of dilations")
-        require(min(self.steps, default=1) > 0, f"the dilations {list(self.steps)} should be positive")
-        node.output.resize(max((size - 1) * step + 1, 0) for size, step in zip(data.shape, self.steps, strict=True))
+        steps = known_ints(factors, "the list of dilations")
+        require(min(steps, default=1) > 0, f"the dilations {list(steps)} should be positive")
+        self.parameters = SpreadParameters((), tuple(slice(None, None, step) for step in steps))
+        node.output.resize(max((size - 1) * step + 1, 0) for size, step in zip(data.shape, steps, strict=True))
 
     def eval(self, node: Node) -> None:
         node.output.array[...] = node.input(2).array.reshape(())
-        part_of(node.output.array, (slice(None, None, step) for step in self.steps))[...] = node.input(0).array
+        part_of(node.output.array, self.parameters.target)[...] = node.input(0).array
 
 
-class Segments(Kernel):
+class Segments(ParameterizedKernel[SegmentParameters]):
     """Combines the rows of each segment in order. An empty segment gets the initial value. Negative ids are skipped."""
 
     combine: ClassVar[np.ufunc]
@@ -126,6 +137,7 @@ class Segments(Kernel):
         require_same_type(data, node.output)
         require_type(ids, INTEGERS, "the id tensor")
         require_shape(ids, data.shape[: ids.rank], "the id tensor")
+        self.parameters = SegmentParameters(self.combine, self.start(node.output))
         node.output.resize((self.count(node), *data.shape[ids.rank :]))
 
     def count(self, node: Node) -> int:
@@ -134,7 +146,7 @@ class Segments(Kernel):
     def eval(self, node: Node) -> None:
         data, ids, output = node.input(0).array, node.input(1).array, node.output
         used = ids >= 0
-        output.array[...] = self.start(output)
+        output.array[...] = self.parameters.initial
         self.combine.at(output.array, in_range(ids[used], output.shape[0], "segment"), data[used])
 
 

@@ -21,7 +21,8 @@ from ..checks import (
 )
 from ..node import Kernel, Node
 from ..parameters import DescribedKernel, ParameterizedKernel
-from ..parameters.reduce import ArgExtremeParameters, TopKParameters
+from ..parameters.elementwise import BucketizeParameters
+from ..parameters.reduce import ArgExtremeParameters, CumsumParameters, TopKParameters
 from ..registry import builtin
 from ..tensor import Tensor
 
@@ -63,20 +64,21 @@ class Unique(Kernel):
 
 
 @builtin("BUCKETIZE")
-class Bucketize(Kernel):
+class Bucketize(ParameterizedKernel[BucketizeParameters]):
     """Gives each value's bucket: the number of boundaries that are less than or equal to it."""
 
     def prepare(self, node: Node) -> None:
         (data,) = node.expect_inputs(1)
         require_type(data, (*FLOATS, *INTEGERS))
         require_type(node.output, INDICES, "the output")
-        self.boundaries: Array = np.array(node.options.boundaries, np.float64 if data.type == "float64" else np.float32)
-        require((self.boundaries[:-1] <= self.boundaries[1:]).all(), "the boundaries should be in rising order")
+        boundaries: Array = np.array(node.options.boundaries, np.float64 if data.type == "float64" else np.float32)
+        require((boundaries[:-1] <= boundaries[1:]).all(), "the boundaries should be in rising order")
+        self.parameters = BucketizeParameters(boundaries)
         node.output.resize(data.shape)
 
     def eval(self, node: Node) -> None:
-        values = node.input(0).array.astype(self.boundaries.dtype, copy=False)
-        node.output.array[...] = np.searchsorted(self.boundaries, values, side="right")
+        values = node.input(0).array.astype(self.parameters.boundaries.dtype, copy=False)
+        node.output.array[...] = np.searchsorted(self.parameters.boundaries, values, side="right")
 
 
 @builtin("TOPK_V2")
@@ -152,7 +154,7 @@ class ArgExtreme(ParameterizedKernel[ArgExtremeParameters]):
 
 
 @builtin("CUMSUM")
-class Cumsum(Kernel):
+class Cumsum(ParameterizedKernel[CumsumParameters]):
     """Running totals along an axis. `exclusive` leaves out each value itself, and `reverse` runs from the end."""
 
     def prepare(self, node: Node) -> None:
@@ -161,15 +163,14 @@ class Cumsum(Kernel):
         require_same_type(data, node.output)
         require(not is_quantized(data), "it has no quantized form; dequantize the input first")
         node.output.resize(data.shape)
-        self.exclusive: bool = node.options.exclusive
-        self.reverse: bool = node.options.reverse
-        self.axis = _the_axis(axis, data)
+        self.parameters = CumsumParameters(_the_axis(axis, data), node.options.exclusive, node.options.reverse)
 
     def eval(self, node: Node) -> None:
-        data, totals = (np.moveaxis(array, self.axis, 0) for array in (node.input(0).array, node.output.array))
-        if self.reverse:
+        axis, is_exclusive, is_reversed = self.parameters
+        data, totals = (np.moveaxis(array, axis, 0) for array in (node.input(0).array, node.output.array))
+        if is_reversed:
             data, totals = data[::-1], totals[::-1]
-        if self.exclusive:
+        if is_exclusive:
             totals[:1] = 0
             data, totals = data[:-1], totals[1:]
         totals[...] = np.cumsum(widened(data), 0)

@@ -1,38 +1,43 @@
 """SOFTMAX and LOG_SOFTMAX, along the last axis."""
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schema import Array
 from ..arithmetic.fixed_point import INT32_MAX, INT32_MIN, Multiplier, high_mul, rounding_shift
-from ..arithmetic.quantization import Bounds, store_clamped, type_bounds
+from ..arithmetic.quantization import Bounds, clamp, type_bounds
+from ..arithmetic.stand_ins import as_array, bit_length, entries_at
 from ..arithmetic.tables import lookup16, table16
-from ..arithmetic.transcendental import (
-    bit_length,
-    exp_of_negative,
-    leading_one_at,
-    log_of_at_least_one,
-    one_over_one_plus,
-)
+from ..arithmetic.transcendental import exp_of_negative, leading_one_at, log_of_at_least_one, one_over_one_plus
 from ..checks import EIGHT_BIT, FLOATS, QUANTIZED, require, require_quantized, require_same_type, require_type
 from ..node import Node
 from ..parameters import ParameterizedKernel
-from ..parameters.reduce import LOGIT_BITS, SUM_BITS, DistanceTables, LogSoftmaxParameters, SoftmaxParameters
+from ..parameters.reduce import SUM_BITS, LogSoftmaxParameters, SoftmaxParameters
 from ..registry import builtin
 from ..tensor import Tensor
 
 _INT16_SPAN = 10  # int16 logits further than this below the maximum count as this far
+_LOGIT_BITS = 26  # fraction bits of an 8-bit input's distance from its row's maximum, once scaled
+
+
+class DistanceTables(NamedTuple):
+    """Tables for 8-bit inputs, indexed by how many steps a value is below its row's maximum."""
+
+    multiplier: Multiplier  # from steps to logits
+    logits: Array  # with _LOGIT_BITS fraction bits; meaningless from index `reach` on
+    exponentials: Array  # with 31 fraction bits; 0 from `reach` on
+    reach: int
 
 
 @lru_cache(maxsize=256)
 def distance_tables(step: float) -> DistanceTables:
-    multiplier = Multiplier.of(min(step * 2**LOGIT_BITS, INT32_MAX))
-    reach = ((31 << LOGIT_BITS) >> max(int(multiplier.exponent), 0)) + 1
+    multiplier = Multiplier.of(min(step * 2**_LOGIT_BITS, INT32_MAX))
+    reach = ((31 << _LOGIT_BITS) >> max(int(multiplier.exponent), 0)) + 1
     distances = np.arange(256)
     logits = multiplier.apply(-distances)
-    return DistanceTables(multiplier, logits, exp_of_negative(logits, LOGIT_BITS) * (distances < reach), reach)
+    return DistanceTables(multiplier, logits, exp_of_negative(logits, _LOGIT_BITS) * (distances < reach), reach)
 
 
 class _Scaled(NamedTuple):
@@ -68,15 +73,49 @@ def _require_output_quantization(output: Tensor, steps_in_one: int, zero_point: 
     )
 
 
-def _less_maximum(data: Tensor) -> Array:
-    """Each value minus the largest in its row, in a type that is wide enough for the difference."""
+def _widened(data: Tensor) -> Array:
+    """The values, in a type that is wide enough for their differences."""
     wide = np.int64 if data.type in QUANTIZED else np.float64 if data.type == "float64" else np.float32
-    values = data.array.astype(wide, copy=False)
-    return np.asarray(values - values.max(axis=-1, keepdims=True))
+    return data.array.astype(wide, copy=False)
+
+
+def _less_maximum(values: Array) -> Array:
+    return as_array(values - values.max(axis=-1, keepdims=True))
 
 
 def _row_sums(exponentials: Array) -> Array:
-    return np.asarray(rounding_shift(exponentials, 31 - SUM_BITS).sum(axis=-1, keepdims=True))
+    return as_array(rounding_shift(exponentials, 31 - SUM_BITS).sum(axis=-1, keepdims=True))
+
+
+def _softmax8(by_distance: Array, bounds: Bounds, raw: Array) -> Array:
+    """LiteRT aborts once a sum reaches 512. In int64, the same steps go on giving the right answer."""
+    exponentials = entries_at(by_distance, -_less_maximum(raw))
+    sums = _row_sums(exponentials)
+    reciprocals = one_over_one_plus(leading_one_at(sums, 31) - 2**31)
+    whole_bits, output_bits = bit_length(sums) - 1 - SUM_BITS, int(bounds.high - bounds.low).bit_length()
+    steps = rounding_shift(high_mul(reciprocals, exponentials), 31 + whole_bits - output_bits)
+    return clamp(steps + bounds.low, bounds)
+
+
+def _softmax16(multiplier: Multiplier, exp_table: Array, reciprocal_table: Array, raw: Array) -> Array:
+    """`multiplier` brings the input's steps to the domain of `exp_table`."""
+    furthest = INT32_MIN >> max(int(multiplier.exponent), 0)  # past this, the shift overflows
+    positions = np.maximum(multiplier.apply(np.maximum(_less_maximum(raw), furthest)) + 32767, -32768)
+    exponentials = lookup16(exp_table, positions).astype(np.int64)
+    sums = exponentials.sum(axis=-1, keepdims=True)
+    fractions = np.minimum(rounding_shift(leading_one_at(sums, 30), 14) - 2**16 - 2**15, 32767)
+    steps = rounding_shift(exponentials * lookup16(reciprocal_table, fractions), bit_length(sums) - 1)
+    return clamp(steps, Bounds(0, 32767))
+
+
+def _log_softmax8(tables: DistanceTables, to_steps: Multiplier, bounds: Bounds, raw: Array) -> Array:
+    """`to_steps` brings logits back to the input's steps."""
+    below = _less_maximum(raw)
+    log_sums = log_of_at_least_one(_row_sums(entries_at(tables.exponentials, -below)), SUM_BITS)
+    steps = rounding_shift(entries_at(tables.logits, -below) - log_sums, _LOGIT_BITS - 4) + bounds.high
+    # LiteRT gives the lowest value wherever the difference could underflow int32.
+    too_low = np.maximum(-tables.reach, to_steps.apply(log_sums + INT32_MIN))
+    return clamp(np.where(below > too_low, steps, bounds.low), bounds)
 
 
 @builtin("SOFTMAX")
@@ -91,16 +130,17 @@ class Softmax(ParameterizedKernel[SoftmaxParameters]):
             require_type(output, (data.type, "int16"), "the output")
             if output.type == "int8":
                 _require_output_quantization(output, 256, -128)
-            self.parameters = SoftmaxParameters(beta, distance_tables(beta * data.scale).exponentials)
+            exponentials = distance_tables(beta * data.scale).exponentials
+            rule = partial(_softmax8, exponentials, type_bounds(output))
+            self.parameters = SoftmaxParameters(beta, rule, exponentials)
             return
         require_same_type(data, output)
         if data.type == "int16":
             _require_output_quantization(output, 32768, 0)
             # From 2**16 on, one step is already outside the table.
             multiplier = Multiplier.of(min(data.scale * beta / (_INT16_SPAN / 65535), 2.0**16))
-            self.parameters = SoftmaxParameters(
-                beta, None, multiplier, *_int16_tables(in_float32=node.rounding == "micro")
-            )
+            tables = _int16_tables(in_float32=node.rounding == "micro")
+            self.parameters = SoftmaxParameters(beta, partial(_softmax16, multiplier, *tables))
         else:
             self.parameters = SoftmaxParameters(beta)
 
@@ -108,35 +148,12 @@ class Softmax(ParameterizedKernel[SoftmaxParameters]):
         data, output = node.input(0), node.output
         if not output.size:
             return
-        below = _less_maximum(data)
-        if data.type in EIGHT_BIT:
-            bounds = type_bounds(output)
-            store_clamped(self._from_8_bits(below, 8 * output.dtype.itemsize) + bounds.low, bounds, output.array)
-        elif data.type == "int16":
-            store_clamped(self._from_16_bits(below), Bounds(0, 32767), output.array)
+        if self.parameters.quantized:
+            output.array[...] = self.parameters.quantized(_widened(data))
         else:
-            exponentials = np.exp(below * self.parameters.beta)
+            exponentials = np.exp(_less_maximum(_widened(data)) * self.parameters.beta)
             stored = exponentials.astype(output.dtype, copy=False)  # LiteRT's float16 numerators are rounded first
             output.array[...] = stored / exponentials.sum(axis=-1, keepdims=True)
-
-    def _from_8_bits(self, below: Array, output_bits: int) -> Array:
-        """LiteRT aborts once a sum reaches 512. In int64, the same steps go on giving the right answer."""
-        assert self.parameters.exponentials is not None
-        exponentials = self.parameters.exponentials[-below]
-        sums = _row_sums(exponentials)
-        reciprocals = one_over_one_plus(leading_one_at(sums, 31) - 2**31)
-        whole_bits = bit_length(sums) - 1 - SUM_BITS
-        return rounding_shift(high_mul(reciprocals, exponentials), 31 + whole_bits - output_bits)
-
-    def _from_16_bits(self, below: Array) -> Array:
-        _, _, multiplier, exp_table, reciprocal_table = self.parameters
-        assert multiplier is not None and exp_table is not None and reciprocal_table is not None
-        furthest = INT32_MIN >> max(int(multiplier.exponent), 0)  # past this, the shift overflows
-        positions = np.maximum(multiplier.apply(np.maximum(below, furthest)) + 32767, -32768)
-        exponentials = lookup16(exp_table, positions).astype(np.int64)
-        sums = exponentials.sum(axis=-1, keepdims=True)
-        fractions = np.minimum(rounding_shift(leading_one_at(sums, 30), 14) - 2**16 - 2**15, 32767)
-        return rounding_shift(exponentials * lookup16(reciprocal_table, fractions), bit_length(sums) - 1)
 
 
 @builtin("LOG_SOFTMAX")
@@ -151,7 +168,7 @@ class LogSoftmax(ParameterizedKernel[LogSoftmaxParameters]):
             tables = distance_tables(data.scale)
             forward = tables.multiplier
             to_steps = Multiplier.of(2.0 ** (31 - forward.exponent) / np.maximum(forward.mantissa, 1))
-            self.parameters = LogSoftmaxParameters(tables, to_steps)
+            self.parameters = LogSoftmaxParameters(partial(_log_softmax8, tables, to_steps, type_bounds(node.output)))
         else:
             self.parameters = LogSoftmaxParameters()
 
@@ -159,14 +176,8 @@ class LogSoftmax(ParameterizedKernel[LogSoftmaxParameters]):
         data, output = node.input(0), node.output
         if not output.size:
             return
-        below = _less_maximum(data)
-        tables, to_steps = self.parameters
-        if tables is None or to_steps is None:
+        if self.parameters.quantized:
+            output.array[...] = self.parameters.quantized(_widened(data))
+        else:
+            below = _less_maximum(_widened(data))
             output.array[...] = below - np.log(np.exp(below).sum(axis=-1, keepdims=True))
-            return
-        bounds = type_bounds(output)
-        log_sums = log_of_at_least_one(_row_sums(tables.exponentials[-below]), SUM_BITS)
-        steps = rounding_shift(tables.logits[-below] - log_sums, LOGIT_BITS - 4) + bounds.high
-        # LiteRT gives the lowest value wherever the difference could underflow int32.
-        too_low = np.maximum(-tables.reach, to_steps.apply(log_sums + INT32_MIN))
-        store_clamped(np.where(below > too_low, steps, bounds.low), bounds, output.array)

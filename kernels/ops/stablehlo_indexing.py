@@ -9,7 +9,9 @@ from ...schema import Array, Shape
 from ..arithmetic.combiners import combiner_of
 from ..callee import definition_of
 from ..checks import INTEGERS, require, require_same_type, require_type
-from ..node import Kernel, Node
+from ..node import Node
+from ..parameters import DescribedKernel
+from ..parameters.movement import GatherWindowsParameters, IndexedWindows, ScatterWindowsParameters
 from ..registry import builtin
 from ..tensor import Tensor
 
@@ -47,6 +49,10 @@ class _Windows:
         batch, window = iter(self.batch_shape), (sizes[axis] for axis in self.kept)
         return tuple(next(window if axis in self.window_axes else batch) for axis in range(self.rank))
 
+    def described(self, sizes: Sequence[int]) -> IndexedWindows:
+        window_axes = dict(zip(self.kept, self.window_axes, strict=True))
+        return IndexedWindows(self.vector_axis, tuple(self.start_axes), window_axes, tuple(sizes))
+
     def coordinates(self, axis: int, size: int, lowest: int, highest: int) -> Array:
         """Positions along one axis of the operand, from starts clamped to this range. They broadcast to packed."""
         found = np.zeros([1] * self.rank, np.intp)
@@ -61,7 +67,7 @@ class _Windows:
 
 
 @builtin("STABLEHLO_GATHER")
-class Gather(Kernel):
+class Gather(DescribedKernel):
     """Reads a window at each index. A window that would reach past the edge is moved so that it fits."""
 
     def prepare(self, node: Node) -> None:
@@ -83,9 +89,12 @@ class Gather(Kernel):
         index = tuple(self.windows.coordinates(axis, size, 0, length - size) for axis, (size, length) in spans)
         node.output.array[...] = operand.array[index]
 
+    def describe(self, node: Node) -> GatherWindowsParameters:
+        return GatherWindowsParameters(self.windows.described(self.sizes))
+
 
 @builtin("STABLEHLO_SCATTER")
-class Scatter(Kernel):
+class Scatter(DescribedKernel):
     """Writes, or combines, a window of updates at each index. Values that fall outside are dropped."""
 
     def prepare(self, node: Node) -> None:
@@ -117,3 +126,6 @@ class Scatter(Kernel):
             out[positions[inside]] = updates.array[inside]
         else:
             self.combine.at(out, positions[inside], updates.array[inside])
+
+    def describe(self, node: Node) -> ScatterWindowsParameters:
+        return ScatterWindowsParameters(self.windows.described(self.sizes), self.combine)

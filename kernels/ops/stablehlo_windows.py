@@ -12,6 +12,8 @@ from ..arithmetic.window import WindowAxis
 from ..callee import definition_of
 from ..checks import known_ints, require, require_rank_in_limit, require_same_type, require_single
 from ..node import Kernel, Node
+from ..parameters import DescribedKernel
+from ..parameters.movement import SpreadParameters
 from ..registry import builtin
 
 _MOST_GROWTH = 2**10  # of a padded copy, over the tensors themselves
@@ -36,16 +38,16 @@ class _Spread:
             sizes.append(size)
             sources.append(slice(first, first + count))
             targets.append(slice(start, start + count * step, step))
-        self.shape, self._source, self._target = tuple(sizes), tuple(sources), tuple(targets)
+        self.shape, self.source, self.target = tuple(sizes), tuple(sources), tuple(targets)
 
     def write(self, values: Array, fill: Array, out: Array) -> Array:
         out[...] = fill.reshape(())
-        out[self._target] = values[self._source]
+        out[self.target] = values[self.source]
         return out
 
 
 @builtin("STABLEHLO_PAD")
-class Pad(Kernel):
+class Pad(DescribedKernel):
     """Pads the edges of a tensor and the gaps between its values. Negative padding crops."""
 
     def prepare(self, node: Node) -> None:
@@ -59,6 +61,9 @@ class Pad(Kernel):
 
     def eval(self, node: Node) -> None:
         self.spread.write(node.inputs[0].array, node.inputs[1].array, node.output.array)
+
+    def describe(self, node: Node) -> SpreadParameters:
+        return SpreadParameters(self.spread.source, self.spread.target)
 
 
 class _WindowReduction(Kernel):

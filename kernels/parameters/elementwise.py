@@ -10,14 +10,19 @@ from ..arithmetic.fixed_point import Multiplier
 from ..arithmetic.quantization import UNBOUNDED, Bounds, OutputScaling, dequantize, quantize
 
 Rule = Callable[..., Array]
-"""An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped."""
+"""An op on quantized tensors: from its inputs' raw values, as int64, to the output's, already clamped.
+
+The compiler runs a rule on stand-ins, so see arithmetic/stand_ins.py. An elementwise rule on one 8-bit input is exempt,
+because it becomes a table.
+"""
 
 ElementwiseKind = Literal[
     "add", "sub", "mul", "div", "squared_difference", "add_n", "maximum", "minimum", "floor_div", "floor_mod",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
-    "logical_not", "logical_and", "logical_or", "bitwise_xor", "select", "cast",
+    "logical_not", "logical_and", "logical_or", "select", "cast",
     "relu", "leaky_relu", "prelu", "hard_swish", "logistic", "tanh", "elu", "gelu", "approximate_gelu",
     "sin", "cos", "exp", "log", "square", "sqrt", "rsqrt", "abs", "neg", "sign", "floor", "ceil", "round",
+    "atan2",
 ]  # fmt: skip
 """The functions that delegates know by name. Each means what the builtin of that name means."""
 
@@ -33,6 +38,7 @@ class ElementwiseParameters(NamedTuple):
     lowest_input: int | None = None  # For a quantized SQRT or RSQRT. A lower raw value is an error.
     bounds: Bounds = UNBOUNDED  # the clamp of a plain add, sub, mul, div or relu
     alpha: float = 0.0  # the slope of a plain leaky_relu
+    shared_formula: Callable[..., Array] | None = None  # the op on plain numbers, if it also runs on stand-ins
 
 
 class SelectParameters(NamedTuple):
@@ -43,6 +49,15 @@ class SelectParameters(NamedTuple):
 
 class PowerParameters(NamedTuple):
     exponent: float | None  # if it is one constant float32 or int32
+
+
+class BitcastParameters(NamedTuple):
+    input_bits: int  # of one value
+    output_bits: int
+
+
+class BucketizeParameters(NamedTuple):
+    boundaries: Array  # in rising order
 
 
 class QuantizeParameters(NamedTuple):

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ...schema import Array, Shape
 
 Margins = tuple[tuple[int, int], ...]
@@ -84,3 +86,56 @@ class UpdateSliceParameters(NamedTuple):
 
 class OneHotParameters(NamedTuple):
     axis: int
+
+
+class ScatterNdParameters(NamedTuple):
+    depth: int  # coordinates in each index
+
+
+class SparseToDenseParameters(NamedTuple):
+    points: int  # how many indices there are
+
+
+class SegmentParameters(NamedTuple):
+    """Each row is combined, in order, into the output row that its id names. Negative ids are skipped."""
+
+    combine: np.ufunc
+    initial: float
+
+
+class DiagonalParameters(NamedTuple):
+    """The last input holds the diagonals."""
+
+    has_matrices: bool  # whether the other values come from input 0; otherwise they are zero
+
+
+class SpreadParameters(NamedTuple):
+    """`output[target] = input[source]`, and the last input's one value goes everywhere else."""
+
+    source: tuple[slice, ...]
+    target: tuple[slice, ...]
+
+
+class IndexedWindows(NamedTuple):
+    """Where each value of a packed tensor (a gather's output, a scatter's updates) lies in input 0, the operand.
+
+    The packed tensor's other axes pick a vector of starts from input 1.
+    """
+
+    vector_axis: int  # of input 1; it may be one past the last
+    start_axes: Shape  # for each start in a vector, its axis of the operand
+    window_axes: dict[int, int]  # for each axis of the operand that windows keep, its axis of the packed tensor
+    sizes: Shape  # of a window, along each axis of the operand
+
+
+class GatherWindowsParameters(NamedTuple):
+    """A window that would reach past the edge is moved so that it fits."""
+
+    windows: IndexedWindows
+
+
+class ScatterWindowsParameters(NamedTuple):
+    """Values that fall outside the operand are dropped."""
+
+    windows: IndexedWindows
+    combine: np.ufunc | None  # None if an update replaces the old value

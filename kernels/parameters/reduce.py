@@ -6,10 +6,10 @@ import numpy as np
 
 from ...schema import Array
 from ...system.records import record
-from ..arithmetic.fixed_point import INT32_MAX, Multiplier, round_half_away
+from ..arithmetic.fixed_point import INT32_MAX, round_half_away, wrap32
 from ..arithmetic.quantization import OutputScaling
+from .elementwise import Rule
 
-LOGIT_BITS = 26  # fraction bits of an 8-bit input's distance from its row's maximum, once scaled
 SUM_BITS = 19  # fraction bits of a row's sum of exponentials
 
 
@@ -32,6 +32,23 @@ class QuantizedTotal:
         return np.where(overflows, self.output.finish(steps), self.output(total))
 
 
+@record
+class QuantizedFactors:
+    """A product of quantized values. Every step rounds, so the order matters."""
+
+    input_zero_point: int
+    output: OutputScaling  # its multiplier is one factor's share of the rescaling
+
+    def first(self, raw: Array) -> Array:
+        return raw - self.input_zero_point
+
+    def times(self, product: Array, raw: Array) -> Array:
+        return wrap32(self.output.multiplier.apply_wide(product * self.first(raw)))
+
+    def finish(self, product: Array) -> Array:
+        return self.output.finish(wrap32(self.output.multiplier.apply_wide(product)))
+
+
 class SumParameters(NamedTuple):
     axes: tuple[int, ...]  # sorted and distinct
     terms: int  # in each sum
@@ -47,36 +64,38 @@ class ExtremeParameters(NamedTuple):
     initial: float  # where the search starts, unless it covers every axis
 
 
+class ProductParameters(NamedTuple):
+    """The values along some axes are multiplied one after another, in C order."""
+
+    axes: tuple[int, ...]  # sorted and distinct
+    quantized: QuantizedFactors | None
+
+
+class CumsumParameters(NamedTuple):
+    """Floats are added one after another, so each total is rounded before the next is made from it."""
+
+    axis: int
+    is_exclusive: bool
+    is_reversed: bool
+
+
 class ArgExtremeParameters(NamedTuple):
     axis: int
     finds_largest: bool
 
 
-class DistanceTables(NamedTuple):
-    """Tables for 8-bit inputs, indexed by how many steps a value is below its row's maximum."""
-
-    multiplier: Multiplier  # from steps to logits
-    logits: Array  # with LOGIT_BITS fraction bits; meaningless from index `reach` on
-    exponentials: Array  # with 31 fraction bits; 0 from `reach` on
-    reach: int
-
-
 class SoftmaxParameters(NamedTuple):
     beta: float
+    quantized: Rule | None = None  # on whole rows
     exponentials: Array | None = None  # 8-bit input: by distance from the row's maximum, with 31 fraction bits
-    multiplier: Multiplier | None = None  # int16 input, as are the next two: from steps to the domain of `exp_table`
-    exp_table: Array | None = None
-    reciprocal_table: Array | None = None
 
 
 class LogSoftmaxParameters(NamedTuple):
-    """Floats need neither field."""
-
-    tables: DistanceTables | None = None
-    to_steps: Multiplier | None = None  # from logits back to the input's steps
+    quantized: Rule | None = None  # on whole rows
 
 
 class L2NormalizationParameters(NamedTuple):
+    quantized: Rule | None = None  # on whole rows
     smallest_norm: float = 1e-6  # of floats
 
 

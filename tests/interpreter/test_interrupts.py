@@ -26,11 +26,11 @@ def _mixed(g, x):
     """Native code with a loop and folded shapes, and between its parts, a node on NumPy."""
     (doubled,) = g.repeat(ints(2), lambda g, _, x: [g.apply("ADD", x, x)], x)
     ones = g.op("FILL", g.op("SHAPE", x, out="int32", out_type="int32"), np.array(1, np.float32))
-    return [g.apply("ADD", g.apply("CUMSUM", doubled, np.array(0, np.int32)), ones)]
+    return [g.apply("ADD", g.apply("STABLEHLO_REMAINDER", doubled, np.float32([3])), ones)]
 
 
 _MODELS = {
-    "mixed": (program(_mixed, spec("float32", -1)), lambda x: 4 * x.cumsum() + 1),
+    "mixed": (program(_mixed, spec("float32", -1)), lambda x: np.fmod(4 * x, 3) + 1),
     "data-dependent": (write_model(data_dependent()), lambda x: 2 * x[x > 0]),
 }
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from featherlite.delegates.native import pipeline
+from support.builder import GraphBuilder, spec
 from support.native_checks import assert_native_and_right, floats
 from support.native_runs import RUNNABLE, check, without_stored_plans
 from support.op_cases import Case, const
@@ -66,3 +67,10 @@ def test_a_style_layer_of_few_channels_fills_its_registers_and_stays_in_bytes(rn
     outs = [operation.out for operation, *_ in selections]
     assert "float32" not in {out.type for out in outs}
     assert {(2, 11, 8, 12), (2, 1, 32, 3)} <= {out.shape for out in outs}
+
+
+@pytest.mark.parametrize(("size", "padding", "stride", "dilation"), [(9, "SAME", 2, 1), (7, "VALID", 3, 2)])
+def test_a_filter_that_is_an_input(size, padding, stride, dilation):
+    g = GraphBuilder(spec("float32", 2, size, 6, 3), spec("float32", 5, 3, 2, 3), spec("float32", 5))
+    options = {"stride_h": stride, "stride_w": 2, "dilation_h_factor": dilation, "fused_activation_function": "RELU"}
+    assert_native_and_right(g.returning(g.op("CONV_2D", 0, 1, 2, padding=padding, **options)), np.random.default_rng(0))

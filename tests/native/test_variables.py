@@ -100,7 +100,7 @@ def test_a_value_in_a_copied_interpreter_is_there_for_code_compiled_later():
 
 def test_a_branch_on_numpy_between_two_native_partitions_sees_their_stores():
     def summed(g):
-        g.assign("v", g.apply("CUMSUM", g.read("v", PAIR), np.array(0, np.int32)))
+        g.assign("v", g.apply("STABLEHLO_REMAINDER", g.read("v", PAIR), ints(2, 3)))
 
     def main(g, x):
         g.assign("v", x)
@@ -109,7 +109,7 @@ def test_a_branch_on_numpy_between_two_native_partitions_sees_their_stores():
 
     interpreter = native_interpreter(program(main, PAIR))
     assert [node.backend for node in interpreter.plan()] == ["native", "reference", "native"]
-    assert [y.tolist() for (y,) in assert_runs_alike(interpreter, [[ints(1, 2)], [ints(3, 4)]])] == [[1, 3], [3, 7]]
+    assert [y.tolist() for (y,) in assert_runs_alike(interpreter, [[ints(1, 2)], [ints(3, 4)]])] == [[1, 2], [1, 1]]
 
 
 def test_a_reset_runs_the_initializer_again():

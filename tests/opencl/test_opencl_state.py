@@ -121,9 +121,9 @@ def test_a_variable_lives_on_the_host_between_runs():
 def test_two_partitions_share_a_variable():
     main = GraphBuilder(PAIR)
     main.node("CALL_ONCE", [], [], init_subgraph_index=1)
-    sums = main.op("CUMSUM", add_to_variable(main, 0), INTS(0), out=PAIR)
+    roots = main.op("STABLEHLO_CBRT", add_to_variable(main, 0), out=PAIR)
     assert_matches_reference(
-        main.returning(add_to_variable(main, sums)).to_bytes(callees=[zeroing("total")]), on_cpu=["CUMSUM"]
+        main.returning(add_to_variable(main, roots)).to_bytes(callees=[zeroing("total")]), on_cpu=["STABLEHLO_CBRT"]
     )
 
 

@@ -76,6 +76,16 @@ def computed_weights(g, x):
     return g.op("FULLY_CONNECTED", [x, weights, bias], like, exact=False, **options)
 
 
+def computed_filter(g, x):
+    need(x.rank == 4 and x.type == "float32")
+    taps, options = window(g)
+    shape = (g.channels(), *taps, x.shape[3])
+    need(max(r.size for r in x.rounds) * math.prod(taps) < 10**6)
+    size = math.prod(shape[1:]) ** -0.5 / x.spread
+    reads = [x, g.computed(shape, -size, size), g.computed(shape[:1])]
+    return g.op("CONV_2D", reads, x, exact=False, **options, **dilation(g))
+
+
 def top_k(g, x):
     need(x.rank and x.is_exact)
     k = integers(g.between(1, min(x.shape[-1], g.pick([3, 300]))))
@@ -89,6 +99,11 @@ def matmul(g, x):
     if g.chance(0.25):
         shape = (units, depth) if adj_y else (depth, units)
         return weighted(g, "BATCH_MATMUL", x, shape, int(not adj_y), has_bias=False, adj_x=adj_x, adj_y=adj_y)
+    if x.type == "float32" and x.is_exact and x.rank > 2 and x.shape[-3] <= 8 and g.chance(0.2):
+        shape = (x.shape[-3], *(depth, units)[:: -1 if adj_y else 1])
+        need(max(math.prod(r.shape[:-2]) for r in x.rounds) <= 64)
+        stack = constant(g.values("int8", shape), quantization(0.01 / math.sqrt(depth) / x.spread))
+        return g.op("BATCH_MATMUL", [x, stack], x, exact=False, adj_x=adj_x, adj_y=adj_y)
     if g.chance(0.3):
         other, adj_y = g.recent(lambda t: (t.type, t.shape) == (x.type, x.shape)) or x, not adj_x
     else:
@@ -125,7 +140,35 @@ def binary(g, x):
 
 def rare_binary(g, x):
     op = g.pick(["DIV", "FLOOR_DIV", "FLOOR_MOD", "ADD_N", "BITWISE_XOR", "LOGICAL_AND", "LOGICAL_OR"])
-    return g.op(op, [x, *(_partner(g, x) for _ in range(g.between(1, 4) if op == "ADD_N" else 1))], x)
+    others = [_partner(g, x) for _ in range(g.between(1, 4) if op == "ADD_N" else 1)]
+    if x.type == "float32" and op.startswith("FLOOR"):  # a last bit of difference would change the result by a step
+        need(x.is_exact and others[0].is_exact)
+    return g.op(op, [x, *others], x)
+
+
+def raw_binary(g, x):
+    """The ops that take no notice of scales."""
+    stablehlo = [f"STABLEHLO_{name}" for name in ("ADD", "MULTIPLY", "MAXIMUM", "AND", "SHIFT_LEFT")]
+    op, other = g.pick([*stablehlo, "RIGHT_SHIFT", "POW", "ATAN2"]), _partner(g, x)
+    is_curve = op in ("POW", "ATAN2")
+    need(not is_curve or (x.is_exact and other.is_exact))
+    return g.op(op, [x, other], x, exact=not is_curve)
+
+
+def root(g, x):
+    need(x.quantization)
+    return g.op(g.pick(["SQRT", "RSQRT", "LOG"]), [g.op("ABS", [x], g.rescaled(x))], g.rescaled(x))
+
+
+def scan(g, x):
+    need(x.rank)
+    axis = g.between(0, x.rank - 1)
+    if g.chance(0.6):
+        return g.op("CUMSUM", [x, integers(axis)], x, exclusive=g.chance(0.4), reverse=g.chance(0.4))
+    op = g.pick(["REDUCE_ANY", "REDUCE_ALL"]) if x.type == "bool" else "REDUCE_PROD"
+    # Products of many floats end among the denormals, which native code may flush.
+    need(x.type != "float32" or max(r.shape[axis] for r in x.rounds) <= 5)
+    return g.op(op, [x, integers([axis])], g.rescaled(x), keep_dims=g.chance(0.5))
 
 
 def residual(g, x):
@@ -200,6 +243,10 @@ def softmax(g, x):
 
 def normalization(g, x):
     op = g.pick(["L2_NORMALIZATION", "LOG_SOFTMAX", "LOCAL_RESPONSE_NORMALIZATION", "POW"])
+    if x.type in ("int8", "uint8"):
+        if g.chance(0.5):
+            return g.op("L2_NORMALIZATION", [x], _unit_range(x, True))
+        return g.op("LOG_SOFTMAX", [x], (x.type, quantization(1 / 16, np.iinfo(x.type).max)))
     need(x.type == "float32" and (x.is_exact or op != "L2_NORMALIZATION"))  # which magnifies errors near zero
     options = {"radius": g.between(0, 5), "bias": 1.0, "alpha": 0.1, "beta": 0.75} if op.startswith("LOCAL") else {}
     return g.op(op, [x, constant(np.float32(g.between(0, 3)))][: 1 + (op == "POW")], x, exact=False, **options)
@@ -241,3 +288,4 @@ TRUNK |= dict.fromkeys([transposed_convolution, resize, conversion, softmax, red
 LAYERS = {convolution: 5, depthwise: 4, fully_connected: 3, matmul: 3, binary: 6, curve: 5, conversion: 4}
 LAYERS |= dict.fromkeys([transposed_convolution, pool, resize, softmax, residual, lstm], 2) | {reduction: 4, choice: 1}
 LAYERS |= {plain_convolution: 1, rare_binary: 2, normalization: 3, volume_convolution: 2, computed_weights: 2, top_k: 2}
+LAYERS |= {raw_binary: 2, root: 1, scan: 3, computed_filter: 1}

@@ -153,7 +153,7 @@ def _first_shapes(graph, is_large):
 def random_graph(seed, most_ops=12):
     """A third are trunks of windows on large images, which the planner cuts into bands and rings."""
     graph = RandomGraph(seed)
-    type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16", "int32", "int64"])
+    type = graph.pick(["float32"] * 6 + ["int8"] * 7 + ["uint8"] * 3 + ["int16"] * 3 + ["int32", "int64"])
     values = [graph.values(type, shape) for shape in _first_shapes(graph, graph.is_trunk)]
     graph.input(values, graph.scales(type, 1e-4 if type == "int16" else 0.03))
     graph.grow(graph.between(2, most_ops))

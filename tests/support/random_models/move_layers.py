@@ -141,6 +141,50 @@ def gather(g, x):
     return g.op("GATHER", [x, picks], x, axis=axis, batch_dims=batch)
 
 
+def scatter(g, x):
+    need(x.rank and not g.shapes_vary)
+    leading, rows, dtype = x.shape[: g.between(1, x.rank)], g.between(1, 9), g.pick([np.int32, np.int64])
+    need(math.prod(leading) < 3000)
+
+    def indices(low, limits, shape):
+        return g.input([g.rng.integers(low, limits, shape, dtype) for _ in x.rounds])
+
+    if g.chance(0.5):
+        op = "UNSORTED_SEGMENT_" + g.pick(["SUM", "MAX", "MIN"] + ["PROD"] * (x.type != "float32"))
+        return g.op(op, [x, indices(-1, rows, leading), integers(rows)], x)
+    sizes = [rows, g.between(1, 4)][: g.between(1, 2)]
+    picks = indices(0, sizes, (*leading, len(sizes)))
+    if x.rank == 1:
+        default = g.operand(x.type, [()] * g.round_count, x.quantization)
+        return g.op("SPARSE_TO_DENSE", [picks, integers(sizes), x, default], x)
+    return g.op("SCATTER_ND", [picks, x, integers([*sizes, *x.shape[len(leading) :]])], x)
+
+
+def spread(g, x):
+    need(x.rank)
+    fill = g.operand(x.type, [()] * g.round_count, x.quantization)
+    if g.chance(0.3):
+        return g.op("MATRIX_DIAG", [x], x)
+    lows, highs, gaps = ([g.between(low, 2) * g.chance(0.5) for _ in x.shape] for low in (-2, -2, 0))
+    return g.op("STABLEHLO_PAD", [x, fill], x, edge_padding_low=lows, edge_padding_high=highs, interior_padding=gaps)
+
+
+def window_gather(g, x):
+    axis, count = _axis(g, x), g.between(1, 5)
+    starts = g.input([g.rng.integers(-3, 20, (count, 1), np.int32) for _ in x.rounds])
+    axes = {"offset_dims": list(range(1, x.rank + 1)), "start_index_map": [axis], "index_vector_dim": 1}
+    return g.op("STABLEHLO_GATHER", [x, starts], x, slice_sizes=[g.between(1, n) for n in x.shape], **axes)
+
+
+def bits(g, x):
+    need(x.is_exact and not x.quantization)
+    if g.chance(0.4):
+        return g.op("BUCKETIZE", [x], ("int32", None), boundaries=sorted(g.rng.normal(0, x.spread, g.between(0, 9))))
+    narrow = g.op(g.pick(["BITCAST", "CAST"]), [x], (g.pick(["int8", "uint8", "int16"]), None))
+    narrow.is_inner = True  # other layers expect such types to have a scale
+    return g.op("CAST", [narrow], ("int32", None))
+
+
 TRUNK = {pad: 3, concatenation: 3, split: 2, strided_slice: 2, reshape: 1, rearrangement: 1, block_batching: 1}
 LAYERS = {concatenation: 5, split: 3, strided_slice: 4, transpose: 4, reshape: 4, rearrangement: 2, pad: 3, gather: 2}
-LAYERS |= {block_batching: 2, update: 1, repeat: 1}
+LAYERS |= {block_batching: 2, update: 1, repeat: 1, scatter: 3, spread: 1, window_gather: 1, bits: 1}

@@ -19,6 +19,7 @@ from ...kernels.arithmetic.stand_ins import StandIn
 from ...schema import Array, Shape
 from ..ir.expr import INT32_RANGE, Expr, apply, call, literal, load, maximum, minimum, parameter, select, sqrt
 from ..ir.float_functions import with_sign_of
+from ..ir.integers import high_mul
 from ..ir.memory import View, constant
 from .builder import Builder, broadcast, looked_up
 
@@ -218,6 +219,16 @@ def _where(condition: Traced, a: Traced, b: Traced) -> Traced:
     return _step(partial(select, holds), first, b, range=(min(a.low, b.low), max(a.high, b.high)))
 
 
+def _factors_of_rounded_product(x: Expr) -> list[Expr] | None:
+    """Finds a and b if `x` is a * b + 2^30 for two int32s. Back ends have a faster way to take its high half."""
+    is_sum = x.type == "int64" and x.op == "add" and x.args[0].op == "mul"
+    if not (is_sum and x.args[1].op == "literal" and x.args[1].value == 2**30):
+        return None
+    factors = [factor.args[0] if factor.op == "convert" else factor for factor in x.args[0].args]
+    factors = [literal(f.value, "int32") if f.op == "literal" and abs(f.value) < 2**31 else f for f in factors]
+    return factors if all(factor.type == "int32" for factor in factors) else None
+
+
 def _shift(function: Callable[[Any, Any], Any], x: Traced, count: Traced) -> Traced:
     """In NumPy, a count that is negative or too large shifts every bit out. In the IR it is undefined."""
     if count.range == (0, 0) and not count.shape:
@@ -229,6 +240,9 @@ def _shift(function: Callable[[Any, Any], Any], x: Traced, count: Traced) -> Tra
     type = _integer_type(x.range, range)
     if type == "int32":  # then a larger count changes nothing
         safe = _clip(safe, 0, 31)
+    is_high_half = function is operator.rshift and count.range == (31, 31) and _is_inside(range, INT32_RANGE)
+    if is_high_half and not count.shape and (factors := _factors_of_rounded_product(x.expr)):
+        return Traced(x.builder, high_mul(*factors), x.shape, range, x.depth)
     shifted = _step(function, x, safe, range=range, type=type)
     if function is operator.rshift or _is_inside(count.range, (0, 63)):
         return shifted
@@ -238,6 +252,8 @@ def _shift(function: Callable[[Any, Any], Any], x: Traced, count: Traced) -> Tra
 def _bitwise(function: Callable[[Any, Any], Any], a: Traced, b: Traced) -> Traced:
     if a.expr.type == b.expr.type == "bool":
         return _step(function, a, b, type="bool")
+    if function is operator.and_ and b.range == (0, 0) and not b.shape:  # as a rounding shift by no bits has
+        return b
     masks = [x.high for x in (a, b) if x.low >= 0 and function is operator.and_]
     limit = 1 << max((~end if end < 0 else end).bit_length() for end in (*a.range, *b.range))
     return _step(function, a, b, range=(0, min(masks)) if masks else (-limit, limit - 1))

@@ -102,7 +102,8 @@ def _softmax16(multiplier: Multiplier, exp_table: Array, reciprocal_table: Array
     furthest = INT32_MIN >> max(int(multiplier.exponent), 0)  # past this, the shift overflows
     positions = np.maximum(multiplier.apply(np.maximum(_less_maximum(raw), furthest)) + 32767, -32768)
     exponentials = lookup16(exp_table, positions).astype(np.int64)
-    sums = exponentials.sum(axis=-1, keepdims=True)
+    # No sum is under 1. Saying so lets the compiler keep the rest in int32.
+    sums = np.maximum(exponentials.sum(axis=-1, keepdims=True), 1)
     fractions = np.minimum(rounding_shift(leading_one_at(sums, 30), 14) - 2**16 - 2**15, 32767)
     steps = rounding_shift(exponentials * lookup16(reciprocal_table, fractions), bit_length(sums) - 1)
     return clamp(steps, Bounds(0, 32767))

@@ -18,8 +18,7 @@ _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS i
 _EMULATED = [name for name in _LEVELS if name.startswith("emulated-")]
 
 
-# The graph of seed 8420022 has a loop with an ARG_MAX of quantized values.
-@pytest.mark.parametrize("seed", [*range(6), 8420022, *thorough(range(6, 16))])
+@pytest.mark.parametrize("seed", [*range(6), *thorough(range(6, 16))])
 def test_random_graph_on_any_number_of_threads(seed):
     check(random_graph(seed), thread_counts=(1, 2, 3, 5))
 

@@ -22,7 +22,7 @@ from ...schema import Array, ModelError
 from .cache import Cache, Prefill, cheapest_lengths, plan_prefills
 from .drafting import propose
 from .layout import Layout
-from .steps import Embedder, Slot, Step, WideStep
+from .steps import Slot, Step, TokenLookup, WideStep
 
 _TYPICAL_PROMPT = 128
 _NARROW, _WIDE = 4, 8  # the tokens in a step that decodes several
@@ -104,7 +104,7 @@ class _Work(NamedTuple):
 class Decoder:
     """Owns a model's caches and steps. Threads may share it. A signature is compiled when it is first needed."""
 
-    def __init__(self, runtime: Runtime, layout: Layout, embedders: Mapping[str, Embedder]) -> None:
+    def __init__(self, runtime: Runtime, layout: Layout, embedders: Mapping[str, TokenLookup]) -> None:
         self.runtime, self.layout, self._embedders = runtime, layout, embedders
         self.caches = [Cache(layout, runtime.context.budget)]  # the least recently used comes first
         self.open_sequences: dict[int, weakref.ref[TokenSequence]] = {}
@@ -279,10 +279,9 @@ class Decoder:
             cache = self._cache_for(other, sequences, may_take=False)
             if cache and not self._next_prefill(other, cache, tokens):
                 works.append(_Work(other, cache, tokens[len(cache.tokens) :], 0))
-        room = _WIDE if len(works) > _NARROW else _NARROW if len(works) > 1 else None
-        if room and not self._wide_step(room):
-            works, room = works[:1], 1
-        gathered = []
+        widths = (_WIDE, _NARROW) if len(works) > _NARROW else (_NARROW,)
+        room = next(filter(self._wide_step, widths), 1) if len(works) > 1 else None
+        works, gathered = works[:room], []
         for position, work in enumerate(works):
             most = None if room is None else room - (len(works) - 1 - position)
             gathered.append(self._extended(work, 1 if self.layout.recurrent else most))

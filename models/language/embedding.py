@@ -58,7 +58,7 @@ class Embedder:
         )
         bundle = load_encoder(model_path, limits)
         with errors_naming(model_path):
-            lookups = {name: steps.Embedder(runtime_for(model)) for name, model in bundle.embedders.items()}
+            lookups = {name: steps.TokenLookup(runtime_for(model)) for name, model in bundle.embedders.items()}
             self._encoders = _encoders_of(runtime_for(bundle.model), lookups)
         file = bundle.tokenizer if tokenizer is None else read_tokenizer(tokenizer, ChatFormat())[0]
         if file is None:
@@ -130,7 +130,7 @@ class Embedder:
 class _Encoder:
     """One signature, which takes texts of one length. It is compiled when it is first used."""
 
-    def __init__(self, runtime: Runtime, signature: Signature, lookups: Mapping[str, steps.Embedder]) -> None:
+    def __init__(self, runtime: Runtime, signature: Signature, lookups: Mapping[str, steps.TokenLookup]) -> None:
         specs = runtime.model.subgraphs[signature.subgraph].tensors
         names = sorted(signature.inputs)
         roles = list(map(_role_of, names))
@@ -201,7 +201,7 @@ def _role_of(name: str) -> str:
     return next((role for pattern, role in _ROLES.items() if re.search(pattern, name.lower())), "")
 
 
-def _encoders_of(runtime: Runtime, lookups: Mapping[str, steps.Embedder]) -> list[_Encoder]:
+def _encoders_of(runtime: Runtime, lookups: Mapping[str, steps.TokenLookup]) -> list[_Encoder]:
     """Shortest first. If some signatures are named as LiteRT-LM names its encoders, the others are left out."""
     graph = runtime.model.subgraphs[0]
     inputs, outputs = ({graph.tensors[k].name: k for k in indices} for indices in (graph.inputs, graph.outputs))

@@ -22,7 +22,7 @@ from .decoder import Decoder
 from .messages import Json, Message, Tool, checked_tools
 from .placeholders import sized_model
 from .sampling import Sampler, require_count
-from .steps import Embedder
+from .steps import TokenLookup
 from .streaming import Splitter
 from .text import PromptTooLongError, Text
 from .tokenizers import Tokenizer, load_tokenizer
@@ -76,7 +76,7 @@ class LanguageModel:
                 tokenizer_file, chat = read_tokenizer(tokenizer, chat)
             if tokenizer_file and not loading:
                 start_loading(tokenizer_file)
-            embedders = {name: Embedder(runtime_for(each)) for name, each in bundle.embedders.items()}
+            embedders = {name: TokenLookup(runtime_for(each)) for name, each in bundle.embedders.items()}
             self._decoder = Decoder(runtime_for(model), layout, embedders)
             self._decoder.prepare_for_prompts()
             self._text = Text(tokenizer_file, chat, self._context_length, load=lambda _: loading[0]())

@@ -12,7 +12,7 @@ from .layout import FLOATS, SPAN_NUMBERS, StepLayout
 from .masks import CausalMask, LocalMask
 
 
-class Embedder:
+class TokenLookup:
     """A model that turns token ids into vectors. Only its shortest signature is compiled, as look-ups cost little."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -48,7 +48,7 @@ class Embedder:
 class Feeder:
     """Writes tokens, their positions and their masks into a signature's inputs, which are given by tensor index."""
 
-    def __init__(self, layout: StepLayout, arrays: Mapping[int, Array], embedders: Mapping[str, Embedder]) -> None:
+    def __init__(self, layout: StepLayout, arrays: Mapping[int, Array], embedders: Mapping[str, TokenLookup]) -> None:
         self._layout, self.length = layout, layout.length
         flat = {role: arrays[index].reshape(-1) for role, index in layout.inputs.items()}
         self._tokens, self._positions, self._span = flat.get("tokens"), flat["positions"], flat.get("span")
@@ -92,7 +92,9 @@ class Slot(NamedTuple):
 class Step:
     """One signature. Making a step compiles it."""
 
-    def __init__(self, runtime: Runtime, layout: StepLayout, state: State, embedders: Mapping[str, Embedder]) -> None:
+    def __init__(
+        self, runtime: Runtime, layout: StepLayout, state: State, embedders: Mapping[str, TokenLookup]
+    ) -> None:
         signature, self.length, self.layout = layout.signature, layout.length, layout
         if missing := [name for name in EMBEDDERS if name in layout.inputs and name not in embedders]:
             raise ModelError(f"this model takes {missing[0]!r}, and came without its embedder. Give the whole bundle.")
@@ -140,7 +142,7 @@ class Step:
 class WideStep:
     """Decodes several tokens in one pass over the weights."""
 
-    def __init__(self, lockstep: Lockstep, layout: StepLayout, embedders: Mapping[str, Embedder]) -> None:
+    def __init__(self, lockstep: Lockstep, layout: StepLayout, embedders: Mapping[str, TokenLookup]) -> None:
         self._lockstep, self._inputs = lockstep, layout.signature.inputs
         logits = lockstep.arrays[layout.signature.outputs["logits"]]
         self.width, self._logits = len(logits), logits.reshape(len(logits), -1)
@@ -148,7 +150,7 @@ class WideStep:
         self._feeders = [Feeder(layout, arrays, embedders) for arrays in rows]
 
     @classmethod
-    def of(cls, decode: Step, width: int, embedders: Mapping[str, Embedder]) -> Self | None:
+    def of(cls, decode: Step, width: int, embedders: Mapping[str, TokenLookup]) -> Self | None:
         lockstep = decode.executor.lockstep(width)
         return cls(lockstep, decode.layout, embedders) if lockstep else None
 

@@ -114,7 +114,8 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies in a value, which must have exactly the tensor's type and shape."""
-        self._main.set(tensor_index, value)
+        if not self._main.set_if_exact(tensor_index, value):  # a call fewer, which shows on tiny models
+            self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of a tensor's values. The first read of an intermediate runs the model again, to keep it."""
@@ -236,16 +237,27 @@ class SignatureRunner:
         handle = interpreter._handle_of(self._signature.subgraph)
         names = signature_details(self._signature)
         self._inputs, self._outputs, self._tensors = names["inputs"], names["outputs"], handle.executor.tensors
-        self._runner = Runner(handle, self._signature)
+        self._handle, self._runner = handle, Runner(handle, self._signature)
 
     def __call__(self, /, **kwargs: ArrayLike) -> dict[str, Array]:
         """Runs on inputs given by name, each of its tensor's own type. Returns the outputs by name, as stored."""
+        handle = self._handle
+        with handle.runtime.lock:
+            is_ready = len(kwargs) == len(self._inputs) and handle.executor.is_allocated
+            for name, index in self._inputs.items():
+                is_ready = is_ready and handle.set_if_exact(index, kwargs.get(name))
+            if not is_ready:
+                self._check_and_set(kwargs)
+            handle.invoke()
+            return {name: handle.get(index) for name, index in self._outputs.items()}
+
+    def _check_and_set(self, kwargs: dict[str, ArrayLike]) -> None:
         if kwargs.keys() != self._inputs.keys():
             raise ValueError(
                 f"signature {self._signature.key!r} takes the inputs {list(self._inputs)}, and was given {list(kwargs)}"
             )
         feed = {index: exact_values(self._tensors[index], kwargs[name]) for name, index in self._inputs.items()}
-        return dict(zip(self._outputs, self._runner.exchange(feed, self._outputs.values()), strict=True))
+        self._runner.set_inputs(feed)
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """As `Interpreter.run`, for this signature."""
@@ -265,7 +277,7 @@ class SignatureRunner:
 
     def plan(self) -> list[PlannedNode]:
         """As `Interpreter.plan`, for this signature."""
-        return self._interpreter._handle_of(self._signature.subgraph).plan()
+        return self._handle.plan()
 
     def reset_all_variables(self) -> None:
         """As `Interpreter.reset_all_variables`, for the whole model."""

@@ -76,14 +76,19 @@ class GraphHandle:
             self._update_folded_views()
 
     def set(self, index: int, value: ArrayLike) -> None:
+        if not self.set_if_exact(index, value):
+            self._set_checked(self.tensor(index), value)
+
+    def set_if_exact(self, index: int, value: object) -> bool:
+        """The quick way to set an input. It does nothing unless the value is an array of the right type and shape."""
         if index in self._plain_inputs and type(value) is ndarray:
             tensor = self._tensors[index]
             memory = tensor.array
             if value.dtype is memory.dtype and value.shape == tensor.shape:
                 memory[...] = value
                 self._is_current = False
-                return
-        self._set_checked(self.tensor(index), value)
+                return True
+        return False
 
     def get(self, index: int) -> Array:
         if index in self._plain_outputs and self.has_run and (memory := self._tensors[index].array) is not NO_MEMORY:

@@ -1,8 +1,7 @@
 """The LSTM ops, as a loop over time steps. Within a step, every view is [1, 1, rows, values]."""
 
 import math
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,15 +9,16 @@ import numpy as np
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, NORM_EPSILON, OUTPUT, Lstm
-from ...kernels.arithmetic.sigmoids import ONE, logistic_table, tanh_table
+from ...kernels.arithmetic.sigmoids import ONE, logistic_table, lstm_logistic, lstm_tanh, tanh_table
 from ...kernels.parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
-from ...schema import Array, Shape
+from ...schema import Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter, sqrt
 from ..ir.integers import quantized, rescale, rounding_shift
 from ..ir.memory import View, constant
 from .builder import Builder, along, broadcast, broadcast_scalar, looked_up
 from .recurrent import activated, has_constant_weights, integer_product, real_product, real_weights, stacked
 from .rules import rule
+from .tracing import Traced, traced
 
 _INT16 = RANGES["int16"]
 
@@ -113,13 +113,13 @@ class IntegerCell(NamedTuple):
             )
             from_state = rescale(_of_gate(lstm, recurrent, position), _entry(scaling.from_state, position))
             total = clamp(from_input + clamp(from_state, -(2**16), 2**16), *_INT16)  # the inner one only stops a wrap
-            return _on_curve(_curve(tanh_table, 12) if position == CELL else _curve(logistic_table), total, cell.shape)
+            return _on_curve(builder, total, cell.shape, tanh_bits=12 if position == CELL else None)
 
         forget = gate(FORGET)
         admit = gate(INPUT) if lstm.input_gate else ONE - forget
         mixed = rounding_shift(forget * load(cell), 15) + rounding_shift(admit * gate(CELL), 30 - scaling.cell_bits)
         updated = builder.compute(_clipped(clamp(mixed, *_INT16), scaling.cell_clip), cell.shape, "int16")
-        squashed = _on_curve(_curve(tanh_table, scaling.cell_bits), load(updated), cell.shape)
+        squashed = _on_curve(builder, load(updated), cell.shape, tanh_bits=scaling.cell_bits)
         return self._output(rescale(gate(OUTPUT) * squashed, scaling.to_hidden), cell.shape), updated
 
     def _output(self, steps: Expr, shape: Shape) -> Expr:
@@ -139,13 +139,17 @@ def _entry(multipliers: Multiplier, position: int) -> Multiplier:
 
 
 @cache
-def _curve(table: Callable[..., Array], *fraction_bits: int) -> View:
-    return constant(table(*fraction_bits).astype(np.int16))
+def _curve(tanh_bits: int | None) -> View:
+    """It has an entry for each int16, indexed by bit pattern."""
+    return constant((logistic_table() if tanh_bits is None else tanh_table(tanh_bits)).astype(np.int16))
 
 
-def _on_curve(curve: View, x: Expr, shape: Shape) -> Expr:
-    """Looks `x` up in a table that has an entry for each int16, indexed by bit pattern."""
-    return looked_up(curve, x & 0xFFFF, shape)
+def _on_curve(builder: Builder, x: Expr, shape: Shape, tanh_bits: int | None) -> Expr:
+    """The tanh of an int16 with this many fraction bits, or with None its logistic function."""
+    if not builder.saves_memory:
+        return looked_up(_curve(tanh_bits), x & 0xFFFF, shape)
+    curve = lstm_logistic if tanh_bits is None else partial(lstm_tanh, fraction_bits=tanh_bits)
+    return traced(curve, Traced(builder, x, shape)).stored_as("int16")  # a table would take 128 KiB
 
 
 def _has_formulas(layer: LstmLayer) -> bool:

@@ -26,6 +26,7 @@ from .builder import Builder, broadcast, looked_up
 Range = tuple[int, int]
 _INT64_RANGE = (-(2**63), 2**63 - 1)
 _DEEPEST = 48  # A longer chain of steps goes through memory, because back ends follow a formula by recursion.
+_DEEPEST_TO_SAVE_MEMORY = 192  # enough for an LSTM's curves, parts of which would otherwise be computed twice
 
 
 class Traced(StandIn):
@@ -162,7 +163,7 @@ def _step(formula: Callable[..., Expr], *operands: Traced, range: Range | None =
         type, range = "float32", None
     type = type or _integer_type(*(x.range for x in operands), range or (0, 0))
     for x in operands:
-        if x.depth >= _DEEPEST:
+        if x.depth >= (_DEEPEST_TO_SAVE_MEMORY if x.builder.saves_memory else _DEEPEST):
             x.in_memory()
     expr = formula(*(_converted(_under(shape, x), type) for x in operands))
     return Traced(operands[0].builder, expr, shape, range, depth=1 + max(x.depth for x in operands))

@@ -101,29 +101,37 @@ def _tanh(x: Array) -> Array:
 
 
 def saturate16(x: Array) -> Array:
-    return np.asarray(np.minimum(np.maximum(x, -(2**15)), ONE))
+    return as_array(np.minimum(np.maximum(x, -(2**15)), ONE))
+
+
+def lstm_logistic(x: Array) -> Array:
+    """For int16 inputs with 12 fraction bits."""
+    upper = saturate16(_two_over_one_plus(_exp_of_minus(np.abs(x), 12)) << 1)
+    return np.where(x > 0, upper, np.where(x < 0, ONE - upper, 2**14))
+
+
+def lstm_tanh(x: Array, fraction_bits: int) -> Array:
+    """Through tanh(x) = 2 / (1 + exp(-2x)) - 1."""
+    upper = saturate16((_two_over_one_plus(_exp_of_minus(np.abs(x), fraction_bits - 1)) - 2**13) << 2)
+    return as_array(np.sign(x) * upper)
 
 
 @cache
 def logistic_table() -> Array:
-    """For inputs with 12 fraction bits."""
-    upper = saturate16(_two_over_one_plus(_exp_of_minus(np.abs(EVERY_INT16), 12)) << 1)
-    return np.select([EVERY_INT16 > 0, EVERY_INT16 < 0], [upper, ONE - upper], 2**14)
+    return lstm_logistic(EVERY_INT16)
 
 
 @cache
 def tanh_table(fraction_bits: int) -> Array:
-    """Through tanh(x) = 2 / (1 + exp(-2x)) - 1."""
-    upper = saturate16((_two_over_one_plus(_exp_of_minus(np.abs(EVERY_INT16), fraction_bits - 1)) - 2**13) << 2)
-    return np.asarray(np.sign(EVERY_INT16) * upper)
+    return lstm_tanh(EVERY_INT16, fraction_bits)
 
 
 def _exp_of_minus(x: Array, fraction_bits: int) -> Array:
-    quarters, rest = np.divmod(x - 1, 1 << (fraction_bits - 2))
+    quarters, rest = (x - 1) >> (fraction_bits - 2), (x - 1) & ((1 << (fraction_bits - 2)) - 1)
     offset = 2**12 - ((rest + 1) << (15 - fraction_bits))
     square = high_mul16(offset, offset)
     tail = high_mul16(rounding_shift(high_mul16(square, square), 2) + high_mul16(square, offset), _ONE_THIRD)
-    series = offset + rounding_shift(tail + square, 1)
+    series = saturate16(offset + rounding_shift(tail + square, 1))
     result = saturate16(_EXP_OF_MINUS_AN_EIGHTH + high_mul16(_EXP_OF_MINUS_AN_EIGHTH, series))
     for bit, factor in enumerate(_EXP_OF_MINUS_POWERS):
         result = np.where(quarters >> bit & 1, high_mul16(result, factor), result)
@@ -131,9 +139,10 @@ def _exp_of_minus(x: Array, fraction_bits: int) -> Array:
 
 
 def _two_over_one_plus(x: Array) -> Array:
-    """With 13 fraction bits."""
+    """With 13 fraction bits. Every step stays an int16, so that a compiled formula needs only 32 bits."""
     half_sum = (x + 2**15) >> 1
     estimate = _48_OVER_17 + high_mul16(half_sum, -_32_OVER_17)
     for _ in range(3):
-        estimate = estimate + saturate16(high_mul16(estimate, 2**13 - high_mul16(half_sum, estimate)) << 2)
+        error = saturate16(2**13 - high_mul16(half_sum, estimate))
+        estimate = saturate16(estimate + saturate16(high_mul16(estimate, error) << 2))
     return estimate

@@ -1,6 +1,7 @@
 """The LSTM ops, as a loop over time steps. Within a step, every view is [1, 1, rows, values]."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple, Protocol
 
@@ -9,9 +10,10 @@ import numpy as np
 from ...kernels import Node, Tensor
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.lstm import CELL, FORGET, INPUT, NORM_EPSILON, OUTPUT, Lstm
-from ...kernels.arithmetic.sigmoids import ONE, logistic_table, lstm_logistic, lstm_tanh, tanh_table
-from ...kernels.parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
-from ...schema import Shape
+from ...kernels.arithmetic.quantization import Bounds
+from ...kernels.arithmetic.sigmoids import ONE, logistic16, logistic_table, lstm_logistic, lstm_tanh, tanh16, tanh_table
+from ...kernels.parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters, MicroLstmScaling
+from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, call, clamp, load, parameter, sqrt
 from ..ir.integers import quantized, rescale, rounding_shift
 from ..ir.memory import View, constant
@@ -98,9 +100,7 @@ class IntegerCell(NamedTuple):
     input_zero_point: int
 
     def input_sums(self, rows: View) -> View:
-        gates = self.lstm.gates
-        weights, biases = [gate.input_weights for gate in gates], [gate.bias for gate in gates]
-        return integer_product(self.builder, rows, self.input_zero_point, weights, biases)
+        return _integer_input_sums(self.builder, self.lstm, rows, self.input_zero_point)
 
     def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         builder, scaling, lstm = self.builder, self.scaling, self.lstm
@@ -134,6 +134,44 @@ class IntegerCell(NamedTuple):
         return _clipped(projected, scaling.projection_clip)
 
 
+class MicroCell(NamedTuple):
+    """TensorFlow Lite Micro's cell, with int8 inputs. It has four gates and no extras."""
+
+    builder: Builder
+    lstm: Lstm
+    scaling: MicroLstmScaling
+    input_zero_point: int
+
+    def input_sums(self, rows: View) -> View:
+        return _integer_input_sums(self.builder, self.lstm, rows, self.input_zero_point)
+
+    def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
+        builder, scaling, lstm = self.builder, self.scaling, self.lstm
+        zero_point, weights = lstm.output_state.zero_point, [gate.recurrent_weights for gate in lstm.gates]
+        recurrent = integer_product(builder, hidden, zero_point, weights)
+
+        def on_curve(curve: Callable[[Array], Array], x: Expr) -> Expr:
+            return traced(curve, Traced(builder, x, cell.shape)).stored_as("int32")
+
+        def gate(position: int) -> Expr:
+            from_input, from_state = (
+                clamp(rescale(_of_gate(lstm, sums, position), _entry(multipliers, position)), *_INT16)
+                for sums, multipliers in ((input_sums, scaling.from_input), (recurrent, scaling.from_state))
+            )
+            return on_curve(tanh16 if position == CELL else logistic16, clamp(from_input + from_state, *_INT16))
+
+        kept = rescale(gate(FORGET) * load(cell), scaling.to_kept)
+        added = clamp(rescale(gate(INPUT) * gate(CELL), scaling.to_added), *_INT16)
+        updated = builder.compute(_clipped(clamp(kept + added, *_INT16), scaling.cell_clip), cell.shape, "int16")
+        squashed = on_curve(lambda x: tanh16(x, *scaling.cell_scaling), load(updated))
+        return quantized(rescale(gate(OUTPUT) * squashed, scaling.to_hidden), zero_point, Bounds(-128, 127)), updated
+
+
+def _integer_input_sums(builder: Builder, lstm: Lstm, rows: View, zero_point: int) -> View:
+    weights, biases = [gate.input_weights for gate in lstm.gates], [gate.bias for gate in lstm.gates]
+    return integer_product(builder, rows, zero_point, weights, biases)
+
+
 def _entry(multipliers: Multiplier, position: int) -> Multiplier:
     return Multiplier(multipliers.mantissa[position], multipliers.exponent[position])
 
@@ -154,6 +192,10 @@ def _on_curve(builder: Builder, x: Expr, shape: Shape, tanh_bits: int | None) ->
 
 def _has_formulas(layer: LstmLayer) -> bool:
     lstm, scaling = layer
+    if isinstance(scaling, MicroLstmScaling):  # its sums do not wrap, so they must fit the 32 bits of a formula
+        depth = max(lstm.forget_gate.input_weights.shape[-1], lstm.outputs)
+        bias = max(int(np.abs(gate.bias.array.astype(np.int64)).max()) for gate in lstm.gates)
+        return lstm.output_state.type == "int8" and bias + depth * 255 * 128 < 2**31
     if scaling:
         return lstm.output_state.type == "int8" and abs(scaling.hidden_zero_point) <= 128
     matrices = (matrix for gate in lstm.gates for matrix in (gate.input_weights, gate.recurrent_weights))
@@ -163,7 +205,7 @@ def _has_formulas(layer: LstmLayer) -> bool:
 def _accepts(node: Node, parameters: LstmParameters) -> bool:
     layers = [layer for layer in (parameters.forward, parameters.backward) if layer]
     states = [state for layer in layers for state in (layer.lstm.output_state, layer.lstm.cell_state)]
-    return all(map(_has_formulas, layers)) and has_constant_weights(node, *states)
+    return has_constant_weights(node, *states) and all(map(_has_formulas, layers))
 
 
 def _by_time(view: View, time_major: bool) -> View:
@@ -175,7 +217,11 @@ def _by_time(view: View, time_major: bool) -> View:
 
 def _run_layer(builder: Builder, data: Tensor, layer: LstmLayer, out: View, is_backward: bool = False) -> None:
     lstm, scaling = layer
-    arithmetic: Cell = IntegerCell(builder, lstm, scaling, data.zero_point) if scaling else RealCell(builder, lstm)
+    arithmetic: Cell = RealCell(builder, lstm)
+    if isinstance(scaling, MicroLstmScaling):
+        arithmetic = MicroCell(builder, lstm, scaling, data.zero_point)
+    elif scaling:
+        arithmetic = IntegerCell(builder, lstm, scaling, data.zero_point)
     *leading, depth = data.shape
     rows = builder.view(data)
     if not builder.saves_memory:  # one product for all the time steps is faster, but all of its sums must be kept

@@ -12,7 +12,7 @@ from ..bases.recurrent import Bidirectional, Recurrent
 from ..checks import require, require_type
 from ..node import Node
 from ..parameters import DescribedKernel
-from ..parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters
+from ..parameters.recurrent import IntegerLstmScaling, LstmLayer, LstmParameters, MicroLstmScaling
 from ..registry import builtin
 
 
@@ -81,6 +81,9 @@ def _cell(node: Node, lstm: Lstm) -> LstmCell:
 def _described_layer(cell: Cell) -> LstmLayer | None:
     if isinstance(cell, FloatLstmCell):
         return LstmLayer(cell.lstm, None)
+    if isinstance(cell, MicroLstmCell) and cell.output_range == (-128, 127):
+        multipliers = cell.from_input, cell.from_state, cell.to_kept, cell.to_added
+        return LstmLayer(cell.lstm, MicroLstmScaling(*multipliers, cell.cell_clip, cell.cell_scaling, cell.to_hidden))
     if not isinstance(cell, IntegerLstmCell) or any(gate.peephole or gate.norm for gate in cell.gates):
         return None
     scaling = IntegerLstmScaling(

@@ -22,9 +22,21 @@ class IntegerLstmScaling(NamedTuple):
     output_bounds: Bounds
 
 
+class MicroLstmScaling(NamedTuple):
+    """The numbers of TensorFlow Lite Micro's cell, for int8 inputs. The first two are as above."""
+
+    from_input: Multiplier
+    from_state: Multiplier
+    to_kept: Multiplier
+    to_added: Multiplier
+    cell_clip: int
+    cell_scaling: tuple[int, int]  # the multiplier and the shift of `tanh16`
+    to_hidden: Multiplier
+
+
 class LstmLayer(NamedTuple):
     lstm: Lstm
-    scaling: IntegerLstmScaling | None  # None for float or hybrid weights
+    scaling: IntegerLstmScaling | MicroLstmScaling | None  # None for float or hybrid weights
 
 
 class LstmParameters(NamedTuple):

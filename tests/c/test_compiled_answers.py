@@ -112,8 +112,8 @@ def test_an_integer_lstm_carries_its_state_and_keeps_the_sums_of_one_time_step()
         m.add_intermediate(TensorData("int16", **hidden))
     m.add_output(TensorData("int8", **hidden))
     rounds = [[random_values(rng, "int8", (2, steps, depth))] for _ in range(3)]
-    (compiled,) = check(case_of_model(m.to_bytes(), rounds), flags=QUICK)
-    assert compiled.arena_bytes < 2 * steps * 4 * cells and compiled.constant_bytes < 2000
+    for compiled in check(*(case_of_model(m.to_bytes(), rounds, each) for each in ("litert", "micro")), flags=QUICK):
+        assert compiled.arena_bytes < 2 * steps * 4 * cells and compiled.constant_bytes < 3000
 
 
 def test_loops_branches_and_a_failed_check():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...schema import Array
+from ...system.cores import usable_cores
 from ..files import File
 from ..settings import Notes
 from .pictures import Box, Size, Still, Timing
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # FFmpeg also knows playlists, which would make it open other files and addresses.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
+_MOST_DECODING_THREADS = 8  # each holds a frame or two
 USUAL_RATE = Fraction(25)
 
 
@@ -69,7 +71,10 @@ class _VideoStill(Still):
 
     def _upright(self, size: Size, format: str, scaler: Any) -> Array:
         width, height = size[::-1] if self._is_on_its_side else size
-        pixels: Array = scaler.reformat(self._frame, width, height, format, interpolation="AREA").to_ndarray()
+        # The decoder keeps the other cores busy, so threads for scaling would only wait for one another.
+        pixels: Array = scaler.reformat(
+            self._frame, width, height, format, interpolation="AREA", threads=1
+        ).to_ndarray()
         return (pixels.swapaxes(0, 1) if self._is_on_its_side else pixels)[:: self._steps[0], :: self._steps[1]]
 
 
@@ -82,6 +87,7 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
             raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
         video = next(each for each in container.streams.video if each.index == best.index)
         video.thread_type = "AUTO"  # FFmpeg decodes the next frames on its own threads
+        video.thread_count = min(usable_cores(), _MOST_DECODING_THREADS)
         rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
         count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
         scalers = VideoReformatter(), VideoReformatter()  # each keeps the filters for one size

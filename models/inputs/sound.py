@@ -1,14 +1,17 @@
 """Decodes a sound a chunk at a time, mixes it down, resamples it and cuts it into windows."""
 
 import math
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...kernels.arithmetic.quantization import integer_range
 from ...schema import Array
 from ..files import File
 from ..session import Port, Session
@@ -19,6 +22,10 @@ from .kinds import suffix_by_content
 
 _CHUNK = 1 << 17  # samples
 _ONLY_FOR_FFMPEG = (".m4a", ".aac")
+_LOUDEST_SAMPLE = 100  # a float recording may go above 1, but not by 40 dB
+_MOST_MP3_PADDING = 4096  # bytes
+_LONGEST_OGG_PAGE = 1 << 16  # bytes
+_COARSEST_STEP = 1 / 16  # of a quantized input that takes samples
 
 
 class Sound(NamedTuple):
@@ -52,11 +59,36 @@ def opened_sound(file: File) -> Iterator[Sound]:
 
             def chunks() -> Iterator[Array]:
                 while len(chunk := sound.read(_CHUNK, "float32", always_2d=True)):
+                    if sound.subtype in ("FLOAT", "DOUBLE") and (peak := np.abs(chunk).max()) > _LOUDEST_SAMPLE:
+                        raise ValueError(
+                            f"its samples reach {peak:g}, and those of a float sound run from -1 to 1. If they are "
+                            "16-bit values, save them as int16. To have them go in as they are, pass them as .npy."
+                        )
                     yield chunk
+                if _has_unread_sound(stream, sound.format):
+                    raise ValueError(
+                        "only its start can be read, because it is several recordings joined together, or does not "
+                        "state its length. Convert it to WAV or FLAC."
+                    )
 
             yield Sound(sound.samplerate, sound.channels, sound.frames, chunks())
     except soundfile.LibsndfileError as error:
         raise ValueError(f"the sound cannot be read ({error.error_string}) Convert it to WAV or FLAC.") from error
+
+
+def _has_unread_sound(stream: IO[bytes], format: str) -> bool:
+    """libsndfile silently stops at the length that an MP3 states or seems to have, and after an Ogg's first stream."""
+    if format == "MP3":
+        rest = stream.read(_MOST_MP3_PADDING + 1)
+        # Another frame or another file follows, perhaps after the 128 bytes of a closing tag.
+        return len(rest) > _MOST_MP3_PADDING and bool(re.match(rb"(?s)(TAG.{125})?(\xff[\xe0-\xff]|ID3)", rest))
+    if format == "OGG":
+        stream.seek(0)
+        start = stream.read(512)
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE))
+        serial_numbers = re.findall(rb"(?s)OggS\0.{9}(.{4})", stream.read())  # each page has that of its stream
+        return any(number not in start for number in serial_numbers)
+    return False
 
 
 def mono_chunks(sound: Sound, rate: Fact[int], notes: Notes) -> Iterator[Array]:
@@ -77,12 +109,12 @@ def mono_chunks(sound: Sound, rate: Fact[int], notes: Notes) -> Iterator[Array]:
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def as_samples(windows: Array, port: Port) -> Array:
+def as_samples(windows: Array, port: Port, notes: Notes | None = None) -> Array:
     """An input of plain integers takes their whole range, and any other takes -1 to 1."""
     if port.tensor.dtype.kind == "i" and not port.quantization:
         limits = np.iinfo(port.tensor.dtype)
         windows = np.clip(np.rint(windows.astype(float) * -float(limits.min)), limits.min, limits.max)
-    return to_stored(windows, port)
+    return to_stored(windows, port, notes)
 
 
 class Windows:
@@ -111,11 +143,15 @@ class Windows:
 
 
 def window_length(port: Port) -> int | None:
-    """How many samples an input takes: -1 for any number, and None if it is not a single row of numbers."""
+    """How many samples an input takes: -1 for any number, and None if it cannot take a row of samples."""
     long_axes = [size for size in port.signature if size > 1]
     free_axes = [axis for axis, size in enumerate(port.signature) if size < 0]
     if port.tensor.dtype.kind not in "fiuV":
         return None
+    if port.quantization:
+        is_never_negative = port.tensor.zero_point == integer_range(port.tensor.type)[0]
+        if is_never_negative or port.tensor.scale > _COARSEST_STEP:
+            return None  # it cannot hold a wave from -1 to 1, so it takes features
     if not long_axes and free_axes and (len(port.shape) == 1 or free_axes[-1] > 0):
         return -1
     return math.prod(port.shape) if len(long_axes) == 1 and free_axes in ([], [0]) else None
@@ -140,7 +176,7 @@ def sample_blocks(name: str, sound: Sound, rate: Fact[int], port: Port, notes: N
             return f"{name}, {start / rate.value:.2f} to {(start + heard) / rate.value:.2f} s"
 
         real, starts = values.reshape(-1, *shape), np.arange(windows.count - len(values), windows.count) * length
-        return Block(as_samples(real, port), Names(name_of, starts), (), total, lambda: real[0], rate.value)
+        return Block(as_samples(real, port, notes), Names(name_of, starts), (), total, lambda: real[0], rate.value)
 
     yield from (block(values, length) for values in map(windows.add, chunks) if len(values))
     if (heard := len(windows.rest)) or not windows.count:

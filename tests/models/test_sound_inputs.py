@@ -110,3 +110,36 @@ def test_a_spectrogram_that_counts_in_samples_takes_no_other_rate_without_the_fl
     assert len(run(model, second).predictions) == 1
     with pytest.raises(MissingOptionError, match="--sample-rate"):
         run(model, tmp_path / "b.wav")
+
+
+@pytest.mark.parametrize("quantization", [(0.1, -128), (0.004, -128), (0.4, 89)])
+def test_an_input_that_cannot_hold_a_wave_takes_features_whatever_the_rate(second, quantization):
+    with pytest.raises(MissingOptionError, match="--features PREPROCESSOR"):
+        run(mirror((1, 1960), "int8", quantization), second, sample_rate=16000)
+
+
+@pytest.mark.parametrize(("scale", "is_clipped"), [(1 / 128, False), (1 / 1000, True)])
+def test_samples_beyond_a_quantized_inputs_range_are_warned_of(second, scale, is_clipped):
+    result = run(mirror((1, 16000), "int8", (scale, 0)), second, sample_rate=16000)
+    assert any("clipped" in warning for warning in result.warnings) == is_clipped
+
+
+def test_a_float_sound_that_holds_16_bit_values_is_refused(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(16000) * 32768, 16000, "FLOAT")
+    with pytest.raises(ValueError, match="its samples reach 1638"):
+        run(mirror((1, 16000)), tmp_path / "a.wav", sample_rate=16000)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_joined_recordings_are_not_cut_short_in_silence(tmp_path, name):
+    if name[2:].upper() not in soundfile.available_formats():
+        pytest.skip("this libsndfile cannot write it")
+    path, model, parts = tmp_path / name, mirror((1, 16000)), []
+    for seed in range(2):
+        soundfile.write(path, np.random.default_rng(seed).uniform(-0.5, 0.5, 48000), 16000)
+        parts.append(path.read_bytes())
+    path.write_bytes(parts[0] + b"APETAGEX" + bytes(9000))  # a tag at the end is not more sound
+    assert len(run(model, path, sample_rate=16000).predictions) == 3
+    path.write_bytes(b"".join(parts))
+    with pytest.raises(ValueError, match="only its start can be read"):
+        run(model, path, sample_rate=16000)

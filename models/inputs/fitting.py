@@ -124,11 +124,17 @@ def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
 
 
 def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Converts values to a type. Floats may be rounded, but a value that an integer type cannot hold is an error."""
+    """Converts values to a type. Floats may be rounded, but any other change of a value is an error."""
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    if dtype.kind in "biu" and (lost := converted != values).any():
+    lost = converted != values if dtype.kind in "biu" else np.isinf(converted) & ~np.isinf(values)
+    if lost.any():
         raise ValueError(f"it holds {values[lost].flat[0]}, which is not a value of type {dtype}")
+    if dtype.kind in "iu" and values.dtype == np.float64 and (np.abs(values) >= 2**53).any():
+        raise ValueError(
+            f"it holds a number near {np.abs(values).max():.3g}, which loses digits when it is read as a float. "
+            f"Pass such numbers as a .npy file of {dtype}, or as JSON that has only integers."
+        )
     return converted
 
 

@@ -66,9 +66,10 @@ def find_scaling(session: Session, port: Port, channels: int, of_family: Preset 
     if settings.has_scaling:
         return Fact(Scaling(_numbers(settings.mean, 0), _numbers(settings.std, 1)), "flag", "--mean and --std")
     stated = PRESETS["unit"] if session.export else Scaling(port.metadata.mean, port.metadata.std)
-    if port.quantization:
+    # The range of an int16 input is always symmetric, so it cannot tell pixels of 0 to 1 from pixels of -1 to 1.
+    if port.quantization and port.tensor.type != "int16":
         return _for_quantized(port, channels, stated)
-    if port.tensor.dtype.kind in "iu":
+    if port.tensor.dtype.kind in "iu" and not port.quantization:
         return Fact(Scaling((128 * (port.tensor.type == "int8"),), (1,)), "graph", "from the input's type")
     if stated.fits(channels):
         return Fact(stated, "metadata", "from the model's metadata")

@@ -51,7 +51,12 @@ def read_table(file: File, notes: Notes, skip_rows: int | None) -> Iterator[Part
     top = next(parts)
     if not has_header:
         refuse_numbered_header(top)
-    yield from (part for part in chain([top], parts) if len(part.values))
+    above = [row.cells for row in head if row.line == rows[0].line - 1]
+    if has_index := any(len(cells) == len(rows[0].cells) and not cells[0] for cells in above):
+        notes.assume("the first column has no heading, so it is an index such as pandas writes, and is left out")
+    for values, line_numbers in chain([top], parts):
+        if len(values):
+            yield Part(values[:, int(has_index) :], line_numbers)
 
 
 def refuse_numbered_header(top: Part) -> None:
@@ -176,6 +181,8 @@ def _below_the_header(head: list[Row], notes: Notes) -> tuple[list[Row], bool]:
 
 def _is_from_pandas(rows: list[Row]) -> bool:
     """pandas names columns 0, 1, 2 and so on, and writes every float with a decimal mark or an exponent."""
+    if rows[0].cells == ["", *map(str, range(len(rows[0].cells) - 1))]:  # the empty cell is above its index
+        return True
     first, are_floats = rows[0].cells, (re.search("[.,e]", cell) for row in rows[1:] for cell in row.cells)
     return len(first) > 1 and len(rows) > 1 and first == list(map(str, range(len(first)))) and all(are_floats)
 
@@ -185,11 +192,10 @@ def _looks_like_a_header(values: Array) -> bool:
     """Whether the first row looks like column numbers or wavelengths, and the others do not."""
     if len(values) < 2 or values.shape[1] < 2:
         return False
-    if values.shape[1] == 2:  # any two numbers are in equal steps
-        is_counting = (values[:, 0] == 0) & (values[:, 1] == 1)
-        return bool(is_counting[0] and is_counting[1:].mean() < 0.5)
     steps = np.diff(values)
     is_steady = (steps.min(axis=1) > 0) | (steps.max(axis=1) < 0)
     is_even = (steps[:, 0] > 0) & (np.ptp(steps, axis=1) <= 1e-3 * steps[:, 0])
+    if values.shape[1] == 2:  # any two numbers are in equal steps
+        is_even = (values[:, 0] == 0) & (values[:, 1] == 1)
     is_apart = values[0].min() > 2 * np.abs(values[1:]).max() or (values.shape[1] >= 8 and not is_steady[1:].any())
     return bool((is_even[0] and is_even[1:].mean() < 0.5) or (is_steady[0] and is_apart))

@@ -255,3 +255,25 @@ def test_no_input_means_the_same_random_data_each_time():
     assert first.predictions[0].outputs["y"].tolist() == again
     assert len(set(again[0])) > 30
     assert "seeded random data" in first.assumed[0]
+
+
+@pytest.mark.parametrize("header", [",a,b,c", ",0,1,2", '"","a","b","c"'])
+def test_the_index_that_pandas_writes_is_left_out(tmp_path, header):
+    table = save(tmp_path / "t.csv", f"{header}\n0,1.5,-2,300\n1,0.25,5,6\n")
+    assert frames(mirror((1, 3)), table) == ROWS
+    with pytest.raises(ValueError, match="each row has 3"):
+        run(mirror((1, 4)), table)
+
+
+def test_a_header_of_two_numbers_far_above_the_samples_needs_skip_rows(tmp_path):
+    with pytest.raises(MissingOptionError, match="--skip-rows 1"):
+        run(mirror((1, 2)), save(tmp_path / "t.csv", "2023,2024\n1.5,2.5\n3.1,4.2\n"))
+
+
+@pytest.mark.parametrize(
+    ("type", "number", "cause"),
+    [("int64", 2**53 + 1, "loses digits"), ("float32", 1e39, "not a value"), ("float16", 70000, "not a value")],
+)
+def test_a_number_that_would_change_on_its_way_in_is_refused(tmp_path, type, number, cause):
+    with pytest.raises(ValueError, match=cause):
+        run(mirror((1, 2), type), save(tmp_path / "t.csv", f"{number},1"))

@@ -154,6 +154,13 @@ def test_pixels_go_unchanged_into_a_quantized_input_that_they_fill(orange, type,
     assert (real * 128 + 128 == ORANGE).all()
 
 
+def test_the_symmetric_range_of_an_int16_input_does_not_tell_the_scaling(orange):
+    with pytest.raises(MissingOptionError, match="--preset unit"):
+        run(mirror((1, 2, 2, 3), "int16", (1 / 32767, 0)), orange)
+    stated = mirror((1, 2, 2, 3), "int16", (1 / 32767, 0), mean=(0,), std=(255,))
+    np.testing.assert_allclose(fed(stated, orange)[0, 0, 0], [1, 0.4, 0], atol=1e-4)
+
+
 def test_imagenet_scaling_is_recognized_from_the_quantization(orange):
     real = fed(mirror((1, 3, 5, 5), "int8", (0.01866, -14)), orange)
     np.testing.assert_allclose(real[0, :, 0, 0], IMAGENET_ORANGE, atol=0.01)

@@ -36,7 +36,7 @@ class Reader:
         self._input_sizes: dict[Size, Size] = {}  # by the size of the picture
 
     def blocks(self, source: Source, latest: list[Still]) -> Iterator[Block]:
-        """`latest` keeps the last picture in memory, for as long as any answer of this run is kept."""
+        """The last picture is put in `latest`, which the answers share. So it can be drawn without being read again."""
         port, settings, notes = self._port, self._session.settings, self._session.notes
         with naming(source.name):
             if isinstance(source, File) and port.tensor.type != "string":

@@ -31,7 +31,7 @@ class Task:
     usual_threshold: ClassVar[float] = 0.25
     preset: ClassVar[Preset | None] = None  # only for a family whose models are all trained with one scaling
     letterbox: ClassVar[Letterbox] = Letterbox()
-    has_classes: ClassVar[bool] = True
+    has_classes: ClassVar[bool] = True  # so that labels and score calibration apply
     is_worth_drawing: ClassVar[bool] = True  # so that the command line suggests it
 
     def __init__(self, session: Session, outputs: Sequence[Port], labels: Labels | None) -> None:
@@ -72,6 +72,7 @@ class Task:
     # What it makes of the outputs, which arrive as real numbers.
 
     def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Finding]:
+        """`values` has one frame's array for each of `outputs`. If they do not fit the task, raise `self.misfit`."""
         raise NotImplementedError
 
     def decode_many(self, values: Sequence[Array], views: Sequence[View | None]) -> Sequence[Sequence[Finding]]:
@@ -83,7 +84,7 @@ class Task:
         return None
 
     def draw(self, canvas: "Canvas", found: Sequence[Any], values: Sequence[Array], view: View) -> None:
-        raise NotImplementedError
+        raise ValueError(f"the task {self.name} has nothing to draw. Save the outputs as .npy or .npz instead.")
 
     # What tasks share.
 

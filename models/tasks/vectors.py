@@ -105,6 +105,3 @@ class Embeddings(_Vector):
         if len(earlier) < _MOST_COMPARED:
             earlier.append((source, unit))
         return [found]
-
-    def made_picture(self, values: Sequence[Array], view: View | None) -> None:
-        raise ValueError("an embedding cannot be drawn. Save it as .npy or .npz instead.")

@@ -37,7 +37,7 @@ def test_a_classifier_answers_if_every_preset_agrees_with_the_lowest_of_their_sc
     result = run(brightness, shades / "0/a.png", **ON_NUMPY)
     best = result.predictions[0].found[0]
     assert (best.number, best.score) == (0, pytest.approx(1 / (1 + np.exp(-1)), abs=1e-5))
-    assert any("every --preset gives this class" in note for note in result.assumed)
+    assert any("every --preset gives the same class" in note for note in result.assumed)
     with pytest.raises(MissingOptionError, match="--preset"):  # the scores themselves do depend on it
         run(brightness, shades / "0/a.png", output=tmp_path / "scores.npy", **ON_NUMPY)
 

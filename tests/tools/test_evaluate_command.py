@@ -88,7 +88,7 @@ def test_it_says_how_folders_were_matched(tmp_path, model, names, how):
         (PETS, ["0", "1", "7"], "go up to 7"),
         (mirror((1, 4)), ["ant", "bee", "cow"], "4 classes and no labels"),
         (mirror((1, 3, 3)), ["0", "1", "2"], "needs a score for each class"),
-        (mirror((1, 4)), ["0", "1", "2"], "none of the first 5 samples ran.*does not fit"),
+        (mirror((1, 4)), ["0", "1", "2"], "none of the 5 samples ran.*does not fit"),
     ],
     ids=range(5),
 )

@@ -134,7 +134,7 @@ def evaluate(
 
     right, count, ranking = dataset.classes, len(dataset.names), rankings[0]
     if len(failures) == count:
-        raise ValueError(f"none of the first {count} samples ran. {failures[0].error}")
+        raise ValueError(f"none of the {count} samples ran. {failures[0].error}")
     if failures:
         notes.warn(f"{len(failures)} of {count} samples did not run, and count as wrong")
     names = {**dataset.class_names, **{number: label for number, label in classes.labels.items() if label}}

@@ -48,6 +48,6 @@ def agreed_answers(
         if differs[0]:
             texts = (f"gives {best.score:.3f} for #{best.number} {best.label or ''}".rstrip() for best, *_ in rankings)
             raise ask_for_preset(frame[0].sources[0], dict(zip(presets, texts, strict=True)))
-        session.notes.assume(f"{_UNKNOWN}, but every --preset gives this class. The score is their lowest.")
+        session.notes.assume(f"{_UNKNOWN}, but every --preset gives the same class. Their lowest score is shown.")
         least_sure = min(range(len(frame)), key=lambda k: rankings[k][0].score)
         yield replace(frame[least_sure], most_found=[*differs, True].index(True))

@@ -21,7 +21,7 @@ from .job import Job, Outcome
 
 FORMAT = 2
 ANSWERS_VERSION = 2
-"""Raise this when a release answers otherwise for the same model, settings and file. Resuming then runs files again."""
+"""Raise this when a release changes the answer for the same model, settings and file. Resuming then reruns files."""
 
 _COLUMNS = ("format", "job", "file", "error", "label", "number", "score", "predictions", "answers_version", "sha256")
 _CSV_HEADER = ",".join(_COLUMNS).encode() + b"\n"

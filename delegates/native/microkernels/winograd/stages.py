@@ -25,6 +25,7 @@ POSITIONS = INPUTS * INPUTS
 SUMS_IN_A_TILE = POSITIONS + 1  # the spare one spreads the tiles over the cache's sets
 _MANY_TILES, _FEW_TILES = 6, 4  # whose sums are in registers together
 _PIXELS_AHEAD = 8
+_STEPS_AT_ONCE = 2  # in an iteration of a product; a chunk always has an even number
 _Number = TypeVar("_Number", int, Value)
 
 
@@ -141,7 +142,7 @@ class _Products:
         groups = (pairs + 2).binary("udiv", 3)
         self.group_counts = {_MANY_TILES: pairs - groups * 2, _FEW_TILES: groups * 3 - pairs}
         self.stored_step_bytes = TAPS * TAPS * self.tap_size * ITEM_SIZE[spec.weight_type]
-        self.prefetcher = Prefetcher(groups, -(-self.stored_step_bytes // POSITIONS))
+        self.prefetcher = Prefetcher(groups, -(-self.stored_step_bytes * _STEPS_AT_ONCE // POSITIONS))
 
     def emit(self) -> None:
         """A deep sum of integers is done in parts, each of which is small enough to be exact."""
@@ -186,19 +187,27 @@ class _Products:
         """One chunk's sums for some tiles at one position, by their offsets in `sums`."""
         spec, target, registers = self.spec, self.target, range(0, self.block_bytes, self.register_bytes)
         offsets = [tile * SUMS_IN_A_TILE * self.block_bytes + k for tile in range(tiles) for k in registers]
-        fetch_weights = self.prefetcher.take(spec.steps)
-        with self.f.loop(spec.steps, [self.f.constant(0, self.kind, target.lanes)] * len(offsets)) as step:
-            fetch_weights(step.index)
-            own, source = weights.at(step.index * (INPUTS * self.block_bytes)), pixels.at(step.index * LANE_BYTES)
-            factors, totals = [own.load(self.kind, target.lanes, k) for k in registers], iter(step.carried)
+        iterations, step_bytes = spec.steps // _STEPS_AT_ONCE, INPUTS * self.block_bytes
+
+        def after_step(totals: list[Value], source: Value, own: Value) -> list[Value]:
+            factors = [own.load(self.kind, target.lanes, k) for k in registers]
             values = (target.load_splat(source.at(k * self.chunk_bytes), spec.factor_type) for k in range(tiles))
-            step.carried = [self._dot(next(totals), value, factor) for value in values for factor in factors]
-        return dict(zip(offsets, step.carried, strict=True))
+            pairs = ((value, factor) for value in values for factor in factors)
+            return [self._dot(total, *pair) for total, pair in zip(totals, pairs, strict=True)]
+
+        fetch_weights = self.prefetcher.take(iterations)
+        with self.f.loop(iterations, [self.f.constant(0, self.kind, target.lanes)] * len(offsets)) as loop:
+            fetch_weights(loop.index)
+            source = pixels.at(loop.index * (_STEPS_AT_ONCE * LANE_BYTES))
+            own = weights.at(loop.index * (_STEPS_AT_ONCE * step_bytes))
+            for step in range(_STEPS_AT_ONCE):
+                loop.carried = after_step(loop.carried, source.at(step * LANE_BYTES), own.at(step * step_bytes))
+        return dict(zip(offsets, loop.carried, strict=True))
 
     def _dot(self, total: Value, value: Value, factor: Value) -> Value:
         if total.is_float:
             return value.intrinsic("fmuladd", factor, total)
-        return self.target.dot_pairs(total, value, factor)
+        return self.target.kept_in_order(self.target.dot_pairs(total, value, factor))
 
     def _add(self, address: Value, totals: dict[int, Value], is_first: Value) -> None:
         """Adds each total to the register at its offset. The first totals are only stored."""

@@ -28,6 +28,7 @@ from .tiling import blocking_of, channel_constants, epilogue_of
 _FEWEST_CHANNELS = 8  # of the source
 _MOST_STEPS = 32  # in a chunk
 _TILES_IN_A_BAND = 24  # enough to repay transforming the weights; more would push the pixels out of the L2 cache
+_FEW_TILES = 4  # in an image
 _LEAST_GAIN = 1.15  # over the direct kernel; less would not pay for the guard, or for rows that leave the cache
 _MARGIN_FOR_VNNI = 1.2  # there the transforms compete with the products for the same two ports
 
@@ -46,7 +47,7 @@ def suits_winograd(operation: Convolve, target: Target) -> bool:
     has_window = all((axis.taps, axis.stride, axis.dilation) == (TAPS, 1, 1) for axis in operation.window)
     if not (is_plain and has_window and source.type != "int16" and source.shape[3] >= _FEWEST_CHANNELS):
         return False
-    is_float, channels = source.type == "float32", operation.out.shape[3]
+    is_float, (_, height, width, channels) = source.type == "float32", operation.out.shape
     if is_float and 2 * channels <= target.lanes:  # the direct kernels for so few outputs leave no lanes empty
         return False
     if not (is_float or _has_byte_zero_points(operation)):
@@ -59,7 +60,7 @@ def suits_winograd(operation: Convolve, target: Target) -> bool:
     layer = _Layer(operation, target)
     steps = TAPS * TAPS * source.shape[3] / (LANE_BYTES if has_bytes else layer.per_step)
     cost = layer.cost() * _LEAST_GAIN * (_MARGIN_FOR_VNNI if has_bytes else 1)
-    return cost < operation.out.size // channels * -(-channels // target.lanes) * steps
+    return cost < height * width * -(-channels // target.lanes) * steps
 
 
 def winograd_launch(operation: Convolve, target: Target) -> Launch:
@@ -81,15 +82,18 @@ class _Layer:
 
         self.per_step, exact_depth = LANE_BYTES // ITEM_SIZE[self.factor_type], _exact_depth(operation)
         self.vector = min(target.lanes * self.per_step, power_of_two_at_most(depth))
-        sizes = range(self.vector, min(_MOST_STEPS * self.per_step, exact_depth) + 1, self.vector)
+        # With few tiles, the time goes into moving weights. Floats are then faster if the stored ones fit L1 as well.
+        is_short = self.factor_type == "float32" and self.lines * self.tiles <= _FEW_TILES
+        most_steps = _MOST_STEPS // 2 if is_short else _MOST_STEPS
+        sizes = range(self.vector, min(most_steps * self.per_step, exact_depth) + 1, self.vector)
         self.chunk = min(sizes, key=lambda size: -(-depth // size) * (size // self.per_step + _TO_END_A_CHUNK))
         self.chunks, self.exact_chunks = -(-depth // self.chunk), exact_depth // self.chunk
         self.steps = self.chunks * self.chunk // self.per_step
 
     def cost(self) -> float:
-        """An estimate, in steps."""
-        bands, registers = -(-self.batch * self.lines // self.band), self.blocks * self.registers
-        tiles = padded_tiles(-(-self.batch * self.lines * self.tiles // bands))
+        """An estimate for one image, in steps. The batch decides nothing that could change the bits of a float."""
+        bands, registers = -(-self.lines // self.band), self.blocks * self.registers
+        tiles = padded_tiles(-(-self.lines * self.tiles // bands))
         parts, vectors = -(-self.chunks // self.exact_chunks), self.chunks * self.chunk // self.vector
         steps = self.steps * (_STEP_OF_A_LONE_REGISTER if self.registers == 1 else 1)
         each_sum = steps + self.chunks * _TO_END_A_CHUNK + parts * _TO_TRANSFORM_SUMS
@@ -130,7 +134,7 @@ class _Layer:
             inputs=[*others, *(Operand.of_whole(view, self.lines) for view in fixed), windows],
             batch=self.batch,
             height=self.lines,
-            cycles=self.cost() / 2 + operation.out.size / target.lanes * 2,
+            cycles=self.batch * self.cost() / 2 + operation.out.size / target.lanes * 2,
             rows_at_once=self.band,
             split=blocks._replace(then=tail),
         )

@@ -63,6 +63,7 @@ class Split(NamedTuple):
     least: int  # the smallest count that a piece may have
     steps: list[int]  # how far each operand moves for each unit of the count, in elements
     then: "Split | None" = None  # a count of smaller units, which the kernel does after those
+    repeated_cycles: float = 0  # the work that each piece does in full, however small it is
 
     def with_fixed_operand(self) -> "Split":
         return self._replace(steps=[*self.steps, 0], then=self.then and self.then.with_fixed_operand())

@@ -17,6 +17,7 @@ _WEIGHTS_WORTH_DIVIDING, _WEIGHTS_OVER_DATA = 256 * 1024, 3
 _LEAST_BUSY = 0.8
 _OWN_PARTS, _PARTS = 6, 8  # of a thread's work
 _CYCLES_WORTH_A_CHUNK = 20_000
+_WORK_OVER_REPEATS = 4  # in a small chunk
 
 
 class Chunk(NamedTuple):
@@ -38,6 +39,7 @@ class Work(NamedTuple):
     cycles: float
     data_bytes: int  # computed memory, which is divided with the work
     weight_bytes: int  # what each band must read, however small it is
+    repeated_cycles: float = 0  # what each chunk must compute, however small it is
 
     def threads(self, most: int) -> int:
         return max(min(most, self.units, int(self.cycles / CYCLES_WORTH_A_THREAD)), 1)
@@ -50,6 +52,7 @@ class Work(NamedTuple):
     def chunks(self, threads: int) -> list[Chunk]:
         """The chunks, in the order in which threads take them."""
         parts, least = threads * _PARTS, _CYCLES_WORTH_A_CHUNK + self.weight_bytes / _BYTES_PER_CYCLE
+        least = max(least, _WORK_OVER_REPEATS * self.repeated_cycles)
         if threads == 1 or self.units < parts or self.cycles / parts < least:
             return equal_chunks(threads)
         stretches = [(0, _OWN_PARTS), *((part, part + 1) for part in range(_OWN_PARTS, _PARTS))]
@@ -69,7 +72,7 @@ def work_in_pieces(launch: Launch) -> Work:
     data_bytes = sum(buffer.nbytes for buffer, step in buffers if step) if weight_bytes > _CACHED_WEIGHTS else 0
     # Data that other threads have just written is slow to fetch, however little is done with it.
     cycles = max(launch.cycles, sum(buffer.nbytes for buffer, step in buffers if step) / _BYTES_FROM_ANOTHER_CORE)
-    return Work(launch.units // launch.split.least, cycles, data_bytes, weight_bytes)
+    return Work(launch.units // launch.split.least, cycles, data_bytes, weight_bytes, launch.split.repeated_cycles)
 
 
 def is_best_in_pieces(launch: Launch, threads: int) -> bool:
@@ -81,6 +84,8 @@ def is_best_in_pieces(launch: Launch, threads: int) -> bool:
         return work.threads(threads) > 1 or work.bands() > 1
     if work.units < 2 * threads or work.cycles < threads * _CYCLES_WORTH_A_CHUNK:
         return False
+    if launch.rows <= min(launch.rows_at_once, 2 * threads):  # fewer rows would take nearly as long
+        return True
     moving = (operand.buffer for operand, step in zip(launch.operands, launch.split.steps, strict=True) if step)
     weight_bytes = sum(buffer.nbytes for buffer in moving if buffer.constant)
     data_bytes = sum(buffer.nbytes for buffer in launch.data)

@@ -94,11 +94,13 @@ class _Layer:
         """An estimate for one image, in steps. The batch decides nothing that could change the bits of a float."""
         bands, registers = -(-self.lines // self.band), self.blocks * self.registers
         tiles = padded_tiles(-(-self.lines * self.tiles // bands))
-        parts, vectors = -(-self.chunks // self.exact_chunks), self.chunks * self.chunk // self.vector
         steps = self.steps * (_STEP_OF_A_LONE_REGISTER if self.registers == 1 else 1)
-        each_sum = steps + self.chunks * _TO_END_A_CHUNK + parts * _TO_TRANSFORM_SUMS
-        each_tile = registers * each_sum + vectors * _TO_TRANSFORM_PIXELS
-        return bands * POSITIONS * (tiles * each_tile + registers * self.steps * _TO_TRANSFORM_WEIGHTS)
+        each_sum = steps + self.chunks * _TO_END_A_CHUNK + -(-self.chunks // self.exact_chunks) * _TO_TRANSFORM_SUMS
+        each_register = tiles * each_sum + self.steps * _TO_TRANSFORM_WEIGHTS
+        return bands * POSITIONS * registers * each_register + self._cost_of_pixels()
+
+    def _cost_of_pixels(self) -> int:
+        return self.lines * self.tiles * POSITIONS * self.chunks * self.chunk // self.vector * _TO_TRANSFORM_PIXELS
 
     def launch(self) -> Launch:
         operation, target, bindings = self.operation, self.target, Bindings()
@@ -136,7 +138,7 @@ class _Layer:
             height=self.lines,
             cycles=self.batch * self.cost() / 2 + operation.out.size / target.lanes * 2,
             rows_at_once=self.band,
-            split=blocks._replace(then=tail),
+            split=blocks._replace(then=tail, repeated_cycles=self.batch * self._cost_of_pixels() / 2),
         )
         return launch.with_workspace(sizes.pixels_start + self.chunks * POSITIONS * sizes.position_bytes)
 

@@ -76,6 +76,13 @@ HELPER uint32_t odd_bytes(uint32_t word, uint32_t offsets) {
 }
 
 // The innermost loops need every register, so they are whole functions in assembly. They are as fast at -Os as at -O2.
-#define ASSEMBLY static __attribute__((naked, noinline, unused))
+// Stack protection, tracing and coverage must be off in them: the code that those add would overwrite their arguments.
+#ifdef __clang__
+#define NO_STACK_PROTECTOR no_stack_protector
+#else
+#define NO_STACK_PROTECTOR optimize("no-stack-protector")
+#endif
+#define ASSEMBLY static __attribute__((naked, noinline, unused, NO_STACK_PROTECTOR, no_instrument_function, \
+                                       no_profile_instrument_function))
 #define IN_ASSEMBLY __attribute__((unused))
 #endif

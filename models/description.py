@@ -93,7 +93,7 @@ def describe(session: Session, labels: Labels | None = None, not_state: Collecti
     """`labels` stand in for --labels. `not_state` are inputs that are given files, though an output has their name."""
     settings, damage = session.settings, list[Damage]()
     session.find_output_shapes()
-    state = {port: output for port, output in _find_state(session).items() if port not in not_state}
+    state = {port: output for port, output in find_state(session).items() if port not in not_state}
     handed_back = [output.value for output in state.values()]
     outputs = [port for port in session.outputs if port not in handed_back] or session.outputs
     if session.metadata_is_damaged:
@@ -144,7 +144,7 @@ def _picture_format(session: Session, port: Port, task: Task) -> PictureFormat |
     )
 
 
-def _find_state(session: Session) -> dict[Port, Fact[Port]]:
+def find_state(session: Session) -> dict[Port, Fact[Port]]:
     """An input is state if --state says so, or if an output has its name, its shape and its type."""
     by_name = {port.name: port for port in session.outputs if not port.name.isdecimal()}
     state = {

@@ -48,7 +48,8 @@ def lower_whole_graph(
             raise ValueError(f"the model cannot be compiled: {problem}")
     for tensor in inputs:
         if tensor.is_constant or tensor.spec.is_variable or tensor in computed:
-            raise ValueError(f"the model cannot be compiled: its input {tensor.name!r} also gets values from within")
+            problem = f"its input {tensor.name!r} is also a constant, a variable or a node's output"
+            raise ValueError(f"the model cannot be compiled: {problem}")
 
     builder = Builder(context, set(outputs), carried={})
     builder.saves_memory = True
@@ -109,4 +110,4 @@ def _why_not(node: Node) -> str:
     if problem := next(filter(None, map(_problem_with, tensors)), None):
         return problem
     types = " and ".join(dict.fromkeys(tensor.type for tensor in tensors))
-    return f"only NumPy runs this op on {types}, with these shapes and options"
+    return f"featherlite can interpret this op on {types} with these shapes and options, but has no C for it"

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from featherlite import commands
 from support.builder import GraphBuilder, spec
 from support.commands import DEMO, STAR, cli, running_total
 from support.compiled_c import STRICT, WARNINGS, shell
-from support.programs import ints, program
+from support.programs import ints, program, with_signatures
 
 needs_gcc = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("g++")), reason="needs gcc and g++")
 SELF_TEST = """#include <stdio.h>
@@ -67,6 +68,16 @@ def test_names_from_the_model_stay_text(name):
     shell("gcc", *STRICT, "-fsyntax-only", "-include", "model.h", "model.c")
 
 
+@pytest.mark.thorough
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
+def test_flags_that_instrument_functions_add_no_code_before_the_assembly():
+    commands.compile(DEMO, "model.c")
+    flags = ["-mthumb", "-mcpu=cortex-m4", "-fstack-protector-all", "-finstrument-functions", "-fprofile-arcs"]
+    listing = shell("arm-none-eabi-gcc", *STRICT, *flags, "-S", "model.c", "-o", "-")
+    code = re.sub(r"(?m)^\s*[@.].*\n", "", listing)  # without comments and directives
+    assert re.findall(r"(?m)^(?:multiply_\d|add_to_four):\s+(\w+)", code) == ["push"] * 5
+
+
 def test_the_same_model_gives_the_same_files_and_may_replace_them():
     commands.compile(running_total(), "model.c", backend="reference")
     first = Path("model.c").read_text()
@@ -109,8 +120,30 @@ def test_a_refusal_names_the_node_and_the_reason_and_writes_nothing(model, probl
     assert [path.name for path in Path().iterdir()] == ["m.tflite"]
 
 
+def test_a_refusal_says_if_the_shape_in_the_file_is_only_a_placeholder():
+    g = GraphBuilder(replace(spec("float32", 1, 1, 1, 3, name="image"), shape_signature=(1, -1, -1, 3)))
+    with pytest.raises(ValueError, match=r"'image' can be resized.*\[1, 1, 1, 3\].*fixed shape"):
+        commands.compile(g.to_bytes(g.op("RESHAPE", 0, ints(2, 6))), "model.c")
+
+
+@pytest.mark.parametrize(("output", "settings"), [("new", {"state": "past=new"}), ("past", {})])
+def test_the_firmware_is_told_to_copy_state_that_passes_through_an_output(output, settings):
+    g = GraphBuilder(spec("float32", 4, name="x"), spec("float32", 4, name="past"))
+    content = g.to_bytes(g.op("ADD", 0, 1, out=spec("float32", 4, name=output)))
+    (warning,) = commands.compile(content, "model.c", backend="reference", **settings).warnings
+    assert "copy output 0 to input 1" in warning
+
+
+def test_the_signature_that_was_compiled_is_named():
+    def doubled(g, x):
+        return [g.apply("ADD", x, x)]
+
+    content = with_signatures(train=(doubled, spec("float32", 4)), infer=(doubled, spec("float32", 2)))
+    assert "only 'train' was compiled" in commands.compile(content, "model.c", backend="reference").warnings[0]
+
+
 def test_wrong_arguments():
-    with pytest.raises(ValueError, match=r"such as model\.c"):
+    with pytest.raises(ValueError, match=r"or model\.c,"):
         commands.compile(one_op(), "model.h")
     with pytest.raises(ValueError, match="no signature"):
         commands.compile(one_op(), "model.c", signature="other")

@@ -172,7 +172,7 @@ def _can_compile(case):
     try:
         return bool(lower_whole_model(load_model(case.content), case.rounding))
     except ValueError as error:
-        assert "only NumPy runs this op" in str(error), error
+        assert "has no C for it" in str(error), error
         return False
 
 

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ...delegates.c import compile_to_c
+from ...delegates.lowering.whole_graph import WholeModel
 from ...interpreter import lower_whole_model
+from ...models.description import find_state
 from ...models.inputs import Input
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
+from ..micro.c_files import source_and_header
 from ..micro.compiled import FIRST_LINE, header_text, name_of, source_text
 from ..micro.fit import fit_micro
-from ..micro.vectors import SelfTest, make_self_test
+from ..micro.vectors import make_self_test
 from ..output.plain import explain
-from ..output.saving import check_destination
 
-_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 _MOST_FILE_BYTES = 64 << 20  # its source would be five times as large
 
 
@@ -45,14 +46,14 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
         raise ValueError("compile takes no signature and no registry: it compiles the first subgraph's built-in ops")
     source, header = _paths(output, [model, *inputs, settings.get("features")])
     session = Session(model, Settings(**settings))
-    session.notes = Notes()  # without the signature that a run would choose, as the first subgraph is what is compiled
+    session.notes = Notes()  # drops the note about which signature `run` would choose
     rounding = session.settings.rounding
     if (file_bytes := len(session.model.content or b"")) > _MOST_FILE_BYTES:
         raise ValueError(f"the model has {file_bytes} bytes, and compile takes at most {_MOST_FILE_BYTES >> 20} MiB")
-    whole = lower_whole_model(session.model, rounding)
+    whole = _lowered(session)
     compiled, name = compile_to_c(whole), name_of(source)
-    test = _self_test(session, inputs)
-    _note_fixed_choices(session)
+    test = make_self_test(session, inputs, rounding)
+    _note_differences_from_run(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
     texts = {
         source: source_text(name, compiled, rounding, test),
@@ -74,14 +75,8 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
 
 
 def _paths(output: FilePath, being_read: Sequence[object]) -> tuple[Path, Path]:
-    source = Path(output)
-    if source.suffix.lower() not in _SUFFIXES:
-        raise ValueError(
-            f"--output names the source file to write, such as model.c, and {output} is not .c, .cc or .cpp"
-        )
-    paths = source, source.with_suffix(".h")
+    paths = source_and_header(output, being_read)
     for path in paths:
-        check_destination(path, being_read)
         if path.exists() and not (path.is_file() and path.read_bytes().startswith(FIRST_LINE.encode())):
             raise ValueError(
                 f"{path} exists, and `featherlite compile` did not write it. Move it, or choose another --output."
@@ -89,21 +84,33 @@ def _paths(output: FilePath, being_read: Sequence[object]) -> tuple[Path, Path]:
     return paths
 
 
-def _self_test(session: Session, inputs: Sequence[Input]) -> SelfTest | None:
-    """Unless the user gave an input for it, a model that cannot be tested is still written."""
+def _lowered(session: Session) -> WholeModel:
+    """A file stores each size that can vary as 1, which is too small for many models. The error then says so."""
     try:
-        return make_self_test(session, inputs, session.settings.rounding)
+        return lower_whole_model(session.model, session.settings.rounding)
     except (RuntimeError, ValueError) as error:
-        if inputs:
-            raise
-        session.notes.warn(f"no self-test was written, as the model failed on generated inputs: {explain(error)}")
-        return None
+        graph = session.model.subgraphs[0]
+        for tensor in (graph.tensors[index] for index in graph.inputs):
+            if -1 in (tensor.shape_signature or ())[1:]:
+                raise ValueError(
+                    f"{explain(error)}\nInput {tensor.name!r} can be resized, but compile uses the file's shape, "
+                    f"{list(tensor.shape)}. For another size, convert the model again with a fixed shape."
+                ) from error
+        raise
 
 
-def _note_fixed_choices(session: Session) -> None:
+def _note_differences_from_run(session: Session) -> None:
     graph = session.model.subgraphs[0]
     for tensor in (graph.tensors[index] for index in graph.inputs):
         if -1 in (tensor.shape_signature or ()):
             session.notes.assume(f"compiled code never resizes, so input {tensor.name!r} is {list(tensor.shape)}")
     if len(session.model.signatures) > 1:
-        session.notes.warn("the model has several signatures, and only its first subgraph was compiled")
+        first = next((repr(each.key) for each in session.model.signatures if each.subgraph == 0), "its first subgraph")
+        session.notes.warn(f"the model has several signatures, and only {first} was compiled")
+    if session.signature.subgraph == 0:
+        for given, output in find_state(session).items():
+            source, target = session.outputs.index(output.value), session.executor.inputs.index(given.tensor)
+            session.notes.warn(
+                f"compiled code does not carry {given.name!r} over. Your firmware must start it at zero, and copy "
+                f"output {source} to input {target} after each invoke."
+            )

@@ -1,8 +1,6 @@
 """The public side of a compiled model: its header, the functions that the header declares, and the self-test."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import numpy as np
 from ...delegates.c import C_TYPES, Compiled, array_text, inert, number_text
 from ...kernels import Tensor
 from ...schema import Array
+from .c_files import name_words
 from .nodes import scale_and_zero_point, scale_count
 from .vectors import SelfTest, Vector
 
@@ -20,13 +19,14 @@ _FUNCTIONS = """\
 // Every function takes the arena: {macro}_ARENA_BYTES bytes, aligned to 16, that the caller owns. It holds the inputs,
 // the outputs and any state, so two arenas are two independent copies of the model.
 
-// Call this first. Call it again to clear the model's state, and after an error.
+// Call this first. Call it again to clear the model's state, and after an error. It may overwrite inputs and outputs.
 void {name}_reset(void *arena);
 
-// Where to write an input, before each invoke. Invoking may overwrite it. NULL if there is no such input.
+// Where to write an input, or NULL if there is no such input. Write it before every invoke, which may overwrite it.
 void *{name}_input(void *arena, int index);
 
-// Where to read an output. {lifetime} NULL if there is no such output.
+// Where to read an output, or NULL if there is no such output.
+// {lifetime}
 const void *{name}_output(void *arena, int index);
 
 // Runs the model once. It returns 0{errors}
@@ -50,8 +50,7 @@ static int is_close_{type}(const void *output, const {c_type} *expected, int32_t
 
 def name_of(path: Path) -> str:
     """The prefix of the C names, from the file's name."""
-    ascii = unicodedata.normalize("NFKD", path.stem).encode("ascii", "ignore").decode()
-    words = re.findall("[A-Za-z0-9]+", ascii)
+    words = name_words(path)
     return "_".join(words if words and words[0][0].isalpha() else ["model", *words])
 
 
@@ -99,11 +98,13 @@ def _declarations(name: str, compiled: Compiled, has_test: bool) -> str:
     errors = "".join(
         f"\n//   {k}  {inert(text, _LONGEST_MESSAGE)}" for k, text in enumerate(compiled.failures, start=1)
     )
-    has_one_input = len(set(compiled.inputs)) == 1
+    lifetime = "It lasts until the next invoke."
+    if len(set(compiled.inputs)) == 1:
+        lifetime = "It may share memory with the input, so read it before you write the next input."
     functions = _FUNCTIONS.format(
         name=name,
         macro=name.upper(),
-        lifetime=f"It lasts until {'you write the input again' if has_one_input else 'the next invoke'}.",
+        lifetime=lifetime,
         errors=f", or else one of these errors:{errors}" if errors else ", as nothing in this model can fail.",
     )
     functions += _SELF_TEST.format(name=name) * has_test
@@ -112,7 +113,7 @@ def _declarations(name: str, compiled: Compiled, has_test: bool) -> str:
 
 def source_text(name: str, compiled: Compiled, rounding: str, test: SelfTest | None) -> str:
     parts = [
-        f"{FIRST_LINE}\n// It has the rounding {inert(rounding)}. Read it from `invoke`, which is near the end.",
+        f"{FIRST_LINE}\n// The rounding is {inert(rounding)}. To follow the code, start at `invoke`, near the end.",
         # It declares its functions itself, since #include has no way to spell every file name.
         _declarations(name, compiled, has_test=bool(test)),
         compiled.text,

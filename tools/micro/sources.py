@@ -1,29 +1,24 @@
 """A model as a C array with its header, and a self-test for the device. Both files are valid C11 and C++11."""
 
-import json
-import re
 import textwrap
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...delegates.c import inert
 from ...models.inputs import Input
 from ...models.session import Session
 from ...models.settings import FilePath
-from ..output.plain import explain
-from ..output.saving import check_destination
+from .c_files import name_words, source_and_header
 from .fit import MicroFit, setup_lines
 from .nodes import scale_and_zero_point, scale_count
 from .vectors import SelfTest, Vector, make_self_test
 
-_SUFFIXES = (".cc", ".cpp", ".cxx", ".c")
 _FIRST_LINE = "// Written by featherlite, for TensorFlow Lite Micro.\n"
 _BYTES_IN_A_LINE = 16
 _LITERALS = [f"0x{byte:02x}," for byte in range(256)]
-_LONGEST_NAME = 80
 # These are templates so that the header needs none of TensorFlow Lite Micro's own headers.
 _SELF_TEST = """
 #ifdef __cplusplus
@@ -69,13 +64,7 @@ class _Array(NamedTuple):
 
 def check_source_paths(path: FilePath, sources: Sequence[object]) -> None:
     """The header's name is derived from the source's, so an existing header is replaced only if we wrote it."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(
-            f"--output names the source file to write, such as model.cc, and {path} is not .cc, .cpp or .c"
-        )
-    header = Path(path).with_suffix(".h")
-    check_destination(path, sources)
-    check_destination(header, sources)
+    _, header = source_and_header(path, sources)
     if header.exists() and not header.read_bytes().startswith(_FIRST_LINE.rstrip().encode()):
         raise ValueError(f"{header} exists, and featherlite did not write it. Move it, or choose another --output.")
 
@@ -83,9 +72,10 @@ def check_source_paths(path: FilePath, sources: Sequence[object]) -> None:
 def write_sources(path: FilePath, session: Session, fit: MicroFit, inputs: Sequence[Input]) -> list[str]:
     """Returns the paths of the source and the header."""
     source, header = Path(path), Path(path).with_suffix(".h")
-    name, content = _identifier(source.stem), bytes(session.model.content or b"")
+    name = "_".join(["g", *(name_words(source) or ["model"])])  # `g_` avoids keywords and leading digits
+    content = bytes(session.model.content or b"")
     arrays, code = [_Array("data", "The model, for tflite::GetModel.", content)], ""
-    if test := _self_test(session, fit, inputs):
+    if (fit.runs or inputs) and (test := make_self_test(session, inputs)):
         arrays += [_array("inputs", vector) for vector in test.inputs if vector.values.size]  # C has no empty arrays
         arrays += [_array("outputs", vector) for vector in test.outputs if vector.values.size]
         code = "".join(_given_frame(name, arrays[1:])) if inputs else ""
@@ -102,27 +92,9 @@ def write_sources(path: FilePath, session: Session, fit: MicroFit, inputs: Seque
     return [str(source), str(header)]
 
 
-def _identifier(stem: str) -> str:
-    """A C name for the file. The prefix `g_` avoids keywords, reserved names and leading digits."""
-    words = re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode())
-    return "_".join(["g", *(words or ["model"])])
-
-
-def _self_test(session: Session, fit: MicroFit, inputs: Sequence[Input]) -> SelfTest | None:
-    """None if the model cannot be tested. If the user gave an input for the test, that is an error instead."""
-    try:
-        return make_self_test(session, inputs) if fit.runs or inputs else None
-    except (RuntimeError, ValueError) as error:
-        if inputs:
-            raise
-        session.notes.warn(f"no self-test was written, as the model failed on generated inputs: {explain(error)}")
-        return None
-
-
 def _array(side: str, vector: Vector) -> _Array:
     tensor, values = vector.port.tensor.spec, vector.values
-    # In JSON's quotes a name is plain ASCII on one line, and cannot end with a backslash.
-    facts = [json.dumps(tensor.name[:_LONGEST_NAME]), f"{tensor.type}{list(values.shape[1:])}"]
+    facts = [inert(tensor.name), f"{tensor.type}{list(values.shape[1:])}"]
     facts += ["scale {:.9g}, zero point {}".format(*scale_and_zero_point(tensor))] * (scale_count(tensor) == 1)
     about = f"The bytes of interpreter.{side[:-1]}({vector.position}), for each invoke of the self-test"
     little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<") if values.itemsize > 1 else None)

@@ -16,6 +16,7 @@ from ...models.inputs import Input
 from ...models.predictor import Predictor
 from ...models.session import Port, Session, real_values
 from ...schema import Array
+from ..output.plain import explain
 from ..profiling.costs import multiply_adds
 
 _INPUT_BYTES = 16_384  # the flash that the inputs may take, unless the fewest invokes need more
@@ -42,8 +43,21 @@ class SelfTest(NamedTuple):
     outputs: list[Vector]
 
 
-def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "micro") -> SelfTest:
-    """The invokes run in sequence, from a fresh state. The first one takes the first frame of `given`, if any."""
+def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "micro") -> SelfTest | None:
+    """The invokes run in sequence, from a fresh state. The first one takes the first frame of `given`, if any.
+
+    If the model cannot be tested, this warns and returns None. With `given`, that is an error instead.
+    """
+    try:
+        return _make_self_test(main, given, rounding)
+    except (RuntimeError, ValueError) as error:
+        if given:
+            raise
+        main.notes.warn(f"no self-test was written, as the model failed on generated inputs: {explain(error)}")
+        return None
+
+
+def _make_self_test(main: Session, given: Sequence[Input], rounding: Rounding) -> SelfTest:
     key = next((signature.key for signature in main.model.signatures if signature.subgraph == 0), None)
     session = Session(bytes(main.model.content or b""), replace(main.settings, rounding=rounding, signature=key))
     session.notes = main.notes

@@ -9,7 +9,7 @@ _BLOCK_BYTES = 16 * 4  # the sums of `BLOCK` channels
 _TILE_BYTES = 4 * _BLOCK_BYTES + 32
 _TAP_BYTES = 8
 _MOST_PIXELS = 4
-_MODEST_COLUMNS = 2560  # bytes
+_MODEST_COLUMNS = 2560  # bytes that the columns may always take, however small the source's rows are
 
 
 def weight_offset(operation: Convolve) -> int:
@@ -45,7 +45,7 @@ def workspace_bytes(operation: Convolve, steps: int) -> int:
 
 
 def pixels_at_once(operation: Convolve) -> int:
-    """Four are a fifth faster than two, but take twice the memory. A row is shared out evenly."""
+    """Four pixels at once are a fifth faster than two, but take twice the memory. A row is cut into equal groups."""
     if operation.is_depthwise:
         return min(operation.out.shape[2], _MOST_PIXELS)
     window_rows = operation.window[0].taps * operation.source.shape[2] * operation.source.shape[3]

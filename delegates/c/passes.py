@@ -120,7 +120,7 @@ def _wants_epilogue(producer: Computation, epilogue: Map) -> bool:
 
 
 def inline_uniform_constants(function: Function, weights: Weights) -> Function:
-    """A constant whose values are all the same, as a variable's first ones usually are, then takes no flash."""
+    """Replaces a constant whose values are all equal with one number. Most variables start from such a constant."""
 
     @cache
     def only_value(buffer: Buffer) -> float | None:

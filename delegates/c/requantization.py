@@ -77,7 +77,7 @@ def requantization_of(scaling: Scaling, activation: Activation) -> Requantizatio
 def _agrees(factors: Array, mantissas: Array, bits: Array, activation: Activation) -> Array:
     """For each channel, whether rounding once in fixed point gives what float64 does.
 
-    Neither ever falls as the sum grows. So they agree everywhere if they agree on both sides of each step.
+    Both are monotonic in the sum. So they agree everywhere if they agree around each sum at which the result changes.
     """
     low, high = activation[:2]
     with np.errstate(all="ignore"):

@@ -140,7 +140,11 @@ class _Dependencies:
         return int(changes.cumsum()[start : start + len(group)].max(initial=0))
 
     def possible_cuts(self) -> list[int]:
-        """The first steps of layers that have several. If they are too many, the smallest of each stretch is tried."""
+        """A cut may come before any layer that has several steps.
+
+        If there are too many such places, they are divided into stretches, and each stretch offers the one that has
+        the fewest bytes in use.
+        """
         cuts = [k for k, step in enumerate(self.steps) if k and step.number == 0 and step.layer.steps > 1]
         # The groups between n cuts have about n * n / 6 times all the steps.
         most = math.isqrt(6 * _SEARCH_BUDGET // max(len(self.steps), 1))

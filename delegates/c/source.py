@@ -146,7 +146,7 @@ class _Calls(Statements):
 
 
 def _groups(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """The shortest stretches that have all the steps of each of their layers."""
+    """Cuts the steps at each point where every layer that has started is finished."""
     start = unfinished = 0
     for position, (layer, number) in enumerate(steps, start=1):
         unfinished += (number == 0) - (number == layer.steps - 1)

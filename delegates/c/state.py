@@ -48,7 +48,7 @@ def split_off_reset(function: Function, first_values: Mapping[Buffer, Array]) ->
 
 
 def _without_settled_checks(invoke: Function, reset: Body) -> Function:
-    """A variable's header says what it holds. Checks on it always pass if `reset` sets it and it has only one form."""
+    """Removes the checks of a variable's type and shape, if `reset` sets the variable and those never change."""
     buffers = state_of((*reset, *invoke.body))
     forms = Counter(buffer.place[3:] for buffer in buffers if buffer.place[0] == "variable")
     written = (operation.out.buffer for operation in computations(reset))

@@ -154,6 +154,13 @@ def test_a_file_past_the_limit_is_refused():
         commands.compile(one_op() + bytes(64 << 20), "model.c", backend="reference")
 
 
+def test_large_outputs_are_not_written_out_for_a_self_test():
+    g = GraphBuilder(spec("float32", 1))
+    content = g.to_bytes(g.op("TILE", 0, ints(1 << 18), out=spec("float32", 1 << 18)))
+    assert "no self-test" in commands.compile(content, "model.c", backend="reference").warnings[0]
+    assert Path("model.c").stat().st_size < 10_000
+
+
 def test_a_model_that_fails_on_made_up_inputs_needs_a_real_one_for_its_self_test():
     g = GraphBuilder(spec("int32", 8, name="index"))
     content = g.to_bytes(g.op("GATHER", ints(5, 6, 7), g.op("SUB", 0, ints(100), out="int32"), out="int32"))

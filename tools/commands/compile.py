@@ -19,6 +19,7 @@ from ..micro.vectors import make_self_test
 from ..output.plain import explain
 
 _MOST_FILE_BYTES = 64 << 20  # its source would be five times as large
+_MOST_TESTED_BYTES = 1 << 20  # of one invoke's inputs and outputs; the self-test's source is some 20 times as large
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,14 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
         raise ValueError(f"the model has {file_bytes} bytes, and compile takes at most {_MOST_FILE_BYTES >> 20} MiB")
     whole = _lowered(session)
     compiled, name = compile_to_c(whole), name_of(source)
-    test = make_self_test(session, inputs, rounding)
+    test = None
+    if inputs or sum(each.nbytes for each in (*whole.input_tensors, *whole.output_tensors)) <= _MOST_TESTED_BYTES:
+        test = make_self_test(session, inputs, rounding)
+    else:
+        session.notes.warn(
+            f"no self-test was written, as the inputs and outputs take over {_MOST_TESTED_BYTES >> 20} MiB. "
+            "To have one anyway, give an input after the model."
+        )
     _note_differences_from_run(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
     texts = {

@@ -17,6 +17,6 @@ print("The command says:", prediction.found[0].label)
 model = Interpreter(MODELS / "shapes.tflite")
 _, height, width, _ = model.get_input_details()[0]["shape"]
 pixels = np.asarray(Image.open(MODELS / "star.png").convert("RGB").resize((width, height)), np.float32)
-scores = model.run(pixels[None] / 255)[0]
+scores = model.run(pixels[None] / 127.5 - 1)[0]  # it takes pixels from -1 to 1
 print(f"The interpreter says: class {scores.argmax()}, with a score of {scores.max():.2f}")
 assert scores.argmax() == prediction.found[0].number

@@ -1,13 +1,16 @@
 """Prepares a model and lowers all of it to one function, for a compiler whose output runs without the interpreter."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..delegates import Partition, Program
-from ..delegates.lowering.whole_graph import WholeModel, lower_whole_graph
 from ..delegates.weights import Weights
 from ..kernels import Node, Rounding
 from ..schema import Model
 from .runtime import Runtime
+
+if TYPE_CHECKING:
+    from ..delegates.lowering.whole_graph import WholeModel
 
 
 class _OnlyPreparing:
@@ -23,8 +26,10 @@ class _OnlyPreparing:
         raise AssertionError("it supports no node")
 
 
-def lower_whole_model(model: Model, rounding: Rounding) -> WholeModel:
+def lower_whole_model(model: Model, rounding: Rounding) -> "WholeModel":
     """Its first subgraph, at the shapes in the file. A ValueError names a node that cannot be lowered, and says why."""
+    from ..delegates.lowering.whole_graph import lower_whole_graph  # a warm start needs no lowering
+
     runtime = Runtime(model, _OnlyPreparing(), rounding=rounding)
     executor = runtime.executors[0]
     runtime.allocate(executor)

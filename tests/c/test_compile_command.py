@@ -39,6 +39,7 @@ def one_op(op="ABS", type="float32", name=""):
     return g.to_bytes(g.op(op, 0, out=spec(type, 4, name=name)))
 
 
+@pytest.mark.thorough
 @needs_gcc
 def test_the_demo_model_beside_tensorflow_lite_micro_and_its_self_test():
     printed = cli("compile", DEMO, STAR, "-o", "model.c")

@@ -71,6 +71,7 @@ def test_a_network_gives_the_same_bits_in_each_rounding():
     check(*(case_of_graph(network(rounding=rounding)) for rounding in ("litert", "micro", "legacy")), flags=QUICK)
 
 
+@pytest.mark.thorough
 def test_networks_of_other_types():
     check(*map(case_of_graph, [network("uint8"), network("float32"), sixteen_bits()]), flags=QUICK)
 
@@ -100,6 +101,7 @@ def test_a_streaming_layer_shifts_its_state_in_place():
     assert compiled.state_bytes == 6 * 8 and not compiled.failures
 
 
+@pytest.mark.thorough
 def test_an_integer_lstm_carries_its_state_and_keeps_the_sums_of_one_time_step():
     rng, steps, depth, cells = np.random.default_rng(0), 40, 7, 8
     m = SingleOpModel("UNIDIRECTIONAL_SEQUENCE_LSTM", fused_activation_function="TANH")

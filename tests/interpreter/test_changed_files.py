@@ -69,6 +69,7 @@ def check_language_model(path, change):
     assert "".join(piece.text for piece in model.generate(ids("a>"))) == "old"
 
 
+@pytest.mark.thorough
 def test_copying_another_model_over_the_file_leaves_the_old_answers(tmp_path):
     """It runs in a child, because a failure would be a SIGBUS."""
     pytest.importorskip("tokenizers")

@@ -82,6 +82,7 @@ def test_a_trial_stops_a_loop_that_never_ends(backend):
     assert (trial.reached, trial.problems) == ("allocated", [])
 
 
+@pytest.mark.thorough
 def test_a_worker_that_dies_or_hangs_is_a_finding_and_is_replaced(tmp_path, monkeypatch):
     (tmp_path / "unruly.py").write_text(
         "import os, time\n"

@@ -9,6 +9,7 @@ from support.child import output_of
 from support.edge_graphs import EDGE_GRAPHS
 from support.native_runs import REAL
 
+pytestmark = pytest.mark.thorough
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 _FORKING = """
 import gc, os, signal, threading, warnings

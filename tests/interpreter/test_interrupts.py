@@ -39,6 +39,7 @@ def _values(size):
     return np.arange(size, dtype=np.float32) - 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("backend", ["reference", "native"])
 @pytest.mark.parametrize("was_seen", [False, True], ids=["a new size", "a size seen before"])
 @pytest.mark.parametrize("name", _MODELS)
@@ -113,6 +114,7 @@ print(interrupts > 0, gc.isenabled())
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there are no timers here that send signals")
 def test_real_signals_during_imports_compiling_and_planning_leave_the_process_whole(tmp_path):
     """A real signal also lands inside other libraries, and inside a dictionary's call to a key's `__hash__`."""

@@ -154,6 +154,7 @@ def test_a_frame_is_fitted_as_the_same_picture_would_be(film, tmp_path, resize, 
     np.testing.assert_allclose(frame.outputs["y"], still.outputs["y"], atol=4)
 
 
+@pytest.mark.thorough
 def test_kept_answers_hold_no_pictures_and_can_still_be_drawn_in_any_order(film, tmp_path):
     clip = film([grey(3 * number, (96, 64)) for number in range(70)])
     gc.collect()

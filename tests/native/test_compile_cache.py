@@ -114,6 +114,7 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(folder):
     assert 2**18 < sum(path.stat().st_size for path in _files(folder)) <= 2**19
 
 
+@pytest.mark.thorough
 def test_a_second_process_compiles_only_what_was_damaged(folder):
     """A level's self-check leaves kernels that are never read again, so the one to damage is found in the plan."""
     assert int(output_of(_COUNT_COMPILES)) > 1

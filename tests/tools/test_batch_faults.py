@@ -16,6 +16,7 @@ from featherlite.tools.jobs.pools import local_pool
 from support.child import python
 from support.commands import answers, make_files, mirror, read_rows, save
 
+pytestmark = pytest.mark.thorough
 MODEL = mirror((1, 1))
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows restricts links and file names")
 

@@ -57,6 +57,7 @@ def test_every_command_takes_a_registry(command, wanted):
     assert printed.status == 0 and wanted in printed.out
 
 
+@pytest.mark.thorough
 def test_workers_get_the_kernels_and_a_file_that_kills_them_gets_an_error_row(tmp_path):
     wanted = make_files(tmp_path, 20)
     printed = cli("batch", "m.tflite", "in", "-o", "out.csv", "--workers", 1, "--registry", "my ops.py")

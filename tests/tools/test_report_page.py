@@ -18,6 +18,7 @@ from support.commands import DEMO, STAR, chain, cli
 from support.language import START, ids, record_runs
 from support.tiny_graphs import VECTOR, composite_in_a_loop, composites_in_a_row, product_or_softmax
 
+pytestmark = pytest.mark.thorough
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 
 

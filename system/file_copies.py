@@ -24,7 +24,7 @@ from .threads import map_in_threads
 
 _SMALLEST_MAPPED = 1 << 20  # bytes; a mapping holds a file descriptor, which a small file is not worth
 PIECE = 1 << 21  # bytes that are copied and hashed at once; every model's digest depends on this size
-_COMPARED = 1 << 17  # bytes at once; few enough to stay in the CPU's cache between the read and the comparison
+_CHUNK = 1 << 17  # bytes; few enough to stay in the CPU's cache between the read and their use
 _ATTEMPTS = 3
 _FICLONE = 0x40049409
 
@@ -69,10 +69,16 @@ def _copy(file: BufferedReader, status: os.stat_result, is_cached: bool) -> byte
             return found[0]
         # With no room in a temporary folder, the copy goes in memory. A file that has become empty cannot be mapped.
         with suppress(OSError, ValueError), _temporary_file() as temporary:
-            digests = b"" if _clone(file, temporary) else _copy_and_hash(file, temporary, status.st_size)
+            digests = b""
+            if not _clone(file, temporary):
+                if is_cached:
+                    digests = _copy_and_hash(file, temporary, status.st_size)
+                else:  # in small chunks, because malloc would keep a large one's memory
+                    temporary.writelines(_chunks(file, _CHUNK))
+                temporary.flush()
             copy = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
             copy.piece_digests, _in_use[key] = digests, copy
-            if is_cached and digests:
+            if digests:
                 LARGE_FILES.write_mapped(cache_key, _chunks(temporary), len(copy), digests)
             return copy
     file.seek(0)
@@ -100,20 +106,19 @@ def _copy_and_hash(file: IO[bytes], copy: IO[bytes], size: int) -> bytes:
         return number, sha256(piece).digest()
 
     digests = sorted(map_in_threads(next_piece, range(0, size, PIECE)))
-    copy.flush()
     return b"".join(digest for number, digest in digests if number < size)
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+def _chunks(file: IO[bytes], size: int = PIECE) -> Iterator[bytes]:
     file.seek(0)
-    while chunk := file.read(PIECE):
+    while chunk := file.read(size):
         yield chunk
 
 
 def _has_same_bytes(file: BufferedReader, copy: MappedCopy) -> bool:
     """A file's times cannot tell this: they move in coarse steps, and `cp -p` sets them."""
     file.seek(0)
-    piece, position = bytearray(_COMPARED), 0
+    piece, position = bytearray(_CHUNK), 0
     while size := file.readinto(piece):
         del piece[size:]
         if piece != memoryview(copy)[position : position + size]:

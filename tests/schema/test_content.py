@@ -108,7 +108,7 @@ def test_the_copy_goes_in_memory_where_no_temporary_file_can_be_written(path, mo
 def test_a_file_that_changes_while_it_is_copied_is_read_again_or_refused(path, monkeypatch, writes):
     chunks, left = file_copies._chunks, list(range(writes))
 
-    def interrupted_by_a_writer(file):
+    def interrupted_by_a_writer(file, size):
         for position, chunk in enumerate(chunks(file)):
             if position == 1 and left:
                 flip(path, (1 << 20) + len(left))  # a part that has been copied already

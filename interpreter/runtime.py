@@ -60,6 +60,7 @@ class Runtime:
         chosen = choose_backend(backend, threads, plan_arena) if isinstance(backend, str) else backend
         self.compiler = Compiler(chosen, graphs, context, preserve_all) if chosen else None
         self.graphs = self.compiler.graphs if self.compiler else graphs
+        self._has_state: dict[int, bool] = {}  # by subgraph
         # A user's kernel may give other shapes each time that it is prepared, so no plan with one can be used again.
         keeps_plans = all(graph.has_only_stock_kernels for graph in graphs)
         self.executors = [Executor(graph, self.compiler, preserve_all, keeps_plans) for graph in self.graphs]
@@ -130,7 +131,9 @@ class Runtime:
 
     def is_stateful(self, subgraph: int) -> bool:
         """Whether equal inputs can give different outputs."""
-        return has_state(self.graphs, subgraph)
+        if subgraph not in self._has_state:  # a job asks for every block of samples
+            self._has_state[subgraph] = has_state(self.graphs, subgraph)
+        return self._has_state[subgraph]
 
     def note_stopped_run(self, subgraph: int, failed_node: int | None = None) -> None:
         """Notes whether a stopped run may have changed part of the state. `failed_node` says how far the run got."""

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from io import BufferedReader
-from threading import Lock
 from typing import IO
 from weakref import WeakValueDictionary
 
@@ -23,7 +22,8 @@ from .disk_cache import LARGE_FILES, SMALLEST_LARGE_FILE, key_of
 from .threads import map_in_threads
 
 _SMALLEST_MAPPED = 1 << 20  # bytes; a mapping holds a file descriptor, which a small file is not worth
-PIECE = 1 << 21  # bytes that are copied and hashed at once; every model's digest depends on this size
+_LARGE_FILE = 1 << 24
+_PIECE = 1 << 21  # bytes that are hashed at once; every model's digest depends on this size
 _CHUNK = 1 << 17  # bytes; few enough to stay in the CPU's cache between the read and their use
 _ATTEMPTS = 3
 _FICLONE = 0x40049409
@@ -32,7 +32,7 @@ _FICLONE = 0x40049409
 class MappedCopy(mmap.mmap):
     """A read-only mapping of a file that nothing changes."""
 
-    piece_digests = b""  # the SHA-256 of each piece, if they passed through this process
+    piece_digests = b""  # the SHA-256 of each piece, if the disk cache has this copy
 
     def release_pages(self, start: int, size: int) -> None:
         """Lets the system take back this part's memory. If the part is needed again, it is read from the file."""
@@ -53,6 +53,19 @@ def private_copy(file: BufferedReader, is_cached: bool = False) -> memoryview:
     raise OSError(errno.EBUSY, "another program is writing this file. Load it again when that has finished.")
 
 
+def hash_pieces(content: memoryview) -> bytes:
+    """The SHA-256 of each piece, so that threads can share the work. Nothing is copied."""
+
+    def digest_at(start: int) -> bytes:
+        piece = content[start : start + _PIECE]
+        found = sha256(piece).digest()
+        if isinstance(content.obj, MappedCopy) and len(content) > _LARGE_FILE:
+            content.obj.release_pages(start, len(piece))
+        return found
+
+    return b"".join(map_in_threads(digest_at, range(0, len(content), _PIECE)))
+
+
 def _version(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -69,17 +82,13 @@ def _copy(file: BufferedReader, status: os.stat_result, is_cached: bool) -> byte
             return found[0]
         # With no room in a temporary folder, the copy goes in memory. A file that has become empty cannot be mapped.
         with suppress(OSError, ValueError), _temporary_file() as temporary:
-            digests = b""
-            if not _clone(file, temporary):
-                if is_cached:
-                    digests = _copy_and_hash(file, temporary, status.st_size)
-                else:  # in small chunks, because malloc would keep a large one's memory
-                    temporary.writelines(_chunks(file, _CHUNK))
+            if not (is_clone := _clone(file, temporary)):
+                temporary.writelines(_chunks(file))
                 temporary.flush()
-            copy = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
-            copy.piece_digests, _in_use[key] = digests, copy
-            if digests:
-                LARGE_FILES.write_mapped(cache_key, _chunks(temporary), len(copy), digests)
+            copy = _in_use[key] = MappedCopy(temporary.fileno(), 0, access=mmap.ACCESS_READ)
+            if is_cached and not is_clone:
+                copy.piece_digests = hash_pieces(memoryview(copy))
+                LARGE_FILES.write_mapped(cache_key, _chunks(temporary), len(copy), copy.piece_digests)
             return copy
     file.seek(0)
     return file.read()
@@ -95,23 +104,10 @@ def _clone(file: IO[bytes], copy: IO[bytes]) -> bool:
     return False
 
 
-def _copy_and_hash(file: IO[bytes], copy: IO[bytes], size: int) -> bytes:
-    """Compiling needs the file's digest. It costs little here, where one thread hashes while another copies."""
-    pieces, lock = enumerate(_chunks(file)), Lock()
-
-    def next_piece(_: int) -> tuple[int, bytes]:
-        with lock:
-            number, piece = next(pieces, (size, b""))  # the file may have become shorter
-            copy.write(piece)
-        return number, sha256(piece).digest()
-
-    digests = sorted(map_in_threads(next_piece, range(0, size, PIECE)))
-    return b"".join(digest for number, digest in digests if number < size)
-
-
-def _chunks(file: IO[bytes], size: int = PIECE) -> Iterator[bytes]:
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """They are small, because malloc would keep a large one's memory."""
     file.seek(0)
-    while chunk := file.read(size):
+    while chunk := file.read(_CHUNK):
         yield chunk
 
 
@@ -124,8 +120,8 @@ def _has_same_bytes(file: BufferedReader, copy: MappedCopy) -> bool:
         if piece != memoryview(copy)[position : position + size]:
             return False
         position += size
-        if position % PIECE < size or position == len(copy):
-            copy.release_pages(start := max(position - PIECE, 0), position - start)
+        if position % _PIECE < size or position == len(copy):
+            copy.release_pages(start := max(position - _PIECE, 0), position - start)
     return position == len(copy)
 
 

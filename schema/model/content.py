@@ -5,13 +5,11 @@ from hashlib import sha256
 
 import numpy as np
 
-from ...system.file_copies import PIECE, MappedCopy
-from ...system.threads import map_in_threads
+from ...system.file_copies import MappedCopy, hash_pieces
 from ..types import Array
 from .records import Model
 from .writer import write_model
 
-_LARGE_FILE = 1 << 24
 _digests: weakref.WeakKeyDictionary[Model | MappedCopy, bytes] = weakref.WeakKeyDictionary()
 
 
@@ -29,7 +27,8 @@ def _digest_as_read(model: Model) -> bytes:
         span = _start_in(file, content), len(content)  # a bundle holds several models
         return sha256(_file_digest(file) + repr(span).encode()).digest()
     if model not in _digests:
-        _digests[model] = _hash(memoryview(write_model(model)) if content is None else content)
+        content = memoryview(write_model(model)) if content is None else content
+        _digests[model] = sha256(hash_pieces(content)).digest()
     return _digests[model]
 
 
@@ -50,7 +49,7 @@ def release_pages(model: Model, values: Array) -> None:
 
 def _file_digest(file: MappedCopy) -> bytes:
     if file not in _digests:
-        _digests[file] = sha256(file.piece_digests).digest() if file.piece_digests else _hash(memoryview(file))
+        _digests[file] = sha256(file.piece_digests or hash_pieces(memoryview(file))).digest()
     return _digests[file]
 
 
@@ -60,16 +59,3 @@ def _start_in(file: MappedCopy, part: memoryview) -> int:
 
 def _address(content: memoryview) -> int:
     return int(np.frombuffer(content, np.uint8).__array_interface__["data"][0])
-
-
-def _hash(content: memoryview) -> bytes:
-    """The SHA-256 of the pieces' SHA-256s, so that threads can share the work. Nothing is copied."""
-
-    def digest_at(start: int) -> bytes:
-        piece = content[start : start + PIECE]
-        found = sha256(piece).digest()
-        if isinstance(content.obj, MappedCopy) and len(content) > _LARGE_FILE:
-            content.obj.release_pages(start, len(piece))
-        return found
-
-    return sha256(b"".join(map_in_threads(digest_at, range(0, len(content), PIECE)))).digest()

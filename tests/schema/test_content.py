@@ -74,7 +74,8 @@ def test_a_model_built_in_memory_has_its_files_digest():
 def test_hashing_a_clone_is_lazy_happens_once_and_copies_nothing(path, monkeypatch):
     monkeypatch.setattr(file_copies, "_clone", lambda _, copy: copy.write(LARGE) and not copy.flush())
     calls, sha256 = [], hashlib.sha256
-    monkeypatch.setattr(content, "sha256", lambda data: calls.append(len(data)) or sha256(data))
+    for module in (content, file_copies):
+        monkeypatch.setattr(module, "sha256", lambda data: calls.append(len(data)) or sha256(data))
     model = load_model(path)
     assert not calls
     tracemalloc.start()
@@ -108,9 +109,9 @@ def test_the_copy_goes_in_memory_where_no_temporary_file_can_be_written(path, mo
 def test_a_file_that_changes_while_it_is_copied_is_read_again_or_refused(path, monkeypatch, writes):
     chunks, left = file_copies._chunks, list(range(writes))
 
-    def interrupted_by_a_writer(file, size):
+    def interrupted_by_a_writer(file):
         for position, chunk in enumerate(chunks(file)):
-            if position == 1 and left:
+            if position * len(chunk) == 1 << 21 and left:
                 flip(path, (1 << 20) + len(left))  # a part that has been copied already
                 os.utime(path, (0, left.pop()))
             yield chunk

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ..kernels import Registry, Rounding
+from ..kernels.tensor import NO_MEMORY
 from ..schema import Array, Limits
 from ..system.caching import cached_property
 from ..system.forks import fork_delayed
@@ -114,13 +116,20 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies in a value, which must have exactly the tensor's type and shape."""
-        if not self._main.set_if_exact(tensor_index, value):  # a call fewer, which shows on tiny models
-            self._main.set(tensor_index, value)
+        main = self._main  # the quick paths of `set` and `get` are repeated here, as one more call shows on tiny models
+        if tensor_index in main.plain_inputs and type(value) is ndarray:
+            tensor = main.tensors[tensor_index]
+            if value.dtype is (memory := tensor.array).dtype and value.shape == tensor.shape:
+                memory[...], main.is_current = value, False
+                return
+        main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of a tensor's values. The first read of an intermediate runs the model again, to keep it."""
         if not subgraph_index:
-            return self._main.get(tensor_index)
+            main = self._main
+            memory = main.tensors[tensor_index].array if tensor_index in main.plain_outputs else NO_MEMORY
+            return memory.copy() if main.has_run and memory is not NO_MEMORY else main.get(tensor_index)
         handle = self._handle_of(subgraph_index)
         if self._runtime.may_be_inlined(subgraph_index) and not (tensor := handle.tensor(tensor_index)).is_constant:
             self._main.run_without_inlining(tensor)

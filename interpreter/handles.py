@@ -35,14 +35,14 @@ class GraphHandle:
     def __init__(self, runtime: Runtime, subgraph: int) -> None:
         self.runtime, self.executor = runtime, runtime.executors[subgraph]
         self.replaced_constants: set[int] = set()
-        self._is_current = False  # whether the inputs are unchanged since the last invoke
+        self.is_current = False  # whether the inputs are unchanged since the last invoke
         self.has_run = self._is_running = False
         self._viewed: dict[int, bytes] = {}  # the bytes, at the last invoke, of each input that a user has a view on
         self._folded_views: dict[int, Array] = {}  # the memory behind users' views on folded results
         self._times_kept = 0
-        self._tensors, self._computed = self.executor.tensors, self.executor.graph.writer.keys()
-        self._plain_inputs = {t.index for t in self.executor.inputs if is_plain(t) and not t.is_constant}
-        self._plain_outputs = {t.index for t in self.executor.outputs if is_plain(t)}
+        self.tensors, self._computed = self.executor.tensors, self.executor.graph.writer.keys()
+        self.plain_inputs = {t.index for t in self.executor.inputs if is_plain(t) and not t.is_constant}
+        self.plain_outputs = {t.index for t in self.executor.outputs if is_plain(t)}
         _handles.add(self)
 
     def allocate(self) -> None:
@@ -59,7 +59,7 @@ class GraphHandle:
         if call is None:
             call = executor.only_call if executor.only_call and executor.context.profile is None else executor.invoke
         try:
-            self._is_current, self._is_running = False, True
+            self.is_current, self._is_running = False, True
             call()
         except BaseException as error:
             if isinstance(error, NodeError):
@@ -69,9 +69,9 @@ class GraphHandle:
             raise
         finally:
             self._is_running = False
-        self._is_current = self.has_run = True
+        self.is_current = self.has_run = True
         if self._viewed:
-            self._viewed = {index: self._tensors[index].array.tobytes() for index in self._viewed}
+            self._viewed = {index: self.tensors[index].array.tobytes() for index in self._viewed}
         if self._folded_views:
             self._update_folded_views()
 
@@ -81,17 +81,17 @@ class GraphHandle:
 
     def set_if_exact(self, index: int, value: object) -> bool:
         """The quick way to set an input. It does nothing unless the value is an array of the right type and shape."""
-        if index in self._plain_inputs and type(value) is ndarray:
-            tensor = self._tensors[index]
+        if index in self.plain_inputs and type(value) is ndarray:
+            tensor = self.tensors[index]
             memory = tensor.array
             if value.dtype is memory.dtype and value.shape == tensor.shape:
                 memory[...] = value
-                self._is_current = False
+                self.is_current = False
                 return True
         return False
 
     def get(self, index: int) -> Array:
-        if index in self._plain_outputs and self.has_run and (memory := self._tensors[index].array) is not NO_MEMORY:
+        if index in self.plain_outputs and self.has_run and (memory := self.tensors[index].array) is not NO_MEMORY:
             return memory.copy()
         return self.read(self.tensor(index), self.has_run)
 
@@ -106,7 +106,7 @@ class GraphHandle:
         if self._is_hidden(tensor) and self.executor.is_allocated and not self.has_run:
             self._keep(tensor)
         view = self._memory(tensor.index)
-        tensor = self._tensors[index]  # it may have been prepared again
+        tensor = self.tensors[index]  # it may have been prepared again
         # Each plan has its own array for a folded result, so the user gets a view on a copy that we update.
         if self.is_folded_result(tensor) or self._is_unplanned_output(tensor):
             self._update_folded_views()
@@ -114,7 +114,7 @@ class GraphHandle:
         if tensor.is_constant or tensor.dtype.hasobject:
             view.flags.writeable = False  # back ends hold copies of constants, and objects need checking
         elif tensor.index not in self._computed and index not in self._viewed:
-            self._viewed[index] = self._tensors[index].array.tobytes()
+            self._viewed[index] = self.tensors[index].array.tobytes()
         return view
 
     def is_folded_result(self, tensor: Tensor) -> bool:
@@ -130,7 +130,7 @@ class GraphHandle:
 
     def _update_folded_views(self) -> None:
         for index, memory in list(self._folded_views.items()):
-            tensor = self._tensors[index]
+            tensor = self.tensors[index]
             if tensor.shape != memory.shape or self._is_hidden(tensor):
                 del self._folded_views[index]
             elif tensor.has_memory:
@@ -150,12 +150,12 @@ class GraphHandle:
             signature = list(tensor.spec.shape_signature or tensor.spec.shape)
             raise RuntimeError(f"{problem}: with strict=True, only the axes marked -1 in {signature} may change.")
         self.executor.resize(tensor.index, shape)
-        self._is_current = self.has_run = False
+        self.is_current = self.has_run = False
 
     def tensor(self, index: int, error: type[Exception] = ValueError) -> Tensor:
-        if not 0 <= operator.index(index) < len(self._tensors):
-            raise error(f"Invalid tensor index {index}: the graph has {len(self._tensors)} tensors.")
-        return self._tensors[index]
+        if not 0 <= operator.index(index) < len(self.tensors):
+            raise error(f"Invalid tensor index {index}: the graph has {len(self.tensors)} tensors.")
+        return self.tensors[index]
 
     def plan(self) -> list[PlannedNode]:
         self.allocate()
@@ -167,7 +167,7 @@ class GraphHandle:
             raise shape_mismatch(tensor, values)
         if tensor.index in self._computed and (tensor.is_constant or tensor.index not in self.executor.kept):
             raise ValueError(f"Cannot set {label(tensor)}: the model computes it, and would overwrite the value.")
-        self._is_current = False
+        self.is_current = False
         if tensor.is_constant:
             was_allocated = self.executor.is_allocated
             self.executor.replace_constant(tensor.index, values)
@@ -181,9 +181,9 @@ class GraphHandle:
 
     def _memory(self, index: int) -> Array:
         """A new view on the tensor's values."""
-        if self._is_hidden(self._tensors[index]) and self.executor.is_allocated:
-            self._recompute(self._tensors[index])
-        tensor = self._tensors[index]
+        if self._is_hidden(self.tensors[index]) and self.executor.is_allocated:
+            self._recompute(self.tensors[index])
+        tensor = self.tensors[index]
         if self._is_hidden(tensor) or not tensor.has_memory:
             raise ValueError(f"Cannot read {label(tensor)}: {self._why_no_memory(tensor)}.")
         return tensor.array.view() if tensor.dtype.hasobject else tensor.array.view(outward_dtype(tensor))
@@ -224,7 +224,7 @@ class GraphHandle:
             return "invoke() has not computed it yet"
         if self.runtime.is_stateful(self.executor.index):
             return "the model has state or random ops, so running it again would give another value"
-        if not self._is_current or any(self._tensors[k].array.tobytes() != seen for k, seen in self._viewed.items()):
+        if not self.is_current or any(self.tensors[k].array.tobytes() != seen for k, seen in self._viewed.items()):
             return "an input has changed since the last invoke() that succeeded"
         return None
 

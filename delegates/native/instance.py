@@ -38,7 +38,8 @@ from .plan import (
 from .workers import Workers
 
 _LEAST_SECONDS = 1e-8
-_Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_Run = ctypes.CFUNCTYPE(ctypes.c_int64)  # it declares no argument, since checking one takes longer than the call
+_RunWithoutStatus = ctypes.CFUNCTYPE(None)
 _Job = ctypes.c_int64 * 3
 _executables: WeakValueDictionary[bytes, Executable] = WeakValueDictionary()
 
@@ -95,9 +96,9 @@ class NativeInstance:
         self._fallback: NativeInstance | None = None
         self._entry = int(addresses[WORDS])
         self._driver = _Run(program.code.address)
-        self._driver.argtypes = None  # type: ignore[assignment]  # checking them would take longer than the call
-        self._driver.needs = program, arrays  # type: ignore[attr-defined]  # `run` may outlive this object
-        self._start = partial(self._driver, _Job(self._entry, self._workers.team))
+        start = (_Run if plan.has_loops or plan.failures else _RunWithoutStatus)(program.code.address)
+        start.needs = program, arrays  # type: ignore[attr-defined]  # it may outlive this object
+        self._start = partial(start, ctypes.byref(_Job(self._entry, self._workers.team)))
 
     def runner(self) -> Callable[[], object]:
         program, start, finish = self._program, self._start, self._finish

@@ -137,7 +137,10 @@ class Reader:
         if self._levels is None:
             values = layout.arrange(to_stored(scaling.apply(pixels), port, notes))
         else:
-            values = layout.arrange(self._levels.take(pixels[..., ::-1] if scaling.is_bgr else pixels))
+            ordered = pixels[..., ::-1] if scaling.is_bgr else pixels
+            values = layout.arrange(
+                ordered.view(self._levels.dtype) if self._stores_pixels else self._levels.take(ordered)
+            )
         if "N" in layout.order and port.shape[0] > 1:
             notes.assume(f"the picture is repeated, to fill a batch of {port.shape[0]}")
             values = np.repeat(values, port.shape[0], axis=1)
@@ -152,6 +155,10 @@ class Reader:
             raise ValueError(f"input {self._port} takes whole pixel values. Leave out --preset, --mean and --std.")
         levels = to_stored(real[:, 0], self._port, losses)
         return None if losses.warnings or (real != real[:, :1]).any() else levels
+
+    @cached_property
+    def _stores_pixels(self) -> bool:
+        return self._levels is not None and self._levels.tobytes() == bytes(range(256))
 
     # Sound.
 

@@ -1,8 +1,9 @@
 """Decodes videos, and the sound formats that only FFmpeg knows, through PyAV."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -47,10 +48,13 @@ def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
 class _VideoStill(Still):
     """It is scaled while it is converted to RGB, so a full-size picture is made only to be drawn on."""
 
-    def __init__(self, frame: "VideoFrame", pixel_shape: Fraction | None, scalers: tuple[Any, Any]) -> None:
-        self._frame, self._scalers = frame, scalers
+    def __init__(self, frame: "VideoFrame", pixel_shape: Fraction | None, scaler_for: Callable[..., Any]) -> None:
+        from av.sidedata.sidedata import SideDataContainer
+
+        self._frame, self._scaler_for = frame, scaler_for
         # Phones and editors store a matrix that turns or mirrors the frame: (x, y) goes to (ax + cy, bx + dy).
-        matrix = frame.side_data.get("DISPLAYMATRIX")
+        # `frame.side_data` would make a reference cycle, which keeps the decoder from using the frame's memory again.
+        matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         self._is_on_its_side = abs(b) > abs(a)
         self._steps = [-1 if sign < 0 else 1 for sign in ((b, c) if self._is_on_its_side else (d, a))]
@@ -61,20 +65,22 @@ class _VideoStill(Still):
         left, top, right, bottom = box or (0, 0, *self.size)
         whole = round(self.size[0] * size[0] / (right - left)), round(self.size[1] * size[1] / (bottom - top))
         x, y = (whole[0] - size[0]) // 2, (whole[1] - size[1]) // 2  # a box is always in the middle
-        pixels = self._upright(whole, {1: "gray", 3: "rgb24", 4: "rgba"}[channels], self._scalers[0])
+        pixels = self._upright(whole, {1: "gray", 3: "rgb24", 4: "rgba"}[channels])
         return pixels[y : y + size[1], x : x + size[0]].reshape(size[1], size[0], channels)
 
     def picture(self) -> "Image":
         from PIL import Image
 
-        return Image.fromarray(self._upright(self.size, "rgb24", self._scalers[1]))
+        return Image.fromarray(self._upright(self.size, "rgb24"))
 
-    def _upright(self, size: Size, format: str, scaler: Any) -> Array:
-        width, height = size[::-1] if self._is_on_its_side else size
-        # The decoder keeps the other cores busy, so threads for scaling would only wait for one another.
-        pixels: Array = scaler.reformat(
-            self._frame, width, height, format, interpolation="AREA", threads=1
-        ).to_ndarray()
+    def _upright(self, size: Size, format: str) -> Array:
+        frame, (width, height) = self._frame, size[::-1] if self._is_on_its_side else size
+        # FFmpeg shrinks a frame much faster if it stays in YUV. 4:2:2 has all the colour that it gives to RGB.
+        stays_yuv = format == "rgb24" and frame.format.name.startswith("yuv") and height < frame.height
+        for step in ("yuv422p", format) if stays_yuv else (format,):
+            # The decoder keeps the other cores busy, so threads for scaling would only wait for one another.
+            frame = self._scaler_for(size, step).reformat(frame, width, height, step, interpolation="AREA", threads=1)
+        pixels = frame.to_ndarray()
         return (pixels.swapaxes(0, 1) if self._is_on_its_side else pixels)[:: self._steps[0], :: self._steps[1]]
 
 
@@ -87,10 +93,10 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
             raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
         video = next(each for each in container.streams.video if each.index == best.index)
         video.thread_type = "AUTO"  # FFmpeg decodes the next frames on its own threads
-        video.thread_count = min(usable_cores(), _MOST_DECODING_THREADS)
+        video.thread_count = min(usable_cores() + 2, _MOST_DECODING_THREADS)  # spare ones, as each often waits
         rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
         count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
-        scalers = VideoReformatter(), VideoReformatter()  # each keeps the filters for one size
+        scaler_for = cache(lambda size, format: VideoReformatter())  # each keeps the filters for one conversion
         packets = number = 0
         for packet in container.demux(video):
             packets += packet.size > 0
@@ -98,7 +104,7 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
                 seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
                 start = seconds if start is None else start
                 number += 1
-                still = _VideoStill(frame, video.sample_aspect_ratio, scalers)
+                still = _VideoStill(frame, video.sample_aspect_ratio, scaler_for)
                 still.file_frames, still.timing = count, Timing(seconds - start, rate)
                 yield still
         if not number:

@@ -154,6 +154,23 @@ def test_a_frame_is_fitted_as_the_same_picture_would_be(film, tmp_path, resize, 
     np.testing.assert_allclose(frame.outputs["y"], still.outputs["y"], atol=4)
 
 
+@pytest.mark.parametrize("size", [(24, 24), (25, 23)])
+@pytest.mark.parametrize(
+    ("format", "space", "range"), [("yuv420p", 1, 1), ("yuv420p", 6, 2), ("yuvj420p", 6, 2), ("yuv420p10le", 1, 1)]
+)
+def test_a_shrunk_frame_keeps_its_colours_and_averages_fine_detail(av, tmp_path, size, format, space, range):
+    pixels = np.full((192, 192, 3), (200, 60, 30), np.uint8)
+    pixels[::2, ::2] += 40
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 10, {"crf": "1"}, width=192, height=192, pix_fmt=format)
+        stream.codec_context.colorspace, stream.codec_context.color_range = space, range
+        colours = {"dst_colorspace": "ITU709" if space == 1 else "ITU601", "dst_color_range": range}
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format=format, **colours)
+        container.mux([*stream.encode(frame), *stream.encode()])
+    [prediction] = run(mirror((1, *size, 3), "uint8"), tmp_path / "a.mp4", backend="reference").predictions
+    assert np.abs(prediction.outputs["y"] - np.array([210, 70, 40])).max() <= 4
+
+
 @pytest.mark.thorough
 def test_kept_answers_hold_no_pictures_and_can_still_be_drawn_in_any_order(film, tmp_path):
     clip = film([grey(3 * number, (96, 64)) for number in range(70)])

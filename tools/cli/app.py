@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from ...models.settings import MissingOptionError
+from ...system.garbage import collector_paused
 from ..output.plain import explain
 from .parser import Exit, Parser, UsageError
 from .terminal import remark, say, table
@@ -53,7 +54,8 @@ def execute(program: str, name: str | None, arguments: Sequence[str] | None) -> 
 
 def _command(name: str) -> Callable[..., None]:
     """Only the command that is used is imported, so that it starts sooner."""
-    command: Callable[..., None] = import_module(f"{__package__}.{name}").command
+    with collector_paused():
+        command: Callable[..., None] = import_module(f"{__package__}.{name}").command
     return command
 
 

@@ -164,11 +164,8 @@ class Session:
         """This is known only once the model is allocated."""
         return any(plan.prepared.dynamic for plan in self.executor.plans)
 
-    def origin(self, port: Port) -> tuple[Node | None, Tensor]:
-        """The node that computed an output, and what it wrote, looking through changes of type and shape."""
-        return self.origin_of(port.tensor)
-
-    def origin_of(self, tensor: Tensor) -> tuple[Node | None, Tensor]:
+    def origin(self, tensor: Tensor) -> tuple[Node | None, Tensor]:
+        """The node that computed a tensor, and what it wrote, looking through changes of type and shape."""
         nodes, writer = self.executor.nodes, self.executor.graph.writer
         for _ in nodes:
             node = nodes[writer[tensor.index]] if tensor.index in writer else None
@@ -181,7 +178,7 @@ class Session:
         """The nodes that computed the parts of an output, looking through the ops that only join or move values."""
         waiting, seen = [port.tensor], set[int]()
         while waiting:
-            node, _ = self.origin_of(waiting.pop())
+            node, _ = self.origin(waiting.pop())
             if node and node.index not in seen:
                 seen.add(node.index)
                 if node.op in _MOVES_VALUES:
@@ -191,11 +188,11 @@ class Session:
 
     def constant_operands(self, node: Node) -> list[Array]:
         """The real values of a node's constant inputs, including those that are stored in a narrower type."""
-        tensors = (self.origin_of(tensor)[1] for tensor in node.inputs if tensor)
+        tensors = (self.origin(tensor)[1] for tensor in node.inputs if tensor)
         return [real_values(tensor, tensor.array) for tensor in tensors if tensor.is_constant and tensor.size]
 
     def last_op(self, port: Port) -> str:
-        node, _ = self.origin(port)
+        node, _ = self.origin(port.tensor)
         return node.op if node else ""
 
     def _allocated_for(self, inputs: Sequence[Array]) -> dict[int, Array]:

@@ -169,7 +169,8 @@ def _from_text(file: File, start: bytes, port: Port, settings: Settings, notes: 
             notes.assume("the bytes of the C array go in unchanged, as memcpy would put them")
             return _raw(File(file.name, values.tobytes()), port, settings, notes)
     rows = text.count("\n") * file.version()[0] // max(1, len(start))  # an estimate, for the progress bar
-    return Values(file.name, partial(read_table, file, notes, settings.skip_rows), rows)
+    takes_any_length = math.prod(port.shape) == 1
+    return Values(file.name, partial(read_table, file, notes, settings.skip_rows, takes_any_length), rows)
 
 
 def _only_array(file: File, suffix: str) -> Values:

@@ -90,7 +90,7 @@ class InputFormat:
             return []  # no option would help, so reading the file gives the error
         if sound and sound.rate and (sound.hop or not sound.preprocessor):
             return []
-        with naming(file.name), opened_sound(file) as opened:
+        with naming(file.name), opened_sound(file, self.session.notes) as opened:
             own_rate = opened.rate
         example = (
             f"{file.name} is at {own_rate} Hz; if the model was trained at that rate, add --sample-rate {own_rate}"

@@ -164,7 +164,7 @@ class Reader:
 
     def _sound(self, file: File) -> Iterator[Block]:
         form, port, session = self.form.sound, self._port, self._session
-        with opened_sound(file) as sound:
+        with opened_sound(file, session.notes) as sound:
             rate = form.rate_for(sound.rate, port) if form else None
             if form and rate and not form.preprocessor:
                 yield from sample_blocks(file.name, sound, rate, port, session.notes)

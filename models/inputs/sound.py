@@ -21,7 +21,7 @@ from .fitting import to_stored
 from .kinds import suffix_by_content
 
 _CHUNK = 1 << 17  # samples
-_ONLY_FOR_FFMPEG = (".m4a", ".aac")
+_UNKNOWN_SIZE = 0x7F00_0000  # a program that writes to a pipe states about this size, or more
 _LOUDEST_SAMPLE = 100  # a float recording may go above 1, but not by 40 dB
 _MOST_MP3_PADDING = 4096  # bytes
 _LONGEST_OGG_PAGE = 1 << 16  # bytes
@@ -36,44 +36,72 @@ class Sound(NamedTuple):
 
 
 @contextmanager
-def opened_sound(file: File) -> Iterator[Sound]:
-    if file.suffix in _ONLY_FOR_FFMPEG or suffix_by_content(file.start()) in (".m4a", ".mp4"):
-        from .video import opened_by_pyav, require_pyav
+def opened_sound(file: File, notes: Notes) -> Iterator[Sound]:
+    is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in (".m4a", ".mp4")
+    with (_opened_by_ffmpeg if is_for_ffmpeg else _opened_by_libsndfile)(file, notes) as sound:
+        yield sound
 
-        with opened_by_pyav(file, "sound") as container:
-            if not container.streams.audio or (audio := container.streams.audio[0]).codec_context is None:
-                raise ValueError("it has no sound that PyAV can decode")
-            to_floats = require_pyav().AudioResampler("fltp", rate=audio.rate, frame_size=_CHUNK)
-            decoded = chain(container.decode(audio), [None])  # None asks for the samples that are still held
-            frames = (part for frame in decoded for part in to_floats.resample(frame))
-            length = (container.duration or 0) * audio.rate // 1_000_000
-            yield Sound(audio.rate, audio.channels, length, (frame.to_ndarray().T for frame in frames))
-        return
+
+@contextmanager
+def _opened_by_ffmpeg(file: File, notes: Notes) -> Iterator[Sound]:
+    from .video import decoded_frames, opened_by_pyav, require_pyav
+
+    with opened_by_pyav(file, "sound") as container:
+        if not container.streams.audio or (audio := container.streams.audio[0]).codec_context is None:
+            raise ValueError("it has no sound that PyAV can decode")
+        to_floats = require_pyav().AudioResampler("fltp", rate=audio.rate, frame_size=_CHUNK)
+        decoded = chain(decoded_frames(audio, file, notes), [None])  # None asks for the samples that are still held
+        chunks = (part.to_ndarray().T for frame in decoded for part in to_floats.resample(frame))
+        yield Sound(audio.rate, audio.channels, (container.duration or 0) * audio.rate // 1_000_000, chunks)
+
+
+@contextmanager
+def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
     try:
         import soundfile
     except ImportError as error:
         raise RuntimeError("reading sound needs the `audio` extra: pip install soundfile soxr") from error
+
+    def chunks() -> Iterator[Array]:
+        count = 0
+        while len(chunk := sound.read(_CHUNK, "float32", always_2d=True)):
+            if sound.subtype in ("FLOAT", "DOUBLE") and (peak := np.abs(chunk).max()) > _LOUDEST_SAMPLE:
+                raise ValueError(
+                    f"its samples reach {peak:g}, and those of a float sound run from -1 to 1. If they are "
+                    "16-bit values, save them as int16. To have them go in as they are, pass them as .npy."
+                )
+            count += len(chunk)
+            yield chunk
+        if _has_unread_sound(stream, sound.format):
+            raise ValueError(
+                "only its start can be read, because it is several recordings joined together, or does not "
+                "state its length. Convert it to WAV or FLAC."
+            )
+        # The length of an MP3 is exact only if it has a Xing or Info header. Otherwise it is an estimate.
+        has_length = sound.format != "MP3" or _has_xing_header(stream)
+        if (has_length and count < sound.frames) or _logs_an_early_end(sound.extra_info):
+            notes.warn(f"{file.name} ends early, after {count / sound.samplerate:.2f} s. It may have been cut short.")
+
     try:
         with file.open() as stream, soundfile.SoundFile(stream) as sound:
             sound.seekable = lambda: False  # or else it seeks after each read, which makes an MP3 click
-
-            def chunks() -> Iterator[Array]:
-                while len(chunk := sound.read(_CHUNK, "float32", always_2d=True)):
-                    if sound.subtype in ("FLOAT", "DOUBLE") and (peak := np.abs(chunk).max()) > _LOUDEST_SAMPLE:
-                        raise ValueError(
-                            f"its samples reach {peak:g}, and those of a float sound run from -1 to 1. If they are "
-                            "16-bit values, save them as int16. To have them go in as they are, pass them as .npy."
-                        )
-                    yield chunk
-                if _has_unread_sound(stream, sound.format):
-                    raise ValueError(
-                        "only its start can be read, because it is several recordings joined together, or does not "
-                        "state its length. Convert it to WAV or FLAC."
-                    )
-
             yield Sound(sound.samplerate, sound.channels, sound.frames, chunks())
     except soundfile.LibsndfileError as error:
         raise ValueError(f"the sound cannot be read ({error.error_string}) Convert it to WAV or FLAC.") from error
+
+
+def _logs_an_early_end(log: str) -> bool:
+    """libsndfile corrects a header that promises more than the file holds, and says so only in its log."""
+    sizes = re.findall(r"(?m)^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)", log)
+    is_short = any(int(found) + 1 < int(stated) < _UNKNOWN_SIZE for stated, found in sizes)
+    return is_short or "Last page lacks an end-of-stream" in log
+
+
+def _has_xing_header(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    start = stream.read(10)  # an ID3 tag gives its size in four bytes of seven bits
+    stream.seek(10 + sum(byte << 7 * k for k, byte in enumerate(start[:5:-1])) if start[:3] == b"ID3" else 0)
+    return bool(re.search(rb"Xing|Info", stream.read(64)))
 
 
 def _has_unread_sound(stream: IO[bytes], format: str) -> bool:

@@ -35,8 +35,11 @@ def line_chunks(file: File, skipped: int) -> Iterator[tuple[int, list[str]]]:
         yield first, held
 
 
-def read_table(file: File, notes: Notes, skip_rows: int | None) -> Iterator[Part]:
-    """Parts of shape [rows, columns]. Unless `skip_rows` counts their lines, the leading rows of words are left out."""
+def read_table(file: File, notes: Notes, skip_rows: int | None, takes_any_length: bool) -> Iterator[Part]:
+    """Parts of shape [rows, columns]. Unless `skip_rows` counts their lines, the leading rows of words are left out.
+
+    `takes_any_length` is whether the input would take a column with one value too many.
+    """
     chunks = line_chunks(file, skip_rows or 0)
     first, lines = next(chunks, (1, []))
     delimiter = delimiter_of(lines, ";\t|, ")
@@ -51,6 +54,8 @@ def read_table(file: File, notes: Notes, skip_rows: int | None) -> Iterator[Part
     top = next(parts)
     if not has_header:
         refuse_numbered_header(top)
+        if takes_any_length and _may_be_a_series(rows, top.values):
+            raise may_be_a_header(rows[0].line, "is 0, which is also how pandas heads a column with no name")
     above = [row.cells for row in head if row.line == rows[0].line - 1]
     if has_index := any(len(cells) == len(rows[0].cells) and not cells[0] for cells in above):
         notes.assume("the first column has no heading, so it is an index such as pandas writes, and is left out")
@@ -64,10 +69,10 @@ def refuse_numbered_header(top: Part) -> None:
         raise may_be_a_header(top.lines[0])
 
 
-def may_be_a_header(line: int) -> MissingOptionError:
+def may_be_a_header(line: int, reason: str = "counts up or down, unlike the lines below it") -> MissingOptionError:
     return MissingOptionError(
-        f"line {line} counts up or down, unlike the lines below it, so it may be a header. If it is, add "
-        f"--skip-rows {line}. If it is a sample, add --skip-rows {line - 1}."
+        f"line {line} {reason}, so it may be a header. If it is, add --skip-rows {line}. If it is a sample, add "
+        f"--skip-rows {line - 1}."
     )
 
 
@@ -185,6 +190,13 @@ def _is_from_pandas(rows: list[Row]) -> bool:
         return True
     first, are_floats = rows[0].cells, (re.search("[.,e]", cell) for row in rows[1:] for cell in row.cells)
     return len(first) > 1 and len(rows) > 1 and first == list(map(str, range(len(first)))) and all(are_floats)
+
+
+def _may_be_a_series(rows: list[Row], values: Array) -> bool:
+    """Below its heading 0, pandas writes only integers or only floats. A 0 that starts equal steps is a sample."""
+    if rows[0].cells != ["0"] or len({bool(re.search("[.,e]", row.cells[0])) for row in rows[1:]}) != 1:
+        return False
+    return len(values) < 3 or not np.allclose(np.diff(values[:, 0]), values[1, 0], rtol=0.01)
 
 
 @np.errstate(all="ignore")

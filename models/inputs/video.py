@@ -45,6 +45,16 @@ def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
         raise ValueError(f"the {what} cannot be read ({reason}). It may be damaged or cut short.") from error
 
 
+def decoded_frames(stream: Any, file: File, notes: Notes) -> Iterator[Any]:
+    """Warns if there are fewer frames, of pictures or of sound, than the file says that it has."""
+    count = 0
+    for packet in stream.container.demux(stream):
+        count += packet.size > 0
+        yield from packet.decode()
+    if count < stream.frames:
+        notes.warn(f"{file.name} ends early. It should have {stream.frames} frames, and has only {count}.")
+
+
 class _VideoStill(Still):
     """It is scaled while it is converted to RGB, so a full-size picture is made only to be drawn on."""
 
@@ -54,7 +64,7 @@ class _VideoStill(Still):
         self._frame, self._scaler_for = frame, scaler_for
         # Phones and editors store a matrix that turns or mirrors the frame: (x, y) goes to (ax + cy, bx + dy).
         # `frame.side_data` would make a reference cycle, which keeps the decoder from using the frame's memory again.
-        matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+        matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         self._is_on_its_side = abs(b) > abs(a)
         self._steps = [-1 if sign < 0 else 1 for sign in ((b, c) if self._is_on_its_side else (d, a))]
@@ -97,17 +107,11 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
         rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
         count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
         scaler_for = cache(lambda size, format: VideoReformatter())  # each keeps the filters for one conversion
-        packets = number = 0
-        for packet in container.demux(video):
-            packets += packet.size > 0
-            for frame in packet.decode():
-                seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
-                start = seconds if start is None else start
-                number += 1
-                still = _VideoStill(frame, video.sample_aspect_ratio, scaler_for)
-                still.file_frames, still.timing = count, Timing(seconds - start, rate)
-                yield still
-        if not number:
+        for number, frame in enumerate(decoded_frames(video, file, notes)):
+            seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
+            start = seconds if start is None else start
+            still = _VideoStill(frame, video.sample_aspect_ratio, scaler_for)
+            still.file_frames, still.timing = count, Timing(seconds - start, rate)
+            yield still
+        if start is None:
             raise ValueError("it holds no frames")
-        if packets < video.frames:
-            notes.warn(f"the video should have {video.frames} frames, and has only {packets}. It may be cut short.")

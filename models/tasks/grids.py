@@ -79,7 +79,7 @@ class Masks(MapTask):
         return mask.astype(np.int32), classes
 
     def _class_count(self, channels: int, is_real: bool) -> int:
-        node, _ = self.session.origin(self.outputs[0])
+        node, _ = self.session.origin(self.outputs[0].tensor)
         if channels == 1 and node and node.op == "ARG_MAX" and len(shape := node.input(0).shape) > 1:
             return shape[1 if self.is_channels_first else -1]
         if channels > 1 or is_real or self.outputs[0].tensor.dtype.kind == "f":

@@ -9,6 +9,7 @@ import numpy as np
 from ...schema import Array
 from ...system.caching import cached_property
 from ..inputs.pictures import Letterbox, View
+from ..session import Port
 from .answers import Keypoint, Landmark
 from .calibration import sigmoid
 from .face_mesh import refine
@@ -87,8 +88,7 @@ class Landmarks(Task):
             raise self.misfit("the outputs of one of MediaPipe's face, iris, hand or pose landmark models")
         (kind, skeleton), (width, height) = self._kind, self.input_size(view)
         self.session.notes.assume(f"the picture is cropped to one upright {kind.split()[0]}, as such models need")
-        # Where outputs have one size, converters number them in MediaPipe's order, whatever order the file has.
-        named = sorted(zip(self.outputs, values, strict=True), key=lambda pair: pair[0].tensor.name)
+        named = sorted(zip(self.outputs, values, strict=True), key=lambda pair: _place(pair[0]))
         by_size: dict[int, list[Array]] = {}
         for _, array in named:
             by_size.setdefault(array.size, []).append(array.ravel().astype(float))
@@ -111,14 +111,19 @@ class Landmarks(Task):
         self._kind[1].draw_people(canvas, found)
 
 
+def _place(port: Port) -> tuple[bool, str]:
+    """Converters number the outputs in MediaPipe's order, where "world" points, in metres, follow those in pixels."""
+    return "world" in f"{port.name} {port.tensor.name}".lower(), port.tensor.name
+
+
 def _points(kind: str, by_size: dict[int, list[Array]]) -> Array:
     match kind:
         case "face with attention":
             return refine(by_size[1404][0], lips=by_size[160][0], eyes=by_size[142], irises=by_size[10])
         case "face":
             return (by_size.get(1404) or by_size[1434])[0].reshape(-1, 3)
-        case "hand":  # the same points may be there in metres too
-            return max(by_size[63], key=lambda points: np.abs(points).max()).reshape(-1, 3)
+        case "hand":
+            return by_size[63][0].reshape(-1, 3)
         case "body":
             return by_size[195][0].reshape(-1, 5)
         case _:

@@ -21,7 +21,7 @@ class Ssd(Detector):
     @cached_property
     def _roles(self) -> dict[int, tuple[int, Node]]:
         """For each of the op's slots, the position of the model's output that carries it. Files store any order."""
-        origins = enumerate(map(self.session.origin, self.outputs))
+        origins = enumerate(self.session.origin(port.tensor) for port in self.outputs)
         return {node.outputs.index(tensor): (k, node) for k, (node, tensor) in origins if node and node.op == _OP}
 
     @property

@@ -10,15 +10,17 @@ import numpy as np
 from ...schema import Array, Shape
 from ...system.caching import cached_property
 from ..inputs.pictures import Letterbox, View
+from ..session import Port
 from ..settings import Preset, Resize
 from .answers import Detection
 from .detector import Detector, corners_of, is_crowded, suppress
 from .task import MisfitError
+from .units import are_pixels
 
 MOST_OVERLAP = 0.45
 _STRIDES = (4, 8, 16, 32, 64)
 _SELECTED_ROWS = 300  # of an end-to-end head, unless its export chose otherwise
-_LARGEST_FRACTION = 2  # a centre beyond this is in pixels
+_LARGEST_FRACTION = 4
 _COARSEST_STEP = 0.5
 # Ultralytics' published pose and oriented-box models look like detectors of 52 and 16 classes.
 POSE_COLUMNS, ORIENTED_COLUMNS = 56, 20
@@ -81,9 +83,13 @@ class Yolo(Detector):
     def extra_columns(self) -> int:
         return self.usual_extras
 
+    @cached_property
+    def head(self) -> Port | None:
+        return next((port for port in self.outputs if len(port.shape) == 3), None)
+
     @property
     def head_shape(self) -> Shape:
-        return next((port.shape for port in self.outputs if len(port.shape) == 3), ())
+        return self.head.shape if self.head else ()
 
     @cached_property
     def anchors_per_cell(self) -> int | None:
@@ -101,16 +107,25 @@ class Yolo(Detector):
         """The widths of the parts that the graph joins into a raw head: its boxes, its scores, and any extras."""
         if len(self.outputs) != 1 or not self.anchors_per_cell:
             return []
-        node, _ = self.session.origin(self.outputs[0])
+        node, _ = self.session.origin(self.outputs[0].tensor)
         parts = node.inputs if node and node.op == "CONCATENATION" else []
         widths = [
             math.prod(part.spec.shape) // max(self.head_shape[1:]) // self.head_shape[0] for part in parts if part
         ]
         return widths if widths[:1] == [4] and sum(widths) == min(self.head_shape[1:]) else []
 
-    def in_fractions(self, pairs: Array, view: View | None, are_pixels: bool) -> Array:
-        """The last axis has x and y, once or more. Ultralytics' own exports mostly give fractions; others, pixels."""
-        return pairs / np.tile(self.input_size(view), pairs.shape[-1] // 2) if are_pixels and self.layout else pairs
+    @cached_property
+    def boxes_are_pixels(self) -> bool | None:
+        """Ultralytics' own exports mostly give fractions, and others pixels. None if the graph does not say."""
+        return are_pixels(self.session, self.head.tensor, max(self.trial_size)) if self.head and self.layout else None
+
+    def in_fractions(self, rows: Array, view: View | None, is_in_pixels: bool | None) -> Array:
+        """Each row has x and y, once or more."""
+        if is_in_pixels is None and rows.size:
+            is_in_pixels = bool((rows[:, :2] > _LARGEST_FRACTION).any())
+            units = "pixels" if is_in_pixels else "fractions"
+            self.session.notes.assume(f"the graph does not show the units of some positions; their values are {units}")
+        return rows / np.tile(self.input_size(view), rows.shape[1] // 2) if is_in_pixels and self.layout else rows
 
     def _raw(self, rows: Array, view: View | None) -> Candidates:
         export, extras = self.session.export, self.extra_columns
@@ -138,8 +153,7 @@ class Yolo(Detector):
         return Candidates(boxes, numbers, scores[kept], rows[kept, end:], by_class.shape[1], is_selected=False)
 
     def _boxes(self, boxes: Array, view: View | None) -> Array:
-        """A raw head has candidates all over the input, so the largest centre shows the unit whatever the picture."""
-        return self.in_fractions(boxes, view, are_pixels=bool((boxes[:, :2] > _LARGEST_FRACTION).any()))
+        return self.in_fractions(boxes, view, self.boxes_are_pixels)
 
     @cached_property
     def _gives_percentages(self) -> bool:
@@ -149,8 +163,8 @@ class Yolo(Detector):
         return any(np.allclose(values, 100, rtol=0.01) for values in factors)
 
     def _require_fine_steps(self) -> None:
-        head = next((port for port in self.outputs if len(port.shape) == 3), self.outputs[0])
-        step = max(head.tensor.scale, self.session.origin(head)[1].scale)
+        head = self.head or self.outputs[0]
+        step = max(head.tensor.scale, self.session.origin(head.tensor)[1].scale)
         if step >= _COARSEST_STEP * (100 if self._gives_percentages else 1):
             raise MisfitError(
                 f"output {head.name!r} is quantized with a step of {step:.2g}, which cannot hold a score from 0 to 1. "
@@ -164,7 +178,7 @@ class Yolo(Detector):
             self._doubt("its fifth and sixth columns are not a score and a class")
         if self.selects_corners and not (export and export.is_detr):
             boxes = np.hstack([boxes[:, :2] + boxes[:, 2:], 2 * (boxes[:, 2:] - boxes[:, :2])]) / 2
-        boxes = self.in_fractions(boxes, view, are_pixels=bool((boxes[:, :2] > _LARGEST_FRACTION).any()))
+        boxes = self._boxes(boxes, view)
         classes = export.classes if export else max(self.labels.names) + 1 if self.labels else 0
         return Candidates(boxes, numbers, scores, rows[:, 6:], classes, is_selected=True)
 
@@ -250,7 +264,7 @@ class YoloX(_RawOnly):
         if len(cells) != len(boxes):
             raise self.misfit("a row for each cell of grids with strides of 8, 16 and 32")
         pixels = np.hstack([boxes[:, :2] + cells[:, :2], np.exp(boxes[:, 2:])]) * cells[:, 2:]
-        return self.in_fractions(pixels, view, are_pixels=True)
+        return self.in_fractions(pixels, view, is_in_pixels=True)
 
 
 class YoloV8(_RawOnly):

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...schema import Array
+from ...system.caching import cached_property
 from ..inputs.pictures import View
 from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
 from .detector import MOST_DETECTIONS
 from .maps import on_picture
 from .skeletons import COCO, Skeleton
 from .task import locate, rounded
+from .units import are_pixels
 from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
 
 if TYPE_CHECKING:
     from .drawing import Canvas
 
 _LARGEST_MEASURED_SIDE = 1024  # a mask's share of a larger picture is measured at this size
-_FARTHEST_FRACTION = 4  # a keypoint beyond this is in pixels
 _MOST_ROTATED = 3000  # each is compared with all that are better
 
 
@@ -40,6 +41,12 @@ class YoloPose(Yolo):
     def _joins_keypoints(self) -> bool:
         return len(self.joined_widths) == 3 and self.joined_widths[2] % 3 == 0
 
+    @cached_property
+    def _keypoints_are_pixels(self) -> bool | None:
+        """Some exports give boxes as fractions, and keypoints as pixels."""
+        node = self.session.origin(self.outputs[0].tensor)[0] if self._joins_keypoints() else None
+        return are_pixels(self.session, node.inputs[-1], max(self.trial_size)) if node else None
+
     def is_evident(self) -> bool:
         return self._joins_keypoints() and self.joined_widths[2] == 3 * len(COCO.joints)
 
@@ -58,8 +65,7 @@ class YoloPose(Yolo):
         found = []
         for rank, (one, extras) in enumerate(self.detections(self.candidates(values, view), view)):
             points = extras.reshape(self._keypoint_shape)
-            # Some exports give boxes as fractions, and keypoints as pixels.
-            places = self.in_fractions(points[:, :2], view, are_pixels=bool((points[:, :2] > _FARTHEST_FRACTION).any()))
+            places = self.in_fractions(points[:, :2], view, self._keypoints_are_pixels)
             found.append(self.with_keypoints(one, rank, np.hstack([places, points[:, 2:]]), view))
         return found
 

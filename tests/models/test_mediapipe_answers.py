@@ -111,7 +111,7 @@ def points(count, *row):
     ("outputs", "count", "last"),
     [
         ([points(468, 16, 32, 2), [[9]]], 468, "point 467"),
-        ([points(21, 0.01, 0.02, 0), [[9]], [[-9]], points(21, 16, 32, 2)], 21, "pinky tip"),
+        ([points(21, 16, 32, 2), [[9]], [[-9]], points(21, 0.01, 0.02, 0)], 21, "pinky tip"),
         ([points(39, 16, 32, 2, 9, 9), [[9]], points(39, 0, 0, 0)], 33, "right foot index"),
         ([points(71, 16, 32, 2), points(5, 16, 32, 2)], 76, "iris 4"),
     ],
@@ -122,6 +122,12 @@ def test_landmarks_are_named_and_placed(wide, outputs, count, last):
     assert (prediction.task, len(prediction.found), prediction.found[-1].label) == ("landmarks", count, last)
     assert {(point.x, point.y, point.z) for point in prediction.found} == {(64, 64, 8)}
     assert prediction.draw().getpixel((64, 64)) != BLACK
+
+
+@pytest.mark.parametrize("names", [("Identity_3", "Identity"), ("a_world_points", "b_points")])
+def test_a_hands_points_in_pixels_are_told_from_those_in_metres_by_name_and_not_by_size(wide, names):
+    model = giving(points(21, 40, 40, 0), points(21, 16, 32, 2), [[9]], names=[*names, "Identity_1"])
+    assert {(point.x, point.y) for point in predict(model, wide).found} == {(64, 64)}
 
 
 def test_a_mesh_is_printed_in_part_and_only_if_there_is_a_face(wide, tmp_path):

@@ -277,3 +277,20 @@ def test_a_header_of_two_numbers_far_above_the_samples_needs_skip_rows(tmp_path)
 def test_a_number_that_would_change_on_its_way_in_is_refused(tmp_path, type, number, cause):
     with pytest.raises(ValueError, match=cause):
         run(mirror((1, 2), type), save(tmp_path / "t.csv", f"{number},1"))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (-1,)])
+@pytest.mark.parametrize("column", [[1.5, 2.0, 0.25], [7, 3, 9], [0, 1, 2], [2.5]])
+def test_the_0_that_pandas_puts_above_one_column_needs_skip_rows(tmp_path, shape, column):
+    table = save(tmp_path / "t.csv", "\n".join(map(str, [0, *column])))
+    with pytest.raises(MissingOptionError, match=r"line 1 is 0, .* pandas .* --skip-rows 1"):
+        run(mirror(shape), table)
+    assert np.ravel(frames(mirror(shape), table, skip_rows=1)).tolist() == column
+
+
+@pytest.mark.parametrize(
+    ("text", "width"), [("0 1 2", 1), ("0 0.5 1.0", 1), ("0 1.5 7", 1), ("0.0 1.5 7.0", 1), ("0", 1), ("0 7 3", 3)]
+)
+def test_a_0_that_cannot_be_the_heading_of_one_column_is_a_sample(tmp_path, text, width):
+    table = save(tmp_path / "t.csv", text.replace(" ", "\n"))
+    assert np.ravel(frames(mirror((1, width)), table)).tolist() == list(map(float, text.split()))

@@ -143,3 +143,41 @@ def test_joined_recordings_are_not_cut_short_in_silence(tmp_path, name):
     path.write_bytes(b"".join(parts))
     with pytest.raises(ValueError, match="only its start can be read"):
         run(model, path, sample_rate=16000)
+
+
+@pytest.mark.parametrize("format", ["WAV", "RF64", "W64", "AIFF", "AU", "OGG", "MP3"])
+def test_a_sound_that_was_cut_short_is_warned_of(tmp_path, format):
+    if format not in soundfile.available_formats():
+        pytest.skip("this libsndfile cannot write it")
+    path, model = tmp_path / "a.wav", mirror((1, 16000))
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, 48000), 16000, format=format)
+    assert run(model, path, sample_rate=16000, task="summary").warnings == []
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 5])
+    [warning] = run(model, path, sample_rate=16000, task="summary").warnings
+    assert warning.startswith(f"{path} ends early, after ")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [("a.mp3", "mp3", {}), ("a.mp3", "mp3", {"write_xing": "0"}), ("a.m4a", "aac", {"movflags": "faststart"})],
+)
+def test_only_a_compressed_sound_that_is_shorter_than_it_says_is_warned_of(tmp_path, name, codec, options):
+    av, path, model = pytest.importorskip("av"), tmp_path / name, mirror((1, 16000))
+    with av.open(str(path), "w", options=options) as container:
+        container.metadata["title"] = "a long tag " * 300
+        stream = container.add_stream(codec, 44100, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.float32([tone(44100)]), "fltp", "mono")
+        frame.rate = 44100
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert run(model, path, sample_rate=16000, task="summary").warnings == []
+    with av.open(str(path)) as container:
+        middle = [packet.pos for packet in container.demux()][20]
+    path.write_bytes(path.read_bytes()[:middle])
+    warnings = run(model, path, sample_rate=16000, task="summary").warnings
+    assert ["ends early" in each for each in warnings] == [True] * ("write_xing" not in options)
+
+
+def test_a_wav_from_a_pipe_states_no_length_and_is_whole(second):
+    content = second.read_bytes()
+    second.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
+    assert run(mirror((1, 16000)), second, sample_rate=16000, task="summary").warnings == []

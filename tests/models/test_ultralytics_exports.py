@@ -154,3 +154,27 @@ def test_pixels_are_from_0_to_1_and_fitted_as_the_task_was_trained(tmp_path, tas
 @pytest.mark.parametrize("task", ["pose", "a task of the future"])
 def test_outputs_that_belie_the_metadata_get_a_summary(wide, task):
     assert predict(giving(raw_head([*BOX, 0.9, 0]), files=export(task)), wide).task == "summary"
+
+
+def decoding(centres, scores, in_fractions):
+    """A head that adds offsets to a grid and multiplies by a stride, as the real ones do."""
+    net = GraphBuilder()
+    black = net.op("REDUCE_MAX", spec("float32", *NCHW), np.int32([0, 1, 2, 3]))
+    grid = np.full((1, 4, CELLS), 4, np.float32)
+    features = net.op("ADD", black, np.float32(centres / 8 - grid))
+    offsets = net.op("FULLY_CONNECTED", features, np.eye(CELLS, dtype="f"), keep_num_dims=True)
+    placed = net.op("MUL", net.op("ADD", offsets, grid), np.float32([8]))
+    placed = net.op("DIV", placed, np.float32([64])) if in_fractions else placed
+    return net.to_bytes(
+        net.op("CONCATENATION", placed, np.float32(scores), out=spec("float32", 1, 6, CELLS, name="head"), axis=1)
+    )
+
+
+@pytest.mark.parametrize("in_fractions", [False, True])
+@pytest.mark.parametrize("stray", [0, 640])
+def test_the_units_of_boxes_come_from_the_graph_whatever_their_values(tmp_path, in_fractions, stray):
+    head = raw_head([1, 1, 2, 2, 0.9, 0], [stray, stray, 1, 1, 0, 0])  # a tiny box in the corner
+    picture = save(tmp_path / "a.png", Image.new("RGB", (64, 64)))
+    result = run(decoding(head[:, :4], head[:, 4:], in_fractions), picture, backend="reference")
+    assert boxes(result.predictions[0]) == [(0, 0.9, (0, 0, 2, 2))]
+    assert not any("units" in note for note in result.assumed)

@@ -110,7 +110,7 @@ class _Search:
         size = sum(int(np.prod(port.shape)) * port.tensor.dtype.itemsize for port in session.inputs)
         most = _MOST_STATEFUL_INVOKES if session.is_stateful else _MOST_INVOKES
         self.invokes = min(max(_INPUT_BYTES // max(size, 1), _FEWEST_INVOKES), most)
-        origins = (session.origin(port)[0] for port in session.outputs)
+        origins = (session.origin(port.tensor)[0] for port in session.outputs)
         self._saturating_nodes = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
         session.feed(first or [np.zeros(port.shape, port.tensor.dtype) for port in session.inputs])
         session.executor.keep(node.inputs[0].index for node in self._saturating_nodes)

@@ -9,8 +9,24 @@ from ..schema import Array
 from .ir.memory import Place
 from .weights import Weights
 
-SHORTCUT_REFUSED = "a shortcut would spoil other outputs with these values"
-"""A check with this message is not an error: the back end runs again without shortcuts. See `passes/winograd.py`."""
+_OTHER_PLAN = "another plan must run, with this many tokens: "
+
+
+class OtherPlan(NamedTuple):
+    """A second plan for a partition. A check that fails with its message is no error: that plan runs instead.
+
+    Such a plan has no guarded shortcuts (see `passes/winograd.py`), so it never asks for a third.
+    """
+
+    tokens: int = 0  # how many it computes (see `passes/padded_tokens.py`); zero means all
+
+    @property
+    def message(self) -> str:
+        return f"{_OTHER_PLAN}{self.tokens}"
+
+    @staticmethod
+    def asked_by(message: str) -> "OtherPlan | None":
+        return OtherPlan(int(message.removeprefix(_OTHER_PLAN))) if message.startswith(_OTHER_PLAN) else None
 
 
 class Block(NamedTuple):

@@ -34,6 +34,10 @@ def _accepts_gather(node: Node, parameters: Parameters) -> bool:
 def _lower_gather(builder: Builder, node: Node, parameters: GatherParameters) -> None:
     data, indices = map(builder.view, node.inputs)
     axis, batch, shape = parameters.axis, parameters.batch_dims, node.output.shape
+    index = int(node.input(1).array.item()) if node.input(1).is_constant and indices.size == 1 else -1
+    if 0 <= index < data.shape[axis]:  # as a slice, it lets later passes see which rows are read
+        builder.define(node.output, data.sliced(axis, index, 1))
+        return
     inner, picked = data.strides[axis + 1 :], indices.strides[batch:]
     index_strides = (*indices.strides[:batch], *[0] * (axis - batch), *picked, *[0] * len(inner))
     offset = checked_offset(load(indices.restrided(shape, index_strides)), data.shape[axis], data.strides[axis])

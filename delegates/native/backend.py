@@ -13,9 +13,9 @@ from ...system.forks import fork_delayed
 from ..cache import PLANS
 from ..dump import is_dumping
 from ..ir.memory import largest_literal
-from ..protocol import Partition, Planner
+from ..protocol import OtherPlan, Partition, Planner
 from ..weights import Weights
-from .instance import Fallback, NativeProgram
+from .instance import NativeProgram
 from .plan import Plan, decode_plan, encode_plan
 from .workers import Workers
 
@@ -49,31 +49,28 @@ class NativeBackend:
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> NativeProgram:
         @cache
-        def without_shortcuts() -> NativeProgram:
+        def other_program(other: OtherPlan) -> NativeProgram:
             with fork_delayed(), np.errstate(all="ignore"):
-                return self._program(partition, weights, self._key(key, "plan without shortcuts"), fallback=None)
+                return NativeProgram(self._stored_plan(partition, key, other), weights, self._workers)
 
-        return self._program(partition, weights, self._key(key, "plan"), fallback=without_shortcuts)
+        return NativeProgram(self._stored_plan(partition, key, other=None), weights, self._workers, other_program)
 
-    def _program(
-        self, partition: Partition, weights: Weights, key: str | None, fallback: Fallback | None
-    ) -> NativeProgram:
+    def _stored_plan(self, partition: Partition, key: str | None, other: OtherPlan | None) -> Plan:
+        key = self._key(key, other.message if other else "plan")
         if key and (stored := PLANS.read(key)):
-            return NativeProgram(decode_plan(stored), weights, self._workers, fallback)
-        takes_shortcuts = fallback is not None
-        plan = self.plan(partition, takes_shortcuts)
-        program = NativeProgram(plan, weights, self._workers, fallback)
+            return decode_plan(stored)
+        plan = self.plan(partition, other)
         if key and max(map(largest_literal, plan.constants), default=0) <= _LARGEST_STORED_LITERAL:
             PLANS.write(key, encode_plan(plan))
-        return program
+        return plan
 
-    def plan(self, partition: Partition, takes_shortcuts: bool = True) -> Plan:
+    def plan(self, partition: Partition, other: OtherPlan | None = None) -> Plan:
         from ..lowering import lower
         from .pipeline import make_plan
         from .targets import LEVELS
 
         target = LEVELS[self.level.name]
-        return make_plan(lower(partition), target, self._threads, partition, self._planner, takes_shortcuts)
+        return make_plan(lower(partition), target, self._threads, partition, self._planner, other)
 
     def _key(self, key: str | None, kind: str) -> str | None:
         return key_of(kind, key, self.level.identity, str(self._threads)) if key and not is_dumping() else None

@@ -4,6 +4,7 @@ import ctypes
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...kernels import NodePath
 from ...kernels.memory import address_of, aligned_bytes
 from ...schema import Array
 from ..ir.memory import Place
-from ..protocol import SHORTCUT_REFUSED, Block, Memory, Stacked
+from ..protocol import Block, Memory, OtherPlan, Stacked
 from ..timing import seconds_for
 from ..weights import Weights
 from . import packing  # noqa: F401  # importing it registers the functions that a plan's recipes name
@@ -43,15 +44,15 @@ _RunWithoutStatus = ctypes.CFUNCTYPE(None)
 _Job = ctypes.c_int64 * 3
 _executables: WeakValueDictionary[bytes, Executable] = WeakValueDictionary()
 
-Fallback = Callable[[], "NativeProgram"]
-"""Gives the same partition's program without shortcuts, for the runs in which a guard refuses one."""
+OtherPrograms = Callable[[OtherPlan], "NativeProgram"]
+"""Gives another program for the same partition, for the runs in which a check asks for it."""
 
 
 class NativeProgram:
     """A plan with its code and constants loaded. It never changes, and holds no memory that a run writes."""
 
-    def __init__(self, plan: Plan, weights: Weights, workers: Workers, fallback: Fallback | None = None) -> None:
-        self.fallback, self.fusions = fallback, plan.fusions
+    def __init__(self, plan: Plan, weights: Weights, workers: Workers, others: OtherPrograms | None = None) -> None:
+        self.others, self.fusions = others, plan.fusions
         self.plan, self.workers, self.scratch_bytes = plan, workers, plan.scratch_bytes
         self.code = _executables.get(plan.code) or _executables.setdefault(plan.code, Executable(plan.code))
         self._constants = weights.arrays(plan.constants)
@@ -93,7 +94,7 @@ class NativeInstance:
         addresses[list(arrays)] = [address_of(array) if array.size else 0 for array in arrays.values()]
         np.add(plan.words, addresses.take(plan.bases), out=self._words)
         self.runs_in_one_step = not plan.has_loops
-        self._fallback: NativeInstance | None = None
+        self._scratch, self._others = scratch, dict[OtherPlan, NativeInstance]()
         self._entry = int(addresses[WORDS])
         self._driver = _Run(program.code.address)
         start = (_Run if plan.has_loops or plan.failures else _RunWithoutStatus)(program.code.address)
@@ -121,9 +122,9 @@ class NativeInstance:
         self.finish_failed()
 
     def finish_failed(self) -> None:
-        """Raises the error for a check that has failed, or repeats the run without shortcuts."""
-        if self._has_refused_a_shortcut():
-            self._without_shortcuts().runner()()
+        """Raises the error for a check that has failed, or runs the plan that the check asks for."""
+        if other := self._other_instance():
+            other.runner()()
         else:
             self._raise_if_failed()
 
@@ -150,17 +151,19 @@ class NativeInstance:
         """Resumes a paused loop. Returns the position of the next pause, or DONE or FAILED at the end."""
         return int(self._driver(_Job(position, self._workers.team)))
 
-    def _has_refused_a_shortcut(self) -> bool:
-        """If so, other failed checks may only be a consequence of the shortcut's wrong values."""
-        failures = zip(self._flags, self._program.plan.failures, strict=True)
-        return any(is_set and failure.message == SHORTCUT_REFUSED for is_set, failure in failures)
+    def _other_instance(self) -> "NativeInstance | None":
+        """The one that a check has asked for. Other failed checks may then only follow from a shortcut's values."""
+        failed = compress(self._program.plan.failures, self._flags)
+        other = next(filter(None, (OtherPlan.asked_by(failure.message) for failure in failed)), None)
+        if other and other not in self._others:
+            self._others[other] = self._bind_other(other)
+        return other and self._others[other]
 
-    def _without_shortcuts(self) -> "NativeInstance":
-        if self._fallback is None:
-            assert self._program.fallback
-            program = self._program.fallback()
-            self._fallback = program.bind(aligned_bytes(program.scratch_bytes), self._memory)
-        return self._fallback
+    def _bind_other(self, other: OtherPlan) -> "NativeInstance":
+        assert self._program.others
+        program = self._program.others(other)
+        fits = program.scratch_bytes <= self._program.scratch_bytes
+        return program.bind(self._scratch if fits else aligned_bytes(program.scratch_bytes), self._memory)
 
     def _raise_if_failed(self) -> None:
         if (flag := self._flags.find(1)) >= 0:
@@ -183,8 +186,8 @@ class NativeInstance:
             instruction = self._instruction(index)
             overheads.append(time(nothing))
             seconds[self._program.plan.nodes[index]] += time(instruction) - sorted(overheads)[2]
-        if self._has_refused_a_shortcut():
-            for node, more in self._without_shortcuts().profile().items():
+        if other := self._other_instance():
+            for node, more in other.profile().items():
                 seconds[node] += more
         else:
             self._raise_if_failed()

@@ -15,9 +15,11 @@ from ..passes.few_channels import group_pixels, join_rows
 from ..passes.fusion import fuse
 from ..passes.lines import fold_into_lines
 from ..passes.lockstep import run_in_lockstep
+from ..passes.needed_rows import keep_needed_rows
+from ..passes.padded_tokens import skip_padded_tokens
 from ..passes.repeats import remove_repeats
 from ..passes.winograd import use_winograd
-from ..protocol import Partition, Planner
+from ..protocol import OtherPlan, Partition, Planner
 from .compiler import compiler_for, module_text
 from .launch import Launch
 from .linking import kernels_of, link
@@ -33,7 +35,7 @@ from .select.winograd import suits_winograd
 from .targets import Target
 
 
-def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, steps: int = 1) -> dict[str, Pass]:
+def passes_for(target: Target, shapes_vary: bool, other: OtherPlan | None = None, steps: int = 1) -> dict[str, Pass]:
     def is_faster(operation: Convolve) -> bool:
         return not shapes_vary and suits_winograd(operation, target)  # each new width would need new code
 
@@ -43,10 +45,12 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, 
         "repeats": remove_repeats,
         "attention": partial(find_attention, has_kernel=has_attention_kernel),
         "softmax": expand_softmax,
+        "padded_tokens": partial(skip_padded_tokens, has_kernel=has_attention_kernel, other=other),
+        "needed_rows": partial(keep_needed_rows, has_kernel=has_attention_kernel),
         "blockwise_weights": partial(widen_blocks, has_kernel=has_blockwise_kernel),
         "lockstep": partial(run_in_lockstep, steps=steps),
         "group_pixels": partial(group_pixels, lanes=1 if shapes_vary else target.lanes),
-        "winograd": partial(use_winograd, is_faster=is_faster, takes_shortcuts=takes_shortcuts),
+        "winograd": partial(use_winograd, is_faster=is_faster, takes_shortcuts=other is None),
         "operands": partial(convert_operands, target=target),
         "long_rows": pad_long_rows,
         "fusion": partial(fuse, wants_epilogue=partial(wants_epilogue, target=target)),
@@ -59,11 +63,12 @@ def passes_for(target: Target, shapes_vary: bool, takes_shortcuts: bool = True, 
 
 
 def make_plan(
-    function: Function, target: Target, threads: int, partition: Partition, planner: Planner, takes_shortcuts: bool
+    function: Function, target: Target, threads: int, partition: Partition, planner: Planner, other: OtherPlan | None
 ) -> Plan:
-    dump = Dump(function.name if takes_shortcuts else f"{function.name}_without_shortcuts")
+    suffix = "" if other is None else f"_{other.tokens}_tokens" if other.tokens else "_without_shortcuts"
+    dump = Dump(function.name + suffix)
     shapes_vary = partition.shapes_vary
-    function = run_passes(function, passes_for(target, shapes_vary, takes_shortcuts, partition.steps), dump)
+    function = run_passes(function, passes_for(target, shapes_vary, other, partition.steps), dump)
     operations = list(computations(function.body))
     weights_stay_cached = has_few_weights(operations)
     launches: dict[Operation, Launch] = {

@@ -2,7 +2,7 @@
 
 The method mixes in pixels that an output does not read, and relies on them to cancel. Integers cancel exactly. Among
 floats it is a shortcut: NaN and infinity do not cancel, and an outlier leaves a large rounding error. A guard therefore
-checks the input. If the check fails, the run stops with `SHORTCUT_REFUSED`, and the back end runs the partition again
+checks the input. If the check fails, the run stops, and the back end runs the partition again
 from a plan without shortcuts.
 """
 
@@ -17,7 +17,7 @@ from ...kernels.arithmetic.window import WindowAxis
 from ..ir.expr import Expr, check, load, maximum, minimum, parameter, result, select, sqrt
 from ..ir.memory import View, scratch
 from ..ir.operations import Computation, Convolve, Function, Map, Reduce, buffers_written, rewrite_computations
-from ..protocol import SHORTCUT_REFUSED
+from ..protocol import OtherPlan
 
 _REACH = 2  # the pixels that are mixed into an output lie up to this far outside its window
 _LARGEST_RATIO = 128  # of the norm of the pixels that are mixed to that of the pixels that an output reads
@@ -74,7 +74,7 @@ def _guard(whole: Convolve) -> Iterator[Computation]:
     corners = product(range(block[0] - patch[0] + 1), range(block[1] - patch[1] + 1))
     weakest = reduce(minimum, (energy(top, left, patch) for top, left in corners))
     total, limit = energy(0, 0, block), maximum(weakest, load(floor.out.broadcast(out.shape))) * _LARGEST_RATIO**2
-    yield Map(node, out, check(total, total < limit, SHORTCUT_REFUSED), is_minor=True)  # NaN and infinity fail too
+    yield Map(node, out, check(total, total < limit, OtherPlan().message), is_minor=True)  # NaN and infinity fail too
 
 
 def _patch_size(axis: WindowAxis) -> int:

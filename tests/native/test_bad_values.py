@@ -207,7 +207,7 @@ def test_a_region_of_no_data_spoils_only_its_own_windows_at_any_scale(region, sc
 
 def test_the_largest_outlier_that_passes_the_guard_hardly_moves_its_neighbours(monkeypatch):
     ours, image = native(_one_convolution()), _noise()
-    made = spy(monkeypatch, NativeInstance, "_without_shortcuts")
+    made = spy(monkeypatch, NativeInstance, "_bind_other")
     image /= np.linalg.norm(image, axis=3, keepdims=True)
     (clean,) = feed(ours, [image])
     for y, x in np.ndindex(4, 4):
@@ -221,7 +221,7 @@ def test_the_largest_outlier_that_passes_the_guard_hardly_moves_its_neighbours(m
 
 @pytest.mark.parametrize("side", [np.s_[:, :, :4], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1, -1]], ids=str)
 def test_the_guard_reaches_along_both_axes(side, monkeypatch):
-    made, image = spy(monkeypatch, NativeInstance, "_without_shortcuts"), _noise()
+    made, image = spy(monkeypatch, NativeInstance, "_bind_other"), _noise()
     with without_stored_plans():
         feed(ours := native(_one_convolution()), [image])
         assert not made
@@ -232,7 +232,7 @@ def test_the_guard_reaches_along_both_axes(side, monkeypatch):
 
 def test_the_plan_without_shortcuts_is_made_once_and_used_only_when_needed(monkeypatch):
     ours, image = native(_one_convolution()), _noise()  # a level's self-check makes programs too
-    made = spy(monkeypatch, NativeBackend, "_program")
+    made = spy(monkeypatch, NativeBackend, "_stored_plan")
     padded = 1000 * image
     padded[:, [0, -1]] = 0
     first, *_ = (feed(ours, [each]) for each in (image, padded, 0 * image, 1e-12 * image, np.maximum(image, 0)))

@@ -10,11 +10,13 @@ from itertools import product
 
 from support.guard_pages import guarding
 from support.native_runs import RUNNABLE, check, check_on_opencl, winograd_wherever_possible
+from support.random_models.encoders import random_encoder, random_sliced_graph
 from support.random_models.graphs import random_graph
 from support.random_models.kernel_graphs import random_kernel_graph
 from support.random_models.programs import RandomProgram, check_program
 
 _KINDS = {"graph": random_graph, "kernel": random_kernel_graph, "program": RandomProgram}
+_KINDS |= {"encoder": random_encoder, "sliced": random_sliced_graph}
 _GUARD_HELP = "where guard pages go; only with none do blocks of scratch share memory, which tests their lifetimes"
 
 

@@ -1,0 +1,135 @@
+"""Graphs whose outputs need only some rows: text encoders with padding, and any graph that ends in a slice."""
+
+import numpy as np
+
+from support.random_models.attention_layers import HIDDEN, attend
+from support.random_models.compute_layers import matmul
+from support.random_models.graphs import RandomGraph
+from support.traced_graphs import constant, integers, need
+
+_FLOAT, _BOOL = ("float32", None), ("bool", None)
+
+
+class Encoder(RandomGraph):
+    """A small transformer, spelled in one of the ways that exports use. Each round has its own mask."""
+
+    def __init__(self, seed, masks, ending, hidden=None):
+        super().__init__(seed)
+        self.round_count, self.shapes_vary = len(masks), False
+        self.batch, self.tokens = masks[0].shape
+        self.heads, self.depth_of_head = self.between(1, 3), self.pick([4, 8, 16])
+        self.width = self.heads * self.depth_of_head
+        x, self.mask = self.computed((self.batch, self.tokens, self.width)), self.input(masks)
+        self.is_padding = self.op("EQUAL", [self.mask, integers(0)], _BOOL)
+        with self.pattern():
+            numbers = (constant(np.float32(each)) for each in (hidden or self.pick(HIDDEN), 0))
+            offsets = self.op("SELECT_V2", [self.is_padding, *numbers], _FLOAT)
+            self.offsets = self.reshaped(offsets, self.batch, 1, 1, self.tokens)
+        for _ in range(2):
+            x = self._block(x)
+        self.returning(ending(self, x))
+
+    def reshaped(self, x, *shape):
+        return self.op("RESHAPE", [x, integers(shape)], x)
+
+    def _dense(self, x, units):
+        weights = constant(self.rng.normal(0, x.shape[-1] ** -0.5, (units, x.shape[-1])), dtype=np.float32)
+        return self.op("FULLY_CONNECTED", [x, weights], x, exact=False, keep_num_dims=True)
+
+    def _swapped(self, x):
+        return self.op("TRANSPOSE", [x, integers([0, 2, 1, 3])], x)
+
+    def _block(self, x):
+        if self.chance(0.5):
+            parts = self.op("SPLIT", [integers(2), self._dense(x, 3 * self.width)], x, count=3, num_splits=3)
+        else:
+            parts = [self._dense(x, self.width) for _ in range(3)]
+        by_head = (self._swapped(self.reshaped(each, self.batch, self.tokens, self.heads, -1)) for each in parts)
+        mixed = attend(self, *by_head, lambda scores: self.op("ADD", [scores, self.offsets], scores))
+        x = self.op("ADD", [x, self._dense(self.reshaped(self._swapped(mixed), *x.shape), self.width)], x)
+        mean = self.op("MEAN", [x, integers([2])], x, exact=False, keep_dims=True)
+        x = self.op("SUB", [x, mean], x)
+        return self._dense(self.op("TANH", [self._dense(x, 2 * self.width)], x, exact=False), self.width)
+
+
+def _mean(g, x):
+    return g.op("MEAN", [x, integers([1])], x, exact=False)
+
+
+def times_mask(g, x):
+    mask = g.reshaped(g.op("CAST", [g.mask], _FLOAT), g.batch, g.tokens, 1)
+    mask = g.op("BROADCAST_TO", [mask, integers(x.shape)], mask) if g.chance(0.5) else mask
+    return _mean(g, g.op("MUL", [x, mask][:: g.pick([1, -1])], x))
+
+
+def filled_with_zeros(g, x):
+    is_padding = g.reshaped(g.is_padding, g.batch, g.tokens, 1)
+    return _mean(g, g.op("SELECT_V2", [is_padding, constant(np.float32(0)), x], x))
+
+
+def first_token(g, x):
+    if g.chance(0.5):
+        return g.op("GATHER", [x, integers(0)], x, axis=1)
+    return g.op("SLICE", [x, integers([0, 0, 0]), integers([-1, 1, -1])], x)
+
+
+def last_token(g, x):
+    return g.op("SLICE", [x, integers([0, g.tokens - 1, 0]), integers([-1, 1, -1])], x)
+
+
+def every_token(g, x):
+    return x
+
+
+def mean_with_padding(g, x):
+    return _mean(g, x)
+
+
+def times_mask_plus_one(g, x):
+    mask = g.reshaped(g.op("CAST", [g.mask], _FLOAT), g.batch, g.tokens, 1)
+    return _mean(g, g.op("ADD", [g.op("MUL", [x, mask], x), x], x))
+
+
+SKIP_PADDING = [times_mask, filled_with_zeros, first_token]
+READ_PADDING = [last_token, every_token, mean_with_padding, times_mask_plus_one]
+
+
+def mask_of(tokens, *lengths):
+    return (np.arange(tokens) < np.array(lengths)[:, None]).astype(np.int32)
+
+
+def random_encoder(seed):
+    """Some masks have holes, and some have their padding at the start."""
+    dice = RandomGraph(seed)
+    batch, tokens = dice.pick([1, 1, 2, 3]), dice.pick([64, 128, dice.between(64, 140)])
+    masks = []
+    for _ in range(3):
+        mask = mask_of(tokens, *dice.rng.integers(1, dice.pick([10, 50, tokens]), batch, endpoint=True))
+        mask[:, 1:] &= dice.rng.random((batch, tokens - 1)) < dice.pick([1, 1, 0.5])
+        masks.append(mask[:, :: dice.pick([1, 1, 1, 1, -1])].copy())
+    return Encoder(seed, masks, dice.pick(3 * SKIP_PADDING + READ_PADDING))
+
+
+def random_sliced_graph(seed):
+    """Any ops after a matrix product, of whose last result only one or two slices are read."""
+    g = RandomGraph(seed)
+    type = g.pick(["float32", "float32", "int8", "int8", "int16"])
+    while not g.outputs:
+        with g.attempt():
+            shape = [g.between(1, 4), g.between(1, 9), g.between(1, 30), g.channels()][g.between(0, 2) :]
+            matmul(g, g.input([g.values(type, shape) for _ in range(g.round_count)], g.scales(type, 0.03)))
+            last = g.grow(g.between(2, 7)).tensors[-1]
+            need(last.rank and not last.is_inner and last.type != "complex64")
+            need(len({each.shape for each in last.rounds}) == 1)
+            g.returning(*[_some_rows(g, last) for _ in range(g.pick([1, 1, 2]))])
+    return g
+
+
+def _some_rows(g, x):
+    axis, starts, sizes = g.between(0, x.rank - 1), [0] * x.rank, list(x.shape)
+    sizes[axis] = g.pick([1, g.between(1, x.shape[axis])])
+    starts[axis] = g.between(0, x.shape[axis] - sizes[axis])
+    rows = g.op("SLICE", [x, integers(starts), integers(sizes)], x)
+    # The tolerance is relative to an output's largest value, while rounding errors follow those of the whole.
+    need(x.is_exact or all(np.abs(a).max() > np.abs(b).max() / 10 for a, b in zip(rows.rounds, x.rounds, strict=True)))
+    return rows

@@ -34,7 +34,9 @@ class Encoder(RandomGraph):
 
     def _dense(self, x, units):
         weights = constant(self.rng.normal(0, x.shape[-1] ** -0.5, (units, x.shape[-1])), dtype=np.float32)
-        return self.op("FULLY_CONNECTED", [x, weights], x, exact=False, keep_num_dims=True)
+        rows = self.reshaped(x, -1, x.shape[2]) if self.chance(0.5) else x  # one axis for the batch and the tokens
+        rows = self.op("FULLY_CONNECTED", [rows, weights], x, exact=False)
+        return self.reshaped(rows, *x.shape[:2], units)
 
     def _swapped(self, x):
         return self.op("TRANSPOSE", [x, integers([0, 2, 1, 3])], x)

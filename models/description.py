@@ -15,11 +15,11 @@ from .inputs.kinds import Kind
 from .inputs.pictures import PictureFormat, layout_of
 from .inputs.scaling import PRESETS, find_scaling
 from .inputs.sound import window_length
-from .inputs.sources import find_port
 from .inputs.text import Tokenizer
 from .labels import Labels, packed_labels, read_labels
 from .session import Port, Session
 from .settings import Fact, MissingOptionError, Preset
+from .state import find_state
 from .tasks import Task, choose_task
 
 
@@ -142,26 +142,3 @@ def _picture_format(session: Session, port: Port, task: Task) -> PictureFormat |
         has_mask_channel=task.name == "mask" and layout.channels == 4,  # as in MediaPipe's hair segmenter
         keeps_size=task.name == "picture",
     )
-
-
-def find_state(session: Session) -> dict[Port, Fact[Port]]:
-    """An input is state if --state says so, or if an output has its name, its shape and its type."""
-    by_name = {port.name: port for port in session.outputs if not port.name.isdecimal()}
-    state = {
-        port: Fact(output, "graph", "the same name on both sides")
-        for port in session.inputs
-        if (output := by_name.get(port.name)) and (output.shape, output.tensor.type) == (port.shape, port.tensor.type)
-    }
-    state = state if len(state) < len(session.inputs) else {}
-    for pair in session.settings.state or ():
-        names = pair.partition("=")[::2]
-        given, output = find_port(names[0], session.inputs), find_port(names[1], session.outputs)
-        if given is None or output is None:
-            inputs, outputs = (", ".join(port.name for port in side) for side in (session.inputs, session.outputs))
-            raise ValueError(
-                f"--state takes INPUT=OUTPUT, not {pair!r}. The inputs are {inputs}; the outputs, {outputs}."
-            )
-        if output.shape != given.shape and -1 not in given.signature[1:]:
-            raise ValueError(f"--state {pair} joins {given} to {output}, which has another shape")
-        state[given] = Fact(output, "flag", "--state")
-    return state

@@ -61,6 +61,12 @@ class Port:
         return quantization_of(self.tensor)
 
 
+def find_port(name: str, ports: Sequence[Port]) -> Port | None:
+    """Finds an input or output by its name in the signature, its tensor's name, or its position."""
+    by_position = {str(position): port for position, port in enumerate(ports)}
+    return (by_position | {port.tensor.name: port for port in ports} | {port.name: port for port in ports}).get(name)
+
+
 def real_values(tensor: Tensor, stored: Array) -> Array:
     """What stored values stand for, in a type that NumPy can compute with."""
     if quantization := quantization_of(tensor):

@@ -35,17 +35,22 @@ def number_text(value: float, type: str) -> str:
         # A minus sign is not part of a literal, and the lowest integer has no positive counterpart.
         return f"({whole + 1}{suffix} - 1)" if whole == -(2 ** (63 if suffix else 31)) else f"{whole}{suffix}"
     with np.errstate(over="ignore"):
-        rounded = np.dtype(type).type(value)
-    if not math.isfinite(rounded):
-        return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
-    return f"{float(rounded):.8e}f" if type == "float32" else f"{float(rounded):.16e}"
+        return _float_text(float(np.dtype(type).type(value)), type)
+
+
+def _float_text(value: float, type: str) -> str:
+    """The value must already be rounded to the type."""
+    if not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return f"{value:.8e}f" if type == "float32" else f"{value:.16e}"
 
 
 def array_text(name: str, values: Array, is_word_aligned: bool = False) -> str:
     """The definition of a constant array. One of bytes that is aligned to a word is `name.values`."""
     type, numbers = values.dtype.name, values.reshape(-1).tolist()
     is_plain = values.dtype.kind in "iu" and values.itemsize < 4
-    words = list(map(str, numbers)) if is_plain else [number_text(number, type) for number in numbers]
+    text = _float_text if values.dtype.kind == "f" else number_text
+    words = list(map(str, numbers)) if is_plain else [text(number, type) for number in numbers]
     step = _VALUES_IN_A_LINE[values.itemsize]
     lines = [", ".join(words[start : start + step]) for start in range(0, len(words), step)]
     body = lines[0] if len(lines) == 1 else "\n  " + ",\n  ".join(lines) + "\n"

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schema import Array
 from ..files import File, files_of, in_natural_order, naming
-from ..session import Port, Session
+from ..session import Port, Session, find_port
 from ..settings import Fact, FilePath, MissingOptionError
 from .arrays import CONTAINER_SUFFIXES, from_json, named_arrays
 from .blocks import Values
@@ -37,12 +37,6 @@ Source = File | Values | Sentence
 class _Argument(NamedTuple):
     input_name: str | None
     sources: list[Source]  # a folder has several, which all go to one input
-
-
-def find_port(name: str, ports: Sequence[Port]) -> Port | None:
-    """Finds an input or output by its name in the signature, its tensor's name, or its position."""
-    by_position = {str(position): port for position, port in enumerate(ports)}
-    return (by_position | {port.tensor.name: port for port in ports} | {port.name: port for port in ports}).get(name)
 
 
 class Matcher:

@@ -1,22 +1,24 @@
 """`compile`: a model as one file of C, with its header."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...delegates.c import compile_to_c
 from ...delegates.lowering.whole_graph import WholeModel
 from ...interpreter import lower_whole_model
-from ...models.description import find_state
-from ...models.inputs import Input
 from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
+from ...models.state import find_state
 from ..micro.c_files import source_and_header
 from ..micro.compiled import FIRST_LINE, header_text, name_of, source_text
 from ..micro.fit import fit_micro
 from ..micro.vectors import make_self_test
 from ..output.plain import explain
+
+if TYPE_CHECKING:
+    from ...models.inputs import Input
 
 _MOST_FILE_BYTES = 64 << 20  # its source would be five times as large
 _MOST_TESTED_BYTES = 1 << 20  # of one invoke's inputs and outputs; the self-test's source is some 20 times as large
@@ -37,7 +39,7 @@ class Compilation:
     warnings: list[str]
 
 
-def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **settings: Any) -> Compilation:
+def compile(model: FilePath | bytes, output: FilePath, *inputs: "Input", **settings: Any) -> Compilation:
     """Writes the model as C99 that needs no library and no heap, to `output` and a header beside it.
 
     The self-test's first invoke takes `inputs`. If the model cannot be compiled, a ValueError names the node and the
@@ -46,16 +48,16 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
     if settings.get("signature") is not None or settings.get("registry") is not None:
         raise ValueError("compile takes no signature and no registry: it compiles the first subgraph's built-in ops")
     source, header = _paths(output, [model, *inputs, settings.get("features")])
-    session = Session(model, Settings(**settings))
+    chosen = Settings(**settings)
+    session = Session(model, replace(chosen, backend="reference"))  # it never runs, so it need not wait for LLVM
     session.notes = Notes()  # drops the note about which signature `run` would choose
-    rounding = session.settings.rounding
     if (file_bytes := len(session.model.content or b"")) > _MOST_FILE_BYTES:
         raise ValueError(f"the model has {file_bytes} bytes, and compile takes at most {_MOST_FILE_BYTES >> 20} MiB")
     whole = _lowered(session)
     compiled, name = compile_to_c(whole), name_of(source)
     test = None
     if inputs or sum(each.nbytes for each in (*whole.input_tensors, *whole.output_tensors)) <= _MOST_TESTED_BYTES:
-        test = make_self_test(session, inputs, rounding)
+        test = make_self_test(session, inputs, chosen)
     else:
         session.notes.warn(
             f"no self-test was written, as the inputs and outputs take over {_MOST_TESTED_BYTES >> 20} MiB. "
@@ -64,7 +66,7 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: Input, **setting
     _note_differences_from_run(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
     texts = {
-        source: source_text(name, compiled, rounding, test),
+        source: source_text(name, compiled, chosen.rounding, test),
         header: header_text(name, compiled, whole.input_tensors, whole.output_tensors, has_test=bool(test)),
     }
     for path, text in texts.items():

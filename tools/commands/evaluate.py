@@ -14,10 +14,9 @@ import numpy as np
 from ...models.files import File, naming
 from ...models.inputs import Input
 from ...models.inputs.feed import Progress
-from ...models.inputs.sources import find_port
 from ...models.labels import read_labels
 from ...models.predictor import Feed
-from ...models.session import Session
+from ...models.session import Session, find_port
 from ...models.settings import FilePath, Notes, Preset, Settings
 from ...models.tasks.answers import Class
 from ...models.tasks.task import rounded

@@ -11,10 +11,9 @@ from typing import Any, Literal
 from ...interpreter import unsupported_by_signature, unsupported_ops
 from ...models.description import Description, describe
 from ...models.inputs import Input
-from ...models.inputs.sources import find_port
 from ...models.language.layout import can_generate_alone, decode_signature, is_language_model
 from ...models.predictor import Predictor
-from ...models.session import Port, Session
+from ...models.session import Port, Session, find_port
 from ...models.settings import FilePath, Settings
 from ...schema import Model, Shape, default_limits
 from ...schema.bundles.hub import local_path

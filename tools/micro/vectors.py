@@ -7,22 +7,25 @@ hill climb changes the inputs until several invokes give outputs that are unsatu
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ...kernels import Node, Rounding
-from ...models.inputs import Input
-from ...models.predictor import Predictor
+from ...kernels import Node
 from ...models.session import Port, Session, real_values
+from ...models.settings import Settings
 from ...schema import Array
 from ..output.plain import explain
 from ..profiling.costs import multiply_adds
+
+if TYPE_CHECKING:
+    from ...models.inputs import Input
 
 _INPUT_BYTES = 16_384  # the flash that the inputs may take, unless the fewest invokes need more
 _FEWEST_INVOKES, _MOST_INVOKES = 4, 8
 _MOST_STATEFUL_INVOKES = 100  # a streaming model has to fill its state before all of its weights matter
 _MOST_TRIALS, _MOST_TRIALS_WITHOUT_GAIN, _MOST_MULTIPLY_ADDS = 3000, 300, 3 * 10**10
+_MOST_VALUES_ON_NUMPY = 100_000  # in all of a model's tensors
 _STEEP_LOGITS = 1.5  # up to this size, a small change in a logit changes the score
 _FLOAT_TOLERANCE = 1e-3  # as a share of the output's largest value
 _DYNAMIC_RANGE_TOLERANCE = 0.05  # there, a last bit can move a quantized input by a whole step
@@ -43,13 +46,15 @@ class SelfTest(NamedTuple):
     outputs: list[Vector]
 
 
-def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "micro") -> SelfTest | None:
+def make_self_test(main: Session, given: Sequence["Input"], settings: Settings | None = None) -> SelfTest | None:
     """The invokes run in sequence, from a fresh state. The first one takes the first frame of `given`, if any.
+
+    Without `settings`, it takes those of `main`, with the rounding of TensorFlow Lite Micro.
 
     If the model cannot be tested, this warns and returns None. With `given`, that is an error instead.
     """
     try:
-        return _make_self_test(main, given, rounding)
+        return _make_self_test(main, given, settings or replace(main.settings, rounding="micro"))
     except (RuntimeError, ValueError) as error:
         if given:
             raise
@@ -57,22 +62,39 @@ def make_self_test(main: Session, given: Sequence[Input], rounding: Rounding = "
         return None
 
 
-def _make_self_test(main: Session, given: Sequence[Input], rounding: Rounding) -> SelfTest:
+def _start_search(main: Session, given: Sequence["Input"], settings: Settings) -> "_Search":
     key = next((signature.key for signature in main.model.signatures if signature.subgraph == 0), None)
-    session = Session(bytes(main.model.content or b""), replace(main.settings, rounding=rounding, signature=key))
+    session = Session(bytes(main.model.content or b""), replace(settings, signature=key))
     session.notes = main.notes
     if session.signature.subgraph != 0:
         raise ValueError("TensorFlow Lite Micro runs only a model's first subgraph, and that has no signature here")
     for port in (*session.inputs, *session.outputs):
         if port.tensor.dtype.hasobject:
             raise ValueError(f"a self-test cannot hold {port}, as TensorFlow Lite Micro has no such tensors")
-    first = Predictor(session).first_values(given) if given else []
+    first = []
+    if given:
+        from ...models.predictor import Predictor  # the readers of all kinds of file are slow to import
+
+        first = Predictor(session).first_values(given)
     for port, values in zip(session.inputs, first, strict=False):
         if values.shape != port.shape:
             raise ValueError(f"on a device input {port} is always {list(port.shape)}, and this is {list(values.shape)}")
+    return _Search(session, first)
 
-    search = _Search(session, first)
-    inputs = search.climb()
+
+def _is_small(session: Session) -> bool:
+    """Whether NumPy runs a few invokes sooner than LLVM loads and compiles. A loop could take any time."""
+    values = sum(tensor.size for tensor in session.executor.tensors)
+    return len(session.model.subgraphs) == 1 and values <= _MOST_VALUES_ON_NUMPY and not session.is_stateful
+
+
+def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings) -> SelfTest:
+    search = None
+    if settings.backend is None and not given and _is_small(main):
+        search = _start_search(main, given, replace(settings, backend="reference"))
+    if search is None or search.cost:  # a climb takes thousands of invokes, which repay compiling the model
+        search = _start_search(main, given, settings)
+    session, inputs = search.session, search.climb()
     outputs, _ = search.run(inputs)
     tolerances = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
     for k, port in enumerate(session.inputs):
@@ -105,8 +127,10 @@ def _quantizes_its_input(node: Node) -> bool:
 
 
 class _Search:
+    """It starts from random inputs, and `cost` is theirs."""
+
     def __init__(self, session: Session, first: Sequence[Array]) -> None:
-        self._session, self._first, self._rng = session, first, np.random.default_rng(0)
+        self.session, self._first, self._rng = session, first, np.random.default_rng(0)
         size = sum(int(np.prod(port.shape)) * port.tensor.dtype.itemsize for port in session.inputs)
         most = _MOST_STATEFUL_INVOKES if session.is_stateful else _MOST_INVOKES
         self.invokes = min(max(_INPUT_BYTES // max(size, 1), _FEWEST_INVOKES), most)
@@ -114,20 +138,24 @@ class _Search:
         self._saturating_nodes = [node for node in origins if node and node.op in ("LOGISTIC", "SOFTMAX", "TANH")]
         session.feed(first or [np.zeros(port.shape, port.tensor.dtype) for port in session.inputs])
         session.executor.keep(node.inputs[0].index for node in self._saturating_nodes)
-
-    def climb(self) -> list[Array]:
-        ports = self._session.inputs
-        best = [self._noise(k, (self.invokes, *port.shape)).astype(port.tensor.dtype) for k, port in enumerate(ports)]
-        for values, frame in zip(best, self._first, strict=False):
+        best = [
+            self._noise(k, (self.invokes, *port.shape)).astype(port.tensor.dtype)
+            for k, port in enumerate(session.inputs)
+        ]
+        for values, frame in zip(best, first, strict=False):
             values[0] = frame
         try:
-            lowest = self.run(best)[1]
+            self.cost = self.run(best)[1]
         except (RuntimeError, ValueError):  # the model takes only some values, so start from those that were given
-            if not self._first:
+            if not first:
                 raise
-            best = [np.stack([frame] * self.invokes) for frame in self._first]
-            lowest = self.run(best)[1]
-        work = self.invokes * sum(map(multiply_adds, self._session.executor.nodes)) + 100 * sum(v.size for v in best)
+            best = [np.stack([frame] * self.invokes) for frame in first]
+            self.cost = self.run(best)[1]
+        self._start = best
+
+    def climb(self) -> list[Array]:
+        best, lowest = self._start, self.cost
+        work = self.invokes * sum(map(multiply_adds, self.session.executor.nodes)) + 100 * sum(v.size for v in best)
         last_gain = 0
         for trial in range(min(_MOST_TRIALS, _MOST_MULTIPLY_ADDS // max(work, 1))):
             if not lowest or trial - last_gain > _MOST_TRIALS_WITHOUT_GAIN:
@@ -140,13 +168,13 @@ class _Search:
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], float]:
         """The outputs, and a cost that is 0 once enough invokes give different and unsaturated outputs."""
-        self._session.runtime.reset_variables()
+        self.session.runtime.reset_variables()
         results, saturations = [], []
         for invoke in range(self.invokes):
-            results.append(self._session.run([values[invoke, ...] for values in inputs]))
+            results.append(self.session.run([values[invoke, ...] for values in inputs]))
             saturations.append(self._saturation())
         # Only the later half of a stateful run counts, since the state is still partly empty before that.
-        start = self.invokes // 2 if self._session.is_stateful else bool(self._first)
+        start = self.invokes // 2 if self.session.is_stateful else bool(self._first)
         chosen = sorted(range(start, self.invokes), key=saturations.__getitem__)[:_MOST_INVOKES]
         outputs = [np.stack(each) for each in zip(*results, strict=True)]
         repeats = sum(len(chosen) - len({values[k].tobytes() for k in chosen}) for values in outputs)
@@ -156,7 +184,7 @@ class _Search:
         """How far the logits of the last invoke are from the steep part of their function."""
         total = 0.0
         for node in self._saturating_nodes:
-            tensor = self._session.executor.tensors[node.inputs[0].index]
+            tensor = self.session.executor.tensors[node.inputs[0].index]
             logits = np.atleast_1d(real_values(tensor, tensor.array))
             if node.op == "SOFTMAX":
                 logits = np.diff(np.sort(logits)[..., -2:])  # the lead of the best class
@@ -185,7 +213,7 @@ class _Search:
 
         Other types may hold indices, so their values stay within the range of 0, 1 and the values that the user gave.
         """
-        dtype = self._session.inputs[k].tensor.dtype
+        dtype = self.session.inputs[k].tensor.dtype
         if dtype.kind in "iu" and dtype.itemsize <= 2:
             return np.asarray(self._rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape))
         known = np.append(self._first[k].real if self._first else [], [0, 1])

@@ -11,13 +11,13 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from ...models.files import files_of
-from ...models.predictor import Answers
 from ...models.settings import FilePath
 from ...schema import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from ...models.predictor import Answers
     from .video_writer import VideoWriter
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
@@ -73,7 +73,7 @@ class Saver:
         self._waiting: Image | None = None  # its name depends on whether another picture follows
         self._written: list[str] = []
 
-    def add(self, answers: Answers) -> None:
+    def add(self, answers: "Answers") -> None:
         for name, frames in () if self.draws else answers.outputs.items():
             if name not in self._stacks:
                 self._stacks[name] = _Stack(name, frames, self._path.parent)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from .rules import rule
 from .tracing import Traced, traced
 
 _INT16 = RANGES["int16"]
+_Scaling = TypeVar("_Scaling")
 
 
 class Cell(Protocol):
@@ -91,21 +93,30 @@ class RealCell(NamedTuple):
         return deviation * (1.0 / sqrt(mean(deviation * deviation) + NORM_EPSILON))
 
 
-class IntegerCell(NamedTuple):
-    """An LSTM cell with int8 inputs and weights, and neither peepholes nor normalization."""
+@dataclass(frozen=True)
+class _Int8Cell(Generic[_Scaling]):
+    """What the two cells with int8 inputs and weights share."""
 
     builder: Builder
     lstm: Lstm
-    scaling: IntegerLstmScaling
+    scaling: _Scaling
     input_zero_point: int
 
     def input_sums(self, rows: View) -> View:
-        return _integer_input_sums(self.builder, self.lstm, rows, self.input_zero_point)
+        weights, biases = [gate.input_weights for gate in self.lstm.gates], [gate.bias for gate in self.lstm.gates]
+        return integer_product(self.builder, rows, self.input_zero_point, weights, biases)
+
+    def _recurrent_sums(self, hidden: View) -> View:
+        weights = [gate.recurrent_weights for gate in self.lstm.gates]
+        return integer_product(self.builder, hidden, self.lstm.output_state.zero_point, weights)
+
+
+class IntegerCell(_Int8Cell[IntegerLstmScaling]):
+    """LiteRT's cell, with neither peepholes nor normalization."""
 
     def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         builder, scaling, lstm = self.builder, self.scaling, self.lstm
-        weights = [gate.recurrent_weights for gate in lstm.gates]
-        recurrent = integer_product(builder, hidden, lstm.output_state.zero_point, weights)
+        recurrent = self._recurrent_sums(hidden)
 
         def gate(position: int) -> Expr:
             from_input = clamp(
@@ -134,21 +145,12 @@ class IntegerCell(NamedTuple):
         return _clipped(projected, scaling.projection_clip)
 
 
-class MicroCell(NamedTuple):
-    """TensorFlow Lite Micro's cell, with int8 inputs. It has four gates and no extras."""
-
-    builder: Builder
-    lstm: Lstm
-    scaling: MicroLstmScaling
-    input_zero_point: int
-
-    def input_sums(self, rows: View) -> View:
-        return _integer_input_sums(self.builder, self.lstm, rows, self.input_zero_point)
+class MicroCell(_Int8Cell[MicroLstmScaling]):
+    """TensorFlow Lite Micro's cell. It has four gates and no extras."""
 
     def step(self, input_sums: View, hidden: View, cell: View) -> tuple[Expr, View]:
         builder, scaling, lstm = self.builder, self.scaling, self.lstm
-        zero_point, weights = lstm.output_state.zero_point, [gate.recurrent_weights for gate in lstm.gates]
-        recurrent = integer_product(builder, hidden, zero_point, weights)
+        zero_point, recurrent = lstm.output_state.zero_point, self._recurrent_sums(hidden)
 
         def on_curve(curve: Callable[[Array], Array], x: Expr) -> Expr:
             return traced(curve, Traced(builder, x, cell.shape)).stored_as("int32")
@@ -165,11 +167,6 @@ class MicroCell(NamedTuple):
         updated = builder.compute(_clipped(clamp(kept + added, *_INT16), scaling.cell_clip), cell.shape, "int16")
         squashed = on_curve(lambda x: tanh16(x, *scaling.cell_scaling), load(updated))
         return quantized(rescale(gate(OUTPUT) * squashed, scaling.to_hidden), zero_point, Bounds(-128, 127)), updated
-
-
-def _integer_input_sums(builder: Builder, lstm: Lstm, rows: View, zero_point: int) -> View:
-    weights, biases = [gate.input_weights for gate in lstm.gates], [gate.bias for gate in lstm.gates]
-    return integer_product(builder, rows, zero_point, weights, biases)
 
 
 def _entry(multipliers: Multiplier, position: int) -> Multiplier:

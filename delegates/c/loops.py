@@ -161,7 +161,7 @@ def write_loops(file: SourceFile, layer: Layer, operation: Computation, step: st
         _write_map(function, operation)
     can_fail, is_stepped = operation.can_fail(), layer.steps > 1
     header = f"static {'int' if can_fail else 'void'} {name}(unsigned char *arena{', int32_t y' * is_stepped}) {{"
-    body = [*function.declarations, *function.lines, *["  return 0;"] * can_fail]
+    body = [*function.declarations, "  FENCE(arena);", *function.lines, *["  return 0;"] * can_fail]
     if is_stepped and not re.search(r"\by\b", "".join(body)):  # every row may lie in the same place
         body.append("  (void)y;")
     file.definitions.append("\n".join([comment, header, *body, "}"]))

@@ -62,6 +62,27 @@ def test_a_stateful_float_model_builds_as_cpp_under_its_files_name():
 
 
 @needs_gcc
+@pytest.mark.parametrize("compiler", [["gcc", *STRICT], ["g++", "-x", "c++", "-O2", "-flto"]])
+def test_the_header_of_another_model_fails_to_link(compiler):
+    commands.compile(one_op(type="int32"), "model.c")
+    Path("old.h").write_text(Path("model.h").read_text())
+    commands.compile(one_op(), "model.c")
+    shell(*compiler, "-c", "model.c")
+    Path("main.c").write_text("static char a[MODEL_ARENA_BYTES];\nint main(void) { return model_invoke(a); }\n")
+    build = [*compiler, "main.c", "-x", "none", "model.o", "-lm", "-include"]
+    shell(*build, "model.h")
+    with pytest.raises(AssertionError, match="model_invoke_for_header_"):
+        shell(*build, "old.h")
+
+
+def test_files_whose_names_c_cannot_spell_get_distinct_prefixes():
+    stems = ["模型", "网络", "模型1", "网络1", "v2 модель", "v2 сеть", "+", "-", "model", "café"]
+    names = [commands.compile(one_op(), f"./{stem}.c").name for stem in stems]
+    assert len(set(names)) == len(stems) and names[-2:] == ["model", "cafe"]
+    assert all(re.fullmatch("[a-z]+[a-z0-9_]*", name) for name in names)
+
+
+@needs_gcc
 @pytest.mark.parametrize("name", ['*/ #error "x" /*', "a\n#error x\r#error y", "??/", "back\\", "é\u202e\0%s{0}"])
 def test_names_from_the_model_stay_text(name):
     commands.compile(one_op(name=name), "model.c", backend="reference")

@@ -17,7 +17,7 @@ from featherlite import Interpreter
 from featherlite.delegates.c import compile_to_c
 from featherlite.interpreter import lower_whole_model
 from featherlite.schema import load_model
-from featherlite.tools.micro.compiled import header_text, source_text
+from featherlite.tools.micro.compiled import source_and_header_texts
 from support.native_runs import assert_right
 from support.random_models.graphs import random_graph
 from support.random_models.kernel_graphs import random_kernel_graph
@@ -103,9 +103,9 @@ def write(case, folder, name):
     """As the command does, without the search for a self-test."""
     model = lower_whole_model(load_model(case.content), case.rounding)
     compiled = compile_to_c(model)
-    header = header_text(name, compiled, model.input_tensors, model.output_tensors, has_test=False)
-    Path(folder, f"{name}.h").write_text(header)
-    (source := Path(folder, f"{name}.c")).write_text(source_text(name, compiled, case.rounding, test=None))
+    source, texts = Path(folder, f"{name}.c"), source_and_header_texts(name, model, compiled, case.rounding, test=None)
+    for path, text in zip((source, source.with_suffix(".h")), texts, strict=True):
+        path.write_text(text)
     return Written(source, model, compiled)
 
 
@@ -133,7 +133,7 @@ def _outcome(line, written):
     return [np.frombuffer(bytes.fromhex(text), tensor.dtype).reshape(tensor.shape) for text, tensor in tensors]
 
 
-def check(*cases, on_device=False, flags=("-O1", *SANITIZERS)):
+def check(*cases, on_device=False, flags=None, compiler="gcc"):
     """Builds them all into one program, for the host or for an emulated Cortex-M4. Returns each one's `Compiled`."""
     with tempfile.TemporaryDirectory() as folder:
         pairs = [(case, write(case, folder, f"model{k}")) for k, case in enumerate(cases)]
@@ -141,9 +141,10 @@ def check(*cases, on_device=False, flags=("-O1", *SANITIZERS)):
         includes = "\n".join(f'#include "{source.stem}.h"' for source in sources)
         main.write_text(_MAIN % (includes, "\n".join(line for pair in pairs for line in _statements(*pair))))
         if on_device:
-            lines = iter(shell(EMULATOR, main, *sources, "-Wall", "-Wextra", "-Werror").splitlines())
+            lines = iter(shell(EMULATOR, main, *sources, "-Wall", "-Wextra", "-Werror", *flags or ()).splitlines())
         else:
-            shell("gcc", *STRICT, *flags, main, *sources, "-lm", "-o", Path(folder, "program"))
+            flags = flags or ["-O1", *SANITIZERS]
+            shell(compiler, *STRICT, *flags, main, *sources, "-lm", "-o", Path(folder, "program"))
             lines = iter(shell(Path(folder, "program")).splitlines())
     for case, written in pairs:
         case.check([_outcome(next(lines), written) for _ in case.rounds])
@@ -176,9 +177,9 @@ def _can_compile(case):
         return False
 
 
-def _try(case, where):
+def _try(case, where, flags=None, compiler="gcc"):
     if where != "others":
-        return check(case, on_device=where == "device")
+        return check(case, on_device=where == "device", flags=flags, compiler=compiler)
     with tempfile.TemporaryDirectory() as folder:
         build_for_other_targets(write(case, folder, "model").source)
 
@@ -190,6 +191,8 @@ def main():
     parser.add_argument("--kinds", choices=KINDS, nargs="+", default=list(KINDS))
     about = f"device is an emulated Cortex-M4; others only builds, for {', '.join(OTHER_TARGETS)}"
     parser.add_argument("--on", choices=["host", "device", "others"], nargs="+", default=["host"], help=about)
+    parser.add_argument("--flags", type=str.split, help='for the compiler, as in --flags="-O3 -flto"')
+    parser.add_argument("--compiler", default="gcc", help="for the host")
     parser.add_argument("--verbose", action="store_true", help="name each graph first")
     arguments, count, failed = parser.parse_args(), 0, []
     os.environ["FEATHERLITE_VERIFY"] = "1"
@@ -203,7 +206,7 @@ def main():
         count += 1
         for where in arguments.on:
             try:
-                _try(case, where)
+                _try(case, where, arguments.flags, arguments.compiler)
             except Exception:
                 failed.append(f"{kind} {seed} on {where}")
                 print(f"{failed[-1]} FAILED\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -12,7 +12,7 @@ from ...models.session import Session
 from ...models.settings import FilePath, Notes, Settings
 from ...models.state import find_state
 from ..micro.c_files import source_and_header
-from ..micro.compiled import FIRST_LINE, header_text, name_of, source_text
+from ..micro.compiled import FIRST_LINE, name_of, source_and_header_texts
 from ..micro.fit import fit_micro
 from ..micro.vectors import make_self_test
 from ..output.plain import explain
@@ -63,16 +63,15 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: "Input", **setti
             f"no self-test was written, as the inputs and outputs take over {_MOST_TESTED_BYTES >> 20} MiB. "
             "To have one anyway, give an input after the model."
         )
+    if name != source.stem:
+        session.notes.assume(f"the C functions start with {name}_, after the file's name")
     _note_differences_from_run(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
-    texts = {
-        source: source_text(name, compiled, chosen.rounding, test),
-        header: header_text(name, compiled, whole.input_tensors, whole.output_tensors, has_test=bool(test)),
-    }
-    for path, text in texts.items():
+    texts = source_and_header_texts(name, whole, compiled, chosen.rounding, test)
+    for path, text in zip((source, header), texts, strict=True):
         path.write_text(text, "ascii")
     return Compilation(
-        written=list(map(str, texts)),
+        written=[str(source), str(header)],
         name=name,
         arena_bytes=compiled.arena_bytes,
         state_bytes=compiled.state_bytes,

@@ -1,12 +1,15 @@
 """The public side of a compiled model: its header, the functions that the header declares, and the self-test."""
 
 import math
+import unicodedata
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ...delegates.c import C_TYPES, Compiled, array_text, inert, number_text
+from ...delegates.lowering.whole_graph import WholeModel
 from ...kernels import Tensor
 from ...schema import Array
 from .c_files import name_words
@@ -37,6 +40,21 @@ _SELF_TEST = """
 // interpreter, and otherwise the number of the first invoke that was wrong, counting from 1.
 int {name}_self_test(void *arena);
 """
+_RENAMING = """\
+// The source defines this name only if it was written with this header. If the linker cannot find the name, then the
+// two files are from different models, and the arena may have the wrong size. Take both from the same run.
+#define {name}_invoke {checked}"""
+_INVOKE = """\
+// The header gives {name}_invoke this name, so that a program with another model's header fails to link.
+int {checked}(void *arena) {{
+  const int error = invoke((unsigned char *)arena);
+  FENCE(arena);
+  return error;
+}}
+
+#ifndef {name}_invoke  // for callers without the header
+int {name}_invoke(void *arena) {{ return {checked}(arena); }}
+#endif"""
 _IS_CLOSE = """\
 static int is_close_{type}(const void *output, const {c_type} *expected, int32_t count, float tolerance) {{
   for (int32_t k = 0; k < count; k++) {{
@@ -49,29 +67,58 @@ static int is_close_{type}(const void *output, const {c_type} *expected, int32_t
 
 
 def name_of(path: Path) -> str:
-    """The prefix of the C names, from the file's name."""
-    words = name_words(path)
-    return "_".join(words if words and words[0][0].isalpha() else ["model", *words])
+    """The prefix of the C names, from the file's name. A checksum stands for any letters that C cannot spell."""
+    words, stem = name_words(path), unicodedata.normalize("NFKD", path.stem)
+    is_incomplete = not words or any(letter.isalnum() and not letter.isascii() for letter in stem)
+    start = [] if words and words[0][0].isalpha() else ["model"]
+    return "_".join(start + words + [_checksum(stem)] * is_incomplete)
 
 
-def header_text(
-    name: str, compiled: Compiled, inputs: Sequence[Tensor], outputs: Sequence[Tensor], has_test: bool
-) -> str:
-    macro = name.upper()
-    lines = [
-        FIRST_LINE,
-        f"#ifndef FEATHERLITE_{macro}_H",
-        f"#define FEATHERLITE_{macro}_H",
-        "",
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
+
+
+def source_and_header_texts(
+    name: str, model: WholeModel, compiled: Compiled, rounding: str, test: SelfTest | None
+) -> tuple[str, str]:
+    """The source does not include the header, since #include has no way to spell every file name.
+
+    So the linker checks that they belong together, through a function whose name has the checksum of the header.
+    """
+    declarations = _declarations(name, compiled, has_test=bool(test))
+    macros = "\n".join(_macros(name.upper(), model, compiled))
+    checked = f"{name}_invoke_for_header_{_checksum(macros + declarations)}"
+    guard = f"FEATHERLITE_{name.upper()}_H"
+    header = [
+        f"{FIRST_LINE}\n#ifndef {guard}\n#define {guard}",
         "#include <stdint.h>",
-        "",
+        macros,
+        _RENAMING.format(name=name, checked=checked),
+        _with_c_linkage(declarations),
+        "#endif",
     ]
-    lines.append(f"#define {macro}_ARENA_BYTES {compiled.arena_bytes}")
-    lines += [f"#define {macro}_INPUT_COUNT {len(inputs)}", f"#define {macro}_OUTPUT_COUNT {len(outputs)}"]
-    for side, tensors in (("input", inputs), ("output", outputs)):
+    source = [
+        f"{FIRST_LINE}\n// The rounding is {inert(rounding)}. To follow the code, start at `invoke`, near the end.",
+        _with_c_linkage(f"{declarations}\nint {checked}(void *arena);\n"),
+        compiled.text,
+        "// ---- What the header declares ----",
+        f"void {name}_reset(void *arena) {{\n  reset((unsigned char *)arena);\n  FENCE(arena);\n}}",
+        _addresses(f"void *{name}_input", compiled.inputs),
+        _addresses(f"const void *{name}_output", compiled.outputs),
+        _INVOKE.format(name=name, checked=checked),
+        *(_self_test(name, test) if test else ()),
+    ]
+    return "\n\n".join(source) + "\n", "\n\n".join(header) + "\n"
+
+
+def _macros(macro: str, model: WholeModel, compiled: Compiled) -> Iterator[str]:
+    sides = {"input": model.input_tensors, "output": model.output_tensors}
+    yield f"#define {macro}_ARENA_BYTES {compiled.arena_bytes}"
+    yield from (f"#define {macro}_{side.upper()}_COUNT {len(tensors)}" for side, tensors in sides.items())
+    for side, tensors in sides.items():
         for index, tensor in enumerate(tensors):
-            lines += ["", *_facts(f"{macro}_{side.upper()}{index}", f"{side.capitalize()} {index}", tensor)]
-    return "\n".join([*lines, "", _declarations(name, compiled, has_test), "", "#endif", ""])
+            yield ""
+            yield from _facts(f"{macro}_{side.upper()}{index}", f"{side.capitalize()} {index}", tensor)
 
 
 def _facts(macro: str, title: str, tensor: Tensor) -> Iterator[str]:
@@ -107,24 +154,11 @@ def _declarations(name: str, compiled: Compiled, has_test: bool) -> str:
         lifetime=lifetime,
         errors=f", or else one of these errors:{errors}" if errors else ", as nothing in this model can fail.",
     )
-    functions += _SELF_TEST.format(name=name) * has_test
-    return f'#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{functions}\n#ifdef __cplusplus\n}}\n#endif'
+    return functions + _SELF_TEST.format(name=name) * has_test
 
 
-def source_text(name: str, compiled: Compiled, rounding: str, test: SelfTest | None) -> str:
-    parts = [
-        f"{FIRST_LINE}\n// The rounding is {inert(rounding)}. To follow the code, start at `invoke`, near the end.",
-        # It declares its functions itself, since #include has no way to spell every file name.
-        _declarations(name, compiled, has_test=bool(test)),
-        compiled.text,
-        "// ---- What the header declares ----",
-        f"void {name}_reset(void *arena) {{ reset((unsigned char *)arena); }}",
-        _addresses(f"void *{name}_input", compiled.inputs),
-        _addresses(f"const void *{name}_output", compiled.outputs),
-        f"int {name}_invoke(void *arena) {{ return invoke((unsigned char *)arena); }}",
-        *(_self_test(name, test) if test else ()),
-    ]
-    return "\n\n".join(parts) + "\n"
+def _with_c_linkage(declarations: str) -> str:
+    return f'#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{declarations}\n#ifdef __cplusplus\n}}\n#endif'
 
 
 def _addresses(function: str, offsets: Sequence[int]) -> str:

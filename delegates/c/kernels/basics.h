@@ -2,10 +2,14 @@
 
 typedef char int_must_have_32_bits[sizeof(int) >= 4 ? 1 : -1];
 
+// The same bytes of the arena hold values of different types at different times. An optimizer may assume that those
+// never overlap, so each layer starts with a FENCE, across which it cannot move a load or a store. It costs no code.
 #ifdef __GNUC__
+#define FENCE(arena) __asm__ volatile("" : : "r"(arena) : "memory")
 #define HELPER static inline __attribute__((always_inline, unused))
 #define SHARED static __attribute__((noinline, unused))
 #else
+#define FENCE(arena) (void)(arena)
 #define HELPER static inline
 #define SHARED static
 #endif

@@ -181,6 +181,7 @@ HELPER int32_t fill_columns(unsigned char *arena, const Layer *layer, int32_t im
 }
 
 HELPER void convolve_row(unsigned char *arena, const Layer *layer, int32_t row, const int is_int16) {
+  FENCE(arena);
   const int32_t image = row / layer->down.outputs, y = row % layer->down.outputs;
   Tile *tile = (Tile *)(void *)row_at(arena, &layer->workspace, 0, y);
   int16_t *columns = (int16_t *)(tile + 1);

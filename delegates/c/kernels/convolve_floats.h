@@ -9,6 +9,7 @@ HELPER float clamp_float(float x, const float *bounds) {
 
 // The weights are [outputs / 4][taps down][taps across][inputs][4], with zeros for outputs that are not there.
 SHARED void convolve_floats(unsigned char *arena, const Layer *layer, int32_t row) {
+  FENCE(arena);
   const int32_t image = row / layer->down.outputs, y = row % layer->down.outputs;
   const int32_t inputs = layer->inputs, outputs = layer->outputs;
   const float *biases = (const float *)layer->biases;
@@ -40,6 +41,7 @@ SHARED void convolve_floats(unsigned char *arena, const Layer *layer, int32_t ro
 
 // The weights are [taps down][taps across][channels].
 SHARED void depthwise_floats(unsigned char *arena, const Layer *layer, int32_t row) {
+  FENCE(arena);
   const int32_t image = row / layer->down.outputs, y = row % layer->down.outputs, channels = layer->outputs;
   const float *biases = (const float *)layer->biases;
   const Taps down = taps_inside(&layer->down, y);

@@ -49,6 +49,7 @@ HELPER void add_to_one(const int8_t *x, const int8_t *w, int32_t depth, int32_t 
 
 // The input may arrive in several parts, which are `down.taps`. The sums of all the outputs are then kept between them.
 SHARED void dense(unsigned char *arena, const Layer *layer, int32_t part) {
+  FENCE(arena);
   const int8_t *x = (const int8_t *)row_at(arena, &layer->source, 0, part);
   const int32_t depth = layer->inputs, outputs = layer->outputs, parts = layer->down.taps;
   const int8_t *weights = (const int8_t *)layer->weights + part * outputs * depth;

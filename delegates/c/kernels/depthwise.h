@@ -53,6 +53,7 @@ HELPER Tap *list_taps(unsigned char *arena, const Layer *layer, int32_t image, T
 }
 
 HELPER void depthwise_row(unsigned char *arena, const Layer *layer, int32_t row, const int is_int16) {
+  FENCE(arena);
   const int32_t image = row / layer->down.outputs, y = row % layer->down.outputs;
   const Axis *axis = &layer->across;
   const int32_t channels = layer->outputs, step = axis->stride * layer->source.pixel_step;

@@ -12,7 +12,7 @@ from ...kernels import Node, Tensor
 from ...kernels.arithmetic import binary
 from ...kernels.arithmetic.binary import QuantizedSum
 from ...kernels.arithmetic.fixed_point import INT32_MAX, Multiplier
-from ...kernels.arithmetic.quantization import InputScaling, OutputScaling
+from ...kernels.arithmetic.quantization import UNBOUNDED, InputScaling, OutputScaling
 from ...kernels.arithmetic.unary import Rescaled
 from ...kernels.parameters.elementwise import (
     DequantizeParameters,
@@ -157,8 +157,22 @@ _ON_WIDE_INTEGERS: _Table = _ON_WIDE_NUMBERS | {
     "floor_div": lambda _, a, b: _floor_division(a, b),
     "floor_mod": lambda _, a, b: a - _floor_division(a, b) * b,
 }
+
+
+def _on_narrow_integers(kind: ElementwiseKind, type: str) -> Formula:
+    """The int32 formula, whose result wraps as the narrow type's does. The activation comes after that."""
+
+    def formula(parameters: ElementwiseParameters, *inputs: Expr) -> Expr:
+        wide = _ON_WIDE_INTEGERS[kind](parameters._replace(bounds=UNBOUNDED), *inputs)
+        return clamp(wrapped(wide, type), *parameters.bounds)
+
+    return formula
+
+
 _BY_TYPE = {"float32": _ON_FLOATS, "int64": _ON_WIDE_INTEGERS, "int32": _ON_WIDE_INTEGERS, "bool": _ON_BOOLS}
-_BY_TYPE |= dict.fromkeys(RANGES, _ON_ANY_NUMBER)
+_BY_TYPE |= {
+    type: {kind: _on_narrow_integers(kind, type) for kind in _ON_WIDE_INTEGERS} | _ON_ANY_NUMBER for type in RANGES
+}
 _LIMITS = {"int32": 2**31, "int64": 2**63}
 
 

@@ -1,4 +1,4 @@
-"""Writes a Map, an Update or a Reduce as a function of plain loops."""
+"""Writes a Map, an Update, a Scan or a Reduce as a function of plain loops."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,10 @@ import numpy as np
 
 from ...schema import Array
 from ..ir.memory import View
-from ..ir.operations import Computation, Map, Reduce, Update
+from ..ir.operations import Computation, Map, Reduce, Scan, Update
 from ..rendering import statements
 from ..rendering.formula import COMBINE, Dialect, Formula
-from ..rendering.indexing import Axis, axes_of_map, axes_of_reduce, index_terms
+from ..rendering.indexing import Axis, axes_of, axes_of_map, axes_of_reduce, index_terms
 from ..rendering.statements import COMPUTED, STORED, Statements
 from .file import SourceFile
 from .layers import Layer
@@ -154,6 +154,8 @@ def write_loops(file: SourceFile, layer: Layer, operation: Computation, step: st
     function = _Function(file, operation, name, moves)
     if isinstance(operation, Reduce):
         _write_reduce(function, operation, layer)
+    elif isinstance(operation, Scan):
+        _write_scan(function, operation)
     elif _is_plain_copy(operation):
         size = operation.out.size * operation.out.buffer.item_size
         function.line(f"copy({function.pointer(operation.out)}, {function.pointer(operation.expr.value)}, {size});")
@@ -198,6 +200,13 @@ def _write_map(function: _Function, operation: Computation) -> None:
     with function.loops(axes_of_map(operation.out, formula.views)) as indices:
         point = _Point(function, indices)
         point.store(operation.out, formula.at(point), offset)
+
+
+def _write_scan(function: _Function, operation: Scan) -> None:
+    formula, offset, out = Formula(operation.expr), Formula(operation.offset), operation.out
+    with function.loops(axes_of(out.shape, [out, *formula.views, *offset.views])) as indices:
+        point = _Point(function, indices)
+        point.store(out, formula.at(point), offset.at(point))
 
 
 def _write_reduce(function: _Function, operation: Reduce, layer: Layer) -> None:

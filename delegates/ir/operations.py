@@ -1,8 +1,8 @@
 """The operations that nodes are lowered to, the function that holds them, and helpers to walk and rewrite it.
 
 A computation writes every element of `out` with the value of its formula `expr`, whose loads have the shape of `out`.
-An integer value must fit the type of `out`. It never reads an element that it writes, unless its buffer has just one.
-Operations take effect in order, and a failed check ends the run before any later change to state.
+An integer value must fit the type of `out`. It never reads an element that it writes, unless its buffer has just one
+or it is a `Scan`. Operations take effect in order, and a failed check ends the run before any later change to state.
 """
 
 from collections import Counter
@@ -80,6 +80,15 @@ class Update(Computation):
     offset: Expr  # int32; its loads have the shape ()
 
     formula_fields = ("offset", "expr")
+
+
+@dataclass(eq=False, slots=True)
+class Scan(Update):
+    """An Update of the shape [lines, steps, width], whose steps take effect one after another.
+
+    Several steps may write the same element. The formula may read what earlier steps wrote, but only at the same line
+    and at the same position in the width. The loads in `offset` have the whole shape, and vary only with the step.
+    """
 
 
 @dataclass(eq=False, slots=True)

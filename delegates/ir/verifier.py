@@ -6,7 +6,7 @@ from ...schema import Shape
 from .expr import RANGES, Expr, walk
 from .float_functions import FUNCTIONS
 from .memory import Buffer, View
-from .operations import Attend, Body, Computation, Convolve, Function, If, Map, MatMul, Reduce, Softmax, Update
+from .operations import Attend, Body, Computation, Convolve, Function, If, Map, MatMul, Reduce, Scan, Softmax, Update
 from .printing import path_text
 
 _INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
@@ -82,12 +82,15 @@ def _verify_computation(operation: Computation, written: set[Buffer]) -> None:
     out = operation.out
     _verify_view(out)
     _require(out.buffer.kind not in ("input", "constant"), f"it writes a buffer of kind {out.buffer.kind}")
+    is_scan = isinstance(operation, Scan)
+    at_once = out.sliced(1, 0, 1) if is_scan else out
     _require(
-        all(size == 1 or step for size, step in zip(out.shape, out.strides, strict=True)), "its output is broadcast"
+        all(size == 1 or step for size, step in zip(at_once.shape, at_once.strides, strict=True)),
+        "its output is broadcast",
     )
     for view in operation.sources():
         _verify_read(view, written)
-        is_apart = view.buffer is not out.buffer or not _overlap(view, out)
+        is_apart = is_scan or view.buffer is not out.buffer or not _overlap(view, out)
         _require(is_apart or view.buffer.size == 1, "it reads what it writes")
     stored = "int32" if out.type in RANGES else out.type
     _require(operation.expr.type == stored, f"it stores {operation.expr.type} values as {out.type}")
@@ -106,7 +109,7 @@ def _verify_shapes(operation: Computation) -> None:
     shape = operation.out.shape
     if isinstance(operation, Update):
         _require(operation.offset.type == "int32", "its offset is not an integer")
-        _verify_formula(operation.offset, (), has_result=False)
+        _verify_formula(operation.offset, shape if isinstance(operation, Scan) else (), has_result=False)
     elif isinstance(operation, Reduce):
         _verify_formula(operation.term, operation.shape, has_result=False)
         _require(all(kept in (1, size) for kept, size in zip(shape, operation.shape, strict=True)), "its shapes differ")

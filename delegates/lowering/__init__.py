@@ -4,9 +4,9 @@ import importlib
 import pkgutil
 
 from .rules import can_lower, lower
-from .sequential import loop_length
+from .sequential import scan_length
 
 for _module in pkgutil.iter_modules(__path__):  # importing a file registers its rules
     importlib.import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["can_lower", "loop_length", "lower"]
+__all__ = ["can_lower", "lower", "scan_length"]

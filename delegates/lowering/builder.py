@@ -19,7 +19,7 @@ from ...kernels.checks import STRAY_INDEX
 from ...schema import Array, Shape
 from ..ir.expr import Expr, as_index, check, clamp, literal, load, parameter, result, with_views
 from ..ir.memory import Buffer, Kind, Place, View, constant, derived, scratch
-from ..ir.operations import If, Map, MatMul, Operation, Reduce, Update, While
+from ..ir.operations import If, Map, MatMul, Operation, Reduce, Scan, Update, While
 from ..weights.functions import counting
 from .constants import recipe_of_array, recipe_of_tensor
 
@@ -124,6 +124,9 @@ class Builder:
 
     def update(self, out: View, offset: Expr, formula: Expr) -> None:
         self.operations.append(Update(self.path, out, formula, offset=offset))
+
+    def scan(self, out: View, formula: Expr, offset: Expr | None = None) -> None:
+        self.operations.append(Scan(self.path, out, formula, offset=offset or literal(0, "int32")))
 
     def copy(self, view: View) -> View:
         return self.compute(load(view), view.shape, view.type)

@@ -1,6 +1,6 @@
 """CUMSUM, REDUCE_PROD, scatters and segment ops.
 
-Their results depend on the order of their steps, so each becomes a loop that follows its kernel's order.
+Their results depend on the order of their steps, so each becomes a `Scan` that follows its kernel's order.
 """
 
 import math
@@ -23,21 +23,22 @@ from ...kernels.parameters.state import FlexAliasParameters
 from ...schema import Array, Shape
 from ..ir.expr import Expr, as_index, check, clamp, literal, load, maximum, parameter, select
 from ..ir.memory import View, dense_strides
-from .builder import Builder, broadcast, broadcast_scalar, checked_offset, positions, rows_at
+from .builder import Builder, broadcast, checked_offset, positions
 from .indexing import window_starts
 from .rules import INDEX_TYPES, VALUE_TYPES, rule
 from .tracing import Traced, traced, write_traced
 
 _SKIPPED = -1  # in the place of a row's number
+_STEPS_AT_ONCE = 32
 
 
-def loop_length(node: Node) -> int:
-    """About how many times the node's loop runs, or 0 if it is none of these ops."""
+def scan_length(node: Node) -> int:
+    """About how many steps the node's scan takes, or 0 if it is none of these ops."""
     match parameters_of(node):
         case FlexAliasParameters(builtin=builtin):
-            return loop_length(builtin)
+            return scan_length(builtin)
         case CumsumParameters(axis=axis):
-            return node.output.shape[axis] // _block_size(node.output.shape, axis)
+            return node.output.shape[axis]
         case ProductParameters():
             return node.input(0).size // node.output.size
         case ScatterNdParameters(depth=depth):
@@ -51,68 +52,64 @@ def loop_length(node: Node) -> int:
     return 0
 
 
-def _block_size(shape: Shape, axis: int) -> int:
-    """How many totals along the axis one operation makes. Each repeats the additions of those before it in its block.
-
-    That costs little if a vector holds the whole block, and it saves turns of the loop.
-    """
-    return 16 if math.prod(shape[axis + 1 :]) < 8 else 4
-
-
-def _running_totals(terms: list[Expr], axis: int, shape: Shape, before: Expr | None = None) -> Expr:
-    """Position k along the axis gets before + terms[0] + ... + terms[k], added in that order."""
-    total, position = terms[0] if before is None else before + terms[0], positions(axis, shape)
-    running = total
-    for k, term in enumerate(terms[1:], start=1):
-        running += term
-        total = select(position >= k, running, total)
-    return total
+def _around(shape: Shape, first: int, stop: int) -> Shape:
+    """The shape of a scan whose steps are the axes from `first` to before `stop`."""
+    return math.prod(shape[:first]), math.prod(shape[first:stop]), math.prod(shape[stop:])
 
 
 @rule(CumsumParameters, lambda node, _: node.output.type in ("float32", "int32", "int64"))
 def _lower_cumsum(builder: Builder, node: Node, parameters: CumsumParameters) -> None:
-    data, out, axis = builder.view(node.input(0)), builder.destination(node.output), parameters.axis
-    count = data.shape[axis]
-    if parameters.is_reversed:
-        data, out = (view.sliced(axis, count - 1, count, -1) for view in (data, out))
-    if parameters.is_exclusive:
-        builder.write(out.sliced(axis, 0, 1), literal(0, out.type))
-        count -= 1
-        if not count:
-            return
-        out = out.sliced(axis, 1, count)
-    size = _block_size(data.shape, axis)
-    turns = (count - 1) // size
-    first = out.sliced(axis, 0, count - turns * size)
-    start = first.shape[axis]
-    terms = [broadcast(data.sliced(axis, k, 1), first.shape) for k in range(start)]
-    builder.write(first, _running_totals(terms, axis, first.shape))
-    if not turns:
-        return
-    block = out.sliced(axis, start, size)
-    with builder.counted_loop(turns) as turn:
-        data_offset, out_offset = (turn * parameter(size * view.strides[axis]) for view in (data, out))
+    shape = _around(node.output.shape, parameters.axis, parameters.axis + 1)
 
-        def line(view: View, index: int, offset: Expr) -> Expr:
-            return load(view.sliced(axis, index, 1).broadcast(block.shape), broadcast_scalar(offset, block.shape))
+    def fill(out: View) -> None:
+        data, count = builder.reshaped(builder.view(node.input(0)), shape), shape[1]
+        if parameters.is_reversed:
+            data, out = (view.sliced(1, count - 1, count, -1) for view in (data, out))
+        if parameters.is_exclusive:
+            builder.write(out.sliced(1, 0, 1), literal(0, out.type))
+            out, count = out.sliced(1, 1, count - 1), count - 1
+        if count:
+            builder.write(out.sliced(1, 0, 1), load(data.sliced(1, 0, 1)))
+        if (steps := count - 1) > 0:
+            builder.scan(out.sliced(1, 1, steps), load(out.sliced(1, 0, steps)) + load(data.sliced(1, 1, steps)))
 
-        terms = [line(data, start + k, data_offset) for k in range(size)]
-        builder.update(block, out_offset, _running_totals(terms, axis, block.shape, line(out, start - 1, out_offset)))
+    builder.output(node.output, shape, fill)
+
+
+def _multiply(builder: Builder, product: View, factors: View, times: Callable[..., Array] = np.multiply) -> None:
+    so_far = product.broadcast(factors.shape)
+    builder.scan(so_far, traced(times, Traced.of(builder, so_far), Traced.of(builder, factors)).stored_as(product.type))
+
+
+def _in_fewer_steps(builder: Builder, factors: View) -> list[View]:
+    """Factors with the same product. Integers may be multiplied in any order, so vectors take many steps at once."""
+    lines, steps, width = factors.shape
+    rows, left_over = divmod(steps, _STEPS_AT_ONCE)
+    if width > 1 or rows < 4:
+        return [factors]
+    partial_products = builder.compute(literal(1, load(factors).type), (lines, 1, _STEPS_AT_ONCE), factors.type)
+    in_rows = builder.reshaped(factors.sliced(1, left_over, steps - left_over), (lines, rows, _STEPS_AT_ONCE))
+    _multiply(builder, partial_products, in_rows)
+    return [partial_products.transposed((0, 2, 1)), *[factors.sliced(1, 0, left_over)] * bool(left_over)]
 
 
 @rule(ProductParameters, lambda node, _: node.output.type in VALUE_TYPES)
 def _lower_product(builder: Builder, node: Node, parameters: ProductParameters) -> None:
     data, (axes, quantized) = builder.view(node.input(0)), parameters
-    order = [*axes, *(axis for axis in range(len(data.shape)) if axis not in axes)]
-    count, shape = data.size // node.output.size, (1, node.output.size)
-    factors, type = builder.reshaped(data.transposed(order), (count, shape[1])), "int32" if quantized else data.type
-    first = Traced.of(builder, factors.sliced(0, 0, 1))
+    kept, last = [axis for axis in range(len(data.shape)) if axis not in axes], max(axes, default=0)
+    before = [axis for axis in kept if axis < last]
+    data = data.transposed([*before, *axes, *kept[len(before) :]])
+    factors = builder.reshaped(data, _around(data.shape, len(before), len(before) + len(axes)))
+    first, type = Traced.of(builder, factors.sliced(1, 0, 1)), "int32" if quantized else data.type
+    shape = first.shape
     product = builder.compute((traced(quantized.first, first) if quantized else first).stored_as(type), shape, type)
-    if count > 1:
-        with builder.counted_loop(count - 1) as turn:
-            factor = Traced(builder, rows_at(factors, broadcast_scalar(turn + 1, shape), shape), shape)
-            following = traced(quantized.times if quantized else np.multiply, Traced.of(builder, product), factor)
-            builder.write(product, load(builder.compute(following.stored_as(type), shape, type)))
+    if steps := factors.shape[1] - 1:
+        rest = factors.sliced(1, 1, steps)
+        if quantized:
+            _multiply(builder, product, rest, quantized.times)
+        else:
+            for part in [rest] if type == "float32" else _in_fewer_steps(builder, rest):
+                _multiply(builder, product, part)
     total = Traced.of(builder, product)
     total = traced(quantized.finish, total) if quantized else total
     builder.output(node.output, shape, lambda out: write_traced(builder, out, total))
@@ -125,25 +122,22 @@ def _scatter(
     targets: View,
     updates: View,
     combine: Callable[..., Array] | None,
+    may_skip: bool = False,
 ) -> None:
     """Fills the output with `initial`, and then combines each update into the row that its target names.
 
-    `initial` is a number, or a view of the output's shape. A target must be in range, or else be _SKIPPED.
+    `initial` is a number, or a view of the output's shape. A target must be in range, or with `may_skip` be _SKIPPED.
     """
-    count, width = targets.size, updates.size // targets.size
-    targets, updates, line = builder.reshaped(targets, (count,)), builder.reshaped(updates, (count, width)), (1, width)
+    _, count, width = shape = 1, targets.size, updates.size // targets.size
+    target = broadcast(builder.reshaped(targets, (count, 1)), shape)
 
     def fill(out: View) -> None:
         builder.write(out, initial if isinstance(initial, Expr) else load(builder.reshaped(initial, out.shape)))
-        with builder.counted_loop(count) as turn:
-            target = load(targets.restrided((), ()), turn * parameter(targets.strides[0]))
-            offset = maximum(target, 0) * parameter(out.strides[0])
-            old = load(out.sliced(0, 0, 1), broadcast_scalar(offset, line))
-            new = rows_at(updates, broadcast_scalar(turn, line), line)
-            if combine:
-                new = traced(combine, Traced(builder, old, line), Traced(builder, new, line)).stored_as(out.type)
-            row = builder.compute(select(broadcast_scalar(target, line).equals(_SKIPPED), old, new), line, out.type)
-            builder.update(out.sliced(0, 0, 1), offset, load(row))
+        row, offset = out.sliced(0, 0, 1).broadcast(shape), maximum(target, 0) * parameter(out.strides[0])
+        old, new = load(row, offset), load(builder.reshaped(updates, shape))
+        if combine:
+            new = traced(combine, Traced(builder, old, shape), Traced(builder, new, shape)).stored_as(out.type)
+        builder.scan(row, select(target.equals(_SKIPPED), old, new) if may_skip else new, offset)
 
     builder.output(node.output, (node.output.size // width, width), fill)
 
@@ -182,7 +176,8 @@ def _lower_segments(builder: Builder, node: Node, parameters: SegmentParameters)
     (data, ids), count = map(builder.view, node.inputs[:2]), node.output.shape[0]
     given, failure = as_index(load(ids)), f"{STRAY_INDEX} for an axis of size {count}"
     targets = builder.compute(check(clamp(given, _SKIPPED, count - 1), given < parameter(count), failure), ids.shape)
-    _scatter(builder, node, parameter(parameters.initial, load(data).type), targets, data, parameters.combine)
+    initial = parameter(parameters.initial, load(data).type)
+    _scatter(builder, node, initial, targets, data, parameters.combine, may_skip=True)
 
 
 @rule(ScatterWindowsParameters, _has_indices_in(1))
@@ -197,4 +192,4 @@ def _lower_scatter_windows(builder: Builder, node: Node, parameters: ScatterWind
         target += coordinate * parameter(stride)
         is_inside &= (coordinate >= 0) & (coordinate < parameter(length))
     targets = builder.compute(select(is_inside, target, _SKIPPED), updates.shape)
-    _scatter(builder, node, operand, targets, updates, parameters.combine)
+    _scatter(builder, node, operand, targets, updates, parameters.combine, may_skip=True)

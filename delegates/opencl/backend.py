@@ -11,7 +11,7 @@ from ...system.disk_cache import key_of
 from ..cache import KERNELS, source_digest
 from ..ir.expr import walk
 from ..ir.operations import computations
-from ..lowering import can_lower, loop_length, lower
+from ..lowering import can_lower, lower, scan_length
 from ..lowering.whole_graph import callees_of
 from ..protocol import Partition, Planner
 from ..weights import Weights
@@ -24,7 +24,7 @@ from .traits import Traits
 
 _PASSED = b"passed"
 _ROUNDING = ("floor", "ceil", "floor_div", "floor_mod")
-_LONGEST_LOOP = 16  # of a scatter or the like. The host waits for the device in each turn, so NumPy is faster beyond.
+_LONGEST_SCAN = 256  # of a scatter or the like. One work item takes all the steps, so long ones are left to the CPU.
 
 
 class OpenCLBackend:
@@ -41,7 +41,7 @@ class OpenCLBackend:
 
     def supported(self, nodes: Sequence[Node], key: str | None) -> list[bool]:
         return [
-            can_lower(node) and _has_no_long_loop(node) and is_exact_on(self._device.traits, node) for node in nodes
+            can_lower(node) and _has_no_long_scan(node) and is_exact_on(self._device.traits, node) for node in nodes
         ]
 
     def compile(self, partition: Partition, weights: Weights, key: str | None) -> OpenCLProgram:
@@ -73,8 +73,8 @@ def is_exact_on(traits: Traits, node: Node) -> bool:
     return traits.has_float64 or not _needs_float64(node)
 
 
-def _has_no_long_loop(node: Node) -> bool:
-    return all(loop_length(inner) <= _LONGEST_LOOP for inner in _after_inlining(node))
+def _has_no_long_scan(node: Node) -> bool:
+    return all(scan_length(inner) <= _LONGEST_SCAN for inner in _after_inlining(node))
 
 
 def _after_inlining(node: Node) -> Iterator[Node]:

@@ -133,6 +133,14 @@ def test_loops_branches_and_a_failed_check():
     assert len(compiled.failures) == 1 and "out of range" in compiled.failures[0]
 
 
+def test_scans_take_their_steps_in_order():
+    rng, g = np.random.default_rng(0), GraphBuilder(spec("float32", 9, 5), spec("int32", 9))
+    totals = g.op("CUMSUM", 0, np.int32(0), exclusive=True, reverse=True)
+    content = g.to_bytes(totals, g.op("REDUCE_PROD", 0, ints(1)), g.op("UNSORTED_SEGMENT_SUM", 0, 1, np.int32(3)))
+    inputs = [random_values(rng, "float32", (9, 5)), rng.integers(-1, 3, 9, np.int32)]
+    check(case_of_model(content, [inputs]), flags=QUICK)
+
+
 def test_outputs_that_no_node_computes_and_an_input_that_none_reads():
     g = GraphBuilder(spec("int32", 5), spec("int8", 3))
     content = g.to_bytes(0, g.add(constant(np.int64([-(2**63), 7]))), 0)

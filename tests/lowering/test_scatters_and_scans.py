@@ -1,4 +1,4 @@
-"""The ops that become loops, and those that write only part of their output. Floats too must keep every bit."""
+"""The ops that become scans, and those that write only part of their output. Floats too must keep every bit."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,14 @@ def assert_refused(g, inputs):
 
 @pytest.mark.parametrize(
     ("type", "shape", "axis"),
-    [("float32", (100,), 0), ("float32", (2, 14, 9), 1), ("int32", (3, 17), -1), ("int64", (1, 4), 0)],
+    [
+        ("float32", (100,), 0),
+        ("float32", (2, 14, 9), 1),
+        ("int32", (3, 17), -1),
+        ("int64", (1, 4), 0),
+        ("float32", (2, 5, 4), 1),
+        ("float32", (3, 43), 0),
+    ],
 )
 def test_cumsum(type, shape, axis, rng):
     g = GraphBuilder(spec(type, *shape))
@@ -43,6 +50,13 @@ def test_reduce_prod(type, scale, rng):
     g, out = GraphBuilder(spec(type, 2, 3, 1, 5, scale=scale)), spec(type, scale=scale and 4 * scale)
     g.returning(*(g.op("REDUCE_PROD", 0, INTS(axes), out=out) for axes in ([0], [2], [1, 3], [0, 1, 2, 3])))
     assert_exact(g, rng=rng)
+
+
+@pytest.mark.parametrize("type", ["int32", "int64"])
+def test_a_long_product_of_integers_takes_every_factor_once(type, rng):
+    g = GraphBuilder(spec(type, 3, 129), spec(type, 150))
+    g.returning(*(g.op("REDUCE_PROD", k, INTS([-1]), out=type) for k in (0, 1)))
+    assert_exact(g, [(2 * rng.integers(1, 99, shape) + 1).astype(type) for shape in ((3, 129), 150)])
 
 
 def test_reduce_any_and_all(rng):

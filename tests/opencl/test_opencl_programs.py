@@ -135,7 +135,7 @@ def test_a_bad_index_is_the_nodes_error_and_the_next_run_works():
 def test_other_ops_fall_back_between_runs():
     g = GraphBuilder()
     short = g.op("CUMSUM", spec("float32", 40, 400), np.int32(0))
-    content = g.to_bytes(g.op("NEG", g.op("CUMSUM", short, np.int32(1))))  # its loop is too long for a device
+    content = g.to_bytes(g.op("NEG", g.op("CUMSUM", short, np.int32(1))))  # its scan is too long for a device
     assert_matches_reference(content, on_cpu=["CUMSUM"])
 
 

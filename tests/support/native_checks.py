@@ -7,7 +7,6 @@ from support.oracle import assert_same, random_values, run
 from support.traced_graphs import TracedGraph
 
 _WIDE_INTEGERS = ("int32", "int64")
-_ONLY_TYPES = dict.fromkeys(["FLOOR_DIV", "FLOOR_MOD", "CUMSUM"], ("float32", *_WIDE_INTEGERS))
 _REDUCTIONS = ("SUM", "MEAN", "ARG_MAX", "ARG_MIN")
 _LOOPS = ("CUMSUM", "REDUCE_PROD", "SCATTER_ND", "SPARSE_TO_DENSE")
 _LONGEST_INT16_SUM = 2**15 - 1
@@ -18,10 +17,10 @@ def _may_run_on_numpy(op, reads, writes, options, backend):
     if callees := [value for value in options.values() if isinstance(value, TracedGraph)]:
         return any(_may_run_on_numpy(*step, backend) for callee in callees for step in callee.steps)
     data = reads[0]
-    if backend == "opencl" and (op in _LOOPS or "SEGMENT" in op) and max(x.size for x in data.rounds) > 16:
+    if backend == "opencl" and (op in _LOOPS or "SEGMENT" in op) and max(x.size for x in data.rounds) > 256:
         return True
-    if op in _ONLY_TYPES:
-        return data.type not in _ONLY_TYPES[op]
+    if op == "CUMSUM":
+        return data.type not in ("float32", *_WIDE_INTEGERS)
     if op in ("TOPK_V2", "POW"):
         return data.type == "int64"
     if op in _REDUCTIONS:

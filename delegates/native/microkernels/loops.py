@@ -60,7 +60,7 @@ class Nest:
         self.moving = [k for k in range(self.slots - 1) if k not in self.uniform]
 
     def generate(self) -> Function:
-        with self._outer_loops(self.spec.kept_loops) as pointers:
+        with self.outer_loops(self.spec.kept_loops, is_moved=bool(self.spec.offset)) as pointers:
             if self.spec.reduction and self.spec.reduction.across_lanes:
                 self._reduce_across_lanes(self.spec.reduction, pointers)
             else:
@@ -68,11 +68,11 @@ class Nest:
         return self.f
 
     @contextmanager
-    def _outer_loops(self, count: int) -> Iterator[list[Value]]:
+    def outer_loops(self, count: int, is_moved: bool = False) -> Iterator[list[Value]]:
         """Yields the operands' addresses, inside the loop over rows and the first `count` kept loops."""
         with self.emitter.each_row(self.slots) as line, ExitStack() as loops:
             pointers = [slot(line, k) for k in range(self.slots)]
-            if self.spec.offset:
+            if is_moved:
                 pointers[0] = self.updated(pointers)
             for level in range(1, count + 1):
                 pointers, _ = loops.enter_context(self.outer_loop(level, pointers))
@@ -91,7 +91,7 @@ class Nest:
         with self.f.loop(self.count, step=spec.lanes) as loop:
             here = self.moved(pointers, self.start(loop.index))
             total = self._reduce(spec.reduction, here) if spec.reduction else None
-            self._write(here[0], formula.evaluate(partial(self.read, here, spec.lanes), spec.operands[0].type, total))
+            self.write(here[0], formula.evaluate(partial(self.read, here, spec.lanes), spec.operands[0].type, total))
 
     def _reduce_across_lanes(self, reduction: Reduction, pointers: list[Value]) -> None:
         total = across_lanes(self._reduce(reduction, pointers), partial(_combine, reduction))
@@ -161,7 +161,7 @@ class Nest:
             return self.f.vector([address.load(kind) for address in self.lanes_at(view + 1, pointer)])
         return pointer.load(kind, 1 if spacing == "same" else lanes)
 
-    def _write(self, pointer: Value, value: Value) -> None:
+    def write(self, pointer: Value, value: Value) -> None:
         if self.spec.operands[0].spacing != "strided":
             return pointer.store(value)
         for lane, address in enumerate(self.lanes_at(0, pointer)):
@@ -205,7 +205,7 @@ class _TiledNest(Nest):
 
     def generate(self) -> Function:
         spec, level = self.spec, self.spec.kept_loops
-        with self._outer_loops(level - 1) as pointers:
+        with self.outer_loops(level - 1, is_moved=bool(spec.offset)) as pointers:
             height, steps = self.emitter.size(level * (self.slots + 1)), self.steps(level)
             with self.f.loop(height, step=spec.tile_height) as down, self.f.loop(self.count, step=spec.lanes) as across:
                 top = down.index.min(height - spec.tile_height)

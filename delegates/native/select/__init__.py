@@ -1,11 +1,11 @@
 """Kernel selection: chooses the microkernel for each computation, and the memory that it uses."""
 
 from ...ir.expr import walk
-from ...ir.operations import Attend, Computation, Convolve, Map, MatMul, Reduce
+from ...ir.operations import Attend, Computation, Convolve, Map, MatMul, Reduce, Scan
 from ..launch import Launch
 from ..targets import Target
 from .attention import attention_launch
-from .loops import loops_launch
+from .loops import loops_launch, scan_launch
 from .tiled import convolution_launch, may_get_amx, product_launch
 from .winograd import winograd_launch
 
@@ -23,6 +23,8 @@ def select_launch(operation: Computation, target: Target, shapes_vary: bool, wei
         return product_launch(operation, target)
     if isinstance(operation, Attend):
         return attention_launch(operation, target)
+    if isinstance(operation, Scan):
+        return scan_launch(operation, target)
     return loops_launch(operation, target, shapes_vary)
 
 

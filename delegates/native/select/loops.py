@@ -1,4 +1,4 @@
-"""Chooses the loop nest for a Map, an Update or a Reduce."""
+"""Chooses the loop nest for a Map, an Update, a Scan or a Reduce."""
 
 import math
 from functools import lru_cache
@@ -8,9 +8,10 @@ from ....schema import Shape
 from ...ir.expr import with_views
 from ...ir.flat import Bindings, FlatFormula
 from ...ir.memory import ITEM_SIZE, View, power_of_two_at_most
-from ...ir.operations import Computation, Reduce, Update
+from ...ir.operations import Computation, Reduce, Scan, Update
 from ..launch import Launch, Operand, Split
 from ..microkernels.loops import LoopOperand, LoopsSpec, Reduction, Spacing, TransposingSpec
+from ..microkernels.scan import ScanSpec
 from ..targets import Target
 
 _SHORTEST_ROW = 32  # below this, a loop in the kernel is cheaper than a line in the table
@@ -103,6 +104,39 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
         height=height,
         cycles=nest.cost * math.prod(shape),
         split=_split(nest, innermost, kept),
+    )
+
+
+def scan_launch(operation: Scan, target: Target) -> Launch:
+    bindings, out = Bindings(), operation.out
+    formula = bindings.flatten(operation.expr)
+    is_moved = not (operation.offset.op == "literal" and operation.offset.value == 0)
+    offset = bindings.flatten(operation.offset) if is_moved else ()
+    views, (lines, steps, width) = [out, *bindings.views], out.shape
+    lanes = min(power_of_two_at_most(width), target.lanes)
+    rest, sizes = width % lanes, []
+    for axis, count in ((2, width - rest), (0, lines), (1, steps)):
+        sizes += [count, *(view.strides[axis] * view.buffer.item_size for view in views)]
+    before = out._replace(offset=out.offset - out.strides[1])
+    is_carried = width == lanes and not is_moved and before in bindings.views
+    spec = ScanSpec(
+        operands=tuple([LoopOperand(view.type, _SPACING.get(view.strides[2], "strided")) for view in views]),
+        lanes=lanes,
+        inner_count=lanes if width < 2 * lanes else None,
+        kept_loops=2,
+        formula=formula,
+        offset=offset,
+        rest=rest,
+        carried=bindings.views.index(before) if is_carried else None,
+    )
+    return Launch(
+        node=operation.node,
+        spec=spec,
+        sizes=sizes,
+        bindings=bindings,
+        out=Operand.of_whole(out),
+        inputs=list(map(Operand.of_whole, bindings.views)),
+        cycles=lines * steps * (width // lanes + rest) * len(formula),
     )
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from ...ir.operations import Computation, Convolve, Map, MatMul, Reduce
+from ...ir.operations import Computation, Convolve, Map, MatMul, Reduce, Scan
 from ..traits import Traits
-from .loops import write_map, write_reduce
+from .loops import write_map, write_reduce, write_scan
 from .products import write_dense, write_depthwise, write_matmul
 from .writer import Failure, Launch, Writer
 
@@ -30,6 +30,8 @@ def launch_for(operation: Computation, traits: Traits, failures: list[Failure], 
         write_matmul(writer, operation)
     elif isinstance(operation, Reduce):
         write_reduce(writer, operation)
+    elif isinstance(operation, Scan):
+        write_scan(writer, operation)
     else:
         write_map(writer, operation)
     return writer.launch()

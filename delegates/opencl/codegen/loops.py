@@ -1,13 +1,13 @@
-"""Kernels for Map, Update and Reduce."""
+"""Kernels for Map, Update, Scan and Reduce."""
 
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import reduce
 
-from ...ir.operations import Computation, Reduce, Update
+from ...ir.operations import Computation, Reduce, Scan, Update
 from ...rendering.formula import COMBINE, Formula
-from ...rendering.indexing import Axis, axes_of_map, axes_of_reduce
+from ...rendering.indexing import Axis, axes_of, axes_of_map, axes_of_reduce
 from ...rendering.statements import COMPUTED
 from .grid import Span, combine_team, grid, team_size
 from .indexing import Indexer
@@ -30,6 +30,15 @@ def write_map(writer: Writer, operation: Computation) -> None:
     with grid(writer, _spans(axes, lanes)) as point:
         indexer = Indexer(writer, dict(zip(axes, point.starts, strict=True)), lanes)
         indexer.store(out, formula.at(indexer), offset)
+
+
+def write_scan(writer: Writer, operation: Scan) -> None:
+    """It uses no vectors, since a last one that moves back would take its steps twice."""
+    formula, offset, out = Formula(operation.expr), Formula(operation.offset), operation.out
+    lines, steps, width = axes_of(out.shape, [out, *formula.views, *offset.views])
+    with grid(writer, [Span(lines.size), Span(width.size)]) as point, writer.loop(writer.size(steps.size)) as step:
+        indexer = Indexer(writer, {lines: point.starts[0], steps: step, width: point.starts[1]})
+        indexer.store(out, formula.at(indexer), offset.at(indexer))
 
 
 def write_reduce(writer: Writer, operation: Reduce) -> None:

@@ -15,6 +15,7 @@ _SIGN = -(2**31)
 _EXP_SERIES = (0.00139336504, 0.00836318012, 0.0416664649, 0.16666577, 0.500000001)
 # Likewise of (2^r - 1) / r for |r| <= 1 / 2, and of (log2(tail(a)) + 1) / a, where tail is the normal distribution's.
 _EXP2_SERIES = (0.00132647423, 0.00967151798, 0.0555073376, 0.24022242, 0.693146978)
+_ROUGH_EXP2_SERIES = (0.055009031, 0.24221125, 0.69328295)
 _TAIL_SERIES = (
     -1.76184582e-06,
     2.62844732e-05,
@@ -94,6 +95,14 @@ def _exp2_of_negative(x: Expr) -> Expr:
     shifted = x + (_ROUNDER + _BIAS)
     r = x - (shifted - (_ROUNDER + _BIAS))
     return polynomial(r, (*_EXP2_SERIES, 1.0)) * _power_of_two(shifted.bits_as("int32"))
+
+
+def _share(x: Expr, series: Sequence[float] = _EXP2_SERIES) -> Expr:
+    """e^x for x <= 0, as attention needs it. The error is small beside 1, but not always beside a tiny answer."""
+    x = maximum(x, -88.0)
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + _BIAS)
+    r = fma(x, 1 / math.log(2), (_ROUNDER + _BIAS) - shifted)
+    return polynomial(r, (*series, 1.0)) * _power_of_two(shifted.bits_as("int32"))
 
 
 def _gelu(x: Expr) -> Expr:
@@ -187,7 +196,8 @@ FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "logistic": _logistic,
     "tanh": _tanh,
     "gelu": _gelu,
-    "exp2_of_negative": _exp2_of_negative,
+    "share": _share,
+    "rough_share": lambda x: _share(x, _ROUGH_EXP2_SERIES),  # to one part in 10^4
     "log": _log,
     "sin": _sin,
     "cos": _cos,

@@ -98,6 +98,8 @@ class Reduce(Computation):
     combine: Literal["add", "min", "max"]
     shape: Shape  # of the loads in `term`
     term: Expr
+    # It finds the range in which a dynamic-range op quantizes a row, and the row need not match LiteRT's to the bit.
+    finds_range: bool = field(default=False, kw_only=True)
 
     formula_fields = ("term", "expr")
 
@@ -170,7 +172,8 @@ class Softmax(Computation):
 class Attend(Computation):
     """`result` is the mean of the values, weighted by the softmax of each query's scores.
 
-    All is float32, except that the keys and values of a repeatable one may be int8, less their zero points.
+    All is float32, except with `value_scales`, and that the keys and values of a repeatable one may be int8, less
+    their zero points.
 
     Views are [a, b, rows, channels], where a and b are batch axes. `queries` and `out` have a row for each query, and
     `keys` and `values` for each key. The formula is only `result`.
@@ -184,9 +187,11 @@ class Attend(Computation):
     # int32 [a, b, queries, 1]: the first key, and the one after the last, that can have any weight.
     first_visible: View | None = None
     stop_visible: View | None = None
+    # If given, the keys are int16. The values are too, with two keys' in each int32 of [a, b, keys / 2, channels].
+    value_scales: View | None = None  # [a, b, queries, keys], and the same for each query
 
     formula_fields = ("score", "expr")
-    operand_fields = ("queries", "keys", "values", "first_visible", "stop_visible")
+    operand_fields = ("queries", "keys", "values", "first_visible", "stop_visible", "value_scales")
 
 
 @dataclass(eq=False, slots=True)

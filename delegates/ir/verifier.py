@@ -126,7 +126,8 @@ def _verify_shapes(operation: Computation) -> None:
         keys, depth = operation.keys.shape[2:]
         _verify_formula(operation.score, (*shape[:3], keys), has_result=True)
         shapes = operation.queries.shape, operation.keys.shape[:2], operation.values.shape
-        _require(shapes == ((*shape[:3], depth), shape[:2], (*shape[:2], keys, shape[3])), "its shapes differ")
+        rows = -(-keys // 2) if operation.value_scales else keys
+        _require(shapes == ((*shape[:3], depth), shape[:2], (*shape[:2], rows, shape[3])), "its shapes differ")
     elif isinstance(operation, MatMul):
         depth = operation.left.shape[3]
         right = (-(-depth // 2), 2 * shape[3]) if operation.is_paired else (depth, shape[3])

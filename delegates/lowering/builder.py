@@ -50,6 +50,7 @@ class Builder:
         self.padded: dict[Tensor, Padded] = {}
         self.saves_memory = False  # whether RAM and flash matter more than time, as on a microcontroller
         self.is_repeatable = bool(carried)  # only language models carry state; see `Computation.is_repeatable`
+        self.may_approximate = context.rounding == "auto"  # see `Reduce.finds_range`
         self._context, self._carried = context, carried
         self._views: dict[Tensor, View] = {}
         self._states: dict[Place, View] = {}

@@ -20,11 +20,12 @@ from ..passes.padded_tokens import skip_padded_tokens
 from ..passes.repeats import remove_repeats
 from ..passes.winograd import use_winograd
 from ..protocol import OtherPlan, Partition, Planner
+from .attention_operands import convert_attention_operands
 from .compiler import compiler_for, module_text
 from .launch import Launch
 from .linking import kernels_of, link
 from .microkernels.emitter import Spec
-from .passes import convert_attention_operands, convert_operands, pad_long_rows
+from .passes import convert_operands, pad_long_rows
 from .plan import CLEAR, CODE, END, FAILED, INSTRUCTION_BYTES, INSTRUCTION_WORDS, JUMP, JUMP_IF, PARALLEL, WORD, Plan
 from .schedule import Schedule
 from .select import select_launch, wants_epilogue

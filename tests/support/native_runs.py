@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from featherlite import Interpreter
-from featherlite.delegates.native import backend, host, levels, pipeline, targets
+from featherlite.delegates.native import attention_operands, backend, host, levels, pipeline, targets
 from featherlite.delegates.native.executable import may_use_amx
 from featherlite.delegates.native.schedule import Phase
 from featherlite.delegates.native.schedule import chunks as chunks
@@ -20,6 +20,7 @@ from support.native_checks import assert_planned_as_native
 from support.traced_graphs import INEXACT, feed
 
 _FLOAT_TOLERANCE = 1e-4  # of the tensor's largest value
+_INT16_TOLERANCE = 1e-3  # likewise; a step of 8 bits is 4 to 8 times as large
 _DENORMAL = 2.0**-126  # some levels flush what is smaller to zero
 
 
@@ -107,6 +108,15 @@ def with_tasks_reversed(is_wanted):
 def winograd_wherever_possible():
     """Convolutions get Winograd's method even where they are too small for it to pay."""
     with without_stored_plans(), mock.patch.object(winograd, "_LEAST_GAIN", 0):
+        yield
+
+
+@contextmanager
+def int16_attention_wherever_possible():
+    """Attention gets int16 products at any level and size, whatever reads its result. Floats may then differ more."""
+    always = dict.fromkeys(["is_faster_in_int16", "_is_quantized_next"], lambda *_: True)
+    tolerance = mock.patch.dict(globals(), _FLOAT_TOLERANCE=_INT16_TOLERANCE)
+    with without_stored_plans(), mock.patch.multiple(attention_operands, **always), tolerance:
         yield
 
 

@@ -5,7 +5,6 @@ first and stop of the visible keys if those are known, the score's views, the wo
 are added to each of the slots before the workspace, since lines may overlap, and run over three axes.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -96,7 +95,6 @@ class AttentionSpec:
         return scorer.evaluate(read, "float32", products)
 
 
-def exponential(emitter: Emitter, score: Value, highest: Value) -> Value:
+def exponential(emitter: Emitter, score: Value, highest: Value, function: str = "share") -> Value:
     """e^(score - highest)."""
-    formula = Formula(emitter, flat_function("exp2_of_negative"), score.lanes)
-    return formula.evaluate(no_loads, "float32", (score - highest) * (1 / math.log(2)))
+    return Formula(emitter, flat_function(function), score.lanes).evaluate(no_loads, "float32", score - highest)

@@ -4,6 +4,7 @@ The keys come in chunks whose scores stay in the fastest cache. Each query keeps
 its exponentials and its weighted sum of values, and scales the last two down whenever the first rises.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...ir.memory import power_of_two_at_most
@@ -34,11 +35,11 @@ class ManyQueriesSpec(AttentionSpec):
     def generate(self, target: Target) -> Function:
         emitter = Emitter(target)
         with self.each_line(emitter) as line:
-            _Writer(self, emitter, line).write()
+            Writer(self, emitter, line).write()
         return emitter.f
 
 
-class _Writer:
+class Writer:
     def __init__(self, spec: ManyQueriesSpec, emitter: Emitter, line: Line) -> None:
         self.spec, self.emitter, self.f, self.line = spec, emitter, emitter.f, line
         self.registers, self.pitch = spec.rows // spec.lanes, spec.rows * FLOAT
@@ -48,94 +49,101 @@ class _Writer:
 
     def write(self) -> None:
         spec, line, f = self.spec, self.line, self.f
-        self._transpose(line.queries, spec.queries.row_step, spec.depth, self.queries, is_inward=True)
+        self.read_queries()
         with f.loop(spec.channels) as channel:
-            self._store(self.sums.at(channel.index * self.pitch), self._filled(0))
+            self.store(self.sums.at(channel.index * self.pitch), self.filled(0))
         # Chunks start at fixed places, so a query's bits do not depend on what its neighbours see.
         start = line.first - line.first.binary("urem", spec.chunk)
-        with f.loop(line.stop - start, [*self._filled(LOWEST), *self._filled(0)], spec.chunk) as chunks:
+        with f.loop(line.stop - start, [*self.filled(LOWEST), *self.filled(0)], spec.chunk) as chunks:
             before, totals = chunks.carried[: self.registers], chunks.carried[self.registers :]
             first = start + chunks.index
             count = (line.stop - first).min(spec.chunk)
             highest = self._write_scores(first, count, before)
             shrink = [exponential(self.emitter, *pair) for pair in zip(before, highest, strict=True)]
-            totals = self._exponentiate(count, highest, list(map(Value.__mul__, totals, shrink)))
-            self._add_values(first, count, shrink)
+            totals = self.add_chunk(first, count, highest, list(map(Value.__mul__, totals, shrink)), shrink)
             chunks.carried = [*highest, *totals]
         reciprocals = [total.like(1).binary("fdiv", total) for total in chunks.carried[self.registers :]]
         with f.loop(spec.channels) as channel:
             sums = self.sums.at(channel.index * self.pitch)
-            self._store(sums, list(map(Value.__mul__, self._load(sums), reciprocals)))
+            self.store(sums, list(map(Value.__mul__, self.load(sums), reciprocals)))
         self._transpose(line.out, spec.out.row_step, spec.channels, self.sums, is_inward=False)
+
+    def read_queries(self) -> None:
+        self._transpose(self.line.queries, self.spec.queries.row_step, self.spec.depth, self.queries, is_inward=True)
+
+    def products_with_keys(self, keys: Value) -> list[list[Value]]:
+        """For each of a tile's keys, which start at this address."""
+        spec, zeros = self.spec, [self.filled(0)] * self.spec.tile
+        return self.add_products(zeros, self.queries, spec.depth, keys, spec.keys.row_step, spec.keys.column_step)
 
     def _write_scores(self, first: Value, count: Value, highest: list[Value]) -> list[Value]:
         spec, scorer = self.spec, self.spec.scorer(self.emitter, is_by_query=True)
         with self.f.loop(count, highest, spec.tile) as tiles:
-            key = (first + tiles.index).min(self.emitter.size(0) - spec.tile)
+            key = (first + tiles.index).min(self.line.stop - spec.tile).max(0)  # the last tile is moved back
             keys = self.line.keys.at(key * spec.keys.row_step)
             self._fetch_tile(keys.at(spec.tile * spec.keys.row_step), spec.keys, spec.depth)
             self._fetch_tile(self.line.values.at(key * spec.values.row_step), spec.values, spec.channels)
-            zeros = [self._filled(0)] * spec.tile
-            products = self._add_products(
-                zeros, self.queries, spec.depth, keys, spec.keys.row_step, spec.keys.column_step
-            )
-            for k, row in enumerate(products):
+            for k, row in enumerate(self.products_with_keys(keys)):
                 scores = [
                     spec.scored(scorer, self.line, product, register * spec.lanes, key + k, is_by_query=True)
                     for register, product in enumerate(row)
                 ]
-                self._store(self.scores.at((key - first) * self.pitch).at(k * self.pitch), scores)
+                self.store(self.scores.at((key - first) * self.pitch).at(k * self.pitch), scores)
                 tiles.carried = list(map(Value.max, tiles.carried, scores))
         return tiles.carried
 
     def _fetch_tile(self, rows: Value, matrix: Matrix, columns: int) -> None:
-        """Prefetches a tile. The rows of different heads are interleaved, which defeats the CPU's prefetcher."""
-        if matrix.column_step == FLOAT:
+        """Prefetches a tile. The floats of different heads are interleaved, which defeats the CPU's prefetcher."""
+        if matrix.type == "float32" and matrix.column_step == FLOAT:
             with self.f.loop(self.spec.tile) as tile:
                 fetch(rows.at(tile.index * matrix.row_step), min(columns * FLOAT, _MOST_FETCHED))
 
-    def _exponentiate(self, count: Value, highest: list[Value], totals: list[Value]) -> list[Value]:
+    def add_chunk(
+        self, first: Value, count: Value, highest: list[Value], totals: list[Value], shrink: list[Value]
+    ) -> list[Value]:
+        """Turns a chunk's scores into shares, and adds its weighted values to the sums. Returns the new totals."""
         with self.f.loop(count, totals) as keys:
             address = self.scores.at(keys.index * self.pitch)
-            shares = [exponential(self.emitter, *pair) for pair in zip(self._load(address), highest, strict=True)]
-            self._store(address, shares)
+            shares = [exponential(self.emitter, *pair) for pair in zip(self.load(address), highest, strict=True)]
+            self.store(address, shares)
             keys.carried = list(map(Value.__add__, keys.carried, shares))
-        return keys.carried
-
-    def _add_values(self, first: Value, count: Value, shrink: list[Value]) -> None:
-        spec, (_, key_step, channel_step) = self.spec, self.spec.values
-        whole, values = spec.channels - spec.channels % spec.tile, self.line.values.at(first * key_step)
-
-        def add_tile(channel: Value, size: int) -> None:
-            addresses = [self.sums.at(channel * self.pitch).at(k * self.pitch) for k in range(size)]
-            sums = [list(map(Value.__mul__, self._load(address), shrink)) for address in addresses]
-            sums = self._add_products(
+        _, key_step, channel_step = self.spec.values
+        values = self.line.values.at(first * key_step)
+        for channel, addresses in self.each_tile_of_sums():
+            sums = [list(map(Value.__mul__, self.load(address), shrink)) for address in addresses]
+            sums = self.add_products(
                 sums, self.scores, count, values.at(channel * channel_step), channel_step, key_step
             )
             for address, row in zip(addresses, sums, strict=True):
-                self._store(address, row)
+                self.store(address, row)
+        return keys.carried
 
-        if whole:
-            with self.f.loop(whole, step=spec.tile) as tiles:
-                add_tile(tiles.index, spec.tile)
-        if whole < spec.channels:
-            add_tile(self.f.constant(whole, "i64"), spec.channels - whole)
+    def each_tile_of_sums(self) -> Iterator[tuple[Value, list[Value]]]:
+        """Yields a tile's first channel and the addresses of its sums: in a loop, and again for a smaller one."""
+        channels, tile = self.spec.channels, self.spec.tile
 
-    def _add_products(
+        def tile_at(channel: Value, size: int) -> tuple[Value, list[Value]]:
+            return channel, [self.sums.at(channel * self.pitch).at(k * self.pitch) for k in range(size)]
+
+        if whole := channels - channels % tile:
+            with self.f.loop(whole, step=tile) as tiles:
+                yield tile_at(tiles.index, tile)
+        if whole < channels:
+            yield tile_at(self.f.constant(whole, "i64"), channels - whole)
+
+    def add_products(
         self, sums: list[list[Value]], vectors: Value, count: Value | int, factors: Value, sum_step: int, step: int
     ) -> list[list[Value]]:
-        """To each of the sums, adds `count` rows of the workspace, each times a factor of that sum's own."""
+        """To each of the sums, adds `count` rows of the workspace, each times a factor of that sum's own.
+
+        If the sums are integers, each lane of a row and each factor is a pair of int16.
+        """
+        kind, target = sums[0][0].kind, self.emitter.target
         with self.f.loop(count, [total for row in sums for total in row]) as loop:
-            row, own, totals = (
-                self._load(vectors.at(loop.index * self.pitch)),
-                factors.at(loop.index * step),
-                iter(loop.carried),
-            )
-            loop.carried = [
-                factor.intrinsic("fmuladd", vector, next(totals))
-                for factor in (own.load("float", offset=k * sum_step).splat(self.spec.lanes) for k in range(len(sums)))
-                for vector in row
-            ]
+            row, own = self.load(vectors.at(loop.index * self.pitch), kind), factors.at(loop.index * step)
+            splats = (own.load(kind, offset=k * sum_step).splat(self.spec.lanes) for k in range(len(sums)))
+            pairs = ((factor, vector) for factor in splats for vector in row)
+            loop.carried = [target.dot(total, *pair) for total, pair in zip(loop.carried, pairs, strict=True)]
         return [loop.carried[start : start + self.registers] for start in range(0, len(loop.carried), self.registers)]
 
     def _transpose(self, matrix: Value, row_step: int, columns: int, turned: Value, is_inward: bool) -> None:
@@ -149,12 +157,12 @@ class _Writer:
             for k, vector in enumerate(transposed([source.load("float", size, k * source_step) for k in range(size)])):
                 target.store(vector, k * target_step)
 
-    def _filled(self, number: float) -> list[Value]:
+    def filled(self, number: float) -> list[Value]:
         return [self.f.constant(number, "float", self.spec.lanes)] * self.registers
 
-    def _load(self, address: Value) -> list[Value]:
-        return [address.load("float", self.spec.lanes, k * self.spec.lanes * FLOAT) for k in range(self.registers)]
+    def load(self, address: Value, kind: str = "float") -> list[Value]:
+        return [address.load(kind, self.spec.lanes, k * self.spec.lanes * FLOAT) for k in range(self.registers)]
 
-    def _store(self, address: Value, vectors: list[Value]) -> None:
+    def store(self, address: Value, vectors: list[Value]) -> None:
         for k, vector in enumerate(vectors):
             address.store(vector, k * self.spec.lanes * FLOAT)

@@ -11,6 +11,7 @@ from ...ir.operations import Attend
 from ..launch import Launch, Operand
 from ..microkernels.attention import FLOAT, AttentionSpec, Matrix
 from ..microkernels.few_queries import FewQueriesSpec
+from ..microkernels.int16_attention import MOST_TERMS, Int16AttentionSpec
 from ..microkernels.many_queries import ManyQueriesSpec
 from ..targets import Target
 
@@ -18,6 +19,7 @@ _WIDEST_REGISTER = 16  # in lanes
 _MOST_FEW_QUERIES = 4  # in a line
 _MOST_LINES = 2**12
 _MOST_TILE = 12
+_FEWEST_INT16_QUERIES, _SHORTEST_INT16_AXIS = 64, 32  # at these sizes, the gain on Zen 3 is about a tenth
 _KEYS_AND_VALUES = 2, 3  # among a launch's views; all queries share them
 
 
@@ -35,6 +37,21 @@ def has_many_queries(operation: Attend, target: Target) -> bool:
     return operation.out.shape[2] >= target.lanes and not operation.is_repeatable
 
 
+def can_use_int16(operation: Attend, target: Target) -> bool:
+    """Whether the int16 kernel can run it."""
+    depth = operation.keys.shape[3]
+    return has_many_queries(operation, target) and depth % 2 == 0 and depth <= MOST_TERMS
+
+
+def is_faster_in_int16(operation: Attend, target: Target) -> bool:
+    """Every key and value must first be quantized, even a hidden one, and enough products must repay that."""
+    (queries, channels), (keys, depth) = operation.out.shape[2:], operation.keys.shape[2:]
+    is_large = queries >= _FEWEST_INT16_QUERIES and min(keys, depth + channels) >= _SHORTEST_INT16_AXIS
+    may_be_mostly_hidden = operation.first_visible is not None and keys > 2 * queries  # as in a cache
+    lies_in_rows = operation.keys.strides[3] == operation.values.strides[3] == 1
+    return target.has_fast_pairs and is_large and lies_in_rows and not may_be_mostly_hidden
+
+
 def most_queries_in_a_line(target: Target) -> int:
     return target.registers // 8 * target.lanes
 
@@ -47,6 +64,7 @@ def _lanes_for_few(operation: Attend, most: int) -> int:
 def attention_launch(operation: Attend, target: Target) -> Launch:
     bindings, (a, b, rows, channels), (keys, depth) = Bindings(), operation.out.shape, operation.keys.shape[2:]
     score, visible = bindings.flatten(operation.score), operation.first_visible
+    scales = [operation.value_scales] if operation.value_scales else []
     out, queries, key_matrix, values = map(_matrix, (operation.out, *operation.operands()[:3]))
     is_many = has_many_queries(operation, target)
     layout = AttentionSpec(
@@ -54,7 +72,7 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
         queries=queries,
         keys=key_matrix,
         values=values,
-        score_views=tuple(map(_matrix, bindings.views)),
+        score_views=tuple(map(_matrix, (*bindings.views, *scales))),
         score=score,
         visible_step=_matrix(visible).row_step if visible else None,
         depth=depth,
@@ -66,12 +84,14 @@ def attention_launch(operation: Attend, target: Target) -> Launch:
     if is_many:
         registers = layout.rows // target.lanes
         most_keys = min((target.registers - 2 - registers) // registers, _MOST_TILE)
-        many = ManyQueriesSpec(**vars(layout), tile=_balanced_size(keys, most=most_keys))
+        many = (Int16AttentionSpec if scales else ManyQueriesSpec)(
+            **vars(layout), tile=_balanced_size(keys, most=most_keys)
+        )
         spec, workspace_bytes = many, many.workspace_bytes
     else:
         spec = FewQueriesSpec(**vars(layout), repeats_keys=keys % layout.lanes > 0, zero_points=operation.zero_points)
         workspace_bytes = (keys + layout.lanes) * layout.rows * FLOAT
-    views = [operation.out, *operation.operands(), *bindings.views]
+    views = [operation.out, *operation.operands()[: 5 if visible else 3], *bindings.views, *scales]
     offsets = _line_offsets(views, spec.rows)
     lines, workspace = len(offsets), Buffer("uint8", (workspace_bytes,))
     out_operand, *inputs = (Operand.of_whole(view, lines) for view in (*views, workspace.view()))

@@ -38,6 +38,11 @@ class Target:
         """Whether float16 becomes float32 in one instruction. Elsewhere LLVM would call a library."""
         return self.architecture is not None
 
+    @property
+    def has_fast_pairs(self) -> bool:
+        """Whether int16 products are much faster than float ones. NEON does four of either in an instruction."""
+        return False
+
     def dot_temporaries(self, type: str) -> int:
         """The registers that a dot product of this integer type needs beyond its operands."""
         return 1
@@ -56,6 +61,10 @@ class Target:
     def dot_pairs(self, total: Value, a: Value, b: Value) -> Value:
         """Adds to each int32 lane the products of its two int16s in `a` and `b`."""
         return total + _lane_sums(a.bits_as("i16").resized("i32") * b.bits_as("i16").resized("i32"), 2)
+
+    def dot(self, total: Value, a: Value, b: Value) -> Value:
+        """One step of a sum of products: of floats if the total is a float, or else of pairs of int16."""
+        return a.intrinsic("fmuladd", b, total) if total.is_float else self.kept_in_order(self.dot_pairs(total, a, b))
 
     def kept_in_order(self, total: Value) -> Value:
         """Stops LLVM from reordering the additions of several steps, which would need more registers than there are."""

@@ -19,6 +19,11 @@ _ROW = 16  # entries that one byte shuffle chooses from
 
 
 class X86(Target):
+    @property
+    def has_fast_pairs(self) -> bool:
+        """Without VNNI a pair needs a separate addition. AVX2 has a spare port for that, and AVX-512 has none."""
+        return self.byte_input_type is not None or self.bits == 256
+
     def dot_temporaries(self, type: str) -> int:
         return 0 if self.byte_input_type else 1
 

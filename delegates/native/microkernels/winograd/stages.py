@@ -193,7 +193,7 @@ class _Products:
             factors = [own.load(self.kind, target.lanes, k) for k in registers]
             values = (target.load_splat(source.at(k * self.chunk_bytes), spec.factor_type) for k in range(tiles))
             pairs = ((value, factor) for value in values for factor in factors)
-            return [self._dot(total, *pair) for total, pair in zip(totals, pairs, strict=True)]
+            return [target.dot(total, *pair) for total, pair in zip(totals, pairs, strict=True)]
 
         fetch_weights = self.prefetcher.take(iterations)
         with self.f.loop(iterations, [self.f.constant(0, self.kind, target.lanes)] * len(offsets)) as loop:
@@ -203,11 +203,6 @@ class _Products:
             for step in range(_STEPS_AT_ONCE):
                 loop.carried = after_step(loop.carried, source.at(step * LANE_BYTES), own.at(step * step_bytes))
         return dict(zip(offsets, loop.carried, strict=True))
-
-    def _dot(self, total: Value, value: Value, factor: Value) -> Value:
-        if total.is_float:
-            return value.intrinsic("fmuladd", factor, total)
-        return self.target.kept_in_order(self.target.dot_pairs(total, value, factor))
 
     def _add(self, address: Value, totals: dict[int, Value], is_first: Value) -> None:
         """Adds each total to the register at its offset. The first totals are only stored."""

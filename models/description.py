@@ -6,7 +6,6 @@ the data. What none of them says is left unknown, and `require` asks for it if t
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from .files import File
 from .inputs.features import Preprocessor
@@ -22,41 +21,26 @@ from .settings import Fact, MissingOptionError, Preset
 from .state import find_state
 from .tasks import Task, choose_task
 
-
-class Damage(NamedTuple):
-    """A part of the model's metadata that cannot be used."""
-
-    problem: str
-    advice: str = "To run without it, add --ignore-metadata."
+_OTHER_LABELS = "Give others with --labels, or add --ignore-metadata."
+_WITHOUT_METADATA = "To run without it, add --ignore-metadata."
 
 
 @dataclass(frozen=True)
 class Description:
     inputs: Mapping[Port, InputFormat]
-    vocabulary: Fact[str] | None
+    tokenizer: Tokenizer
     task: Fact[Task]
     labels: Fact[Labels] | None
-    damage: tuple[Damage, ...]
+    damage: Mapping[str, str]  # the parts of the metadata that cannot be used, each with what the user can do
 
     @property
     def state(self) -> dict[Port, Port]:
         """For each input that is state, the output that becomes its next value."""
         return {port: form.state.value for port, form in self.inputs.items() if form.state}
 
-    def with_input(self, port: Port, **changes: object) -> "Description":
-        return replace(self, inputs={**self.inputs, port: replace(self.inputs[port], **changes)})  # type: ignore[arg-type]
-
-    def with_preset(self, preset: Preset) -> "Description":
-        """Tries this scaling for the pictures whose scaling is unknown."""
-        described, scaling = self, Fact(PRESETS[preset], "convention", "")
-        for port, form in self.inputs.items():
-            if form.picture and not form.picture.scaling:
-                described = described.with_input(port, picture=replace(form.picture, scaling=scaling))
-        return described
-
     def questions(self, given: Mapping[Port, Mapping[Kind, File | None]]) -> list[str]:
         """What the user must still say. `given` has the kinds of file that each input gets, with one file of each."""
-        found = [f"{problem.rstrip('.')}. {advice}" for problem, advice in self.damage]
+        found = [f"{problem.rstrip('.')}. {advice}" for problem, advice in self.damage.items()]
         for port, form in self.inputs.items():
             kinds = given.get(port, {})
             if "picture" in kinds or "video" in kinds:
@@ -89,15 +73,20 @@ class Description:
         return questions
 
 
-def describe(session: Session, labels: Labels | None = None, not_state: Collection[Port] = ()) -> Description:
-    """`labels` stand in for --labels. `not_state` are inputs that are given files, though an output has their name."""
-    settings, damage = session.settings, list[Damage]()
+def describe(
+    session: Session, labels: Labels | None = None, preset: Preset | None = None, not_state: Collection[Port] = ()
+) -> Description:
+    """`labels` stand in for --labels, and `preset` is tried where nothing says how pixels are scaled.
+
+    `not_state` are inputs that are given files, though an output has their name.
+    """
+    settings, damage = session.settings, dict[str, str]()
     session.find_output_shapes()
     state = {port: output for port, output in find_state(session).items() if port not in not_state}
     handed_back = [output.value for output in state.values()]
     outputs = [port for port in session.outputs if port not in handed_back] or session.outputs
     if session.metadata_is_damaged:
-        damage.append(Damage("the model's metadata is damaged"))
+        damage["the model's metadata is damaged"] = _WITHOUT_METADATA
 
     known: Fact[Labels] | None = None
     if labels or settings.labels is not None:
@@ -110,23 +99,23 @@ def describe(session: Session, labels: Labels | None = None, not_state: Collecti
     except ValueError as error:
         if known and known.source == "flag":
             raise
-        advice = "Give others with --labels, or add --ignore-metadata."
-        damage.append(Damage(f"the model's own labels cannot be used: {error}", advice))
+        damage[f"the model's own labels cannot be used: {error}"] = _OTHER_LABELS
         known, task = None, choose_task(session, outputs, None)
     try:
         task.value.check_metadata()
     except ValueError as error:
-        damage.append(Damage(str(error)))
+        damage[str(error)] = _WITHOUT_METADATA
 
     preprocessor = None if settings.features is None else Preprocessor(settings)
-    inputs = {}
+    tokenizer, inputs = Tokenizer(session), {}
     for port in session.inputs:
+        picture = _picture_format(session, port, task.value, preset)
         sound = SoundFormat.of(session, port, preprocessor) if preprocessor or window_length(port) else None
-        inputs[port] = InputFormat(session, port, _picture_format(session, port, task.value), sound, state.get(port))
-    return Description(inputs, Tokenizer(session).vocabulary, task, known, tuple(damage))
+        inputs[port] = InputFormat(session, port, picture, sound, tokenizer, state.get(port), bool(state))
+    return Description(inputs, tokenizer, task, known, damage)
 
 
-def _picture_format(session: Session, port: Port, task: Task) -> PictureFormat | None:
+def _picture_format(session: Session, port: Port, task: Task, tried: Preset | None) -> PictureFormat | None:
     if (layout := layout_of(port)) is None:
         return None
     chosen, usual = session.settings.resize, Fact(task.resize, "convention", f"usual for the task {task.name}")
@@ -137,7 +126,7 @@ def _picture_format(session: Session, port: Port, task: Task) -> PictureFormat |
     return PictureFormat(
         layout,
         resize=Fact(chosen, "flag", "--resize") if chosen else usual,
-        scaling=scaling,
+        scaling=scaling or (Fact(PRESETS[tried], "convention", "") if tried else None),
         letterbox=task.letterbox,
         has_mask_channel=task.name == "mask" and layout.channels == 4,  # as in MediaPipe's hair segmenter
         keeps_size=task.name == "picture",

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
@@ -88,6 +89,14 @@ def naming(name: str) -> Iterator[None]:
     except ValueError as error:
         kind = MissingOptionError if isinstance(error, MissingOptionError) else ValueError
         raise kind(f"{name}: {error}") from error
+
+
+def import_extra(packages: str, extra: str, purpose: str) -> Any:
+    """Imports the first of the packages."""
+    try:
+        return import_module(packages.split()[0])
+    except ImportError as error:
+        raise RuntimeError(f"{purpose} needs the `{extra}` extra: pip install {packages}") from error
 
 
 def is_clutter(name: str) -> bool:

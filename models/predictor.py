@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -19,12 +20,12 @@ from .inputs.kinds import Kind
 from .inputs.pictures import View
 from .inputs.reading import Reader
 from .inputs.sources import Matcher, Source
-from .inputs.text import Tokenizer
 from .labels import Labels
 from .session import Port, Session, real_values
 from .settings import Preset
 from .tasks import MisfitError, Summaries, Task
 from .tasks.answers import Finding
+from .tasks.drawing import Canvas
 from .tasks.vectors import Embeddings
 
 if TYPE_CHECKING:
@@ -46,16 +47,16 @@ class Prediction:
 
     def draw(self) -> "Image":
         """The input picture with the boxes, mask or keypoints on it, or the picture that the model made."""
-        from .tasks.drawing import Canvas, Image
+        from PIL import Image
 
         task, view, values = self._task, self._view, [self.outputs[port.name] for port in self._task.outputs]
         if (pixels := task.made_picture(values, view)) is not None:
             return Image.fromarray(pixels)
         if view is None or view.still is None:
             raise ValueError("there is nothing to draw on, as the input is not a picture")
-        canvas = Canvas(view.still().picture())
-        task.draw(canvas, self.found, values, view)
-        return canvas.picture
+        picture = view.still().picture()
+        task.draw(Canvas(picture), self.found, values, view)
+        return picture
 
 
 @dataclass(frozen=True)
@@ -110,21 +111,22 @@ class Predictor:
     def __init__(self, session: Session, labels: Labels | None = None, preset: Preset | None = None) -> None:
         """`labels` stand in for --labels. `preset` is used where nothing says how pixels are scaled."""
         session.require_supported()
-        self.session, self.labels, self._preset, self._tokenizer = session, labels, preset, Tokenizer(session)
-        self._descriptions: dict[frozenset[Port], Description] = {}
-        self._readers: dict[Port, Reader] = {}
+        self.session, self.labels = session, labels
+        # Descriptions and readers are kept, since a worker reads many files in the same way.
+        self._describe, self._reader = cache(partial(describe, session, labels, preset)), cache(Reader)
         self.description = self._describe(frozenset())
 
     def feed(self, inputs: Sequence[Input]) -> Feed:
         """Matches the user's inputs to the model's."""
         state = {port: form.state for port, form in self.description.inputs.items() if form.state}
-        matcher = Matcher(self.session, self._tokenizer, state)
+        matcher = Matcher(self.session, self.description.tokenizer, state)
         sources = matcher.sources(inputs)
         description = self._describe(frozenset(state).intersection(sources))
         kinds = {port: matcher.kinds(port, own) for port, own in sources.items()}
         for port, form in description.inputs.items():
             if form.sound and form.sound.rate_input in sources and "sound" in kinds.get(port, {}):
-                description = description.with_input(port, sound=form.sound.told(sources[form.sound.rate_input][0]))
+                told = replace(form, sound=form.sound.told(sources[form.sound.rate_input][0]))
+                description = replace(description, inputs={**description.inputs, port: told})
         return Feed(description, sources, kinds)
 
     def blocks(self, feed: Feed, progress: Progress | None = None, for_answers: bool = True) -> Iterator[Blocks]:
@@ -135,15 +137,15 @@ class Predictor:
         session, description = self.session, feed.description
         unfed = [port for port, form in description.inputs.items() if port not in feed.sources and not form.state]
         if feed.sources:
-            (description if for_answers else replace(description, damage=())).require(feed.kinds)
+            (description if for_answers else replace(description, damage={})).require(feed.kinds)
         for damage in description.damage:
-            session.notes.warn(damage.problem)
+            session.notes.warn(damage)
         for port, output in description.state.items():
             session.notes.assume(f"input {port.name!r} is state: it starts at zero, then takes {output.name!r}")
         if not feed.sources:
             return iter([random_blocks(session, unfed)])
         streams = {
-            port: read_blocks(self._reader(description, port), feed.sources[port], progress)
+            port: read_blocks(self._reader(description.inputs[port]), feed.sources[port], progress)
             for port in session.inputs
             if port in feed.sources
         }
@@ -223,17 +225,3 @@ class Predictor:
             return replace(answers, outputs={name: values[:, :1] for name, values in answers.outputs.items()})
         outputs = {name: values[0, :, None] for name, values in answers.outputs.items()}
         return replace(answers, sources=row_sources, outputs=outputs)
-
-    def _describe(self, not_state: frozenset[Port]) -> Description:
-        if not_state not in self._descriptions:
-            description = describe(self.session, self.labels, not_state)
-            self._descriptions[not_state] = description.with_preset(self._preset) if self._preset else description
-        return self._descriptions[not_state]
-
-    def _reader(self, description: Description, port: Port) -> Reader:
-        """A reader is kept, since a worker reads many files in the same way."""
-        form = description.inputs[port]
-        if port not in self._readers or self._readers[port].form is not form:
-            carries_state = self.session.is_stateful or bool(description.state)
-            self._readers[port] = Reader(form, self._tokenizer, carries_state)
-        return self._readers[port]

@@ -1,7 +1,7 @@
 """One signature of one model, with its inputs and outputs under the names that a person knows them by."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -93,7 +93,10 @@ class Session:
         self.signature = self._choose_signature(self.model.signatures)
         self._runner = Runner(GraphHandle(self.runtime, self.signature.subgraph), self.signature)
         self.executor = self._runner.handle.executor
-        self.metadata = self._read_metadata()
+        try:
+            self.metadata = Metadata() if settings.ignore_metadata else read_metadata(self.model)
+        except ModelError:
+            self.metadata, self.metadata_is_damaged = Metadata(), True
         described = self.metadata if self.signature.subgraph == 0 else Metadata()
         inputs = _ports(self.executor, self.executor.inputs, self.signature.inputs, described.inputs)
         self.inputs = [port for port in inputs if not port.tensor.is_constant]
@@ -180,6 +183,14 @@ class Session:
             tensor = node.inputs[0]
         return None, tensor
 
+    def unchanged(self, port: Port, ops: Collection[str]) -> list[Tensor]:
+        """An input's tensor, and those that it becomes while only `ops` are applied to it."""
+        tensors = [port.tensor]
+        for node in self.executor.nodes:
+            if node.op in ops and node.outputs and node.inputs[:1] == (tensors[-1],):
+                tensors.append(node.outputs[0])
+        return tensors
+
     def joined_parts(self, port: Port) -> Iterator[Node]:
         """The nodes that computed the parts of an output, looking through the ops that only join or move values."""
         waiting, seen = [port.tensor], set[int]()
@@ -210,20 +221,13 @@ class Session:
             self.load_ms += seconds_for(lambda: self._runner.allocate_for(feed)) * 1000
         return feed
 
-    def _read_metadata(self) -> Metadata:
-        try:
-            return Metadata() if self.settings.ignore_metadata else read_metadata(self.model)
-        except ModelError:
-            self.metadata_is_damaged = True
-            return Metadata()
-
     def _choose_signature(self, offered: Sequence[Signature]) -> Signature:
         key, signatures = self.settings.signature, {signature.key: signature for signature in offered}
         listed = ", ".join(map(repr, signatures)) or "none"
-        if key is not None:
-            if key not in signatures:
-                raise ValueError(f"the model has no signature {key!r}; it has {listed}")
+        if key in signatures:
             return signatures[key]
+        if key is not None:
+            raise ValueError(f"the model has no signature {key!r}; it has {listed}")
         main = next((s for s in signatures.values() if s.subgraph == 0), Signature("", 0, {}, {}))
         chosen = signatures.get("serving_default", main)
         if len(signatures) > 1:
@@ -240,7 +244,6 @@ def _ports(
         name = short_names.get(tensor.index) or tensor.name or str(position)
         while name in ports:
             name += f"_{position}"
-        ports[name] = Port(
-            name, executor, tensor.index, described[position] if position < len(described) else TensorMetadata()
-        )
+        metadata = described[position] if position < len(described) else TensorMetadata()
+        ports[name] = Port(name, executor, tensor.index, metadata)
     return list(ports.values())

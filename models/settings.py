@@ -73,12 +73,9 @@ class Settings:
     def __post_init__(self) -> None:
         if isinstance(self.registry, str | os.PathLike):
             object.__setattr__(self, "registry", FileRegistry.read(self.registry))
-        if isinstance(self.state, Mapping):
-            object.__setattr__(self, "state", [f"{name}={output}" for name, output in self.state.items()])
-        if self.state is not None:
-            object.__setattr__(
-                self, "state", sorted([self.state] if isinstance(self.state, str) else self.state) or None
-            )
+        pairs = [self.state] if isinstance(self.state, str) else self.state or ()
+        pairs = [f"{name}={output}" for name, output in pairs.items()] if isinstance(pairs, Mapping) else pairs
+        object.__setattr__(self, "state", sorted(pairs) or None)
         for name, choices in (("preset", Preset), ("output_preset", Preset), ("resize", Resize), ("task", TaskName)):
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise ValueError(f"there is no {name} {value!r}; choose from {', '.join(get_args(choices))}")

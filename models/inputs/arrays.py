@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
@@ -116,13 +116,9 @@ def from_json(value: Any) -> Array:
     except ValueError as error:
         raise ValueError("its lists differ in length, so they do not form an array") from error
     if array.dtype.hasobject:
-        odd = next(item for item in array.flat if not isinstance(item, float) and not _is_int64(item))
+        odd = next((item for item in array.flat if np.array(item).dtype.hasobject), "numbers that are too large")
         raise ValueError(f"it should hold nested lists of numbers, and holds {'null' if odd is None else odd!s:.40}")
     return array
-
-
-def _is_int64(item: object) -> bool:
-    return isinstance(item, int) and abs(item) < 2**63
 
 
 def read_numbers(file: File, port: Port, settings: Settings, notes: Notes) -> Values:
@@ -169,8 +165,7 @@ def _from_text(file: File, start: bytes, port: Port, settings: Settings, notes: 
             notes.assume("the bytes of the C array go in unchanged, as memcpy would put them")
             return _raw(File(file.name, values.tobytes()), port, settings, notes)
     rows = text.count("\n") * file.version()[0] // max(1, len(start))  # an estimate, for the progress bar
-    takes_any_length = math.prod(port.shape) == 1
-    return Values(file.name, partial(read_table, file, notes, settings.skip_rows, takes_any_length), rows)
+    return Values(file.name, partial(read_table, file, notes, settings.skip_rows, math.prod(port.shape) == 1), rows)
 
 
 def _only_array(file: File, suffix: str) -> Values:
@@ -204,9 +199,7 @@ def reshaped(values: Array, shape: Sequence[int] | None) -> Array:
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
-    try:
+    with suppress(TypeError, ValueError, SyntaxError):
         if (dtype := np.dtype(name)).kind in "biufc":
             return dtype
-    except (TypeError, ValueError, SyntaxError):
-        pass
     raise ValueError(f"--dtype {name} is not a NumPy type of number, such as float32, uint8 or int16")

@@ -80,8 +80,6 @@ class Block:
         return len(self.values)
 
     def __getitem__(self, frames: slice) -> "Block":
-        if len(range(len(self))[frames]) == len(self):
-            return self
         return replace(self, values=self.values[frames], sources=self.sources[frames], views=self.views[frames])
 
     def repeated(self, count: int) -> "Block":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -27,9 +28,7 @@ class Preprocessor:
             ports = session.inputs
             if len(ports) != 1 or not session.outputs or sum(size > 1 for size in ports[0].shape) != 1:
                 takes = ", ".join(map(str, ports)) or "nothing"
-                raise ValueError(
-                    f"a preprocessor takes one window of samples, such as [1, 480], and this takes {takes}"
-                )
+                raise ValueError(f"a preprocessor takes one window of samples, such as [1, 480], and not {takes}")
             session.allocate()
         self.window = math.prod(ports[0].shape)
 
@@ -82,13 +81,11 @@ def feature_blocks(
             whole = len(rows) - len(rows) % count
             yield block(rows[:whole], done, count)
             made, done, last_frame = [rows[whole:]] * (whole < len(rows)), done + whole, rows[whole - count : whole]
-    for _ in range(_MOST_WINDOWS_FOR_A_ROW):
-        if not (made or done):
-            made += [rows for rows in [maker.rows(windows.add_silence())] if len(rows)]
-    if not made:
-        if not done:
-            raise ValueError("the preprocessor never said that a row of features was ready")
+    if done and not made:
         return
+    of_silence = (maker.rows(windows.add_silence()) for _ in range(_MOST_WINDOWS_FOR_A_ROW))
+    if not (made := made or list(islice(filter(len, of_silence), 1))):
+        raise ValueError("the preprocessor never said that a row of features was ready")
     rows = np.concatenate(made)
     count = _rows_in_a_frame(port, rows[0].size) or len(rows)
     if last_frame is not None and 2 * len(rows) < count and not session.is_stateful:  # state must not hear a row twice

@@ -36,9 +36,8 @@ def random_blocks(session: Session, ports: Sequence[Port]) -> Blocks:
 
 def read_blocks(reader: Reader, sources: Sequence[Source], progress: Progress | None) -> Iterator[Block]:
     """The frames of all of one input's sources."""
-
-    def each_block() -> Iterator[Block]:
-        done, latest = 0, list[Still]()
+    done, latest, held = 0, list[Still](), list[Block]()
+    try:
         for position, source in enumerate(sources, 1):
             before = done
             for block in reader.blocks(source, latest):
@@ -46,46 +45,32 @@ def read_blocks(reader: Reader, sources: Sequence[Source], progress: Progress | 
                 total = max(done, before + block.file_frames) + len(sources) - position  # one for each further file
                 if progress and total > 1:
                     progress(done, total)
-                yield block
-
-    return _merged(each_block())
-
-
-def _merged(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Pictures and small files come one frame at a time. Several together take less Python, and can share threads."""
-    held: list[Block] = []
-    pixels = 0
-
-    def form(block: Block) -> tuple[object, ...]:
-        return block.values.shape, block.rate, len(block.views), bool(block.row_sources)
-
-    def flush() -> Iterator[Block]:
-        nonlocal held, pixels
-        group, held, pixels = held, [], 0
-        if len(group) > 1:
-            yield replace(
-                group[0],
-                values=np.concatenate([block.values for block in group]),
-                sources=[block.sources[0] for block in group],
-                views=[view for block in group for view in block.views],
-                keeps_alive=[block.keeps_alive for block in group],
-            )
-        else:
-            yield from group
-
-    try:
-        for block in blocks:
-            if held and form(block) != form(held[0]):
-                yield from flush()
-            held.append(block)
-            pixels += sum(view.size[0] * view.size[1] for view in block.views)
-            is_full = len(held) == _MOST_MERGED_FRAMES or len(held) * block.values.nbytes >= BLOCK_BYTES
-            if is_full or pixels >= _MOST_HELD_PIXELS or len(block) > 1 or block.row_sources:
-                yield from flush()
+                if held and _form(block) != _form(held[0]):
+                    yield _merged(held)
+                held.append(block)
+                pixels = sum(view.size[0] * view.size[1] for each in held for view in each.views)
+                is_full = len(held) == _MOST_MERGED_FRAMES or len(held) * block.values.nbytes >= BLOCK_BYTES
+                if is_full or pixels >= _MOST_HELD_PIXELS or len(block) > 1 or block.row_sources:
+                    yield _merged(held)
     except ValueError:
-        yield from flush()  # the files before a bad one still get their answers
+        if held:
+            yield _merged(held)  # the files before a bad one still get their answers
         raise
-    yield from flush()
+    if held:
+        yield _merged(held)
+
+
+def _form(block: Block) -> tuple[object, ...]:
+    return block.values.shape, block.rate, len(block.views), bool(block.row_sources)
+
+
+def _merged(held: list[Block]) -> Block:
+    """Empties `held`. Pictures come one at a time, and several together take less Python and can share threads."""
+    group, held[:] = held.copy(), []
+    if len(group) == 1:
+        return group[0]
+    values, views = np.concatenate([each.values for each in group]), [view for each in group for view in each.views]
+    return replace(group[0], values=values, sources=[each.sources[0] for each in group], views=views, keeps_alive=group)
 
 
 def lined_up(streams: Mapping[Port, Iterator[Block]]) -> Iterator[Blocks]:
@@ -107,9 +92,8 @@ def lined_up(streams: Mapping[Port, Iterator[Block]]) -> Iterator[Blocks]:
                 raise ValueError(f"input {next(iter(waiting)).name!r} has more frames than the other inputs")
             return
         count = min(map(len, waiting.values()))
-        yield {port: block[:count] for port, block in waiting.items()} | {
-            p: b.repeated(count) for p, b in single.items()
-        }
+        kept = {port: block.repeated(count) for port, block in single.items()}
+        yield {port: block[:count] for port, block in waiting.items()} | kept
         waiting = {port: block[count:] for port, block in waiting.items()}
 
 

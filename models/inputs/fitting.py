@@ -82,8 +82,8 @@ def note_flattening(given: Shape, port: Port, session: Session) -> None:
         return
     rows = (size // math.prod(rows[1:]), *rows[1:])
     done = f"values of shape {list(rows)} were flattened row by row, for input {port}"
-    inner = _unflattened(port, session)
-    if inner is None or inner == rows:
+    reshaped = (_long_axes(tensor.spec.shape) for tensor in session.unchanged(port, _KEEP_THE_ORDER))
+    if (inner := next((shape for shape in reshaped if len(shape) > 1), rows)) == rows:
         session.notes.assume(done)
     else:
         advice = "Transpose them." if inner == rows[::-1] else "Check their order."
@@ -94,33 +94,27 @@ def _long_axes(shape: Shape) -> Shape:
     return tuple(size for size in shape if size > 1)
 
 
-def _unflattened(port: Port, session: Session) -> Shape | None:
-    """The shape that the model gives its input before it computes anything, without the axes of size 1."""
-    tensor = port.tensor
-    for node in session.executor.nodes:
-        if node.op in _KEEP_THE_ORDER and node.outputs and node.inputs[:1] == (tensor,):
-            tensor = node.outputs[0]
-            if len(shape := _long_axes(tensor.spec.shape)) > 1:
-                return shape
-    return None
-
-
 def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
     """Real numbers in the input's own type. With `notes`, it warns of values that are lost."""
     tensor, notes = port.tensor, notes or Notes()
     if tensor.type == "string":
-        items = [item if isinstance(item, bytes) else str(item).encode() for item in values.flat]
+        items = [bytes(item) if isinstance(item, bytes) else str(item).encode() for item in values.flat]
         return np.array(items, object).reshape(values.shape)
     if values.dtype.kind in "SUOMm" or values.dtype.names:
-        sample = next((item for item in values.flat if not _is_number(item)), values.flat[0] if values.size else "")
-        raise ValueError(f"input {port} takes numbers, and it holds text or records, such as {str(sample)[:40]!r}")
+        sample = max(map(str, values.flat), key=lambda text: text.strip("+-.0123456789") != "", default="")
+        raise ValueError(f"input {port} takes numbers, and it holds text or records, such as {sample[:40]!r}")
     if values.dtype.kind == "c" and tensor.dtype.kind != "c":
         raise ValueError(f"it holds complex numbers, and input {port} takes real ones")
     if values.dtype.kind == "f" and np.isnan(values).any():
         notes.warn(f"the values for input {port.name!r} include NaN")
-    if port.quantization:
-        return _quantized(values, port, notes)
-    return exactly(values, tensor.dtype)
+    if not port.quantization:
+        return exactly(values, tensor.dtype)
+    steps, (low, high) = quantized_steps(values, port.quantization), integer_range(tensor.type)
+    # One step over is no loss: a range of -1 to 1 commonly ends just short of 1.
+    if ((steps < low - 1) | (steps > high + 1)).any():
+        least, most = (tensor.scale * (end - tensor.zero_point) for end in (low, high))
+        notes.warn(f"some values were clipped: input {port.name!r} holds only {least:.4g} to {most:.4g}")
+    return np.asarray(np.clip(steps, low, high), tensor.dtype)
 
 
 def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -138,24 +132,6 @@ def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
     return converted
 
 
-def _quantized(values: Array, port: Port, notes: Notes) -> Array:
-    assert port.quantization
-    steps, (low, high) = quantized_steps(values, port.quantization), integer_range(port.tensor.type)
-    # One step over is no loss: a range of -1 to 1 commonly ends just short of 1.
-    if ((steps < low - 1) | (steps > high + 1)).any():
-        least, most = (port.tensor.scale * (end - port.tensor.zero_point) for end in (low, high))
-        notes.warn(f"some values were clipped: input {port.name!r} holds only {least:.4g} to {most:.4g}")
-    return np.asarray(np.clip(steps, low, high), port.tensor.dtype)
-
-
-def _is_number(item: object) -> bool:
-    try:
-        float(str(item))
-    except ValueError:
-        return False
-    return True
-
-
 def converted(stored: Array, source: Port, target: Port) -> Array:
     """The same real numbers, as another tensor stores them."""
     is_alike = all(getattr(source.tensor, k) == getattr(target.tensor, k) for k in ("type", "scale", "zero_point"))
@@ -163,9 +139,7 @@ def converted(stored: Array, source: Port, target: Port) -> Array:
 
 
 def zeros(port: Port) -> Array:
-    if port.tensor.dtype.hasobject:
-        return np.full(port.shape, b"", object)
-    return to_stored(np.zeros(port.shape, np.float32), port)
+    return to_stored(np.zeros(port.shape, bytes if port.tensor.type == "string" else np.float32), port)
 
 
 def random_values(port: Port, rng: "np.random.Generator") -> Array:

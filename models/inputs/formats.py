@@ -12,6 +12,7 @@ from .fitting import takes_one_row_at_a_time
 from .pictures import PictureFormat, is_made_for_pictures
 from .scaling import presets_for
 from .sound import opened_sound, rate_input, window_length
+from .text import Tokenizer
 
 _FEWEST_USUAL_SAMPLES = 4000  # a shorter input often takes a flattened spectrogram
 
@@ -29,14 +30,10 @@ class SoundFormat:
     @classmethod
     def of(cls, session: Session, port: Port, preprocessor: Preprocessor | None) -> "SoundFormat":
         settings, rate, hop = session.settings, None, None
-        stated = (
-            [port.metadata, *(each.metadata for each in preprocessor.session.inputs)]
-            if preprocessor
-            else [port.metadata]
-        )
+        ports = [port, *preprocessor.session.inputs] if preprocessor else [port]
         if settings.sample_rate:
             rate = Fact(settings.sample_rate, "flag", "--sample-rate")
-        elif found := next((metadata.sample_rate for metadata in stated if metadata.sample_rate), 0):
+        elif found := next(filter(None, (each.metadata.sample_rate for each in ports)), 0):
             rate = Fact(found, "metadata", "from the model's metadata")
         if settings.hop is not None and rate:
             hop = Fact(round(settings.hop * rate.value / 1000), "flag", "--hop")
@@ -61,7 +58,7 @@ class SoundFormat:
         return Fact(own_rate, "graph", f"its own rate, which input {self.rate_input.name!r} is told")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InputFormat:
     """Every input takes numbers. `picture` and `sound` are None if it cannot take those."""
 
@@ -69,7 +66,9 @@ class InputFormat:
     port: Port
     picture: PictureFormat | None
     sound: SoundFormat | None
+    tokenizer: Tokenizer
     state: Fact[Port] | None  # the output that becomes this input's next value
+    model_hands_back_state: bool  # to this input or to another
 
     @cached_property
     def takes_one_row_at_a_time(self) -> bool:
@@ -91,19 +90,17 @@ class InputFormat:
         if sound and sound.rate and (sound.hop or not sound.preprocessor):
             return []
         with naming(file.name), opened_sound(file, self.session.notes) as opened:
-            own_rate = opened.rate
-        example = (
-            f"{file.name} is at {own_rate} Hz; if the model was trained at that rate, add --sample-rate {own_rate}"
-        )
+            own_rate, own = opened.rate, f"{file.name} is at {opened.rate} Hz"
         if sound is None:
             return [
                 f"input {port} takes spectrogram features, and not the samples of a sound. Name the model that "
-                f"computes them with --features PREPROCESSOR, and add --hop MS and --sample-rate HZ ({file.name} is at "
-                f"{own_rate} Hz). Or compute the features as in training, and pass them as .npy or CSV."
+                f"computes them with --features PREPROCESSOR, and add --hop MS and --sample-rate HZ ({own}). "
+                "Or compute the features as in training, and pass them as .npy or CSV."
             ]
         questions = []
         if not sound.rate_for(own_rate, port):
-            questions.append(f"the model does not say its sample rate. Add --sample-rate HZ: {example}.")
+            example = f"if the model was trained at that rate, add --sample-rate {own_rate}"
+            questions.append(f"the model does not say its sample rate. Add --sample-rate HZ: {own}; {example}.")
             if not sound.preprocessor and 0 < (window_length(port) or 0) < _FEWEST_USUAL_SAMPLES:
                 questions[0] += f" If input {port} takes spectrogram features, also add --features and --hop."
         if sound.preprocessor and not sound.hop and settings.hop is None:

@@ -46,7 +46,6 @@ _UNREADABLE = {
     rb"....TFL3": "a model, and not an input. Only the first argument is a model.",
     rb"\xff\xfe([\t\n\r -~]\0){6}|\xfe\xff(\0[\t\n\r -~]){6}": "UTF-16 text. Save it again as UTF-8.",
 }
-_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f\x7f]")
 
 
 def kind_of(file: File, settings: Settings) -> Kind:
@@ -75,6 +74,5 @@ def refuse_foreign(start: bytes) -> None:
 
 
 def is_text(content: bytes) -> bool:
-    if not content or _CONTROL_BYTE.search(content):
-        return False
-    return "\N{REPLACEMENT CHARACTER}" not in content.decode(errors="replace")
+    """It is if it is valid UTF-8, and has no control characters."""
+    return bool(content) and not re.search(r"[\0-\x08\x0e-\x1f\x7f\ufffd]", content.decode(errors="replace"))

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
@@ -25,6 +26,8 @@ _ON_ITS_SIDE, _MIRRORS_X, _MIRRORS_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 _USUAL_MILLISECONDS = 100  # how long browsers show a frame that has no time of its own
 _LARGEST_14_BIT_LEVEL = 2**14 - 1
 _MOST_JPEG_PIXELS = 2**28
+# Pillow warns of an attack at a size that ordinary cameras reach. It still refuses twice that size.
+_without_size_warning = partial(warnings.catch_warnings, action="ignore", category=Image.DecompressionBombWarning)
 _OVERSAMPLING = 2  # a picture is reduced to no less than this many times the model's size before it is filtered
 
 
@@ -63,9 +66,8 @@ class _Jpeg(Still):
         # The last row and column of a reduced picture are partly padding. Turning it may bring them to the start.
         x = reduced.size[0] - self.size[0] / scale if self._orientation in _MIRRORS_X else 0
         y = reduced.size[1] - self.size[1] / scale if self._orientation in _MIRRORS_Y else 0
-        return reduced.resized(
-            size, (x + left / scale, y + top / scale, x + right / scale, y + bottom / scale), channels
-        )
+        box = x + left / scale, y + top / scale, x + right / scale, y + bottom / scale
+        return reduced.resized(size, box, channels)
 
     def picture(self) -> Image.Image:
         return self._decoded(1)[0].picture()
@@ -119,11 +121,6 @@ def picture_stills(file: File, white_level: float | None) -> Iterator[Still]:
                 duration = Fraction(round(opened.info.get("duration") or 0) or _USUAL_MILLISECONDS, 1000)
                 still.timing, seconds = Timing(seconds, 1 / duration), seconds + duration
             yield still
-
-
-def _without_size_warning() -> warnings.catch_warnings:
-    """Pillow warns of an attack at a size that ordinary cameras reach. It still refuses twice that size."""
-    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
 def _frame_positions(opened: Image.Image) -> list[int]:

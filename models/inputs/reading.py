@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -18,41 +18,31 @@ from .blocks import Block, Names, Part, Values, joined
 from .features import feature_blocks
 from .fitting import exactly, note_flattening, split_frames, to_stored
 from .formats import InputFormat
-from .kinds import kind_of
 from .pictures import COLOURS, PictureFormat, Size, Still, fit_picture
 from .sound import opened_sound, sample_blocks
-from .sources import Sentence, Source, part_for
-from .text import Tokenizer
+from .sources import Sentence, Source, kind_of_source, part_for
 
 _DONE = {"stretch": "stretched", "crop": "cropped", "letterbox": "letterboxed"}
+_BYTES = bytes(range(256))
 _LARGEST_FREE_SIDE = 1024
 _FREE_SIDE_STEP = 32  # networks commonly halve their input five times
 
 
 class Reader:
-    def __init__(self, form: InputFormat, tokenizer: Tokenizer, carries_state: bool) -> None:
+    def __init__(self, form: InputFormat) -> None:
         self.form, self._session, self._port = form, form.session, form.port
-        self._tokenizer, self._carries_state = tokenizer, carries_state
         self._input_sizes: dict[Size, Size] = {}  # by the size of the picture
 
     def blocks(self, source: Source, latest: list[Still]) -> Iterator[Block]:
         """The last picture is put in `latest`, which the answers share. So it can be drawn without being read again."""
-        port, settings, notes = self._port, self._session.settings, self._session.notes
         with naming(source.name):
-            if isinstance(source, File) and port.tensor.type != "string":
-                kind = kind_of(source, settings)
-                if kind in ("picture", "video"):
-                    yield from self._pictures(source, kind == "video", latest)
-                    return
-            elif isinstance(source, Values) and source.are_pictures:
-                yield from self._pixel_arrays(source)
-                return
-            if settings.has_scaling:
-                notes.warn("--preset, --mean and --std scale pictures only; other inputs go in as they are")
-            if isinstance(source, File) and port.tensor.type != "string" and kind == "sound":
-                yield from self._sound(source)
+            kind = kind_of_source(source, self._session.settings) if self._port.tensor.type != "string" else "numbers"
+            if kind in ("sound", "numbers") and self._session.settings.has_scaling:
+                self._session.notes.warn("--preset, --mean and --std scale pictures only, and not other inputs")
+            if isinstance(source, File) and kind != "numbers":
+                yield from self._sound(source) if kind == "sound" else self._pictures(source, kind == "video", latest)
             else:
-                yield from self._numbers(self._values(source))
+                yield from (self._pixel_arrays if kind == "picture" else self._numbers)(self._values(source))
 
     # Pictures.
 
@@ -134,13 +124,11 @@ class Reader:
         notes.assume(f"pictures are {_DONE[form.resize.value]} to {width}x{height} {colours}, {layout.order}")
         if form.scaling.reason:  # a scaling that is only being tried has none
             notes.assume(f"pixels are scaled by {scaling} ({form.scaling.reason})")
-        if self._levels is None:
+        levels, ordered = self._levels, pixels[..., ::-1] if scaling.is_bgr else pixels
+        if levels is None:
             values = layout.arrange(to_stored(scaling.apply(pixels), port, notes))
         else:
-            ordered = pixels[..., ::-1] if scaling.is_bgr else pixels
-            values = layout.arrange(
-                ordered.view(self._levels.dtype) if self._stores_pixels else self._levels.take(ordered)
-            )
+            values = layout.arrange(ordered.view(levels.dtype) if levels.tobytes() == _BYTES else levels.take(ordered))
         if "N" in layout.order and port.shape[0] > 1:
             notes.assume(f"the picture is repeated, to fill a batch of {port.shape[0]}")
             values = np.repeat(values, port.shape[0], axis=1)
@@ -156,33 +144,28 @@ class Reader:
         levels = to_stored(real[:, 0], self._port, losses)
         return None if losses.warnings or (real != real[:, :1]).any() else levels
 
-    @cached_property
-    def _stores_pixels(self) -> bool:
-        return self._levels is not None and self._levels.tobytes() == bytes(range(256))
-
     # Sound.
 
     def _sound(self, file: File) -> Iterator[Block]:
         form, port, session = self.form.sound, self._port, self._session
+        if questions := self.form.sound_questions(file):
+            raise MissingOptionError("\n".join(questions))
         with opened_sound(file, session.notes) as sound:
-            rate = form.rate_for(sound.rate, port) if form else None
-            if form and rate and not form.preprocessor:
-                yield from sample_blocks(file.name, sound, rate, port, session.notes)
-            elif form and rate and form.preprocessor and form.hop:
-                yield from feature_blocks(file.name, sound, rate, form.hop, form.preprocessor, port, session)
-            elif questions := self.form.sound_questions(file):
-                raise MissingOptionError("\n".join(questions))
-            else:
+            if not (form and (rate := form.rate_for(sound.rate, port))):
                 raise ValueError(f"it is a sound, and input {port} takes a picture")
+            if form.preprocessor and form.hop:
+                yield from feature_blocks(file.name, sound, rate, form.hop, form.preprocessor, port, session)
+            else:
+                yield from sample_blocks(file.name, sound, rate, port, session.notes)
 
     # Numbers and text.
 
     def _values(self, source: Source) -> Values:
         if isinstance(source, Values):
             return source
-        text = source.text if isinstance(source, Sentence) else self._tokenizer.text_in(source)
-        if text is not None and self._port in self._tokenizer.ports:
-            return Values.of(source.name, self._tokenizer.encode(text)[self._port])
+        text = source.text if isinstance(source, Sentence) else self.form.tokenizer.text_in(source)
+        if text is not None and self._port in self.form.tokenizer.ports:
+            return Values.of(source.name, self.form.tokenizer.encode(text)[self._port])
         assert isinstance(source, File)
         if source.suffix in CONTAINER_SUFFIXES:
             arrays = named_arrays(source, source.suffix)
@@ -222,15 +205,21 @@ class Reader:
 
     def _in_whole_frames(self, source: Values) -> Iterator[tuple[Part, bool]]:
         """Regroups the parts of an array so that no frame is split. Each comes with whether it is the whole array."""
-        port, shape, parts = self._port, self._session.settings.shape, iter(source.parts())
-        held = [part for part in (next(parts, Part(np.empty(0))), next(parts, None)) if part]
+        port, shape, notes, parts = self._port, self._session.settings.shape, self._session.notes, iter(source.parts())
+        held = list(islice(parts, 2)) or [Part(np.empty(0))]
+        # A model that streams a few rows at a time may be given a table that does not fill its last frame.
+        is_streaming = self._session.is_stateful or self.form.model_hands_back_state
+        if is_streaming and len(held) == 1 and held[0].values.ndim == 3 and len(held[0].values) == 1 and not shape:
+            held = [Part(held[0].values[0])]  # the table has a batch axis in front
         size, row = math.prod(port.shape), math.prod(held[0].values.shape[1:])
         is_fixed = -1 not in port.signature or self.form.takes_one_row_at_a_time
-        if len(held) == 1 or shape or not (is_fixed and row and size and size % row == 0):
+        step = size // row if is_fixed and row and size % row == 0 and not shape else 0  # the rows of one frame
+        has_spare_rows = is_streaming and row > 1 and len(held[0].values) > step > 0 and len(held[0].values) % step
+        if not step or (len(held) == 1 and not has_spare_rows):
             whole = joined([*held, *parts])
-            yield (Part(reshaped(whole.values, shape)) if shape else self._without_spare_rows(whole)), True
+            yield (Part(reshaped(whole.values, shape)) if shape else whole), True
             return
-        rest, step, done = list[Part](), size // row, 0
+        rest, done = list[Part](), 0
         for part in chain(held, parts):
             rest.append(part)
             if (count := sum(len(each.values) for each in rest)) >= step:
@@ -239,22 +228,9 @@ class Reader:
                 yield Part(values[:end], None if lines is None else lines[:end]), source.rows == step == end
                 rest, done = [Part(values[end:], None if lines is None else lines[end:])] * (end < count), done + end
         if spare := sum(len(each.values) for each in rest):
-            if not (self._carries_state and done):
+            if not (is_streaming and done):
                 raise ValueError(f"input {port} takes {step} rows at a time, and {spare} of its rows are left over")
-            self._note_spare_rows(step, spare, done + spare)
-
-    def _without_spare_rows(self, part: Part) -> Part:
-        """A model that streams a few rows at a time may be given a table that does not fill its last frame."""
-        frame, table = ([size for size in shape if size > 1] for shape in (self._port.shape, part.values.shape))
-        is_table = len(frame) == len(table) == 2 and frame[1] == table[1] and -1 not in self._port.signature[1:]
-        if not (is_table and self._carries_state and table[0] > frame[0] and (spare := table[0] % frame[0])):
-            return part
-        self._note_spare_rows(frame[0], spare, table[0])
-        lines = part.lines[:-spare] if part.lines is not None and len(part.lines) == table[0] else None
-        return Part(part.values.reshape(table)[:-spare], lines)
-
-    def _note_spare_rows(self, step: int, spare: int, rows: int) -> None:
-        self._session.notes.assume(f"the model takes {step} rows at a time, so the last {spare} of {rows} go unused")
+            notes.assume(f"the model takes {step} rows at a time, so the last {spare} of {done + spare} go unused")
 
 
 def _names(name: str, lines: Array | None, done: int, count: int, is_whole_file: bool) -> "list[str] | Names":

@@ -75,9 +75,7 @@ def find_scaling(session: Session, port: Port, channels: int, of_family: Preset 
         return Fact(stated, "metadata", "from the model's metadata")
     if _scales_pixels_itself(session, port):
         return Fact(PRESETS["raw"], "graph", "the model scales them itself")
-    return (
-        Fact(PRESETS[of_family], "graph", f"preset {of_family}, as for all models of its kind") if of_family else None
-    )
+    return of_family and Fact(PRESETS[of_family], "graph", f"preset {of_family}, as for all models of its kind")
 
 
 def _numbers(given: object, default: float) -> tuple[float, ...]:
@@ -95,10 +93,9 @@ def _for_quantized(port: Port, channels: int, stated: Scaling) -> Fact[Scaling]:
 
     # If the metadata is within two steps of the whole range, the pixels go in unchanged, which avoids rounding them.
     # If it is far outside the range, it describes the stored integers, and not the real numbers that they stand for.
-    if stated.fits(channels) and gap(stated) < 1:
-        is_whole_range = gap(stated) < 2 / 255 and len({*stated.mean}) == len({*stated.std}) == 1
-        if not is_whole_range:
-            return Fact(stated, "metadata", "from the model's metadata")
+    is_uniform = len({*stated.mean}) == len({*stated.std}) == 1
+    if stated.fits(channels) and (2 / 255 if is_uniform else 0) <= gap(stated) < 1:
+        return Fact(stated, "metadata", "from the model's metadata")
     for name in ("imagenet", "caffe"):
         if channels == 3 and gap(PRESETS[name]) < 0.01:
             return Fact(PRESETS[name], "quantization", f"preset {name}, from the input's quantization")
@@ -108,12 +105,9 @@ def _for_quantized(port: Port, channels: int, stated: Scaling) -> Fact[Scaling]:
 
 def _scales_pixels_itself(session: Session, port: Port) -> bool:
     """Keras applications often start by dividing by 255, or by subtracting a mean near 127."""
-    tensor = port.tensor
-    for node in session.executor.nodes:
-        if tensor in node.inputs and node.op in _KEEPS_PIXELS and node.outputs:
-            tensor = node.outputs[0]
-        elif tensor in node.inputs:
-            is_arithmetic = node.op in ("MUL", "DIV", "ADD", "SUB")
-            sizes = [np.abs(values).max() for values in session.constant_operands(node)] if is_arithmetic else []
-            return any(size < 1 / 50 if node.op == "MUL" else size > 50 for size in sizes)
-    return False
+    pixels = session.unchanged(port, _KEEPS_PIXELS)[-1]
+    node = next((node for node in session.executor.nodes if pixels in node.inputs), None)
+    if node is None or node.op not in ("MUL", "DIV", "ADD", "SUB"):
+        return False
+    sizes = (np.abs(values).max() for values in session.constant_operands(node))
+    return any(size < 1 / 50 if node.op == "MUL" else size > 50 for size in sizes)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import IO, NamedTuple
 
@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...kernels.arithmetic.quantization import integer_range
 from ...schema import Array
-from ..files import File
+from ..files import File, import_extra
 from ..session import Port, Session
 from ..settings import Fact, Notes
 from .blocks import Block, Names
@@ -35,21 +35,21 @@ class Sound(NamedTuple):
     chunks: Iterator[Array]  # [samples, channels], from -1 to 1
 
 
-@contextmanager
-def opened_sound(file: File, notes: Notes) -> Iterator[Sound]:
+def opened_sound(file: File, notes: Notes) -> AbstractContextManager[Sound]:
     is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in (".m4a", ".mp4")
-    with (_opened_by_ffmpeg if is_for_ffmpeg else _opened_by_libsndfile)(file, notes) as sound:
-        yield sound
+    return (_opened_by_ffmpeg if is_for_ffmpeg else _opened_by_libsndfile)(file, notes)
 
 
 @contextmanager
 def _opened_by_ffmpeg(file: File, notes: Notes) -> Iterator[Sound]:
-    from .video import decoded_frames, opened_by_pyav, require_pyav
+    from .video import decoded_frames, opened_by_pyav
 
     with opened_by_pyav(file, "sound") as container:
         if not container.streams.audio or (audio := container.streams.audio[0]).codec_context is None:
             raise ValueError("it has no sound that PyAV can decode")
-        to_floats = require_pyav().AudioResampler("fltp", rate=audio.rate, frame_size=_CHUNK)
+        from av import AudioResampler
+
+        to_floats = AudioResampler("fltp", rate=audio.rate, frame_size=_CHUNK)
         decoded = chain(decoded_frames(audio, file, notes), [None])  # None asks for the samples that are still held
         chunks = (part.to_ndarray().T for frame in decoded for part in to_floats.resample(frame))
         yield Sound(audio.rate, audio.channels, (container.duration or 0) * audio.rate // 1_000_000, chunks)
@@ -57,10 +57,7 @@ def _opened_by_ffmpeg(file: File, notes: Notes) -> Iterator[Sound]:
 
 @contextmanager
 def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
-    try:
-        import soundfile
-    except ImportError as error:
-        raise RuntimeError("reading sound needs the `audio` extra: pip install soundfile soxr") from error
+    soundfile = import_extra("soundfile soxr", "audio", "reading sound")
 
     def chunks() -> Iterator[Array]:
         count = 0
@@ -124,9 +121,7 @@ def mono_chunks(sound: Sound, rate: Fact[int], notes: Notes) -> Iterator[Array]:
     notes.assume(f"sound at {sound.rate} Hz{channels} goes in as mono at {rate.value} Hz ({rate.reason})")
     resampler, is_empty = None, True
     if sound.rate != rate.value:
-        import soxr
-
-        resampler = soxr.ResampleStream(sound.rate, rate.value, 1)
+        resampler = import_extra("soxr", "audio", "resampling sound").ResampleStream(sound.rate, rate.value, 1)
     for chunk in sound.chunks:
         mono = np.asarray(sum(chunk.T[1:], chunk[:, 0]) / np.float32(chunk.shape[1]))
         is_empty = False

@@ -11,7 +11,7 @@ import numpy as np
 from ...schema import Array
 from ..files import File, files_of, in_natural_order, naming
 from ..session import Port, Session, find_port
-from ..settings import Fact, FilePath, MissingOptionError
+from ..settings import Fact, FilePath, MissingOptionError, Settings
 from .arrays import CONTAINER_SUFFIXES, from_json, named_arrays
 from .blocks import Values
 from .kinds import Kind, kind_of
@@ -37,6 +37,12 @@ Source = File | Values | Sentence
 class _Argument(NamedTuple):
     input_name: str | None
     sources: list[Source]  # a folder has several, which all go to one input
+
+
+def kind_of_source(source: Source, settings: Settings) -> Kind:
+    if isinstance(source, File):
+        return kind_of(source, settings)
+    return "picture" if isinstance(source, Values) and source.are_pictures else "numbers"
 
 
 class Matcher:
@@ -67,10 +73,8 @@ class Matcher:
         return {self.kind_of(source): source if isinstance(source, File) else None for source in files}
 
     def kind_of(self, source: Source) -> Kind:
-        if isinstance(source, File):
-            with naming(source.name):
-                return kind_of(source, self._session.settings)
-        return "picture" if isinstance(source, Values) and source.are_pictures else "numbers"
+        with naming(source.name):
+            return kind_of_source(source, self._session.settings)
 
     def _arguments(self, given: Input) -> list[_Argument]:
         if isinstance(given, Mapping):
@@ -135,12 +139,13 @@ class Matcher:
         if not paths:
             raise ValueError(f"found no files in {name}. To search its subfolders too, use `featherlite batch`.")
         files: list[Source] = [File.at(path) for path in paths]
-        others = [file for file in files if self.kind_of(file) not in ("picture", "video")]
-        if 0 < len(others) < len(files) and any(map(layout_of, self._session.inputs)):
-            self._session.notes.warn(f"only the pictures in {name} were run, and not files such as {others[0].name}")
-            left_out = set(map(id, others))
-            return [file for file in files if id(file) not in left_out]
-        return files
+        others = {file: None for file in files if self.kind_of(file) not in ("picture", "video")}
+        if not (0 < len(others) < len(files) and any(map(layout_of, self._session.inputs))):
+            return files
+        self._session.notes.warn(
+            f"only the pictures in {name} were run, and not files such as {next(iter(others)).name}"
+        )
+        return [file for file in files if file not in others]
 
     def _share(self, unnamed: list[list[Source]], free: list[Port]) -> dict[Port, list[Source]]:
         """Gives one argument to each input in turn. Any more go round again, as further frames."""

@@ -1,9 +1,11 @@
-"""Reads the numbers of a CSV file a part at a time, as spreadsheets and people write them."""
+"""Reads CSV as spreadsheets and people write it: as rows of cells, or as numbers a part at a time."""
 
+import csv
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,6 @@ from ...schema import Array
 from ..files import File
 from ..settings import MissingOptionError, Notes
 from .blocks import Part
-from .rows import Row, delimiter_of, read_rows
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -19,6 +20,33 @@ _WITH_A_POINT = re.compile(r"(?<!\d)\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MISSING = r"n/?a|#[\w/]+[!?]?|null|none|nil|missing|<na>|[-\N{EN DASH}\N{EM DASH}?.]+|true|false"
 _BAD_VALUE = re.compile(rf"{_MISSING}|[^\w]*\d[\W\d]*", re.IGNORECASE)  # such as NA, 5%, $3 or (12)
 _HEAD_ROWS = 200  # the header is looked for in these
+_COMMENT = re.compile(r"#(\s|$)")  # it needs the space, because a spreadsheet's #N/A is a missing value
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def delimiter_of(lines: Sequence[str], delimiters: str) -> str:
+    """The first of `delimiters` in the last line that has a digit. A title may hold any of them, so it is no guide."""
+    last = next((line for line in reversed(lines) if re.search(r"\d", line) and not _COMMENT.match(line)), "")
+    unquoted = re.sub(r'"[^"]*"', "", last.strip())
+    return next((mark for mark in delimiters if mark in unquoted), ",")
+
+
+def read_rows(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
+    """Leaves out comments, empty rows, and the empty cells at the end of a row."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for raw in reader:
+            cells = list(map(str.strip, raw))
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not _COMMENT.match(cells[0]):
+                yield Row(first_line - 1 + reader.line_num, cells)
+    except csv.Error as error:
+        raise ValueError(f"line {first_line - 1 + reader.line_num} is not CSV: {error}") from error
 
 
 def line_chunks(file: File, skipped: int) -> Iterator[tuple[int, list[str]]]:
@@ -43,9 +71,7 @@ def read_table(file: File, notes: Notes, skip_rows: int | None, takes_any_length
     chunks = line_chunks(file, skip_rows or 0)
     first, lines = next(chunks, (1, []))
     delimiter = delimiter_of(lines, ";\t|, ")
-    head = list(
-        islice(read_rows([_plain_signs(line) for line in lines[: 10 * _HEAD_ROWS]], delimiter, first), _HEAD_ROWS)
-    )
+    head = list(islice(read_rows(map(_plain_signs, lines), delimiter, first), _HEAD_ROWS))
     rows, has_header = (head, True) if skip_rows is not None else _below_the_header(head, notes)
     if not rows:
         raise ValueError("it holds no row of numbers")
@@ -112,7 +138,7 @@ class NumberParser:
         return Part(values, np.arange(first_line, first_line + len(lines)))
 
     def _parse_cells(self, first_line: int, lines: list[str]) -> Part:
-        rows = list(read_rows(list(map(_plain_signs, lines)), self._delimiter, first_line))
+        rows = list(read_rows(map(_plain_signs, lines), self._delimiter, first_line))
         columns = self._columns or range(len(self._first.cells))
         for row in rows:
             self._check(row)

@@ -3,14 +3,15 @@
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from ...schema import Array
 from ...schema.metadata.standard import packed_file
 from ...system.caching import cached_property
-from ..files import File, naming
+from ..files import File, import_extra, naming
 from ..session import Port, Session
 from ..settings import Fact, MissingOptionError
 
@@ -122,26 +123,22 @@ def _read_vocabulary(file: File) -> dict[str, int]:
 
 
 def _delimiter(pattern: str) -> re.Pattern[str]:
-    try:
+    with suppress(re.error):
         if len(pattern) < _LONGEST_WORD and _SIMPLE_PATTERN.fullmatch(pattern):
             return re.compile(pattern, re.ASCII)  # as in RE2, which the metadata is written for
-    except re.error:
-        pass
     raise ValueError(f"words are split at {pattern[:40]!r}, and only one class of characters is supported")
 
 
 def _bert_words(text: str, is_uncased: bool) -> list[str]:
     """Each mark of punctuation and each Chinese character is a word of its own."""
-
-    def spaced(characters: str) -> Iterator[str]:
-        for character in characters:
-            category = unicodedata.category(character)
-            if category[0] == "P" or character in string.punctuation or _IDEOGRAPH.match(character):
-                yield f" {character} "
-            elif character.isspace() or not (category[0] == "C" or (is_uncased and category == "Mn")):
-                yield character
-
-    return "".join(spaced(unicodedata.normalize("NFD", text.lower()) if is_uncased else text)).split()
+    spaced = []
+    for character in unicodedata.normalize("NFD", text.lower()) if is_uncased else text:
+        category = unicodedata.category(character)
+        if category[0] == "P" or character in string.punctuation or _IDEOGRAPH.match(character):
+            spaced.append(f" {character} ")
+        elif character.isspace() or not (category[0] == "C" or (is_uncased and category == "Mn")):
+            spaced.append(character)
+    return "".join(spaced).split()
 
 
 def _word_pieces(word: str, numbers: dict[str, int]) -> list[int]:
@@ -158,10 +155,7 @@ def _word_pieces(word: str, numbers: dict[str, int]) -> list[int]:
 
 
 def _sentence_pieces(file: File) -> Callable[[str], tuple[list[int], list[int], list[int], int]]:
-    try:
-        import sentencepiece
-    except ImportError as error:
-        raise RuntimeError("this model's tokenizer needs the `text` extra: pip install sentencepiece") from error
+    sentencepiece = import_extra("sentencepiece", "text", "this model's tokenizer")
     try:
         pieces = sentencepiece.SentencePieceProcessor(model_proto=file.content)
     except RuntimeError as error:

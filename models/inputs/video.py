@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...schema import Array
 from ...system.cores import usable_cores
-from ..files import File
+from ..files import File, import_extra
 from ..settings import Notes
 from .pictures import Box, Size, Still, Timing
 
@@ -26,17 +25,9 @@ _MOST_DECODING_THREADS = 8  # each holds a frame or two
 USUAL_RATE = Fraction(25)
 
 
-def require_pyav(purpose: str = "video") -> ModuleType:
-    try:
-        import av
-    except ImportError as error:
-        raise RuntimeError(f"{purpose} needs the `video` extra: pip install av") from error
-    return av
-
-
 @contextmanager
 def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
-    av = require_pyav(f"reading this {what}")
+    av = import_extra("av", "video", f"reading this {what}")
     try:
         with file.open() as stream, av.open(stream, container_options={"format_whitelist": _CONTAINERS}) as container:
             yield container

@@ -16,14 +16,8 @@ _IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Labels:
-    """The fields after `source` are those of `Names`."""
-
-    source: str
-    names: Mapping[int, str]
-    is_numbered: bool
-    whole_lines: tuple[str, ...] = ()
-    doubtful_header: str = ""
+class Labels(Names):
+    source: str = ""
 
     def for_classes(self, count: int, notes: Notes) -> Mapping[int, str]:
         """The names, lined up with a model that has `count` classes. It is an error if they do not fit."""
@@ -60,10 +54,10 @@ class Labels:
 
 def read_labels(file: File) -> Labels:
     with naming(file.name):
-        names = _read_names(file)
-        if not any(names.by_number.values()):
+        found = _read_names(file)
+        if not any(found.names.values()):
             raise ValueError("it holds no labels")
-        return Labels(file.name, *names)
+        return Labels(**vars(found), source=file.name)
 
 
 def _read_names(file: File) -> Names:

@@ -3,9 +3,9 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from ..inputs.rows import Row, delimiter_of, read_rows
+from ..inputs.tables import Row, delimiter_of, read_rows
 
 NAME_HEADING = re.compile(r"[\w ]{0,20}?[ _]?names?|(class[ _]?)?labels?|class(es)?|category|species", re.IGNORECASE)
 _NUMBER_HEADING = re.compile(
@@ -16,13 +16,15 @@ _NUMBER_LAST = re.compile(r"(.*?[^\s:,;=|])(\s*[:,;=|]\s*|\s+)(\d{1,9})")
 _WHOLE = re.compile(r"\d{1,9}([.,]0+)?|\d(\.\d{1,20})?e\+0\d", re.IGNORECASE)  # as 3, 3.0 or NumPy's 3.000e+00
 _NO_NUMBER = re.compile(r"nan|n/?a|null|inf|#\w.*", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+_UNNAMED_BY_PANDAS = (["0", "1"], ["", "0"], ["", "0", "1"])  # it numbers the columns that have no names
 _UNUSED = ("", "???")
 _PLACEHOLDER = re.compile(r"|\?+|n/?a|none|unused|unknown|reserved", re.IGNORECASE)
 _LONGEST_NUMBERED_LINE = 1000
 
 
-class Names(NamedTuple):
-    by_number: dict[int, str]
+@dataclass(frozen=True)
+class Names:
+    names: dict[int, str]  # by class number
     is_numbered: bool  # whether the file gives the numbers, or else they come from counting its lines
     whole_lines: tuple[str, ...] = ()  # for lines such as "1 cat", whose numbers might be part of the names
     doubtful_header: str = ""  # a header with none of the usual words, which might be a label that lost its number
@@ -53,9 +55,8 @@ def from_lines(text: str) -> Names:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    names, numbers = (
-        {k for k, cell in enumerate(cells) if heading.fullmatch(cell)} for heading in (NAME_HEADING, _NUMBER_HEADING)
-    )
+    names = {k for k, cell in enumerate(cells) if NAME_HEADING.fullmatch(cell)}
+    numbers = {k for k, cell in enumerate(cells) if _NUMBER_HEADING.fullmatch(cell)}
     return bool(names and numbers) and len(names | numbers) > 1
 
 
@@ -106,7 +107,7 @@ def from_table(text: str) -> Names:
         return counted([])
     names = _from_columns(headings, rows[:-1] if _ends_in_a_total(rows) else rows)
     is_known = any(cell and (NAME_HEADING.fullmatch(cell) or _NUMBER_HEADING.fullmatch(cell)) for cell in headings)
-    return names._replace(doubtful_header=",".join(headings)) if any(headings) and not is_known else names
+    return replace(names, doubtful_header=",".join(headings)) if any(headings) and not is_known else names
 
 
 def _ends_in_a_total(rows: list[Row]) -> bool:
@@ -156,12 +157,8 @@ def _from_columns(headings: list[str], rows: list[Row]) -> Names:
 
 def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     """The header is the row above the first that has a number. In a table of words alone, its own words show it."""
-    if (
-        rows
-        and rows[0].cells in (["0", "1"], ["", "0"], ["", "0", "1"])
-        and not all(map(_WHOLE.fullmatch, rows[-1].cells))
-    ):
-        return [""] * len(rows[0].cells), rows[1:]  # pandas numbers the columns that have no names
+    if rows and rows[0].cells in _UNNAMED_BY_PANDAS and not all(map(_WHOLE.fullmatch, rows[-1].cells)):
+        return [""] * len(rows[0].cells), rows[1:]
     has_number = [any(map(_WHOLE.fullmatch, row.cells)) for row in rows]
     first = has_number.index(True) if any(has_number) else len(rows)
     if 0 < first < len(rows) and has_number[-1] and len(rows[first].cells) > 1:

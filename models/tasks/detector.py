@@ -1,27 +1,20 @@
 """What the tasks that find boxes share."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...schema import Array
 from ..inputs.pictures import View
 from .answers import Detection, Keypoint, KeypointDetection, RotatedDetection
+from .drawing import Canvas
 from .skeletons import Skeleton
 from .task import Task, locate, rounded
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
 
 MOST_DETECTIONS = 300
 
 
 class Detector(Task):
-    def decode(self, values: Sequence[Array], view: View | None) -> Sequence[Detection]:
-        raise NotImplementedError
-
     def detection(self, number: int, classes: int, score: float, corners: Array, view: View | None) -> Detection:
         """`corners` are left, top, right and bottom, as fractions of the input."""
         box = (*locate(view, *corners[:2]), *locate(view, *corners[2:]))
@@ -39,7 +32,7 @@ class Detector(Task):
         )
         return KeypointDetection(**vars(found), keypoints=tuple(keypoints))
 
-    def draw(self, canvas: "Canvas", detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
         for found in reversed(detections):  # the best ends up on top
             caption = f"{found.label or f'class {found.number}'}: {found.score:.0%}"
             if isinstance(found, RotatedDetection):
@@ -75,13 +68,11 @@ def _intersection_over_union(box: Array, others: Array) -> Array:
 
 def suppress(ranked: Array, boxes: Array, numbers: Array, most_overlap: float) -> list[Array]:
     """Goes down the ranking. Each group is a box that is kept, and then those of its class that overlap it too much."""
-
-    def groups(rest: Array) -> Iterator[Array]:
-        while rest.size:
-            is_same = _intersection_over_union(boxes[rest[0]], boxes[rest]) > most_overlap
-            is_same &= numbers[rest] == numbers[rest[0]]
-            is_same[0] = True
-            yield rest[is_same]
-            rest = rest[~is_same]
-
-    return list(islice(groups(ranked), MOST_DETECTIONS))
+    groups, rest = list[Array](), ranked
+    while rest.size and len(groups) < MOST_DETECTIONS:
+        is_same = _intersection_over_union(boxes[rest[0]], boxes[rest]) > most_overlap
+        is_same &= numbers[rest] == numbers[rest[0]]
+        is_same[0] = True
+        groups.append(rest[is_same])
+        rest = rest[~is_same]
+    return groups

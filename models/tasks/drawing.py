@@ -1,16 +1,13 @@
 """Draws marks on a picture, in proportion to its size."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from ...schema import Array
 
-__all__ = ["Canvas", "Image"]
-
-_font = lru_cache(maxsize=8)(ImageFont.load_default)
 _Point = tuple[float, float]
 _COLOURS = np.frombuffer(
     bytes.fromhex("00e5ff ff5c8a ffd400 ff8a3d 7cff4f c58cff 4f9dff ff6bf0 2ee6a8 ffb3a1 d7ff8a b8c4ff"), np.uint8
@@ -22,9 +19,10 @@ _MOST_LARGE_DOTS = 100
 class Canvas:
     """`number` picks a colour, so that a class looks the same in every picture."""
 
-    def __init__(self, picture: Image.Image) -> None:
-        self.picture = picture
-        self._pen = ImageDraw.Draw(self.picture)
+    def __init__(self, picture: Any) -> None:
+        from PIL import ImageDraw  # not at the top, since most jobs draw nothing
+
+        self.picture, self._pen = picture, ImageDraw.Draw(picture)
         self._width = max(1, round(max(picture.size) / 300))
         self._text_size = max(10, round(max(picture.size) / 40))
         self._font = _font(self._text_size)
@@ -55,6 +53,8 @@ class Canvas:
 
     def tint(self, mask: Array) -> None:
         """Colours each pixel by its class, except for the background, class 0."""
+        from PIL import Image
+
         opacity = np.where(mask > 0, np.uint8(150), np.uint8(0))
         self.picture.paste(Image.fromarray(_COLOURS[mask % len(_COLOURS)]), mask=Image.fromarray(opacity))
 
@@ -67,6 +67,13 @@ class Canvas:
         x, y = max(0, min(corner[0], self.picture.width - width)), max(0, corner[1])
         self._pen.rectangle((x, y, x + width, y + height), _colour(number))
         self._pen.text((x + 2, y), text, "black", self._font)
+
+
+@cache
+def _font(size: int) -> Any:
+    from PIL import ImageFont
+
+    return ImageFont.load_default(size)
 
 
 def _colour(number: int) -> tuple[int, ...]:

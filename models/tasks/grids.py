@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...schema import Array
 from ..inputs.pictures import View
-from ..settings import Resize
 from .answers import Centroid, Keypoint, Segment
 from .calibration import sigmoid
+from .drawing import Canvas
 from .maps import MapTask, on_picture
 from .skeletons import COCO, Skeleton
 from .task import locate, rounded
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
 
 _MOST_CLASSES = 256
 _JOINTS = len(COCO.joints)
@@ -25,11 +21,7 @@ _JOINTS = len(COCO.joints)
 class Masks(MapTask):
     """Segmentation gives a class number, a score for each class, or one probability, for every pixel."""
 
-    name, exported_as = "mask", "semantic"
-
-    @property
-    def resize(self) -> Resize:
-        return "letterbox" if self.session.export else "stretch"
+    name, exported_as, exported_resize = "mask", "semantic", "letterbox"
 
     def is_possible(self) -> bool:
         return self.map_shape is not None and self.map_shape[2] <= _MOST_CLASSES
@@ -52,9 +44,7 @@ class Masks(MapTask):
 
     @property
     def class_count(self) -> int | None:
-        return (
-            self._class_count(self.map_shape[2], self.outputs[0].quantization is not None) if self.map_shape else None
-        )
+        return self._class_count(self.map_shape[2]) if self.map_shape else None
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Segment]:
         mask, classes = self._mask(values)
@@ -64,7 +54,7 @@ class Masks(MapTask):
         found = sorted(zip(numbers.tolist(), areas.tolist(), strict=True), key=lambda pair: -round(pair[1], 9))
         return [Segment(number, self._label(number, classes), rounded(area)) for number, area in found if area > 1e-9]
 
-    def draw(self, canvas: "Canvas", found: Sequence[Segment], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, found: Sequence[Segment], values: Sequence[Array], view: View) -> None:
         canvas.tint(on_picture(self._mask(values)[0], view))
         for line, segment in enumerate(segment for segment in found if segment.number):
             canvas.legend(line, segment.label or f"class {segment.number}", segment.number)
@@ -72,17 +62,15 @@ class Masks(MapTask):
     def _mask(self, values: Sequence[Array]) -> tuple[Array, int]:
         """The class of each cell of the map, and the number of classes."""
         scores = self.first_map(values, "a class, or scores,")
-        classes = self._class_count(scores.shape[-1], scores.dtype.kind == "f")
-        mask = (
-            scores.argmax(axis=-1) if scores.shape[-1] > 1 else scores[..., 0] > 0.5 if classes == 1 else scores[..., 0]
-        )
+        classes, first = self._class_count(scores.shape[-1]), scores[..., 0]
+        mask = scores.argmax(axis=-1) if scores.shape[-1] > 1 else first > 0.5 if classes == 1 else first
         return mask.astype(np.int32), classes
 
-    def _class_count(self, channels: int, is_real: bool) -> int:
+    def _class_count(self, channels: int) -> int:
         node, _ = self.session.origin(self.outputs[0].tensor)
         if channels == 1 and node and node.op == "ARG_MAX" and len(shape := node.input(0).shape) > 1:
             return shape[1 if self.is_channels_first else -1]
-        if channels > 1 or is_real or self.outputs[0].tensor.dtype.kind == "f":
+        if channels > 1 or self.outputs[0].quantization or "float" in self.outputs[0].tensor.type:
             return channels
         return max(self.labels.names) + 1 if self.labels else 0
 
@@ -135,7 +123,7 @@ class Heatmaps(MapTask):
             if scores[k] >= self.threshold
         ]
 
-    def draw(self, canvas: "Canvas", found: Sequence[Keypoint], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, found: Sequence[Keypoint], values: Sequence[Array], view: View) -> None:
         self._skeleton(self._maps(values).shape[2]).draw_people(canvas, found)
 
     def _maps(self, values: Sequence[Array]) -> Array:
@@ -144,10 +132,8 @@ class Heatmaps(MapTask):
         return self.first_map(values, "a score for each keypoint")
 
     def _skeleton(self, count: int) -> Skeleton:
-        names = tuple(self.label(number, count) or f"point {number}" for number in range(count))
-        if self.labels and len(set(names)) == count:
-            return Skeleton(names)
-        return COCO if count == _JOINTS else Skeleton.numbered(count)
+        names = [self.label(number, count) or f"point {number}" for number in range(count)]
+        return Skeleton.named(names if self.labels else (), count)
 
 
 class Centroids(MapTask):
@@ -174,7 +160,7 @@ class Centroids(MapTask):
                 found.append(Centroid(number, label, rounded(weights.max()), *locate(view, x / width, y / height)))
         return sorted(found, key=lambda each: -each.score)
 
-    def draw(self, canvas: "Canvas", found: Sequence[Centroid], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, found: Sequence[Centroid], values: Sequence[Array], view: View) -> None:
         for each in reversed(found):
             canvas.dot((each.x, each.y), f"{each.label or f'class {each.number}'}: {each.score:.0%}", each.number)
 

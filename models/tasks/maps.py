@@ -46,23 +46,18 @@ class MapTask(Task):
         has_keypoints = bool(self.map_shape and self.map_shape[2] in _KEYPOINT_COUNTS) and self.last_op != "SOFTMAX"
         return self.is_grid or (self.stride >= 2 and has_keypoints)
 
-    def first_map(self, values: Sequence[Array], wanted: str) -> Array:
-        """The first output, as [height, width, channels]."""
+    def first_map(self, values: Sequence[Array], wanted: str, channels: Sequence[int] = ()) -> Array:
+        """The first output, as [height, width, channels]. `channels` are the counts that the task can use."""
         if not values or values[0].ndim not in (2, 3, 4) or values[0].dtype.kind not in "fiub" or not values[0].size:
             raise self.misfit(f"a first output with {wanted} for each pixel")
         if values[0].ndim == 2 and self.layout is None:
             raise self.misfit("a model that takes a picture")
-        return self.channels_last(values[0])
-
-    def channels_last(self, array: Array) -> Array:
-        axes = [axis for axis in self._axes(array.shape) if axis is not None]
-        moved = np.moveaxis(array, axes, range(-len(axes), 0))
-        moved = moved[0] if array.ndim > len(axes) else moved
-        return moved if len(axes) == 3 else moved[..., None]
-
-    @property
-    def is_channels_first(self) -> bool:
-        return self.layout is not None and "CHW" in self.layout.order
+        axes = [axis for axis in self._axes(values[0].shape) if axis is not None]
+        moved = np.moveaxis(values[0], axes, range(-len(axes), 0))
+        moved = np.atleast_3d(moved[0] if moved.ndim > len(axes) else moved)
+        if channels and moved.shape[2] not in channels:
+            raise self.misfit(f"a first output with {' or '.join(map(str, channels))} values for each pixel")
+        return moved
 
     def _axes(self, shape: Shape) -> tuple[int, int, int | None]:
         """The axes of the height, the width and any channels."""

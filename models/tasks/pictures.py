@@ -14,6 +14,7 @@ from .maps import MapTask, on_picture
 from .task import rounded
 
 _BOUNDED: dict[str, Preset] = {"LOGISTIC": "unit", "TANH": "signed"}
+_PLAIN_PRESETS: tuple[Preset, ...] = ("raw", "unit", "signed")
 _OVERSHOOT, _MOST_OUTSIDE = 26, 0.2  # a good network goes a few levels beyond black or white, at some of its pixels
 _NAMED_FOR_DEPTH = re.compile(r"depth(?!wise|_?to_?space)|disparity|midas", re.IGNORECASE)
 
@@ -36,15 +37,13 @@ class Pictures(MapTask):
         return not self.labels and (is_enlarged or is_colour)
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Picture]:
-        made, notes = self._map(values), self.session.notes
+        made, notes = self.first_map(values, "a colour", (1, 3)), self.session.notes
         if found := self._scaling(made.shape[2]):
             (scaling, reason), (black, white) = found, found[0].span()
             notes.assume(f"the output is a picture, from {black:zg} for black to {white:zg} for white ({reason})")
             pixels = scaling.undo(made[:: 1 + len(made) // 256])
             if ((pixels < -_OVERSHOOT) | (pixels > 255 + _OVERSHOOT)).mean() > _MOST_OUTSIDE:
-                others = (
-                    name for name in ("raw", "unit", "signed") if not np.allclose(PRESETS[name].span(), (black, white))
-                )
+                others = (name for name in _PLAIN_PRESETS if not np.allclose(PRESETS[name].span(), (black, white)))
                 notes.warn(
                     f"the output is out of that range. Try {' or '.join(f'--preset {name}' for name in others)}. "
                     "If the input's scaling is right, give the output's own with --output-preset."
@@ -52,7 +51,7 @@ class Pictures(MapTask):
         return [_described("picture", made)]
 
     def made_picture(self, values: Sequence[Array], view: View | None) -> Array:
-        made = np.nan_to_num(self._map(values).astype(np.float32)).clip(-1e9, 1e9)
+        made = np.nan_to_num(self.first_map(values, "a colour", (1, 3)).astype(np.float32)).clip(-1e9, 1e9)
         if (found := self._scaling(made.shape[2])) is None:
             raise MissingOptionError(
                 f"the model does not say which values of its picture are black and white, and they run from "
@@ -60,11 +59,6 @@ class Pictures(MapTask):
             )
         pixels = np.rint(found[0].undo(made).clip(0, 255)).astype(np.uint8)
         return np.asarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-    def _map(self, values: Sequence[Array]) -> Array:
-        if (made := self.first_map(values, "a colour")).shape[2] not in (1, 3):
-            raise self.misfit("a first output with one or three channels")
-        return made
 
     def _scaling(self, channels: int) -> tuple[Scaling, str] | None:
         """How the output's values are made from pixels, and how that is known."""
@@ -97,19 +91,14 @@ class Depth(MapTask):
         return any(map(_NAMED_FOR_DEPTH.search, names))
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[Picture]:
-        return [_described("depth map", self._map(values))]
+        return [_described("depth map", self.first_map(values, "a depth", (1,)))]
 
     def made_picture(self, values: Sequence[Array], view: View | None) -> Array:
         """The least value is black, and the largest is white. Models differ in which of them is nearer."""
-        depths = self._map(values)[..., 0].astype(float)
+        depths = self.first_map(values, "a depth", (1,))[..., 0].astype(float)
         found = _described("depth map", depths)
         levels = np.nan_to_num(255 * (depths - found.min) / (found.max - found.min or 1)).clip(0, 255)
         return np.asarray(np.rint((on_picture(levels, view) if view else levels).clip(0)), np.uint8)
-
-    def _map(self, values: Sequence[Array]) -> Array:
-        if (depths := self.first_map(values, "a depth")).shape[2] != 1:
-            raise self.misfit("a first output with one channel")
-        return depths
 
 
 def _described(label: str, made: Array) -> Picture:

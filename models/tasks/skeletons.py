@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .answers import Keypoint
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
+from .drawing import Canvas
 
 _SIDES = ("left", "right")
 
@@ -20,12 +18,19 @@ class Skeleton(NamedTuple):
     def numbered(cls, count: int) -> "Skeleton":
         return cls(tuple(f"point {number}" for number in range(count)))
 
-    def draw(self, canvas: "Canvas", points: Sequence[Keypoint], number: int) -> None:
+    @classmethod
+    def named(cls, names: Sequence[str], count: int) -> "Skeleton":
+        """Uses the names if there is a different one for each keypoint."""
+        if len(names) == len(set(names)) == count and tuple(names) != COCO.joints:
+            return cls(tuple(names))
+        return COCO if count == len(COCO.joints) else cls.numbered(count)
+
+    def draw(self, canvas: Canvas, points: Sequence[Keypoint], number: int) -> None:
         order = {joint: position for position, joint in enumerate(self.joints)}
         bones = [(order[start], order[end]) for chain in self.chains for start, end in pairwise(chain)]
         canvas.skeleton({order[point.label]: (point.x, point.y) for point in points}, bones, number)
 
-    def draw_people(self, canvas: "Canvas", points: Sequence[Keypoint]) -> None:
+    def draw_people(self, canvas: Canvas, points: Sequence[Keypoint]) -> None:
         for person, own in groupby(points, lambda point: point.person):
             self.draw(canvas, list(own), person)
 

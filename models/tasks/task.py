@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...schema import Array, Shape
 from ...system.caching import cached_property
@@ -12,9 +12,7 @@ from ..session import Port, Session
 from ..settings import Preset, Resize, Source, TaskName
 from .answers import Finding
 from .calibration import Calibration
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
+from .drawing import Canvas
 
 
 class MisfitError(ValueError):
@@ -28,6 +26,7 @@ class Task:
     exported_as: ClassVar[str | None] = None  # what Ultralytics' metadata calls it
     evidence: ClassVar[tuple[Source, str]] = "graph", "from the structure of the outputs"
     usual_resize: ClassVar[Resize] = "stretch"
+    exported_resize: ClassVar[Resize | None] = None  # if Ultralytics' models are trained with another
     usual_threshold: ClassVar[float] = 0.25
     preset: ClassVar[Preset | None] = None  # only for a family whose models are all trained with one scaling
     letterbox: ClassVar[Letterbox] = Letterbox()
@@ -52,7 +51,7 @@ class Task:
 
     @property
     def resize(self) -> Resize:
-        return self.usual_resize
+        return (self.session.export and self.exported_resize) or self.usual_resize
 
     @property
     def class_count(self) -> int | None:
@@ -83,7 +82,7 @@ class Task:
         """The pixels of a picture that the model made. None if its answer is drawn on the input."""
         return None
 
-    def draw(self, canvas: "Canvas", found: Sequence[Any], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, found: Sequence[Any], values: Sequence[Array], view: View) -> None:
         raise ValueError(f"the task {self.name} has nothing to draw. Save the outputs as .npy or .npz instead.")
 
     # What tasks share.
@@ -103,6 +102,10 @@ class Task:
     def layout(self) -> Layout | None:
         return layout_of(self.picture_input) if self.picture_input else None
 
+    @property
+    def is_channels_first(self) -> bool:
+        return self.layout is not None and "CHW" in self.layout.order
+
     def input_size(self, view: View | None) -> tuple[int, int]:
         """The width and height of the picture that the model saw."""
         if not self.picture_input:
@@ -116,7 +119,7 @@ class Task:
         return self._sides(self.picture_input.trial_shape)
 
     def _sides(self, shape: Shape) -> tuple[int, int]:
-        height, width = shape[-2:] if self.layout and "CHW" in self.layout.order else shape[-3:-1]
+        height, width = shape[-2:] if self.is_channels_first else shape[-3:-1]
         return width, height
 
     def label(self, number: int, classes: int) -> str | None:

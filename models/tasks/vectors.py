@@ -3,18 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...schema import Array
 from ..inputs.pictures import View
-from ..settings import Resize
 from .answers import Class, Embedding, Similarity
+from .drawing import Canvas
 from .task import Task, rounded
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
 
 _NAMED_FOR_EMBEDDING = re.compile("embed|feature.?vector", re.IGNORECASE)
 _MOST_COMPARED = 16  # each embedding is compared with the first ones only, so the work grows linearly
@@ -44,10 +40,7 @@ class _Vector(Task):
 
 class Classes(_Vector):
     name, exported_as, evidence = "classes", "classify", ("graph", "a vector with labels, a softmax or a logistic")
-
-    @property
-    def resize(self) -> Resize:
-        return "crop" if self.session.export else "stretch"
+    exported_resize = "crop"
 
     def is_evident(self) -> bool:
         last_op = self.session.last_op(self.outputs[0]) if len(self.outputs) == 1 else ""
@@ -75,7 +68,7 @@ class Classes(_Vector):
             for row in zip(numbers.tolist(), scores.tolist(), strict=True)
         ]
 
-    def draw(self, canvas: "Canvas", found: Sequence[Class], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, found: Sequence[Class], values: Sequence[Array], view: View) -> None:
         for line, each in enumerate(found):
             canvas.legend(line, f"{each.score:.2f} {each.label or f'#{each.number}'}", each.number)
 

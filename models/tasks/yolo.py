@@ -109,9 +109,8 @@ class Yolo(Detector):
             return []
         node, _ = self.session.origin(self.outputs[0].tensor)
         parts = node.inputs if node and node.op == "CONCATENATION" else []
-        widths = [
-            math.prod(part.spec.shape) // max(self.head_shape[1:]) // self.head_shape[0] for part in parts if part
-        ]
+        candidates = self.head_shape[0] * max(self.head_shape[1:])
+        widths = [math.prod(part.spec.shape) // candidates for part in parts if part]
         return widths if widths[:1] == [4] and sum(widths) == min(self.head_shape[1:]) else []
 
     @cached_property

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,14 +11,12 @@ from ...system.caching import cached_property
 from ..inputs.pictures import View
 from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
 from .detector import MOST_DETECTIONS
+from .drawing import Canvas
 from .maps import on_picture
 from .skeletons import COCO, Skeleton
 from .task import locate, rounded
 from .units import are_pixels
 from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
-
-if TYPE_CHECKING:
-    from .drawing import Canvas
 
 _LARGEST_MEASURED_SIDE = 1024  # a mask's share of a larger picture is measured at this size
 _MOST_ROTATED = 3000  # each is compared with all that are better
@@ -56,10 +53,7 @@ class YoloPose(Yolo):
 
     def skeleton(self, number: int, count: int) -> Skeleton:
         stated = self.session.export.keypoint_names.get(number, ()) if self.session.export else ()
-        names = tuple(name.replace("_", " ") for name in stated)
-        if len(names) == len(set(names)) == count and names != COCO.joints:
-            return Skeleton(names)
-        return COCO if count == len(COCO.joints) else Skeleton.numbered(count)
+        return Skeleton.named([name.replace("_", " ") for name in stated], count)
 
     def decode(self, values: Sequence[Array], view: View | None) -> list[KeypointDetection]:
         found = []
@@ -132,7 +126,7 @@ class YoloSegment(Yolo):
 
     @property
     def _channel_axis(self) -> int:
-        return 1 if self.layout and "CHW" in self.layout.order else 3
+        return 1 if self.is_channels_first else 3
 
     @property
     def extra_columns(self) -> int:
@@ -147,20 +141,17 @@ class YoloSegment(Yolo):
     def decode(self, values: Sequence[Array], view: View | None) -> list[MaskDetection]:
         if not self.extra_columns:
             raise self.misfit("an output of boxes, and one of mask prototypes such as [1, 160, 160, 32]")
-        scale: tuple[float, float]
-        if view:
-            shrink = min(1, _LARGEST_MEASURED_SIDE / max(view.size))
-            size = max(1, round(view.size[0] * shrink)), max(1, round(view.size[1] * shrink))
-            left, top, width, height = (shrink * side for side in view[1:5])
-            seen, scale = View(size, left, top, width, height), (shrink, shrink)
-        else:
-            seen = View(scale := self.input_size(None), 0, 0, *self.input_size(None))
+        whole = view or View(self.input_size(None), 0, 0, *self.input_size(None))
+        shrink = min(1, _LARGEST_MEASURED_SIDE / max(whole.size))
+        left, top, width, height = (shrink * side for side in whole[1:5])
+        size = max(1, round(whole.size[0] * shrink)), max(1, round(whole.size[1] * shrink))
+        seen, scale = View(size, left, top, width, height), (shrink, shrink) if view else size
         return [
             MaskDetection(**vars(found), share=rounded(inside.sum() / math.prod(seen.size)))
             for found, _, inside in self._masks(values, view, seen, scale)
         ]
 
-    def draw(self, canvas: "Canvas", detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
+    def draw(self, canvas: Canvas, detections: Sequence[Detection], values: Sequence[Array], view: View) -> None:
         colours = np.zeros(view.size[::-1], np.int32)
         for rank, (_, region, inside) in reversed(list(enumerate(self._masks(values, view, view, (1, 1)), 1))):
             colours[region][inside] = rank
@@ -174,11 +165,8 @@ class YoloSegment(Yolo):
 
         `scale` converts the positions of a detection to the pixels of `seen`.
         """
-        prototypes = next((np.moveaxis(a, self._channel_axis, 3)[0] for a in values if a.ndim == 4), None)
-        assert prototypes is not None
+        prototypes = next(np.moveaxis(array, self._channel_axis, 3)[0] for array in values if array.ndim == 4)
         for found, weights in self.detections(self.candidates(values, view), view):
-            left, top, right, bottom = (
-                np.rint(np.multiply(found.box, scale * 2)).clip(0, seen.size * 2).astype(int).tolist()
-            )
+            left, top, right, bottom = map(int, np.rint(np.multiply(found.box, scale * 2)).clip(0, seen.size * 2))
             logits = on_picture(prototypes.astype(np.float32) @ weights, seen, (left, top, right, bottom))
             yield found, (slice(top, bottom), slice(left, right)), logits > 0

@@ -111,6 +111,7 @@ def test_a_streaming_model_takes_a_longer_table_as_frames(tmp_path):
     table = save(tmp_path / "rows.npy", np.arange(14, dtype=np.int16).reshape(7, 2))
     result = run(streaming, table, **ON_NUMPY)
     assert [each.outputs["y"].ravel().tolist() for each in result.predictions] == [[*range(6)], [*range(6, 12)]]
+    assert len(run(streaming, np.load(table)[None], **ON_NUMPY).predictions) == 2
     assert any("the last 1 of 7 go unused" in text for text in result.assumed)
     assert "does not fit" in cli("run", save(tmp_path / "m.tflite", mirror((1, 3, 2), "int16")), table).err
 

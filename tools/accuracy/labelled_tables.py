@@ -11,8 +11,15 @@ import numpy as np
 
 from ...models.files import File
 from ...models.inputs.blocks import Names, Part, Values
-from ...models.inputs.rows import Row, delimiter_of, read_rows
-from ...models.inputs.tables import NumberParser, line_chunks, may_be_a_header, refuse_numbered_header
+from ...models.inputs.tables import (
+    NumberParser,
+    Row,
+    delimiter_of,
+    line_chunks,
+    may_be_a_header,
+    read_rows,
+    refuse_numbered_header,
+)
 from ...models.session import Session
 from ...models.settings import MissingOptionError
 from .classes import ModelClasses

@@ -114,7 +114,7 @@ def inspect(
         session = Session(model, _settings(LanguageBundle(session.model), settings))
     language, description = _language(session, bundle), describe(session)
     for damage in description.damage:
-        session.notes.warn(damage.problem)
+        session.notes.warn(damage)
     for port in session.inputs:
         if port.trial_shape != port.shape and not inputs:
             session.notes.assume(f"input {port} may have many shapes; the figures are for {list(port.trial_shape)}")

@@ -27,8 +27,8 @@ def list_items(description: Description) -> Iterator[Item]:
             yield _item(port.name, "state", form.state, f"from output {form.state.value.name}")
         elif form.picture and (is_made_for_pictures(port) or form.session.settings.has_scaling):
             yield from _picture_items(port.name, form.picture)
-        elif description.vocabulary and len(port.shape) in (1, 2):
-            yield _item(port.name, "vocabulary", description.vocabulary)
+        elif description.tokenizer.vocabulary and len(port.shape) in (1, 2):
+            yield _item(port.name, "vocabulary", description.tokenizer.vocabulary)
         elif form.sound:
             yield from _sound_items(form, form.sound)
     task = description.task

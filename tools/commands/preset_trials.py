@@ -17,12 +17,10 @@ _UNKNOWN = "the model does not say how its pixels are scaled"
 
 def presets_to_try(feed: Feed) -> list[Preset]:
     """Empty unless the scaling of pixels is the only thing that is unknown."""
-    for port, kinds in feed.kinds.items():
-        picture = feed.description.inputs[port].picture
-        if picture and not picture.scaling and ("picture" in kinds or "video" in kinds):
-            has_other_questions = feed.description.with_preset("raw").questions(feed.kinds)
-            return [] if has_other_questions else presets_for(picture.layout.channels)
-    return []
+    forms, questions = feed.description.inputs.values(), set(feed.description.questions(feed.kinds))
+    unscaled = {question: form.picture for form in forms for question in form.picture_questions()}
+    picture = unscaled[min(questions)] if questions and questions <= unscaled.keys() else None
+    return presets_for(picture.layout.channels) if picture else []
 
 
 def ask_for_preset(tried_on: str, results: dict[Preset, str]) -> MissingOptionError:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from ...models.files import import_extra
 from ...models.inputs.pictures import Timing
-from ...models.inputs.video import USUAL_RATE, require_pyav
+from ...models.inputs.video import USUAL_RATE
 
 _TICK = Fraction(1, 90_000)  # of a second, as in MPEG
 _BT_601 = 6  # FFmpeg's number for the colours that it converts to. Unless told, players take a large video for BT.709.
@@ -20,7 +21,7 @@ class VideoWriter:
     """The file is made when the first picture comes, and has its size. Others are padded to fit."""
 
     def __init__(self, path: Path) -> None:
-        self._av, self._path = require_pyav(), path
+        self._av, self._path = import_extra("av", "video", "video"), path
         self._file: Any = None
         self._container: Any = None
         self._stream: Any = None

@@ -58,7 +58,13 @@ def _reading_numpy() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a header is parsed as Python source, so a damaged one can fail in any way
-        raise ValueError("it is damaged, or not plain arrays saved by numpy.save or numpy.savez") from error
+        raise ValueError("it is damaged, or not plain arrays from one call of numpy.save or numpy.savez") from error
+
+
+def _require_end(stream: IO[bytes]) -> None:
+    """Calling numpy.save again on an open file adds an array that numpy.load would not see."""
+    if stream.read(1):
+        raise ValueError("more follows the array")
 
 
 def _npy(name: str, opener: _Opener) -> Values:
@@ -69,7 +75,9 @@ def _npy(name: str, opener: _Opener) -> Values:
         (shape, is_transposed, dtype), start = read_header(stream), stream.tell()
         if dtype.hasobject or is_transposed or math.prod(shape) * dtype.itemsize <= BLOCK_BYTES:
             stream.seek(0)
-            return Values.of(name, np.lib.format.read_array(stream, allow_pickle=False))
+            whole = np.lib.format.read_array(stream, allow_pickle=False)
+            _require_end(stream)
+            return Values.of(name, whole)
 
     def parts() -> Iterator[Part]:
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
@@ -78,6 +86,7 @@ def _npy(name: str, opener: _Opener) -> Values:
             stream.read(start)
             for count in (min(step, shape[0] - done) for done in range(0, shape[0], step)):
                 yield Part(np.frombuffer(stream.read(count * row_bytes), dtype).reshape(count, *shape[1:]))
+            _require_end(stream)
 
     return Values(name, parts, shape[0] if shape else 1)
 

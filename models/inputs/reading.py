@@ -177,6 +177,7 @@ class Reader:
     def _numbers(self, source: Values) -> Iterator[Block]:
         port, settings, notes, done = self._port, self._session.settings, self._session.notes, 0
         for (values, lines), is_whole_file in self._in_whole_frames(source):
+            values = values.astype(values.dtype.newbyteorder("="), copy=False)
             if settings.dtype and values.dtype.kind in "biuf":
                 values = exactly(values, named_dtype(settings.dtype))
             real = split_frames(values, port, notes)

@@ -22,8 +22,9 @@ from .kinds import suffix_by_content
 
 _CHUNK = 1 << 17  # samples
 _UNKNOWN_SIZE = 0x7F00_0000  # a program that writes to a pipe states about this size, or more
+_CONVERT = "Convert it to a new WAV or FLAC file."
 _LOUDEST_SAMPLE = 100  # a float recording may go above 1, but not by 40 dB
-_MOST_MP3_PADDING = 4096  # bytes
+_MOST_PADDING = 4096  # bytes
 _LONGEST_OGG_PAGE = 1 << 16  # bytes
 _COARSEST_STEP = 1 / 16  # of a quantized input that takes samples
 
@@ -72,7 +73,7 @@ def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
         if _has_unread_sound(stream, sound.format):
             raise ValueError(
                 "only its start can be read, because it is several recordings joined together, or does not "
-                "state its length. Convert it to WAV or FLAC."
+                f"state its true length. {_CONVERT}"
             )
         # The length of an MP3 is exact only if it has a Xing or Info header. Otherwise it is an estimate.
         has_length = sound.format != "MP3" or _has_xing_header(stream)
@@ -84,7 +85,7 @@ def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
             sound.seekable = lambda: False  # or else it seeks after each read, which makes an MP3 click
             yield Sound(sound.samplerate, sound.channels, sound.frames, chunks())
     except soundfile.LibsndfileError as error:
-        raise ValueError(f"the sound cannot be read ({error.error_string}) Convert it to WAV or FLAC.") from error
+        raise ValueError(f"the sound cannot be read ({error.error_string}) Is it whole? {_CONVERT}") from error
 
 
 def _logs_an_early_end(log: str) -> bool:
@@ -102,17 +103,22 @@ def _has_xing_header(stream: IO[bytes]) -> bool:
 
 
 def _has_unread_sound(stream: IO[bytes], format: str) -> bool:
-    """libsndfile silently stops at the length that an MP3 states or seems to have, and after an Ogg's first stream."""
-    if format == "MP3":
-        rest = stream.read(_MOST_MP3_PADDING + 1)
+    """libsndfile silently stops at the length that a file states or seems to have, and after an Ogg's first stream."""
+    rest = stream.read(_MOST_PADDING + 1)
+    stream.seek(0)
+    start = stream.read(_MOST_PADDING)
+    if format == "MP3" and len(rest) > _MOST_PADDING:
         # Another frame or another file follows, perhaps after the 128 bytes of a closing tag.
-        return len(rest) > _MOST_MP3_PADDING and bool(re.match(rb"(?s)(TAG.{125})?(\xff[\xe0-\xff]|ID3)", rest))
+        return bool(re.match(rb"(?s)(TAG.{125})?(\xff[\xe0-\xff]|ID3)", rest))
+    if data := re.match(rb"(?s)RIFF....WAVE.*?(?<!meta)data(....)", start):
+        # A recorder that was stopped leaves a stale length. Only padding, a named chunk or a tag should follow.
+        stream.seek(data.end() + int.from_bytes(data[1], "little"))
+        rest = stream.read(_MOST_PADDING + 1)
+        return len(rest) > _MOST_PADDING and not re.match(rb"\0*$|\0?(?!RIFF)([\w ]{4}|ID3)", rest)
     if format == "OGG":
-        stream.seek(0)
-        start = stream.read(512)
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE))
         serial_numbers = re.findall(rb"(?s)OggS\0.{9}(.{4})", stream.read())  # each page has that of its stream
-        return any(number not in start for number in serial_numbers)
+        return any(number not in start[:512] for number in serial_numbers)
     return False
 
 

@@ -197,6 +197,11 @@ def _below_the_header(head: list[Row], notes: Notes) -> tuple[list[Row], bool]:
     for k, row in enumerate(head[:start]):
         is_bad = [bool(_BAD_VALUE.fullmatch(cell)) for cell in row.cells if cell]
         has_units = all(re.match(r"[-+]?\.?\d", cell) for cell in row.cells)  # "5 kg", or in a header "400 nm"
+        # In one column, nothing but its own text tells a sample such as "about 1.5" from a title or a heading.
+        number = re.fullmatch(r"[^\W\d]+\.? [-+]?\d+([.,]\d+)?", row.cells[0])
+        is_below_header = header and header[-1].line + 1 == row.line
+        if width == 1 and row.line + 1 == head[start].line and number and (number[1] or is_below_header):
+            return head[k:], True
         if (any(is_bad) or has_units) if header else (all(is_bad) and len(row.cells) == width):
             return head[k:], True
         if header or len(row.cells) == width:

@@ -15,7 +15,7 @@ from ..files import File, import_extra, naming
 from ..session import Port, Session
 from ..settings import Fact, MissingOptionError
 
-_USUAL_DELIMITER = r"[^\w\']+"
+_USUAL_DELIMITER = re.compile(r"[^\w']+")
 # This allows one character or class, perhaps repeated. A richer pattern could take exponential time in `re`.
 _SIMPLE_PATTERN = re.compile(r"(\[(\\.|[^]\\])+\]|\\.|[^\\()|*+?{}])\+?")
 _NUMBERED_WORD = re.compile(r"([^ \t]+)[ \t]+(\d{1,9})")
@@ -91,7 +91,7 @@ class Tokenizer:
             needed = ("[CLS]", "[SEP]", "[UNK]") if is_bert else ("<PAD>", "<UNKNOWN>")
             if missing := [token for token in needed if token not in numbers]:
                 raise ValueError(f"it is not a vocabulary that featherlite knows, as it has no {missing[0]}")
-            delimiter = _delimiter(stated.delimiter if stated and not is_bert else _USUAL_DELIMITER)
+            delimiter = _delimiter(stated.delimiter) if stated and not is_bert else _USUAL_DELIMITER
 
         def encode(text: str) -> tuple[list[int], list[int], list[int], int]:
             if is_bert:

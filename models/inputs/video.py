@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # FFmpeg also knows playlists, which would make it open other files and addresses.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
+_STATE_A_DURATION = ("matroska,webm", "flv")  # for others, FFmpeg may only estimate it
+_MOST_SECONDS_SHORT = 0.5  # a last frame does not always say how long it is shown
 _MOST_DECODING_THREADS = 8  # each holds a frame or two
 USUAL_RATE = Fraction(25)
 
@@ -37,13 +39,19 @@ def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
 
 
 def decoded_frames(stream: Any, file: File, notes: Notes) -> Iterator[Any]:
-    """Warns if there are fewer frames, of pictures or of sound, than the file says that it has."""
-    count = 0
-    for packet in stream.container.demux(stream):
-        count += packet.size > 0
-        yield from packet.decode()
+    """Warns if the file ends before the number of frames, or the duration, that it states."""
+    container, count, end = stream.container, 0, 0.0
+    for packet in container.demux():  # of every stream, since the duration is that of the longest
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index == stream.index:
+            count += packet.size > 0
+            yield from packet.decode()
+    seconds = (container.duration or 0) / 1_000_000
     if count < stream.frames:
         notes.warn(f"{file.name} ends early. It should have {stream.frames} frames, and has only {count}.")
+    elif container.format.name in _STATE_A_DURATION and end < seconds - _MOST_SECONDS_SHORT:
+        notes.warn(f"{file.name} ends early. It should last {seconds:.2f} s, and lasts only {end:.2f} s.")
 
 
 class _VideoStill(Still):

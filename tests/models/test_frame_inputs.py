@@ -278,6 +278,16 @@ def test_a_video_that_was_cut_short_is_warned_of(av, film, tmp_path):
     assert "should have 3 frames, and has only 2" in result.warnings[0]
 
 
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.flv"])
+def test_a_video_that_states_only_its_duration_is_warned_of_if_it_ends_sooner(av, film, name):
+    clip = film([grey(level) for level in range(0, 200, 10)], name)
+    assert run(PIXELS, clip).warnings == []
+    with av.open(str(clip)) as container:
+        middle = [packet.pos for packet in container.demux()][10]
+    clip.write_bytes(clip.read_bytes()[:middle])
+    assert "ends early. It should last 2.00 s, and lasts only 1.00 s" in run(PIXELS, clip).warnings[0]
+
+
 def test_without_pyav_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(RuntimeError, match="the `video` extra"):

@@ -84,6 +84,26 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, cause):
         run(mirror((1, 3)), save(tmp_path / name, content))
 
 
+@pytest.mark.parametrize(("text", "line"), [("about 1.5\n2\n", 1), ("mass\nabout 15\n2\n", 2)])
+def test_a_faulty_first_sample_in_one_column_is_not_taken_for_a_header(tmp_path, text, line):
+    with pytest.raises(ValueError, match=f"line {line}, column 1 is 'about"):
+        run(mirror((1, 1)), save(tmp_path / "t.csv", text))
+    assert frames(mirror((1, 1)), save(tmp_path / "t.csv", "Week 12\n\nChannel 1\n2\n")) == [2]
+
+
+@pytest.mark.parametrize("rows", [2, 100_000])
+def test_a_second_array_in_one_npy_file_is_not_lost_in_silence(tmp_path, rows):
+    with open(tmp_path / "t.npy", "wb") as file:
+        np.save(file, np.ones((rows, 2)))
+        np.save(file, np.ones((rows, 2)))
+    with pytest.raises(ValueError, match="one call of numpy"):
+        run(mirror((1, rows // 2, 2)), tmp_path / "t.npy", backend="reference")
+
+
+def test_stored_values_are_the_same_in_either_byte_order():
+    assert frames(mirror((1, 3), "int16", (0.5, 0)), np.array([1, 2, 3], ">i2")) == [[0.5, 1, 1.5]]
+
+
 def test_the_order_of_named_columns_is_told(tmp_path):
     [note] = run(mirror((1, 2)), save(tmp_path / "t.csv", "Title\nwidth,length\n1,2")).assumed
     assert note.endswith("as they stand: width, length")

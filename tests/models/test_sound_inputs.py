@@ -181,3 +181,13 @@ def test_a_wav_from_a_pipe_states_no_length_and_is_whole(second):
     content = second.read_bytes()
     second.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
     assert run(mirror((1, 16000)), second, sample_rate=16000, task="summary").warnings == []
+
+
+def test_a_wav_that_holds_more_than_its_header_says_is_not_cut_short_in_silence(second):
+    content, model = second.read_bytes(), mirror((1, 16000))
+    for tail in (bytes(9000), b"ID3\3" + b"\x80" * 9000, b"LIST" + b"\x80" * 9000):
+        second.write_bytes(content + tail)
+        assert len(run(model, second, sample_rate=16000).predictions) == 1
+    second.write_bytes(content + content[46:])
+    with pytest.raises(ValueError, match="only its start can be read"):
+        run(model, second, sample_rate=16000)

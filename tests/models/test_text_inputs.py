@@ -113,3 +113,7 @@ def test_a_folder_of_texts_is_frames(tmp_path):
     for number, text in enumerate(["a film", "wonderful"]):
         save(tmp_path / f"{number}.txt", text)
     assert [each.outputs["y"][0, 1] for each in run(splitting_at(" "), tmp_path).predictions] == [3, 5]
+
+
+def test_a_word_with_an_accent_is_found_in_a_given_vocabulary(tmp_path):
+    assert ids(IDS, "a café film", vocabulary=save(tmp_path / "v.txt", f"{WORDS}café 8\n")) == [1, 3, 8, 4, 0, 0]

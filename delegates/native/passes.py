@@ -23,6 +23,7 @@ from ..ir.operations import (
     rewrite_bodies,
     rewrite_computations,
 )
+from ..weights.filters import packed_form
 from .launch import row_length
 from .packing import LANE_BYTES
 from .select.storage import with_narrow_weights
@@ -117,6 +118,8 @@ def _integer_input_type(operation: Convolve, target: Target) -> str:
     # Weights that keep an offset need the sum of the inputs, which a part of a lane would spoil.
     suits_weights = operation.filter.fits_int8 or operation.source.shape[3] % LANE_BYTES == 0
     takes_bytes = suits_weights and operation.source.type != "int16" and not operation.is_depthwise
+    if takes_bytes and target.has_short_dots and operation.filter.fits_int8 and packed_form(operation.filter.weights):
+        return "uint8"
     if not (target.byte_input_type and takes_bytes):
         return "int16"
     return operation.source.type if target.has_byte_matrices else target.byte_input_type

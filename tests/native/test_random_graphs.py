@@ -11,7 +11,7 @@ from support.oracle import assert_same
 from support.random_models.graphs import random_graph
 from support.random_models.kernel_graphs import SUBJECTS, random_kernel_graph
 from support.random_models.programs import RandomProgram, check_program
-from support.traced_graphs import TracedGraph, integers, quantization
+from support.traced_graphs import TracedGraph, constant, integers, quantization
 
 # What this CPU lacks runs as portable code of the same widths; for plain NEON that is nearly the plain level.
 _LEVELS = [name if name in RUNNABLE else f"emulated-{name}" for name in LEVELS if name in RUNNABLE or name != "neon"]
@@ -48,6 +48,16 @@ def test_totals_saturate_under_any_output_scale(op, bits):
     graph = TracedGraph()
     x = graph.input([np.arange(-128, 128, dtype=np.int8).repeat(100).reshape(256, 100)], quantization(1))
     check(graph.returning(graph.op(op, [x, integers([1])], ("int8", quantization(0.7 * 2.0**-bits)))))
+
+
+@pytest.mark.parametrize("level", [name for name in _LEVELS if RUNNABLE[name].has_short_dots])
+def test_the_largest_products_of_int4_do_not_overflow(level):
+    graph, steps = TracedGraph(), np.int8([-8, 7]).repeat(200).reshape(2, 200)
+    x = graph.input([np.int8([127, -128]).repeat(200).reshape(2, 200)], quantization(1))
+    weights = constant(steps, quantization(1), type="int4")
+    check(
+        graph.returning(graph.op("FULLY_CONNECTED", [x, weights], ("int8", quantization(2048)))), target=RUNNABLE[level]
+    )
 
 
 def test_zeros_do_not_pass_for_small_values():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ...ir.memory import ITEM_SIZE
@@ -22,6 +22,7 @@ _NEGATIVE_ZERO = -(2**31)  # its bits
 _BITS_WITH_MASKS = 512  # AVX-512 can leave lanes out of a multiply-add at no cost
 _Step = Callable[[Sums, Value, Value], Sums]
 _MATRIX_STEPS = 2
+_SHORT_STEPS = 8  # each adds at most 2 * 255 * 8 to an int16 sum
 
 
 class Runs(NamedTuple):
@@ -62,6 +63,10 @@ class _Cursor(NamedTuple):
         source, weights = self.source.at(steps * self.source_stride), self.weights.at(steps * self.weights_stride)
         return self._replace(source=source, weights=weights)
 
+    def by(self, steps: int) -> "_Cursor":
+        """A cursor that takes this many steps at a time."""
+        return self._replace(source_stride=steps * self.source_stride, weights_stride=steps * self.weights_stride)
+
 
 def _repeat(
     add_step: _Step,
@@ -84,6 +89,31 @@ def _repeat(
     for k in range(looped, count):
         sums = add_step(sums, *start.after(k)[:2])
     return sums
+
+
+def _in_short_sums(
+    target: Target,
+    add_step: _Step,
+    sums: Sums,
+    start: _Cursor,
+    count: int,
+    at_once: int,
+    fetch: Callable[[Value], object] | None,
+) -> Sums:
+    """As `_repeat`, where `add_step` works on int16 sums, which are added to the real ones before they can overflow."""
+    zero, ones = (start.source.f.constant(number, "i16", 2 * target.lanes) for number in (0, 1))
+
+    def add_steps(steps: int, sums: Sums, source: Value, weights: Value) -> Sums:
+        short, first = [[zero] * len(sums[0])] * len(sums), start._replace(source=source, weights=weights)
+        for k in range(steps):
+            short = add_step(short, *first.after(k)[:2])
+        pairs = zip(_flat(sums), _flat(short), strict=True)
+        return _rows([target.dot_pairs(total, part, ones) for total, part in pairs], len(sums[0]))
+
+    iterations, rest = divmod(count, at_once)
+    fetch_all = fetch and (lambda index: [fetch(index * at_once + k) for k in range(at_once)])
+    sums = _repeat(partial(add_steps, at_once), sums, start.by(at_once), iterations, fetch=fetch_all)
+    return add_steps(rest, sums, *start.after(count - rest)[:2]) if rest else sums
 
 
 @dataclass(frozen=True)
@@ -173,6 +203,9 @@ class DenseSpec(_RunsSpec):
 
         fetch = tile.prefetcher.take(loads) if tile.prefetcher else None
         start = _Cursor(source, weights, source_stride=LANE_BYTES * storage.steps_per_load, weights_stride=depth_step)
+        if storage.has_short_sums:
+            sums = _in_short_sums(target, step, sums, start, loads, _SHORT_STEPS // storage.steps_per_load, fetch)
+            return sums, weights.at(loads * depth_step)
         has_matrices = target.multiplies_matrices(self.source.type) and pixels > 1
         if has_matrices and loads * storage.steps_per_load >= _FEWEST_MATRIX_STEPS:
             count = -(-_MATRIX_STEPS // storage.steps_per_load)  # of loads, that make whole matrices
@@ -182,9 +215,8 @@ class DenseSpec(_RunsSpec):
                 return _add_matrix_steps(target, self.source, sums, source, factors)
 
             iterations, rest = divmod(loads, count)
-            by_iteration = start._replace(source_stride=count * start.source_stride, weights_stride=count * depth_step)
             fetch_iteration = fetch and (lambda index: [fetch(index * count + k) for k in range(count)])
-            sums = _repeat(matrix_step, transposed_pairs(sums), by_iteration, iterations, fetch=fetch_iteration)
+            sums = _repeat(matrix_step, transposed_pairs(sums), start.by(count), iterations, fetch=fetch_iteration)
             return _repeat(step, transposed_pairs(sums), start.after(loads - rest), rest), weights.at(
                 loads * depth_step
             )
@@ -206,6 +238,8 @@ class DenseSpec(_RunsSpec):
         if self.source.type == "int16":
             total = target.dot_pairs(total, value, weights)
             return target.kept_in_order(total) if self.storage.steps_per_load > 1 else total
+        if self.storage.has_short_sums:
+            return target.kept_in_order(target.dot_short(total, value, weights))
         return target.dot_quads(total, value, weights, self.source.type)
 
 

@@ -22,6 +22,7 @@ class WeightFormat(NamedTuple):
 
     type: str  # of a weight in memory
     source_type: str  # of the values that it meets
+    has_short_sums: bool = False  # whether a few steps at a time are summed in int16, by `Target.dot_short`
 
     @property
     def bits(self) -> int:
@@ -34,7 +35,7 @@ class WeightFormat(NamedTuple):
     @property
     def excess_bits(self) -> int:
         """The sums are too large by this many bits. x86 cannot shift bytes, so int4 and int2 stay in the top bits."""
-        return 8 - self.bits if self._source_bits == 8 else 0
+        return 8 - self.bits if self._source_bits == 8 and not self.has_short_sums else 0
 
     @property
     def temporaries(self) -> int:
@@ -49,6 +50,10 @@ class WeightFormat(NamedTuple):
         if self.bits >= 8:
             stored = address.load(STORED_KIND[self.type], count)
             return [stored.as_float() if self.source_type == "float32" else stored.resized(kind)]
+        if self.has_short_sums:  # flipping a field's sign bit makes it unsigned, and too large by that bit
+            sign, mask = 1 << self.bits - 1, (1 << self.bits) - 1
+            unsigned = (address.load("i8", count) ^ sign * 0xFF // mask - 256).bits_as("i32")
+            return ((unsigned >> shift).bits_as("i8").binary("and", mask) - sign for shift in range(0, 8, self.bits))
         shifts = reversed(range(0, self._source_bits, self.bits))  # that bring each field to the top
         if self._source_bits == 8:
             words, tops = address.load("i32", target.lanes), (0xFF << self.excess_bits & 0xFF) * 0x01010101 - 2**32

@@ -54,7 +54,7 @@ def storage_for(operation: Convolve, target: Target) -> WeightFormat:
     filter, source_type = operation.filter, operation.source.type
     stored, is_large = filter.weights.type, is_large_matrix(operation)
     if filter.fits_int8 and (fields := packed_form(filter.weights)):
-        return WeightFormat(f"int{fields.bits}", source_type)
+        return WeightFormat(f"int{fields.bits}", source_type, target.has_short_dots and source_type == "uint8")
     if source_type == "float32":
         is_narrow = stored == "int8" or (stored == "float16" and is_large and target.widens_halves)
         return WeightFormat(stored if is_narrow else "float32", source_type)

@@ -130,7 +130,7 @@ class _Convolution:
             steps,
             self.source.type,
             storage.temporaries,
-            is_blockwise=bool(filter.block_scales),
+            is_blockwise=bool(filter.block_scales) and not storage.has_short_sums,
             sums_inputs=bool(weight_offset(filter, storage)),
         )
         block = None

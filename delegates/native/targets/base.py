@@ -75,6 +75,15 @@ class Target:
         wide = a.bits_as("i8").resized("i32", signed=type == "int8")
         return total + _lane_sums(wide * b.bits_as("i8").resized("i32"), 4)
 
+    @property
+    def has_short_dots(self) -> bool:
+        """Whether `dot_short` is the fastest product for weights of 4 bits or fewer."""
+        return False
+
+    def dot_short(self, total: Value, a: Value, b: Value) -> Value:
+        """Adds to each int16 lane the products of its two bytes: uint8 in `a`, and int8 in `b`. The sum must fit."""
+        raise NotImplementedError
+
     def dot_matrices(self, total: Value, a: Value, b: Value, type: str) -> Value:
         """For 128 bits. Adds to lane 2i + j the products of the eight bytes in half i of `a` and in half j of `b`."""
         for k in range(2):

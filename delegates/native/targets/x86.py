@@ -11,8 +11,18 @@ from .amx import Amx
 from .base import Target, odd_lanes
 
 _INSTRUCTIONS = {
-    256: {"madd": "avx2.pmadd.wd", "pack": "avx2.packssdw", "shuffle": "avx2.pshuf.b"},
-    512: {"madd": "avx512.pmaddw.d.512", "pack": "avx512.packssdw.512", "shuffle": "avx512.pshuf.b.512"},
+    256: {
+        "madd": "avx2.pmadd.wd",
+        "pack": "avx2.packssdw",
+        "shuffle": "avx2.pshuf.b",
+        "madd bytes": "avx2.pmadd.ub.sw",
+    },
+    512: {
+        "madd": "avx512.pmaddw.d.512",
+        "pack": "avx512.packssdw.512",
+        "shuffle": "avx512.pshuf.b.512",
+        "madd bytes": "avx512.pmaddubs.w.512",
+    },
 }
 _FLUSH_INPUTS_AND_RESULTS = 0x8040  # in MXCSR
 _ROW = 16  # entries that one byte shuffle chooses from
@@ -42,6 +52,13 @@ class X86(Target):
 
     def dot_quads(self, total: Value, a: Value, b: Value, type: str) -> Value:
         return self._vnni("vpdpbusd", total, a, b)
+
+    @property
+    def has_short_dots(self) -> bool:
+        return not self.byte_input_type
+
+    def dot_short(self, total: Value, a: Value, b: Value) -> Value:
+        return total + self._instruction("madd bytes", "i16", 2 * self.lanes, a.bits_as("i8"), b.bits_as("i8"))
 
     def pack(self, first: Value, second: Value) -> Value:
         return self._instruction("pack", "i16", 2 * self.lanes, first, second)

@@ -61,9 +61,14 @@ def _product(g, x, form, units=None):
 def dynamic_range(g):
     """Products that share an input, or convolutions that may follow a PAD."""
     form, channels = Form(g.pick(["int8", *SIGNED])), g.pick([g.channels(), g.between(1, 300)])
-    _expect(
-        g, "byte products", DenseSpec, lambda kernel, target: kernel.source.type == (target.byte_input_type or "int16")
-    )
+
+    def has_bytes(kernel, target):
+        if isinstance(kernel, WinogradSpec):
+            return True
+        is_short = target.has_short_dots and kernel.storage.bits < 8
+        return kernel.source.type == ("uint8" if is_short else target.byte_input_type or "int16")
+
+    _expect(g, "byte products", DenseSpec | WinogradSpec, has_bytes)
     if g.chance(0.5):
         x = _rows(g, "float32", channels)
         shape, adj_y = (g.channels(), channels), g.chance(0.5)

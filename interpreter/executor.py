@@ -32,7 +32,7 @@ from .evaluate import REFERENCE
 from .graph import Graph
 from .instance import Instance
 from .plan import Liveness, Plan, RecentPlans, Shapes, on_numpy, plan
-from .prepare import DynamicNode, PreparedGraph, prepare, prepare_next, prepare_node, run_dynamic
+from .prepare import DynamicNode, PreparedGraph, prepare, prepare_next, prepare_node
 
 _LARGEST_CONSTANT_IN_A_KEY = 64
 
@@ -177,7 +177,7 @@ class Executor:
 
     def _finish_segment(self, position: int, dynamic: DynamicNode) -> None:
         """Runs the segment's dynamic node. If its outputs have moved, the next segment is planned and bound again."""
-        run_dynamic(*dynamic)
+        dynamic.run()
         outputs, is_replan = dynamic.node.outputs, position + 1 < len(self._segments)
         memory = [output.array for output in outputs]
         if is_replan and all(map(is_, memory, self._segments[position + 1].dynamic_memory)):

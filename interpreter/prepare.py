@@ -28,9 +28,28 @@ _ALWAYS_FOLDED = 256  # bytes; later nodes need such shapes and axes in order to
 _GROWTH = 40  # enough for int2 weights to become float32, and then to be transposed
 
 
-class DynamicNode(NamedTuple):
-    node: Node
-    needs_values: bool  # True if `prepare` reads its inputs' values, and False if `eval` sets its output shapes
+class DynamicNode:
+    """`needs_values` is true if `prepare` reads its inputs' values, and false if `eval` sets its output shapes."""
+
+    def __init__(self, node: Node, needs_values: bool) -> None:
+        self.node, self.needs_values = node, needs_values
+        self._prepared_for: list[bytes] | None = None
+
+    def run(self) -> None:
+        """A stock kernel is prepared again only if a value that it asked for has changed, such as a shape."""
+        node = self.node
+        if self._prepared_for is not None and self._prepared_for == _values_asked_for(node):
+            return evaluate_into_storage(node)
+        self._prepared_for = None
+        run_dynamic(node, self.needs_values)
+        has_plain_values = not any(tensor.dtype.hasobject for tensor in node.inputs if tensor.was_asked_for)
+        is_evaluated = not any(output.is_constant for output in node.outputs)
+        if has_plain_values and is_evaluated and is_stock(node.spec, type(node.kernel)):
+            self._prepared_for = _values_asked_for(node)
+
+
+def _values_asked_for(node: Node) -> list[bytes]:
+    return [tensor.array.tobytes() for tensor in node.inputs if tensor.was_asked_for]
 
 
 class PreparedGraph(NamedTuple):

@@ -32,6 +32,8 @@ class Tensor:
     """Set for a constant that is computed only when `array` is read. A back end may read its source instead."""
     is_read = True
     """Whether a node reads it, or it is an output of its graph."""
+    was_asked_for = False
+    """Whether a kernel's `prepare` has needed its values, though they are not constant."""
 
     def __init__(self, index: int, spec: TensorSpec, storage: Storage | None = None, subgraph: int = 0) -> None:
         self.index = index
@@ -114,6 +116,7 @@ class Tensor:
 
     def known(self) -> Array:
         """The values, for a prepare that needs them. If they are not constant, prepare runs again at each invoke."""
+        self.was_asked_for = not self.is_constant
         if not self.is_known:
             raise ValueUnknown
         return self.array

@@ -102,12 +102,17 @@ def _part(view: View, slices: Sequence[slice]) -> View:
     return view
 
 
+def spread(builder: Builder, source: View, out: View, parameters: SpreadParameters, fill: View) -> None:
+    """Copies the source into part of `out`, and puts the one value of `fill` everywhere else."""
+    builder.write(out, broadcast(builder.reshaped(fill, ()), out.shape))
+    if (part := _part(source, parameters.source)).size:
+        builder.write(_part(out, parameters.target), load(part))
+
+
 @rule(SpreadParameters, _moves_plain_values)
 def _lower_spread(builder: Builder, node: Node, parameters: SpreadParameters) -> None:
-    out = builder.destination(node.output)
-    builder.write(out, broadcast(builder.reshaped(builder.view(node.inputs[-1]), ()), out.shape))
-    if (source := _part(builder.view(node.input(0)), parameters.source)).size:
-        builder.write(_part(out, parameters.target), load(source))
+    source, fill = builder.view(node.input(0)), builder.view(node.inputs[-1])
+    spread(builder, source, builder.destination(node.output), parameters, fill)
 
 
 @rule(DiagonalParameters, _moves_plain_values)

@@ -1,4 +1,4 @@
-"""MAX_POOL_2D and AVERAGE_POOL_2D, and MediaPipe's MaxPoolingWithArgmax2D and MaxUnpooling2D."""
+"""MAX_POOL_2D and AVERAGE_POOL_2D, REDUCE_WINDOW, and MediaPipe's MaxPoolingWithArgmax2D and MaxUnpooling2D."""
 
 import itertools
 import math
@@ -11,15 +11,19 @@ from ...kernels import Node
 from ...kernels.arithmetic.window import Window
 from ...kernels.checks import STRAY_INDEX
 from ...kernels.parameters.images import INDEX_NUDGE, ArgmaxPoolParameters, PoolParameters, UnpoolParameters
+from ...kernels.parameters.movement import ReduceWindowParameters
 from ..ir.expr import RANGES, Expr, apply, check, clamp, literal, load, parameter, select
 from ..ir.memory import View, constant, scratch
 from .builder import Builder, broadcast
-from .movement import pad
-from .rules import rule
+from .movement import pad, spread
+from .rules import VALUE_TYPES, rule
+from .tracing import Traced, traced
 
 _MOST_UNROLLED_TAPS = 9
 _MOST_TAPS = 2**16  # so that sums of int16 fit int32
 _MOST_ARGMAX_TAPS = 16  # they are unrolled
+_MOST_REDUCED_TAPS = 32  # so are these
+_MOST_PADDED_VALUES = 2**26
 
 
 def has_small_padding(window: Window) -> bool:
@@ -104,3 +108,26 @@ def _lower_max_unpooling(builder: Builder, node: Node, parameters: UnpoolParamet
         builder.write(out, select(choice.equals(broadcast(own, shape)), value, 0))
 
     builder.output(node.output, shape, fill)
+
+
+def _accepts_reduced_window(node: Node, parameters: ReduceWindowParameters) -> bool:
+    has_few_taps = math.prod(axis.taps for axis in parameters.window) <= _MOST_REDUCED_TAPS
+    return (
+        node.output.type in VALUE_TYPES and has_few_taps and math.prod(parameters.padded_shape) <= _MOST_PADDED_VALUES
+    )
+
+
+@rule(ReduceWindowParameters, _accepts_reduced_window)
+def _lower_reduce_window(builder: Builder, node: Node, parameters: ReduceWindowParameters) -> None:
+    (data, initial), shape, type = map(builder.view, node.inputs[:2]), node.output.shape, node.output.type
+    spread(builder, data, padded := scratch(type, parameters.padded_shape), parameters.spread, initial)
+    taps = [padded]
+    for k, axis in enumerate(parameters.window):
+        starts = range(0, axis.extent, axis.dilation)
+        taps = [view.sliced(k, start, axis.outputs, axis.stride) for view in taps for start in starts]
+
+    def combined(a: Expr, b: Expr) -> Expr:
+        return traced(parameters.combine, Traced(builder, a, shape), Traced(builder, b, shape)).stored_as(type)
+
+    values = [*map(load, taps), broadcast(builder.reshaped(initial, ()), shape)]
+    builder.write(builder.destination(node.output), reduce(combined, values))

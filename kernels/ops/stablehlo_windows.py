@@ -11,9 +11,9 @@ from ..arithmetic.combiners import combiner_named, combiner_of
 from ..arithmetic.window import WindowAxis
 from ..callee import definition_of
 from ..checks import known_ints, require, require_rank_in_limit, require_same_type, require_single
-from ..node import Kernel, Node
+from ..node import Node
 from ..parameters import DescribedKernel
-from ..parameters.movement import SpreadParameters
+from ..parameters.movement import ReduceWindowParameters, SpreadParameters
 from ..registry import builtin
 
 _MOST_GROWTH = 2**10  # of a padded copy, over the tensors themselves
@@ -66,8 +66,9 @@ class Pad(DescribedKernel):
         return SpreadParameters(self.spread.source, self.spread.target)
 
 
-class _WindowReduction(Kernel):
+class _WindowReduction(DescribedKernel):
     combine: np.ufunc
+    spread: _Spread
 
     @staticmethod
     def check(node: Node) -> None:
@@ -92,6 +93,10 @@ class _WindowReduction(Kernel):
         reduced = self.combine.reduce(views, tuple(range(data.ndim, views.ndim)), kind)
         out[...] = self.combine(reduced, initial.reshape(()))
 
+    def describe(self, node: Node) -> ReduceWindowParameters:
+        spread = SpreadParameters(self.spread.source, self.spread.target)
+        return ReduceWindowParameters(spread, self.spread.shape, tuple(self.axes), self.combine)
+
 
 @builtin("REDUCE_WINDOW")
 class ReduceWindow(_WindowReduction):
@@ -101,6 +106,7 @@ class ReduceWindow(_WindowReduction):
         data, _, *windows = node.expect_inputs(5)
         self.check(node)
         self.combine = combiner_named(node.options.reduce_function)
+        self.spread = _Spread(data.shape, lows=[0] * data.rank, highs=[0] * data.rank, steps=[1] * data.rank)
         self.lay_out(node, data.shape, *(known_ints(tensor, "a description of the windows") for tensor in windows))
 
     def eval(self, node: Node) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schema import Array, Shape
+from ..arithmetic.window import Window
 
 Margins = tuple[tuple[int, int], ...]
 """The cells before and after, along each axis."""
@@ -114,6 +115,15 @@ class SpreadParameters(NamedTuple):
 
     source: tuple[slice, ...]
     target: tuple[slice, ...]
+
+
+class ReduceWindowParameters(NamedTuple):
+    """Input 0 is spread into a tensor of `padded_shape`. Each window's values, and then input 1, are combined."""
+
+    spread: SpreadParameters
+    padded_shape: Shape
+    window: Window
+    combine: np.ufunc
 
 
 class IndexedWindows(NamedTuple):

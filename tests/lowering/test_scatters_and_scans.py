@@ -119,6 +119,26 @@ def test_stablehlo_gather_moves_windows_inside(starts, vector_axis, rng):
     )
 
 
+@pytest.mark.parametrize(
+    ("type", "body_op"),
+    [
+        ("float32", "STABLEHLO_MAXIMUM"),
+        ("int8", "STABLEHLO_MULTIPLY"),
+        ("int64", "STABLEHLO_ADD"),
+        ("bool", "STABLEHLO_AND"),
+    ],
+)
+def test_reduce_window_with_padding_and_both_dilations(type, body_op, rng):
+    body = GraphBuilder(type, type)
+    body.returning(body.op(body_op, 0, 1, out=type))
+    inputs = [random_values(rng, type, (6, 9)), np.ones((), type)]
+    inputs[0][2, 3] = np.nan if type == "float32" else 1
+    sizes = {"window_dimensions": [3, 2], "window_strides": [1, 2], "padding": [1, 2, -1, 0]}
+    gaps = {"base_dilations": [2, 1], "window_dilations": [1, 3]}
+    g = one_op("STABLEHLO_REDUCE_WINDOW", inputs, type, body_subgraph_index=1, **sizes, **gaps)
+    assert_exact(g.to_bytes(callees=[body]), inputs)
+
+
 def test_spreading_ops(rng):
     g = GraphBuilder(spec("float32", 3, 4), "float32")
     g.returning(g.op("DILATE", 0, INTS([2, 3]), 1))

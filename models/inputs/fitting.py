@@ -119,6 +119,8 @@ def to_stored(values: Array, port: Port, notes: Notes | None = None) -> Array:
 
 def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
     """Converts values to a type. Floats may be rounded, but any other change of a value is an error."""
+    if values.dtype == dtype:
+        return values
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
     lost = converted != values if dtype.kind in "biu" else np.isinf(converted) & ~np.isinf(values)

@@ -52,6 +52,7 @@ class Partition(NamedTuple):
     shapes_vary: bool = False  # whether the same nodes will probably come again with other sizes
     carried: Mapping[Tensor, Tensor] = {}  # outputs whose values go into the memory of an input, for the next run
     steps: int = 1  # how many runs one call does; see `passes/lockstep.py`
+    batch_varies: bool = False  # whether the batch size is not the file's, so that others may follow
 
 
 class Memory(Protocol):

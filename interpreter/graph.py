@@ -7,14 +7,16 @@ from typing import Self
 from .. import schema
 from ..kernels import Kernel, Node, Tensor
 from ..kernels.memory import Storage
-from ..kernels.node import TensorsByIndex
+from ..kernels.node import Reused, TensorsByIndex
 from ..kernels.registry import find_kernel, is_stock
 from ..schema import Array, called_subgraphs
+from ..schema.model.values import unpacked_bytes
+from ..system.caching import cached_property
 from .context import Context
 
 
 class Graph:
-    """A subgraph before its input shapes are known. Only its cache changes, and it holds no memory that a run writes.
+    """A subgraph before its input shapes are known. Only its caches change, and it holds no memory that a run writes.
 
     The sets and tuples below hold tensor indices.
     """
@@ -31,6 +33,7 @@ class Graph:
         """The tensors as the file declares them. Every preparation shares the constants among them."""
         self.folded: dict[int, Tensor] = {}
         """A cache of the tensors that have been computed from the file's constants alone."""
+        self.reused: Reused = {}
         self.inputs, self.outputs = (tuple(k for k in ends if k >= 0) for ends in (spec.inputs, spec.outputs))
         self.writer = {k: node for node, operator in enumerate(spec.operators) for k in operator.outputs}
         self.last_reader = {k: node for node, operator in enumerate(spec.operators) for k in operator.inputs if k >= 0}
@@ -41,6 +44,14 @@ class Graph:
         self.is_entry = index == 0 or any(signature.subgraph == index for signature in context.model.signatures)
         self.shapes_vary = any(-1 in (spec.tensors[k].shape_signature or ())[1:] for k in self.inputs)
 
+    @cached_property
+    def stored_bytes(self) -> int:
+        return sum({id(each.data): each.data.size for each in self.spec.tensors if each.data is not None}.values())
+
+    @cached_property
+    def unpacked_bytes(self) -> int:
+        return unpacked_bytes(self.spec)
+
     def node(self, index: int, tensors: TensorsByIndex) -> Node:
         """A new, unprepared node on these tensors. A user's kernel may hold state, so its instance stays the same."""
         operator, kernel_class = self.spec.operators[index], self.kernels[index]
@@ -49,12 +60,12 @@ class Graph:
         else:
             users_kernels, key = self.context.users_kernels, (self.index, index)
             kernel = users_kernels[key] if key in users_kernels else users_kernels.setdefault(key, kernel_class())
-        return Node(index, operator, tensors, kernel, self.context, self.index)
+        return Node(index, operator, tensors, kernel, self.context, self.index, self.reused)
 
     def with_constant(self, index: int, values: Array) -> Self:
         """A copy of the graph in which one constant has new values."""
         changed = object.__new__(type(self))
-        vars(changed).update(vars(self), tensors=list(self.tensors), folded={})
+        vars(changed).update(vars(self), tensors=list(self.tensors), folded={}, reused={})
         changed.tensors[index] = Tensor(index, replace(self.spec.tensors[index], data=None), subgraph=self.index)
         changed.tensors[index].make_constant(values.copy())
         return changed

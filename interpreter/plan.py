@@ -93,6 +93,7 @@ class _RecentPlan(NamedTuple):
     plan: Plan
     before: Plan | None  # the plan of the previous segment
     constants: Set[Tensor]  # the constants that depend on shapes, and that this entry keeps in memory
+    constant_bytes: int
 
 
 class RecentPlans:
@@ -118,10 +119,14 @@ class RecentPlans:
         `spare_bytes` of those.
         """
         in_use = {t for each in (*earlier, new) for t in each.prepared.tensors if t.is_constant and not t.origin}
-        self._plans[shapes] = _RecentPlan(new, earlier[-1] if earlier else None, in_use)
-        while len(self._plans) > MOST_PLANS or self._bytes_apart_from(in_use) > spare_bytes:
+        self._plans[shapes] = _RecentPlan(
+            new, earlier[-1] if earlier else None, in_use, sum([t.nbytes for t in in_use])
+        )
+        while len(self._plans) > MOST_PLANS or self._holds_more_than(spare_bytes, apart_from=in_use):
             del self._plans[next(iter(self._plans))]
 
-    def _bytes_apart_from(self, in_use: Set[Tensor]) -> int:
+    def _holds_more_than(self, size: int, apart_from: Set[Tensor]) -> bool:
+        if sum([each.constant_bytes for each in self._plans.values()]) <= size:  # this bound is far quicker to find
+            return False
         held = {tensor for each in self._plans.values() for tensor in each.constants}
-        return sum(tensor.nbytes for tensor in held - in_use)
+        return sum(tensor.nbytes for tensor in held - apart_from) > size

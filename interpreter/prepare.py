@@ -20,7 +20,6 @@ from ..kernels.parameters import parameters_of
 from ..kernels.parameters.elementwise import DequantizeParameters
 from ..kernels.registry import is_stock
 from ..schema.limits import ALWAYS_UNPACKED
-from ..schema.model.values import unpacked_bytes
 from .evaluate import evaluate_into_storage
 from .graph import Graph
 
@@ -163,12 +162,9 @@ def run_dynamic(node: Node, needs_values: bool) -> None:
 
 def _folding_allowance(graph: Graph) -> int:
     """The bytes that folding may use. A file may hold very many called graphs, so those share the fixed part."""
-    model = graph.context.model
-    stored = sum(
-        {id(tensor.data): tensor.data.size for tensor in graph.spec.tensors if tensor.data is not None}.values()
-    )
+    model, stored = graph.context.model, graph.stored_bytes
     base = ALWAYS_UNPACKED // (1 if graph.is_entry else len(model.subgraphs))
-    return base + _GROWTH * min(stored, len(model.content or ()) or stored) + 2 * unpacked_bytes(graph.spec)
+    return base + _GROWTH * min(stored, len(model.content or ()) or stored) + 2 * graph.unpacked_bytes
 
 
 def _may_fold(node: Node, allowance: int) -> bool:

@@ -1,7 +1,7 @@
 """A node of the op list, and the kernel that gives it meaning."""
 
-from collections.abc import Hashable, Mapping, Sequence, Set
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from .. import schema
 from ..schema import Array, Model, Operator, Options, Shape, decode_flexbuffer
@@ -16,6 +16,11 @@ NodePath = tuple[tuple[int, int], ...]
 """The (subgraph, index) of each calling node, outermost first, and then that of the node itself."""
 
 TensorsByIndex = Sequence[Tensor] | Mapping[int, Tensor]
+
+Reused = dict[tuple[int, str], tuple[object, Any]]
+"""What `Node.reuse` has kept for one graph: a condition and a value, by the node's index and the value's name."""
+
+_Value = TypeVar("_Value")
 
 
 class InlinedGraph(NamedTuple):
@@ -94,8 +99,18 @@ class Kernel:
 class Node:
     """An operator of a graph, with its tensors and its kernel."""
 
+    lowering: Any = None
+    """Lowering keeps the node's rule and parameters here, from when it accepts the node until it has lowered it."""
+
     def __init__(
-        self, index: int, spec: Operator, tensors: TensorsByIndex, kernel: Kernel, context: Context, subgraph: int = 0
+        self,
+        index: int,
+        spec: Operator,
+        tensors: TensorsByIndex,
+        kernel: Kernel,
+        context: Context,
+        subgraph: int = 0,
+        reused: Reused | None = None,
     ) -> None:
         self.index = index
         self.subgraph = subgraph
@@ -104,14 +119,27 @@ class Node:
         self.kernel = kernel
         self.context = context
         self.graph_tensors = tensors
-        self.slots = tuple(tensors[k] if k >= 0 else None for k in spec.inputs)
-        self.inputs = tuple(tensor for tensor in self.slots if tensor is not None)
-        self.outputs = tuple(tensors[k] for k in spec.outputs)
-        self.intermediates = tuple(tensors[k] for k in spec.intermediates)
+        self.slots = tuple([tensors[k] if k >= 0 else None for k in spec.inputs])
+        self.inputs = tuple(filter(None, self.slots))
+        self.outputs = tuple(map(tensors.__getitem__, spec.outputs))
+        self.intermediates = tuple(map(tensors.__getitem__, spec.intermediates))
+        self._reused = {} if reused is None else reused
 
     def __repr__(self) -> str:
         name = f', "{self.outputs[0].name}"' if self.outputs and self.outputs[0].name else ""
         return f"node {self.index} ({self.op}{name})"
+
+    def reuse(self, name: str, make: Callable[[], _Value], condition: object = None) -> _Value:
+        """Returns `make()`, or what it gave when this node was last prepared, if `condition` is the same as then.
+
+        A resize changes no type, option or scale, so work that depends only on those is done once. Any shape or tensor
+        value that `make` reads must be in `condition`. The result is shared, so it must not change.
+        """
+        kept = self._reused.get((self.index, name))
+        if kept is None or kept[0] != condition:
+            kept = self._reused[self.index, name] = condition, make()
+        value: _Value = kept[1]
+        return value
 
     @cached_property
     def options(self) -> Options:

@@ -72,7 +72,7 @@ class Tensor:
 
     @cached_property
     def derived(self) -> dict[object, Any]:
-        """What kernels have computed from a constant's values, such as rearranged weights. It may be emptied."""
+        """What has been worked out from a constant, such as rearranged weights. It may be emptied."""
         return {}
 
     @property
@@ -85,7 +85,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def has_memory(self) -> bool:

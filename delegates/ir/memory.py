@@ -199,9 +199,11 @@ class View(NamedTuple):
         return View(self.buffer, self.offset, shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        if start == 0 and count == self.shape[axis] and step == 1:
+            return self
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = count, strides[axis] * step
-        return self.restrided(shape, strides, start * self.strides[axis])
+        shape[axis], strides[axis] = count, strides[axis] * step if count > 1 else 0
+        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
 
     def transposed(self, order: Sequence[int]) -> "View":
         return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])

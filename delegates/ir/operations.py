@@ -5,8 +5,7 @@ An integer value must fit the type of `out`. It never reads an element that it w
 or it is a `Scan`. Operations take effect in order, and a failed check ends the run before any later change to state.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -14,7 +13,7 @@ from ...kernels import NodePath
 from ...kernels.arithmetic.fixed_point import Multiplier
 from ...kernels.arithmetic.window import WindowAxis
 from ...schema import Array, Shape
-from .expr import Expr, loads_in, walk, with_views
+from .expr import Expr, walk, with_views
 from .memory import Buffer, View
 
 Scaling = Multiplier | Array | None
@@ -38,6 +37,9 @@ class Computation:
     # A row's bits must not depend on how many rows there are, so that a language model's prefill and decode agree.
     is_repeatable: bool = field(default=False, kw_only=True)
 
+    # Nearly every pass asks for its sources and whether it can fail, so the answers are kept.
+    _summary: tuple[Sequence[View], bool] | None = field(default=None, init=False, repr=False)
+
     formula_fields: ClassVar[tuple[str, ...]] = ("expr",)
     operand_fields: ClassVar[tuple[str, ...]] = ()
 
@@ -48,13 +50,18 @@ class Computation:
         """The views that it reads outside its formulas. A filter's constants are left out."""
         return [view for name in self.operand_fields if (view := getattr(self, name))]
 
-    def sources(self) -> Iterator[View]:
+    def sources(self) -> Sequence[View]:
         """Every view that it reads."""
-        yield from self.operands()
-        yield from (part.value for formula in self.formulas() for part in loads_in(formula))
+        return (self._summary or self._summarize())[0]
 
     def can_fail(self) -> bool:
-        return any(part.op == "check" for formula in self.formulas() for part in walk(formula))
+        return (self._summary or self._summarize())[1]
+
+    def _summarize(self) -> tuple[Sequence[View], bool]:
+        parts = [part for formula in self.formulas() for part in walk(formula)]
+        loaded = [part.value for part in parts if part.op == "load"]
+        self._summary = (*self.operands(), *loaded), "check" in [part.op for part in parts]
+        return self._summary
 
     def with_formulas(self, change: Callable[[Expr], Expr]) -> Self:
         """The same computation, with `change(formula)` for each of its formulas."""
@@ -242,7 +249,12 @@ def all_operations(body: Iterable[Operation]) -> Iterator[Operation]:
 
 
 def computations(body: Iterable[Operation]) -> Iterator[Computation]:
-    return (operation for operation in all_operations(body) if isinstance(operation, Computation))
+    for operation in body:
+        if isinstance(operation, Computation):
+            yield operation
+        else:
+            for inner in operation.bodies():
+                yield from computations(inner)
 
 
 def buffers_read(operation: Operation) -> set[Buffer]:
@@ -261,10 +273,10 @@ def buffers_written(operation: Operation) -> set[Buffer]:
 def overwritten_buffers(function: Function) -> set[Buffer]:
     """The buffers whose elements are written more than once: state, loop variables, and targets of an Update."""
     found: set[Buffer] = set()
-    elements: Counter[Buffer] = Counter()
+    elements: dict[Buffer, int] = {}
     for operation in computations(function.body):
         buffer = operation.out.buffer
-        elements[buffer] += operation.out.size
+        elements[buffer] = elements.get(buffer, 0) + operation.out.size
         if buffer.kind == "state" or isinstance(operation, Update) or elements[buffer] > buffer.size:
             found.add(buffer)
     return found
@@ -272,16 +284,16 @@ def overwritten_buffers(function: Function) -> set[Buffer]:
 
 def rewrite_bodies(function: Function, rewrite: Callable[[Body], Iterable[Operation]]) -> Function:
     """Passes every body through `rewrite`: those inside `If` and `While` first, and the function's own last."""
+    return function._replace(body=_rewritten(function.body, rewrite))
 
-    def rewritten(body: Body) -> Body:
-        return tuple(rewrite(tuple(map(with_inner_rewritten, body))))
 
-    def with_inner_rewritten(operation: Operation) -> Operation:
-        if isinstance(operation, Computation):
-            return operation
-        return type(operation)(operation.node, operation.condition, *map(rewritten, operation.bodies()))
+def _rewritten(body: Body, rewrite: Callable[[Body], Iterable[Operation]]) -> Body:
+    def with_inner_rewritten(control: If | While) -> Operation:
+        return type(control)(control.node, control.condition, *(_rewritten(each, rewrite) for each in control.bodies()))
 
-    return function._replace(body=rewritten(function.body))
+    return tuple(
+        rewrite(tuple([each if isinstance(each, Computation) else with_inner_rewritten(each) for each in body]))
+    )
 
 
 def rewrite_computations(function: Function, rewrite: Callable[[Computation], Iterable[Operation]]) -> Function:

@@ -21,7 +21,7 @@ from ..ir.expr import Expr, as_index, check, clamp, literal, load, parameter, re
 from ..ir.memory import Buffer, Kind, Place, View, constant, derived, scratch
 from ..ir.operations import If, Map, MatMul, Operation, Reduce, Scan, Update, While
 from ..weights.functions import counting
-from .constants import recipe_of_array, recipe_of_tensor
+from .constants import recipe_of_array, view_of_tensor
 
 _Made = TypeVar("_Made")
 
@@ -62,7 +62,7 @@ class Builder:
             if tensor.spec.is_variable and not tensor.is_constant:  # a constant-folded variable never changes
                 return self.copy(self.variable(tensor))
             is_constant = tensor.is_constant
-            own = constant(recipe_of_tensor(tensor, self._context)) if is_constant else _memory_of(tensor, "input")
+            own = view_of_tensor(tensor, self._context) if is_constant else _memory_of(tensor, "input")
             self._views[tensor] = own
         return self._views[tensor]
 

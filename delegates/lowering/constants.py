@@ -5,13 +5,23 @@ from ...schema import Array, Model
 from ...schema.model.content import file_offset
 from ...schema.model.values import is_mapped
 from ...schema.types import PACKED_BITS
-from ..ir.memory import ITEM_SIZE, Constant, derived, in_file, of_tensor, of_values
+from ..ir.memory import ITEM_SIZE, Constant, View, constant, derived, in_file, of_tensor, of_values
 from ..weights.functions import as_type, converted, dequantized, reinterpreted, unpacked
 
 
 def recipe_of_array(values: Array, model: Model) -> Constant:
     offset = file_offset(model, values)
     return of_values(values) if offset is None else in_file(values.dtype.name, values.shape, offset)
+
+
+def view_of_tensor(tensor: Tensor, context: Context) -> View:
+    """A constant that follows from the file alone keeps its view, for the plans of other sizes."""
+    if not tensor.origin:
+        return constant(recipe_of_tensor(tensor, context))
+    if "view" not in tensor.derived:
+        tensor.derived["view"] = constant(recipe_of_tensor(tensor, context))
+    view: View = tensor.derived["view"]
+    return view
 
 
 def recipe_of_tensor(tensor: Tensor, context: Context) -> Constant:

@@ -95,7 +95,7 @@ def _lower_elementwise(builder: Builder, node: Node, parameters: AnyElementwise)
     if tabled:
         builder.tabled[node.output] = tabled
     if tabled and node.output.type in EIGHT_BIT:
-        value = _lookup(load(tabled.source), tabled.entries, tabled.source.type)
+        value = _lookup(node, load(tabled.source), tabled.entries, tabled.source.type)
     elif formula := _fast_sum(node, parameters) or formula_of(node, parameters):
         shapes = [tensor.shape for tensor in node.inputs]
         if isinstance(parameters, SelectParameters):
@@ -116,9 +116,9 @@ def _fast_sum(node: Node, parameters: AnyElementwise) -> Formula | None:
     """A cheaper formula for a quantized sum. The search takes a millisecond, so small tensors skip it."""
     arithmetic = parameters.quantized if isinstance(parameters, ElementwiseParameters) else None
     is_worth_trying = node.output.type in EIGHT_BIT and node.output.size >= _WORTH_A_SEARCH
-    return (
-        linear_sum(arithmetic, node.output.type) if is_worth_trying and isinstance(arithmetic, QuantizedSum) else None
-    )
+    if not (is_worth_trying and isinstance(arithmetic, QuantizedSum)):
+        return None
+    return node.reuse("linear sum", lambda: linear_sum(arithmetic, node.output.type))
 
 
 def _write_in_memory_order(builder: Builder, output: Tensor, value: Expr) -> None:
@@ -161,22 +161,30 @@ def _tabulate(builder: Builder, node: Node, parameters: AnyElementwise) -> Table
         return None
     assert not isinstance(parameters, SelectParameters)
     operands = [inputs[t].entries if t in inputs else t.array.reshape(1) for t in node.inputs]
-    if (lowest := _lowest_input(parameters)) is not None:
-        operands = [np.clip(values, lowest, None) for values in operands]
-    entries = np.empty(256, node.output.dtype)
-    with np.errstate(all="ignore"):
-        entries[...] = parameters.compute(*operands)
+
+    def fill() -> Array:
+        lowest, entries = _lowest_input(parameters), np.empty(256, node.output.dtype)
+        with np.errstate(all="ignore"):
+            entries[...] = parameters.compute(
+                *(each if lowest is None else np.clip(each, lowest, None) for each in operands)
+            )
+        return entries
+
+    entries = node.reuse("table", fill, [each.tobytes() for each in operands])
     return Tabled(builder.reshaped(sources.pop(), node.output.shape), entries)
 
 
-def _lookup(x: Expr, entries: Array, source_type: str) -> Expr:
+def _lookup(node: Node, x: Expr, entries: Array, source_type: str) -> Expr:
     """Looks `x` up in a table. One that only shifts and clamps, as for RELU, is replaced by cheaper arithmetic."""
+    found = node.reuse("clamp", lambda: _shift_and_bounds(entries, source_type), (entries.tobytes(), source_type))
+    return clamp(x + parameter(found[0]), *found[1:]) if found else table(x, entries)
+
+
+def _shift_and_bounds(entries: Array, source_type: str) -> tuple[int, int, int] | None:
     values, wide = _PATTERNS.view(source_type).astype(np.int32), entries.astype(np.int32)
     low, high = int(wide.min()), int(wide.max())
     shift = low - int(values[wide == low].max())
-    if np.array_equal(np.clip(values + shift, low, high), wide):
-        return clamp(x + parameter(shift), low, high)
-    return table(x, entries)
+    return (shift, low, high) if np.array_equal(np.clip(values + shift, low, high), wide) else None
 
 
 def power(x: Expr, exponent: float) -> Expr:

@@ -46,25 +46,27 @@ def rule(
     return register
 
 
-def _rule_for(node: Node, parameters: Parameters) -> _Rule | None:
+def _find_rule(node: Node) -> tuple[_Rule | None, Parameters]:
+    parameters = parameters_of(node)
     for found in _RULES.get(type(parameters), ()):
         if all(map(fits_in_buffer, found.operands(node))) and found.accepts(node, parameters):
-            return found
-    return None
+            node.lowering = found, parameters
+            return found, parameters
+    return None, parameters
 
 
 def fits_in_buffer(tensor: Tensor) -> bool:
     """Whether the tensor has a numeric type and a valid zero point, and is neither empty nor too large."""
-    low, high = RANGES.get(tensor.type, (-128, 255))
-    is_small = 0 < tensor.size <= _MOST_ELEMENTS and tensor.rank <= _MOST_AXES
+    is_small = 0 < tensor.size <= _MOST_ELEMENTS and len(tensor.shape) <= _MOST_AXES
     if tensor.type == "complex64":
         return is_small and 2 * tensor.size <= _MOST_ELEMENTS and not tensor.is_constant
-    return is_small and tensor.dtype in TYPE_NAMES and low <= tensor.zero_point <= high
+    low, high = RANGES.get(tensor.type, (-128, 255))
+    return is_small and tensor.dtype in TYPE_NAMES and (not tensor.quantization or low <= tensor.zero_point <= high)
 
 
 def can_lower(node: Node) -> bool:
     writes_a_variable = any(tensor.spec.is_variable for tensor in node.outputs)
-    return not writes_a_variable and _rule_for(node, parameters_of(node)) is not None
+    return not writes_a_variable and _find_rule(node)[0] is not None
 
 
 def lower(partition: Partition) -> Function:
@@ -92,8 +94,7 @@ def lower_nodes(builder: Builder, nodes: Sequence[Node]) -> None:
 
 
 def lower_node(builder: Builder, node: Node) -> None:
-    parameters = parameters_of(node)
-    found = _rule_for(node, parameters)
+    (found, parameters), node.lowering = node.lowering or _find_rule(node), None
     assert found is not None
     found.lower(builder, node, parameters)
 
@@ -123,7 +124,8 @@ def set_destinations_in_joins(builder: Builder, nodes: Sequence[Node]) -> None:
     """
     computed = {output for node in nodes for output in node.outputs}
     for node in reversed(nodes):
-        if isinstance(parameters := parameters_of(node), JoinParameters) and not is_repeat(node, parameters):
+        _, parameters = node.lowering or _find_rule(node)
+        if isinstance(parameters, JoinParameters) and not is_repeat(node, parameters):
             whole = builder.destinations.setdefault(node.output, scratch(node.output.type, node.output.shape))
             views = part_views(node, parameters, whole)
             for part, view, entries in zip(node.inputs, views, parameters.tables, strict=True):

@@ -14,7 +14,7 @@ from ...kernels.parameters.weighted import WeightedParameters
 from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, clamp, literal, load, maximum, minimum, parameter, result, select
 from ..ir.integers import nearest_integer, quantized, round_half_away
-from ..ir.memory import View, constant, derived, scratch
+from ..ir.memory import Constant, View, constant, derived, scratch
 from ..ir.operations import Convolve, Filter, Reduce, Scaling
 from ..weights.filters import weight_sums_of
 from ..weights.functions import as_type, dequantized_by_block
@@ -206,20 +206,27 @@ def convolve(
 
 def weights_of(builder: Builder, parameters: WeightedParameters) -> View:
     """The constant weights, converted to the type that the product uses, in the tensor's own shape."""
-    arithmetic, stored = parameters.arithmetic, builder.view(parameters.weights).as_constant()
+    arithmetic, view = parameters.arithmetic, builder.view(parameters.weights)
+    stored = view.as_constant()
     if isinstance(arithmetic, BlockwiseArithmetic) and arithmetic.zero_points is not None:
         blocks = (builder.constant(values).as_constant() for values in (arithmetic.scales, arithmetic.zero_points))
         return constant(derived(dequantized_by_block, "float32", stored.shape, stored, *blocks))
     if isinstance(arithmetic, FloatArithmetic):
-        return constant(before_widening(as_type(stored, "float32")))
-    return constant(as_signed(stored) if isinstance(arithmetic, HybridArithmetic) else stored)
+        return _view_of(before_widening(as_type(stored, "float32")), view)
+    return _view_of(as_signed(stored) if isinstance(arithmetic, HybridArithmetic) else stored, view)
+
+
+def _view_of(recipe: Constant, source: View) -> View:
+    """`recipe` is made from `source`, and is usually the same."""
+    return source if recipe is source.buffer.constant else constant(recipe)
 
 
 def _bias_of(builder: Builder, parameters: WeightedParameters) -> View | None:
     if parameters.bias is None:
         return None
     type = parameters.arithmetic.accumulator if isinstance(parameters.arithmetic, IntegerArithmetic) else "float32"
-    return builder.reshaped(constant(as_type(builder.view(parameters.bias).as_constant(), type)), (parameters.units,))
+    view = builder.view(parameters.bias)
+    return builder.reshaped(_view_of(as_type(view.as_constant(), type), view), (parameters.units,))
 
 
 def _real_sums(

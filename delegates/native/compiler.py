@@ -62,19 +62,18 @@ class Compiler:
 
     def machine_code(self, specs: Iterable[Spec]) -> dict[Spec, bytes]:
         with fork_delayed(), _lock:
-            wanted = dict.fromkeys(specs)
-            keys = {spec: key_of(self.identity, repr(spec)) for spec in wanted if spec not in self._remembered}
-            found = {spec: KERNELS.read(keys[spec]) if spec in keys else self._remembered.pop(spec) for spec in wanted}
-            missing = [spec for spec, code in found.items() if code is None]
-            compiled = map_in_threads(lambda spec: self._compile(spec, keys[spec]), missing, may_interrupt=False)
-            made = dict(zip(missing, compiled, strict=True))
-            codes = {spec: code or made[spec] for spec, code in found.items()}
+            codes = {spec: self._remembered.pop(spec, b"") or KERNELS.read(self._key(spec)) or b"" for spec in specs}
+            if missing := [spec for spec, code in codes.items() if not code]:
+                codes.update(zip(missing, map_in_threads(self._compile, missing, may_interrupt=False), strict=True))
             self._remembered.update(codes)
             while len(self._remembered) > _MOST_REMEMBERED:
                 del self._remembered[next(iter(self._remembered))]
             return codes
 
-    def _compile(self, spec: Spec, key: str) -> bytes:
+    def _key(self, spec: Spec) -> str:
+        return key_of(self.identity, repr(spec))
+
+    def _compile(self, spec: Spec) -> bytes:
         llvm, text = load_llvm(), module_text(spec, self.target, self._machine)
         try:
             generator = self._idle_generators.pop()
@@ -86,7 +85,7 @@ class Compiler:
             module.verify()
             code = machine_code(_object_file(generator, module))
         self._idle_generators.append(generator)
-        KERNELS.write(key, code)
+        KERNELS.write(self._key(spec), code)
         return code
 
 

@@ -143,17 +143,14 @@ class RowMap(NamedTuple):
     operand: Operand
     launch_height: int
 
-    def lowest(self, row: int) -> int:
-        """The first of the buffer's rows that this row of the launch uses."""
-        return self._at(row, self.operand.taps[0])
-
-    def highest(self, row: int) -> int:
-        return self._at(row, self.operand.taps[-1])
-
-    def _at(self, row: int, tap: int) -> int:
-        image, y = divmod(row, self.launch_height)
-        inside = min(max(y * self.operand.stride + tap, 0), self.operand.height - 1)
-        return self.first + image * self.batch_step + inside * self.row_step
+    def rows_at(self, launch_rows: list[int], tap: int) -> list[int]:
+        """The buffer's row that each of these rows of the launch reads with this tap, or the nearest to its padding."""
+        first, batch_step, row_step, operand, height = self
+        stride, last, rows = operand.stride, operand.height - 1, []
+        for row in launch_rows:
+            y = row % height * stride + tap
+            rows.append(first + row // height * batch_step + (0 if y < 0 else last if y > last else y) * row_step)
+        return rows
 
 
 def row_map(launch: Launch, operand: Operand) -> RowMap | None:

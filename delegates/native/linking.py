@@ -43,7 +43,8 @@ from .schedule import Jump, Label, Phase, Schedule
 from .schedule.tasks import Call, RowTable, Task
 from .targets import Target
 
-_BASE_SPAN = 2**40
+_BASE_BITS = 40
+_BASE_SPAN = 1 << _BASE_BITS
 NO_RING = 2**62
 _ENTRIES_AT_ONCE = 2**13  # each takes some 200 bytes while it is worked out
 
@@ -52,7 +53,7 @@ def kernels_of(schedule: Schedule) -> list[Spec]:
     """All the code that the schedule needs, in the order that `link` lays it out."""
     is_threaded = any(isinstance(item, Phase) and len(item.tasks) > 1 for item in schedule.items)
     drivers: list[Spec] = [RunSpec(), ServeSpec()] if is_threaded else [RunSpec()]
-    kernels = (spec for table in schedule.tables for spec in (table.launch.spec, *table.launch.callees))
+    kernels = [spec for launch in schedule.launches for spec in (launch.spec, *launch.callees)]
     return list(dict.fromkeys([*drivers, *kernels]))
 
 
@@ -82,7 +83,7 @@ class _Linker:
         self._schedule, self._code, self._target = schedule, code, target
         self._kernels = dict(zip(code, accumulate(map(len, code.values()), initial=0), strict=False))
         self._scratch_offsets, self._scratch_bytes = planner(list(schedule.lifetimes.values()))
-        self._launches = list(dict.fromkeys(table.launch for table in schedule.tables))
+        self._launches = schedule.launches
         buffers = [operand.buffer for launch in self._launches for operand in launch.operands]
         buffers += [item.unless.buffer for item in schedule.items if isinstance(item, Jump) and item.unless]
         self._places = list(dict.fromkeys(buffer for buffer in buffers if buffer.place))
@@ -100,12 +101,13 @@ class _Linker:
         first_kernel_word = len(instructions) * INSTRUCTION_WORDS + 2 * len(tasks)
         kernel_words, word_addresses = self._kernel_words(_address(WORDS, first_kernel_word * WORD))
         pointers, line_addresses = self._row_tables(_address(WORDS, (first_kernel_word + len(kernel_words)) * WORD))
+        kernels = {launch: _address(CODE, self._kernels[launch.spec]) for launch in self._launches}
         head: list[int] = []
         for item in instructions:
             if isinstance(item, Call):
-                launch, lines = item.table.launch, line_addresses[item.table]
-                kernel, first_line = _address(CODE, self._kernels[launch.spec]), item.rows[0] - item.table.rows[0]
-                head += kernel, word_addresses[launch], lines[first_line], len(item.rows)
+                table, rows = item
+                first_line = line_addresses[table][rows.start - table.rows.start]
+                head += kernels[table.launch], word_addresses[table.launch], first_line, len(rows)
             elif isinstance(item.target, Label):
                 head += item.opcode, _instruction_address(labels[item.target]), item.argument, item.helpers
             else:
@@ -114,7 +116,7 @@ class _Linker:
         for task in tasks:
             head += _instruction_address(task.start), len(task)
         words = np.concatenate([np.array([*head, *kernel_words], np.int64), pointers])
-        bases = (words + _BASE_SPAN // 2) // _BASE_SPAN
+        bases = (words + _BASE_SPAN // 2) >> _BASE_BITS
         bases[first_kernel_word + PARAMETER : first_kernel_word + len(kernel_words) : COLUMNS] = NUMBER
         blocks = [(at, *block) for at, block in zip(self._scratch_offsets, schedule.lifetimes.values(), strict=True)]
         return Plan(
@@ -147,7 +149,9 @@ class _Linker:
                 else:
                     instructions.append(_Control(PARALLEL, len(shared), len(item.tasks), item.helpers))
                     shared += item.tasks
-                for launch in dict.fromkeys(call.table.launch for task in item.tasks for call in task):
+                for launch in (
+                    dict.fromkeys([call.table.launch for task in item.tasks for call in task]) if self._failures else ()
+                ):
                     instructions += [_Control(JUMP_IF, failed, flag) for flag in self._flags(launch)]
             elif item.unless:
                 condition = self._start_of(item.unless.buffer) + item.unless.offset
@@ -189,7 +193,7 @@ class _Linker:
         return row_pointers(columns, size), lines
 
     def _columns(self, table: RowTable, slots: int, first_entry: int) -> Iterator["Column"]:
-        entry = first_entry
+        entry, of_table = first_entry, (table.launch.height, table.rows.start, len(table.rows), slots)
         for operand in table.launch.operands:
             buffer, item = operand.buffer, operand.buffer.item_size
             if ring := table.rings.get(buffer):
@@ -197,25 +201,12 @@ class _Linker:
                 base = self._start_of(ring.memory) + ring.lead
             else:
                 base, unit, depth, pitch = self._start_of(buffer), 1, NO_RING, item
-            padding = self._padding_row(operand)
+            first_row, within_row = divmod(operand.offset, unit)
+            memory = base + (within_row + operand.shift) * item, depth, pitch
+            steps = first_row, operand.batch_step // unit, operand.row_step // unit, operand.stride
+            padding = self._padding_row(operand) if operand.border else 0
             for tap in operand.taps:
-                yield Column(
-                    base=base + (operand.offset % unit + operand.shift) * item,
-                    depth=depth,
-                    pitch=pitch,
-                    first_row=operand.offset // unit,
-                    batch_step=operand.batch_step // unit,
-                    row_step=operand.row_step // unit,
-                    stride=operand.stride,
-                    tap=tap,
-                    source_height=operand.height,
-                    padding=padding,
-                    launch_height=table.launch.height,
-                    start=table.rows.start,
-                    lines=len(table.rows),
-                    slots=slots,
-                    entry=entry,
-                )
+                yield Column._make((*memory, *steps, tap, operand.height, padding, *of_table, entry))
                 entry += 1
 
     def _start_of(self, buffer: Buffer) -> int:
@@ -226,8 +217,7 @@ class _Linker:
 
     def _padding_row(self, operand: Operand) -> int:
         """The address of a row that holds only the operand's padding value, as do its borders."""
-        if operand.border is None:
-            return 0
+        assert operand.border
         buffer, (left, right, fill) = operand.buffer, operand.border
         length = 1 << (left + row_length(buffer) + right + ALIGNMENT).bit_length()  # so that many layers share one
         row = derived(filled, buffer.type, (length,), value=fill)

@@ -1,5 +1,6 @@
 """From a function to a plan: the passes, selection, scheduling, code generation and linking, in that order."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
@@ -35,10 +36,13 @@ from .select.tiled import has_few_weights
 from .select.winograd import suits_winograd
 from .targets import Target
 
+_WORTH_PLANNING_WINOGRAD = 2**26  # multiplies for one image; with fewer, a size that runs once would lose by it
+
 
 def passes_for(target: Target, shapes_vary: bool, other: OtherPlan | None = None, steps: int = 1) -> dict[str, Pass]:
     def is_faster(operation: Convolve) -> bool:
-        return not shapes_vary and suits_winograd(operation, target)  # each new width would need new code
+        multiplies = math.prod(operation.out.shape[1:3]) * operation.filter.weights.size
+        return (not shapes_vary or multiplies >= _WORTH_PLANNING_WINOGRAD) and suits_winograd(operation, target)
 
     passes: dict[str, Pass] = {
         "dead_code": remove_dead_code,
@@ -73,7 +77,8 @@ def make_plan(
     operations = list(computations(function.body))
     weights_stay_cached = has_few_weights(operations)
     launches: dict[Operation, Launch] = {
-        operation: select_launch(operation, target, shapes_vary, weights_stay_cached) for operation in operations
+        operation: select_launch(operation, target, shapes_vary, weights_stay_cached, partition.batch_varies)
+        for operation in operations
     }
     schedule = Schedule(function, launches, threads)
     specs = kernels_of(schedule)

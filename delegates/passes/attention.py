@@ -39,7 +39,7 @@ _LONGEST_SCORE_FORMULA = 48  # in parts
 
 
 def find_attention(function: Function, has_kernel: Callable[[Attend], bool]) -> Function:
-    if not any(isinstance(operation, Softmax) for operation in all_operations(function.body)):
+    if not {Softmax, MatMul} <= set(map(type, all_operations(function.body))):
         return function
     scopes, overwritten, fusions = Scopes(function), overwritten_buffers(function), list(function.fusions)
     function = rewrite_bodies(function, lambda body: _Search(body, scopes, overwritten).run(has_kernel, fusions))

@@ -1,7 +1,7 @@
 """Divides a segment's nodes between a back end and NumPy, and has the back end compile its share."""
 
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence, Set
 from functools import partial
 from itertools import groupby
@@ -26,6 +26,7 @@ from .places import Places
 # Shapes that change during invoke can change every time, and compiling costs far more than a small NumPy call.
 _FREE_REPLANS = 4
 _BYTES_WORTH_COMPILING = 1 << 18
+_SIZES_REMEMBERED = 64
 
 
 class Compiler:
@@ -37,6 +38,7 @@ class Compiler:
         self.graphs = graphs if preserve_all else _with_loops_rewritten(graphs)
         self.weights = Weights(context.model, context.budget.limits, partial(_constant_values, self.graphs))
         self._plans, self._replans = Counter[int](), Counter[int]()  # by subgraph
+        self._sizes = deque[tuple[int, Shapes | None]](maxlen=_SIZES_REMEMBERED)  # of the latest plans
 
     @np.errstate(all="ignore")  # compiling does arithmetic on whatever the file holds
     def steps(
@@ -56,8 +58,13 @@ class Compiler:
         if not nodes or (keeps_changing and sum(t.nbytes for n in nodes for t in n.outputs) < _BYTES_WORTH_COMPILING):
             return on_numpy(nodes)
         # A stream of new sizes would only push other models' plans out of the disk cache.
-        is_passing = keeps_changing or (graph.shapes_vary and self._plans[graph.index] > MOST_PLANS)
+        is_new = (graph.index, shapes) not in self._sizes
+        is_passing = keeps_changing or (is_new and self._plans[graph.index] > MOST_PLANS)
+        self._sizes.append((graph.index, shapes))
         key = None if shapes is None or is_passing else self._disk_key(graph, nodes, liveness, shapes)
+        batch_varies = not liveness.carried and any(
+            tensors[k].shape[:1] != graph.tensors[k].shape[:1] for k in graph.sources
+        )
         supported = dict(zip(nodes, self.backend.supported(nodes, key), strict=True))
         for is_supported, group in groupby(nodes, supported.__getitem__):
             own = list(group)
@@ -67,7 +74,9 @@ class Compiler:
             carried = _carried_in_place(own, tensors, liveness)
             outputs = (output for node in own for output in node.outputs if output not in carried)
             visible = [t for t in outputs if t.index in liveness.kept or liveness.is_read_after(t.index, own[-1])]
-            partition = Partition(own, set(visible), graph.shapes_vary or keeps_changing, carried)
+            partition = Partition(
+                own, set(visible), graph.shapes_vary or keeps_changing, carried, batch_varies=batch_varies
+            )
             own_key = key and f"{key}, nodes {own[0].index} to {own[-1].index}"
             steps.append(Step(own, visible, self.backend.compile(partition, self.weights, own_key)))
             is_whole = len(own) == len(nodes) and not prepared.dynamic

@@ -27,6 +27,8 @@ _NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 def broadcast_shape(tensors: Sequence[Tensor]) -> Shape:
     """NumPy's own `broadcast_shapes` is slower, and stops at rank 32."""
+    if len(shapes := {tensor.shape for tensor in tensors} - {()}) <= 1:
+        return shapes.pop() if shapes else ()
     shape = []
     for sizes in zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1):
         size, *others = set(sizes) - {1} or {1}
@@ -73,12 +75,12 @@ class Elementwise(DescribedKernel):
     _is_configured = False
 
     def prepare(self, node: Node) -> None:
-        if not self._is_configured:  # a resize changes no type, option or scale
+        if not self._is_configured:  # a dynamic node is prepared at each invoke
             self.check_types(node)
             self.dtype = node.output.dtype
-            self.input_dtypes = tuple(tensor.dtype for tensor in node.inputs)
+            self.input_dtypes = tuple([tensor.dtype for tensor in node.inputs])
             self.configure(node)
-            self.quantized = self.quantized_rule(node) if self._needs_rule(node) else None
+            self.quantized = node.reuse("rule", lambda: self.quantized_rule(node) if self._needs_rule(node) else None)
             self._is_configured = True
         node.output.resize(broadcast_shape(node.inputs))
 
@@ -90,7 +92,7 @@ class Elementwise(DescribedKernel):
         """Reads the op's options, and stores what it needs on `self`."""
 
     def quantized_rule(self, node: Node) -> Rule:
-        """The kernel keeps the rule, so the rule must not refer to the kernel: a cycle would delay freeing both."""
+        """The rule serves every size of the node, so it must not depend on shapes or values, or refer to the kernel."""
         raise NotImplementedError
 
     def check_values(self, *arrays: Array) -> None:

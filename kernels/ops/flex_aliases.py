@@ -268,7 +268,7 @@ class FlexAlias(DescribedKernel):
 
     def prepare(self, node: Node) -> None:
         alias = ALIASES[node.op.removeprefix("Flex")]
-        options = alias.options(decode_node_def(node.spec.custom_options), node)
+        options = alias.options(node.reuse("attributes", lambda: decode_node_def(node.spec.custom_options)), node)
         if isinstance(alias.inputs, slice):
             inputs = list(node.expect_inputs(len(node.slots))[alias.inputs])
         else:

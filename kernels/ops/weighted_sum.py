@@ -60,7 +60,7 @@ class WeightedSum(DescribedKernel):
             require_type(self.weights, _WEIGHT_TYPES[self.data.type], f"with {self.data.type} input, the weights' type")
             if self.bias:
                 require_type(self.bias, _BIAS_TYPES[self.data.type], "the bias")
-            self.arithmetic = self.integer_arithmetic(node, output, activation)
+            self.arithmetic = node.reuse("arithmetic", lambda: self.integer_arithmetic(node, output, activation), units)
             return
         require_same_type(self.data, output)
         if self.bias:

@@ -67,7 +67,7 @@ class ResizeAxis:
         return np.asarray(centres * (source / target))
 
     def _inside(self, indices: Array) -> Array:
-        return np.asarray(np.clip(indices.astype(np.int64), 0, self.size - 1))
+        return np.asarray(np.minimum(np.maximum(indices.astype(np.int64), 0), self.size - 1))  # quicker than `clip`
 
     @cached_property
     def nearest(self) -> Array:

@@ -9,6 +9,7 @@ import pytest
 
 from featherlite import Interpreter, Registry
 from featherlite.delegates.native.backend import NativeBackend
+from featherlite.interpreter.plan import MOST_PLANS
 from featherlite.kernels.registry import STOCK
 from support.builder import constant, spec
 from support.child import output_of
@@ -45,6 +46,18 @@ def test_a_size_that_was_seen_before_needs_neither_a_new_plan_nor_the_disk(made,
         assert interpreter.run(np.ones((rows, 2))).tolist() == [[4, 4]] * rows
         shutil.rmtree(folder, ignore_errors=True)
     assert len(made) == 3
+
+
+def test_in_a_stream_of_sizes_only_one_that_comes_back_is_stored(made, folder):
+    def run(sizes):
+        for rows in sizes:
+            interpreter.run(np.ones((rows, 2)))
+        return len(files(folder / "plans"))
+
+    interpreter = native_interpreter(chain())
+    stored = run(range(20, 20 + MOST_PLANS))
+    assert run(range(40, 41 + MOST_PLANS)) == stored
+    assert run([40]) > stored
 
 
 def test_a_second_interpreter_makes_no_plan(made):

@@ -107,7 +107,8 @@ def with_tasks_reversed(is_wanted):
 @contextmanager
 def winograd_wherever_possible():
     """Convolutions get Winograd's method even where they are too small for it to pay."""
-    with without_stored_plans(), mock.patch.object(winograd, "_LEAST_GAIN", 0):
+    even_if_shapes_vary = mock.patch.object(pipeline, "_WORTH_PLANNING_WINOGRAD", 0)
+    with without_stored_plans(), even_if_shapes_vary, mock.patch.object(winograd, "_LEAST_GAIN", 0):
         yield
 
 
@@ -125,8 +126,10 @@ def noting_launches():
     """Yields a list that gets each launch of the plans made inside, with its target. They are as in a large model."""
     noted, select = [], pipeline.select_launch
 
-    def select_and_note(operation, target, shapes_vary, weights_stay_cached):
-        noted.append((select(operation, target, shapes_vary, weights_stay_cached=False), target))
+    def select_and_note(operation, target, shapes_vary, weights_stay_cached, batch_varies):
+        noted.append(
+            (select(operation, target, shapes_vary, weights_stay_cached=False, batch_varies=batch_varies), target)
+        )
         return noted[-1][0]
 
     with without_stored_plans(), mock.patch.object(pipeline, "select_launch", select_and_note):

@@ -46,6 +46,7 @@ class Schedule:
         self._tick, self._cycles = 0, 0.0
         self._shared_uses: list[Buffer] = []  # each use so far of scratch that is not local
         self._add_body(function.body)
+        self.launches = list(dict.fromkeys([table.launch for table in self.tables]))  # with those that it has added
 
     def _local_buffers(self, function: Function) -> set[Buffer]:
         """The scratch buffers that are written once, and used only within one sequence of launches with no jumps."""
@@ -100,12 +101,14 @@ class Schedule:
 
     def _add_group(self, group: Group) -> None:
         tasks = tasks_of(group, self._threads)
-        tables = list(dict.fromkeys(call.table for task in tasks for call in task))
+        tables = list(dict.fromkeys([call.table for task in tasks for call in task]))
         is_in_order = len(tasks) == 1 and len(tasks[0]) == len(tables)
         for table in tables:
             for operand in table.launch.operands:
-                ring = table.rings.get(operand.buffer)
-                self._use(ring.memory if ring else operand.buffer, is_local=bool(ring) or operand.buffer in self._local)
+                if ring := table.rings.get(buffer := operand.buffer):
+                    self._use(ring.memory, is_local=True)
+                elif buffer.kind == "scratch":
+                    self._use(buffer, is_local=buffer in self._local)
             self._tick += is_in_order  # with one band on one thread, memory can be reused within the group
         self._tick += not is_in_order
         self._cycles += sum(member.launch.cycles + _CYCLES_FOR_A_CALL for member in group.members)

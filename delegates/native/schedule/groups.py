@@ -33,21 +33,24 @@ class Member:
     launch: Launch
     is_row_by_row: bool
     reads: list[tuple[Operand, RowMap | None]]
+    output: Buffer
+    weight_bytes: int
+    halo: float  # the share of its source's rows that two neighbouring bands both read
+    bordered: list[Operand]  # the inputs that need a border
 
     @classmethod
     def of(cls, launch: Launch) -> "Member":
-        reads = [(operand, row_map(launch, operand)) for operand in launch.inputs if not operand.buffer.constant]
-        return cls(launch, writes_row_by_row(launch, row_map(launch, launch.out)), reads)
-
-    @property
-    def output(self) -> Buffer:
-        return self.launch.out.buffer
-
-    @property
-    def weight_bytes(self) -> int:
-        return sum(
-            operand.buffer.nbytes for operand in self.launch.inputs if operand.buffer.constant and not operand.row_step
-        )
+        reads, weight_bytes, halo = [], 0, 0.0
+        for operand in launch.inputs:
+            if not operand.buffer.constant:
+                reads.append((operand, row_map(launch, operand)))
+                shared_rows = operand.taps[-1] - operand.taps[0] + 1 - operand.stride
+                halo = max(halo, shared_rows / (operand.height * launch.batch))
+            elif not operand.row_step:
+                weight_bytes += operand.buffer.nbytes
+        is_row_by_row = writes_row_by_row(launch, row_map(launch, launch.out))
+        bordered = [operand for operand in launch.inputs if operand.border and operand.needs_border]
+        return cls(launch, is_row_by_row, reads, launch.out.buffer, weight_bytes, halo, bordered)
 
 
 @dataclass(eq=False, slots=True)
@@ -94,21 +97,13 @@ def _spans(members: list[Member]) -> dict[Buffer, list[int]]:
 
 def _crossing_bytes(members: list[Member], spans: dict[Buffer, list[int]]) -> list[int]:
     """The bytes that cross a cut before each position. A buffer that needs a border counts triple, as it is copied."""
-    bordered = {operand.buffer for member in members for operand, _ in member.reads if operand.needs_border}
+    bordered = {operand.buffer for member in members for operand in member.bordered}
     changes = [0] * (len(members) + 1)
     for buffer, (first, last) in spans.items():
         weight = buffer.nbytes * (3 if buffer in bordered else 1)
         changes[first + 1] += weight
         changes[last + 1] -= weight
     return list(accumulate(changes))
-
-
-def _halo(member: Member) -> float:
-    """The share of its source's rows that two neighbouring bands both read."""
-    return max(
-        (max(a.taps[-1] - a.taps[0] + 1 - a.stride, 0) / (a.height * member.launch.batch) for a, _ in member.reads),
-        default=0,
-    )
 
 
 def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[Buffer]) -> tuple[int, bool]:
@@ -123,10 +118,9 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
         # Before a buffer is overwritten, every read of its old values must be over. Pieces are not whole rows.
         if member.output in overwritten or is_best_in_pieces(member.launch, threads):
             return max(position, start + 1), True
-        fed = [(operand, rows) for operand, rows in member.reads if operand.buffer in in_step]
-        if not all(rows and in_step[operand.buffer] for operand, rows in fed):
+        if not all(rows and in_step[operand.buffer] for operand, rows in member.reads if operand.buffer in in_step):
             return position, True
-        halo = _halo(member)
+        halo = member.halo
         windows, weights = windows + (halo > 0), weights + member.weight_bytes
         overlap += halo * (threads - 1) * (windows > 1)
         has_many_windows = windows > _MOST_WINDOWS and member.output.nbytes < _BEYOND_THE_CACHES
@@ -139,7 +133,7 @@ def _furthest(members: list[Member], start: int, threads: int, overwritten: Set[
 
 def _earliest(members: list[Member], start: int, stop: int) -> int:
     """The earliest end of a group. It must include its first windowed launch, or it would save nothing."""
-    return next((position + 1 for position in range(start, stop) if _halo(members[position])), start + 1)
+    return next((position + 1 for position in range(start, stop) if members[position].halo), start + 1)
 
 
 def _with_room_for_borders(group: Group) -> Group:
@@ -162,10 +156,10 @@ def _with_room_for_borders(group: Group) -> Group:
 
     for member in group.members:
         launch = member.launch
-        if any(operand.needs_border for operand in launch.inputs):
-            member = Member.of(replace(launch, inputs=[with_room(launch, operand) for operand in launch.inputs]))
+        if member.bordered and (inputs := [with_room(launch, operand) for operand in launch.inputs]) != launch.inputs:
+            member = Member.of(replace(launch, inputs=inputs))
         members.append(member)
-    return replace(group, members=members, private=private)
+    return Group(members, private, group.is_in_pieces)
 
 
 def _copy_of_rows(reader: Launch, source: Operand) -> Launch:

@@ -65,6 +65,7 @@ def _bands(group: Group, chunk: Chunk, all_bands: int) -> Bands:
     wanted: dict[Buffer, list[int]] = {}  # in the form of `edges`
     oldest: dict[Buffer, list[int]] = {}  # the first row that is still in use in each band
     edges: list[list[int]] = []
+    written = {member.output for member in group.members}
     for member in reversed(group.members):
         buffer, rows = member.output, member.launch.rows
         own = wanted.get(buffer)
@@ -75,11 +76,13 @@ def _bands(group: Group, chunk: Chunk, all_bands: int) -> Bands:
         if own[0] == own[-1]:
             continue
         for operand, row_map in member.reads:
-            if row_map:
-                low = row_map.lowest(own[0])
-                needed = [low] + [row_map.highest(stop - 1) + 1 if stop > own[0] else low for stop in own[1:]]
+            if row_map and operand.buffer in written:
+                in_use = row_map.rows_at([min(start, own[-1] - 1) for start in own[:-1]], operand.taps[0])
+                lasts = row_map.rows_at([stop - 1 for stop in own[1:]], operand.taps[-1])
+                needed = in_use[:1] + [
+                    last + 1 if stop > own[0] else in_use[0] for last, stop in zip(lasts, own[1:], strict=True)
+                ]
                 wanted[operand.buffer] = _union(wanted.get(operand.buffer), needed)
-                in_use = [row_map.lowest(min(start, own[-1] - 1)) for start in own[:-1]]
                 oldest[operand.buffer] = list(map(min, in_use, oldest.get(operand.buffer, in_use)))
     edges.reverse()
     depths = dict.fromkeys(group.private, 1)
@@ -166,8 +169,8 @@ def _task(group: Group, chunk: Bands) -> Task:
 
 def _borders(group: Group) -> dict[Buffer, Border]:
     borders: dict[Buffer, Border] = {}
-    for operand in (operand for member in group.members for operand in member.launch.inputs):
-        if (border := operand.border) and operand.needs_border:
+    for operand in [operand for member in group.members for operand in member.bordered]:
+        if border := operand.border:
             other = borders.get(operand.buffer, border)
             borders[operand.buffer] = Border(max(border.left, other.left), max(border.right, other.right), border.fill)
     return borders
@@ -192,12 +195,14 @@ def _border_launch(writer: Launch, ring: Ring, border: Border) -> Launch:
     """Fills a ring's borders. Each write may overlap the row before it, which is harmless as no row is written yet."""
     buffer = writer.out.buffer
     length = _rounded_up(ring.pitch - row_length(buffer) * buffer.item_size, CHUNK)
-    pattern = int(np.full(LANE_BYTES // buffer.item_size, border.fill, buffer.type).view(np.int32)[0])
+    pattern = (
+        int(np.full(LANE_BYTES // buffer.item_size, border.fill, buffer.type).view(np.int32)[0]) if border.fill else 0
+    )
     return Launch(
         node=writer.node,
         spec=BorderSpec(),
         sizes=[ring.depth + 1, length, ring.pitch, pattern],
         bindings=Bindings(),
-        out=Operand.of_whole(ring.memory.view())._replace(offset=ring.lead - length),
+        out=Operand(ring.memory, ring.lead - length, batch_step=0, row_step=0, span=None, height=1),
         inputs=[],
     )

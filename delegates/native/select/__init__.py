@@ -14,7 +14,9 @@ _LONGEST_LOOPED_EPILOGUE = 24  # a float one can be a loop instead
 _COSTLY = ("call", "table", "check", "high_mul", "div", "sqrt")
 
 
-def select_launch(operation: Computation, target: Target, shapes_vary: bool, weights_stay_cached: bool) -> Launch:
+def select_launch(
+    operation: Computation, target: Target, shapes_vary: bool, weights_stay_cached: bool, batch_varies: bool
+) -> Launch:
     if isinstance(operation, Convolve) and operation.is_winograd:
         return winograd_launch(operation, target)
     if isinstance(operation, Convolve):
@@ -25,7 +27,7 @@ def select_launch(operation: Computation, target: Target, shapes_vary: bool, wei
         return attention_launch(operation, target)
     if isinstance(operation, Scan):
         return scan_launch(operation, target)
-    return loops_launch(operation, target, shapes_vary)
+    return loops_launch(operation, target, shapes_vary, batch_varies)
 
 
 def wants_epilogue(operation: Computation, epilogue: Map, target: Target) -> bool:

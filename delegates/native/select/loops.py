@@ -55,7 +55,7 @@ def _traits(*formulas: FlatFormula) -> _Traits:
     return _Traits(sum(_INSTRUCTIONS.get(step.op, 1) for step in steps), tables, is_narrow, tuple(offsets))
 
 
-def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> Launch:
+def loops_launch(operation: Computation, target: Target, shapes_vary: bool, batch_varies: bool) -> Launch:
     bindings, out = Bindings(), operation.out
     formula = bindings.flatten(operation.expr)
     shape, term = (
@@ -74,6 +74,8 @@ def loops_launch(operation: Computation, target: Target, shapes_vary: bool) -> L
         is_reduction=bool(term),
     )
     innermost, kept, reduced = nest.loops()
+    if batch_varies and nest.inner == 0 and math.prod(shape[: nest.row_axes]) == 1 and not nest.tile:
+        innermost = innermost._replace(is_fixed=False)  # it includes the batch, so other sizes can share the code
     sizes: list[int] = []
     for axis in (innermost, *kept, *reduced):
         sizes += [axis.size, *(step * view.buffer.item_size for step, view in zip(axis.strides, views, strict=True))]

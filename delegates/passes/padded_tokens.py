@@ -21,7 +21,6 @@ from ..ir.memory import Buffer, View, constant, scratch
 from ..ir.operations import (
     Attend,
     Body,
-    Computation,
     Convolve,
     Function,
     If,
@@ -29,6 +28,7 @@ from ..ir.operations import (
     Operation,
     Reduce,
     buffers_read,
+    buffers_written,
     computations,
     overwritten_buffers,
 )
@@ -44,10 +44,9 @@ def skip_padded_tokens(function: Function, has_kernel: Callable[[Attend], bool],
     """Adds the choice of a length to the full plan, or else cuts the function to the length that was chosen."""
     if not any(map(_is_masked_attention, function.body)) or (other and not other.tokens):
         return function
-    # A second run must not change state again, and the masks are moved to the start.
-    if overwritten_buffers(function) or not all(isinstance(each, Computation) for each in function.body):
+    if any(each.out.buffer.kind == "state" for each in computations(function.body)):
         return function
-    masks = _Masks(function.body)
+    masks = _Masks(function)
     if other:
         return masks.stopping_at(other.tokens, function, has_kernel)
     shortest = masks.stopping_at(_SHORTEST, function, has_kernel)
@@ -85,12 +84,13 @@ class _Mask(NamedTuple):
 class _Masks:
     """The attentions and the sums that hide tokens, with masks that can be computed before the first layer."""
 
-    def __init__(self, body: Body) -> None:
-        self._body, self._uses = list(computations(body)), Uses(body)
-        self._late: set[Buffer] = set()  # what depends on a layer's products
+    def __init__(self, function: Function) -> None:
+        self._body, self._uses = function.body, Uses(function.body)
+        # These buffers cannot be computed at the start: they depend on a layer's products, or they change.
+        self._late = overwritten_buffers(function)
         for operation, sources in zip(self._body, self._uses.sources, strict=True):
             if not isinstance(operation, Map | Reduce) or sources & self._late:
-                self._late.add(operation.out.buffer)
+                self._late |= buffers_written(operation)
         attends = [each for each in self._body if isinstance(each, Attend) and _is_masked_attention(each)]
         self._tokens, self._node = attends[0].keys.shape[2], attends[0].node
         self._stops = {
@@ -117,7 +117,7 @@ class _Masks:
         if view := _plain_load(formula):
             yield _Mask(view, hiding=0)
             writers = [self._body[position] for position in self._uses.writes[view.buffer]]
-            if view.is_whole and view.buffer in self._late and isinstance(writers[0], Map) and writers[0].out.is_whole:
+            if view.is_whole and len(writers) == 1 and isinstance(writers[0], Map) and writers[0].out.is_whole:
                 for inner, hiding in self._masks_of(writers[0].expr):
                     if reshaped := inner.reshaped(view.shape):
                         yield _Mask(reshaped, hiding)
@@ -131,7 +131,7 @@ class _Masks:
         """All the operations that these buffers depend on."""
         found, needed = set[Operation](), set(buffers)
         for operation, sources in zip(reversed(self._body), reversed(self._uses.sources), strict=True):
-            if operation.out.buffer in needed:
+            if buffers_written(operation) & needed:
                 found.add(operation)
                 needed |= sources
         return found

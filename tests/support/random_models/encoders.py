@@ -41,12 +41,18 @@ class Encoder(RandomGraph):
     def _swapped(self, x):
         return self.op("TRANSPOSE", [x, integers([0, 2, 1, 3])], x)
 
+    def _rotated(self, x):
+        """Swaps the halves of each head, as rotary position embeddings do."""
+        first, second = self.op("SPLIT", [integers(3), x], x, count=2, num_splits=2)
+        return self.op("CONCATENATION", [self.op("NEG", [second], x), first], x, axis=3)
+
     def _block(self, x):
         if self.chance(0.5):
             parts = self.op("SPLIT", [integers(2), self._dense(x, 3 * self.width)], x, count=3, num_splits=3)
         else:
             parts = [self._dense(x, self.width) for _ in range(3)]
         by_head = (self._swapped(self.reshaped(each, self.batch, self.tokens, self.heads, -1)) for each in parts)
+        by_head = [self._rotated(each) if self.chance(0.3) else each for each in by_head]
         mixed = attend(self, *by_head, lambda scores: self.op("ADD", [scores, self.offsets], scores))
         x = self.op("ADD", [x, self._dense(self.reshaped(self._swapped(mixed), *x.shape), self.width)], x)
         mean = self.op("MEAN", [x, integers([2])], x, exact=False, keep_dims=True)
@@ -67,6 +73,13 @@ def times_mask(g, x):
 def filled_with_zeros(g, x):
     is_padding = g.reshaped(g.is_padding, g.batch, g.tokens, 1)
     return _mean(g, g.op("SELECT_V2", [is_padding, constant(np.float32(0)), x], x))
+
+
+def with_positions(g, x):
+    """Some encoders number their tokens by a running sum."""
+    positions = g.op("CAST", [g.op("CUMSUM", [g.mask, integers(1)], g.mask)], _FLOAT)
+    fractions = g.op("MUL", [g.reshaped(positions, g.batch, g.tokens, 1), constant(np.float32(0.01))], x)
+    return times_mask(g, g.op("ADD", [x, fractions], x))
 
 
 def first_token(g, x):
@@ -92,7 +105,7 @@ def times_mask_plus_one(g, x):
     return _mean(g, g.op("ADD", [g.op("MUL", [x, mask], x), x], x))
 
 
-SKIP_PADDING = [times_mask, filled_with_zeros, first_token]
+SKIP_PADDING = [times_mask, filled_with_zeros, with_positions, first_token]
 READ_PADDING = [last_token, every_token, mean_with_padding, times_mask_plus_one]
 
 

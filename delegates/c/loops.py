@@ -41,10 +41,10 @@ class Value(statements.Value):
         return self if type == self.type else self._replace(code=f"({_C_TYPES[type]}){self}", type=type)
 
     def bits_as(self, type: str) -> Self:
-        if type == self.type or "float" not in (type, self.type):
-            assert type == self.type or "double" not in (type, self.type)
+        if type == self.type or not {type, self.type} & {"float", "double"}:
             return self.to(type)
-        return self._replace(code=f"{'float_of_bits' if type == 'float' else 'bits_of_float'}({self})", type=type)
+        function = f"{type}_of_bits" if type in ("float", "double") else f"bits_of_{self.type}"
+        return self._replace(code=f"{function}({self})", type=type)
 
 
 class _Function(Statements):

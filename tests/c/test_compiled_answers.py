@@ -141,6 +141,12 @@ def test_scans_take_their_steps_in_order():
     check(case_of_model(content, [inputs]), flags=QUICK)
 
 
+def test_powers_and_remainders_which_are_worked_out_in_doubles():
+    g = GraphBuilder(spec("float32", 4), spec("float32", 4))
+    content = g.to_bytes(*(g.op(op, 0, 1) for op in ("POW", "FLOOR_DIV", "FLOOR_MOD")))
+    check(case_of_model(content, [[np.float32([3, -2, 16, 0.5]), np.float32([4, 5, 0.5, -3])]]), flags=QUICK)
+
+
 def test_outputs_that_no_node_computes_and_an_input_that_none_reads():
     g = GraphBuilder(spec("int32", 5), spec("int8", 3))
     content = g.to_bytes(0, g.add(constant(np.int64([-(2**63), 7]))), 0)

@@ -24,3 +24,15 @@ HELPER float float_of_bits(int32_t bits) {
   memcpy(&x, &bits, sizeof x);
   return x;
 }
+
+HELPER int64_t bits_of_double(double x) {
+  int64_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
+HELPER double double_of_bits(int64_t bits) {
+  double x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}

@@ -17,8 +17,8 @@ Blocks = Mapping[Port, Block]
 """The same number of frames for each input that is fed. The inputs that are state are not among them."""
 Progress = Callable[[int, int], None]
 
-_MOST_MERGED_FRAMES = 4
-_MOST_HELD_PIXELS = 1 << 22  # of the pictures that one block was made from
+_MOST_MERGED_FRAMES = 8
+_MOST_HELD_PIXELS = 1 << 24  # of the pictures that one block was made from
 
 
 def main_block(blocks: Blocks) -> Block:

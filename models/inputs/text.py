@@ -19,7 +19,8 @@ _USUAL_DELIMITER = re.compile(r"[^\w']+")
 # This allows one character or class, perhaps repeated. A richer pattern could take exponential time in `re`.
 _SIMPLE_PATTERN = re.compile(r"(\[(\\.|[^]\\])+\]|\\.|[^\\()|*+?{}])\+?")
 _NUMBERED_WORD = re.compile(r"([^ \t]+)[ \t]+(\d{1,9})")
-_IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ceaf\U0002f800-\U0002fa1f]")
+# This is compiled only when it is used, since that takes milliseconds.
+_IDEOGRAPH = "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ceaf\U0002f800-\U0002fa1f]"
 _LONGEST_WORD = 100
 _ROW_OF_NUMBERS = re.compile(r"[-+]?\d[-+.,;eE\d\s]*")
 _ROLES = {"mask": re.compile("mask", re.IGNORECASE), "segments": re.compile("segment|type", re.IGNORECASE)}
@@ -134,7 +135,7 @@ def _bert_words(text: str, is_uncased: bool) -> list[str]:
     spaced = []
     for character in unicodedata.normalize("NFD", text.lower()) if is_uncased else text:
         category = unicodedata.category(character)
-        if category[0] == "P" or character in string.punctuation or _IDEOGRAPH.match(character):
+        if category[0] == "P" or character in string.punctuation or re.match(_IDEOGRAPH, character):
             spaced.append(f" {character} ")
         elif character.isspace() or not (category[0] == "C" or (is_uncased and category == "Mn")):
             spaced.append(character)

@@ -43,7 +43,7 @@ def decoded_frames(stream: Any, file: File, notes: Notes) -> Iterator[Any]:
     container, count, end = stream.container, 0, 0.0
     for packet in container.demux():  # of every stream, since the duration is that of the longest
         if packet.pts is not None:
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
         if packet.stream.index == stream.index:
             count += packet.size > 0
             yield from packet.decode()

@@ -1,7 +1,9 @@
 """Decodes videos, and the sound formats that only FFmpeg knows, through PyAV."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -9,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...schema import Array
-from ...system.cores import usable_cores
 from ..files import File, import_extra
 from ..settings import Notes
 from .pictures import Box, Size, Still, Timing
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
 _STATE_A_DURATION = ("matroska,webm", "flv")  # for others, FFmpeg may only estimate it
 _MOST_SECONDS_SHORT = 0.5  # a last frame does not always say how long it is shown
-_MOST_DECODING_THREADS = 8  # each holds a frame or two
+_DECODING_THREADS = 8  # even on fewer cores, since each often waits for the frame before its own
+_MOST_FRAMES_AHEAD, _MOST_PIXELS_AHEAD = 16, 1 << 25
 USUAL_RATE = Fraction(25)
 
 
@@ -52,6 +54,15 @@ def decoded_frames(stream: Any, file: File, notes: Notes) -> Iterator[Any]:
         notes.warn(f"{file.name} ends early. It should have {stream.frames} frames, and has only {count}.")
     elif container.format.name in _STATE_A_DURATION and end < seconds - _MOST_SECONDS_SHORT:
         notes.warn(f"{file.name} ends early. It should last {seconds:.2f} s, and lasts only {end:.2f} s.")
+
+
+def _read_ahead(frames: Iterator[Any], count: int) -> Generator[Any, None, None]:
+    """Another thread keeps the decoder fed, so that it does not stand still while the model loads and runs."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, frames, None) for _ in range(count))
+        while (frame := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, frames, None))
+            yield frame
 
 
 class _VideoStill(Still):
@@ -102,15 +113,18 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
             raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
         video = next(each for each in container.streams.video if each.index == best.index)
         video.thread_type = "AUTO"  # FFmpeg decodes the next frames on its own threads
-        video.thread_count = min(usable_cores() + 2, _MOST_DECODING_THREADS)  # spare ones, as each often waits
+        video.thread_count = _DECODING_THREADS
         rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
+        pixel_shape = video.sample_aspect_ratio
         count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds
         scaler_for = cache(lambda size, format: VideoReformatter())  # each keeps the filters for one conversion
-        for number, frame in enumerate(decoded_frames(video, file, notes)):
-            seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
-            start = seconds if start is None else start
-            still = _VideoStill(frame, video.sample_aspect_ratio, scaler_for)
-            still.file_frames, still.timing = count, Timing(seconds - start, rate)
-            yield still
+        ahead = max(2, min(_MOST_FRAMES_AHEAD, _MOST_PIXELS_AHEAD // max(1, video.width * video.height)))
+        with closing(_read_ahead(decoded_frames(video, file, notes), ahead)) as frames:
+            for number, frame in enumerate(frames):
+                seconds = number / rate if frame.pts is None or not frame.time_base else frame.pts * frame.time_base
+                start = seconds if start is None else start
+                still = _VideoStill(frame, pixel_shape, scaler_for)
+                still.file_frames, still.timing = count, Timing(seconds - start, rate)
+                yield still
         if start is None:
             raise ValueError("it holds no frames")

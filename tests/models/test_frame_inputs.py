@@ -2,6 +2,7 @@ import gc
 import io
 import os
 import sys
+import threading
 import tracemalloc
 from fractions import Fraction
 
@@ -236,6 +237,16 @@ def test_a_video_is_neither_read_whole_nor_kept(film, tmp_path):
 
     peak(short)  # imports are counted only the first time
     assert peak(long) - peak(short) < long.stat().st_size / 4
+
+
+def test_a_run_that_stops_early_leaves_no_thread_decoding(film):
+    def stop(prediction):
+        raise KeyboardInterrupt
+
+    clip, before = film([grey(level) for level in range(60)]), set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        run(PIXELS, clip, each=stop, backend="reference")
+    assert set(threading.enumerate()) <= before
 
 
 def test_an_interrupted_run_leaves_a_video_that_plays(av, film, tmp_path):

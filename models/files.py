@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
+from ..system.garbage import collector_paused
 from .settings import FilePath, MissingOptionError
 
 _CLUTTER = re.compile(r"\..*|~\$.*|(eh)?thumbs(_vista)?\.db|desktop\.ini|icon\r|__macosx|@eadir", re.IGNORECASE)
@@ -94,7 +95,8 @@ def naming(name: str) -> Iterator[None]:
 def import_extra(packages: str, extra: str, purpose: str) -> Any:
     """Imports the first of the packages."""
     try:
-        return import_module(packages.split()[0])
+        with collector_paused():
+            return import_module(packages.split()[0])
     except ImportError as error:
         raise RuntimeError(f"{purpose} needs the `{extra}` extra: pip install {packages}") from error
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...schema import Array
+from ...system.cores import usable_cores
 from ..files import File, import_extra
 from ..settings import Notes
 from .pictures import Box, Size, Still, Timing
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
 _STATE_A_DURATION = ("matroska,webm", "flv")  # for others, FFmpeg may only estimate it
 _MOST_SECONDS_SHORT = 0.5  # a last frame does not always say how long it is shown
-_DECODING_THREADS = 8  # even on fewer cores, since each often waits for the frame before its own
-_MOST_FRAMES_AHEAD, _MOST_PIXELS_AHEAD = 16, 1 << 25
+_MOST_DECODING_THREADS = 8  # each holds a frame or two
+_MOST_FRAMES_AHEAD, _MOST_PIXELS_AHEAD = 8, 1 << 24
 USUAL_RATE = Fraction(25)
 
 
@@ -113,7 +114,7 @@ def video_stills(file: File, notes: Notes) -> Iterator[Still]:
             raise ValueError("the video cannot be read: it has no stream of pictures that PyAV can decode")
         video = next(each for each in container.streams.video if each.index == best.index)
         video.thread_type = "AUTO"  # FFmpeg decodes the next frames on its own threads
-        video.thread_count = _DECODING_THREADS
+        video.thread_count = min(usable_cores() + 4, _MOST_DECODING_THREADS)  # spare ones, since each often waits
         rate, start = video.guessed_rate or video.average_rate or USUAL_RATE, None
         pixel_shape = video.sample_aspect_ratio
         count = video.frames or round((container.duration or 0) * rate / 1_000_000)  # the duration is in microseconds

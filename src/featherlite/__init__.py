@@ -3,10 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
-from .interpreter.litert.drop_in import replace_litert
-from .kernels import Kernel, Registry
-from .schema import Limits
+from .system.garbage import collector_paused
+
+with collector_paused():
+    from .interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+    from .interpreter.litert.drop_in import replace_litert
+    from .kernels import Kernel, Registry
+    from .schema import Limits
 
 if TYPE_CHECKING:
     from .interpreter.litert.compiled_model import CompiledModel

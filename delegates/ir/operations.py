@@ -122,8 +122,9 @@ class Filter:
     is_rectified: bool = False  # the formula treats all results below zero as zero, so they need not be exact
     # [outputs, blocks]; floats. A scale for each block of an output's integer weights; `result` is then float32.
     block_scales: View | None = None
-    # Float weights of -0.0 stand for taps that are not there, so they add nothing even where the source is NaN.
-    has_gaps: bool = False
+    # If not zero, the outputs are those of this many neighbouring pixels of floats. Weights of -0.0 then stand for taps
+    # that are not there, so they add nothing even where the source is NaN.
+    staggered_pixels: int = 0
 
     @property
     def fits_int8(self) -> bool:

@@ -64,9 +64,8 @@ def _in_groups(operation: Convolve, pixels: int) -> Convolve:
 
     out = operation.out.reshaped((*leading, wide.outputs, pixels * channels))
     assert out is not None
-    filter = replace(
-        repeated_filter(filter, pixels), weights=constant(weights), has_gaps=operation.source.type == "float32"
-    )
+    staggered_pixels = pixels if operation.source.type == "float32" else 0
+    filter = replace(repeated_filter(filter, pixels), weights=constant(weights), staggered_pixels=staggered_pixels)
     return replace(operation, out=out, window=(down, wide), filter=filter)
 
 

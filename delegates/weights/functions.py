@@ -97,7 +97,7 @@ def counting(out: Array) -> None:
 def staggered(out: Array, weights: Array, *, step: int, fill: int) -> None:
     """Copies of a filter, one after another along its outputs. Each lies `step` taps further across.
 
-    The gaps hold `fill`. Among floats they hold -0.0 instead, which no weight then equals (see `Filter.has_gaps`).
+    The gaps hold `fill`. Among floats they hold -0.0 instead, which no weight then equals (see `Filter`).
     """
     outputs, _, width, _ = weights.shape
     out[...] = -0.0 if out.dtype.kind == "f" else fill

@@ -1,7 +1,7 @@
 """Kernels in which every output channel sums over every input channel: convolutions and matrix products."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -124,7 +124,8 @@ class DenseSpec(_RunsSpec):
     depth_step: int | None  # bytes between the weights of successive lanes of source; None if they are packed
     fetch: Fetch = "never"
     has_weight_offset: bool = False  # the weights are too low by one of the sizes, so the inputs are summed as well
-    has_gaps: bool = False  # as in `Filter`
+    has_gaps: bool = False  # see `Filter.staggered_pixels`
+    edge_steps: int = 0  # if not zero, the gaps are half a register, in this many steps at each end of a run
     sums_in_order: bool = False  # so that a tile of any size gives the same bits
 
     def prefetcher(self, emitter: Emitter) -> Prefetcher | None:
@@ -145,6 +146,8 @@ class DenseSpec(_RunsSpec):
 
     def accumulate(self, tile: Tile) -> Sums:
         def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
+            if self.edge_steps:
+                return self._add_with_edges(tile, sums, source, weights)
             return self._add_products(tile, sums, source, weights, self._loads)
 
         biases, excess = self.biases(tile.block, tile.block.registers), self.storage.excess_bits
@@ -156,6 +159,25 @@ class DenseSpec(_RunsSpec):
             return self._over_runs(tile, [biases] * tile.pixels, run)
         sums = self._over_runs(tile, self._zeros(tile), run)
         return [[(total >> excess) + bias for total, bias in zip(totals, biases, strict=True)] for totals in sums]
+
+    def _add_with_edges(self, tile: Tile, sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
+        """A step at the start shares a multiply-add with one at the end. That is quicker than masking their gaps."""
+        lanes, size = tile.emitter.target.lanes, tile.emitter.target.bits // 8
+        start, far = _Cursor(source, weights, LANE_BYTES, size), self._loads - self.edge_steps
+        halves = [lane if 2 * lane < lanes else lanes + lane for lane in range(lanes)]
+
+        def step(sums: Sums, source: Value, weights: Value) -> Sums:
+            factor = weights.load("float", lanes).shuffle(halves, weights.load("float", lanes, far * size))
+            updated = []
+            for pixel, (total,) in enumerate(sums):
+                own = source.at(pixel * self.source.step)
+                first, last = (own.load("float", offset=k * LANE_BYTES).splat(lanes).fenced() for k in (0, far))
+                updated.append([first.shuffle(halves, last).intrinsic("fmuladd", factor, total)])
+            return updated
+
+        sums, shared = _repeat(step, sums, start, self.edge_steps), start.after(self.edge_steps)
+        sums, _ = replace(self, has_gaps=False)._add_products(tile, sums, *shared[:2], far - self.edge_steps)
+        return sums, weights.at(self._loads * size)
 
     def _zeros(self, tile: Tile) -> Sums:
         return [

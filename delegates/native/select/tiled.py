@@ -172,9 +172,17 @@ class _Convolution:
             storage=storage,
             depth_step=None,
             has_weight_offset=bool(weight_offset(filter, storage)),
-            has_gaps=filter.has_gaps,
+            has_gaps=bool(filter.staggered_pixels),
+            edge_steps=self._edge_steps(storage),
         )
         return spec, weights
+
+    def _edge_steps(self, storage: WeightFormat) -> int:
+        """For two pixels that fill one register: the steps that only the first has, before those that both have."""
+        operation, across = self.operation, self.operation.window[1]
+        is_pair = operation.filter.staggered_pixels == 2 and self.channels == self.target.lanes
+        is_plain = self.runs.count_per_row == 1 and storage.type == "float32" and across.taps > across.stride
+        return across.stride // 2 * operation.source.shape[3] if is_pair and is_plain else 0
 
     def _launch(self, spec: TiledSpec, weights: Constant, steps: int, registers: int, block: int) -> Launch:
         operation = self.operation

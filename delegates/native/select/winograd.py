@@ -43,9 +43,9 @@ _TO_TRANSFORM_SUMS = 4.5  # for each register that goes in
 def suits_winograd(operation: Convolve, target: Target) -> bool:
     """Whether the kernel can run this convolution, and should be faster than the direct one."""
     source, filter = operation.source, operation.filter
-    is_plain = not (operation.is_depthwise or filter.block_scales or filter.has_gaps or packed_form(filter.weights))
+    is_special = operation.is_depthwise or filter.block_scales or filter.staggered_pixels or packed_form(filter.weights)
     has_window = all((axis.taps, axis.stride, axis.dilation) == (TAPS, 1, 1) for axis in operation.window)
-    if not (is_plain and has_window and source.type != "int16" and source.shape[3] >= _FEWEST_CHANNELS):
+    if is_special or not (has_window and source.type != "int16" and source.shape[3] >= _FEWEST_CHANNELS):
         return False
     is_float, (_, height, width, channels) = source.type == "float32", operation.out.shape
     if is_float and 2 * channels <= target.lanes:  # the direct kernels for so few outputs leave no lanes empty

@@ -10,6 +10,7 @@ from .. import packing
 from ..launch import Border, Launch, Operand, Split
 from ..microkernels.tiles import Source, method_for
 from ..microkernels.winograd import WinogradSpec
+from ..microkernels.winograd.small_images import SmallImageSpec
 from ..microkernels.winograd.stages import (
     POSITIONS,
     SUMS_IN_A_TILE,
@@ -107,13 +108,15 @@ class _Layer:
         source, filter, block = operation.source, operation.filter, self.registers * target.lanes
         method = method_for(filter.scaling, filter.is_rectified)
         weights = self._weights(is_paired=method != "none")
+        is_small = self.batch == 1 and all(OUTPUTS < size < 2 * OUTPUTS for size in operation.out.shape[1:3])
+        products = SmallImageSpec if is_small and self.factor_type == "float32" else ProductsSpec
         spec = WinogradSpec(
             source=Source(source.type, rows=INPUTS, step=0),
             blocking=blocking_of((OUTPUTS, 0), operation.out.shape[3], block),
             epilogue=epilogue_of(operation, bindings, method, is_paired=method != "none"),
             weights_step=0,  # this and the source's step are among the sizes
             pixels=PixelsSpec(source.type, self.vector, self.chunk),
-            products=ProductsSpec(self.factor_type, weights.type, self.chunk // self.per_step, self.registers),
+            products=products(self.factor_type, weights.type, self.chunk // self.per_step, self.registers),
         )
         constants = channel_constants(
             bias_of(operation), filter.scaling, spec, target, self.blocks * self.registers, self.registers

@@ -25,7 +25,7 @@ POSITIONS = INPUTS * INPUTS
 SUMS_IN_A_TILE = POSITIONS + 1  # the spare one spreads the tiles over the cache's sets
 _MANY_TILES, _FEW_TILES = 6, 4  # whose sums are in registers together
 _PIXELS_AHEAD = 8
-_STEPS_AT_ONCE = 2  # in an iteration of a product; a chunk always has an even number
+STEPS_AT_ONCE = 2  # in an iteration of a product; a chunk always has an even number
 _Number = TypeVar("_Number", int, Value)
 
 
@@ -124,11 +124,11 @@ class ProductsSpec:
 
     def generate(self, target: Target) -> Function:
         emitter = Emitter(target)
-        _Products(self, emitter).emit()
+        Products(self, emitter).emit()
         return emitter.f
 
 
-class _Products:
+class Products:
     def __init__(self, spec: ProductsSpec, emitter: Emitter) -> None:
         self.spec, self.f, self.target, self.lines = spec, emitter.f, emitter.target, emitter.rows
         self.sizes, self.kind = sizes_of(emitter), "float" if spec.factor_type == "float32" else "i32"
@@ -142,7 +142,7 @@ class _Products:
         groups = (pairs + 2).binary("udiv", 3)
         self.group_counts = {_MANY_TILES: pairs - groups * 2, _FEW_TILES: groups * 3 - pairs}
         self.stored_step_bytes = TAPS * TAPS * self.tap_size * ITEM_SIZE[spec.weight_type]
-        self.prefetcher = Prefetcher(groups, -(-self.stored_step_bytes * _STEPS_AT_ONCE // POSITIONS))
+        self.prefetcher = Prefetcher(groups, -(-self.stored_step_bytes * STEPS_AT_ONCE // POSITIONS))
 
     def emit(self) -> None:
         """A deep sum of integers is done in parts, each of which is small enough to be exact."""
@@ -150,10 +150,10 @@ class _Products:
         with f.loop((sizes.chunks + sizes.exact_chunks - 1).binary("udiv", sizes.exact_chunks)) as part:
             first = part.index * sizes.exact_chunks
             with f.loop((sizes.chunks - first).min(sizes.exact_chunks)) as chunk:
-                self._add_chunk(first + chunk.index, is_first=chunk.index.compare("eq", 0))
+                self.add_chunk(first + chunk.index, is_first=chunk.index.compare("eq", 0))
             self._transform_sums(is_first=part.index.compare("eq", 0))
 
-    def _add_chunk(self, chunk: Value, is_first: Value) -> None:
+    def add_chunk(self, chunk: Value, is_first: Value) -> None:
         f, size, tile_bytes = self.f, self.spec.steps * self.stored_step_bytes, SUMS_IN_A_TILE * self.block_bytes
         stored = self.stored_weights.at(chunk * size)
         self.prefetcher.start_at(stored.at(size))
@@ -168,7 +168,7 @@ class _Products:
                 for tiles, count in self.group_counts.items():
                     with f.loop_if_any(count) as group:
                         totals = self._products(pixels.at(group * (tiles * self.chunk_bytes)), weights, tiles)
-                        self._add(sums.at(group * (tiles * tile_bytes)), totals, is_first)
+                        self.add(sums.at(group * (tiles * tile_bytes)), totals, is_first)
                     pixels, sums = pixels.at(count * (tiles * self.chunk_bytes)), sums.at(count * (tiles * tile_bytes))
 
     def _transform_weights(self, stored: Value, row: int) -> None:
@@ -187,7 +187,7 @@ class _Products:
         """One chunk's sums for some tiles at one position, by their offsets in `sums`."""
         spec, target, registers = self.spec, self.target, range(0, self.block_bytes, self.register_bytes)
         offsets = [tile * SUMS_IN_A_TILE * self.block_bytes + k for tile in range(tiles) for k in registers]
-        iterations, step_bytes = spec.steps // _STEPS_AT_ONCE, INPUTS * self.block_bytes
+        iterations, step_bytes = spec.steps // STEPS_AT_ONCE, INPUTS * self.block_bytes
 
         def after_step(totals: list[Value], source: Value, own: Value) -> list[Value]:
             factors = [own.load(self.kind, target.lanes, k) for k in registers]
@@ -198,13 +198,13 @@ class _Products:
         fetch_weights = self.prefetcher.take(iterations)
         with self.f.loop(iterations, [self.f.constant(0, self.kind, target.lanes)] * len(offsets)) as loop:
             fetch_weights(loop.index)
-            source = pixels.at(loop.index * (_STEPS_AT_ONCE * LANE_BYTES))
-            own = weights.at(loop.index * (_STEPS_AT_ONCE * step_bytes))
-            for step in range(_STEPS_AT_ONCE):
+            source = pixels.at(loop.index * (STEPS_AT_ONCE * LANE_BYTES))
+            own = weights.at(loop.index * (STEPS_AT_ONCE * step_bytes))
+            for step in range(STEPS_AT_ONCE):
                 loop.carried = after_step(loop.carried, source.at(step * LANE_BYTES), own.at(step * step_bytes))
         return dict(zip(offsets, loop.carried, strict=True))
 
-    def _add(self, address: Value, totals: dict[int, Value], is_first: Value) -> None:
+    def add(self, address: Value, totals: dict[int, Value], is_first: Value) -> None:
         """Adds each total to the register at its offset. The first totals are only stored."""
         done = self.f.label()
         with self.f.when(is_first, then=done):
@@ -232,4 +232,4 @@ class _Products:
             with f.loop(OUTPUTS) as row, f.loop(block, step=self.register_bytes) as register:
                 source = halfway.at(row.index * (INPUTS * block) + register.index)
                 totals = {offset: true_sum(value) for offset, value in transformed(source, step=block)}
-                self._add(outputs.at(row.index * row_bytes + register.index), totals, is_first)
+                self.add(outputs.at(row.index * row_bytes + register.index), totals, is_first)

@@ -168,6 +168,21 @@ def _in_step_order(words: Array, bits: int, per_step: int) -> Array:
     return moved
 
 
+def paired_rows(taps: int, stride: int) -> tuple[list[int], list[int]]:
+    """Pairs up a window's rows that are one stride apart. Returns each pair's first row, and the rows left over."""
+    leading = [row for row in range(taps) if row // stride % 2 == 0]
+    return [row for row in leading if row + stride < taps], [row for row in leading if row + stride >= taps]
+
+
+@recipe_function
+def row_pair_weights(out: Array, weights: Array, *, stride: int) -> None:
+    """A filter whose rows are: the sum of each pair, the first of each, the rows left over, and the second of each."""
+    firsts, singles = paired_rows(weights.shape[1], stride)
+    seconds = [row + stride for row in firsts]
+    out[...] = weights[:, [*firsts, *firsts, *singles, *seconds]]
+    out[:, : len(firsts)] += weights[:, seconds]
+
+
 @recipe_function
 def winograd_weights(
     out: Array, weights: Array, *, vector: int, is_paired: bool, zero_point: int, point: float

@@ -88,6 +88,11 @@ def pixel_groups(g, units):
     return weighted(g, "CONV_2D", _image(g, 5), (units, g.between(1, 3), g.between(3, 5), 5), 0, _FLOAT, **_SAME)
 
 
+def row_pairs(g):
+    """Rows of taps that overlap, and enough of them for two rows of outputs to share products."""
+    return weighted(g, "CONV_2D", _image(g, 16), (24, 5, 3, 16), 0, _FLOAT, **_SAME | {"stride_h": g.between(1, 2)})
+
+
 def dynamic_range_convolution(g):
     return weighted(g, "CONV_2D", _image(g, 8), (8, 3, 3, 8), 0, Form("int8"), **_SAME)
 
@@ -115,7 +120,7 @@ def any_layers(g):
 
 
 _SUBJECTS = [winograd, winograd_after_other_layers, dynamic_range_convolution, dynamic_range_product]
-_SUBJECTS += [winograd_in_a_loop, attention, gated_delta, any_layers]
+_SUBJECTS += [winograd_in_a_loop, row_pairs, attention, gated_delta, any_layers]
 
 
 def _graph(subject, seed):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from featherlite.delegates.native.microkernels.row_pairs import RowPairsSpec
 from featherlite.delegates.native.microkernels.winograd import WinogradSpec
 from featherlite.delegates.native.targets import LEVELS
 from support.assembly import kernels_of
@@ -64,6 +65,35 @@ def test_output_channels_that_fill_at_most_one_block(type, units):
 def test_threads_can_divide_the_channels_of_a_deep_layer():
     graph, x, rng = start("int8", (1, 7, 7, 250), _SCALES["int8"])
     _check(graph.returning(convolved(graph, x, rng, 203)), thread_counts=(1, 2, 3))
+
+
+@pytest.mark.parametrize("size", [(5, 7), (7, 6)])
+def test_a_small_image_has_the_same_bits_alone_as_in_a_batch(size):
+    answers = []
+    for batch in (1, 2):
+        graph, x, _ = start("float32", (batch, *size, 19), None)
+        x.rounds = [np.random.default_rng(1).normal(size=x.shape).astype(np.float32)] * graph.round_count
+        graph.returning(convolved(graph, x, np.random.default_rng(2), 21))
+        with guarding("end"):
+            _check(graph, thread_counts=(1, 3))
+        with winograd_wherever_possible():
+            answers.append(feed(native(graph, target=_LEVEL), x.rounds[:1])[0][0])
+    np.testing.assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("bad", [np.inf, -3.4e38, 1e8])
+def test_pairs_of_rows_give_a_direct_convolutions_answers_for_outliers(bad):
+    """Some weights are zero, and the activation turns minus infinity into zero. Neither may let the outlier through."""
+    graph, rng = TracedGraph(), np.random.default_rng(0)
+    image, weights = (rng.uniform(-1, 1, shape).astype(np.float32) for shape in [(1, 11, 13, 16), (24, 3, 3, 16)])
+    image[0, 2, 5, 3], weights[::2, 2] = bad, 0
+    x, options = graph.input([image]), _VALID | {"stride_h": 2, "fused_activation_function": "RELU6"}
+    with np.errstate(all="ignore"):
+        y = graph.op("CONV_2D", [x, constant(weights)], x, **options)
+    with noting_launches() as launches:
+        (got,) = feed(native(graph.returning(y)), [image])
+    assert any(isinstance(launch.spec, RowPairsSpec) for launch, _ in launches)
+    np.testing.assert_allclose(got, y.rounds[0], rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("depth", [16, 512])

@@ -37,10 +37,16 @@ class Runs(NamedTuple):
 class _RunsSpec(TiledSpec):
     runs: Runs
 
-    def _over_runs(self, tile: Tile, sums: Sums, run: Callable[[Sums, Value, Value], tuple[Sums, Value]]) -> Sums:
+    def _over_runs(
+        self,
+        tile: Tile,
+        sums: Sums,
+        run: Callable[[Sums, Value, Value], tuple[Sums, Value]],
+        count: Value | int | None = None,
+    ) -> Sums:
         """`run` takes the sums, the source and the weights, and returns new sums and the next run's weights."""
         f, width = tile.emitter.f, len(sums[0])
-        with f.loop(self.source.rows, [tile.block.weights, *_flat(sums)]) as rows:
+        with f.loop(count or self.source.rows, [tile.block.weights, *_flat(sums)]) as rows:
             source = tile.source_slots.at(rows.index * WORD).load("ptr").at(tile.source_offset)
             with f.loop(self.runs.count_per_row, rows.carried) as runs:
                 sums, weights = run(
@@ -144,20 +150,25 @@ class DenseSpec(_RunsSpec):
         is_long = self.source.rows * self.runs.count_per_row * self.runs.length > _SHORT_SUM
         return (self.epilogue.scaling != "none" and is_long) or self.epilogue.is_costly
 
-    def accumulate(self, tile: Tile) -> Sums:
+    def add_rows(self, tile: Tile, sums: Sums, rows: Value | int | None = None) -> Sums:
+        """Adds the products of this many source rows, which by default are the window's."""
+
         def run(sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:
             if self.edge_steps:
                 return self._add_with_edges(tile, sums, source, weights)
             return self._add_products(tile, sums, source, weights, self._loads)
 
+        return self._over_runs(tile, sums, run, rows)
+
+    def accumulate(self, tile: Tile) -> Sums:
         biases, excess = self.biases(tile.block, tile.block.registers), self.storage.excess_bits
         if self.has_weight_offset:
             offset = tile.emitter.size(WEIGHT_OFFSET).resized("i32").splat(tile.emitter.target.lanes)
-            sums = self._over_runs(tile, [[*biases, offset.like(0)]] * tile.pixels, run)
+            sums = self.add_rows(tile, [[*biases, offset.like(0)]] * tile.pixels)
             return [list(map((inputs * offset).__add__, totals)) for *totals, inputs in sums]
         if not excess:
-            return self._over_runs(tile, [biases] * tile.pixels, run)
-        sums = self._over_runs(tile, self._zeros(tile), run)
+            return self.add_rows(tile, [biases] * tile.pixels)
+        sums = self.add_rows(tile, self._zeros(tile))
         return [[(total >> excess) + bias for total, bias in zip(totals, biases, strict=True)] for totals in sums]
 
     def _add_with_edges(self, tile: Tile, sums: Sums, source: Value, weights: Value) -> tuple[Sums, Value]:

@@ -19,7 +19,7 @@ from ..packing import CONSTANT_REGISTERS, ScalingMethod, pair_order
 from ..plan import WORD
 from ..targets.base import Pair, Target, odd_lanes
 from .emitter import STORED_KIND, Emitter, Formula, slot
-from .weights import Prefetcher
+from .weights import Prefetcher, fetch
 
 BIG_TILES, SMALL_TILES, BLOCKS, HAS_TAIL, WEIGHT_OFFSET, TILE_PIXELS = range(6)
 """A tiled kernel's sizes."""
@@ -141,12 +141,12 @@ class TiledSpec:
                     prefetcher.start_at(self.block_at(emitter, emitter.first_line, number + 1, channels).weights)
                 with emitter.each_row(self.slots) as line:
                     for x, pixels in self._each_tile(emitter):
-                        self._tile(self.block_at(emitter, line, number, channels), line, x, pixels, prefetcher)
+                        self.write_tile(self.block_at(emitter, line, number, channels), line, x, pixels, prefetcher)
         else:
             with emitter.each_row(self.slots) as line:
                 for x, pixels in self._each_tile(emitter):
                     for number, channels in self.each_block(emitter):
-                        self._tile(self.block_at(emitter, line, number, channels), line, x, pixels)
+                        self.write_tile(self.block_at(emitter, line, number, channels), line, x, pixels)
         return emitter.f
 
     def biases(self, block: Block, registers: int) -> list[Value]:
@@ -169,7 +169,7 @@ class TiledSpec:
                 yield emitter.size(BLOCKS), self.blocking.tail_size
 
     def block_at(self, emitter: Emitter, line: Value, number: Value, channels: int) -> Block:
-        first, target = len(self.epilogue.operands), emitter.target
+        first, target = self.first_source_slot - 2, emitter.target
         constants = slot(line, first).at(number * (self.block_registers(target) * self.constants_step(target)))
         return Block(emitter, number, channels, constants, weights=slot(line, first + 1).at(number * self.weights_step))
 
@@ -181,10 +181,22 @@ class TiledSpec:
             with emitter.f.loop_if_any(emitter.size(SMALL_TILES)) as index:
                 yield emitter.size(BIG_TILES) * big + index * small, small
 
-    def _tile(self, block: Block, line: Value, x: Value, pixels: int, prefetcher: Prefetcher | None = None) -> None:
+    def write_tile(
+        self, block: Block, line: Value, x: Value, pixels: int, prefetcher: Prefetcher | None = None
+    ) -> None:
         source_slots = line.at(WORD * self.first_source_slot)
         sums = self.accumulate(Tile(block, pixels, source_slots, x * self.source.step, prefetcher))
-        each_pixel = _in_a_loop(sums) if self.loops_over_epilogue and pixels > 1 else _one_by_one(sums)
+        self.finish_tile(block, line, x, sums)
+
+    def fetch_operand(self, block: Block, operand: int, row: Value, x: Value, pixels: int) -> None:
+        """Prefetches a tile's part of an operand of the epilogue. A store that misses the cache holds up later ones."""
+        type, step, _ = self.epilogue.operands[operand]
+        first = row.at(x * step).at(block.number * (self.blocking.block_size * ITEM_SIZE[type]))
+        for pixel in range(pixels):
+            fetch(first.at(pixel * step), block.channels * ITEM_SIZE[type])
+
+    def finish_tile(self, block: Block, line: Value, x: Value, sums: Sums) -> None:
+        each_pixel = _in_a_loop(sums) if self.loops_over_epilogue and len(sums) > 1 else _one_by_one(sums)
         self.finish(block, line, x, TileSums(len(sums[0]), sums[0][0].lanes, each_pixel))
 
     def finish(self, block: Block, line: Value, x: Value, sums: TileSums) -> None:

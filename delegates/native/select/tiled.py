@@ -16,6 +16,7 @@ from ..launch import Border, Launch, Operand
 from ..microkernels.amx_dense import AMX_BLOCK, AMX_PIXELS, AmxSpec, steps_per_instruction
 from ..microkernels.dense import BlockwiseSpec, DenseSpec, NarrowSpec, Runs
 from ..microkernels.depthwise import DepthwiseSpec
+from ..microkernels.row_pairs import RowPairsSpec
 from ..microkernels.tiles import Source, TiledSpec, method_for
 from ..microkernels.weights import WeightFormat
 from ..packing import LANE_BYTES
@@ -44,6 +45,8 @@ _AMX_FEWEST_STEPS_AT_ONCE = 4  # an instruction takes as long for few steps as f
 _AMX_FEWEST_STEPS = 12  # in a sum; with fewer, storing and reloading the sums costs more than AMX saves
 _AMX_FEWEST_PIXELS = 6  # in a row
 _AMX_FEWEST_PRODUCTS = 2**19  # with fewer, configuring the registers costs more than AMX saves
+_FEWEST_SHARED_STEPS = 40  # by a pair of output rows
+_MOST_SUBTRACTED = 3 * 1024  # bytes for one pixel; a tile's differences lie on the stack
 _MOST_GROUPED_CHANNELS = 512
 _FEWEST_GROUPS = 2  # in a row
 
@@ -63,7 +66,11 @@ def convolution_launch(operation: Convolve, target: Target, shapes_vary: bool, w
     if convolution.amx_block and (convolution.width is None or is_large_enough_for_amx(operation)):
         return convolution.with_amx()
     has_few_channels = 4 * convolution.channels <= target.lanes + 4 and convolution.runs.length >= target.lanes
-    return convolution.narrow() if convolution.is_float and has_few_channels else convolution.dense(weights_stay_cached)
+    if convolution.is_float and has_few_channels:
+        return convolution.narrow()
+    if not shapes_vary and convolution.suits_row_pairs():
+        return convolution.in_row_pairs(weights_stay_cached)
+    return convolution.dense(weights_stay_cached)
 
 
 class _Convolution:
@@ -149,6 +156,37 @@ class _Convolution:
             block_size = self.runs.length // scales.shape[1]
             spec = BlockwiseSpec(**vars(spec), block_size=block_size, scale_type=scale_type(scales, target))
         return self._launch(spec, weights, steps, self.registers, tiling.registers)
+
+    def suits_row_pairs(self) -> bool:
+        """The products that it saves must repay its subtractions, and writing a whole image instead of a ring."""
+        operation, down, filter = self.operation, self.operation.window[0], self.operation.filter
+        is_plain = self.is_float and not (operation.is_repeatable or filter.staggered_pixels or filter.block_scales)
+        if not (is_plain and down.taps > down.stride and down.dilation == self.runs.count_per_row == 1):
+            return False
+        pairs = len(packing.paired_rows(down.taps, down.stride)[0])
+        is_deep = pairs * self.runs.length >= _FEWEST_SHARED_STEPS and self.runs.length >= self.target.lanes
+        is_short = pairs * max(self.source.step, self.runs.length * LANE_BYTES) <= _MOST_SUBTRACTED
+        has_floats = storage_for(operation, self.target).type == "float32"
+        return is_deep and is_short and has_floats and down.outputs > 1 and self.registers > 1
+
+    def in_row_pairs(self, weights_stay_cached: bool) -> Launch:
+        operation, (down, across), (outputs, _, *rest) = self.operation, self.operation.window, self.weights.shape
+        rows = down.taps + len(packing.paired_rows(down.taps, down.stride)[0])
+        weights = derived(packing.row_pair_weights, "float32", (outputs, rows, *rest), self.weights, stride=down.stride)
+        filter = replace(operation.filter, weights=constant(weights))
+        taller = replace(operation, filter=filter, window=(replace(down, taps=rows), across))
+        launch = _Convolution(taller, self.target, shapes_vary=False).dense(weights_stay_cached)
+        *images, constants, packed, _ = launch.operands
+        out, *others = (image._replace(stride=2, taps=range(2)) for image in images)
+        taps = range(-down.before, down.taps + down.stride - down.before)
+        return replace(
+            launch,
+            spec=RowPairsSpec(**vars(launch.spec), taps=down.taps, stride=down.stride),
+            out=out,
+            inputs=[*others, constants, packed, self._windows()._replace(stride=2 * down.stride, taps=taps)],
+            height=-(-down.outputs // 2),
+            cycles=launch.cycles * (3 * down.taps - rows) / (2 * rows),
+        )
 
     def with_amx(self) -> Launch:
         assert self.amx_block is not None

@@ -15,7 +15,9 @@ from featherlite.delegates.native.microkernels.depthwise import DepthwiseSpec
 from featherlite.delegates.native.microkernels.few_queries import FewQueriesSpec
 from featherlite.delegates.native.microkernels.loops import LoopsSpec, TransposingSpec
 from featherlite.delegates.native.microkernels.many_queries import ManyQueriesSpec
+from featherlite.delegates.native.microkernels.row_pairs import RowPairsSpec
 from featherlite.delegates.native.microkernels.winograd import WinogradSpec
+from featherlite.delegates.native.microkernels.winograd.small_images import SmallImageSpec
 from support.random_models import attention_layers, compute_layers, move_layers
 from support.random_models.graphs import RandomGraph
 from support.random_models.weights import SIGNED, Form, block_weights, random_steps, weighted
@@ -341,6 +343,26 @@ def winograd(g):
     return g.op("ADD", [y, x], y) if y.shape == x.shape and g.chance(0.7) else y
 
 
+def row_pairs(g):
+    """Any window whose rows overlap from one output to the next, except that of the 3x3 method."""
+    g.most_elements, stride = 2**20, g.between(1, 3)
+    taps = g.between(stride + 1 + 2 * (stride == 1), 7), g.between(1, 4)
+    depth = -(-40 // taps[1]) + g.between(0, 20)
+    x = _start(g, "float32", [g.pick([1, 1, 2]), g.between(10, 21), g.between(8, 30), depth])
+    _expect(g, "pairs of rows", RowPairsSpec)
+    options = {"padding": g.pick(["SAME", "VALID"]), "stride_h": stride, "stride_w": g.between(1, 2)}
+    y = weighted(g, "CONV_2D", x, (g.between(17, 70), *taps, depth), 0, Form("float32"), **options)
+    return g.op("ADD", [y, g.computed(y.shape)], y) if g.chance(0.4) else y
+
+
+def small_image(g):
+    """Two rows of two tiles for Winograd's method, of which the last are cut."""
+    g.most_elements = 2**20
+    x = _start(g, "float32", [1, g.between(6, 7), 7, g.between(130, 200)])
+    _expect(g, "the products for a small image", WinogradSpec, lambda k, _: isinstance(k.products, SmallImageSpec))
+    return _unstrided(g, "CONV_2D", x, (64 * g.between(2, 3) - g.between(0, 9), 3, 3, x.shape[3]), 0)
+
+
 def long_row(g):
     """A padded convolution of sound, with enough weights and data to be cut into bands."""
     g.most_elements, channels = 2**19, g.between(48, 72)
@@ -377,7 +399,7 @@ def deep_byte_products(g):
     return weighted(g, "CONV_2D", x, (units, *taps, x.shape[3]), 0, form, **options)
 
 
-_IMAGE_LAYERS = [pixel_groups, depthwise_pixel_groups, winograd]
+_IMAGE_LAYERS = [pixel_groups, depthwise_pixel_groups, winograd, row_pairs, small_image]
 SUBJECTS = [dynamic_range, few_bits, blockwise, weight_only, embedding, many_queries, few_queries, attention_in_a_loop]
 SUBJECTS += [long_list_of_rows, long_epilogue, transposing, transposed_views, sixteen_bits, unsigned_bytes]
 SUBJECTS += [attention_in_a_batch, channel_statistics, long_row, deep_and_small, deep_byte_products, *_IMAGE_LAYERS]

@@ -97,7 +97,8 @@ class Embedder:
             return vector
         rows = [self._tokens(text, f"texts[{index}]", truncate) for index, text in enumerate(texts)]
         indices_for = defaultdict(list)
-        for index, row in enumerate(rows):
+        # A batch takes as long as its longest text, so texts of about the same length go together.
+        for index, row in sorted(enumerate(rows), key=lambda pair: len(pair[1])):
             indices_for[next(each for each in self._encoders if len(row) <= each.length)].append(index)
         vectors = np.empty((len(rows), self.dimensions), np.float32)
         for encoder, indices in indices_for.items():

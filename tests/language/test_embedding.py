@@ -5,6 +5,7 @@ import pytest
 
 from featherlite import Embedder, LanguageModel
 from featherlite.interpreter import Runner
+from featherlite.models.language import embedding
 from fuzzing.language import WEIGHTS, litertlm, tokenizer_json
 from support.commands import cli, save
 from support.language import START, STOP, encoder, encoder_bundle, ids, saying
@@ -52,6 +53,16 @@ def test_each_text_is_padded_to_the_shortest_signature_that_fits(load, settings,
     assert sorted(lengths) == ([4, 8, 8] if settings == {"batch": 2} else [4, 4, 8, 8, 8])
     assert embedder.embed([]).shape == (0, 8)
     np.testing.assert_allclose(embedder.embed("", normalize=False), WEIGHTS["embedding"][[START, STOP]].sum(0), 1e-6)
+
+
+def test_texts_of_about_the_same_length_share_a_batch(load, monkeypatch):
+    embedder, batches, run = load(encoder(batch=2)), [], embedding._Encoder.run
+    monkeypatch.setattr(
+        embedding._Encoder, "run", lambda self, rows, pad: batches.append(list(map(len, rows))) or run(self, rows, pad)
+    )
+    vectors = embedder.embed(texts := ["abcdef", "abc", "fedcba", "cba"])
+    np.testing.assert_allclose(vectors, [vector_of([START, *ids(text), STOP]) for text in texts], atol=1e-6)
+    assert batches == [[5, 5], [8, 8]]
 
 
 def test_a_bundle_that_takes_token_ids_and_states_no_start_token_follows_its_tokenizer(load):

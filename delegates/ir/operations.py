@@ -195,6 +195,7 @@ class Attend(Computation):
     # int32 [a, b, queries, 1]: the first key, and the one after the last, that can have any weight.
     first_visible: View | None = None
     stop_visible: View | None = None
+    needs_floats: bool = False  # whether a back end may not use int16 products for it
     # If given, the keys are int16. The values are too, with two keys' in each int32 of [a, b, keys / 2, channels].
     value_scales: View | None = None  # [a, b, queries, keys], and the same for each query
 

@@ -48,7 +48,7 @@ def skip_padded_tokens(function: Function, has_kernel: Callable[[Attend], bool],
         return function
     masks = _Masks(function)
     if other:
-        return masks.stopping_at(other.tokens, function, has_kernel)
+        return masks.in_floats_for_a_batch(masks.stopping_at(other.tokens, function, has_kernel))
     shortest = masks.stopping_at(_SHORTEST, function, has_kernel)
     least, most = (_multiplies(keep_needed_rows(each, has_kernel).body) for each in (shortest, function))
     if least >= _MOST_WORK_LEFT * most:
@@ -56,7 +56,7 @@ def skip_padded_tokens(function: Function, has_kernel: Callable[[Attend], bool],
     choice = list(masks.choice_of_length())
     early = masks.writers_of({buffer for operation in choice for buffer in buffers_read(operation)})
     first, rest = ([each for each in function.body if (each in early) == is_early] for is_early in (True, False))
-    return function._replace(body=(*first, *choice, *rest))
+    return masks.in_floats_for_a_batch(function._replace(body=(*first, *choice, *rest)))
 
 
 def _is_masked_attention(operation: Operation) -> bool:
@@ -153,6 +153,13 @@ class _Masks:
 
         return function._replace(body=tuple(map(shortened, function.body)))
 
+    def in_floats_for_a_batch(self, function: Function) -> Function:
+        """Only long plans would use int16 products, and a text's result must not depend on the others in its batch."""
+        if not any(any(stop.strides[:2]) for stop in self._stops.values()):
+            return function
+        body = (replace(each, needs_floats=True) if isinstance(each, Attend) else each for each in function.body)
+        return function._replace(body=tuple(body))
+
     def choice_of_length(self) -> Iterator[Operation]:
         """The operations that stop the run if a shorter length is enough."""
         node, ends = self._node, list[Expr]()
@@ -179,12 +186,19 @@ class _Masks:
             mask, ends = _without_repeats(mask), constant(np.arange(1, self._tokens + 1, dtype=np.int32))
             ends = ends.restrided(mask.shape, [int(k == axis) for k in range(len(mask.shape))])
             yield select(load(mask).equals(hiding), literal(0, "int32"), load(ends))
-        # Zero times NaN is NaN, so a float input with such a value needs all its rows. A mask may have infinities.
-        masks = {view.buffer for view in stops} | {mask.view.buffer for mask, _ in self._sums.values()}
-        masks = masks.union(*map(buffers_read, self.writers_of(masks)))
-        for buffer in self._uses.reads:
-            if buffer.kind == "input" and buffer.type == "float32" and buffer not in masks:
-                yield select(abs(load(buffer.view())) < np.inf, literal(0, "int32"), parameter(self._tokens))
+        # Zero times NaN is NaN, so an input with such a value needs all its rows.
+        for buffer in self._float_inputs():
+            yield select(abs(load(buffer.view())) < np.inf, literal(0, "int32"), parameter(self._tokens))
+
+    def _float_inputs(self) -> list[Buffer]:
+        """The inputs whose floats can reach an output, other than through attention's masks, which may be infinite."""
+        reaching = {buffer for buffer in self._uses.writes if buffer.kind == "output"}
+        for operation, sources in zip(reversed(self._body), reversed(self._uses.sources), strict=True):
+            if buffers_written(operation) & reaching:
+                if isinstance(operation, Attend):
+                    sources = {view.buffer for view in operation.operands()}
+                reaching |= {buffer for buffer in sources if buffer.type == "float32"}
+        return [buffer for buffer in self._uses.reads if buffer.kind == "input" and buffer in reaching]
 
 
 def _plain_load(formula: Expr) -> View | None:

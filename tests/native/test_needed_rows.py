@@ -20,7 +20,7 @@ from support.random_models.encoders import (
     random_sliced_graph,
     times_mask,
 )
-from support.traced_graphs import constant, feed, integers
+from support.traced_graphs import constant, feed, integers, quantization
 
 
 @pytest.fixture
@@ -63,6 +63,43 @@ def test_nan_in_the_padding_still_reaches_a_masked_sum():
     x[0, 40, 1] = np.nan
     assert np.isnan(feed(_reference(graph), [x, mask])).all()
     assert np.isnan(feed(native(graph), [x, mask])).all()
+
+
+def test_nan_in_an_input_that_also_gives_the_mask_still_reaches_a_masked_sum(lengths):
+    def times_first_channel_as_mask(g, x):
+        first = g.op("SLICE", [g.inputs[0], integers([0, 0, 0]), integers([-1, -1, 1])], x)
+        mask = g.op("CAST", [g.op("GREATER", [first, constant(np.float32(0))], ("bool", None))], x)
+        return g.op("MEAN", [g.op("MUL", [x, mask], x), integers([1])], x, exact=False)
+
+    graph = Encoder(1, [mask := mask_of(64, 8)], times_first_channel_as_mask)
+    x, ours = graph.inputs[0].rounds[0].copy(), native(graph)
+    x[..., 0] = mask
+    assert np.isfinite(feed(ours, [x, mask])).all() and lengths == [8]
+    x[0, 40, 1] = np.nan
+    assert np.isnan(feed(ours, [x, mask])).all()
+
+
+def test_an_input_that_is_only_added_to_the_scores_may_hold_infinities(lengths):
+    class WithFloatMask(Encoder):
+        def _offsets(self, hidden):
+            return self.input([np.where(mask, 0, hidden).astype(np.float32) for mask in self.mask.rounds])
+
+    check(WithFloatMask(1, [mask_of(64, 8)], first_token, hidden=-np.inf))
+    assert lengths == [8]
+
+
+def test_a_text_does_not_depend_on_the_length_of_the_others_in_its_batch(lengths):
+    class WithByteWeights(Encoder):
+        def _weights(self, values):
+            return constant(np.int8(np.rint(values * 40)), quantization(1 / 40))
+
+    graph = WithByteWeights(5, [mask_of(64, 16, 5)], times_mask)
+    assert graph.depth_of_head == 16  # enough for int16 products to pay at the full length
+    graph.rounding, x = "auto", graph.inputs[0].rounds[0]
+    ours = native(graph)
+    (beside_short,), (beside_long,) = (feed(ours, [x, mask_of(64, 16, other)]) for other in (5, 64))
+    assert lengths == [16]
+    np.testing.assert_allclose(beside_short[0], beside_long[0], rtol=0, atol=1e-6)
 
 
 def test_a_bad_index_in_the_padding_is_still_an_error(lengths):

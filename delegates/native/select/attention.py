@@ -38,9 +38,9 @@ def has_many_queries(operation: Attend, target: Target) -> bool:
 
 
 def can_use_int16(operation: Attend, target: Target) -> bool:
-    """Whether the int16 kernel can run it."""
+    """Whether the int16 kernel can run it, and may."""
     depth = operation.keys.shape[3]
-    return has_many_queries(operation, target) and depth % 2 == 0 and depth <= MOST_TERMS
+    return not operation.needs_floats and has_many_queries(operation, target) and depth % 2 == 0 and depth <= MOST_TERMS
 
 
 def is_faster_in_int16(operation: Attend, target: Target) -> bool:

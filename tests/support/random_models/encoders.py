@@ -22,9 +22,7 @@ class Encoder(RandomGraph):
         x, self.mask = self.computed((self.batch, self.tokens, self.width)), self.input(masks)
         self.is_padding = self.op("EQUAL", [self.mask, integers(0)], _BOOL)
         with self.pattern():
-            numbers = (constant(np.float32(each)) for each in (hidden or self.pick(HIDDEN), 0))
-            offsets = self.op("SELECT_V2", [self.is_padding, *numbers], _FLOAT)
-            self.offsets = self.reshaped(offsets, self.batch, 1, 1, self.tokens)
+            self.offsets = self.reshaped(self._offsets(hidden or self.pick(HIDDEN)), self.batch, 1, 1, self.tokens)
         for _ in range(2):
             x = self._block(x)
         self.returning(ending(self, x))
@@ -32,8 +30,14 @@ class Encoder(RandomGraph):
     def reshaped(self, x, *shape):
         return self.op("RESHAPE", [x, integers(shape)], x)
 
+    def _offsets(self, hidden):
+        return self.op("SELECT_V2", [self.is_padding, *(constant(np.float32(each)) for each in (hidden, 0))], _FLOAT)
+
+    def _weights(self, values):
+        return constant(values, dtype=np.float32)
+
     def _dense(self, x, units):
-        weights = constant(self.rng.normal(0, x.shape[-1] ** -0.5, (units, x.shape[-1])), dtype=np.float32)
+        weights = self._weights(self.rng.normal(0, x.shape[-1] ** -0.5, (units, x.shape[-1])))
         rows = self.reshaped(x, -1, x.shape[2]) if self.chance(0.5) else x  # one axis for the batch and the tokens
         rows = self.op("FULLY_CONNECTED", [rows, weights], x, exact=False)
         return self.reshaped(rows, *x.shape[:2], units)

@@ -68,11 +68,13 @@ def test_the_header_of_another_model_fails_to_link(compiler):
     Path("old.h").write_text(Path("model.h").read_text())
     commands.compile(one_op(), "model.c")
     shell(*compiler, "-c", "model.c")
-    Path("main.c").write_text("static char a[MODEL_ARENA_BYTES];\nint main(void) { return model_invoke(a); }\n")
+    calls = "model_reset(a); return model_invoke(a) + model_self_test(a);"
+    Path("main.c").write_text(f"static char a[MODEL_ARENA_BYTES];\nint main(void) {{ {calls} }}\n")
     build = [*compiler, "main.c", "-x", "none", "model.o", "-lm", "-include"]
     shell(*build, "model.h")
-    with pytest.raises(AssertionError, match="model_invoke_for_header_"):
+    with pytest.raises(AssertionError) as failure:
         shell(*build, "old.h")
+    assert set(re.findall(r"model_(\w+)_for_header_", str(failure.value))) == {"reset", "invoke", "self_test"}
 
 
 def test_files_whose_names_c_cannot_spell_get_distinct_prefixes():

@@ -41,20 +41,20 @@ _SELF_TEST = """
 int {name}_self_test(void *arena);
 """
 _RENAMING = """\
-// The source defines this name only if it was written with this header. If the linker cannot find the name, then the
-// two files are from different models, and the arena may have the wrong size. Take both from the same run.
-#define {name}_invoke {checked}"""
-_INVOKE = """\
-// The header gives {name}_invoke this name, so that a program with another model's header fails to link.
-int {checked}(void *arena) {{
-  const int error = invoke((unsigned char *)arena);
-  FENCE(arena);
-  return error;
+// The source defines these names only if it was written with this header. If the linker cannot find one, then the two
+// files are from different models, and the arena may have the wrong size. Take both from the same run.
+"""
+_CHECKED_FUNCTION = """\
+// The header gives {function} this name, so that a program with another model's header fails to link.
+{result} {function}{suffix}(void *arena) {{
+{body}
 }}
 
-#ifndef {name}_invoke  // for callers without the header
-int {name}_invoke(void *arena) {{ return {checked}(arena); }}
+#ifndef {function}  // for callers without the header
+{result} {function}(void *arena) {{ {returns}{function}{suffix}(arena); }}
 #endif"""
+_RESET_BODY = "  reset((unsigned char *)arena);\n  FENCE(arena);"
+_INVOKE_BODY = "  const int error = invoke((unsigned char *)arena);\n  FENCE(arena);\n  return error;"
 _IS_CLOSE = """\
 static int is_close_{type}(const void *output, const {c_type} *expected, int32_t count, float tolerance) {{
   for (int32_t k = 0; k < count; k++) {{
@@ -83,31 +83,42 @@ def source_and_header_texts(
 ) -> tuple[str, str]:
     """The source does not include the header, since #include has no way to spell every file name.
 
-    So the linker checks that they belong together, through a function whose name has the checksum of the header.
+    So the linker checks that they belong together, through the header's checksum. It is in the name of each function
+    that writes to the arena.
     """
     declarations = _declarations(name, compiled, has_test=bool(test))
     macros = "\n".join(_macros(name.upper(), model, compiled))
-    checked = f"{name}_invoke_for_header_{_checksum(macros + declarations)}"
+    suffix = f"_for_header_{_checksum(macros + declarations)}"
+    results = {f"{name}_reset": "void", f"{name}_invoke": "int"} | ({f"{name}_self_test": "int"} if test else {})
+
+    def checked(function: str, body: str) -> str:
+        result = results[function]
+        returns = "return " * (result != "void")
+        return _CHECKED_FUNCTION.format(result=result, function=function, suffix=suffix, body=body, returns=returns)
+
     guard = f"FEATHERLITE_{name.upper()}_H"
     header = [
         f"{FIRST_LINE}\n#ifndef {guard}\n#define {guard}",
         "#include <stdint.h>",
         macros,
-        _RENAMING.format(name=name, checked=checked),
+        _RENAMING + "\n".join(f"#define {function} {function}{suffix}" for function in results),
         _with_c_linkage(declarations),
         "#endif",
     ]
+    prototypes = "".join(f"{result} {function}{suffix}(void *arena);\n" for function, result in results.items())
     source = [
         f"{FIRST_LINE}\n// The rounding is {inert(rounding)}. To follow the code, start at `invoke`, near the end.",
-        _with_c_linkage(f"{declarations}\nint {checked}(void *arena);\n"),
+        _with_c_linkage(f"{declarations}\n{prototypes}"),
         compiled.text,
         "// ---- What the header declares ----",
-        f"void {name}_reset(void *arena) {{\n  reset((unsigned char *)arena);\n  FENCE(arena);\n}}",
+        checked(f"{name}_reset", _RESET_BODY),
         _addresses(f"void *{name}_input", compiled.inputs),
         _addresses(f"const void *{name}_output", compiled.outputs),
-        _INVOKE.format(name=name, checked=checked),
-        *(_self_test(name, test) if test else ()),
+        checked(f"{name}_invoke", _INVOKE_BODY),
     ]
+    if test:
+        definitions, body = _self_test(name, test)
+        source += [*definitions, checked(f"{name}_self_test", body)]
     return "\n\n".join(source) + "\n", "\n\n".join(header) + "\n"
 
 
@@ -170,19 +181,20 @@ def _addresses(function: str, offsets: Sequence[int]) -> str:
     )
 
 
-def _self_test(name: str, test: SelfTest) -> Iterator[str]:
-    if any(vector.values.dtype.kind in "fc" for vector in (*test.inputs, *test.outputs)):
-        yield "#include <math.h>"
+def _self_test(name: str, test: SelfTest) -> tuple[list[str], str]:
+    """The definitions that the self-test needs, and the body of its function."""
+    has_floats = any(vector.values.dtype.kind in "fc" for vector in (*test.inputs, *test.outputs))
+    definitions = ["#include <math.h>"] * has_floats
     steps, comparisons = [], {}
     for vector in test.inputs:
         array, values, size = f"test_inputs{vector.position}", _flat(vector), vector.values[0].nbytes
-        yield array_text(array, values)
+        definitions.append(array_text(array, values))
         own = f"{array} + k * {values.size // test.invokes}"
         steps.append(f"memcpy({name}_input(arena, {vector.position}), {own}, {size});")
     steps.append(f"if ({name}_invoke(arena)) wrong = k + 1;")
     for vector in test.outputs:
         array, values = f"test_outputs{vector.position}", _flat(vector)
-        yield array_text(array, values)
+        definitions.append(array_text(array, values))
         type, count = values.dtype.name, values.size // test.invokes
         both = f"{name}_output(arena, {vector.position}), {array} + k * {count}"
         if vector.tolerance or type == "float32":
@@ -192,10 +204,9 @@ def _self_test(name: str, test: SelfTest) -> Iterator[str]:
         else:
             differs = f"memcmp({both}, {vector.values[0].nbytes})"
         steps.append(f"if ({differs}) wrong = k + 1;")
-    yield from comparisons.values()
     reset, loop = f"  {name}_reset(arena);", f"  for (int k = 0; k < {test.invokes} && !wrong; k++) {{"
     body = ["  int wrong = 0;", reset, loop, *(f"    {step}" for step in steps), "  }", reset, "  return wrong;"]
-    yield "\n".join([f"int {name}_self_test(void *arena) {{", *body, "}"])
+    return [*definitions, *comparisons.values()], "\n".join(body)
 
 
 def _flat(vector: Vector) -> Array:

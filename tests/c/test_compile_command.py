@@ -77,6 +77,14 @@ def test_the_header_of_another_model_fails_to_link(compiler):
     assert set(re.findall(r"model_(\w+)_for_header_", str(failure.value))) == {"reset", "invoke", "self_test"}
 
 
+@needs_gcc
+def test_a_tensor_that_is_listed_twice_among_the_inputs_has_a_self_test():
+    g = GraphBuilder(spec("int8", 4))
+    g.inputs.append(0)
+    commands.compile(g.to_bytes(g.op("CAST", 0, out="int32")), "model.c")
+    assert self_test() == 0
+
+
 def test_files_whose_names_c_cannot_spell_get_distinct_prefixes():
     stems = ["模型", "网络", "模型1", "网络1", "v2 модель", "v2 сеть", "+", "-", "model", "café"]
     names = [commands.compile(one_op(), f"./{stem}.c").name for stem in stems]

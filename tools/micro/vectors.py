@@ -103,10 +103,10 @@ def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings)
             pairs = zip(faulty, outputs, tolerances, strict=True)
             if inputs[k].size and all(np.allclose(a, b, 0, tolerance, equal_nan=True) for a, b, tolerance in pairs):
                 main.notes.warn(f"the self-test found no values of {port.name!r} that matter. Give it a typical input.")
-    ports = zip(session.inputs, inputs, strict=True)
+    positions = [k for k, tensor in enumerate(session.executor.inputs) if not tensor.is_constant]
     return SelfTest(
         search.invokes,
-        [Vector(session.executor.inputs.index(port.tensor), port, values) for port, values in ports],
+        [Vector(*each) for each in zip(positions, session.inputs, inputs, strict=True)],
         [Vector(k, *each) for k, each in enumerate(zip(session.outputs, outputs, tolerances, strict=True))],
     )
 

@@ -125,6 +125,22 @@ def test_a_file_of_the_users_is_never_replaced(own):
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [(own, "// mine\n")]
 
 
+def test_a_full_disk_leaves_the_old_files_as_they_were(monkeypatch):
+    commands.compile(one_op(type="int32"), "model.c")
+    before, write_text = {path: path.read_text() for path in Path().iterdir()}, Path.write_text
+
+    def with_no_room_for_the_header(path, text, encoding):
+        is_header = "#define MODEL_ARENA_BYTES" in text
+        write_text(path, "" if is_header else text, encoding)
+        if is_header:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", with_no_room_for_the_header)
+    with pytest.raises(OSError, match="No space"):
+        commands.compile(one_op(), "model.c")
+    assert {path: path.read_text() for path in Path().iterdir()} == before
+
+
 def data_dependent():
     g = GraphBuilder(spec("bool", 4))
     return g.to_bytes(g.op("WHERE", 0, out="int64"))

@@ -103,7 +103,7 @@ def test_a_header_of_the_users_own_is_never_replaced(tmp_path):
     for _ in range(2):
         inspect(mirror((1,)), output=tmp_path / "model.cc", backend="reference")
     (tmp_path / "model.h").write_text("// mine")
-    with pytest.raises(ValueError, match="featherlite did not write it"):
+    with pytest.raises(ValueError, match="inspect` did not write it"):
         inspect(mirror((1,)), output=tmp_path / "model.cc")
     assert (tmp_path / "model.h").read_text() == "// mine"
 

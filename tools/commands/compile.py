@@ -1,5 +1,6 @@
 """`compile`: a model as one file of C, with its header."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,8 +69,7 @@ def compile(model: FilePath | bytes, output: FilePath, *inputs: "Input", **setti
     _note_differences_from_run(session)
     micro_arena_bytes = fit_micro(session.model).cmsis_nn_bytes
     texts = source_and_header_texts(name, whole, compiled, chosen.rounding, test)
-    for path, text in zip((source, header), texts, strict=True):
-        path.write_text(text, "ascii")
+    _write_both((source, header), texts)
     return Compilation(
         written=[str(source), str(header)],
         name=name,
@@ -91,6 +91,20 @@ def _paths(output: FilePath, being_read: Sequence[object]) -> tuple[Path, Path]:
                 f"{path} exists, and `featherlite compile` did not write it. Move it, or choose another --output."
             )
     return paths
+
+
+def _write_both(paths: Sequence[Path], texts: Sequence[str]) -> None:
+    """The old files stay as they are until both new ones are whole, as the disk may fill up."""
+    targets = [path.resolve() for path in paths]  # a link keeps pointing to its file
+    unfinished = [target.with_name(f".featherlite-{os.urandom(8).hex()}") for target in targets]
+    try:
+        for path, text in zip(unfinished, texts, strict=True):
+            path.write_text(text, "ascii")
+        for path, target in zip(unfinished, targets, strict=True):
+            path.replace(target)
+    finally:
+        for path in unfinished:
+            path.unlink(missing_ok=True)
 
 
 def _lowered(session: Session) -> WholeModel:

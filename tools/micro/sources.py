@@ -66,7 +66,9 @@ def check_source_paths(path: FilePath, sources: Sequence[object]) -> None:
     """The header's name is derived from the source's, so an existing header is replaced only if we wrote it."""
     _, header = source_and_header(path, sources)
     if header.exists() and not header.read_bytes().startswith(_FIRST_LINE.rstrip().encode()):
-        raise ValueError(f"{header} exists, and featherlite did not write it. Move it, or choose another --output.")
+        raise ValueError(
+            f"{header} exists, and `featherlite inspect` did not write it. Move it, or choose another --output."
+        )
 
 
 def write_sources(path: FilePath, session: Session, fit: MicroFit, inputs: Sequence[Input]) -> list[str]:

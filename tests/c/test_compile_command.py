@@ -182,6 +182,14 @@ def test_the_firmware_is_told_to_copy_state_that_passes_through_an_output(output
     assert "copy output 0 to input 1" in warning
 
 
+@pytest.mark.parametrize(("scale", "step"), [(0.5, "copy output 0 to input 1"), (0.25, "convert output 0 to the")])
+def test_quantized_state_starts_at_its_zero_point_and_may_need_converting(scale, step):
+    g = GraphBuilder(*(spec("int8", 4, scale=0.5, zero=-128, name=name) for name in ("x", "past")))
+    content = g.to_bytes(g.op("ADD", 0, 1, out=spec("int8", 4, scale=scale, zero=-128, name="past")))
+    (warning,) = commands.compile(content, "model.c", backend="reference").warnings
+    assert "its zero point, -128," in warning and step in warning
+
+
 def test_the_signature_that_was_compiled_is_named():
     def doubled(g, x):
         return [g.apply("ADD", x, x)]

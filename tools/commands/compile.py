@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...delegates.c import compile_to_c
 from ...delegates.lowering.whole_graph import WholeModel
 from ...interpreter import lower_whole_model
-from ...models.session import Session
+from ...models.session import Port, Session
 from ...models.settings import FilePath, Notes, Settings
 from ...models.state import find_state
 from ..micro.c_files import source_and_header
@@ -132,8 +132,15 @@ def _note_differences_from_run(session: Session) -> None:
         session.notes.warn(f"the model has several signatures, and only {first} was compiled")
     if session.signature.subgraph == 0:
         for given, output in find_state(session).items():
-            source, target = session.outputs.index(output.value), session.executor.inputs.index(given.tensor)
-            session.notes.warn(
-                f"compiled code does not carry {given.name!r} over. Your firmware must start it at zero, and copy "
-                f"output {source} to input {target} after each invoke."
-            )
+            session.notes.warn(_how_to_carry_over(session, output.value, given))
+
+
+def _how_to_carry_over(session: Session, output: Port, given: Port) -> str:
+    """It describes what `run` does, which starts from a real zero and converts between quantizations."""
+    source, target = session.outputs.index(output), session.executor.inputs.index(given.tensor)
+    zero_point = given.tensor.zero_point if given.quantization else 0
+    start = f"fill it with its zero point, {zero_point}, at the start" if zero_point else "start it at zero"
+    step = f"copy output {source} to input {target}"
+    if any(getattr(output.tensor, fact) != getattr(given.tensor, fact) for fact in ("type", "scale", "zero_point")):
+        step = f"convert output {source} to the type, scale and zero point of input {target}"
+    return f"compiled code does not carry {given.name!r} over. Your firmware must {start}, and {step} after each invoke."

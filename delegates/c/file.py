@@ -13,9 +13,10 @@ from ..ir.memory import Buffer, View
 from ..ir.printing import path_text
 from ..lowering.whole_graph import NO_NODE, WholeModel
 from .layers import row_size
-from .text import array_text, inert
+from .text import inert
 
 _MOST_IN_16_BITS = 2**16
+_MOST_CONSTANT_BYTES = 64 << 20  # their text is five times as large
 
 
 class Rows(NamedTuple):
@@ -35,7 +36,7 @@ class SourceFile:
         self.has_floats = False
         self.largest_size = 0  # among the numbers whose type is `Size`
         self.failures: list[str] = []  # each error's number is its position, counted from 1
-        self.constants: list[str] = []
+        self.constants: list[tuple[str, Array, bool]] = []  # the arguments of `array_text`
         self.constant_bytes = 0
         self.definitions: list[str] = []
         self._arrays: dict[tuple[str, bytes, bool], str] = {}
@@ -63,8 +64,13 @@ class SourceFile:
         if key not in self._arrays:
             name = self.unique(name)
             self._arrays[key] = f"{name}.values" if is_word_aligned else name
-            self.constants.append(array_text(name, values, is_word_aligned))
+            self.constants.append((name, values, is_word_aligned))
             self.constant_bytes += values.nbytes
+            if self.constant_bytes > _MOST_CONSTANT_BYTES:
+                raise ValueError(
+                    f"the model cannot be compiled: its weights take over {_MOST_CONSTANT_BYTES >> 20} MiB once they "
+                    "are unpacked. Weights in int8 stay as small as they are in the file."
+                )
             self.has_floats |= values.dtype.kind == "f"
         return self._arrays[key]
 

@@ -21,7 +21,7 @@ from .memory import ALIGNMENT, BodyPlan, plan_body
 from .passes import passes_for
 from .schedule import Step
 from .state import shift_in_place, split_off_reset, state_of
-from .text import C_TYPES
+from .text import C_TYPES, array_text
 
 _ARENA_ALIGNMENT = 16
 _MOST_BYTES = 2**31 - 1  # offsets are int32
@@ -66,7 +66,7 @@ def compile_to_c(model: WholeModel) -> Compiled:
             ["static int invoke(unsigned char *arena) {", *(invoking.lines or ["  (void)arena;"]), "  return 0;", "}"]
         ),
     ]
-    parts = [*_kernels(file), "// ---- Weights and tables ----", *file.constants]
+    parts = [*_kernels(file), "// ---- Weights and tables ----", *(array_text(*each) for each in file.constants)]
     parts += ["// ---- Layers ----", *file.definitions, *functions]
     inputs, outputs = ([file.offsets[buffer][0] for buffer in side] for side in (model.inputs, model.outputs))
     return Compiled("\n\n".join(parts), arena_bytes, state_bytes, file.constant_bytes, inputs, outputs, file.failures)

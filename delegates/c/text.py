@@ -47,12 +47,11 @@ def _float_text(value: float, type: str) -> str:
 
 def array_text(name: str, values: Array, is_word_aligned: bool = False) -> str:
     """The definition of a constant array. One of bytes that is aligned to a word is `name.values`."""
-    type, numbers = values.dtype.name, values.reshape(-1).tolist()
+    type, numbers, step = values.dtype.name, values.reshape(-1), _VALUES_IN_A_LINE[values.itemsize]
     is_plain = values.dtype.kind in "iu" and values.itemsize < 4
     text = _float_text if values.dtype.kind == "f" else number_text
-    words = list(map(str, numbers)) if is_plain else [text(number, type) for number in numbers]
-    step = _VALUES_IN_A_LINE[values.itemsize]
-    lines = [", ".join(words[start : start + step]) for start in range(0, len(words), step)]
+    rows = (numbers[start : start + step].tolist() for start in range(0, len(numbers), step))
+    lines = [", ".join(map(str, row) if is_plain else [text(number, type) for number in row]) for row in rows]
     body = lines[0] if len(lines) == 1 else "\n  " + ",\n  ".join(lines) + "\n"
     if is_word_aligned:
         return (

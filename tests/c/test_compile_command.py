@@ -210,6 +210,16 @@ def test_a_file_past_the_limit_is_refused():
         commands.compile(one_op() + bytes(64 << 20), "model.c", backend="reference")
 
 
+def test_the_limit_also_holds_for_weights_that_grow_when_unpacked(monkeypatch):
+    g = GraphBuilder(spec("float32", 1, 64))
+    weights = g.op("DEQUANTIZE", np.arange(64 * 64, dtype=np.float16).reshape(64, 64))
+    content = g.to_bytes(g.op("FULLY_CONNECTED", 0, weights, None))
+    monkeypatch.setattr("featherlite.delegates.c.file._MOST_CONSTANT_BYTES", len(content))
+    with pytest.raises(ValueError, match="once they are unpacked"):
+        commands.compile(content, "model.c", backend="reference")
+    assert not list(Path().iterdir())
+
+
 def test_large_outputs_are_not_written_out_for_a_self_test():
     g = GraphBuilder(spec("float32", 1))
     content = g.to_bytes(g.op("TILE", 0, ints(1 << 18), out=spec("float32", 1 << 18)))

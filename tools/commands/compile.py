@@ -143,4 +143,6 @@ def _how_to_carry_over(session: Session, output: Port, given: Port) -> str:
     step = f"copy output {source} to input {target}"
     if any(getattr(output.tensor, fact) != getattr(given.tensor, fact) for fact in ("type", "scale", "zero_point")):
         step = f"convert output {source} to the type, scale and zero point of input {target}"
-    return f"compiled code does not carry {given.name!r} over. Your firmware must {start}, and {step} after each invoke."
+    return (
+        f"compiled code does not carry {given.name!r} over. Your firmware must {start}, and {step} after each invoke."
+    )

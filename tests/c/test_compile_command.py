@@ -158,6 +158,8 @@ def calling_an_op_on_float16():
     [
         (data_dependent, r"node 0 \(WHERE.*depends on the data"),
         (calling_an_op_on_float16, r"node 0 \(STABLEHLO_COMPOSITE.*it calls .*CAST.* is float16"),
+        (lambda: one_op("Mine"), r"node 0 \('Mine'\) cannot be compiled: .* no kernel .* without it\.$"),
+        (lambda: one_op("ethos-u"), r"node 0 \('ethos-u'\) cannot be compiled: .*Ethos-U.* uncompiled"),
         (lambda: GraphBuilder(spec("string", 1, name="words")).to_bytes(0), "'words' is string"),
     ],
 )

@@ -85,6 +85,33 @@ def test_a_tensor_that_is_listed_twice_among_the_inputs_has_a_self_test():
     assert self_test() == 0
 
 
+@pytest.mark.thorough
+@needs_gcc
+def test_the_self_test_allows_for_a_model_that_amplifies_rounding():
+    """The search ends very near 50, as the score is unsaturated only there. A slight error then moves it far."""
+    g = GraphBuilder(spec("float32", 1))
+    score = g.op("LOGISTIC", g.op("MUL", g.op("SUB", 0, np.float32(50)), np.float32(300)))
+    commands.compile(g.to_bytes(score), "model.c", backend="reference")
+    source = Path("model.c").read_text()
+    for centre, should_pass in [("50.0001f", True), ("50.01f", False)]:
+        Path("model.c").write_text(source.replace("5.00000000e+01f", centre))
+        assert (self_test() == 0) == should_pass
+
+
+@pytest.mark.parametrize(("type", "has_float_sums"), [("float32", True), ("int8", True), ("float32", False)])
+def test_the_self_test_allows_for_a_flipped_step_only_if_float_sums_are_quantized(type, has_float_sums):
+    """The last layer makes eight steps of each one."""
+    size = 4096
+    g = GraphBuilder(spec(type, size, 1, scale=1 / 128 if type == "int8" else None))
+    x = g.op("DEQUANTIZE", 0) if type == "int8" else 0
+    x = g.op("FULLY_CONNECTED", x, np.float32([[1.01]]), None) if has_float_sums else x
+    steps = g.op("QUANTIZE", x, out=spec("int8", size, 1, scale=1 / 128))
+    wide = g.op("QUANTIZE", steps, out=spec("int16", size, 1, scale=1 / 1024))
+    commands.compile(g.to_bytes(wide), "model.c", backend="reference")
+    tolerance = re.search(r"is_close_int16\(model_output.*, (\S+)f\)\)", Path("model.c").read_text())
+    assert float(tolerance[1]) >= 8 if has_float_sums else not tolerance
+
+
 def test_files_whose_names_c_cannot_spell_get_distinct_prefixes():
     stems = ["模型", "网络", "模型1", "网络1", "v2 модель", "v2 сеть", "+", "-", "model", "café"]
     names = [commands.compile(one_op(), f"./{stem}.c").name for stem in stems]

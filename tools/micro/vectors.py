@@ -4,7 +4,7 @@ A classifier gives the same saturated scores for almost any input, even if some 
 hill climb changes the inputs until several invokes give outputs that are unsaturated and differ from one another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +29,8 @@ _MOST_VALUES_ON_NUMPY = 100_000  # in all of a model's tensors
 _STEEP_LOGITS = 1.5  # up to this size, a small change in a logit changes the score
 _FLOAT_TOLERANCE = 1e-3  # as a share of the output's largest value
 _DYNAMIC_RANGE_TOLERANCE = 0.05  # there, a last bit can move a quantized input by a whole step
+_ROUNDING_NOISE = 1e-5  # this relative change in the inputs moves the outputs more than a device's rounding does
+_NOISY_RUNS, _NOISE_MARGIN = 3, 2
 
 
 class Vector(NamedTuple):
@@ -97,6 +99,10 @@ def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings)
     session, inputs = search.session, search.climb()
     outputs, _ = search.run(inputs)
     tolerances = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
+    for noisy in _with_noise(session, inputs):
+        with suppress(RuntimeError, ValueError):
+            changes = map(_largest_change, outputs, search.run(noisy)[0])
+            tolerances = [max(old, _NOISE_MARGIN * change) for old, change in zip(tolerances, changes, strict=True)]
     for k, port in enumerate(session.inputs):
         with suppress(RuntimeError, ValueError):  # if zeros cause an error, this input does matter
             faulty, _ = search.run([np.zeros_like(values) if j == k else values for j, values in enumerate(inputs)])
@@ -124,6 +130,42 @@ def _tolerance(session: Session, port: Port, values: Array) -> float:
 def _quantizes_its_input(node: Node) -> bool:
     has_floats = any(tensor.type == "float32" and not tensor.is_constant for tensor in node.inputs)
     return has_floats and any(tensor.is_constant and tensor.quantization for tensor in node.inputs)
+
+
+def _with_noise(session: Session, inputs: Sequence[Array]) -> Iterator[list[Array]]:
+    """Inputs that differ as a device's float arithmetic might. They show how much the model amplifies that.
+
+    A last bit can move a quantized value by a step, and later layers can make many steps of it. There are no such
+    inputs if the model quantizes before it computes anything, as a device then gets the same integers.
+    """
+    nodes = session.executor.nodes
+    quantizers = [k for k, node in enumerate(nodes) if node.op == "QUANTIZE" and node.inputs[0].type == "float32"]
+    inexact = [
+        node
+        for node in nodes[: max(quantizers, default=len(nodes))]
+        if node.op not in ("DEQUANTIZE", "RESHAPE") and any(tensor.type == "float32" for tensor in node.outputs)
+    ]
+    quantizes_sums, rng = bool(quantizers) and any(map(multiply_adds, inexact)), np.random.default_rng(0)
+
+    def moved(values: Array) -> Array:
+        if values.dtype.kind in "fc":
+            return np.asarray(values * (1 + _ROUNDING_NOISE * rng.choice([-1, 1], values.shape)), values.dtype)
+        if quantizes_sums and values.dtype.kind in "iu" and values.itemsize <= 2:  # one value in each invoke, by a step
+            values = values.copy()
+            rows = values.reshape(len(values), -1)
+            rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))] ^= 1
+        return values
+
+    for _ in range(_NOISY_RUNS if inexact else 0):
+        yield [moved(values) if values.size else values for values in inputs]
+
+
+def _largest_change(before: Array, after: Array) -> float:
+    if before.dtype.kind == "b":  # with any tolerance, all bools would pass
+        return 0
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(after.astype(np.result_type(after, np.float64)) - before)
+    return float(changes[np.isfinite(changes)].max(initial=0))
 
 
 class _Search:

@@ -107,7 +107,8 @@ def test_the_self_test_allows_for_a_flipped_step_only_if_float_sums_are_quantize
     x = g.op("FULLY_CONNECTED", x, np.float32([[1.01]]), None) if has_float_sums else x
     steps = g.op("QUANTIZE", x, out=spec("int8", size, 1, scale=1 / 128))
     wide = g.op("QUANTIZE", steps, out=spec("int16", size, 1, scale=1 / 1024))
-    commands.compile(g.to_bytes(wide), "model.c", backend="reference")
+    warnings = commands.compile(g.to_bytes(wide), "model.c", backend="reference").warnings
+    assert any("amplifies rounding" in warning for warning in warnings) == has_float_sums
     tolerance = re.search(r"is_close_int16\(model_output.*, (\S+)f\)\)", Path("model.c").read_text())
     assert float(tolerance[1]) >= 8 if has_float_sums else not tolerance
 

@@ -31,6 +31,7 @@ _FLOAT_TOLERANCE = 1e-3  # as a share of the output's largest value
 _DYNAMIC_RANGE_TOLERANCE = 0.05  # there, a last bit can move a quantized input by a whole step
 _ROUNDING_NOISE = 1e-5  # this relative change in the inputs moves the outputs more than a device's rounding does
 _NOISY_RUNS, _NOISE_MARGIN = 3, 2
+_MOST_SILENT_WIDENING = 4  # of a tolerance
 
 
 class Vector(NamedTuple):
@@ -98,11 +99,17 @@ def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings)
         search = _start_search(main, given, settings)
     session, inputs = search.session, search.climb()
     outputs, _ = search.run(inputs)
-    tolerances = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
+    tolerances = usual = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
     for noisy in _with_noise(session, inputs):
         with suppress(RuntimeError, ValueError):
             changes = map(_largest_change, outputs, search.run(noisy)[0])
             tolerances = [max(old, _NOISE_MARGIN * change) for old, change in zip(tolerances, changes, strict=True)]
+    for port, tolerance, least in zip(session.outputs, tolerances, usual, strict=True):
+        if tolerance > _MOST_SILENT_WIDENING * least:
+            main.notes.warn(
+                f"the model amplifies rounding errors, so the self-test lets output {port.name!r} differ by up to "
+                f"{tolerance:.3g}. It will not find a fault that changes the output by less."
+            )
     for k, port in enumerate(session.inputs):
         with suppress(RuntimeError, ValueError):  # if zeros cause an error, this input does matter
             faulty, _ = search.run([np.zeros_like(values) if j == k else values for j, values in enumerate(inputs)])

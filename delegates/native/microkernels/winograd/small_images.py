@@ -40,7 +40,8 @@ class _SmallImageProducts(Products):
                     self._transform_down(stored, halfway, pair)
             # The first row of positions has the first row of taps as it is, and the last has the last.
             weights = row.index.compare("eq", 0).select(stored, halfway.at(row.index.binary("and", 1) * row_bytes))
-            for columns in ((0, _LAST), (1,), (2,), (3,), (4,)):
+            ends = [(0, _LAST)] if self.spec.registers <= 2 else [(0,), (_LAST,)]  # wider blocks would spill
+            for columns in (*ends, (1,), (2,), (3,), (4,)):
                 self._add_positions(chunk, row.index, columns, _ALL_TILES, weights, is_first)
         last = f.constant(_LAST, "i64")
         for columns in ((0, _LAST), *_PAIRS):

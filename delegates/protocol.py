@@ -15,7 +15,7 @@ _OTHER_PLAN = "another plan must run, with this many tokens: "
 class OtherPlan(NamedTuple):
     """A second plan for a partition. A check that fails with its message is no error: that plan runs instead.
 
-    Such a plan has no guarded shortcuts (see `passes/winograd.py`), so it never asks for a third.
+    Such a plan has no guarded shortcuts (float Winograd and int16 attention), so it never asks for a third.
     """
 
     tokens: int = 0  # how many it computes (see `passes/padded_tokens.py`); zero means all

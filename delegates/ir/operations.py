@@ -272,6 +272,10 @@ def buffers_written(operation: Operation) -> set[Buffer]:
     return {each.out.buffer for each in computations([operation])}
 
 
+def changes_state(function: Function) -> bool:
+    return any(each.out.buffer.kind == "state" for each in computations(function.body))
+
+
 def overwritten_buffers(function: Function) -> set[Buffer]:
     """The buffers whose elements are written more than once: state, loop variables, and targets of an Update."""
     found: set[Buffer] = set()

@@ -7,9 +7,10 @@ from functools import cache
 import numpy as np
 
 from ...kernels import NodePath
-from ..ir.expr import Expr, clamp, fma, load, maximum, minimum, result, rewrite, with_views
+from ..ir.expr import Expr, check, clamp, fma, load, maximum, minimum, result, rewrite, select, with_views
 from ..ir.memory import Buffer, View, scratch
-from ..ir.operations import Attend, Function, Map, Operation, Reduce, buffers_read, computations
+from ..ir.operations import Attend, Function, Map, Operation, Reduce, buffers_read, changes_state, computations
+from ..protocol import OtherPlan
 from .microkernels.int16_attention import LARGEST_STEP, ROUNDER
 from .passes import SharedCopies
 from .select.attention import (
@@ -23,19 +24,22 @@ from .targets import Target
 
 _MOST_LINES_TO_SPLIT = 8  # with more, a last line that is mostly repeats counts for little
 _READERS_THAT_QUANTIZE = 3  # they find a row's least and its largest, and round it
+_LARGEST_COMMON_KEY = 64.0  # rounding such keys moves the result about half as far as the next 8-bit step does
 _SMALLEST, _LARGEST = 2.0**-100, float(np.finfo(np.float32).max)  # of the magnitudes that a row's factor can suit
 _ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 
 
-def convert_attention_operands(function: Function, target: Target) -> Function:
+def convert_attention_operands(function: Function, target: Target, takes_shortcuts: bool) -> Function:
+    """int16 products are a shortcut, as in `passes/winograd.py`: if a check on the keys fails, the run starts again."""
     quantized_rows = cache(lambda: _quantized_rows(function))
+    may_start_again = cache(lambda: takes_shortcuts and not changes_state(function))
 
     def converted(operation: Operation, copies: SharedCopies) -> list[Operation]:
         if not isinstance(operation, Attend):
             return [operation]
         first, *rest = (_converted_attention(part, target, copies) for part in _in_whole_lines(operation, target))
         suits_int16 = can_use_int16(first, target) and is_faster_in_int16(first, target)
-        if suits_int16 and _is_quantized_next(operation.out, quantized_rows()):
+        if suits_int16 and may_start_again() and _is_quantized_next(operation.out, quantized_rows()):
             first = _in_int16(first, copies.pending)
         return [first, *rest]
 
@@ -106,6 +110,7 @@ def _in_int16(operation: Attend, before: list[Operation]) -> Attend:
     scores = (*operation.out.shape[:3], count)
     keys, values = (_distinct(view) for view in (operation.keys, operation.values))
     (key_scales, key_factors), (value_scales, value_factors) = (_scales(node, view, before) for view in (keys, values))
+    before.append(_guard(node, key_scales))
 
     steps = scratch("int16", keys.shape)
     before.append(Map(node, steps, clamp(_rounded(keys, key_factors) - _ROUNDER_BITS, -LARGEST_STEP, LARGEST_STEP)))
@@ -127,6 +132,18 @@ def _in_int16(operation: Attend, before: list[Operation]) -> Attend:
         score=rewrite(operation.score, lambda part: part * load(key_scales) if part.op == "result" else part),
         value_scales=value_scales,
     )
+
+
+def _guard(node: NodePath, key_scales: View) -> Reduce:
+    """Fails if all of a head's keys are large, as a large bias makes them. Rounding would lose their differences.
+
+    Keys of zero, such as those of an unused part of a cache, are left out.
+    """
+    size, least = load(key_scales) * float(LARGEST_STEP), result("float32")
+    is_fine = (least <= _LARGEST_COMMON_KEY) | least.equals(np.inf)
+    out, term = scratch("float32", (*key_scales.shape[:2], 1, 1)), select(size > 2 * _SMALLEST, size, np.inf)
+    checked = check(least, is_fine, OtherPlan().message)
+    return Reduce(node, out, checked, combine="min", shape=key_scales.shape, term=term, is_minor=True)
 
 
 def _distinct(matrices: View) -> View:

@@ -59,7 +59,7 @@ def passes_for(target: Target, shapes_vary: bool, other: OtherPlan | None = None
         "operands": partial(convert_operands, target=target),
         "long_rows": pad_long_rows,
         "fusion": partial(fuse, wants_epilogue=partial(wants_epilogue, target=target)),
-        "attention_operands": partial(convert_attention_operands, target=target),
+        "attention_operands": partial(convert_attention_operands, target=target, takes_shortcuts=other is None),
     }
     if not shapes_vary:  # these would make each new size slow to plan
         passes["join_rows"] = partial(join_rows, lanes=target.lanes)

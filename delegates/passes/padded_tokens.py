@@ -29,7 +29,7 @@ from ..ir.operations import (
     Reduce,
     buffers_read,
     buffers_written,
-    computations,
+    changes_state,
     overwritten_buffers,
 )
 from ..protocol import OtherPlan
@@ -42,13 +42,11 @@ _MOST_WORK_LEFT = 0.5  # at the shortest length; otherwise the second plans are 
 
 def skip_padded_tokens(function: Function, has_kernel: Callable[[Attend], bool], other: OtherPlan | None) -> Function:
     """Adds the choice of a length to the full plan, or else cuts the function to the length that was chosen."""
-    if not any(map(_is_masked_attention, function.body)) or (other and not other.tokens):
-        return function
-    if any(each.out.buffer.kind == "state" for each in computations(function.body)):
+    if not any(map(_is_masked_attention, function.body)) or (other and not other.tokens) or changes_state(function):
         return function
     masks = _Masks(function)
     if other:
-        return masks.in_floats_for_a_batch(masks.stopping_at(other.tokens, function, has_kernel))
+        return masks.stopping_at(other.tokens, function, has_kernel)
     shortest = masks.stopping_at(_SHORTEST, function, has_kernel)
     least, most = (_multiplies(keep_needed_rows(each, has_kernel).body) for each in (shortest, function))
     if least >= _MOST_WORK_LEFT * most:
@@ -154,7 +152,7 @@ class _Masks:
         return function._replace(body=tuple(map(shortened, function.body)))
 
     def in_floats_for_a_batch(self, function: Function) -> Function:
-        """Only long plans would use int16 products, and a text's result must not depend on the others in its batch."""
+        """Shorter plans have no int16 products, and a text's result must not depend on the others in its batch."""
         if not any(any(stop.strides[:2]) for stop in self._stops.values()):
             return function
         body = (replace(each, needs_floats=True) if isinstance(each, Attend) else each for each in function.body)

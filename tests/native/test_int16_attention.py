@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from featherlite import Interpreter
 from featherlite.delegates.native.microkernels.int16_attention import Int16AttentionSpec
 from support.guard_pages import guarding
 from support.large_layers import projection, steady_graph
@@ -59,6 +60,17 @@ def test_it_is_chosen_only_before_a_step_of_8_bits_and_where_it_pays(level, opti
     runs_x86_code = target.architecture or target.features  # another CPU's stand-in has no fast products
     assert any(_is_int16(*each) for each in launches) == bool(is_chosen and runs_x86_code)
     wanted = graph.outputs[0].rounds[0]
+    assert np.linalg.norm(got - wanted) < 0.003 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("unused_keys", [0, 8])
+def test_keys_with_a_large_bias_keep_their_differences(unused_keys):
+    graph = _layer()
+    ours, (queries, keys, values, mask) = native(graph), (each.rounds[0].copy() for each in graph.inputs)
+    keys[0, 1, :, 3] += 2000  # which adds the same to all of a query's scores
+    keys[:, :, :unused_keys], mask[:, :unused_keys] = 0, _LOWEST
+    reference = Interpreter(model_content=graph.to_bytes(), backend="reference")
+    (got,), (wanted,) = (feed(each, [queries, keys, values, mask]) for each in (ours, reference))
     assert np.linalg.norm(got - wanted) < 0.003 * np.linalg.norm(wanted)
 
 

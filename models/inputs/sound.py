@@ -22,6 +22,8 @@ from .kinds import suffix_by_content
 
 _CHUNK = 1 << 17  # samples
 _UNKNOWN_SIZE = 0x7F00_0000  # a program that writes to a pipe states about this size, or more
+_UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it
+_USUAL_HEADER = 44  # bytes, which some programs count as part of the sound
 _CONVERT = "Convert it to a new WAV or FLAC file."
 _LOUDEST_SAMPLE = 100  # a float recording may go above 1, but not by 40 dB
 _MOST_PADDING = 4096  # bytes
@@ -62,7 +64,7 @@ def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
 
     def chunks() -> Iterator[Array]:
         count = 0
-        while len(chunk := sound.read(_CHUNK, "float32", always_2d=True)):
+        while len(chunk := sound.read(min(_CHUNK, most - count), "float32", always_2d=True)):
             if sound.subtype in ("FLOAT", "DOUBLE") and (peak := np.abs(chunk).max()) > _LOUDEST_SAMPLE:
                 raise ValueError(
                     f"its samples reach {peak:g}, and those of a float sound run from -1 to 1. If they are "
@@ -70,20 +72,24 @@ def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
                 )
             count += len(chunk)
             yield chunk
-        if _has_unread_sound(stream, sound.format):
+        is_repaired = "wasn't closed properly" in sound.extra_info  # then libsndfile reads to the end of the file
+        if not is_repaired and _has_unread_sound(stream, sound.format):
             raise ValueError(
                 "only its start can be read, because it is several recordings joined together, or does not "
                 f"state its true length. {_CONVERT}"
             )
         # The length of an MP3 is exact only if it has a Xing or Info header. Otherwise it is an estimate.
-        has_length = sound.format != "MP3" or _has_xing_header(stream)
-        if (has_length and count < sound.frames) or _logs_an_early_end(sound.extra_info):
+        is_exact = sound.format != "MP3" or _has_xing_header(stream)
+        if (is_exact and count < length) or _logs_an_early_end(sound.extra_info):
             notes.warn(f"{file.name} ends early, after {count / sound.samplerate:.2f} s. It may have been cut short.")
 
     try:
         with file.open() as stream, soundfile.SoundFile(stream) as sound:
             sound.seekable = lambda: False  # or else it seeks after each read, which makes an MP3 click
-            yield Sound(sound.samplerate, sound.channels, sound.frames, chunks())
+            length = 0 if sound.frames == _UNKNOWN_LENGTH else sound.frames
+            # The FLAC decoder fails if it is asked to read on into a tag.
+            most = sound.frames if sound.format == "FLAC" and _ends_in_a_tag(file) else _UNKNOWN_LENGTH
+            yield Sound(sound.samplerate, sound.channels, length, chunks())
     except soundfile.LibsndfileError as error:
         raise ValueError(f"the sound cannot be read ({error.error_string}) Is it whole? {_CONVERT}") from error
 
@@ -91,8 +97,15 @@ def _opened_by_libsndfile(file: File, notes: Notes) -> Iterator[Sound]:
 def _logs_an_early_end(log: str) -> bool:
     """libsndfile corrects a header that promises more than the file holds, and says so only in its log."""
     sizes = re.findall(r"(?m)^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)", log)
-    is_short = any(int(found) + 1 < int(stated) < _UNKNOWN_SIZE for stated, found in sizes)
-    return is_short or "Last page lacks an end-of-stream" in log
+    is_short = any(int(found) + _USUAL_HEADER < int(stated) < _UNKNOWN_SIZE for stated, found in sizes)
+    # Some recorders never mark an Ogg's last page, so that page must also be followed by part of another.
+    return is_short or ("Last page lacks an end-of-stream" in log and "Junk after the last page" in log)
+
+
+def _ends_in_a_tag(file: File) -> bool:
+    with file.open() as stream:
+        stream.seek(max(0, file.version()[0] - 128))
+        return bool(re.search(rb"^TAG|APETAGEX", stream.read()))
 
 
 def _has_xing_header(stream: IO[bytes]) -> bool:
@@ -105,20 +118,23 @@ def _has_xing_header(stream: IO[bytes]) -> bool:
 def _has_unread_sound(stream: IO[bytes], format: str) -> bool:
     """libsndfile silently stops at the length that a file states or seems to have, and after an Ogg's first stream."""
     rest = stream.read(_MOST_PADDING + 1)
-    stream.seek(0)
-    start = stream.read(_MOST_PADDING)
     if format == "MP3" and len(rest) > _MOST_PADDING:
         # Another frame or another file follows, perhaps after the 128 bytes of a closing tag.
         return bool(re.match(rb"(?s)(TAG.{125})?(\xff[\xe0-\xff]|ID3)", rest))
-    if data := re.match(rb"(?s)RIFF....WAVE.*?(?<!meta)data(....)", start):
+    stream.seek(0)
+    start = stream.read(512)
+    if format in ("WAV", "WAVEX") and start.startswith(b"RIFF"):
         # A recorder that was stopped leaves a stale length. Only padding, a named chunk or a tag should follow.
-        stream.seek(data.end() + int.from_bytes(data[1], "little"))
+        stream.seek(12)
+        while (header := stream.read(8))[:4] not in (b"data", b""):
+            stream.seek((int.from_bytes(header[4:], "little") + 1) // 2 * 2, os.SEEK_CUR)  # chunks have even sizes
+        stream.seek(int.from_bytes(header[4:], "little"), os.SEEK_CUR)
         rest = stream.read(_MOST_PADDING + 1)
         return len(rest) > _MOST_PADDING and not re.match(rb"\0*$|\0?(?!RIFF)([\w ]{4}|ID3)", rest)
     if format == "OGG":
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE))
         serial_numbers = re.findall(rb"(?s)OggS\0.{9}(.{4})", stream.read())  # each page has that of its stream
-        return any(number not in start[:512] for number in serial_numbers)
+        return any(number not in start for number in serial_numbers)
     return False
 
 

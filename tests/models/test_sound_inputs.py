@@ -177,9 +177,11 @@ def test_only_a_compressed_sound_that_is_shorter_than_it_says_is_warned_of(tmp_p
     assert ["ends early" in each for each in warnings] == [True] * ("write_xing" not in options)
 
 
-def test_a_wav_from_a_pipe_states_no_length_and_is_whole(second):
+@pytest.mark.parametrize("sizes", [(2**32 - 1, 2**32 - 1), (8, 0), (None, None)], ids=["piped", "open", "file's size"])
+def test_a_whole_wav_with_loosely_stated_sizes_is_not_warned_of(second, sizes):
     content = second.read_bytes()
-    second.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
+    riff, data = ((len(content) if size is None else size).to_bytes(4, "little") for size in sizes)
+    second.write_bytes(content[:4] + riff + content[8:40] + data + content[44:])
     assert run(mirror((1, 16000)), second, sample_rate=16000, task="summary").warnings == []
 
 
@@ -191,3 +193,28 @@ def test_a_wav_that_holds_more_than_its_header_says_is_not_cut_short_in_silence(
     second.write_bytes(content + content[46:])
     with pytest.raises(ValueError, match="only its start can be read"):
         run(model, second, sample_rate=16000)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM", "MS_ADPCM", "GSM610"])
+def test_the_other_chunks_of_a_wav_are_not_taken_for_sound(tmp_path, subtype):
+    soundfile.write(path := tmp_path / "a.wav", tone(16000)[:14999], 16000, subtype)
+    before = b"bext" + (602).to_bytes(4, "little") + b"field data".ljust(602, b"\0")
+    after = b"_PMX" + (9000).to_bytes(4, "little") + b"<>" * 4500
+    body = b"WAVE" + before + path.read_bytes()[12:] + after
+    path.write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body)
+    assert run(mirror((1, 16000)), path, sample_rate=16000, task="summary").warnings == []
+
+
+@pytest.mark.parametrize("kind", ["no length", "a tag"])
+def test_a_whole_flac_runs_without_a_warning(tmp_path, kind):
+    soundfile.write(path := tmp_path / "a.flac", tone(16000), 16000)
+    content = path.read_bytes()
+    path.write_bytes(content + b"TAG" + bytes(125) if kind == "a tag" else content[:22] + bytes(4) + content[26:])
+    result = run(mirror((1, 16000)), path, sample_rate=16000, task="summary")
+    assert (len(result.predictions), result.warnings) == (1, [])
+
+
+def test_an_ogg_of_whole_pages_needs_no_mark_on_the_last(tmp_path):
+    soundfile.write(path := tmp_path / "a.ogg", np.random.default_rng(0).uniform(-0.5, 0.5, 48000), 16000)
+    path.write_bytes(path.read_bytes().rpartition(b"OggS")[0])
+    assert run(mirror((1, 16000)), path, sample_rate=16000, task="summary").warnings == []

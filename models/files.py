@@ -5,7 +5,8 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,17 @@ from ..system.garbage import collector_paused
 from .settings import FilePath, MissingOptionError
 
 _CLUTTER = re.compile(r"\..*|~\$.*|(eh)?thumbs(_vista)?\.db|desktop\.ini|icon\r|__macosx|@eadir", re.IGNORECASE)
+
+
+def unique_keys(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Parsers keep only the last value of a key that is repeated, and so would drop data."""
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.40} is given more than once. Keep only one.")
+    return found
+
+
+JSON = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 class File:
@@ -77,7 +89,7 @@ class File:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.text())
+            return JSON.decode(self.text())
         except (json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"it is not valid JSON: {error}") from error
 

@@ -1,6 +1,5 @@
 """Reads files of numbers: .npy, .npz, JSON, JSON Lines, C arrays and raw values. Tables are passed on to `tables`."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from ...schema import Array
-from ..files import File
+from ..files import JSON, File
 from ..session import Port
 from ..settings import Notes, Settings
 from .blocks import BLOCK_BYTES, Part, Values
@@ -100,8 +99,8 @@ def _json_lines(file: File) -> Iterator[dict[int, Any]]:
             if not line.strip():
                 continue
             try:
-                values[number] = json.loads(line)
-            except (json.JSONDecodeError, RecursionError) as error:
+                values[number] = JSON.decode(line)
+            except (ValueError, RecursionError) as error:
                 raise ValueError(f"line {number} is not valid JSON: {getattr(error, 'msg', error)}") from error
             if (outline := _outline(values[number])) != (first := first or outline):
                 raise ValueError(f"line {number} has {outline}, and the first has {first}")

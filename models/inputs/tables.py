@@ -14,7 +14,7 @@ from ..files import File
 from ..settings import MissingOptionError, Notes
 from .blocks import Part
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WITH_A_POINT = re.compile(r"(?<!\d)\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MISSING = r"n/?a|#[\w/]+[!?]?|null|none|nil|missing|<na>|[-\N{EN DASH}\N{EM DASH}?.]+|true|false"
@@ -150,7 +150,7 @@ class NumberParser:
     def _check(self, row: Row) -> None:
         first = self._first
         for k in self._columns or range(len(row.cells)):
-            if not _NUMBER.fullmatch(cell := row.cells[k]):
+            if not NUMBER.fullmatch(cell := row.cells[k]):
                 found = f"is {cell[:40]!r}, not a plain number" if cell else "is empty"
                 advice = f" If it is a header, add --skip-rows {row.line}." if row.line == first.line else ""
                 raise ValueError(
@@ -189,7 +189,7 @@ def _refuse_thousands_points(first_line: int, lines: list[str]) -> None:
 
 def _below_the_header(head: list[Row], notes: Notes) -> tuple[list[Row], bool]:
     """The rows of samples, and whether a header was found. A faulty sample is kept, so that its fault is reported."""
-    start = next((k for k, row in enumerate(head) if any(map(_NUMBER.fullmatch, row.cells))), None)
+    start = next((k for k, row in enumerate(head) if any(map(NUMBER.fullmatch, row.cells))), None)
     if start is None:
         return [], False
     width = len(head[start].cells)

@@ -4,6 +4,7 @@ import ast
 import re
 from typing import Any
 
+from ..files import unique_keys
 from .tables import Names, counted, numbered
 
 _LIST_KEYS = ("names", "id2label", "labels", "classes", "class_names", "categories", "label2id", "class_to_idx")
@@ -54,17 +55,26 @@ def _name(value: Any) -> str:
 
 def parse_literal(text: str) -> Any:
     try:
-        return ast.literal_eval(text.strip())
+        value = ast.literal_eval(tree := ast.parse(text.strip(), mode="eval"))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         where = f" (see line {error.lineno})" if isinstance(error, SyntaxError) else ""
         raise ValueError(f"it starts like a Python list or dictionary, and is not one{where}") from error
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Dict):
+            unique_keys([(key and ast.literal_eval(key), None) for key in node.keys])
+    return value
 
 
 def parse_yaml(text: str) -> Any:
     import yaml
 
+    class Loader(yaml.BaseLoader):  # it builds only text, so the classes `yes`, `no` and `on` stay words
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            super().construct_mapping(node, deep)  # it refuses a list as a key
+            return unique_keys(self.construct_pairs(node, deep))
+
     try:
-        return yaml.load(text, yaml.BaseLoader)  # it builds only text, so the classes `yes`, `no` and `on` stay words
+        return yaml.load(text, Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from error
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..inputs.tables import Row, delimiter_of, read_rows
+from ..inputs.tables import NUMBER, Row, delimiter_of, read_rows
 
 NAME_HEADING = re.compile(r"[\w ]{0,20}?[ _]?names?|(class[ _]?)?labels?|class(es)?|category|species", re.IGNORECASE)
 _NUMBER_HEADING = re.compile(
@@ -130,7 +130,7 @@ def _whole(cell: str) -> int:
 
 
 def _from_columns(headings: list[str], rows: list[Row]) -> Names:
-    width = max(len(row.cells) for row in rows)
+    width = max(len(headings), *(len(row.cells) for row in rows))
     heading = dict.fromkeys(range(width), "") | dict(enumerate(headings))
     columns = [[row.cells[k] if k < len(row.cells) else "" for row in rows] for k in range(width)]
     whole = [k for k, column in enumerate(columns) if all(map(_WHOLE.fullmatch, column))]
@@ -143,7 +143,11 @@ def _from_columns(headings: list[str], rows: list[Row]) -> Names:
         is_headed = bool(NAME_HEADING.fullmatch(heading[k]))
         return "name" in heading[k].lower(), is_headed, k not in stated, is_mostly_words, k
 
-    name = max(worded or range(width), key=fitness_for_names)
+    headed = [k for k in range(width) if NAME_HEADING.fullmatch(heading[k]) and "name" in heading[k].lower()]
+    name = max(headed + worded or range(width), key=fitness_for_names)
+    is_in_doubt = stated == [name] or not NAME_HEADING.fullmatch(heading[name])
+    if is_in_doubt and all(map(NUMBER.fullmatch, columns[name])) and any(each != columns[name] for each in columns):
+        raise ValueError("it holds only numbers. If one column of them has the names, give it the heading `name`.")
     numbers = {k: list(map(_whole, columns[k])) for k in whole if k != name}
     likely = [k for k in stated if k in numbers] + [k for k in numbers if _counts_up(numbers[k]) or not headings]
     if likely:

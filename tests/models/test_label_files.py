@@ -135,12 +135,29 @@ def test_a_first_label_that_lost_its_number_is_not_taken_for_a_header_in_silence
         (b"id,name\nNaN,cat\n1,dog\n2,cow", "line 2 has no class number"),
         (b"names: [cat, dog", "not valid YAML"),
         (b"{0: 'cat', 1: dog}", "Python list or dictionary"),
+        (b'{"0": "cat", "1": "dog", "2": "cow", "1": "hen"}', "the key '1' is given more than once"),
+        (b"{0: 'cat', 1: 'dog', 2: 'cow', 1: 'hen'}", "the key 1 is given more than once"),
+        (b"names:\n 0: cat\n 1: dog\n 2: cow\n 1: hen", "the key '1' is given more than once"),
         (b"item { name: 'cat' }", "label map"),
     ],
 )
 def test_a_bad_label_file_is_named(tmp_path, text, cause):
     with pytest.raises(ValueError, match=f"a.txt: .*{cause}"):
         run(classifier(3), labels=save(tmp_path / "a.txt", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,name\n0,\n1,\n2,", "id,name,note\n0,,a\n1,,b\n2,,c", "label,count\n0,52\n1,41\n2,7", "0,0.5\n1,0.3\n2,0.2"],
+)
+def test_the_numbers_of_a_table_with_no_names_are_not_taken_for_names(tmp_path, text):
+    with pytest.raises(ValueError, match=r"it holds (only numbers|no labels)"):
+        run(classifier(3), labels=save(tmp_path / "a.csv", text))
+
+
+@pytest.mark.parametrize("text", ["0\n1\n2", "0,0\n1,1\n2,2", "label\n0\n1\n2", "id,name\n1,0\n2,1\n3,2"])
+def test_digits_can_be_names(tmp_path, text):
+    assert names(run(classifier(3), labels=save(tmp_path / "a.csv", text))) == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize("stray", ["NaN", "n/a", "#DIV/0!"])

@@ -67,6 +67,8 @@ def test_an_untidy_table_reads_as_the_clean_one(tmp_path, text, shape):
         ("t.csv", "1,2,3,4,5,6\n", "each row has 6"),
         ("t.csv", "a,b,c\n", "no row of numbers"),
         ("t.csv", "1,2,3".encode("utf-16"), "not UTF-8"),
+        ("t.json", '{"x": [1, 2, 3], "x": [4, 5, 6]}', "the key 'x' is given more than once"),
+        ("t.jsonl", '{"x": [1, 2, 3]}\n{"x": [1, 2, 3], "x": [4, 5, 6]}', "line 2 .* 'x' is given more than once"),
         ("t.json", "[1, 2,", "not valid JSON"),
         ("t.json", "[[1, 2, 3], [4]]", "differ in length"),
         ("t.json", "[1, null, 3]", "holds null"),

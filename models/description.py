@@ -38,9 +38,10 @@ class Description:
         """For each input that is state, the output that becomes its next value."""
         return {port: form.state.value for port, form in self.inputs.items() if form.state}
 
-    def questions(self, given: Mapping[Port, Mapping[Kind, File | None]]) -> list[str]:
+    def questions(self, given: Mapping[Port, Mapping[Kind, File | None]], for_answers: bool = True) -> list[str]:
         """What the user must still say. `given` has the kinds of file that each input gets, with one file of each."""
         found = [f"{problem.rstrip('.')}. {advice}" for problem, advice in self.damage.items()]
+        found = [*found, *self.task.value.questions()] if for_answers else []
         for port, form in self.inputs.items():
             kinds = given.get(port, {})
             if "picture" in kinds or "video" in kinds:
@@ -51,8 +52,8 @@ class Description:
         missing = [port for port, form in self.inputs.items() if not (port in given or form.state or port in told)]
         return found + self._questions_about(missing)
 
-    def require(self, given: Mapping[Port, Mapping[Kind, File | None]]) -> None:
-        if questions := self.questions(given):
+    def require(self, given: Mapping[Port, Mapping[Kind, File | None]], for_answers: bool = True) -> None:
+        if questions := self.questions(given, for_answers):
             raise MissingOptionError("\n".join(questions))
 
     def _questions_about(self, missing: Sequence[Port]) -> list[str]:

@@ -132,12 +132,12 @@ class Predictor:
     def blocks(self, feed: Feed, progress: Progress | None = None, for_answers: bool = True) -> Iterator[Blocks]:
         """Asks for whatever is missing, and then reads the inputs. With no input, it gives seeded random data.
 
-        Damaged metadata is only a warning where no answer depends on it.
+        If no answers will be decoded, nothing is asked about the outputs, and damaged metadata is only a warning.
         """
         session, description = self.session, feed.description
         unfed = [port for port, form in description.inputs.items() if port not in feed.sources and not form.state]
         if feed.sources:
-            (description if for_answers else replace(description, damage={})).require(feed.kinds)
+            description.require(feed.kinds, for_answers)
         for damage in description.damage:
             session.notes.warn(damage)
         for port, output in description.state.items():

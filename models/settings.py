@@ -12,6 +12,7 @@ from ..kernels.registry_file import FileRegistry
 FilePath = str | os.PathLike[str]
 Preset = Literal["raw", "unit", "signed", "imagenet", "caffe"]
 Resize = Literal["stretch", "crop", "letterbox"]
+Units = Literal["pixels", "fractions"]
 TaskName = Literal[
     "classes", "embedding", "ssd", "anchors", "face", "palm", "body",
     "yolov5", "yolov8", "yolox", "yolo-end2end", "yolo-segment", "yolo-pose", "yolo-obb",
@@ -68,6 +69,7 @@ class Settings:
     labels: FilePath | None = None
     top: int = 5
     threshold: float | None = None
+    box_units: Units | None = None
     output_preset: Preset | None = None
 
     def __post_init__(self) -> None:
@@ -76,7 +78,8 @@ class Settings:
         pairs = [self.state] if isinstance(self.state, str) else self.state or ()
         pairs = [f"{name}={output}" for name, output in pairs.items()] if isinstance(pairs, Mapping) else pairs
         object.__setattr__(self, "state", sorted(pairs) or None)
-        for name, choices in (("preset", Preset), ("output_preset", Preset), ("resize", Resize), ("task", TaskName)):
+        kinds = {"preset": Preset, "output_preset": Preset, "resize": Resize, "task": TaskName, "box_units": Units}
+        for name, choices in kinds.items():
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise ValueError(f"there is no {name} {value!r}; choose from {', '.join(get_args(choices))}")
         for name in ("threads", "top", "sample_rate"):

@@ -58,6 +58,10 @@ class Task:
         """None if the task has no classes, or only a run can tell."""
         return None
 
+    def questions(self) -> list[str]:
+        """What the user must still say before the outputs can be decoded."""
+        return []
+
     def check_labels(self) -> None:
         """Raises ValueError if the labels do not fit the classes."""
         if self.labels and (count := self.class_count):

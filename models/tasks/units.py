@@ -7,6 +7,7 @@ import numpy as np
 
 from ...kernels import Node, Tensor
 from ..session import Session, real_values
+from ..settings import Units
 
 _ENDS_THE_NETWORK = ("CONV_2D", "FULLY_CONNECTED", "LOGISTIC", "SOFTMAX")
 _MOVES_VALUES = (
@@ -15,7 +16,7 @@ _MOVES_VALUES = (
 )
 
 
-def are_pixels(session: Session, positions: Tensor, side: int) -> bool | None:
+def units_in_graph(session: Session, positions: Tensor, side: int) -> Units | None:
     """None if the graph does not say. `positions` starts with an x, and `side` is the input's, in pixels.
 
     A head adds the network's offsets to a grid, and multiplies by strides. It may then divide by the input's size.
@@ -42,4 +43,6 @@ def are_pixels(session: Session, positions: Tensor, side: int) -> bool | None:
         return first * second if node.op == "MUL" else first / (second or math.nan)
 
     size = typical_size(positions.index, 40)
-    return size > math.sqrt(side) if scalings and size > 0 else None
+    if not (scalings and size > 0):
+        return None
+    return "pixels" if size > math.sqrt(side) else "fractions"

@@ -11,16 +11,15 @@ from ...schema import Array, Shape
 from ...system.caching import cached_property
 from ..inputs.pictures import Letterbox, View
 from ..session import Port
-from ..settings import Preset, Resize
+from ..settings import Fact, Preset, Resize, Units
 from .answers import Detection
 from .detector import Detector, corners_of, is_crowded, suppress
 from .task import MisfitError
-from .units import are_pixels
+from .units import units_in_graph
 
 MOST_OVERLAP = 0.45
 _STRIDES = (4, 8, 16, 32, 64)
 _SELECTED_ROWS = 300  # of an end-to-end head, unless its export chose otherwise
-_LARGEST_FRACTION = 4
 _COARSEST_STEP = 0.5
 # Ultralytics' published pose and oriented-box models look like detectors of 52 and 16 classes.
 POSE_COLUMNS, ORIENTED_COLUMNS = 56, 20
@@ -114,16 +113,29 @@ class Yolo(Detector):
         return widths if widths[:1] == [4] and sum(widths) == min(self.head_shape[1:]) else []
 
     @cached_property
-    def boxes_are_pixels(self) -> bool | None:
-        """Ultralytics' own exports mostly give fractions, and others pixels. None if the graph does not say."""
-        return are_pixels(self.session, self.head.tensor, max(self.trial_size)) if self.head and self.layout else None
+    def units(self) -> Fact[Units] | None:
+        """The units of the boxes. None if nothing says."""
+        session, export = self.session, self.session.export
+        if self.settings.box_units:
+            return Fact(self.settings.box_units, "flag", "--box-units")
+        if self.head and self.layout and (found := units_in_graph(session, self.head.tensor, max(self.trial_size))):
+            return Fact(found, "graph", "from the strides and divisors of its head")
+        if export:
+            in_pixels = self.is_channels_first and self.is_selected(self.head_shape) and not export.is_detr
+            return Fact("pixels" if in_pixels else "fractions", "metadata", "as in Ultralytics' exports of its kind")
+        return None
 
-    def in_fractions(self, rows: Array, view: View | None, is_in_pixels: bool | None) -> Array:
-        """Each row has x and y, once or more."""
-        if is_in_pixels is None and rows.size:
-            is_in_pixels = bool((rows[:, :2] > _LARGEST_FRACTION).any())
-            units = "pixels" if is_in_pixels else "fractions"
-            self.session.notes.assume(f"the graph does not show the units of some positions; their values are {units}")
+    def questions(self) -> list[str]:
+        if self.units or not (self.head and self.layout):
+            return []
+        return [
+            "the model does not say whether its boxes are in pixels or in fractions of the input. Add --box-units "
+            "pixels or --box-units fractions. To see how large the output's values are, add --task summary."
+        ]
+
+    def in_fractions(self, rows: Array, view: View | None, units: Units | None = None) -> Array:
+        """Each row has x and y, once or more, by default in the boxes' units. Unknown units are left as they are."""
+        is_in_pixels = (units or (self.units and self.units.value)) == "pixels"
         return rows / np.tile(self.input_size(view), rows.shape[1] // 2) if is_in_pixels and self.layout else rows
 
     def _raw(self, rows: Array, view: View | None) -> Candidates:
@@ -152,7 +164,7 @@ class Yolo(Detector):
         return Candidates(boxes, numbers, scores[kept], rows[kept, end:], by_class.shape[1], is_selected=False)
 
     def _boxes(self, boxes: Array, view: View | None) -> Array:
-        return self.in_fractions(boxes, view, self.boxes_are_pixels)
+        return self.in_fractions(boxes, view)
 
     @cached_property
     def _gives_percentages(self) -> bool:
@@ -246,6 +258,10 @@ class YoloX(_RawOnly):
     name, preset, letterbox = "yolox", None, Letterbox(is_centred=False)
     first_class = 5
 
+    @cached_property
+    def units(self) -> Fact[Units]:
+        return Fact("pixels", "graph", "once they are decoded from YOLOX's grids")
+
     def is_possible(self) -> bool:
         return self.has_a_row_for_each_cell
 
@@ -263,7 +279,7 @@ class YoloX(_RawOnly):
         if len(cells) != len(boxes):
             raise self.misfit("a row for each cell of grids with strides of 8, 16 and 32")
         pixels = np.hstack([boxes[:, :2] + cells[:, :2], np.exp(boxes[:, 2:])]) * cells[:, 2:]
-        return self.in_fractions(pixels, view, is_in_pixels=True)
+        return self.in_fractions(pixels, view)
 
 
 class YoloV8(_RawOnly):

@@ -9,13 +9,14 @@ import numpy as np
 from ...schema import Array
 from ...system.caching import cached_property
 from ..inputs.pictures import View
+from ..settings import Units
 from .answers import Detection, KeypointDetection, MaskDetection, RotatedDetection
 from .detector import MOST_DETECTIONS
 from .drawing import Canvas
 from .maps import on_picture
 from .skeletons import COCO, Skeleton
 from .task import locate, rounded
-from .units import are_pixels
+from .units import units_in_graph
 from .yolo import MOST_OVERLAP, ORIENTED_COLUMNS, POSE_COLUMNS, Yolo
 
 _LARGEST_MEASURED_SIDE = 1024  # a mask's share of a larger picture is measured at this size
@@ -39,10 +40,10 @@ class YoloPose(Yolo):
         return len(self.joined_widths) == 3 and self.joined_widths[2] % 3 == 0
 
     @cached_property
-    def _keypoints_are_pixels(self) -> bool | None:
+    def _keypoint_units(self) -> Units | None:
         """Some exports give boxes as fractions, and keypoints as pixels."""
-        node = self.session.origin(self.outputs[0].tensor)[0] if self._joins_keypoints() else None
-        return are_pixels(self.session, node.inputs[-1], max(self.trial_size)) if node else None
+        node = self.session.origin(self.outputs[0].tensor)[0] if len(self.joined_widths) == 3 else None
+        return units_in_graph(self.session, node.inputs[-1], max(self.trial_size)) if node else None
 
     def is_evident(self) -> bool:
         return self._joins_keypoints() and self.joined_widths[2] == 3 * len(COCO.joints)
@@ -59,7 +60,7 @@ class YoloPose(Yolo):
         found = []
         for rank, (one, extras) in enumerate(self.detections(self.candidates(values, view), view)):
             points = extras.reshape(self._keypoint_shape)
-            places = self.in_fractions(points[:, :2], view, self._keypoints_are_pixels)
+            places = self.in_fractions(points[:, :2], view, self._keypoint_units)
             found.append(self.with_keypoints(one, rank, np.hstack([places, points[:, 2:]]), view))
         return found
 

@@ -78,11 +78,11 @@ def test_compare_and_the_page_ask_too_but_timing_and_random_data_need_no_scaling
     assert run(brightness, **ON_NUMPY).predictions[0].task == "classes"
 
 
-def test_a_family_with_a_fixed_scaling_needs_no_flag(shades):
+def test_a_family_with_a_fixed_scaling_needs_no_preset(shades):
     net = GraphBuilder()
     brightest = net.op("REDUCE_MAX", spec("float32", 1, 64, 64, 3), np.arange(4, dtype=np.int32))
     head = net.op("ADD", brightest, np.zeros((1, 6, CELLS), np.float32), out=spec("float32", 1, 6, CELLS, name="y"))
-    [prediction] = run(net.to_bytes(head), shades / "0/a.png", **ON_NUMPY).predictions
+    [prediction] = run(net.to_bytes(head), shades / "0/a.png", box_units="pixels", **ON_NUMPY).predictions
     assert prediction.outputs["y"].max() == pytest.approx(90 / 255)
 
 

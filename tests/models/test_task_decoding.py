@@ -74,7 +74,7 @@ def test_yolo_boxes_are_suppressed_by_class_and_taken_out_of_the_letterbox(wide,
     rows[:4] = CANDIDATES
     rows[:, :4] /= unit
     head, objectness = (np.insert(rows, 4, 0.5, axis=1), 0.5) if task == "yolov5" else (rows.T, 1)
-    prediction = predict(answering(head[None]), wide)
+    prediction = predict(answering(head[None]), wide, box_units="pixels" if unit == 1 else "fractions")
     assert prediction.task == task
     assert boxes(prediction) == [(0, 0.9 * objectness, (96, 48, 160, 80)), (1, 0.6 * objectness, (96, 48, 160, 80))]
 
@@ -220,10 +220,11 @@ def test_scores_that_the_graph_multiplies_by_100_are_percentages(wide):
     rows[0, 0] = 32, 32, 16, 8, 0.9, 0.5
     net = GraphBuilder(spec("uint8", 1, 64, 64, 3))
     parts = net.op("ABS", rows[..., :4]), net.op("MUL", rows[..., 4:], np.float32(100))
-    result = run(net.to_bytes(net.op("CONCATENATION", *parts, out=spec("float32", *rows.shape), axis=2)), wide)
+    model = net.to_bytes(net.op("CONCATENATION", *parts, out=spec("float32", *rows.shape), axis=2))
+    result = run(model, wide, box_units="pixels")
     assert boxes(result.predictions[0]) == [(0, 0.45, (96, 48, 160, 80))]
     assert "the model's scores run to 100, so they are divided by 100" in result.assumed
-    [warning] = run(giving(rows * (1, 1, 1, 1, 100, 100)), wide).warnings
+    [warning] = run(giving(rows * (1, 1, 1, 1, 100, 100)), wide, box_units="pixels").warnings
     assert "run to 100" in warning and "pose" not in warning
 
 
@@ -232,7 +233,7 @@ def test_a_step_too_coarse_for_a_score_is_named(wide, is_dequantized):
     net, head = GraphBuilder(spec("uint8", 1, 64, 64, 3)), spec("int8", 1, 6, CELLS, scale=1.3)
     result = net.op("RELU", constant(np.zeros(head.shape, np.int8), scale=1.3), out=head)
     result = net.op("DEQUANTIZE", result, out=spec("float32", *head.shape)) if is_dequantized else result
-    assert "a step of 1.3, which cannot hold a score" in run(net.to_bytes(result), wide).warnings[0]
+    assert "a step of 1.3, which cannot hold a score" in run(net.to_bytes(result), wide, box_units="pixels").warnings[0]
 
 
 @pytest.mark.parametrize(

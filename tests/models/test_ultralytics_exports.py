@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from featherlite.commands import run
+from featherlite.commands import MissingOptionError, bench, inspect, run
 from support.answers import BLACK, CELLS, NCHW, NHWC, boxes, described, export, giving, predict, raw_head
 from support.builder import GraphBuilder, spec
 from support.commands import cli, save
@@ -50,7 +50,7 @@ POSES = {
 
 @pytest.mark.parametrize("kind", POSES)
 def test_a_pose_is_one_person_with_named_keypoints(wide, kind):
-    prediction = predict(POSES[kind](), wide)
+    prediction = predict(POSES[kind](), wide, box_units="fractions" if kind == "no metadata" else None)
     assert (prediction.task, boxes(prediction)) == ("yolo-pose", [(0, 0.9, PLACED)])
     points = prediction.found[0].keypoints
     assert [(point.x, point.y) for point in points] == [(64 + 8 * k, 64) for k in range(17)]
@@ -74,12 +74,12 @@ def test_a_head_that_nothing_explains_gets_a_summary_and_its_choices(wide, colum
     result = run(giving(head), wide)
     assert result.predictions[0].task == "summary"
     assert f"--task {choice} or --task yolov8" in result.warnings[0]
-    assert predict(joined(head, [4, columns - 4]), wide).task == "yolov8"
+    assert predict(joined(head, [4, columns - 4]), wide, box_units="fractions").task == "yolov8"
 
 
 @pytest.mark.parametrize(("score", "reason"), [(0.9, "hold something else"), (-40, "run from -40")])
 def test_columns_that_are_not_scores_give_no_boxes(wide, score, reason):
-    result = run(giving(np.full((1, 9, CELLS), score)), wide)
+    result = run(giving(np.full((1, 9, CELLS), score)), wide, box_units="pixels")
     assert result.predictions[0].task == "summary" and reason in result.warnings[0]
 
 
@@ -93,8 +93,8 @@ def test_selected_boxes_are_labelled_and_not_suppressed_again(wide, picture, sta
 
 
 def test_300_rows_of_six_without_metadata_are_boxes_only_if_they_hold_classes(wide):
-    assert boxes(predict(giving(selected([*CORNERS, 0.9, 7])), wide)) == [(7, 0.9, PLACED)]
-    assert predict(giving(selected([*CORNERS, 0.9, 0.5])), wide).task == "summary"
+    assert boxes(predict(giving(selected([*CORNERS, 0.9, 7])), wide, box_units="fractions")) == [(7, 0.9, PLACED)]
+    assert predict(giving(selected([*CORNERS, 0.9, 0.5])), wide, box_units="fractions").task == "summary"
 
 
 def test_rt_detr_is_stretched_and_gives_centres(wide):
@@ -116,7 +116,7 @@ def test_rotated_boxes_are_suppressed_by_their_own_overlap(wide, kind):
         "no metadata": lambda: joined(head, [4, 2, 1]),
         "end to end": lambda: giving(rows, picture=NCHW, files=export("obb", end2end=True)),
     }[kind]()
-    prediction = predict(model, wide)
+    prediction = predict(model, wide, box_units="fractions" if kind == "no metadata" else None)
     assert [(found.score, found.angle) for found in prediction.found] == [(0.9, 45), (0.7, -45)]
     assert prediction.found[0].corners == ((88.4, 13.1), (178.9, 103.6), (167.6, 114.9), (77.1, 24.4))
     drawn = np.asarray(prediction.draw())
@@ -177,4 +177,19 @@ def test_the_units_of_boxes_come_from_the_graph_whatever_their_values(tmp_path, 
     picture = save(tmp_path / "a.png", Image.new("RGB", (64, 64)))
     result = run(decoding(head[:, :4], head[:, 4:], in_fractions), picture, backend="reference")
     assert boxes(result.predictions[0]) == [(0, 0.9, (0, 0, 2, 2))]
-    assert not any("units" in note for note in result.assumed)
+
+
+def test_units_that_nothing_shows_are_asked_for_before_any_input_is_read(tmp_path, wide):
+    model = giving(raw_head([*BOX, 0.9, 0]))
+    with pytest.raises(MissingOptionError, match="Add --box-units pixels or --box-units fractions"):
+        run(model, save(tmp_path / "a.png", "not a picture"))
+    assert boxes(predict(model, wide, box_units="fractions")) == [(0, 0.9, PLACED)]
+    assert [item.reason for item in inspect(model).description if item.name == "box units"] == ["add --box-units"]
+    assert predict(model).task == "yolov8"  # random data needs no flag
+    assert not bench(model, wide, runs=1, backend="reference").warnings
+
+
+def test_the_flag_for_units_overrides_the_graph(tmp_path):
+    head, picture = raw_head([0.5, 0.5, 0.5, 0.5, 0.9, 0]), save(tmp_path / "a.png", Image.new("RGB", (64, 64)))
+    model = decoding(head[:, :4], head[:, 4:], in_fractions=False)
+    assert boxes(predict(model, picture, box_units="fractions")) == [(0, 0.9, (16, 16, 48, 48))]

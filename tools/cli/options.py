@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from ...delegates import BACKENDS, is_backend
 from ...kernels import Rounding
-from ...models.settings import Preset, Resize, Settings, TaskName
+from ...models.settings import Preset, Resize, Settings, TaskName, Units
 from .parser import Argument, Option
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -110,6 +110,7 @@ _OPTIONS: OptionTable = {
             "The lowest score of a box or a keypoint. Default: 0.25; 0.5 for MediaPipe's and centroids.",
             {},
         ),
+        "box_units": (Units | None, "What a YOLO head's positions are in. Default: what the model shows.", {}),
         "output_preset": (
             Preset | None,
             "The range of a picture that the model makes. Default: the input's.",

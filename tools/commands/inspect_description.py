@@ -8,6 +8,7 @@ from ...models.inputs.formats import InputFormat, SoundFormat
 from ...models.inputs.pictures import COLOURS, PictureFormat, is_made_for_pictures
 from ...models.inputs.sound import window_length
 from ...models.settings import Fact, Source
+from ...models.tasks.yolo import Yolo
 
 _FEWEST_SAMPLES_SHOWN = 256  # for a shorter input, sound is not mentioned unless its rate is known
 
@@ -36,6 +37,8 @@ def list_items(description: Description) -> Iterator[Item]:
         yield Item("outputs", "task", None, None, task.reason)
     else:
         yield _item("outputs", "task", task, task.value.name)
+    if isinstance(task.value, Yolo):
+        yield _item("outputs", "box units", task.value.units, needs="--box-units")
     if labels := description.labels:
         yield _item("outputs", "labels", labels, f"{len(labels.value.names)} in {labels.value.source}")
 

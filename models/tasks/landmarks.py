@@ -127,15 +127,11 @@ class Landmarks(Task):
 def _refined_mesh(mesh: Array, lips: Array, eyes: Sequence[Array], irises: Sequence[Array]) -> Array:
     """478 rows of x, y and z: the mesh, and then each iris. `eyes` and `irises` have the left one first."""
     points, added = mesh.reshape(-1, 3).copy(), []
-    points[_numbers(_LIPS), :2] = lips.reshape(-1, 2)
-    for numbers, eye, iris in zip(map(_numbers, _EYES), eyes, irises, strict=True):
+    points[np.array(_LIPS.split(), int), :2] = lips.reshape(-1, 2)
+    for numbers, eye, iris in zip(np.array([text.split() for text in _EYES], int), eyes, irises, strict=True):
         points[numbers, :2] = eye.reshape(-1, 2)
         added.append(np.insert(iris.reshape(-1, 2), 2, points[numbers[:_LID_POINTS], 2].mean(), axis=1))
     return np.vstack([points, *added])
-
-
-def _numbers(text: str) -> list[int]:
-    return list(map(int, text.split()))
 
 
 def _place(port: Port) -> tuple[bool, str]:

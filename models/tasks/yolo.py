@@ -41,7 +41,6 @@ class Yolo(Detector):
 
     preset: ClassVar[Preset | None] = "unit"
     first_class: ClassVar[int] = 4  # the column
-    usual_extras: ClassVar[int] = 0
     selects_corners: ClassVar[bool] = True
 
     @property
@@ -80,7 +79,7 @@ class Yolo(Detector):
 
     @property
     def extra_columns(self) -> int:
-        return self.usual_extras
+        return 0
 
     @cached_property
     def head(self) -> Port | None:

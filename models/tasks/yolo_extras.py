@@ -67,7 +67,7 @@ class YoloPose(Yolo):
 
 class YoloOriented(Yolo):
     name, exported_as = "yolo-obb", "obb"
-    usual_extras = 1  # the angle, in radians
+    extra_columns = 1  # the angle, in radians
     selects_corners = False
 
     def is_evident(self) -> bool:

@@ -5,8 +5,9 @@ the data. What none of them says is left unknown, and `require` asks for it if t
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ..system.records import record
 from .files import File
 from .inputs.features import Preprocessor
 from .inputs.formats import InputFormat, SoundFormat
@@ -25,7 +26,7 @@ _OTHER_LABELS = "Give others with --labels, or add --ignore-metadata."
 _WITHOUT_METADATA = "To run without it, add --ignore-metadata."
 
 
-@dataclass(frozen=True)
+@record
 class Description:
     inputs: Mapping[Port, InputFormat]
     tokenizer: Tokenizer

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..schema import Array
+from ..system.records import record
 from .description import Description, describe
 from .files import File
 from .inputs import Input
@@ -59,7 +60,7 @@ class Prediction:
         return picture
 
 
-@dataclass(frozen=True)
+@record
 class Answers:
     """The outputs for a block of frames. They are decoded only when `predictions` is called."""
 
@@ -98,7 +99,7 @@ class Answers:
             yield Prediction(source, task.name, own[: self.most_found], outputs, task, views[k])
 
 
-@dataclass(frozen=True)
+@record
 class Feed:
     """The user's inputs, matched to the model's. Nothing has been read from them yet."""
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..schema import Array, ModelError, Quantization, Shape, Signature
 from ..schema.metadata.standard import Metadata, TensorMetadata, read_metadata
 from ..schema.metadata.ultralytics import UltralyticsExport, read_export
 from ..system.caching import cached_property
+from ..system.records import record
 from .settings import FilePath, Notes, Settings
 
 _TRIAL_SIZE = 64
@@ -22,7 +23,7 @@ _MOVES_VALUES = ("CONCATENATION", "TRANSPOSE")
 _KEEPS_MEANING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Port:
     """An input or an output."""
 

@@ -1,12 +1,13 @@
 """What readers produce. A frame is what one input gets for one run, and a block is several frames in one array."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...schema import Array
+from ...system.records import record
 from .pictures import View
 
 BLOCK_BYTES = 1 << 20
@@ -65,7 +66,7 @@ class Names(Sequence[str]):
         return map(self._name_of, self._keys.tolist())
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     values: Array  # [frames, *the input's shape], in the input's own type
     sources: Sequence[str]  # where each frame comes from, such as "speech.wav, 2.00 to 3.00 s"

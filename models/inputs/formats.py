@@ -1,8 +1,9 @@
 """The description of one input: how it takes each kind of file, and what the user must still say."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...system.caching import cached_property
+from ...system.records import record
 from ..files import File, naming
 from ..session import Port, Session
 from ..settings import Fact
@@ -17,7 +18,7 @@ from .text import Tokenizer
 _FEWEST_USUAL_SAMPLES = 4000  # a shorter input often takes a flattened spectrogram
 
 
-@dataclass(frozen=True)
+@record
 class SoundFormat:
     """`rate` and `hop` are None if nothing says."""
 
@@ -58,7 +59,7 @@ class SoundFormat:
         return Fact(own_rate, "graph", f"its own rate, which input {self.rate_input.name!r} is told")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class InputFormat:
     """Every input takes numbers. `picture` and `sound` are None if it cannot take those."""
 

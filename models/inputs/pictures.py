@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from ...schema import Array
+from ...system.records import record
 from ..session import Port
 from ..settings import Fact, Resize
 from .scaling import Scaling
@@ -76,7 +76,7 @@ class Letterbox(NamedTuple):
     is_centred: bool = True  # or else the picture lies in the top left corner
 
 
-@dataclass(frozen=True)
+@record
 class PictureFormat:
     layout: Layout
     resize: Fact[Resize]

@@ -36,7 +36,8 @@ class Reader:
     def blocks(self, source: Source, latest: list[Still]) -> Iterator[Block]:
         """The last picture is put in `latest`, which the answers share. So it can be drawn without being read again."""
         with naming(source.name):
-            kind = kind_of_source(source, self._session.settings) if self._port.tensor.type != "string" else "numbers"
+            is_text = self._port.tensor.type == "string"
+            kind = "numbers" if is_text else kind_of_source(source, self._session.settings, self._port)
             if kind in ("sound", "numbers") and self._session.settings.has_scaling:
                 self._session.notes.warn("--preset, --mean and --std scale pictures only, and not other inputs")
             if isinstance(source, File) and kind != "numbers":

@@ -39,7 +39,12 @@ class Sound(NamedTuple):
 
 
 def opened_sound(file: File, notes: Notes) -> AbstractContextManager[Sound]:
-    is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in (".m4a", ".mp4")
+    is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in (
+        ".m4a",
+        ".mp4",
+        ".mkv",
+        ".avi",
+    )
     return (_opened_by_ffmpeg if is_for_ffmpeg else _opened_by_libsndfile)(file, notes)
 
 

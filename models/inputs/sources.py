@@ -16,7 +16,7 @@ from .arrays import CONTAINER_SUFFIXES, from_json, named_arrays
 from .blocks import Values
 from .kinds import Kind, kind_of
 from .pictures import layout_of
-from .sound import rate_input
+from .sound import rate_input, window_length
 from .text import Tokenizer
 
 Input = FilePath | File | Array | Values | Mapping[str, FilePath | Array | Values]
@@ -39,9 +39,11 @@ class _Argument(NamedTuple):
     sources: list[Source]  # a folder has several, which all go to one input
 
 
-def kind_of_source(source: Source, settings: Settings) -> Kind:
+def kind_of_source(source: Source, settings: Settings, port: Port | None = None) -> Kind:
+    """An input that takes sound gets a video's sound track. Browsers save their recordings as videos."""
     if isinstance(source, File):
-        return kind_of(source, settings)
+        takes_sound = port and (settings.features or (window_length(port) and not layout_of(port)))
+        return "sound" if (kind := kind_of(source, settings)) == "video" and takes_sound else kind
     return "picture" if isinstance(source, Values) and source.are_pictures else "numbers"
 
 
@@ -70,11 +72,11 @@ class Matcher:
     def kinds(self, port: Port, sources: Sequence[Source]) -> dict[Kind, File | None]:
         """The kinds of source that an input gets, with the first file of each."""
         files = reversed(sources) if port.tensor.type != "string" else ()
-        return {self.kind_of(source): source if isinstance(source, File) else None for source in files}
+        return {self.kind_of(source, port): source if isinstance(source, File) else None for source in files}
 
-    def kind_of(self, source: Source) -> Kind:
+    def kind_of(self, source: Source, port: Port | None = None) -> Kind:
         with naming(source.name):
-            return kind_of_source(source, self._session.settings)
+            return kind_of_source(source, self._session.settings, port)
 
     def _arguments(self, given: Input) -> list[_Argument]:
         if isinstance(given, Mapping):

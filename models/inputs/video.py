@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # FFmpeg also knows playlists, which would make it open other files and addresses.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe,aac"
-_STATE_A_DURATION = ("matroska,webm", "flv")  # for others, FFmpeg may only estimate it
+_UNKNOWN_AVI_FRAMES = 1 << 30  # what FFmpeg states when it writes to a pipe
+_ROUNDING = 0.01  # seconds
 _MOST_SECONDS_SHORT = 0.5  # a last frame does not always say how long it is shown
 _MOST_DECODING_THREADS = 8  # each holds a frame or two
 _MOST_FRAMES_AHEAD, _MOST_PIXELS_AHEAD = 8, 1 << 24
@@ -42,19 +43,23 @@ def opened_by_pyav(file: File, what: str) -> Iterator["InputContainer"]:
 
 
 def decoded_frames(stream: Any, file: File, notes: Notes) -> Iterator[Any]:
-    """Warns if the file ends before the number of frames, or the duration, that it states."""
+    """Warns if the file ends before the duration that it states. A trimmed file may well have fewer frames."""
     container, count, end = stream.container, 0, 0.0
     for packet in container.demux():  # of every stream, since the duration is that of the longest
-        if packet.pts is not None:
-            end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+        if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+            end = max(end, (time + (packet.duration or 0)) * float(packet.time_base))
         if packet.stream.index == stream.index:
             count += packet.size > 0
             yield from packet.decode()
-    seconds = (container.duration or 0) / 1_000_000
-    if count < stream.frames:
-        notes.warn(f"{file.name} ends early. It should have {stream.frames} frames, and has only {count}.")
-    elif container.format.name in _STATE_A_DURATION and end < seconds - _MOST_SECONDS_SHORT:
-        notes.warn(f"{file.name} ends early. It should last {seconds:.2f} s, and lasts only {end:.2f} s.")
+    kind, seconds = container.format.name.partition(",")[0], (container.duration or 0) / 1_000_000
+    stated = {  # for other formats, FFmpeg may only estimate the duration
+        "matroska": seconds,
+        "flv": seconds,
+        "mov": seconds and seconds + (container.start_time or 0) / 1_000_000,
+        "avi": float(stream.frames % _UNKNOWN_AVI_FRAMES * stream.time_base),
+    }.get(kind, 0)
+    if end < stated - (_ROUNDING if kind == "mov" and count < stream.frames else _MOST_SECONDS_SHORT):
+        notes.warn(f"{file.name} ends early. It should last {stated:.2f} s, and lasts only {end:.2f} s.")
 
 
 def _read_ahead(frames: Iterator[Any], count: int) -> Generator[Any, None, None]:

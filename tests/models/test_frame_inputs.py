@@ -286,7 +286,17 @@ def test_a_video_that_was_cut_short_is_warned_of(av, film, tmp_path):
     with av.open(str(clip)) as container:
         last = [packet.pos for packet in container.demux() if packet.size][-1]
     result = run(PIXELS, save(tmp_path / "cut.mp4", clip.read_bytes()[:last]))
-    assert "should have 3 frames, and has only 2" in result.warnings[0]
+    assert "should last 0.30 s, and lasts only 0.20 s" in result.warnings[0]
+
+
+def test_a_video_that_was_trimmed_without_loss_is_not_warned_of(film, tmp_path):
+    """Such a trim only shortens the edit list, so the file still has all its frames."""
+    content = bytearray(film([grey(level) for level in range(0, 250, 5)], "clip.mp4").read_bytes())
+    for box, offset in ((b"mvhd", 20), (b"tkhd", 24), (b"elst", 12)):
+        at = content.rindex(box) + offset
+        content[at : at + 4] = (int.from_bytes(content[at : at + 4]) // 5).to_bytes(4)
+    result = run(PIXELS, save(tmp_path / "trimmed.mp4", bytes(content)))
+    assert (len(result.predictions), result.warnings) == (10, [])
 
 
 @pytest.mark.parametrize("name", ["clip.mkv", "clip.flv"])

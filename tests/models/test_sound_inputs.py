@@ -73,7 +73,7 @@ def test_a_sound_is_the_same_whatever_the_size_of_its_chunks(tmp_path, monkeypat
     np.testing.assert_allclose(np.concatenate(heard, axis=None)[: len(wanted)], wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["a.m4a", "a.aac"])
+@pytest.mark.parametrize("name", ["a.m4a", "a.aac", "a.mp4", "a.mkv"])
 def test_a_phones_recording_is_read(tmp_path, name):
     av = pytest.importorskip("av")
     with av.open(str(tmp_path / name), "w") as container:

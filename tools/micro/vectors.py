@@ -99,7 +99,9 @@ def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings)
         search = _start_search(main, given, settings)
     session, inputs = search.session, search.climb()
     outputs, _ = search.run(inputs)
-    tolerances = usual = [_tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)]
+    tolerances = usual = [
+        _tolerance(session, port, values) for port, values in zip(session.outputs, outputs, strict=True)
+    ]
     for noisy in _with_noise(session, inputs):
         with suppress(RuntimeError, ValueError):
             changes = map(_largest_change, outputs, search.run(noisy)[0])
@@ -107,8 +109,8 @@ def _make_self_test(main: Session, given: Sequence["Input"], settings: Settings)
     for port, tolerance, least in zip(session.outputs, tolerances, usual, strict=True):
         if tolerance > _MOST_SILENT_WIDENING * least:
             main.notes.warn(
-                f"the model amplifies rounding errors, so the self-test lets output {port.name!r} differ by up to "
-                f"{tolerance:.3g}. It will not find a fault that changes the output by less."
+                f"the model amplifies rounding errors, so the self-test lets output {port.name!r} differ by "
+                f"up to {tolerance:.3g}. It will not find a fault that changes the output by less."
             )
     for k, port in enumerate(session.inputs):
         with suppress(RuntimeError, ValueError):  # if zeros cause an error, this input does matter

@@ -115,7 +115,7 @@ class Tensor:
         self.shape = sizes
 
     def known(self) -> Array:
-        """The values, for a prepare that needs them. If they are not constant, prepare runs again at each invoke."""
+        """The values, for a prepare that needs them. If they are not constant, prepare runs again during invoke."""
         self.was_asked_for = not self.is_constant
         if not self.is_known:
             raise ValueUnknown

@@ -61,6 +61,10 @@ class Port:
     def quantization(self) -> Quantization | None:
         return quantization_of(self.tensor)
 
+    def stores_like(self, other: "Port") -> bool:
+        """Whether the same stored values mean the same real numbers in both."""
+        return all(getattr(self.tensor, k) == getattr(other.tensor, k) for k in ("type", "scale", "zero_point"))
+
 
 def find_port(name: str, ports: Sequence[Port]) -> Port | None:
     """Finds an input or output by its name in the signature, its tensor's name, or its position."""

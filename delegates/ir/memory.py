@@ -198,6 +198,11 @@ class View(NamedTuple):
             return self
         return View(self.buffer, self.offset, shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
+    def without_repeats(self, axes: int | None = None) -> "View":
+        """Undoes `broadcast`: a repeated axis gets a size of 1. With `axes`, only that many leading ones change."""
+        leading = [size if stride else 1 for size, stride in zip(self.shape[:axes], self.strides, strict=False)]
+        return self._replace(shape=(*leading, *self.shape[len(leading) :]))
+
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
         if start == 0 and count == self.shape[axis] and step == 1:
             return self

@@ -272,8 +272,8 @@ def buffers_written(operation: Operation) -> set[Buffer]:
     return {each.out.buffer for each in computations([operation])}
 
 
-def changes_state(function: Function) -> bool:
-    return any(each.out.buffer.kind == "state" for each in computations(function.body))
+def changes_state(body: Iterable[Operation]) -> bool:
+    return any(each.out.buffer.kind == "state" for each in computations(body))
 
 
 def overwritten_buffers(function: Function) -> set[Buffer]:

@@ -137,10 +137,19 @@ class Builder:
         self.write(out := scratch(type or formula.type, shape), formula)
         return out
 
-    def reduce(self, combine: Literal["add", "min", "max"], term: Expr, shape: Shape, axes: Sequence[int]) -> View:
+    def reduce(
+        self,
+        combine: Literal["add", "min", "max"],
+        term: Expr,
+        shape: Shape,
+        axes: Sequence[int],
+        finds_range: bool = False,
+    ) -> View:
         """New scratch that holds the term combined along `axes`, which keep a size of 1."""
         out = scratch(term.type, tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
-        self.operations.append(Reduce(self.path, out, result(term.type), combine=combine, shape=shape, term=term))
+        self.operations.append(
+            Reduce(self.path, out, result(term.type), combine=combine, shape=shape, term=term, finds_range=finds_range)
+        )
         return out
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:

@@ -15,7 +15,7 @@ from ...schema import Array, Shape
 from ..ir.expr import RANGES, Expr, clamp, literal, load, maximum, minimum, parameter, result, select
 from ..ir.integers import nearest_integer, quantized, round_half_away
 from ..ir.memory import Constant, View, constant, derived, scratch
-from ..ir.operations import Convolve, Filter, Reduce, Scaling
+from ..ir.operations import Convolve, Filter, Scaling
 from ..weights.filters import weight_sums_of
 from ..weights.functions import as_type, dequantized_by_block
 from .builder import Builder, broadcast
@@ -86,9 +86,8 @@ def _symmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Exp
 
 
 def _asymmetric(builder: Builder, data: View, axes: tuple[int, ...]) -> tuple[Expr, View, View | None]:
-    lowest = builder.reduce("min", load(data), data.shape, axes)
-    if builder.may_approximate and isinstance(last := builder.operations[-1], Reduce):
-        last.finds_range = axes == (len(data.shape) - 1,)
+    finds_range = builder.may_approximate and axes == (len(data.shape) - 1,)
+    lowest = builder.reduce("min", load(data), data.shape, axes, finds_range=finds_range)
     highest = builder.reduce("max", _nan_as_infinity(load(data), axes), data.shape, axes)
     low, high = minimum(load(lowest), 0.0), maximum(load(highest), 0.0)
     scale = select(low < high, (high - low).to("float64") / 255.0, 1.0)

@@ -32,7 +32,7 @@ _ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 def convert_attention_operands(function: Function, target: Target, takes_shortcuts: bool) -> Function:
     """int16 products are a shortcut, as in `passes/winograd.py`: if a check on the keys fails, the run starts again."""
     quantized_rows = cache(lambda: _quantized_rows(function))
-    may_start_again = cache(lambda: takes_shortcuts and not changes_state(function))
+    may_start_again = cache(lambda: takes_shortcuts and not changes_state(function.body))
 
     def converted(operation: Operation, copies: SharedCopies) -> list[Operation]:
         if not isinstance(operation, Attend):
@@ -52,8 +52,7 @@ def _converted_attention(operation: Attend, target: Target, copies: SharedCopies
 
     def copied(view: View) -> View:
         """A copy whose last axis is contiguous. Other axes that are broadcast stay broadcast."""
-        sizes = [size if stride else 1 for size, stride in zip(view.shape[:3], view.strides, strict=False)]
-        return copies.of(operation.node, view.restrided((*sizes, view.shape[3]), view.strides)).broadcast(view.shape)
+        return copies.of(operation.node, view.without_repeats(axes=3)).broadcast(view.shape)
 
     def along_lanes(view: View) -> View:
         turned = view.transposed(order)
@@ -108,7 +107,7 @@ def _in_int16(operation: Attend, before: list[Operation]) -> Attend:
     """Quantizes the keys and values, with a scale for each key, so that no key can affect another."""
     node, (a, b, count, depth), channels = operation.node, operation.keys.shape, operation.values.shape[3]
     scores = (*operation.out.shape[:3], count)
-    keys, values = (_distinct(view) for view in (operation.keys, operation.values))
+    keys, values = (view.without_repeats(axes=2) for view in (operation.keys, operation.values))
     (key_scales, key_factors), (value_scales, value_factors) = (_scales(node, view, before) for view in (keys, values))
     before.append(_guard(node, key_scales))
 
@@ -144,12 +143,6 @@ def _guard(node: NodePath, key_scales: View) -> Reduce:
     out, term = scratch("float32", (*key_scales.shape[:2], 1, 1)), select(size > 2 * _SMALLEST, size, np.inf)
     checked = check(least, is_fine, OtherPlan().message)
     return Reduce(node, out, checked, combine="min", shape=key_scales.shape, term=term, is_minor=True)
-
-
-def _distinct(matrices: View) -> View:
-    """Without the repeats along its batch axes."""
-    batch = [size if stride else 1 for size, stride in zip(matrices.shape[:2], matrices.strides, strict=False)]
-    return matrices.restrided((*batch, *matrices.shape[2:]), matrices.strides)
 
 
 def _scales(node: NodePath, rows: View, before: list[Operation]) -> tuple[View, View]:

@@ -15,7 +15,7 @@ from ..ir.operations import (
     Operation,
     Reduce,
     Update,
-    buffers_written,
+    changes_state,
     rewrite_bodies,
 )
 from .uses import Scopes, Uses, has_position_in
@@ -118,7 +118,7 @@ class _Fuser:
 
 
 def _has_lasting_effect(operation: Operation) -> bool:
-    return not isinstance(operation, Computation) or any(b.kind == "state" for b in buffers_written(operation))
+    return not isinstance(operation, Computation) or changes_state([operation])
 
 
 def _is_load_of(part: Expr, buffer: Buffer) -> bool:

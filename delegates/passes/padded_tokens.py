@@ -42,7 +42,11 @@ _MOST_WORK_LEFT = 0.5  # at the shortest length; otherwise the second plans are 
 
 def skip_padded_tokens(function: Function, has_kernel: Callable[[Attend], bool], other: OtherPlan | None) -> Function:
     """Adds the choice of a length to the full plan, or else cuts the function to the length that was chosen."""
-    if not any(map(_is_masked_attention, function.body)) or (other and not other.tokens) or changes_state(function):
+    if (
+        not any(map(_is_masked_attention, function.body))
+        or (other and not other.tokens)
+        or changes_state(function.body)
+    ):
         return function
     masks = _Masks(function)
     if other:
@@ -178,10 +182,10 @@ class _Masks:
 
     def _ends(self) -> Iterator[Expr]:
         """Formulas whose largest value is the number of tokens that must be computed."""
-        stops = dict.fromkeys(map(_without_repeats, self._stops.values()))
+        stops = dict.fromkeys(map(View.without_repeats, self._stops.values()))
         yield from map(load, stops)
         for (mask, hiding), axis in self._sums.values():
-            mask, ends = _without_repeats(mask), constant(np.arange(1, self._tokens + 1, dtype=np.int32))
+            mask, ends = mask.without_repeats(), constant(np.arange(1, self._tokens + 1, dtype=np.int32))
             ends = ends.restrided(mask.shape, [int(k == axis) for k in range(len(mask.shape))])
             yield select(load(mask).equals(hiding), literal(0, "int32"), load(ends))
         # Zero times NaN is NaN, so an input with such a value needs all its rows.
@@ -216,9 +220,3 @@ def _arguments_that_make_zero(formula: Expr) -> tuple[Expr, ...]:
         bound = _number(formula.args[1])
         return formula.args[:1] if (bound >= 0 if formula.op == "min" else bound <= 0) else ()
     return ()
-
-
-def _without_repeats(view: View) -> View:
-    return view.restrided(
-        [size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True)], view.strides
-    )

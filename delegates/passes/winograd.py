@@ -2,8 +2,8 @@
 
 The method mixes in pixels that an output does not read, and relies on them to cancel. Integers cancel exactly. Among
 floats it is a shortcut: NaN and infinity do not cancel, and an outlier leaves a large rounding error. A guard therefore
-checks the input. If the check fails, the run stops, and the back end runs the partition again
-from a plan without shortcuts.
+checks the input. If the check fails, the run stops, and the back end runs the partition again from a plan without
+shortcuts.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from ...kernels import NodePath
 from ...kernels.arithmetic.window import WindowAxis
 from ..ir.expr import Expr, check, load, maximum, minimum, parameter, result, select, sqrt
 from ..ir.memory import View, scratch
-from ..ir.operations import Computation, Convolve, Function, Map, Reduce, buffers_written, rewrite_computations
+from ..ir.operations import Computation, Convolve, Function, Map, Reduce, changes_state, rewrite_computations
 from ..protocol import OtherPlan
 
 _REACH = 2  # the pixels that are mixed into an output lie up to this far outside its window
@@ -46,7 +46,7 @@ def _can_be_guarded(operation: Convolve) -> bool:
 
 def _rewrite_while_repeatable(function: Function, rewrite: Callable[[Computation], Iterable[Computation]]) -> Function:
     """As `rewrite_computations`, but only up to the first change of state, which a second run would make again."""
-    changes = (k for k, each in enumerate(function.body) if any(b.kind == "state" for b in buffers_written(each)))
+    changes = (k for k, each in enumerate(function.body) if changes_state([each]))
     stop = next(changes, len(function.body))
     repeatable = rewrite_computations(Function(function.name, function.body[:stop]), rewrite)
     return function._replace(body=repeatable.body + function.body[stop:])

@@ -136,8 +136,7 @@ def exactly(values: Array, dtype: np.dtype[Any]) -> Array:
 
 def converted(stored: Array, source: Port, target: Port) -> Array:
     """The same real numbers, as another tensor stores them."""
-    is_alike = all(getattr(source.tensor, k) == getattr(target.tensor, k) for k in ("type", "scale", "zero_point"))
-    return stored if is_alike else to_stored(real_values(source.tensor, stored), target)
+    return stored if source.stores_like(target) else to_stored(real_values(source.tensor, stored), target)
 
 
 def zeros(port: Port) -> Array:

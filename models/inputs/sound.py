@@ -21,6 +21,7 @@ from .fitting import to_stored
 from .kinds import suffix_by_content
 
 _CHUNK = 1 << 17  # samples
+_CONTAINERS = (".m4a", ".mp4", ".mkv", ".avi")  # which only FFmpeg reads
 _UNKNOWN_SIZE = 0x7F00_0000  # a program that writes to a pipe states about this size, or more
 _UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it
 _USUAL_HEADER = 44  # bytes, which some programs count as part of the sound
@@ -39,12 +40,7 @@ class Sound(NamedTuple):
 
 
 def opened_sound(file: File, notes: Notes) -> AbstractContextManager[Sound]:
-    is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in (
-        ".m4a",
-        ".mp4",
-        ".mkv",
-        ".avi",
-    )
+    is_for_ffmpeg = file.suffix in (".m4a", ".aac") or suffix_by_content(file.start()) in _CONTAINERS
     return (_opened_by_ffmpeg if is_for_ffmpeg else _opened_by_libsndfile)(file, notes)
 
 

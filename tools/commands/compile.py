@@ -141,7 +141,7 @@ def _how_to_carry_over(session: Session, output: Port, given: Port) -> str:
     zero_point = given.tensor.zero_point if given.quantization else 0
     start = f"fill it with its zero point, {zero_point}, at the start" if zero_point else "start it at zero"
     step = f"copy output {source} to input {target}"
-    if any(getattr(output.tensor, fact) != getattr(given.tensor, fact) for fact in ("type", "scale", "zero_point")):
+    if not output.stores_like(given):
         step = f"convert output {source} to the type, scale and zero point of input {target}"
     return (
         f"compiled code does not carry {given.name!r} over. Your firmware must {start}, and {step} after each invoke."
